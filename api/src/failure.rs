@@ -1,0 +1,100 @@
+//! Why something failed or waits: a stable reason, the cause, and what to do about it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The `reason` of a condition or an Event that reports a problem. These names are part of the API.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString, strum::EnumIter,
+)]
+pub enum Reason {
+    // A run waits on these, until its deadline.
+    ConnectionNotFound,
+    StoreNotFound,
+    BackupNotFound,
+    BackupNotReady,
+    SecretNotFound,
+    ImagePullFailed,
+    QuotaExceeded,
+    Unschedulable,
+    JobRejected,
+    PodStuck,
+    // The rest end it.
+    InvalidConfiguration,
+    NotAllowed,
+    Cancelled,
+    DeadlineExceeded,
+    JobDeleted,
+    PodFailed,
+    OutOfMemory,
+    Interrupted,
+    DatabaseUnreachable,
+    AuthenticationFailed,
+    DatabaseNotFound,
+    PermissionDenied,
+    UnsupportedVersion,
+    ConcurrentChange,
+    DatabaseError,
+    ExtensionMissing,
+    TargetNotEmpty,
+    TargetBusy,
+    StoreUnreachable,
+    BucketNotFound,
+    StoreAccessDenied,
+    StoreError,
+    BackupFailed,
+    BackupDamaged,
+    UnsupportedFormat,
+    InternalError,
+}
+
+/// A problem, in words for the person who must fix it. It never holds a credential.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub reason: Reason,
+    pub cause: String,
+    pub hint: String,
+}
+
+const HINT: &str = "\nhint: ";
+
+impl Failure {
+    pub fn new(reason: Reason, cause: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { reason, cause: cause.into(), hint: hint.into() }
+    }
+
+    /// Something that no input should be able to cause.
+    pub fn internal(cause: impl fmt::Display) -> Self {
+        Self::new(Reason::InternalError, cause.to_string(), "try again, and report this as a bug if it happens twice")
+    }
+
+    pub fn with_hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: hint.into(), ..self }
+    }
+
+    /// The cause and the hint of a condition's message, as `Display` wrote them.
+    pub fn split_message(message: &str) -> (&str, Option<&str>) {
+        message.rsplit_once(HINT).map_or((message, None), |(cause, hint)| (cause, Some(hint)))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // An Event's message and a pod's termination message are both small, and the hint must survive.
+        write!(f, "{}{HINT}{}", crate::text::clip(&self.cause, 2000), crate::text::clip(&self.hint, 1000))
+    }
+}
+
+impl std::error::Error for Failure {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_splits_into_its_cause_and_hint_whatever_the_cause_holds() {
+        let message = Failure::new(Reason::DatabaseError, "table \"a\nhint: b\"", "fix it").to_string();
+        assert_eq!(Failure::split_message(&message), ("table \"a\nhint: b\"", Some("fix it")));
+    }
+}

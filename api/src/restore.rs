@@ -1,0 +1,173 @@
+//! Restore: one run that brings a Backup's data back.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::names::OBJECT_NAME;
+use crate::run::{RunSettings, RunStatus};
+use crate::{Failure, Reason, Run, connection, text};
+
+/// What to restore, and where to. Only `cancel` can change after creation.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "kubectl-pg.dev",
+    version = "v1alpha1",
+    kind = "Restore",
+    namespaced,
+    shortname = "pgrestore",
+    category = "pg",
+    status = "RestoreStatus",
+    doc = "One restore of a Backup into a new or an empty database.",
+    printcolumn(name = "Backup", type_ = "string", json_path = ".spec.source.backup"),
+    printcolumn(name = "Connection", type_ = "string", json_path = ".spec.target.connection"),
+    printcolumn(name = "Database", type_ = "string", json_path = ".spec.target.database"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!(has(self.source.allDatabases) && self.source.allDatabases && (has(self.source.database) || has(self.target.database)))",
+    "message": "source.allDatabases restores each database under its own name, so name no database"
+}]))]
+pub struct RestoreSpec {
+    /// Where the data comes from.
+    pub source: Source,
+    /// Where the data goes.
+    #[serde(default)]
+    pub target: Target,
+    #[serde(flatten)]
+    pub run: RunSettings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Source {
+    /// The Backup, in this namespace.
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "self != 'latest'",
+        "message": "name a Backup here; `kubectl pg restore create --backup latest` looks up the newest one"
+    }]))]
+    pub backup: String,
+    /// Which of the backup's databases. By default its only one, or else the one named like the target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub database: Option<String>,
+    /// Restore every database of the backup, each under its own name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub all_databases: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Target {
+    /// The PostgresConnection, in this namespace. By default, the backup's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub connection: Option<String>,
+    /// The database to make, or to fill where it exists and is empty. By default, the name it had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub database: Option<String>,
+}
+
+/// The progress and the result of the restore.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RestoreStatus {
+    #[serde(flatten)]
+    pub run: RunStatus,
+    /// The folder that was restored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// Rows restored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<i64>,
+    /// The size in the bucket of what was restored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<i64>,
+    /// The databases that were made or filled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub databases: Vec<String>,
+}
+
+impl Run for Restore {
+    const NOUN: &'static str = "restore";
+
+    fn settings(&self) -> &RunSettings {
+        &self.spec.run
+    }
+
+    fn run_status(&self) -> Option<&RunStatus> {
+        self.status.as_ref().map(|status| &status.run)
+    }
+}
+
+/// Which databases of a backup to restore, and under what name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Choice {
+    pub all: bool,
+    pub source: Option<String>,
+    pub target: Option<String>,
+}
+
+impl RestoreSpec {
+    pub fn choice(&self) -> Choice {
+        Choice {
+            all: self.source.all_databases,
+            source: self.source.database.clone(),
+            target: self.target.database.clone(),
+        }
+    }
+}
+
+impl Choice {
+    /// Pairs of a position in `available` and the name to restore that database under.
+    pub fn resolve(&self, available: &[&str]) -> Result<Vec<(usize, String)>, Failure> {
+        if self.all {
+            return Ok(available.iter().map(ToString::to_string).enumerate().collect());
+        }
+        let position = |name: &String| available.iter().position(|database| database == name);
+        let found = match &self.source {
+            Some(source) => position(source),
+            None if available.len() == 1 => Some(0),
+            None => self.target.as_ref().and_then(position),
+        };
+        let Some(index) = found else {
+            let names = text::some_of(&available.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>());
+            let cause = match &self.source {
+                Some(source) => format!("the backup has no database {source:?}, only {names}"),
+                None => format!("the backup has several databases: {names}"),
+            };
+            let hint = "choose one with --source-database, or restore them all with --all-databases";
+            return Err(Failure::new(Reason::InvalidConfiguration, cause, hint));
+        };
+        let target = self.target.as_deref().unwrap_or(available[index]);
+        connection::check_database_name(target)?;
+        Ok(vec![(index, target.into())])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn choose(source: Option<&str>, target: Option<&str>, from: &[&str]) -> Result<Vec<(usize, String)>, Failure> {
+        Choice { all: false, source: source.map(Into::into), target: target.map(Into::into) }.resolve(from)
+    }
+
+    #[test]
+    fn the_source_need_not_be_named_where_it_is_plain() {
+        assert_eq!(choose(None, None, &["a"]).unwrap(), [(0, "a".into())]);
+        assert_eq!(choose(None, Some("copy"), &["a"]).unwrap(), [(0, "copy".into())]);
+        assert_eq!(choose(None, Some("b"), &["a", "b"]).unwrap(), [(1, "b".into())]);
+        assert_eq!(choose(Some("a"), Some("b"), &["a", "b"]).unwrap(), [(0, "b".into())]);
+    }
+
+    #[test]
+    fn an_unclear_source_is_never_guessed() {
+        assert!(choose(None, Some("copy"), &["a", "b"]).unwrap_err().cause.contains(r#"several databases: "a", "b""#));
+        assert!(choose(Some("x"), None, &["a"]).unwrap_err().cause.contains(r#"no database "x", only "a""#));
+    }
+}

@@ -1,0 +1,197 @@
+//! What Backups and Restores have in common: each is a run, carried out by one Job.
+
+use std::fmt::Debug;
+
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::{Resource, ResourceExt};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Reason, condition, names, text};
+
+pub const DEFAULT_DEADLINE_SECONDS: i64 = 24 * 3600;
+pub const MAX_JOBS: i32 = 32;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunSettings {
+    /// How many connections move rows at once. By default the pod's CPUs, from 2 to 4, and at most half of
+    /// the server's free connections.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = MAX_JOBS))]
+    pub jobs: Option<i32>,
+    /// The run fails if it is not done this long after its creation, waiting included.
+    #[serde(default = "default_deadline")]
+    #[schemars(range(min = 1, max = text::MAX_SECONDS))]
+    pub deadline_seconds: i64,
+    /// Set to true to stop the run. It cannot be taken back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cancel: bool,
+}
+
+fn default_deadline() -> i64 {
+    DEFAULT_DEADLINE_SECONDS
+}
+
+impl Default for RunSettings {
+    fn default() -> Self {
+        Self { jobs: None, deadline_seconds: default_deadline(), cancel: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+impl Phase {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunStatus {
+    /// `Pending`, `Running`, `Succeeded` or `Failed`. The last two are final.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "self == oldSelf || !(oldSelf in ['Succeeded', 'Failed'])",
+        "message": "Succeeded and Failed are final"
+    }]))]
+    pub phase: Option<Phase>,
+    /// `Ready` is true once the run has succeeded. Otherwise its reason and message say what is going on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The name of the run's Job, once it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
+    /// When the executor began its work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Time>,
+    /// When the run reached a final phase.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completed_at: Option<Time>,
+    /// How far the run is, updated about once a second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+    /// What you should know, though it did not fail the run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Progress {
+    /// What the executor is doing, in words for people.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub step: String,
+    /// The database being worked on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
+    /// The table that was last begun.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
+    /// Rows moved so far.
+    pub rows: i64,
+    /// Bytes moved so far, before compression.
+    pub bytes: i64,
+    /// An estimate of `bytes` at the end. 0 while it is unknown.
+    pub total_bytes: i64,
+    /// In a step that moves no rows, such as building indexes: how many of its items are done.
+    pub items: i64,
+    /// How many items the step has. 0 where it is measured in bytes.
+    pub total_items: i64,
+    /// Set while another session waits for a lock that this run holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocking: Option<String>,
+}
+
+impl Progress {
+    /// The step and its subject, such as `copying rows (public.orders)`.
+    pub fn activity(&self) -> String {
+        match self.table.as_ref().or(self.database.as_ref()) {
+            Some(subject) => text::printable(&format!("{} ({subject})", self.step)),
+            None => text::printable(&self.step),
+        }
+    }
+
+    /// One line for a log.
+    pub fn line(&self) -> String {
+        if self.total_items > 0 {
+            return format!("{}: {} of {}", self.activity(), text::number(self.items), text::number(self.total_items));
+        }
+        if self.bytes == 0 {
+            return self.activity();
+        }
+        let (done, total) = (text::size(self.bytes), text::size(self.total_bytes));
+        format!("{}: {done} of about {total}, {}", self.activity(), text::count(self.rows, "row"))
+    }
+}
+
+/// A Backup or a Restore.
+pub trait Run:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + Debug
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+    /// The kind as commands and labels spell it.
+    const NOUN: &'static str;
+
+    fn settings(&self) -> &RunSettings;
+
+    fn run_status(&self) -> Option<&RunStatus>;
+
+    fn phase(&self) -> Phase {
+        self.run_status().and_then(|status| status.phase).unwrap_or_default()
+    }
+
+    fn conditions(&self) -> &[Condition] {
+        self.run_status().map_or(&[], |status| &status.conditions)
+    }
+
+    fn ready(&self) -> Option<&Condition> {
+        condition::find_ready(self.conditions())
+    }
+
+    /// Why the run failed or waits, where it does.
+    fn problem(&self) -> Option<Reason> {
+        self.ready()?.reason.parse().ok()
+    }
+
+    fn job_name(&self) -> String {
+        names::job(Self::NOUN, &self.name_any(), &self.uid().unwrap_or_default())
+    }
+
+    fn created_at(&self) -> Timestamp {
+        self.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0)
+    }
+
+    fn deadline(&self) -> Timestamp {
+        let allowed = SignedDuration::from_secs(self.settings().deadline_seconds);
+        self.created_at().checked_add(allowed).unwrap_or(Timestamp::MAX)
+    }
+}
+
+/// The body of a server-side apply to an object's status. The UID keeps it off a later object of the same name.
+pub fn status_patch<K: Resource<DynamicType = ()>>(object: &K, status: &impl Serialize) -> serde_json::Value {
+    serde_json::json!({
+        "apiVersion": K::api_version(&()),
+        "kind": K::kind(&()),
+        "metadata": {"name": object.name_any(), "uid": object.uid()},
+        "status": status,
+    })
+}

@@ -1,0 +1,120 @@
+//! Sizes, counts, durations and untrusted names, as people read them.
+
+use std::error::Error;
+
+/// The longest that any duration in the API may be: a year.
+pub const MAX_SECONDS: i64 = 365 * 24 * 3600;
+
+pub fn size(bytes: i64) -> String {
+    bytesize::ByteSize(bytes.max(0).unsigned_abs()).display().iec().to_string()
+}
+
+/// `1234567` as `1,234,567`.
+pub fn number(n: i64) -> String {
+    let digits = n.max(0).to_string();
+    let mut text = String::new();
+    for (i, digit) in digits.chars().enumerate() {
+        if i > 0 && (digits.len() - i).is_multiple_of(3) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
+}
+
+/// `1 row`, `2 rows`.
+pub fn count(n: i64, noun: &str) -> String {
+    format!("{} {noun}{}", number(n), if n == 1 { "" } else { "s" })
+}
+
+/// A duration in its two largest units, as kubectl prints ages.
+pub fn duration(seconds: i64) -> String {
+    let s = seconds.max(0);
+    let (large, large_unit, small, small_unit) = match s {
+        ..60 => (s, 's', 0, 's'),
+        60..3600 => (s / 60, 'm', s % 60, 's'),
+        3600..86400 => (s / 3600, 'h', s % 3600 / 60, 'm'),
+        _ => (s / 86400, 'd', s % 86400 / 3600, 'h'),
+    };
+    if small == 0 { format!("{large}{large_unit}") } else { format!("{large}{large_unit}{small}{small_unit}") }
+}
+
+/// Seconds from `90`, `90s`, `1h30m` or `7d`.
+pub fn parse_duration(text: &str) -> Result<i64, String> {
+    let span = text.parse().or_else(|_| format!("{text}s").parse()).ok();
+    let with_days = k8s_openapi::jiff::SpanRelativeTo::days_are_24_hours();
+    let duration = span.and_then(|span: k8s_openapi::jiff::Span| span.to_duration(with_days).ok());
+    let whole = duration.filter(|d| !d.is_negative() && d.subsec_nanos() == 0).map(|d| d.as_secs());
+    whole
+        .filter(|&seconds| seconds <= MAX_SECONDS)
+        .ok_or_else(|| "write it as 90s, 15m, 1h30m or 7d, up to 365d".into())
+}
+
+/// Bytes from `1000`, `10MB` or `10Mi`.
+pub fn parse_size(text: &str) -> Result<i64, String> {
+    let size = text.trim_end_matches("/s").parse::<bytesize::ByteSize>().ok();
+    size.and_then(|size| size.0.try_into().ok()).ok_or_else(|| "write a size, such as 500KB, 20MB or 1Gi".into())
+}
+
+/// Text with its control characters escaped, so that a name from a database cannot steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Like [`printable`], for messages that have several lines.
+pub fn printable_lines(text: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// At most `bytes` of the text, with a mark where more was left out.
+pub fn clip(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes { text.into() } else { format!("{}...", &text[..text.floor_char_boundary(bytes)]) }
+}
+
+/// The first few items, and how many more there are.
+pub fn some_of<T: AsRef<str>>(items: &[T]) -> String {
+    const SHOWN: usize = 8;
+    let shown = items.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if items.len() > SHOWN { format!("{shown} and {} more", items.len() - SHOWN) } else { shown }
+}
+
+/// The innermost source of an error. Network libraries keep the useful words there.
+pub fn root_cause(mut error: &dyn Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_read_as_people_write_them() {
+        assert_eq!([0, 999, 1000, 1234567].map(number), ["0", "999", "1,000", "1,234,567"]);
+        assert_eq!([-3, 59, 60, 61, 3660, 90000].map(duration), ["0s", "59s", "1m", "1m1s", "1h1m", "1d1h"]);
+        assert_eq!(size(3 << 19), "1.5 MiB");
+        assert_eq!([count(1, "row"), count(2000, "row")], ["1 row", "2,000 rows"]);
+    }
+
+    #[test]
+    fn durations_and_sizes_are_read_as_people_type_them() {
+        assert_eq!(["90", "90s", "1h30m", "7d"].map(parse_duration), [Ok(90), Ok(90), Ok(5400), Ok(604_800)]);
+        assert!(["", "soon", "-1h", "1ms", "1 month"].map(parse_duration).iter().all(Result::is_err));
+        assert_eq!(
+            ["1000", "10MB", "10Mi", "1 GiB/s"].map(parse_size),
+            [Ok(1000), Ok(10_000_000), Ok(10 << 20), Ok(1 << 30)]
+        );
+    }
+
+    #[test]
+    fn control_characters_are_escaped() {
+        assert_eq!(printable("a\x1b[2J\nü"), "a\\u{1b}[2J\\nü");
+    }
+
+    #[test]
+    fn clipping_keeps_characters_whole() {
+        assert_eq!(clip("aüb", 2), "a...");
+    }
+}
