@@ -1,0 +1,175 @@
+//! An attempt's folder in the bucket. It bounds the memory of uploads in flight, and knows what to remove on failure.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use pg_api::store::S3Url;
+use pg_api::{Failure, Reason};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::Result;
+use crate::bucket::{S3, Upload};
+use crate::format::chunk::Sealed;
+use crate::format::layout::{self, DatabasePaths};
+use crate::format::manifest::{Chunk, Manifest, Started, Stored};
+use crate::tracker::lock;
+
+/// The bytes of chunks that may be on their way at once. Readers wait when it is used up.
+const IN_FLIGHT: usize = 32 << 20;
+/// What the smallest chunk counts as, which allows 64 requests at once.
+const SMALLEST: usize = IN_FLIGHT / 64;
+const COPIES_AT_ONCE: usize = 16;
+/// Within the pod's grace period.
+const TIME_TO_DISCARD: Duration = Duration::from_secs(40);
+
+pub struct Folder {
+    s3: S3,
+    url: S3Url,
+    may_delete: bool,
+    room: Arc<Semaphore>,
+    copies: Semaphore,
+    last_file: AtomicU64,
+    /// Every path that a request was made for, since one that failed may have arrived.
+    written: Mutex<Vec<String>>,
+    unfinished: Mutex<Option<Upload>>,
+}
+
+impl Folder {
+    pub fn new(s3: S3, url: S3Url, may_delete: bool) -> Self {
+        Self {
+            s3,
+            url,
+            may_delete,
+            room: Arc::new(Semaphore::new(IN_FLIGHT)),
+            copies: Semaphore::new(COPIES_AT_ONCE),
+            last_file: AtomicU64::new(0),
+            written: Mutex::default(),
+            unfinished: Mutex::default(),
+        }
+    }
+
+    fn claim(&self, path: &str) -> S3Url {
+        lock(&self.written).push(path.into());
+        self.url.join(path)
+    }
+
+    /// Numbers a chunk. No number is used twice, so a request that arrives late can never replace another's object.
+    pub fn next_file(&self) -> u64 {
+        self.last_file.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub async fn begin(&self, started: &Started) -> Result<()> {
+        let json = serde_json::to_vec(started).map_err(Failure::internal)?;
+        self.s3.impatient().put(&self.url.join(layout::STARTED), json.into()).await?;
+        self.claim(layout::STARTED);
+        Ok(())
+    }
+
+    pub async fn put(&self, path: &str, content: Vec<u8>) -> Result<Stored> {
+        let stored = Stored::of(&content);
+        self.s3.put(&self.claim(path), content.into()).await?;
+        Ok(stored)
+    }
+
+    /// Waits until a chunk of this size may be sent. The permit must be held until it has been.
+    pub async fn room_for(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        self.room.clone().acquire_many_owned(bytes.clamp(SMALLEST, IN_FLIGHT) as u32).await.map_err(Failure::internal)
+    }
+
+    pub async fn put_chunk(&self, paths: &DatabasePaths, file: u64, sealed: Sealed) -> Result<Chunk> {
+        let stored = Stored::of(&sealed.content);
+        let etag = self.s3.put(&self.claim(&paths.chunk(file)), sealed.content.into()).await?;
+        Ok(Chunk { file, rows: sealed.rows, text_bytes: sealed.text_bytes, stored, etag })
+    }
+
+    /// Has S3 copy an earlier backup's chunks: all of them, or none.
+    pub async fn copy_chunks(&self, from: &S3Url, paths: &DatabasePaths, chunks: &[Chunk]) -> Result<Vec<Chunk>> {
+        let results = futures::future::join_all(chunks.iter().map(|chunk| self.copy_chunk(from, paths, chunk))).await;
+        if self.may_delete && results.iter().any(Result::is_err) {
+            for copy in results.iter().flatten() {
+                // The manifest will not list it, so one that stays behind does no harm.
+                self.s3.delete(&self.url.join(&paths.chunk(copy.file))).await.ok();
+            }
+        }
+        results.into_iter().collect()
+    }
+
+    async fn copy_chunk(&self, from: &S3Url, paths: &DatabasePaths, chunk: &Chunk) -> Result<Chunk> {
+        let _turn = self.copies.acquire().await.map_err(Failure::internal)?;
+        let source = from.join(&paths.chunk(chunk.file));
+        // Some stores ignore the condition on a copy, so look first.
+        let (size, etag) = self.s3.describe(&source).await?;
+        let Some(etag) = etag.filter(|etag| size == Some(chunk.stored.bytes) && Some(etag) == chunk.etag.as_ref())
+        else {
+            return Err(crate::format::damaged(format!("{source} is not what was written")));
+        };
+        let file = self.next_file();
+        let etag = self.s3.copy(&source, &etag, &self.claim(&paths.chunk(file))).await?;
+        Ok(Chunk { file, etag, ..chunk.clone() })
+    }
+
+    /// Writes an object of about `expected` bytes, a part at a time. `each_part` is told the size of each.
+    pub async fn put_stream<F: Future<Output = ()>>(
+        &self,
+        path: &str,
+        mut content: impl AsyncRead + Unpin,
+        expected: i64,
+        each_part: impl Fn(usize) -> F,
+    ) -> Result<Stored> {
+        let size = Upload::part_size(expected);
+        let mut next_part = async || {
+            let mut part = Vec::with_capacity(size);
+            (&mut content).take(size as u64).read_to_end(&mut part).await.map_err(Failure::internal)?;
+            each_part(part.len()).await;
+            Ok::<_, Failure>(part)
+        };
+        let mut part = next_part().await?;
+        if part.len() < size {
+            return self.put(path, part).await;
+        }
+        let mut upload = Upload::begin(&self.s3, &self.claim(path)).await?;
+        *lock(&self.unfinished) = Some(upload.clone());
+        let (mut hash, mut bytes) = (openssl::sha::Sha256::new(), 0);
+        while !part.is_empty() {
+            hash.update(&part);
+            bytes += part.len() as i64;
+            upload.add(part.into()).await?;
+            part = next_part().await?;
+        }
+        upload.complete().await?;
+        *lock(&self.unfinished) = None;
+        Ok(Stored { bytes, sha256: hex::encode(hash.finish()) })
+    }
+
+    pub async fn finish(&self, manifest: &Manifest) -> Result<()> {
+        let json = serde_json::to_vec(manifest).map_err(Failure::internal)?;
+        // A backup that this release would refuse to restore must not pass for good.
+        Manifest::parse(&json)?;
+        self.put(layout::SUMS, manifest.sums().into()).await?;
+        self.put(layout::MANIFEST, json).await.map(drop)
+    }
+
+    /// Removes a failed attempt: a manifest that may have arrived first, and `started.json` last.
+    pub async fn discard(&self) -> Result<()> {
+        let too_slow = |_| Failure::new(Reason::StoreUnreachable, "the store did not answer in time", "");
+        tokio::time::timeout(TIME_TO_DISCARD, self.remove_all()).await.map_err(too_slow)?
+    }
+
+    async fn remove_all(&self) -> Result<()> {
+        let (unfinished, written) = (lock(&self.unfinished).take(), std::mem::take(&mut *lock(&self.written)));
+        let aborted = if let Some(upload) = unfinished { upload.abort().await } else { Ok(()) };
+        let s3 = &self.s3.impatient();
+        let turn = |path: &str| [path == layout::MANIFEST, path != layout::STARTED, true].iter().position(|&is| is);
+        for now in (0..3).filter(|_| self.may_delete) {
+            let urls = written.iter().filter(|path| turn(path) == Some(now)).map(|path| self.url.join(path));
+            futures::stream::iter(urls)
+                .map(Ok)
+                .try_for_each_concurrent(32, |url| async move { s3.delete(&url).await })
+                .await?;
+        }
+        aborted
+    }
+}

@@ -1,0 +1,163 @@
+//! Taking a backup. Each attempt has a folder of its own, and counts only once its manifest is written.
+
+mod catalog;
+mod contention;
+mod database;
+mod dump;
+mod folder;
+mod plan;
+mod previous;
+mod queue;
+mod reader;
+mod reuse;
+mod rows;
+mod settings;
+mod snapshot;
+mod survey;
+mod throttle;
+mod types;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use chrono::Utc;
+use pg_api::Reason;
+use pg_api::reading::Reading;
+use pg_api::store::S3Url;
+
+use self::folder::Folder;
+use self::previous::Previous;
+use self::throttle::Throttle;
+use crate::Result;
+use crate::bucket::S3;
+use crate::format::layout;
+use crate::format::manifest::{FORMAT_VERSION, Manifest, Origin, Started};
+use crate::postgres::programs::Programs;
+use crate::postgres::{Server, Session};
+use crate::tracker::{Tracker, lock};
+
+/// How often to try when the schema changes under the backup, or the backup gives way.
+const ATTEMPTS: u64 = 5;
+
+pub struct Request {
+    pub server: Server,
+    /// Empty for the one that `server` names.
+    pub databases: Vec<String>,
+    pub all_databases: bool,
+    pub s3: S3,
+    /// The folder that the backup's own folder goes in.
+    pub parent: S3Url,
+    /// For the folder's name.
+    pub name: String,
+    pub origin: Option<Origin>,
+    pub may_delete: bool,
+    pub jobs: Option<usize>,
+    pub reading: Reading,
+}
+
+/// What the parts of one attempt share.
+struct Attempt {
+    request: Arc<Request>,
+    tracker: Arc<Tracker>,
+    folder: Folder,
+    throttle: Throttle,
+    tally: Mutex<reuse::Tally>,
+    /// Set for good once a range that looked unchanged turns out to differ.
+    distrust: Arc<AtomicBool>,
+}
+
+pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(S3Url, Manifest)> {
+    let (request, distrust) = (Arc::new(request), Arc::new(AtomicBool::new(false)));
+    let mut number = 1;
+    loop {
+        let started = Started {
+            format_version: FORMAT_VERSION,
+            written_by: concat!("kubectl-pg ", env!("CARGO_PKG_VERSION")).into(),
+            started_at: Utc::now(),
+            incremental: request.reading.incremental,
+            origin: request.origin.clone(),
+        };
+        let url = request.parent.join(&layout::folder(started.started_at, &request.name, rand::random()));
+        let attempt = Arc::new(Attempt {
+            request: request.clone(),
+            tracker: tracker.clone(),
+            folder: Folder::new(request.s3.clone(), url.clone(), request.may_delete),
+            throttle: Throttle::new(request.reading.max_bytes_per_second),
+            tally: Mutex::default(),
+            distrust: distrust.clone(),
+        });
+        let result = async {
+            let manifest = tracker.unless_stopped(write_data(&attempt, started)).await?;
+            attempt.folder.finish(&manifest).await?;
+            Ok(manifest)
+        };
+        let failure: pg_api::Failure = match result.await {
+            Ok(manifest) => return Ok((url, manifest)),
+            Err(failure) => failure,
+        };
+        tracker.blocking(None);
+        if let Err(left) = attempt.folder.discard().await {
+            tracker.warn(format!("{url} is not a backup, and could not be removed: {}", left.cause));
+        }
+        if failure.reason != Reason::ConcurrentChange || number == ATTEMPTS {
+            return Err(failure);
+        }
+        tracker.warn(format!("started over: {}", failure.cause));
+        tracker.reset();
+        let pause = async {
+            tokio::time::sleep(Duration::from_millis(250 * number * number)).await;
+            Ok(())
+        };
+        tracker.unless_stopped(pause).await?;
+        number += 1;
+    }
+}
+
+async fn write_data(attempt: &Arc<Attempt>, started: Started) -> Result<Manifest> {
+    let Attempt { request, tracker, folder, .. } = &**attempt;
+    tracker.step("connecting");
+    request.databases.iter().try_for_each(|name| pg_api::connection::check_database_name(name))?;
+    let first = request.databases.first().unwrap_or(&request.server.database);
+    let session = Session::first(&request.server, first).await?;
+    let programs = Programs::find(session.major).await?;
+    let survey = survey::take(&session, request, tracker).await?;
+    drop(session);
+
+    let roles = dump::roles(&programs, &request.server, first, survey.may_read_passwords);
+    let ((), roles) = tokio::try_join!(folder.begin(&started), roles)?;
+    tracker.expect(survey.databases.iter().map(|(_, size)| size).sum());
+    let each_database = async {
+        let (mut previous, mut databases) = (Previous::default(), Vec::new());
+        for (name, size) in &survey.databases {
+            tracker.database(Some(name));
+            databases.push(database::back_up(attempt, &programs, &mut previous, name, *size).await?);
+        }
+        Ok(databases)
+    };
+    let (roles, databases) = tokio::try_join!(folder.put(layout::ROLES, roles), each_database)?;
+
+    tracker.database(None);
+    tracker.step("writing the manifest");
+    Ok(Manifest {
+        reuse: started.incremental.then(|| lock(&attempt.tally).summary()),
+        started,
+        completed_at: Utc::now(),
+        partial: false,
+        server: survey.server,
+        warnings: tracker.warnings(),
+        roles,
+        databases,
+    })
+}
+
+impl Attempt {
+    fn is_distrusted(&self) -> bool {
+        self.distrust.load(Ordering::Relaxed)
+    }
+}
+
+/// Ends this attempt, and asks for another.
+fn start_over(cause: String) -> pg_api::Failure {
+    pg_api::Failure::new(Reason::ConcurrentChange, cause, crate::postgres::errors::BUSY_SCHEMA)
+}

@@ -1,0 +1,85 @@
+//! The names of a backup's folder and objects. They are always derived, never read from a manifest, so no
+//! manifest can point outside its folder.
+
+use std::fmt::Write;
+
+use chrono::{DateTime, Utc};
+
+pub const STARTED: &str = "started.json";
+pub const MANIFEST: &str = "manifest.json";
+pub const SUMS: &str = "SHA256SUMS";
+pub const ROLES: &str = "roles.sql";
+/// How `database.sql` names its database. psql fills in the one that it is connected to.
+pub const THIS_DATABASE: &str = ":\"DBNAME\"";
+
+/// Folders sort by time. The random part keeps any two attempts apart.
+pub fn folder(started: DateTime<Utc>, name: &str, random: u32) -> String {
+    format!("{}-{}-{random:08x}", started.format("%Y%m%dT%H%M%SZ"), pg_api::names::shorten(name, 63))
+}
+
+/// Any name as one path segment, distinct from every other name's even where case is ignored.
+pub fn segment(name: &str) -> String {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_windows_device = matches!((stem, name.len()), ("con" | "prn" | "aux" | "nul", 3) | ("com" | "lpt", 4));
+    let mut segment = String::new();
+    for (i, byte) in name.bytes().enumerate() {
+        if matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-') && !(i == 0 && (is_windows_device || byte == b'-')) {
+            segment.push(byte.into());
+        } else {
+            write!(segment, "%{byte:02X}").ok();
+        }
+    }
+    segment
+}
+
+/// The paths of one database's objects.
+#[derive(Clone)]
+pub struct DatabasePaths(String);
+
+impl DatabasePaths {
+    pub fn new(database: &str) -> Self {
+        Self(format!("databases/{}", segment(database)))
+    }
+
+    pub fn toc(&self) -> String {
+        format!("{}/toc.dat", self.0)
+    }
+
+    pub fn settings(&self) -> String {
+        format!("{}/database.sql", self.0)
+    }
+
+    pub fn large_objects(&self) -> String {
+        format!("{}/large-objects.dump", self.0)
+    }
+
+    pub fn chunk(&self, file: u64) -> String {
+        format!("{}/{}.zst", self.0, chunk_in_toc(file))
+    }
+}
+
+/// pg_restore adds the suffix of whichever compression it finds, so the same name serves after `zstd -d`.
+pub fn chunk_in_toc(file: u64) -> String {
+    format!("data/{file}.dat")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn plain_names_stay_and_the_rest_is_escaped() {
+        let escaped = ["my-app_2", "App", "../é", "nul", "com1", "-rf"].map(segment);
+        assert_eq!(escaped, ["my-app_2", "%41pp", "%2E%2E%2F%C3%A9", "%6Eul", "%63om1", "%2Drf"]);
+    }
+
+    proptest! {
+        #[test]
+        fn different_names_never_share_a_segment(a in "[aA%41./]{1,4}", b in "[aA%41./]{1,4}") {
+            prop_assert_eq!(segment(&a).eq_ignore_ascii_case(&segment(&b)), a == b);
+            prop_assert!(!segment(&a).contains(['/', '.']));
+        }
+    }
+}

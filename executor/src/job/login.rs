@@ -1,0 +1,56 @@
+//! The server and the login, from a connection's spec and its mounted Secrets.
+
+use std::path::Path;
+
+use pg_api::connection::{PostgresConnectionSpec, check_database_name, check_host};
+use pg_api::task::mounts;
+use pg_api::{Failure, Reason};
+
+use crate::Result;
+use crate::postgres::Server;
+use crate::postgres::server::DEFAULT_PORT;
+use crate::secret::{Credential, MountedSecret, without_line_end};
+
+fn mounted(secret: &MountedSecret, key: &str) -> Credential {
+    Credential::Mounted { secret: secret.clone(), key: key.into() }
+}
+
+pub fn for_backup(spec: &PostgresConnectionSpec) -> Result<Server> {
+    let (secret, keys) = (MountedSecret::new(&spec.secret.name, mounts::CONNECTION), &spec.secret.keys);
+    let given_or_stored = |given: &Option<String>, key| match given {
+        Some(value) => Ok(value.clone()),
+        None => secret.required(key).map(|value| without_line_end(&value).to_owned()),
+    };
+    let port = spec.port.map(|port| port.to_string()).or(secret.optional(&keys.port)?);
+    let port = port.map_or(Ok(DEFAULT_PORT), |port| port.trim().parse()).map_err(|_| {
+        let cause = format!("key {:?} of Secret {:?} is not a port number", keys.port, secret.name);
+        Failure::new(Reason::InvalidConfiguration, cause, "correct it, or give the port in the connection")
+    })?;
+    if let Some(ca) = &spec.tls.ca {
+        MountedSecret::new(&ca.name, mounts::CONNECTION_CA).required(&ca.key)?;
+    }
+    let server = Server {
+        host: given_or_stored(&spec.host, &keys.host)?,
+        port,
+        database: given_or_stored(&spec.database, &keys.database)?,
+        username: spec.username.clone().map_or_else(|| mounted(&secret, &keys.username), Credential::Given),
+        password: mounted(&secret, &keys.password),
+        ssl_mode: spec.tls.mode,
+        ca: spec.tls.ca.as_ref().map(|ca| Path::new(mounts::CONNECTION_CA).join(&ca.key)),
+        application: "kubectl-pg".into(),
+    };
+    check_host(&server.host)?;
+    check_database_name(&server.database)?;
+    Ok(server)
+}
+
+pub fn for_restore(spec: &PostgresConnectionSpec) -> Result<Server> {
+    let server = for_backup(spec)?;
+    let Some(login) = &spec.restore.secret else { return Ok(server) };
+    let secret = MountedSecret::new(&login.name, mounts::RESTORE_LOGIN);
+    Ok(Server {
+        username: mounted(&secret, &login.keys.username),
+        password: mounted(&secret, &login.keys.password),
+        ..server
+    })
+}

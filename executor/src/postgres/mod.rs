@@ -1,0 +1,11 @@
+//! Talking to PostgreSQL: our own sessions, and its client programs.
+
+pub mod errors;
+pub mod programs;
+pub mod server;
+pub mod session;
+pub mod sql;
+mod tls;
+
+pub use server::Server;
+pub use session::Session;

@@ -1,0 +1,191 @@
+//! A connection of our own, set up so that no setting of the database or the role changes what it reads or writes.
+
+use std::ops::Deref;
+use std::time::{Duration, Instant};
+
+use pg_api::connection::SslMode;
+use pg_api::{Failure, Reason};
+use tokio::io::BufReader;
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+use tokio_postgres::config::SslMode as Negotiation;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, Config, SimpleQueryMessage};
+
+use super::Server;
+use super::errors::{self, Doing};
+use super::tls::Tls;
+use crate::Result;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+/// A new pod's network, or a mesh's sidecar, may need a moment.
+const FIRST_CONTACT: Duration = Duration::from_secs(8);
+pub const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
+
+/// The timeouts come first, as one may be short enough to end the rest.
+const SET_UP: &str = "
+    SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0;
+    SET search_path = ''; SET standard_conforming_strings = on; SET row_security = off;
+    SET default_transaction_read_only = off; SET default_transaction_isolation = 'read committed';
+    SET default_transaction_deferrable = off; SET client_min_messages = warning; SET quote_all_identifiers = off;
+    SET DateStyle = ISO; SET IntervalStyle = postgres; SET TimeZone = UTC; SET extra_float_digits = 3;
+    SET bytea_output = hex; SET xmloption = content; SET array_nulls = on; SET jit = off;
+    SET synchronize_seqscans = off; SET max_parallel_workers_per_gather = 0; SET constraint_exclusion = off;
+    SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 6;
+    SELECT set_config(name, value, false)
+    FROM (VALUES ('idle_session_timeout', '0'), ('transaction_timeout', '0'),
+                 ('restrict_nonsystem_relation_kind', 'view, foreign-table')) AS optional (name, value)
+    WHERE current_setting(name, true) IS NOT NULL;
+    SELECT pg_backend_pid(), current_setting('server_version_num')::int / 10000,
+           concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), inet_server_port())";
+
+pub struct Session {
+    client: Client,
+    pub pid: i32,
+    pub major: u32,
+    /// Tells apart the servers behind one address.
+    pub postmaster: String,
+    _hang_up: oneshot::Sender<()>,
+}
+
+impl Deref for Session {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+impl Session {
+    pub async fn open(server: &Server, database: &str) -> Result<Self> {
+        let timed_out = |_| errors::unreachable(server, "no answer within 8 s");
+        let (client, hang_up) =
+            tokio::time::timeout(CONNECT_TIMEOUT, log_in(server, database)).await.map_err(timed_out)??;
+        let answers = client.simple_query(SET_UP).await.doing("set up the session")?;
+        let facts = answers.iter().rev().find_map(|answer| match answer {
+            SimpleQueryMessage::Row(row) => {
+                Some((row.get(0)?.parse().ok()?, row.get(1)?.parse().ok()?, row.get(2)?.into()))
+            }
+            _ => None,
+        });
+        let (pid, major, postmaster) = facts.ok_or_else(|| Failure::internal("the server did not describe itself"))?;
+        Ok(Self { client, pid, major, postmaster, _hang_up: hang_up })
+    }
+
+    /// A run's first session, for which a server that cannot be reached gets a few seconds more.
+    pub async fn first(server: &Server, database: &str) -> Result<Self> {
+        let start = Instant::now();
+        loop {
+            match Self::open(server, database).await {
+                Err(failure) if failure.reason == Reason::DatabaseUnreachable && start.elapsed() < FIRST_CONTACT => {
+                    tokio::time::sleep(Duration::from_millis(500)).await;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// A session on the server that `postmaster` names. A reader endpoint picks a server for each connection.
+    pub async fn open_on(postmaster: &str, server: &Server, database: &str) -> Result<Self> {
+        for _ in 0..super::programs::LANDING_TRIES {
+            let session = Self::open(server, database).await?;
+            if session.postmaster == postmaster {
+                return Ok(session);
+            }
+        }
+        Err(errors::landed_elsewhere(server))
+    }
+
+    /// How many more sessions this role can open in this database.
+    pub async fn free_connections(&self) -> Result<usize> {
+        let query = "
+            SELECT least(
+                current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
+                    - (SELECT count(*) FROM pg_stat_activity WHERE datid IS NOT NULL),
+                (SELECT nullif(rolconnlimit, -1) - (SELECT count(*) FROM pg_stat_activity WHERE usesysid = r.oid)
+                 FROM pg_roles r WHERE rolname = session_user),
+                (SELECT nullif(datconnlimit, -1) - (SELECT count(*) FROM pg_stat_activity WHERE datid = d.oid)
+                 FROM pg_database d WHERE datname = current_database()))";
+        let free: i64 = self.query_one(query, &[]).await.doing("count free connections")?.get(0);
+        Ok(free.try_into().unwrap_or(0))
+    }
+
+    /// The first column of each row.
+    pub async fn texts(&self, query: &str, doing: &str) -> Result<Vec<String>> {
+        Ok(self.query(query, &[]).await.doing(doing)?.iter().map(|row| row.get(0)).collect())
+    }
+
+    /// Text of a dump that is in `encoding`. The server converts it, since only it knows all its encodings.
+    pub async fn decode(&self, bytes: &[u8], encoding: &str) -> Result<String> {
+        if bytes.is_ascii() || matches!(encoding, "UTF8" | "SQL_ASCII") {
+            return String::from_utf8(bytes.into()).map_err(|_| {
+                let cause = format!("{:?} is not valid UTF-8", pg_api::text::clip(&String::from_utf8_lossy(bytes), 80));
+                Failure::new(Reason::DatabaseError, cause, "in a SQL_ASCII database, rename what has such a name")
+            });
+        }
+        let row =
+            self.query_one("SELECT convert($1, $2, 'UTF8')", &[&bytes, &encoding]).await.doing("convert a name")?;
+        String::from_utf8(row.get(0)).map_err(Failure::internal)
+    }
+}
+
+/// As libpq, `allow` and `prefer` try the other way when the server turns the first one down.
+async fn log_in(server: &Server, database: &str) -> Result<(Client, oneshot::Sender<()>)> {
+    let (first, second) = match server.ssl_mode {
+        SslMode::Disable => (Negotiation::Disable, None),
+        SslMode::Allow => (Negotiation::Disable, Some(Negotiation::Require)),
+        SslMode::Prefer => (Negotiation::Prefer, Some(Negotiation::Disable)),
+        SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => (Negotiation::Require, None),
+    };
+    let (username, password) = (server.username()?, server.password.read()?);
+    let mut config = Config::new();
+    config.user(&username).dbname(database).application_name(&server.application);
+    if !password.is_empty() {
+        config.password(&password);
+    }
+    let error = match start(server, config.ssl_mode(first)).await? {
+        Ok(connected) => return Ok(connected),
+        Err(error) => error,
+    };
+    let turned_down = errors::is_tls(&error) || error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
+    let error = match second.filter(|_| turned_down) {
+        None => error,
+        Some(second) => match start(server, config.ssl_mode(second)).await? {
+            Ok(connected) => return Ok(connected),
+            Err(later) if later.code() == Some(&SqlState::INVALID_PASSWORD) => later,
+            Err(_) => error,
+        },
+    };
+    Err(errors::login(server, &username, &password, &error))
+}
+
+async fn start(
+    server: &Server,
+    config: &Config,
+) -> Result<Result<(Client, oneshot::Sender<()>), tokio_postgres::Error>> {
+    let socket = dial(server).await.map_err(|error| errors::unreachable(server, &error.to_string()))?;
+    let connected = config.connect_raw(BufReader::with_capacity(256 << 10, socket), Tls(server.clone())).await;
+    Ok(connected.map(|(client, connection)| {
+        let (hang_up, dropped) = oneshot::channel();
+        // An idle connection says goodbye by itself. A busy one would first read its COPY to the end.
+        let cut_off = async {
+            dropped.await.ok();
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        };
+        tokio::spawn(async {
+            tokio::select! {
+                _ = connection => {}
+                () = cut_off => {}
+            }
+        });
+        (client, hang_up)
+    }))
+}
+
+async fn dial(server: &Server) -> std::io::Result<TcpStream> {
+    let socket = TcpStream::connect((server.host.as_str(), server.port)).await?;
+    socket.set_nodelay(true)?;
+    let keepalive = socket2::TcpKeepalive::new().with_time(KEEPALIVE_IDLE).with_interval(Duration::from_secs(10));
+    socket2::SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
+    Ok(socket)
+}

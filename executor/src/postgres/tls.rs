@@ -1,0 +1,63 @@
+//! TLS with libpq's rules. It is OpenSSL's, as libpq's is, so that our sessions and pg_dump take the same certificates.
+
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
+use openssl::x509::store::X509StoreBuilder;
+use pg_api::connection::SslMode;
+use postgres_openssl::{TlsConnector, TlsStream};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_postgres::tls::TlsConnect;
+
+use super::Server;
+use crate::tracker::lock;
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// The file of certificates that the server's is checked against, if it is checked.
+pub fn authorities(server: &Server) -> Option<PathBuf> {
+    let public = || {
+        let usual = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
+        usual.into_iter().find(|path| Path::new(path).exists()).unwrap_or(usual[0]).into()
+    };
+    server.ca.clone().or_else(|| matches!(server.ssl_mode, SslMode::VerifyCa | SslMode::VerifyFull).then(public))
+}
+
+/// Sets OpenSSL up only once a server agrees to TLS, since that takes tens of milliseconds.
+pub struct Tls(pub Server);
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Debug + Send + 'static> TlsConnect<S> for Tls {
+    type Stream = TlsStream<S>;
+    type Error = Error;
+    type Future = BoxFuture<'static, Result<TlsStream<S>, Error>>;
+
+    fn connect(self, stream: S) -> Self::Future {
+        async move {
+            let session = connector(authorities(&self.0))?.configure()?;
+            let session = session.verify_hostname(self.0.ssl_mode == SslMode::VerifyFull);
+            TlsConnector::new(session, &self.0.host).connect(stream).await
+        }
+        .boxed()
+    }
+}
+
+fn connector(authorities: Option<PathBuf>) -> Result<SslConnector, Error> {
+    static LAST: Mutex<Option<(Option<PathBuf>, SslConnector)>> = Mutex::new(None);
+    let mut last = lock(&LAST);
+    if let Some((_, connector)) = last.as_ref().filter(|(made_for, _)| *made_for == authorities) {
+        return Ok(connector.clone());
+    }
+    let mut builder = SslConnector::builder(SslMethod::tls_client())?;
+    builder.set_cert_store(X509StoreBuilder::new()?.build());
+    match &authorities {
+        Some(file) => builder.set_ca_file(file).map_err(|_| format!("{} has no certificate in PEM", file.display()))?,
+        None => builder.set_verify(SslVerifyMode::NONE),
+    }
+    let connector = builder.build();
+    *last = Some((authorities, connector.clone()));
+    Ok(connector)
+}

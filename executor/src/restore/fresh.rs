@@ -1,0 +1,107 @@
+//! A new database. It is built under a scratch name, so that its own name never stands for half of it.
+
+use pg_api::{Failure, Reason, names};
+
+use super::contents::Contents;
+use super::target::Target;
+use crate::Result;
+use crate::format::damaged;
+use crate::postgres::errors::Doing;
+use crate::postgres::sql;
+
+pub const SCRATCH_PREFIX: &str = "kubectl_pg_unfinished_";
+
+/// Always the same for one target, so that the next restore finds what a killed one left.
+pub fn scratch_name(target: &str) -> String {
+    format!("{SCRATCH_PREFIX}{}", names::digest(target, 16))
+}
+
+pub async fn check(target: &Target) -> Result<()> {
+    let query = "SELECT rolname::text, rolcreatedb OR rolsuper FROM pg_roles WHERE rolname = current_user";
+    let row = target.session.query_one(query, &[]).await.doing("read the role's rights")?;
+    let (role, name): (&str, _) = (row.get(0), &target.name);
+    if name.starts_with(SCRATCH_PREFIX) {
+        return Err(Failure::new(
+            Reason::InvalidConfiguration,
+            format!("names that start with {SCRATCH_PREFIX} are ours"),
+            "choose another",
+        ));
+    }
+    if row.get(1) {
+        return Ok(());
+    }
+    Err(Failure::new(
+        Reason::PermissionDenied,
+        format!("database {name:?} does not exist, and role {role:?} may not create databases"),
+        format!(
+            "have an admin run CREATE DATABASE {} OWNER {}, and restore again",
+            sql::identifier(name),
+            sql::identifier(role)
+        ),
+    ))
+}
+
+pub async fn begin(target: &Target, contents: &Contents<'_>) -> Result<()> {
+    remove(target).await?;
+    let original = contents.toc.entries.iter().find(|entry| entry.is("DATABASE")).map(|entry| entry.definition());
+    let original = contents.text(&target.session, original.unwrap_or_default()).await?;
+    let create = creation(&original, &target.working_name(), target.session.major)
+        .ok_or_else(|| damaged("toc.dat has no CREATE DATABASE"))?;
+    target.session.batch_execute(&create).await.doing("create the database").map_err(|failure| match failure.reason {
+        Reason::DatabaseError => failure.with_hint(format!(
+            "if the server lacks the source's locale or tablespace, create an empty database {:?} yourself, and restore again",
+            target.name
+        )),
+        _ => failure,
+    })
+}
+
+/// pg_dump's own statement, which has the encoding and the locale, under another name.
+fn creation(original: &str, name: &str, major: u32) -> Option<String> {
+    let statement =
+        sql::statements(original).into_iter().find(|statement| statement.starts_with(&["CREATE", "DATABASE"]))?;
+    // Before 15 there was only libc, and a newer server's default may be another provider.
+    let provider =
+        if major >= 15 && statement.position("LOCALE_PROVIDER").is_none() { " LOCALE_PROVIDER = libc" } else { "" };
+    Some(statement.replacing(2..3, &sql::identifier(name)) + provider)
+}
+
+pub async fn rename(target: &Target) -> Result<()> {
+    let scratch = target.working_name();
+    // Monitoring agents connect to each new database by themselves, and a database in use cannot be renamed.
+    let evict = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity a JOIN pg_roles r ON r.oid = a.usesysid
+                 WHERE datname = $1 AND application_name <> $2
+                   AND (current_setting('is_superuser')::bool OR NOT r.rolsuper
+                        AND (pg_has_role(r.oid, 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE')))";
+    target
+        .session
+        .execute(evict, &[&scratch, &target.worker_server().application])
+        .await
+        .doing("close the database")?;
+    let rename = format!("ALTER DATABASE {} RENAME TO {}", sql::identifier(&scratch), sql::identifier(&target.name));
+    target.session.batch_execute(&rename).await.doing("give the database its name")
+}
+
+pub async fn remove(target: &Target) -> Result<()> {
+    target.end_other_restores().await?;
+    let drop = format!("DROP DATABASE IF EXISTS {}", sql::identifier(&target.working_name()));
+    // FORCE needs a right over every session there, autovacuum's too, so it is only the second resort.
+    if target.session.batch_execute(&drop).await.is_ok() {
+        return Ok(());
+    }
+    target.session.batch_execute(&format!("{drop} WITH (FORCE)")).await.doing("drop the unfinished database")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_new_database_has_the_sources_locale_and_provider() {
+        let old = "CREATE DATABASE \"a b\" WITH TEMPLATE = template0 ENCODING = 'LATIN1' LOCALE = 'C';\n";
+        let same = "CREATE DATABASE \"new\" WITH TEMPLATE = template0 ENCODING = 'LATIN1' LOCALE = 'C'";
+        assert_eq!(creation(old, "new", 14).unwrap(), same);
+        assert_eq!(creation(old, "new", 18).unwrap(), format!("{same} LOCALE_PROVIDER = libc"));
+        assert_eq!(creation("DROP DATABASE a;", "new", 18), None);
+    }
+}

@@ -1,0 +1,70 @@
+//! Applying `database.sql` to the restored database.
+
+use tokio_postgres::error::SqlState;
+
+use super::target::Target;
+use crate::Result;
+use crate::postgres::errors::{self, Doing};
+use crate::postgres::sql::{self, Statement};
+use crate::tracker::Tracker;
+
+/// Runs in the transaction that finishes the restore. By then all the data is there, so a setting that this server
+/// or this role cannot have is a warning. A grant that fails is not: it could leave the database open to others.
+pub async fn apply(target: &Target, script: &str, tracker: &Tracker) -> Result<()> {
+    let (session, action) = (&target.session, "apply the database's settings and grants");
+    for statement in sql::statements(script) {
+        let is_owner = statement.position("OWNER").is_some();
+        if is_owner && target.exists {
+            continue;
+        }
+        session.batch_execute("SAVEPOINT setting").await.doing(action)?;
+        let Err(error) = session.batch_execute(&for_database(&statement, &target.working_name())).await else {
+            continue;
+        };
+        let is_setting = statement.starts_with(&["ALTER"]) && !is_owner;
+        let is_denied = error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE);
+        if !(is_setting || is_denied && (is_owner || statement.starts_with(&["COMMENT"]))) {
+            return Err(errors::failure(action, &error));
+        }
+        session.batch_execute("ROLLBACK TO setting").await.doing(action)?;
+        tracker.warn(format!(
+            "could not restore {} of database {:?}: {}",
+            subject(&statement),
+            target.name,
+            errors::words(&error)
+        ));
+    }
+    session.batch_execute("RESET SESSION AUTHORIZATION; SET standard_conforming_strings = on").await.doing(action)
+}
+
+/// The name is two tokens there: a colon, and psql's variable.
+fn for_database(statement: &Statement, name: &str) -> String {
+    match statement.position("DATABASE") {
+        Some(at) => statement.replacing(at + 1..at + 3, &sql::identifier(name)),
+        None => statement.text().into(),
+    }
+}
+
+/// Never the value, which may be a secret.
+fn subject(statement: &Statement) -> String {
+    match statement.position("SET").and_then(|at| statement.name(at + 1)) {
+        Some(setting) => format!("the setting {setting}"),
+        None if statement.position("OWNER").is_some() => "the owner".into(),
+        None if statement.starts_with(&["COMMENT"]) => "the comment".into(),
+        None => "a property".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::layout::THIS_DATABASE;
+
+    #[test]
+    fn the_targets_name_takes_the_place_of_psqls_variable() {
+        let script = format!("ALTER DATABASE {THIS_DATABASE} SET \"app.key\" TO 'hunter2';");
+        let statement = &sql::statements(&script)[0];
+        assert_eq!(for_database(statement, "a\"b"), "ALTER DATABASE \"a\"\"b\" SET \"app.key\" TO 'hunter2'");
+        assert_eq!(subject(statement), "the setting app.key");
+    }
+}
