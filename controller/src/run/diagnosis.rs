@@ -1,0 +1,112 @@
+//! Why a run's pod is stuck or dead, read from what Kubernetes says of it.
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, Event, Pod};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use pg_api::{Failure, Reason, names};
+
+const AGAIN: &str = "make a new run";
+
+fn executor(pod: &Pod) -> Option<&ContainerState> {
+    let mut containers = pod.status.as_ref()?.container_statuses.iter().flatten();
+    containers.find(|container| container.name == names::EXECUTOR_CONTAINER)?.state.as_ref()
+}
+
+fn has_ended(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    matches!(phase, Some("Failed" | "Succeeded")) || executor(pod).is_some_and(|state| state.terminated.is_some())
+}
+
+pub fn has_started(pod: &Pod) -> bool {
+    executor(pod).is_some_and(|state| state.running.is_some())
+}
+
+/// Whether the executor can no longer report. A pod on a lost node stays terminating for ever, so one that is well
+/// past its grace period counts too.
+pub fn is_over(pod: &Pod, now: Timestamp) -> bool {
+    let overdue = |due: Timestamp| now.duration_since(due) > SignedDuration::from_secs(30);
+    has_ended(pod) || pod.metadata.deletion_timestamp.as_ref().is_some_and(|time| overdue(time.0))
+}
+
+/// Why a pod that is over wrote no result.
+pub fn death(pod: &Pod) -> Failure {
+    let (name, status) = (pod.name_any(), pod.status.clone().unwrap_or_default());
+    let disruption = status.conditions.iter().flatten().find(|c| c.type_ == "DisruptionTarget" && c.status == "True");
+    if let Some(message) = disruption.and_then(|condition| condition.message.as_ref()).or(status.message.as_ref()) {
+        return Failure::new(Reason::PodFailed, format!("pod {name} was stopped: {message}"), AGAIN);
+    }
+    if pod.metadata.deletion_timestamp.is_some() {
+        return Failure::new(Reason::PodFailed, format!("pod {name} was deleted before it finished"), AGAIN);
+    }
+    match executor(pod).and_then(|state| state.terminated.as_ref()) {
+        Some(terminated) => exit(&name, terminated),
+        None => Failure::new(Reason::PodFailed, format!("pod {name} ended before the executor ran"), AGAIN),
+    }
+}
+
+fn exit(pod: &str, terminated: &ContainerStateTerminated) -> Failure {
+    if terminated.reason.as_deref() == Some("OOMKilled") {
+        return Failure::new(
+            Reason::OutOfMemory,
+            format!("pod {pod} was killed for using more memory than its limit"),
+            "raise spec.pod.resources.limits.memory in the store, or use fewer --jobs",
+        );
+    }
+    let words = terminated.message.as_deref().unwrap_or_default().trim();
+    // An executor that cannot reach the API server leaves its failure here.
+    serde_json::from_str(words).unwrap_or_else(|_| {
+        let last_line = words.lines().last().map(|line| format!(": {line}")).unwrap_or_default();
+        let cause =
+            format!("pod {pod} ended with exit code {} and reported no result{last_line}", terminated.exit_code);
+        Failure::new(Reason::PodFailed, cause, format!("read its log: kubectl logs {pod}"))
+    })
+}
+
+/// Why a Job with no pod left has given up, if it has.
+pub fn abandonment(job: &Job) -> Option<Failure> {
+    let mut conditions = job.status.as_ref()?.conditions.iter().flatten();
+    conditions.find(|c| matches!(c.type_.as_str(), "Failed" | "Complete") && c.status == "True")?;
+    Some(Failure::new(
+        Reason::PodFailed,
+        format!("the pod of Job {} was deleted before it finished", job.name_any()),
+        AGAIN,
+    ))
+}
+
+/// Why a pod does not start, or a Job has none. `warnings` are the pod's or else the Job's, newest first.
+pub fn obstacle(pod: Option<&Pod>, warnings: &[Event]) -> Option<Failure> {
+    pod.and_then(pg_api::pod::obstacle).or_else(|| warnings.iter().find_map(from_warning))
+}
+
+fn from_warning(event: &Event) -> Option<Failure> {
+    let message = event.message.as_deref()?;
+    let missing_secret = message.split_once("secret \"").and_then(|(_, rest)| rest.strip_suffix("\" not found"));
+    match (event.reason.as_deref()?, missing_secret) {
+        ("FailedMount", Some(secret)) => Some(Failure::new(
+            Reason::SecretNotFound,
+            format!("there is no Secret {secret:?} in namespace {:?}", event.namespace().unwrap_or_default()),
+            "create it, or correct its name in the connection or the store and make a new run",
+        )),
+        ("FailedCreate", _) => Some(refusal(message)),
+        ("FailedMount" | "FailedCreatePodSandBox", _) => Some(Failure::new(
+            Reason::PodStuck,
+            format!("the pod cannot start: {message}"),
+            format!("kubectl describe pod {}", event.involved_object.name.as_deref().unwrap_or_default()),
+        )),
+        _ => None,
+    }
+}
+
+/// The API server would not make the Job or its pod.
+pub fn refusal(message: &str) -> Failure {
+    let (reason, hint) = if message.contains("quota") {
+        (Reason::QuotaExceeded, "raise the namespace's ResourceQuota, or fit the store's spec.pod.resources to it")
+    } else {
+        (
+            Reason::JobRejected,
+            "check the store's spec.pod and spec.serviceAccountName, and the namespace's admission rules",
+        )
+    };
+    Failure::new(reason, format!("Kubernetes refused the Job or its pod: {message}"), hint)
+}
