@@ -1,0 +1,196 @@
+//! The cluster and namespace that the flags and the kubeconfig name, and the requests that commands share.
+
+use std::cell::OnceCell;
+use std::fmt::Debug;
+use std::time::Duration;
+
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ListParams, PostParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config, Resource, ResourceExt};
+use pg_api::{Backup, BackupStore, PostgresConnection, Restore};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{self, Error, Result};
+use crate::flags::{DryRun, Global};
+
+/// One of our kinds.
+pub trait Kind:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + Debug
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + 'static
+{
+    /// The word for it in commands.
+    const COMMAND: &'static str;
+    /// The rest of a command that makes one.
+    const TO_MAKE_ONE: &'static str;
+}
+
+impl Kind for PostgresConnection {
+    const COMMAND: &'static str = "connection";
+    const TO_MAKE_ONE: &'static str = "add NAME --secret SECRET";
+}
+
+impl Kind for BackupStore {
+    const COMMAND: &'static str = "store";
+    const TO_MAKE_ONE: &'static str = "add NAME --url s3://BUCKET --secret SECRET";
+}
+
+impl Kind for Backup {
+    const COMMAND: &'static str = "backup";
+    const TO_MAKE_ONE: &'static str = "create";
+}
+
+impl Kind for Restore {
+    const COMMAND: &'static str = "restore";
+    const TO_MAKE_ONE: &'static str = "create --backup latest --database NAME";
+}
+
+pub struct Cluster {
+    pub flags: Global,
+    pub namespace: String,
+    /// A dry run needs no cluster, so a kubeconfig that is missing is an error only once it is used.
+    config: Result<Config, String>,
+    client: OnceCell<Client>,
+}
+
+impl Cluster {
+    pub async fn new(flags: Global) -> Self {
+        let config = load(&flags).await;
+        let of_context = config.as_ref().map_or("default", |config| &config.default_namespace);
+        Self {
+            namespace: flags.namespace.as_deref().unwrap_or(of_context).into(),
+            flags,
+            config,
+            client: OnceCell::new(),
+        }
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        if let Some(client) = self.client.get() {
+            return Ok(client.clone());
+        }
+        let unusable = |why| {
+            Error::new(format!("cannot use the kubeconfig: {why}"), "check KUBECONFIG, --kubeconfig and --context")
+        };
+        let client = Client::try_from(self.config.clone().map_err(unusable)?)?;
+        Ok(self.client.get_or_init(|| client).clone())
+    }
+
+    /// The API in the one namespace that a command works in.
+    pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Result<Api<K>> {
+        self.require_one_namespace()?;
+        Ok(Api::namespaced(self.client()?, &self.namespace))
+    }
+
+    fn require_one_namespace(&self) -> Result {
+        match self.flags.all_namespaces {
+            true => Err(Error::new("-A works only with list", "name one namespace with -n")),
+            false => Ok(()),
+        }
+    }
+
+    pub async fn list<K: Kind>(&self) -> Result<Vec<K>> {
+        let api = if self.flags.all_namespaces { Api::all(self.client()?) } else { self.api()? };
+        let (mut all, mut params) = (Vec::new(), ListParams::default().limit(500));
+        loop {
+            let page = api.list(&params).await?;
+            all.extend(page.items);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    pub async fn get<K: Kind>(&self, name: &str) -> Result<K> {
+        match self.api()?.get(name).await {
+            Err(kube::Error::Api(status))
+                if status.code == 404 && status.details.as_ref().is_some_and(|d| d.name == name) =>
+            {
+                let cause = format!("there is no {} {name:?} in namespace {:?}", K::COMMAND, self.namespace);
+                Err(Error::new(
+                    cause,
+                    format!("see which there are: {}", self.command(&format!("{} list", K::COMMAND))),
+                ))
+            }
+            result => Ok(result?),
+        }
+    }
+
+    /// The one that is named, or else the namespace's only one. `flag` is how to name it.
+    pub async fn choose<K: Kind>(&self, name: Option<&str>, flag: &str) -> Result<K> {
+        if let Some(name) = name {
+            return self.get(name).await;
+        }
+        self.require_one_namespace()?;
+        let (mut all, noun, namespace) = (self.list::<K>().await?, K::COMMAND, &self.namespace);
+        if all.len() > 1 {
+            let names = pg_api::text::some_of(&all.iter().map(ResourceExt::name_any).collect::<Vec<_>>());
+            return Err(Error::new(
+                format!("namespace {namespace:?} has several {noun}s: {names}"),
+                format!("choose one with {flag}"),
+            ));
+        }
+        all.pop().ok_or_else(|| Error::new(format!("namespace {namespace:?} has no {noun}"), self.to_make::<K>()))
+    }
+
+    /// Honours `--dry-run`.
+    pub async fn create<K: Kind>(&self, mut object: K) -> Result<K> {
+        self.require_one_namespace()?;
+        object.meta_mut().namespace = Some(self.namespace.clone());
+        let params =
+            PostParams { dry_run: self.flags.dry_run == DryRun::Server, field_manager: Some("kubectl-pg".into()) };
+        if self.flags.dry_run == DryRun::Client { Ok(object) } else { Ok(self.api()?.create(&params, &object).await?) }
+    }
+
+    /// Only a warning, since the Secret may be on its way, and only where the user may look.
+    pub async fn warn_if_missing(&self, secret: &str) {
+        if self.flags.dry_run != DryRun::Client
+            && let Ok(api) = self.api::<Secret>()
+            && matches!(api.get_metadata_opt(secret).await, Ok(None))
+        {
+            error::warn(&format!(
+                "there is no Secret {secret:?} in namespace {:?} yet; runs will wait for it",
+                self.namespace
+            ));
+        }
+    }
+
+    pub fn to_make<K: Kind>(&self) -> String {
+        self.command(&format!("{} {}", K::COMMAND, K::TO_MAKE_ONE))
+    }
+
+    /// A command to suggest, with the flags that make it reach the same place as this one.
+    pub fn command(&self, words: &str) -> String {
+        let kubeconfig = self.flags.kubeconfig.as_ref().map(|path| path.display().to_string());
+        let flags = [("-n", &self.flags.namespace), ("--context", &self.flags.context), ("--kubeconfig", &kubeconfig)];
+        let given = flags.into_iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", value.as_ref()?)));
+        format!("kubectl pg {words}{}", given.collect::<String>())
+    }
+}
+
+async fn load(flags: &Global) -> Result<Config, String> {
+    let options =
+        KubeConfigOptions { context: flags.context.clone(), cluster: flags.cluster.clone(), user: flags.user.clone() };
+    let is_chosen =
+        flags.kubeconfig.is_some() || flags.context.is_some() || flags.cluster.is_some() || flags.user.is_some();
+    let mut config = match flags.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+        Ok(file) => Config::from_custom_kubeconfig(file, &options).await.map_err(|error| error.to_string())?,
+        Err(error) => Config::incluster().ok().filter(|_| !is_chosen).ok_or_else(|| error.to_string())?,
+    };
+    config.connect_timeout = Some(Duration::from_secs(10));
+    if flags.as_user.is_some() {
+        config.auth_info.impersonate.clone_from(&flags.as_user);
+    }
+    if !flags.as_group.is_empty() {
+        config.auth_info.impersonate_groups = Some(flags.as_group.clone());
+    }
+    Ok(config)
+}

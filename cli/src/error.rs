@@ -1,0 +1,73 @@
+//! What the user is told when a command fails: the cause, and what to do.
+
+use std::process::ExitCode;
+
+use console::style;
+use pg_api::{Failure, text};
+
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+pub enum Error {
+    Failed {
+        cause: String,
+        hint: String,
+    },
+    /// Ctrl-C. The run goes on.
+    Detached,
+    /// Whoever was reading our output has had enough, as `head` does.
+    OutputClosed,
+}
+
+impl Error {
+    pub fn new(cause: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::Failed { cause: cause.into(), hint: hint.into() }
+    }
+
+    pub fn report(self) -> ExitCode {
+        match self {
+            Self::Failed { cause, hint } => {
+                eprintln!("{} {}", style("error:").for_stderr().red().bold(), text::printable_lines(&cause));
+                for line in hint.lines() {
+                    eprintln!("{} {}", style("hint:").for_stderr().cyan(), text::printable(line));
+                }
+                ExitCode::FAILURE
+            }
+            // As a shell reports SIGINT and SIGPIPE.
+            Self::Detached => ExitCode::from(130),
+            Self::OutputClosed => ExitCode::from(141),
+        }
+    }
+}
+
+pub fn warn(warning: &str) {
+    eprintln!("{} {}", style("warning:").for_stderr().yellow().bold(), text::printable(warning));
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::new(failure.cause, failure.hint)
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(status) = error else {
+            let hint = "check that kubectl reaches the cluster with the same kubeconfig and context";
+            return Self::new(format!("cannot talk to the cluster: {}", text::root_cause(&error)), hint);
+        };
+        // An object that is missing comes with its name. A whole kind that is missing does not.
+        let names_an_object = status.details.as_ref().is_some_and(|details| !details.name.is_empty());
+        let hint = match status.code {
+            404 if !names_an_object => {
+                return Self::new("kubectl pg is not installed in this cluster", "kubectl pg install --image IMAGE");
+            }
+            401 => "log in to the cluster again",
+            403 => "ask the cluster's admin for this right",
+            404 => "check the name and the namespace",
+            409 => "choose another name, or change the existing one with kubectl edit",
+            400 | 422 => "correct the value that the message names",
+            _ => "try again, and check the health of the API server",
+        };
+        Self::new(status.message, hint)
+    }
+}

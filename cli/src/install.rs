@@ -1,0 +1,103 @@
+//! `kubectl pg install`.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use pg_api::names::{CONTROLLER, SYSTEM_NAMESPACE};
+use pg_api::{Failure, PostgresConnection, Reason, text};
+use pg_manifests::CONTROLLER_LABEL;
+use serde_json::Value;
+
+use crate::cluster::Cluster;
+use crate::error::{Error, Result};
+use crate::flags::{DryRun, Format};
+use crate::output;
+
+#[derive(clap::Args)]
+#[command(after_help = "With --dry-run it prints the objects as YAML, and needs no cluster.")]
+pub struct Install {
+    /// The image that you built from the Containerfile, where the cluster can pull it.
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    image: String,
+    /// How long to wait for the controller to start. 0 does not wait.
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = text::parse_duration)]
+    timeout: i64,
+}
+
+impl Install {
+    pub async fn run(self, cluster: &Cluster) -> Result {
+        let (objects, dry_run) = (pg_manifests::objects(&self.image), cluster.flags.dry_run);
+        let is_for_people = matches!(cluster.flags.output, None | Some(Format::Wide));
+        if dry_run == DryRun::Client && (is_for_people || cluster.flags.output == Some(Format::Yaml)) {
+            return output::print(&output::yaml(&objects)?);
+        }
+        for object in objects.iter().filter(|_| dry_run != DryRun::Client) {
+            apply(cluster, object).await?;
+            if is_for_people {
+                output::print(&format!("{} applied{}", output::reference(object), output::dry_run_note(cluster)))?;
+            }
+        }
+        if dry_run == DryRun::None && self.timeout > 0 {
+            self.await_controller(cluster).await?;
+            eprintln!(
+                "The controller is running in namespace {SYSTEM_NAMESPACE}.\nNext: {}",
+                cluster.to_make::<PostgresConnection>()
+            );
+        }
+        output::formatted(cluster, &objects, true).map(drop)
+    }
+
+    async fn await_controller(&self, cluster: &Cluster) -> Result {
+        let deployments = Api::<Deployment>::namespaced(cluster.client()?, SYSTEM_NAMESPACE);
+        let pods = Api::<Pod>::namespaced(cluster.client()?, SYSTEM_NAMESPACE);
+        let ours = ListParams::default().labels(&format!("{}={}", CONTROLLER_LABEL.0, CONTROLLER_LABEL.1));
+        let is_new = |pod: &&Pod| {
+            pod.spec.iter().flat_map(|spec| &spec.containers).any(|c| c.image.as_ref() == Some(&self.image))
+        };
+        let start = Instant::now();
+        while !is_rolled_out(&deployments.get(CONTROLLER).await?) {
+            let obstacle = pods.list(&ours).await?.iter().filter(is_new).find_map(pg_api::pod::obstacle);
+            let is_late = start.elapsed().as_secs() >= self.timeout.unsigned_abs();
+            match obstacle {
+                // An autoscaler may yet make room.
+                Some(Failure { reason, cause, hint }) if is_late || reason != Reason::Unschedulable => {
+                    return Err(Error::new(format!("the controller cannot start: {cause}"), hint));
+                }
+                None if is_late => {
+                    let cause = format!("the controller did not start within {}", text::duration(self.timeout));
+                    return Err(Error::new(cause, format!("kubectl get events -n {SYSTEM_NAMESPACE}")));
+                }
+                _ => tokio::time::sleep(Duration::from_millis(300)).await,
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn apply(cluster: &Cluster, object: &Value) -> Result {
+    let object: DynamicObject = serde_json::from_value(object.clone()).map_err(Failure::internal)?;
+    let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default()).map_err(Failure::internal)?;
+    let resource = ApiResource::from_gvk(&kind);
+    let api = match &object.metadata.namespace {
+        Some(namespace) => Api::<DynamicObject>::namespaced_with(cluster.client()?, namespace, &resource),
+        None => Api::all_with(cluster.client()?, &resource),
+    };
+    let params =
+        PatchParams { dry_run: cluster.flags.dry_run == DryRun::Server, ..PatchParams::apply("kubectl-pg").force() };
+    match api.patch(object.metadata.name.as_deref().unwrap_or_default(), &params, &Patch::Apply(&object)).await {
+        // A dry run has not made the namespace.
+        Err(kube::Error::Api(status)) if params.dry_run && status.is_not_found() => Ok(()),
+        result => Ok(result.map(drop)?),
+    }
+}
+
+fn is_rolled_out(deployment: &Deployment) -> bool {
+    let wanted = deployment.spec.as_ref().and_then(|spec| spec.replicas);
+    deployment.status.as_ref().is_some_and(|status| {
+        status.observed_generation == deployment.metadata.generation
+            && [status.replicas, status.updated_replicas, status.available_replicas] == [wanted; 3]
+    })
+}

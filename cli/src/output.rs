@@ -1,0 +1,147 @@
+//! Standard output: tables, descriptions, and the formats of `-o`.
+
+use std::io::Write;
+
+use console::{Alignment, measure_text_width, pad_str};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use pg_api::{condition, text};
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, Kind};
+use crate::error::{Error, Result};
+use crate::flags::{DryRun, Format};
+
+/// A kind's columns in `list`, after its name.
+pub trait Row: Kind {
+    const COLUMNS: &'static [&'static str];
+    /// How many of the last columns are shown only with `-o wide`.
+    const WIDE: usize;
+
+    fn cells(&self) -> Vec<String>;
+}
+
+pub fn print(text: &str) -> Result {
+    writeln!(std::io::stdout(), "{}", text.trim_end()).map_err(|error| match error.kind() {
+        std::io::ErrorKind::BrokenPipe => Error::OutputClosed,
+        _ => Error::new(format!("cannot write the output: {error}"), "check where it is redirected to"),
+    })
+}
+
+/// Prints objects in the format that `-o` asks for, and says whether it did: tables are the caller's.
+pub fn formatted(cluster: &Cluster, objects: &[Value], as_list: bool) -> Result<bool> {
+    let mut objects = objects.to_vec();
+    for metadata in objects.iter_mut().filter_map(|object| object["metadata"].as_object_mut()) {
+        metadata.remove("managedFields");
+    }
+    let whole = match &objects[..] {
+        [one] if !as_list => one.clone(),
+        _ => json!({"apiVersion": "v1", "kind": "List", "items": objects}),
+    };
+    match cluster.flags.output {
+        Some(Format::Json) => print(&format!("{whole:#}"))?,
+        Some(Format::Yaml) => print(&yaml(&[whole])?)?,
+        Some(Format::Name) => objects.iter().try_for_each(|object| print(&reference(object)))?,
+        Some(Format::Wide) | None => return Ok(false),
+    }
+    Ok(true)
+}
+
+pub fn yaml(objects: &[Value]) -> Result<String> {
+    pg_manifests::to_yaml(objects).map_err(|error| pg_api::Failure::internal(error).into())
+}
+
+/// `kind.group/name`, as kubectl writes it.
+pub fn reference(object: &Value) -> String {
+    let field = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+    let group = field("/apiVersion").split_once('/').map(|(group, _)| format!(".{group}")).unwrap_or_default();
+    format!("{}{group}/{}", field("/kind").to_lowercase(), field("/metadata/name"))
+}
+
+/// Tells of an object that was just made, and suggests what comes `next`.
+pub fn created<K: Kind>(cluster: &Cluster, object: &K, next: &str) -> Result {
+    if formatted(cluster, &[json!(object)], false)? {
+        return Ok(());
+    }
+    print(&format!("{} {:?} created{}", K::COMMAND, object.name_any(), dry_run_note(cluster)))?;
+    if cluster.flags.dry_run == DryRun::None {
+        eprintln!("Next: {next}");
+    }
+    Ok(())
+}
+
+pub fn dry_run_note(cluster: &Cluster) -> &'static str {
+    match cluster.flags.dry_run {
+        DryRun::None => "",
+        DryRun::Client => " (dry run)",
+        DryRun::Server => " (server dry run)",
+    }
+}
+
+/// Oldest first, so that the newest is next to the prompt.
+pub fn list<K: Row>(cluster: &Cluster, objects: &[K]) -> Result {
+    let mut objects: Vec<_> = objects.iter().collect();
+    objects.sort_by_cached_key(|object| (object.namespace(), object.creation_timestamp(), object.name_any()));
+    if formatted(cluster, &objects.iter().map(|object| json!(object)).collect::<Vec<_>>(), true)? {
+        return Ok(());
+    }
+    let everywhere = cluster.flags.all_namespaces;
+    if objects.is_empty() {
+        let place = if everywhere { "any namespace".into() } else { format!("namespace {:?}", cluster.namespace) };
+        eprintln!("No {}s in {place}. To make one: {}", K::COMMAND, cluster.to_make::<K>());
+        return Ok(());
+    }
+    let shown = K::COLUMNS.len() - if cluster.flags.output == Some(Format::Wide) { 0 } else { K::WIDE };
+    let line = |namespace: String, name: String, cells: Vec<String>| -> Vec<String> {
+        everywhere.then_some(namespace).into_iter().chain([name]).chain(cells.into_iter().take(shown)).collect()
+    };
+    let header = line("NAMESPACE".into(), "NAME".into(), K::COLUMNS.iter().map(ToString::to_string).collect());
+    let rows =
+        objects.iter().map(|object| line(object.namespace().unwrap_or_default(), object.name_any(), object.cells()));
+    print(&table([header].into_iter().chain(rows).collect()))
+}
+
+/// An empty cell gets a dash, so that scripts can split lines at spaces.
+pub fn table(rows: Vec<Vec<String>>) -> String {
+    let shown = |cell: &String| if cell.is_empty() { "-".into() } else { text::printable(cell) };
+    let rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(shown).collect()).collect();
+    let width =
+        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| measure_text_width(cell)).max();
+    let widths: Vec<_> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, &width)| pad_str(cell, width, Alignment::Left, None));
+        cells.collect::<Vec<_>>().join("   ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Labelled values, one under another. Those that are empty are left out.
+pub fn fields(fields: &[(&str, String)]) -> String {
+    let lines = fields.iter().flat_map(|(label, value)| {
+        let labels = [format!("{label}:")].into_iter().chain(std::iter::repeat(String::new()));
+        labels.zip(value.lines()).map(|(label, line)| format!("{label:<13}{}\n", text::printable(line)))
+    });
+    lines.collect()
+}
+
+pub fn age(since: Option<Time>) -> String {
+    since.map(|time| text::duration(Timestamp::now().duration_since(time.0).as_secs())).unwrap_or_default()
+}
+
+/// `True`, or the reason why not.
+pub fn readiness(conditions: &[Condition]) -> String {
+    let shown = |ready: &Condition| if ready.status == "True" { ready.status.clone() } else { ready.reason.clone() };
+    condition::find_ready(conditions).map(shown).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_line_up_whatever_the_cells_hold() {
+        let rows = [["NAME", "X"], ["表", ""], ["a\x1b", "y"]].map(|row| row.map(String::from).to_vec()).to_vec();
+        assert_eq!(table(rows), "NAME      X\n表        -\na\\u{1b}   y\n");
+    }
+}

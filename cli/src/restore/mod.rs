@@ -1,0 +1,70 @@
+//! `kubectl pg restore`.
+
+mod create;
+
+use kube::ResourceExt;
+use pg_api::{Restore, text};
+
+use crate::cluster::Cluster;
+use crate::error::Result;
+use crate::output::{self, Row};
+use crate::run::{self, Shown};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Restore a backup into a new or an empty database, and show its progress. Ctrl-C detaches.
+    Create(create::Create),
+    /// List the restores, oldest first.
+    #[command(visible_aliases = ["ls", "get"])]
+    List,
+    #[command(flatten)]
+    Shared(run::Verb),
+}
+
+impl Command {
+    pub async fn run(self, cluster: &Cluster) -> Result {
+        match self {
+            Self::Create(create) => create.run(cluster).await,
+            Self::List => output::list(cluster, &cluster.list::<Restore>().await?),
+            Self::Shared(verb) => verb.run::<Restore>(cluster).await,
+        }
+    }
+}
+
+fn databases(restore: &Restore) -> String {
+    match restore.status.as_ref().filter(|status| !status.databases.is_empty()) {
+        Some(status) => status.databases.join(","),
+        None if restore.spec.source.all_databases => "<all>".into(),
+        None => restore.spec.target.database.clone().unwrap_or_default(),
+    }
+}
+
+impl Row for Restore {
+    const COLUMNS: &'static [&'static str] = &["BACKUP", "DATABASE", "STATUS", "DURATION", "AGE", "CONNECTION", "ROWS"];
+    const WIDE: usize = 2;
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            self.spec.source.backup.clone(),
+            text::clip(&databases(self), 63),
+            run::state(self),
+            run::duration(self),
+            output::age(self.creation_timestamp()),
+            self.spec.target.connection.clone().unwrap_or_default(),
+            self.status.as_ref().and_then(|status| status.rows).map(|rows| rows.to_string()).unwrap_or_default(),
+        ]
+    }
+}
+
+impl Shown for Restore {
+    fn details(&self) -> Vec<(&'static str, String)> {
+        let status = self.status.clone().unwrap_or_default();
+        vec![
+            ("Backup", self.spec.source.backup.clone()),
+            ("URL", status.url.unwrap_or_default()),
+            ("Connection", self.spec.target.connection.clone().unwrap_or_default()),
+            ("Database", text::printable(&databases(self))),
+            ("Rows", status.rows.map(text::number).unwrap_or_default()),
+        ]
+    }
+}

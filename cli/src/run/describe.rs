@@ -1,0 +1,63 @@
+//! One run in full.
+
+use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use kube::api::ListParams;
+use pg_api::{Failure, Phase, text};
+use serde_json::json;
+
+use super::Shown;
+use crate::cluster::Cluster;
+use crate::error::Result;
+use crate::output;
+
+pub async fn print<R: Shown>(cluster: &Cluster, run: &R) -> Result {
+    if output::formatted(cluster, &[json!(run)], false)? {
+        return Ok(());
+    }
+    let status = run.run_status().cloned().unwrap_or_default();
+    let problem = run.ready().filter(|_| run.problem().is_some());
+    let (cause, hint) = Failure::split_message(problem.map_or("", |ready| &ready.message));
+    let progress = status.progress.unwrap_or_default();
+    let is_running = run.phase() == Phase::Running;
+    let mut fields = vec![
+        ("Name", run.name_any()),
+        ("Namespace", run.namespace().unwrap_or_default()),
+        ("Phase", run.problem().map_or(run.phase().to_string(), |reason| format!("{} ({reason})", run.phase()))),
+        ("Cause", cause.into()),
+        ("Hint", hint.unwrap_or_default().into()),
+        (if is_running { "Progress" } else { "Stopped at" }, progress.line()),
+        ("Blocking", progress.blocking.filter(|_| is_running).unwrap_or_default()),
+        ("Warnings", status.warnings.iter().map(|warning| text::printable(warning) + "\n").collect()),
+    ];
+    fields.extend(run.details());
+    fields.extend([
+        ("Created", moment(run.creation_timestamp())),
+        ("Completed", moment(status.completed_at)),
+        ("Duration", super::duration(run)),
+        ("Job", status.job.unwrap_or_default()),
+        ("Events", events(cluster, run).await?),
+    ]);
+    output::print(&output::fields(&fields))
+}
+
+fn moment(time: Option<Time>) -> String {
+    time.map(|time| format!("{} ({} ago)", time.0.strftime("%Y-%m-%d %H:%M:%S UTC"), output::age(Some(time))))
+        .unwrap_or_default()
+}
+
+/// Nothing, for a user who may not read Events.
+async fn events(cluster: &Cluster, run: &impl Shown) -> Result<String> {
+    let ours = ListParams::default().fields(&format!("involvedObject.uid={}", run.uid().unwrap_or_default()));
+    let mut events = cluster.api::<Event>()?.list(&ours).await.map(|list| list.items).unwrap_or_default();
+    events.sort_by_key(|event| (event.last_timestamp.clone(), event.reason.as_deref() != Some("JobCreated")));
+    let row = |event: Event| {
+        vec![
+            output::age(event.last_timestamp),
+            event.reason.unwrap_or_default(),
+            text::clip(&event.message.unwrap_or_default(), 70),
+        ]
+    };
+    Ok(output::table(events.into_iter().map(row).collect()))
+}

@@ -1,0 +1,44 @@
+//! The log of a run's executor.
+
+use futures::{AsyncBufReadExt, StreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::{ListParams, LogParams};
+use pg_api::{Failure, Phase, names, text};
+
+use super::Shown;
+use crate::cluster::Cluster;
+use crate::error::{Error, Result};
+use crate::output;
+
+pub async fn print<R: Shown>(cluster: &Cluster, run: &R, follow: bool) -> Result {
+    let pods = cluster.api::<Pod>()?;
+    let mut run = run.clone();
+    while follow && run.phase() == Phase::Pending && run.problem().is_none() {
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        run = cluster.get(&run.name_any()).await?;
+    }
+    let ours = ListParams::default().labels(&format!("{}={}", names::LABEL_RUN_UID, run.uid().unwrap_or_default()));
+    let newest = pods.list(&ours).await?.items.into_iter().max_by_key(ResourceExt::creation_timestamp);
+    let Some(pod) = newest.filter(|_| run.phase() != Phase::Pending) else { return Err(no_log(cluster, &run)) };
+    let params = LogParams { container: Some(names::EXECUTOR_CONTAINER.into()), follow, ..Default::default() };
+    let mut lines = pods.log_stream(&pod.name_any(), &params).await?.lines();
+    while let Some(line) = lines.next().await {
+        let line = line.map_err(|error| Error::new(format!("the log broke off: {error}"), "try again"))?;
+        output::print(&text::printable(&line))?;
+    }
+    Ok(())
+}
+
+fn no_log<R: Shown>(cluster: &Cluster, run: &R) -> Error {
+    let name = run.name_any();
+    let why = match run.ready() {
+        _ if run.run_status().is_some_and(|status| status.started_at.is_some()) => "its pod is gone",
+        Some(ready) => Failure::split_message(&ready.message).0,
+        None => "it has not started",
+    };
+    Error::new(
+        format!("{} {name:?} has no log: {why}", R::NOUN),
+        cluster.command(&format!("{} describe {name}", R::NOUN)),
+    )
+}

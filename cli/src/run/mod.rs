@@ -1,0 +1,140 @@
+//! The verbs that backups and restores share.
+
+mod describe;
+mod follow;
+mod logs;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
+use pg_api::run::{MAX_JOBS, RunSettings};
+use pg_api::{Phase, Run, names, text};
+use serde_json::json;
+
+use crate::cluster::Cluster;
+use crate::error::{Error, Result};
+use crate::flags::{DryRun, object_name};
+use crate::output::{self, Row};
+
+/// A kind of run, as the commands show it.
+pub trait Shown: Run + Row {
+    /// The run that a name on the command line stands for.
+    async fn find(cluster: &Cluster, name: &str) -> Result<Self> {
+        cluster.get(name).await
+    }
+
+    /// What `describe` says that only this kind has.
+    fn details(&self) -> Vec<(&'static str, String)>;
+
+    /// What to tell the user after a success, beyond the result itself.
+    async fn afterword(&self, _: &Cluster) {}
+}
+
+#[derive(clap::Subcommand)]
+pub enum Verb {
+    /// Show one in full.
+    Describe(Named),
+    /// Print the log of its Job.
+    Logs {
+        #[command(flatten)]
+        run: Named,
+        /// Keep printing until the Job ends.
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Show its progress until it ends. The exit code is 0 only on success.
+    Follow(Named),
+    /// Stop it. It removes what it had written.
+    Cancel(Named),
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    /// Its name. For a backup, `latest` is the newest good one.
+    #[arg(value_parser = object_name)]
+    name: String,
+}
+
+impl Verb {
+    pub async fn run<R: Shown>(self, cluster: &Cluster) -> Result {
+        let (Self::Describe(named) | Self::Logs { run: named, .. } | Self::Follow(named) | Self::Cancel(named)) = &self;
+        let run = R::find(cluster, &named.name).await?;
+        match self {
+            Self::Describe(_) => describe::print(cluster, &run).await,
+            Self::Logs { follow, .. } => logs::print(cluster, &run, follow).await,
+            Self::Follow(_) => follow::to_the_end(cluster, run, follow::Obstacles::WaitOut).await,
+            Self::Cancel(_) => cancel(cluster, run).await,
+        }
+    }
+}
+
+/// The flags that every `create` has.
+#[derive(clap::Args)]
+pub struct Start {
+    /// How many connections move rows at once [default: the pod's CPUs, from 2 to 4]
+    #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(i32).range(1..=i64::from(MAX_JOBS)))]
+    jobs: Option<i32>,
+    /// Fail if it is not done within this time [default: 24h]
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
+    deadline: Option<i64>,
+    /// Return as soon as it is created.
+    #[arg(long)]
+    no_wait: bool,
+}
+
+impl Start {
+    pub fn settings(&self) -> RunSettings {
+        let default = RunSettings::default();
+        RunSettings { jobs: self.jobs, deadline_seconds: self.deadline.unwrap_or(default.deadline_seconds), ..default }
+    }
+
+    pub async fn submit<R: Shown>(&self, cluster: &Cluster, run: R) -> Result {
+        let run = cluster.create(run).await?;
+        let name = kube::ResourceExt::name_any(&run);
+        if self.no_wait || cluster.flags.dry_run != DryRun::None {
+            return output::created(cluster, &run, &cluster.command(&format!("{} follow {name}", R::NOUN)));
+        }
+        eprintln!("{} {name:?} created", R::NOUN);
+        follow::to_the_end(cluster, run, follow::Obstacles::Report).await
+    }
+}
+
+/// A name that sorts by time, in UTC. The random end keeps runs of the same second apart.
+pub fn generated_name(stem: &str) -> String {
+    format!("{}-{}-{:04x}", names::shorten(stem, 40), Timestamp::now().strftime("%Y%m%d-%H%M%S"), rand::random::<u16>())
+}
+
+async fn cancel<R: Shown>(cluster: &Cluster, run: R) -> Result {
+    let name = kube::ResourceExt::name_any(&run);
+    if run.phase().is_final() {
+        let cause = format!("{} {name:?} has already {}", R::NOUN, run.phase().to_string().to_lowercase());
+        return Err(Error::new(cause, cluster.command(&format!("{} describe {name}", R::NOUN))));
+    }
+    let params = PatchParams { dry_run: cluster.flags.dry_run != DryRun::None, ..Default::default() };
+    let run = cluster.api::<R>()?.patch(&name, &params, &Patch::Merge(json!({"spec": {"cancel": true}}))).await?;
+    if output::formatted(cluster, &[json!(run)], false)? {
+        return Ok(());
+    }
+    output::print(&format!("{} {name:?} is being cancelled{}", R::NOUN, output::dry_run_note(cluster)))
+}
+
+/// The phase, with the reason of a problem or the share that is done. It has no spaces.
+pub fn state(run: &impl Run) -> String {
+    let progress =
+        run.run_status().and_then(|status| status.progress.as_ref()).filter(|progress| progress.total_bytes > 0);
+    match (run.phase(), run.problem(), progress) {
+        (phase, Some(reason), _) => format!("{phase}:{reason}"),
+        (Phase::Running, None, Some(progress)) => {
+            format!("Running:{}%", (progress.bytes * 100 / progress.total_bytes).min(99))
+        }
+        (phase, ..) => phase.to_string(),
+    }
+}
+
+/// How long the executor took, or has taken so far.
+pub fn duration(run: &impl Run) -> String {
+    let elapsed = run.run_status().and_then(|status| {
+        let end = status.completed_at.as_ref().map_or_else(Timestamp::now, |time| time.0);
+        Some(end.duration_since(status.started_at.as_ref()?.0))
+    });
+    elapsed.map(|elapsed| text::duration(elapsed.as_secs())).unwrap_or_default()
+}
