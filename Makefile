@@ -1,0 +1,66 @@
+# `make demo` and `make test` set up all that they need. docs/development.md describes every target.
+
+TESTBED := tests/testbed/cluster
+IMAGE := localhost/kubectl-pg:dev
+# The Cargo profile that `cluster` and `demo` install. `release` runs faster, and takes longer to compile.
+PROFILE ?= dev
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+BINARIES := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+SCRIPTS := .ci/run image/install-clients tests/demo tests/testbed/cluster $(wildcard tests/testbed/*.sh)
+PYTHON := tests/databases/same $(wildcard tests/bench/*.py)
+LINTERS := $(or $(CLUSTER_TOOLS),/var/cache/testbed)/tools/bin
+
+.NOTPARALLEL:
+.PHONY: build setup binaries lint generate check-generated unit e2e test cluster demo bench down
+
+build:
+	cargo build --release --locked --workspace
+
+setup:
+	@command -v cargo >/dev/null || { echo "cargo is not on the PATH: install Rust from https://rustup.rs" >&2; exit 1; }
+	$(TESTBED) install
+
+binaries: setup
+	cargo build --profile $(PROFILE) --locked --workspace $(if $(filter dev,$(PROFILE)),--all-targets)
+
+lint: setup
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck -x $(SCRIPTS)
+	$(LINTERS)/ruff check --no-cache $(PYTHON)
+	$(LINTERS)/mypy --strict --scripts-are-modules --cache-dir $(TARGET)/mypy $(PYTHON)
+
+generate: binaries
+	$(BINARIES)/generate-manifests manifests/generated
+
+check-generated: binaries
+	rm -rf $(TARGET)/generated
+	$(BINARIES)/generate-manifests $(TARGET)/generated
+	@diff -ru manifests/generated $(TARGET)/generated || { echo "Generated files are stale: run make generate" >&2; exit 1; }
+
+unit: binaries
+	cargo test --locked --workspace --lib --bins
+
+# Against the testbed that `make cluster` left up. ONLY=word runs the tests that have the word in their names.
+e2e: binaries
+	$(TESTBED) exec cargo test --offline --locked --workspace --test e2e -- --test-threads 3 $(ONLY)
+
+# A testbed of its own, so that one left up by `make demo` is not lost.
+test: export CLUSTER_NAME := kubectl-pg-test
+test: lint check-generated unit
+	@trap '$(TESTBED) down' EXIT; $(MAKE) cluster e2e
+
+cluster: binaries
+	$(TESTBED) up
+	$(TESTBED) postgres 18
+	$(TESTBED) image $(IMAGE) $(BINARIES)
+	$(TESTBED) exec kubectl pg install --image $(IMAGE)
+
+demo: cluster
+	$(TESTBED) exec tests/demo
+
+bench: setup build
+	CLUSTER_NAME=kubectl-pg-bench tests/bench/run $(TARGET)/release $(ONLY)
+
+down:
+	$(TESTBED) down
