@@ -110,7 +110,7 @@ fn progress(run: &impl Run) -> Progress {
     let reported =
         run.run_status().and_then(|status| status.progress.clone()).filter(|progress| !progress.step.is_empty());
     let step = match run.phase() {
-        Phase::Running => "running",
+        Phase::Running => "connecting",
         _ if run.problem().is_some() => "waiting",
         _ => "starting the Job",
     };

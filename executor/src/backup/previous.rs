@@ -1,14 +1,17 @@
 //! Finding a database's previous incremental backup, in the folders beside the new one.
 
 use futures::future::join_all;
+use pg_api::Failure;
+use pg_api::Reason::{BackupDamaged, BackupNotFound, UnsupportedFormat};
 use pg_api::store::S3Url;
 
 use super::Request;
 use super::reuse::Doubt;
 use crate::Result;
+use crate::archive::Archive;
 use crate::bucket::source::Source;
 use crate::format::layout;
-use crate::format::manifest::{self, Database, Manifest, Started};
+use crate::format::manifest::{Database, Started};
 
 const BATCH: usize = 16;
 /// Enough to get past a week of hourly full backups.
@@ -43,14 +46,16 @@ impl Previous {
     /// Says whether there was anything left to read.
     async fn read_next(&mut self, request: &Request) -> Result<bool> {
         let Some(url) = self.attempts.pop() else { return self.look_into_folders(request).await };
-        let json = Source::Bucket(request.s3.clone(), url.clone()).read(layout::MANIFEST, manifest::MAX_BYTES).await?;
-        // With no manifest it failed or is still running, and one that cannot be parsed is no better.
-        if let Some(manifest) = json.and_then(|json| Manifest::parse(&json).ok()) {
-            self.manifests_read += 1;
-            for database in manifest.databases {
-                if self.databases.iter().all(|(_, newer)| newer.name != database.name) {
-                    self.databases.push((url.clone(), database));
-                }
+        let manifest = match Archive::open(Source::Bucket(request.s3.clone(), url.clone())).await {
+            Ok(archive) => archive.manifest,
+            // It failed or is still running, or else its hashes are not to be trusted.
+            Err(Failure { reason: BackupNotFound | BackupDamaged | UnsupportedFormat, .. }) => return Ok(true),
+            Err(failure) => return Err(failure),
+        };
+        self.manifests_read += 1;
+        for database in manifest.databases {
+            if self.databases.iter().all(|(_, newer)| newer.name != database.name) {
+                self.databases.push((url.clone(), database));
             }
         }
         Ok(true)

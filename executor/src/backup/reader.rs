@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use futures::StreamExt;
 use pg_api::Failure;
+use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::error::SqlState;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -16,8 +17,8 @@ use super::{snapshot, start_over};
 use crate::Result;
 use crate::format::chunk::{self, Sealed};
 use crate::format::manifest::{Pages, Proof, Range};
-use crate::postgres::Session;
 use crate::postgres::errors::{self, Doing};
+use crate::postgres::{Session, sql};
 
 /// Rows are gathered up to this size, which is zstd's block.
 const BATCH: usize = 128 << 10;
@@ -49,7 +50,11 @@ impl Reader {
     pub async fn prepare(session: &Session) -> Result<()> {
         // With no statistics, the planner may read a whole table for each of its ranges.
         let set_up = "SET LOCAL enable_seqscan = off; SET LOCAL enable_tidscan = on; SET LOCAL enable_indexscan = off;
-                      SET LOCAL enable_bitmapscan = off; SAVEPOINT idle";
+                      SET LOCAL enable_bitmapscan = off;
+                      SELECT set_config(name, 'view, foreign-table', true)
+                      FROM (VALUES ('restrict_nonsystem_relation_kind')) AS optional (name)
+                      WHERE current_setting(name, true) IS NOT NULL;
+                      SAVEPOINT idle";
         session.batch_execute(set_up).await.doing("set up a reader")
     }
 
@@ -57,9 +62,15 @@ impl Reader {
         let rows = self.rows.clone();
         let table = &rows.tables[unit.table];
         // Waiting here, behind a session that waits for the guard, would be a deadlock that the server cannot see.
-        let lock = format!("LOCK TABLE ONLY {} IN ACCESS SHARE MODE NOWAIT", table.relation.sql());
-        match session.batch_execute(&lock).await {
-            Ok(()) => self.back_up(session, table, unit).await?,
+        let name = table.relation.sql();
+        let lock = format!("LOCK TABLE ONLY {name} IN ACCESS SHARE MODE NOWAIT");
+        // No lock stops two schemas from swapping names, and they may swap back before the last check.
+        let is_same = format!("SELECT WHERE {}::regclass::oid = {}", sql::literal(&name), table.relation.oid);
+        match session.simple_query(&format!("{lock}; {is_same}")).await {
+            Ok(answers) if matches!(answers.last(), Some(SimpleQueryMessage::CommandComplete(1))) => {
+                self.back_up(session, table, unit).await?
+            }
+            Ok(_) => return Err(start_over(format!("table {name} was renamed during the backup"))),
             Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
                 rows.queue.change(|q| q.hand_to_guard(unit))
             }

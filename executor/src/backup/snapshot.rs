@@ -4,6 +4,7 @@
 //! reads as empty. So the locks come first, and whatever slipped in between is checked.
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use pg_api::{Failure, Reason, text};
 use tokio_postgres::error::SqlState;
@@ -14,6 +15,8 @@ use crate::postgres::errors::{self, Doing};
 use crate::postgres::{Server, Session, sql};
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY";
+/// A lock that never comes would hold up the run until its deadline, with nothing said.
+const WAIT_FOR_LOCKS: Duration = Duration::from_secs(300);
 
 /// The tables and sequences that pg_dump will read.
 const RELATIONS: &str = "
@@ -53,13 +56,7 @@ pub struct Guard {
 
 impl Guard {
     pub async fn take(session: Session) -> Result<Self> {
-        let expected = readable_tables(&session).await?;
-        // A lock that never comes would hold up the run until its deadline, with nothing said.
-        session
-            .batch_execute(&format!("{BEGIN}; SET LOCAL lock_timeout = '5min'"))
-            .await
-            .doing("begin a transaction")?;
-        lock(&session, &expected, "").await?;
+        let expected = begin_with_locks(&session).await?;
         let snapshot = export(&session).await?;
         let locked = readable_tables(&session).await?;
         let known: HashSet<_> = expected.iter().map(|table| table.oid).collect();
@@ -95,6 +92,22 @@ impl Guard {
                 Err(start_over(format!("table {:?} was rewritten as the backup began", row.get::<_, &str>(0))))
             }
             None => Ok(()),
+        }
+    }
+}
+
+/// Waits only briefly at a time, and lets go of every lock in between. A backend that waits for a lock does not
+/// notice that we have hung up, and would keep those it has.
+async fn begin_with_locks(session: &Session) -> Result<Vec<Relation>> {
+    let start = Instant::now();
+    loop {
+        let tables = readable_tables(session).await?;
+        session.batch_execute(&format!("{BEGIN}; SET LOCAL lock_timeout = '2s'")).await.doing("begin a transaction")?;
+        match lock(session, &tables, "").await {
+            Err(failure) if failure.reason == Reason::ConcurrentChange && start.elapsed() < WAIT_FOR_LOCKS => {
+                session.batch_execute("ROLLBACK").await.doing("let go of the tables")?
+            }
+            result => return result.map(|()| tables),
         }
     }
 }
@@ -152,6 +165,13 @@ async fn readable_tables(session: &Session) -> Result<Vec<Relation>> {
         denied.extend((!is_readable).then(|| format!("{:?}", relation.label())));
         filtered.extend(is_filtered.then(|| format!("{:?}", relation.label())));
         tables.extend((!is_sequence).then_some(relation));
+    }
+    if tables.iter().any(|table| table.schema == crate::restore::MARK_SCHEMA) {
+        return Err(Failure::new(
+            Reason::TargetBusy,
+            "the database holds a restore that has not finished, so its rows are not all there",
+            "wait for that restore, or run it again if it was killed",
+        ));
     }
     if denied.is_empty() && filtered.is_empty() {
         return Ok(tables);

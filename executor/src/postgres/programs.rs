@@ -150,9 +150,11 @@ impl Complaints {
         let Some(error) = self.error else {
             let cause = format!("cannot {action}: {program} ended with {status}");
             return match status.signal() {
-                Some(9) => {
-                    Failure::new(Reason::OutOfMemory, cause, "it most likely ran out of memory: raise the limit")
-                }
+                Some(9) => Failure::new(
+                    Reason::OutOfMemory,
+                    cause,
+                    "it most likely ran out of memory: raise spec.pod.resources.limits.memory in the store",
+                ),
                 _ => Failure::new(Reason::DatabaseError, cause, errors::SEE_SERVER_LOG),
             };
         };

@@ -33,8 +33,7 @@ const SET_UP: &str = "
     SET synchronize_seqscans = off; SET max_parallel_workers_per_gather = 0; SET constraint_exclusion = off;
     SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 6;
     SELECT set_config(name, value, false)
-    FROM (VALUES ('idle_session_timeout', '0'), ('transaction_timeout', '0'),
-                 ('restrict_nonsystem_relation_kind', 'view, foreign-table')) AS optional (name, value)
+    FROM (VALUES ('idle_session_timeout', '0'), ('transaction_timeout', '0')) AS optional (name, value)
     WHERE current_setting(name, true) IS NOT NULL;
     SELECT pg_backend_pid(), current_setting('server_version_num')::int / 10000,
            concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), inet_server_port())";

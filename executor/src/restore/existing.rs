@@ -7,11 +7,14 @@ use std::collections::HashSet;
 use pg_api::{Failure, Reason, text};
 
 use super::contents::Contents;
+use super::subscriptions;
 use super::target::Target;
 use crate::Result;
 use crate::format::toc::Entry;
-use crate::postgres::Session;
 use crate::postgres::errors::Doing;
+use crate::postgres::{Session, sql};
+
+pub const MARK_SCHEMA: &str = "kubectl_pg_unfinished";
 
 const MARK: &str = "
     CREATE SCHEMA kubectl_pg_unfinished;
@@ -44,8 +47,13 @@ const CONTENT: &str = "
       AND (classid, objid) NOT IN (SELECT classid, objid FROM pg_depend WHERE deptype IN ('e', 'i') AND objsubid = 0)
     ORDER BY classid <> 'pg_class'::regclass, objid LIMIT 4";
 
+/// Each table whose rows would go with the restore, and the condition on those that are a user's.
 const TABLES: &str = "
-    SELECT c.oid::regclass::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    SELECT id::regclass::text, condition FROM pg_extension, unnest(extconfig, extcondition) AS config (id, condition)
+    WHERE id IN (SELECT oid FROM pg_class WHERE relkind = 'r')
+      AND ('EXTENSION', extname) NOT IN (SELECT kind, name FROM kubectl_pg_unfinished.kept)
+    UNION ALL
+    SELECT c.oid::regclass::text, '' FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind = 'r' AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'kubectl_pg_unfinished')
       AND c.oid NOT IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e')";
 
@@ -62,12 +70,23 @@ pub async fn check(target: &Target) -> Result<()> {
 pub async fn begin(target: &Target, contents: &Contents<'_>) -> Result<()> {
     clear(target, contents).await?;
     require_empty(target).await?;
+    require_no_extension_rows(target, contents).await?;
     target.session.batch_execute(MARK).await.doing("mark the database as being restored")
 }
 
+/// The restored event triggers must neither record nor forbid this.
 pub async fn unmark(target: &Target) -> Result<()> {
-    let drop = "DROP TABLE kubectl_pg_unfinished.loads, kubectl_pg_unfinished.kept; DROP SCHEMA kubectl_pg_unfinished";
-    target.session.batch_execute(drop).await.doing("remove the restore's mark")
+    let (session, action) = (&target.session, "remove the restore's mark");
+    let triggers = "SELECT format('ALTER EVENT TRIGGER %I', evtname),
+                           CASE evtenabled WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' ELSE '' END
+                    FROM pg_event_trigger WHERE evtenabled <> 'D' AND pg_has_role(evtowner, 'USAGE')";
+    let mut script =
+        "DROP TABLE kubectl_pg_unfinished.loads, kubectl_pg_unfinished.kept; DROP SCHEMA kubectl_pg_unfinished".into();
+    for row in session.query(triggers, &[]).await.doing(action)? {
+        let (alter, when): (&str, &str) = (row.get(0), row.get(1));
+        script = format!("{alter} DISABLE; {script}; {alter} ENABLE {when}");
+    }
+    session.batch_execute(&script).await.doing(action)
 }
 
 /// The schemas and extensions that were there before the restore, by the kind and tag of their entries.
@@ -107,15 +126,39 @@ pub async fn clear(target: &Target, contents: &Contents<'_>) -> Result<()> {
         let unlink = "SELECT lo_unlink(oid) FROM (SELECT oid FROM pg_largeobject_metadata LIMIT 1000) batch";
         while session.execute(unlink, &[]).await.doing(action)? > 0 {}
     }
+    let subscribed = subscriptions::names(session, &target.name).await?;
     for entry in contents.toc.entries.iter().rev().filter(|entry| !entry.is("DATABASE") && !entry.is_of_the_database())
     {
-        if !entry.drop_statement().is_empty() && !kept.has(entry, contents, session).await? {
+        if entry.drop_statement().is_empty() || kept.has(entry, contents, session).await? {
+            continue;
+        }
+        let (name, drop) =
+            (contents.text(session, entry.tag()).await?, contents.text(session, entry.drop_statement()).await?);
+        if entry.is("TABLE") {
+            drop_table(target, &sql::qualified(&contents.text(session, entry.schema()).await?, &name), &drop).await?;
+        } else if !entry.is("SUBSCRIPTION") {
             // Many were never made, or go with their table. What is left at the end decides.
-            session.batch_execute(&contents.text(session, entry.drop_statement()).await?).await.ok();
+            session.batch_execute(&drop).await.ok();
+        } else if subscribed.contains(&name) {
+            subscriptions::drop_here_only(session, &name).await?;
         }
     }
     require_empty(target).await?;
     unmark(target).await
+}
+
+/// An application may be writing at this moment, so the table is looked at once more, under the lock that drops it.
+async fn drop_table(target: &Target, table: &str, drop: &str) -> Result<()> {
+    let (session, mut checked) = (&target.session, Ok(()));
+    if session.batch_execute(&format!("BEGIN; LOCK TABLE {table}")).await.is_ok() {
+        checked = require_only_loaded(target, table, "").await;
+        if checked.is_ok() {
+            session.batch_execute(drop).await.ok();
+        }
+    }
+    // After an error, this rolls back.
+    session.batch_execute("COMMIT").await.doing("clear the unfinished restore")?;
+    checked
 }
 
 async fn is_marked(session: &Session) -> Result<bool> {
@@ -134,15 +177,36 @@ async fn require_empty(target: &Target) -> Result<()> {
     Err(not_empty(format!("database {:?} exists and is not empty: it has {}", target.name, text::some_of(&found))))
 }
 
-async fn require_no_foreign_rows(target: &Target) -> Result<()> {
-    for table in target.session.texts(TABLES, "look into the database").await? {
-        let query = format!("SELECT EXISTS (SELECT FROM ONLY {table} WHERE NOT {IS_LOADED})");
-        if target.session.query_one(&query, &[]).await.doing("look into the unfinished restore")?.get(0) {
-            let name = &target.name;
-            return Err(not_empty(format!(
-                "database {name:?} holds an unfinished restore, and rows have been written to {table} since"
-            )));
+/// An extension does not count as content, but the backup's rows must not be mixed with a user's in its tables.
+async fn require_no_extension_rows(target: &Target, contents: &Contents<'_>) -> Result<()> {
+    let (session, action) = (&target.session, "look into the database");
+    let query = "SELECT condition FROM pg_extension, unnest(extconfig, extcondition) AS config (id, condition)
+                 WHERE id = to_regclass($1)";
+    for table in contents.database.tables.iter().filter(|table| table.extension && table.chunks().next().is_some()) {
+        let name = sql::qualified(&table.schema, &table.name);
+        let Some(row) = session.query_opt(query, &[&name]).await.doing(action)? else { continue };
+        let any = format!("SELECT EXISTS (SELECT FROM ONLY {name} {}\n)", row.get::<_, &str>(0));
+        if session.query_one(&any, &[]).await.doing(action)?.get(0) {
+            return Err(not_empty(format!("database {:?} exists and is not empty: {name} has rows", target.name)));
         }
+    }
+    Ok(())
+}
+
+async fn require_no_foreign_rows(target: &Target) -> Result<()> {
+    for row in target.session.query(TABLES, &[]).await.doing("look into the database")? {
+        require_only_loaded(target, row.get(0), row.get(1)).await?;
+    }
+    Ok(())
+}
+
+async fn require_only_loaded(target: &Target, table: &str, condition: &str) -> Result<()> {
+    let query = format!("SELECT EXISTS (SELECT FROM (SELECT xmin FROM {table} {condition}\n) t WHERE NOT {IS_LOADED})");
+    if target.session.query_one(&query, &[]).await.doing("look into the unfinished restore")?.get(0) {
+        let name = &target.name;
+        return Err(not_empty(format!(
+            "database {name:?} holds an unfinished restore, and rows have been written to {table} since"
+        )));
     }
     Ok(())
 }

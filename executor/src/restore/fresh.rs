@@ -3,11 +3,12 @@
 use pg_api::{Failure, Reason, names};
 
 use super::contents::Contents;
+use super::subscriptions;
 use super::target::Target;
 use crate::Result;
 use crate::format::damaged;
 use crate::postgres::errors::Doing;
-use crate::postgres::sql;
+use crate::postgres::{Session, sql};
 
 pub const SCRATCH_PREFIX: &str = "kubectl_pg_unfinished_";
 
@@ -84,7 +85,12 @@ pub async fn rename(target: &Target) -> Result<()> {
 
 pub async fn remove(target: &Target) -> Result<()> {
     target.end_other_restores().await?;
-    let drop = format!("DROP DATABASE IF EXISTS {}", sql::identifier(&target.working_name()));
+    let scratch = target.working_name();
+    // A database that has one cannot be dropped.
+    for name in subscriptions::names(&target.session, &scratch).await? {
+        subscriptions::drop_here_only(&Session::open(&target.server, &scratch).await?, &name).await?;
+    }
+    let drop = format!("DROP DATABASE IF EXISTS {}", sql::identifier(&scratch));
     // FORCE needs a right over every session there, autovacuum's too, so it is only the second resort.
     if target.session.batch_execute(&drop).await.is_ok() {
         return Ok(());

@@ -9,6 +9,7 @@ mod preflight;
 mod roles;
 mod schema;
 mod settings;
+mod subscriptions;
 mod target;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use pg_api::{Failure, text};
 
 use self::build::Builder;
 use self::contents::Contents;
+pub use self::existing::MARK_SCHEMA;
 pub use self::fresh::SCRATCH_PREFIX;
 use self::target::Target;
 use crate::archive::Archive;
