@@ -1,0 +1,121 @@
+"""The benchmarks. Name some to run only those; docs/performance.md has the method."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import delay
+import server
+from contenders import BUCKET, Contenders, compare, folder_of, remove
+from measure import Contender, race, shell, target
+
+SOME_CHANGES = """
+    INSERT INTO events SELECT id + 3000000, session, customer_id, at, kind, detail FROM events WHERE id <= 30000;
+    INSERT INTO orders SELECT id + 1000000, customer_id, state, total, risk, placed_at FROM orders WHERE id <= 10000;
+    UPDATE orders SET state = 'shipped' WHERE id > 990000;
+    UPDATE customers SET country = 'FR' WHERE id % 100 = 0;"""
+CHANGES_EVERYWHERE = "".join(
+    f"UPDATE {table} SET id = id WHERE id % {step} = 0;"
+    for table, step in [("events", 5000), ("orders", 5000), ("customers", 5000), ("attachments", 20)]
+)
+MANY_TABLES = r"""
+    SELECT format('CREATE TABLE t%s (id int PRIMARY KEY, v text)', i),
+           format('INSERT INTO t%s SELECT n, md5(n::text) FROM generate_series(1, 100) n', i)
+    FROM generate_series(1, 5000) i \gexec
+    VACUUM ANALYZE;"""
+
+
+def shop(scratch: Path) -> Contenders:
+    if not server.sql("postgres", "SELECT 1 FROM pg_database WHERE datname = 'shop'"):
+        server.create_shop("shop", 1)
+    return Contenders("shop", scratch)
+
+
+def backup(scratch: Path) -> None:
+    of = shop(scratch)
+    distant = delay.start((server.NODE, 9000), 0.05)
+    entries = [of.our_backup("kubectl pg"), of.directory_backup(), of.pipe_backup(), of.floor()]
+    entries.append(of.our_backup("kubectl pg, 50 ms to S3", endpoint=distant))
+    ours, directory, pipe, _, delayed = race("Full backup", entries)
+    target("Time, of the directory dump's", ours.wall / directory.wall, 0.80)
+    target("Time, of the pipe's", ours.wall / pipe.wall, 0.30)
+    target("Size, of the directory dump's", of.sizes[entries[0].name] / of.sizes[entries[1].name], 1.05)
+    target("Time with 50 ms to S3, of that without", delayed.wall / ours.wall, 1.25)
+
+
+def restores(title: str, of: Contenders, distant: str = "") -> list[float]:
+    source, peer = folder_of(shell(of.backup_command())), of.directory_backup()
+    shell(f"{peer.command}; rm -r {of.dump}")
+    entries = [of.restoring("kubectl pg", of.restore_command(source)), of.directory_restore()]
+    if distant:
+        entries.append(of.restoring("kubectl pg, 50 ms to S3", f"AWS_ENDPOINT_URL={distant} {entries[0].command}"))
+    figures = race(title, entries)
+    peer.clear("")
+    remove(source)
+    return [row.wall for row in figures]
+
+
+def restore(scratch: Path) -> None:
+    ours, peer, delayed = restores("Restore", shop(scratch), delay.start((server.NODE, 9000), 0.05))
+    target("Time, of the peer's", ours / peer, 0.85)
+    target("Time with 50 ms to S3, of that without", delayed / ours, 1.25)
+
+
+def incremental(scratch: Path) -> None:
+    of = shop(scratch)
+    shell(of.backup_command("--incremental"))
+    ours = of.our_backup("kubectl pg, incremental", "--incremental")
+    server.sql("shop", f"{SOME_CHANGES} CHECKPOINT")
+    some, peer = race("Incremental, after a day's changes", [ours, of.directory_backup()])
+    target("Time, of the directory dump's", some.wall / peer.wall, 0.35)
+    server.sql("shop", f"{CHANGES_EVERYWHERE} CHECKPOINT")
+    everything, full = race("Incremental, with every range changed", [ours, of.our_backup("kubectl pg, full")])
+    target("Time, of our full backup's", everything.wall / full.wall, 1.15)
+    server.drop("shop")
+
+
+def tables(scratch: Path) -> None:
+    server.create("many", MANY_TABLES)
+    of = Contenders("many", scratch)
+    ours, peer = race("Backup of 5,000 tables", [of.our_backup("kubectl pg"), of.directory_backup()])
+    target("Time, of the directory dump's", ours.wall / peer.wall, 1)
+    restored, by_peer = restores("Restore of 5,000 tables", of)
+    target("Time, of the peer's", restored / by_peer, 1)
+    server.drop("many")
+
+
+def scale(scratch: Path) -> None:
+    small, large = shop(scratch), Contenders("large", scratch)
+    server.create_shop("large", 10)
+    ten, one = race("Backup at scale 10", [large.our_backup("Scale 10"), small.our_backup("Scale 1")])
+    target("Time, of that at scale 1", ten.wall / one.wall, 11)
+    target("Peak MiB", max(ten.memory, one.memory), 128)
+    server.drop("large")
+
+
+def prompt(scratch: Path) -> None:
+    server.create("tiny", "CREATE TABLE t AS SELECT 1 AS n;")
+    shell(f"""
+        kubectl create secret generic db --from-literal=password=unused
+        kubectl create secret generic s3 --from-env-file=<(env | grep -E '^AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY)=')
+        kubectl pg connection add db --secret db --host {server.NODE} --database tiny --username postgres
+        kubectl pg store add s3 --url {BUCKET} --endpoint "$AWS_ENDPOINT_URL" --secret s3""")
+
+    def check(_: str) -> None:
+        compare("tiny", "kubectl pg restore create --backup latest --database copy")
+
+    bare_job = "job=j$RANDOM$RANDOM; kubectl create job $job --image localhost/kubectl-pg:dev -- true"
+    floor = Contender("The floor: a Job that runs `true`", f"{bare_job}; kubectl wait --for=condition=Complete job/$job")
+    ours, _ = race("A tiny database, prompt to prompt", [Contender("kubectl pg", "kubectl pg backup create", check), floor], 7)
+    target("Seconds", ours.wall, 3)
+
+
+BENCHMARKS: dict[str, Callable[[Path], None]] = {f.__name__: f for f in (backup, restore, incremental, tables, scale, prompt)}
+
+if __name__ == "__main__":
+    chosen = sys.argv[1:] or list(BENCHMARKS)
+    if unknown := set(chosen) - set(BENCHMARKS):
+        sys.exit(f"there is no benchmark {', '.join(unknown)}: choose from {', '.join(BENCHMARKS)}")
+    with server.running() as folder:
+        for word in chosen:
+            BENCHMARKS[word](folder)
