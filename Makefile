@@ -6,8 +6,8 @@ IMAGE := localhost/kubectl-pg:dev
 PROFILE ?= dev
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 BINARIES := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
-SCRIPTS := .ci/run image/install-clients tests/demo tests/testbed/cluster $(wildcard tests/testbed/*.sh)
-PYTHON := tests/databases/same $(wildcard tests/bench/*.py)
+SCRIPTS := .ci/run tests/bench/run image/install-clients tests/demo tests/testbed/cluster $(wildcard tests/testbed/*.sh)
+PYTHON := $(wildcard tests/bench/*.py)
 LINTERS := $(or $(CLUSTER_TOOLS),/var/cache/testbed)/tools/bin
 
 .NOTPARALLEL:
@@ -27,7 +27,7 @@ lint: setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck -x $(SCRIPTS)
-	$(LINTERS)/ruff check --no-cache $(PYTHON)
+	$(LINTERS)/ruff check --no-cache tests/databases/same $(PYTHON)
 	$(LINTERS)/mypy --strict --scripts-are-modules --cache-dir $(TARGET)/mypy $(PYTHON)
 
 generate: binaries

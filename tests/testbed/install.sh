@@ -4,7 +4,7 @@
 MAJORS=(13 14 15 16 17 18)
 PACKAGES=(build-essential pkg-config libssl-dev ca-certificates containerd runc containernetworking-plugins
   iptables nftables iproute2 conntrack procps busybox-static buildah debootstrap openssl curl jq python3
-  shellcheck tmux zstd)
+  shellcheck tmux zstd pigz time)
 
 conda_install() { # FOLDER PACKAGE...
   local folder=$1
@@ -32,7 +32,7 @@ install() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
   fi
   conda_install "$TOOLS/k8s" kubernetes-{server,node,client}=1.34.3 etcd coredns minio-server minio-client kubernetes-helm
-  conda_install "$TOOLS/tools" awscli ruff mypy
+  conda_install "$TOOLS/tools" awscli ruff mypy s5cmd age
   for major in "${MAJORS[@]}"; do
     conda_install "$TOOLS/postgres/$major" "postgresql=$major"
   done

@@ -2,7 +2,7 @@
 # The node: its configuration files, its processes and its volumes.
 
 write_config() {
-  cd "$STATE"
+  cd "$STATE" || exit
   openssl req -x509 -newkey rsa:2048 -nodes -days 365 -subj /CN=testbed -keyout ca.key -out ca.crt 2>/dev/null
   openssl genrsa -out sa.key 2048 2>/dev/null
   local token
@@ -76,12 +76,12 @@ END
 
 # PID 1 of the cluster's namespaces: when it ends, every component, pod and mount ends with it.
 node() {
-  cd "$STATE"
+  cd "$STATE" || exit
   mount -t tmpfs tmpfs /run
   mount --make-rshared /
   ip link set lo up
   ip link add cni0 address 02:00:0a:f4:00:01 type bridge
-  ip addr add $NODE_IP/24 dev cni0
+  ip addr add "$NODE_IP/24" dev cni0
   ip link set cni0 up
   ip route add 10.96.0.0/16 dev cni0
   sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
@@ -95,8 +95,8 @@ node() {
   start etcd --data-dir /run/etcd
   start containerd --config containerd.toml
   MINIO_ROOT_USER=testbed MINIO_ROOT_PASSWORD=testbed-secret MINIO_UPDATE=off MINIO_BROWSER=off \
-    start minio server s3 --address $NODE_IP:9000
-  start kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address $NODE_IP \
+    start minio server s3 --address "$NODE_IP:9000"
+  start kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$NODE_IP" \
     --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv \
     --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 --allow-privileged \
     --enable-admission-plugins OwnerReferencesPermissionEnforcement \
@@ -108,7 +108,7 @@ node() {
     --flex-volume-plugin-dir /run/flex
   start kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
   start kubelet --kubeconfig kubeconfig --config kubelet.yaml --root-dir "$STATE/kubelet" \
-    --cert-dir "$STATE/kubelet-pki" --hostname-override node --node-ip $NODE_IP
+    --cert-dir "$STATE/kubelet-pki" --hostname-override node --node-ip "$NODE_IP"
   start kube-proxy --kubeconfig kubeconfig --hostname-override node --cluster-cidr 10.244.0.0/24 \
     --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
   start coredns -conf Corefile

@@ -1,0 +1,99 @@
+//! A damaged backup never restores, and a failed one never looks good.
+
+use crate::harness::*;
+
+#[test]
+fn damage_to_any_object_fails_the_check_and_the_restore_and_leaves_no_database() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let backup = bucket.backup_of(&server.create("app", &(noise("t", 1) + "SELECT lo_from_bytea(0, 'large')")), "");
+    server.create("empty", "");
+    let objects: Vec<_> = bucket.objects().into_iter().filter(|url| !url.ends_with(".json")).collect();
+    assert_eq!(objects.len(), 6, "{objects:?}");
+    for url in objects {
+        let (path, content) = (&url[backup.len() + 1..], read_object(&url));
+        let damages: [(&dyn Fn(), _); 3] = [
+            (&|| flip_a_byte(&url), "does not match its SHA-256"),
+            (&|| write_object(&url, content[..content.len() - 1].into()), "has only"),
+            (&|| drop(mc(&format!("rm {url}")).ok()), "is missing"),
+        ];
+        for (damage, cause) in damages {
+            damage();
+            let said = ["the backup is damaged", path, if path == "SHA256SUMS" { "" } else { cause }];
+            run("pg-executor check --from").arg(&backup).fails(&said);
+            restore(&backup, &server.url("copy")).fails(&said);
+            restore(&backup, &server.url("empty")).fails(&said);
+            assert_eq!(server.databases(), ["app", "empty"]);
+        }
+        write_object(&url, content);
+    }
+    assert_same(&server.url("empty"), &server.url("postgres"));
+    restore(&backup, &server.url("empty")).ok();
+    assert_same(&server.url("app"), &server.url("empty"));
+}
+
+#[test]
+fn a_manifest_that_is_missing_wrong_or_too_new_is_refused() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let backup = bucket.backup_of(&server.create("app", &noise("t", 1)), "");
+    let (url, original) = (format!("{backup}/manifest.json"), manifest(&backup));
+    for (field, value, cause) in [
+        ("/formatVersion", 2, "format version 2"),
+        ("/databases/0/tables/0/ranges/0/chunks/0/rows", 7499, "the manifest records 7499"),
+        ("/databases/0/tables/0/entry", 1, "disagree"),
+    ] {
+        let mut changed = original.clone();
+        *changed.pointer_mut(field).unwrap() = value.into();
+        write_object(&url, changed.to_string().into());
+        restore(&backup, &server.url("copy")).fails(&[cause]);
+    }
+    mc(&format!("rm {url}")).ok();
+    restore(&backup, &server.url("copy")).fails(&["has no manifest.json", "never finished"]);
+    assert_eq!(server.databases(), ["app"]);
+}
+
+#[test]
+fn a_refused_upload_fails_the_backup_and_leaves_nothing() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let source = server.create("app", &(noise("t", 1) + "SELECT lo_from_bytea(0, 'large')"));
+    for object in ["roles.sql", "large-objects.dump", ".dat.zst", "toc.dat", "SHA256SUMS", "manifest.json"] {
+        let proxy = Proxy::new(move |head| match head.starts_with("PUT") && head.contains(object) {
+            true => Fault::Refuse(403, "AccessDenied"),
+            false => Fault::None,
+        });
+        bucket.back_up(&source, "").env("AWS_ENDPOINT_URL", &proxy.endpoint).fails(&[object, "AccessDenied"]);
+        assert_eq!(bucket.objects(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_backup_that_is_stopped_or_loses_a_session_leaves_nothing() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let source = server.create("app", &noise("t", 60));
+    let slow = || {
+        let mut backup = bucket.back_up(&source, "--max-rate 1MB").start();
+        backup.wait_to_say("copying rows");
+        server.wait_for_session("query LIKE 'COPY%'");
+        backup
+    };
+    let backup = slow();
+    backup.signal("TERM");
+    backup.finish().fails(&["told to stop"]);
+    assert_eq!(bucket.objects(), [""; 0]);
+
+    let backup = slow();
+    server.sql("app", "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'kubectl-pg'");
+    backup.finish().fails(&["cannot", "connection"]);
+    assert_eq!(bucket.objects(), [""; 0]);
+}
+
+#[test]
+fn row_security_fails_the_backup_and_never_filters_it() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    server.role("reader", "IN ROLE pg_read_all_data");
+    server.create("app", &(noise("t", 1) + "ALTER TABLE t ENABLE ROW LEVEL SECURITY"));
+    let source = server.url_as("reader", "app");
+    bucket.back_up(&source, "").fails(&["\"public.t\"", "row security", "ALTER ROLE \"reader\" BYPASSRLS"]);
+    server.sql("app", "ALTER ROLE reader BYPASSRLS");
+    restore(&bucket.backup_of(&source, ""), &server.url("copy")).ok();
+    assert_same(&server.url("app"), &server.url("copy"));
+}

@@ -1,0 +1,52 @@
+//! What the tests set up: servers, buckets and namespaces of their own, so that they can run side by side.
+
+mod authority;
+mod bucket;
+mod namespace;
+mod postgres;
+mod process;
+mod proxy;
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU16, Ordering};
+
+pub use self::authority::*;
+pub use self::bucket::*;
+pub use self::namespace::*;
+pub use self::postgres::*;
+pub use self::process::*;
+pub use self::proxy::*;
+
+/// The testbed's node, where pods and tests alike reach MinIO and the tests' own servers.
+pub const NODE: &str = "10.244.0.1";
+
+pub fn testbed(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: run these tests with `make test`"))
+}
+
+/// A file of the repository.
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+pub fn unique(stem: &str) -> String {
+    format!("{stem}-{:08x}", rand::random::<u32>())
+}
+
+/// Below the ports that the kernel hands out, so that no client takes one while its server restarts.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(20_000);
+    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
+    ports.find(|&port| std::net::TcpListener::bind((NODE, port)).is_ok()).unwrap()
+}
+
+/// The shell commands of a page of the manual, from the first block under a heading.
+pub fn documented(page: &str, heading: &str) -> String {
+    let text = std::fs::read_to_string(project(page)).unwrap();
+    let section = text.split_once(&format!("# {heading}\n")).unwrap_or_else(|| panic!("{page} has no {heading:?}")).1;
+    section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0.into()
+}
+
+pub fn text(value: &serde_json::Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+}

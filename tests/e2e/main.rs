@@ -1,0 +1,24 @@
+//! End-to-end tests. They run inside `tests/testbed/cluster exec`, with the controller installed: see `make test`.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "all of this is test code")]
+
+mod harness;
+
+/// The executor on its own, against real servers and MinIO.
+mod executor {
+    mod concurrency;
+    mod damage;
+    mod histories;
+    mod incremental;
+    mod round_trip;
+    mod targets;
+    mod tls;
+}
+
+/// The product as installed: the plugin, the controller and its Jobs.
+mod cluster {
+    mod commands;
+    mod failures;
+    mod rules;
+    mod runs;
+}
