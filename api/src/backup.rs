@@ -5,12 +5,15 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::names::OBJECT_NAME;
+use crate::condition::{self, VERIFIED};
+use crate::names::{self, OBJECT_NAME};
 use crate::reading::Reading;
 use crate::run::{RunSettings, RunStatus};
+use crate::selection::{self, Selection};
+use crate::verification::Verified;
 use crate::{Failure, Phase, Reason, Run};
 
-/// What to back up, and where to. Only `cancel` can change after creation.
+/// What to back up, and where to. Only `cancel`, `keep` and `deletionPolicy` can change after creation.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "kubectl-pg.dev",
@@ -20,19 +23,20 @@ use crate::{Failure, Phase, Reason, Run};
     shortname = "pgbackup",
     category = "pg",
     status = "BackupStatus",
-    doc = "One backup of a PostgreSQL server's databases. Deleting this object keeps the data in the bucket.",
+    doc = "One backup of a PostgreSQL server's databases. By default, deleting this object keeps the data in the bucket.",
     printcolumn(name = "Connection", type_ = "string", json_path = ".spec.connection"),
     printcolumn(name = "Store", type_ = "string", json_path = ".spec.store"),
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
     printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
     printcolumn(name = "Size", type_ = "string", json_path = ".status.size"),
+    printcolumn(name = "Verified", type_ = "string", json_path = ".status.conditions[?(@.type==\"Verified\")].status"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "URL", type_ = "string", json_path = ".status.url", priority = "1")
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "!(has(self.databases) && size(self.databases) > 0 && has(self.allDatabases) && self.allDatabases)",
-    "message": "set databases or allDatabases, not both"
+#[schemars(extend("x-kubernetes-validations" = [(selection::rule()), {
+    "rule": "!has(self.folder) || self.folder.split('/', 3)[1] == self.connection",
+    "message": "the middle part of folder must be the connection"
 }]))]
 pub struct BackupSpec {
     /// The PostgresConnection, in this namespace, to back up.
@@ -41,17 +45,34 @@ pub struct BackupSpec {
     /// The BackupStore, in this namespace, to write to.
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub store: String,
-    /// The databases to back up. By default, the connection's own.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 256), inner(length(min = 1, max = 63)))]
-    pub databases: Vec<String>,
-    /// Back up every database that takes connections, apart from templates. Each has a snapshot of its own.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub all_databases: bool,
+    #[serde(flatten)]
+    pub selection: Selection,
     #[serde(flatten)]
     pub reading: Reading,
     #[serde(flatten)]
     pub run: RunSettings,
+    /// The BackupSchedule that made this, and whose retention applies to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub schedule: Option<String>,
+    /// An existing backup of the store, as NAMESPACE/CONNECTION/FOLDER. With it this object is an import: it is never
+    /// run, and `kubectl pg store sync` fills in its status.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 600), regex(pattern = r"^[-a-z0-9]+/[a-z0-9][-.a-z0-9]*/[0-9][-._a-zA-Z0-9]*$"))]
+    pub folder: Option<String>,
+    /// While this is true, nothing deletes the data.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keep: bool,
+    /// What deleting this object does to the data in the bucket. Deleting its namespace always keeps the data.
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    #[default]
+    Retain,
+    Delete,
 }
 
 /// The progress and the result of the backup.
@@ -84,6 +105,21 @@ pub struct BackupStatus {
     /// The server's system identifier, which changes when it is set up anew.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub system_identifier: Option<String>,
+    /// The installation of kubectl pg that took it. No other ever deletes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub installation: Option<String>,
+    /// Whether a filter left out part of a database.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
+    /// Whether it is encrypted with age.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub encrypted: bool,
+    /// Whether the bucket records `spec.keep` as true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept_in_bucket: Option<bool>,
+    /// The last time that a restore proved it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified: Option<Verified>,
     /// The databases in the backup.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub databases: Vec<DatabaseSummary>,
@@ -93,6 +129,9 @@ pub struct BackupStatus {
 pub struct DatabaseSummary {
     /// The database's name.
     pub name: String,
+    /// Its OID, which changes when it is dropped and made again.
+    #[serde(default)]
+    pub oid: i64,
     /// How many tables it has.
     pub tables: i64,
     /// How many rows they have.
@@ -118,6 +157,7 @@ impl Backup {
     pub fn restorable_url(&self) -> Result<&str, Failure> {
         let name = self.name_any();
         match (self.phase(), self.status.as_ref().and_then(|status| status.url.as_deref())) {
+            (Phase::Succeeded, Some(url)) if self.problem() == Some(Reason::BackupGone) => Err(gone(url)),
             (Phase::Succeeded, Some(url)) => Ok(url),
             (Phase::Pending | Phase::Running, _) => Err(Failure::new(
                 Reason::BackupNotReady,
@@ -132,7 +172,67 @@ impl Backup {
         }
     }
 
-    fn started_at(&self) -> Timestamp {
+    /// Restorable, and not known to be damaged.
+    pub fn is_good(&self) -> bool {
+        let verdict = condition::find(self.conditions(), VERIFIED).and_then(|verified| verified.reason.parse().ok());
+        self.restorable_url().is_ok()
+            && !matches!(verdict, Some(Reason::BackupDamaged | Reason::BackupNotFound | Reason::ContentDiffers))
+    }
+
+    /// The server's major, or 0 before the backup has succeeded.
+    pub fn major(&self) -> u32 {
+        let version = self.status.as_ref().and_then(|status| status.server_version.as_deref()).unwrap_or_default();
+        version.split(|c: char| !c.is_ascii_digit()).next().and_then(|digits| digits.parse().ok()).unwrap_or_default()
+    }
+
+    pub fn finalizers_with_ours(&self, ours: bool) -> Vec<String> {
+        let others = self.finalizers().iter().filter(|name| *name != names::FINALIZER).cloned();
+        others.chain(ours.then(|| names::FINALIZER.into())).collect()
+    }
+
+    /// The merge patch after which deleting this object deletes its data.
+    pub fn doom(&self) -> serde_json::Value {
+        let metadata = serde_json::json!({"finalizers": self.finalizers_with_ours(true), "resourceVersion": self.resource_version()});
+        serde_json::json!({"metadata": metadata, "spec": {"deletionPolicy": DeletionPolicy::Delete}})
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.partial)
+    }
+
+    /// Whether its last verification by restoring succeeded.
+    pub fn is_verified(&self) -> bool {
+        condition::find(self.conditions(), VERIFIED).is_some_and(|verified| verified.status == "True")
+    }
+
+    /// The folder that this object stands for, and that it must therefore never be run for. A Backup that has succeeded
+    /// gets it as an annotation, which survives where status does not. A copy under another name is a new backup.
+    pub fn folder(&self) -> Option<&str> {
+        let is_its_own = |folder: &&String| {
+            let name = folder.rsplit('/').next().and_then(|last| last.split_once('-')?.1.rsplit_once('-'));
+            folder.split('/').nth(1) == Some(&self.spec.connection)
+                && name.is_some_and(|(name, _)| name == names::shorten(&self.name_any(), names::LABEL_LENGTH))
+        };
+        self.spec
+            .folder
+            .as_ref()
+            .or(self.annotations().get(names::ANNOTATION_FOLDER).filter(is_its_own))
+            .map(String::as_str)
+    }
+
+    /// The last three parts of its URL: NAMESPACE/CONNECTION/FOLDER.
+    pub fn written_folder(&self) -> Option<&str> {
+        let url = self.status.as_ref()?.url.as_deref()?;
+        Some(&url[url.rmatch_indices('/').nth(2)?.0 + 1..])
+    }
+
+    /// Whether it is in another namespace's folder, where this one may only read.
+    pub fn is_foreign(&self) -> bool {
+        self.written_folder().and_then(|folder| folder.split('/').next()) != self.metadata.namespace.as_deref()
+    }
+
+    /// The moment that its data shows.
+    pub fn started_at(&self) -> Timestamp {
         self.run_status().and_then(|status| status.started_at.as_ref()).map_or(self.created_at(), |time| time.0)
     }
 
@@ -141,10 +241,18 @@ impl Backup {
     }
 }
 
-/// A connection's good backups, newest first. Age goes by the start, since that is the moment the data shows.
+pub fn gone(url: &str) -> Failure {
+    Failure::new(
+        Reason::BackupGone,
+        format!("{url} is no longer in the bucket"),
+        "choose another backup: kubectl pg backup list",
+    )
+}
+
+/// A connection's good and whole backups, newest first. Age goes by the start, since that is the moment the data shows.
 pub fn good_backups<'a>(backups: &'a [Backup], connection: &str) -> Vec<&'a Backup> {
     let mut good: Vec<_> =
-        backups.iter().filter(|b| b.spec.connection == connection && b.restorable_url().is_ok()).collect();
+        backups.iter().filter(|b| b.spec.connection == connection && b.is_good() && !b.is_partial()).collect();
     good.sort_by_key(|b| std::cmp::Reverse((b.started_at(), b.created_at(), b.name_any())));
     good
 }
@@ -186,6 +294,18 @@ mod tests {
         let good = good_backups(&backups, "db");
         assert_eq!(good.iter().map(|b| b.name_any()).collect::<Vec<_>>(), ["new", "old"]);
         assert!(last_of_another_server(&good).is_none());
+    }
+
+    #[test]
+    fn a_saved_backup_stands_for_its_folder_only_under_its_own_name() {
+        let saved = |name| {
+            let mut saved = Backup::new(name, BackupSpec { connection: "db".into(), ..Default::default() });
+            saved
+                .annotations_mut()
+                .insert(names::ANNOTATION_FOLDER.into(), "n/db/20260101T000000Z-a-b-0123abcd".into());
+            saved.folder().is_some()
+        };
+        assert_eq!(["a-b", "a", "b"].map(saved), [true, false, false]);
     }
 
     #[test]

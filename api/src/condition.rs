@@ -1,4 +1,4 @@
-//! The `Ready` condition that every kind has.
+//! Conditions: `Ready`, which every kind has, and the others.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
@@ -8,6 +8,14 @@ use serde::{Deserialize, Serialize};
 use crate::Failure;
 
 pub const READY: &str = "Ready";
+/// Of a Backup: whether restoring it has proved it.
+pub const VERIFIED: &str = "Verified";
+/// Of a Backup that is being deleted: whether its data is gone.
+pub const DATA_DELETED: &str = "DataDeleted";
+/// Of a schedule: whether the backup that was last due has succeeded.
+pub const UP_TO_DATE: &str = "UpToDate";
+/// Of a store: whether its last sync succeeded.
+pub const SYNCED: &str = "Synced";
 
 /// What a `Ready` condition says.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,30 +31,64 @@ pub enum Readiness {
 }
 
 impl Readiness {
-    /// The condition, keeping the transition time of the one in `before` where its status is the same.
     pub fn condition(&self, before: &[Condition], generation: Option<i64>, now: Timestamp) -> Condition {
-        let (ready, reason, message) = match self {
+        let (ready, reason, message): (_, String, String) = match self {
             Self::Configured => (true, "Configured".into(), "the settings are valid; each run tests them".into()),
             Self::Starting => (false, "Starting".into(), "waiting for the Job's pod to start".into()),
             Self::Running => (false, "Running".into(), "the Job is running".into()),
             Self::Succeeded(summary) => (true, "Succeeded".into(), summary.clone()),
             Self::Problem(failure) => (false, failure.reason.to_string(), failure.to_string()),
         };
-        let status = if ready { "True" } else { "False" };
-        let since = find_ready(before).filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
+        Statement::new(READY, Some(ready), reason, message).condition(before, generation, now)
+    }
+}
+
+/// What any condition says. A truth of `None` is `Unknown`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Statement {
+    pub kind: String,
+    pub truth: Option<bool>,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Statement {
+    pub fn new(kind: &str, truth: Option<bool>, reason: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { kind: kind.into(), truth, reason: reason.into(), message: message.into() }
+    }
+
+    pub fn denied(kind: &str, failure: &Failure) -> Self {
+        Self::new(kind, Some(false), failure.reason.to_string(), failure.to_string())
+    }
+
+    /// The condition, keeping the transition time of the one in `before` where its status is the same.
+    pub fn condition(self, before: &[Condition], generation: Option<i64>, now: Timestamp) -> Condition {
+        let status = self.truth.map_or("Unknown", |truth| if truth { "True" } else { "False" });
+        let since =
+            find(before, &self.kind).filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
         Condition {
-            type_: READY.into(),
+            type_: self.kind,
             status: status.into(),
-            reason,
-            message,
+            reason: self.reason,
+            message: self.message,
             observed_generation: generation,
             last_transition_time: since.unwrap_or(Time(now)),
         }
     }
 }
 
+pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == kind)
+}
+
 pub fn find_ready(conditions: &[Condition]) -> Option<&Condition> {
-    conditions.iter().find(|condition| condition.type_ == READY)
+    find(conditions, READY)
+}
+
+/// The problem that a condition reports, if it does.
+pub fn failure(condition: &Condition) -> Option<Failure> {
+    let (cause, hint) = Failure::split_message(&condition.message);
+    Some(Failure::new(condition.reason.parse().ok()?, cause, hint.unwrap_or_default()))
 }
 
 /// What the controller makes of the settings.
@@ -56,6 +98,17 @@ pub struct SettingsStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+    /// For a store: its last sync, whose result is the `Synced` condition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sync: Option<Answered>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Answered {
+    /// The value that the annotation which asks for this had.
+    pub request: String,
+    /// When it was done.
+    pub at: Time,
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::SettingsStatus;
 use crate::names::{OBJECT_NAME, SECRET_KEY};
+use crate::verification::Verification;
 use crate::{Failure, Reason};
 
 /// Where the server is and how to log in. A field that is left out is read from the Secret.
@@ -52,6 +53,14 @@ pub struct PostgresConnectionSpec {
     /// What may be restored into this server.
     #[serde(default)]
     pub restore: RestorePolicy,
+    /// The connection is overdue when its newest good backup is older than this. By default 26 hours, or longer where
+    /// its schedules are rarer. 0 means that it needs no backups.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = i32::MAX))]
+    pub overdue_after_seconds: Option<i64>,
+    /// How backups of this server are verified.
+    #[serde(default)]
+    pub verification: Verification,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -93,6 +102,7 @@ impl Default for LoginKeys {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Tls {
     /// As libpq's `sslmode`.
     #[serde(default)]
@@ -101,6 +111,10 @@ pub struct Tls {
     /// use the public authorities.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca: Option<CaSecret>,
+    /// The name of a Secret whose tls.crt and tls.key identify the client. With it, a password is optional.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub client_certificate_secret: Option<String>,
 }
 
 #[derive(

@@ -3,7 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{Backup, BackupStore, PostgresConnection, Restore, names};
+use crate::{Backup, BackupSchedule, BackupStore, PostgresConnection, Restore, names};
 
 const ROOT: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
@@ -11,7 +11,13 @@ pub fn all() -> Vec<Value> {
     let mut backup = run_definition::<Backup>();
     let message = "`latest` stands for the newest good backup, so choose another name";
     add_rule(backup.pointer_mut(ROOT), format!("self.metadata.name != '{}'", names::LATEST), message);
-    vec![definition::<PostgresConnection>(), definition::<BackupStore>(), backup, run_definition::<Restore>()]
+    vec![
+        definition::<PostgresConnection>(),
+        definition::<BackupStore>(),
+        backup,
+        run_definition::<Restore>(),
+        definition::<BackupSchedule>(),
+    ]
 }
 
 fn definition<K: CustomResourceExt>() -> Value {
@@ -20,7 +26,7 @@ fn definition<K: CustomResourceExt>() -> Value {
     crd
 }
 
-/// Freezes each field of the spec but `cancel`. A field that is added later is frozen without anyone thinking of it.
+/// Freezes each field of the spec but the few that may change. A field that is added later is frozen without anyone thinking of it.
 fn run_definition<K: CustomResourceExt>() -> Value {
     let mut crd = definition::<K>();
     let spec = format!("{ROOT}/properties/spec");
@@ -31,6 +37,7 @@ fn run_definition<K: CustomResourceExt>() -> Value {
         let (new_flag, old_flag) = (format!("(has({new}) && {new})"), format!("(has({old}) && {old})"));
         let frozen = format!("{field} cannot be changed: make a new run");
         let (rule, message) = match (field.as_str(), schema["type"].as_str()) {
+            ("keep" | "deletionPolicy", _) => continue,
             ("cancel", _) => (format!("{new_flag} || !{old_flag}"), "cancel cannot be taken back".into()),
             (_, Some("boolean")) => (format!("{new_flag} == {old_flag}"), frozen),
             _ => (format!("has({new}) ? has({old}) && {new} == {old} : !has({old})"), frozen),

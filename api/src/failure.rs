@@ -10,10 +10,12 @@ use serde::{Deserialize, Serialize};
 )]
 pub enum Reason {
     // A run waits on these, until its deadline.
+    Queued,
     ConnectionNotFound,
     StoreNotFound,
     BackupNotFound,
     BackupNotReady,
+    NotSynced,
     SecretNotFound,
     ImagePullFailed,
     QuotaExceeded,
@@ -45,8 +47,24 @@ pub enum Reason {
     StoreError,
     BackupFailed,
     BackupDamaged,
+    BackupGone,
+    BackupMissed,
+    WrongKey,
+    ContentDiffers,
+    CheckFailed,
     UnsupportedFormat,
     InternalError,
+}
+
+impl Reason {
+    /// A wait that does not end by itself, as one for a quota or a full cluster may.
+    pub fn needs_a_person(self) -> bool {
+        use Reason::*;
+        matches!(
+            self,
+            ConnectionNotFound | StoreNotFound | BackupNotFound | SecretNotFound | ImagePullFailed | JobRejected
+        )
+    }
 }
 
 /// A problem, in words for the person who must fix it. It never holds a credential.
@@ -71,6 +89,11 @@ impl Failure {
 
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
         Self { hint: hint.into(), ..self }
+    }
+
+    /// Says first what the problem is of.
+    pub fn within(self, subject: &str) -> Self {
+        Self { cause: format!("{subject}: {}", self.cause), ..self }
     }
 
     /// The cause and the hint of a condition's message, as `Display` wrote them.

@@ -1,24 +1,37 @@
 //! The names and labels that the parts agree on.
 
+use std::fmt::Write;
+
+use k8s_openapi::jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 pub const GROUP: &str = "kubectl-pg.dev";
 pub const SYSTEM_NAMESPACE: &str = "kubectl-pg-system";
 pub const CONTROLLER: &str = "pg-controller";
-/// The Jobs' default service account, and the ClusterRole that it is bound to.
+/// The Jobs' default service account, and the Role that it is bound to.
 pub const EXECUTOR_ACCOUNT: &str = "kubectl-pg-executor";
+/// The same for the Jobs that create Backups: those of schedules, and syncs.
+pub const CREATOR_ACCOUNT: &str = "kubectl-pg-creator";
 pub const EXECUTOR_CONTAINER: &str = "executor";
 /// Stands for a connection's newest good backup, so no Backup may have this name.
 pub const LATEST: &str = "latest";
 
 pub const LABEL_MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MANAGED_BY: &str = "kubectl-pg";
-/// On a run's Job and pod: `backup` or `restore`.
+/// On a Job and its pod: what it is for. `backup`, `restore`, `schedule`, `store` or `connection`.
 pub const LABEL_RUN_KIND: &str = "kubectl-pg.dev/run-kind";
 /// On a run's Job and pod: the run's UID.
 pub const LABEL_RUN_UID: &str = "kubectl-pg.dev/run-uid";
-/// On a run's Job and pod: the run's name, which can be too long for a label.
+/// On a run's Job: a hash of its kind and its connection.
+pub const LABEL_LANE: &str = "kubectl-pg.dev/lane";
+/// On a Job and its pod: the name of what it is for, which can be too long for a label.
 pub const ANNOTATION_RUN_NAME: &str = "kubectl-pg.dev/run-name";
+/// On a Backup that has succeeded: its folder in the store.
+pub const ANNOTATION_FOLDER: &str = "kubectl-pg.dev/folder";
+/// On a store: each new value asks for a sync. After a slash, it may name the one namespace to look at.
+pub const ANNOTATION_SYNC: &str = "kubectl-pg.dev/sync";
+/// On a Backup whose data goes with it.
+pub const FINALIZER: &str = "kubectl-pg.dev/delete-data";
 
 /// A Job's name becomes a label on its pods, and labels end at 63 characters.
 pub const LABEL_LENGTH: usize = 63;
@@ -48,6 +61,39 @@ pub fn job(noun: &str, name: &str, uid: &str) -> String {
     shorten(&name.replace('.', "-"), LABEL_LENGTH - suffix.len()) + &suffix
 }
 
+/// A CronJob's name leaves room for the time in the names of its Jobs.
+pub fn cron_job(schedule: &str) -> String {
+    let plain = schedule.replace('.', "-");
+    let distinct = if plain == schedule { plain } else { format!("{plain}-{}", digest(schedule, 5)) };
+    shorten(&distinct, 42) + "-pg-backup"
+}
+
+/// The same for every try at one firing, so that no firing makes two backups.
+pub fn scheduled_backup(schedule: &str, due: Timestamp) -> String {
+    format!("{}-{}", shorten(schedule, 49), due.strftime("%Y%m%d-%H%M"))
+}
+
+/// When a CronJob's Job was due, which Kubernetes puts at the end of its name in minutes.
+pub fn due_time(schedule: &str, job: &str) -> Option<Timestamp> {
+    let minutes: u32 = job.strip_prefix(&cron_job(schedule))?.strip_prefix('-')?.parse().ok()?;
+    Timestamp::from_second(i64::from(minutes) * 60).ok()
+}
+
+/// Any name as one path segment, distinct from every other name's even where case is ignored.
+pub fn segment(name: &str) -> String {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_windows_device = matches!((stem, name.len()), ("con" | "prn" | "aux" | "nul", 3) | ("com" | "lpt", 4));
+    let mut segment = String::new();
+    for (i, byte) in name.bytes().enumerate() {
+        if matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-') && !(i == 0 && (is_windows_device || byte == b'-')) {
+            segment.push(byte.into());
+        } else {
+            write!(segment, "%{byte:02X}").ok();
+        }
+    }
+    segment
+}
+
 /// Whether Kubernetes takes this as the name of an object.
 pub fn is_object_name(name: &str) -> bool {
     let is_part = |part: &str| {
@@ -75,6 +121,14 @@ mod tests {
     fn a_run_made_again_under_its_name_gets_another_job() {
         assert!(job("backup", "nightly", "1").starts_with("nightly-backup-"));
         assert_ne!(job("backup", "nightly", "1"), job("backup", "nightly", "2"));
+    }
+
+    #[test]
+    fn a_firing_is_named_from_its_due_time() {
+        let due = due_time("nightly", "nightly-pg-backup-29969400").unwrap();
+        assert_eq!(scheduled_backup("nightly", due), "nightly-20261225-0200");
+        assert_eq!(due_time("nightly", "by-hand-1"), None);
+        assert!(cron_job(&"a".repeat(253)).len() <= 52 && cron_job("a.b") != cron_job("a-b"));
     }
 
     #[test]

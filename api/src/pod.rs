@@ -1,8 +1,73 @@
-//! What all our pods share: the `restricted` Pod Security level, and how to tell that one cannot start.
+//! Our pods: what an admin may set, the `restricted` Pod Security level, and how to tell that one cannot start.
 
-use k8s_openapi::api::core::v1::{Capabilities, Pod, PodSecurityContext, SeccompProfile, SecurityContext};
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{
+    Capabilities, LocalObjectReference, Pod, PodSecurityContext, SeccompProfile, SecurityContext, Toleration,
+};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::{Failure, Reason};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodSettings {
+    /// The image to run. By default, the controller's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 512))]
+    pub image: Option<String>,
+    /// By default a pod requests 100m of CPU and 128Mi of memory, and is limited to 512Mi. A memory request or
+    /// limit that is given alone serves as both, and so does a CPU limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// As a pod's `nodeSelector`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+    /// As a pod's `tolerations`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+    /// As a pod's `priorityClassName`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_class_name: Option<String>,
+    /// As a pod's `imagePullSecrets`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub image_pull_secrets: Vec<LocalObjectReference>,
+    /// Labels for the pods. Ours take precedence.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations for the pods. Ours take precedence.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Resources {
+    /// As a container's `resources.requests`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "quantities")]
+    pub requests: BTreeMap<String, Amount>,
+    /// As a container's `resources.limits`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "quantities")]
+    pub limits: BTreeMap<String, Amount>,
+}
+
+/// A Kubernetes quantity. People write `cpu: 2` as often as `cpu: "2"`.
+pub type Amount = IntOrString;
+
+fn quantities(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({
+        "type": "object",
+        "additionalProperties": {
+            "x-kubernetes-int-or-string": true,
+            "minimum": 0,
+            "maximum": i32::MAX,
+            "pattern": r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$"
+        }
+    })
+}
 
 /// No user id is set: the image has one, and OpenShift assigns its own.
 pub fn pod_security() -> PodSecurityContext {
@@ -43,7 +108,7 @@ pub fn obstacle(pod: &Pod) -> Option<Failure> {
                 Reason::ImagePullFailed,
                 format!("cannot pull image {:?}: {detail}", container.image),
                 "push the image where the nodes can pull it, or correct its name: it comes from \
-                 `kubectl pg install --image`, or from the store's spec.pod.image",
+                 `kubectl pg install --image`, the store's spec.pod.image or the connection's spec.verification.image",
             )),
             other => Some(Failure::new(
                 Reason::PodStuck,

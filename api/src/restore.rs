@@ -1,12 +1,13 @@
 //! Restore: one run that brings a Backup's data back.
 
-use kube::CustomResource;
+use kube::{CustomResource, Resource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::names::OBJECT_NAME;
 use crate::run::{RunSettings, RunStatus};
-use crate::{Failure, Reason, Run, connection, text};
+use crate::verification::Depth;
+use crate::{Backup, Failure, Reason, Run, connection, text};
 
 /// What to restore, and where to. Only `cancel` can change after creation.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,7 +19,7 @@ use crate::{Failure, Reason, Run, connection, text};
     shortname = "pgrestore",
     category = "pg",
     status = "RestoreStatus",
-    doc = "One restore of a Backup into a new or an empty database.",
+    doc = "One restore of a Backup into a new or an empty database, or one verification of it.",
     printcolumn(name = "Backup", type_ = "string", json_path = ".spec.source.backup"),
     printcolumn(name = "Connection", type_ = "string", json_path = ".spec.target.connection"),
     printcolumn(name = "Database", type_ = "string", json_path = ".spec.target.database"),
@@ -61,7 +62,15 @@ pub struct Source {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.verify) || !has(self.connection) && !has(self.database)",
+    "message": "a verification has a throwaway server, so name no connection or database"
+}]))]
 pub struct Target {
+    /// Verify the backup, and restore it nowhere. `Full` restores all its databases into a throwaway server inside
+    /// the Job, and compares. `Quick` only checks the hashes. The Backup's `Verified` condition gets the result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify: Option<Depth>,
     /// The PostgresConnection, in this namespace. By default, the backup's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
@@ -90,6 +99,18 @@ pub struct RestoreStatus {
     /// The databases that were made or filled.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub databases: Vec<String>,
+    /// The transactions that finish its databases, noted before each commits. A pod that takes over from a dead one
+    /// asks the server about them, and so never restores a database twice.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commits: Vec<Commit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Commit {
+    /// The database's name.
+    pub database: String,
+    /// The transaction's id.
+    pub transaction: String,
 }
 
 impl Run for Restore {
@@ -110,6 +131,18 @@ pub struct Choice {
     pub all: bool,
     pub source: Option<String>,
     pub target: Option<String>,
+}
+
+impl Restore {
+    /// It goes when the Backup does.
+    pub fn verifying(backup: &Backup, name: &str, depth: Depth, run: RunSettings) -> Self {
+        let source = Source { backup: backup.name_any(), ..Default::default() };
+        let target = Target { verify: Some(depth), ..Default::default() };
+        let mut restore = Self::new(name, RestoreSpec { source, target, run });
+        restore.metadata.namespace = backup.namespace();
+        restore.metadata.owner_references = backup.owner_ref(&()).map(|owner| vec![owner]);
+        restore
+    }
 }
 
 impl RestoreSpec {

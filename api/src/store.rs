@@ -1,17 +1,19 @@
 //! BackupStore: a bucket, how to reach it, and the settings of the pods that do.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::SettingsStatus;
+use crate::connection::CaSecret;
+use crate::encryption::Encryption;
 use crate::names::{OBJECT_NAME, SECRET_KEY};
-use crate::{Failure, Reason};
+use crate::pod::PodSettings;
+use crate::{Backup, Failure, Reason, text};
 
 /// The bucket and how to reach it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,10 +46,20 @@ pub struct BackupStoreSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 400))]
     pub prefix: Option<String>,
-    /// The URL of an S3-compatible service, which is addressed path-style. Leave it out for AWS.
+    /// The URL of an S3-compatible service. Leave it out for AWS.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 400))]
     pub endpoint: Option<String>,
+    /// Where the bucket's name goes in a request. By default in the path with an endpoint, and in the host without.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub addressing: Option<Addressing>,
+    /// The certificates, in PEM, of a private authority that signed the endpoint's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca: Option<CaSecret>,
+    /// The URL of an HTTP proxy to reach S3 through.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 400))]
+    pub proxy: Option<String>,
     /// The bucket's region.
     #[serde(default = "default_region")]
     #[schemars(length(max = 63), regex(pattern = r"^[-_a-zA-Z0-9]+$"))]
@@ -62,9 +74,47 @@ pub struct BackupStoreSpec {
     /// `AppendOnly` never deletes an object, not even a failed attempt's. `ReadOnly` serves restores alone.
     #[serde(default)]
     pub mode: StoreMode,
+    /// No backup younger than this is deleted, by anyone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = i32::MAX))]
+    pub minimum_age_seconds: Option<i64>,
+    /// How backups are encrypted.
+    #[serde(default)]
+    pub encryption: Encryption,
+    /// The storage class of the data, such as STANDARD_IA. It must be one that can be read at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = "^[A-Z_]+$"))]
+    pub storage_class: Option<String>,
+    /// Other namespaces whose backups in this bucket and prefix may be imported, and so restored, here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 63), regex(pattern = "^[a-z0-9][-a-z0-9]*$")))]
+    pub import_from: Vec<String>,
+    /// Sync this often, as `kubectl pg store sync` does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 60, max = text::MAX_SECONDS))]
+    pub sync_interval_seconds: Option<i64>,
     /// Settings for the pods of the Jobs that use this store.
     #[serde(default)]
     pub pod: PodSettings,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[strum(ascii_case_insensitive)]
+pub enum Addressing {
+    Path,
+    VirtualHost,
 }
 
 pub fn default_region() -> String {
@@ -125,46 +175,6 @@ pub enum StoreMode {
     ReadWrite,
     AppendOnly,
     ReadOnly,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct PodSettings {
-    /// The image to run. By default, the controller's own.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 512))]
-    pub image: Option<String>,
-    /// By default a pod requests 100m of CPU and 128Mi of memory, and is limited to 512Mi. A memory request or
-    /// limit that is given alone serves as both, and so does a CPU limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resources: Option<Resources>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Resources {
-    /// As a container's `resources.requests`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(schema_with = "quantities")]
-    pub requests: BTreeMap<String, Amount>,
-    /// As a container's `resources.limits`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(schema_with = "quantities")]
-    pub limits: BTreeMap<String, Amount>,
-}
-
-/// A Kubernetes quantity. People write `cpu: 2` as often as `cpu: "2"`.
-pub type Amount = IntOrString;
-
-fn quantities(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    schemars::json_schema!({
-        "type": "object",
-        "additionalProperties": {
-            "x-kubernetes-int-or-string": true,
-            "minimum": 0,
-            "maximum": i32::MAX,
-            "pattern": r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$"
-        }
-    })
 }
 
 /// A folder in a bucket, written `s3://BUCKET/KEY`.
@@ -230,8 +240,18 @@ impl BackupStoreSpec {
 
     pub fn validate(&self) -> Result<(), Failure> {
         self.url()?;
+        self.encryption.validate()?;
+        let of_the_proxy = |failure: Failure| Failure { cause: failure.cause.replace("endpoint", "proxy"), ..failure };
+        self.proxy.as_deref().map_or(Ok(()), check_endpoint).map_err(of_the_proxy)?;
         self.endpoint.as_deref().map_or(Ok(()), check_endpoint)
     }
+}
+
+pub fn of_another_installation(installation: Option<&str>) -> Failure {
+    let take_over =
+        installation.map(|id| format!(", or if it is gone, take its place: kubectl pg install --installation {id}"));
+    let hint = format!("delete it where it was taken{}", take_over.unwrap_or_default());
+    Failure::new(Reason::NotAllowed, "another installation took the backup", hint)
 }
 
 impl BackupStore {
@@ -244,6 +264,47 @@ impl BackupStore {
             format!("store {:?} is read-only", self.name_any()),
             "back up to another store, or have an admin change its spec.mode",
         ))
+    }
+
+    /// Whether backups in this namespace's folder may be read.
+    pub fn admit_import(&self, namespace: &str) -> Result<(), Failure> {
+        if self.metadata.namespace.iter().chain(&self.spec.import_from).any(|allowed| allowed == namespace) {
+            return Ok(());
+        }
+        let (name, own) = (self.name_any(), self.namespace().unwrap_or_default());
+        let patch =
+            serde_json::json!({"spec": {"importFrom": ([&self.spec.import_from[..], &[namespace.into()]].concat())}});
+        Err(Failure::new(
+            Reason::NotAllowed,
+            format!("store {name:?} does not allow backups of namespace {namespace:?}"),
+            format!("have an admin run: kubectl patch pgstore {name} -n {own} --type merge -p '{patch}'"),
+        ))
+    }
+
+    /// Whether `installation` may delete the data of a backup in this store. The executor checks the bucket's own
+    /// record of all this once more.
+    pub fn admit_deletion(&self, backup: &Backup, installation: Option<&str>, now: Timestamp) -> Result<(), Failure> {
+        let refuse = |cause: String, hint: &str| Err(Failure::new(Reason::NotAllowed, cause, hint));
+        let (store, name) = (self.name_any(), backup.name_any());
+        let taken_by = backup.status.as_ref().and_then(|status| status.installation.as_deref());
+        let minimum = self.spec.minimum_age_seconds.unwrap_or_default();
+        if backup.spec.keep {
+            refuse(format!("backup {name:?} is marked to be kept"), &format!("kubectl pg backup keep {name} --release"))
+        } else if self.spec.mode != StoreMode::ReadWrite {
+            refuse(
+                format!("store {store:?} is {}", self.spec.mode),
+                "let the bucket's lifecycle rules remove old backups",
+            )
+        } else if backup.is_foreign() {
+            refuse(format!("backup {name:?} is in another namespace's folder"), "delete it from that namespace")
+        } else if installation.is_some() && taken_by != installation {
+            Err(of_another_installation(taken_by))
+        } else if minimum > 0 && now.duration_since(backup.started_at()) < SignedDuration::from_secs(minimum) {
+            let cause = format!("store {store:?} deletes nothing younger than {}", text::duration(minimum));
+            refuse(cause, "wait until the backup is that old")
+        } else {
+            Ok(())
+        }
     }
 }
 

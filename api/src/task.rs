@@ -4,20 +4,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::backup::BackupSpec;
 use crate::connection::PostgresConnectionSpec;
-use crate::restore::Choice;
+use crate::restore::RestoreSpec;
 use crate::store::BackupStoreSpec;
+use crate::verification::Depth;
 
 /// The environment variable that carries the task, as JSON.
 pub const VARIABLE: &str = "PG_EXECUTOR_TASK";
+
+/// The exit code of an executor that was stopped from outside, and whose work another pod may take up.
+pub const INTERRUPTED: u8 = 75;
 
 /// Where a Job's Secrets are mounted.
 pub mod mounts {
     pub const CONNECTION: &str = "/var/run/kubectl-pg/connection";
     pub const RESTORE_LOGIN: &str = "/var/run/kubectl-pg/restore-login";
     pub const CONNECTION_CA: &str = "/var/run/kubectl-pg/connection-ca";
+    pub const CLIENT_CERTIFICATE: &str = "/var/run/kubectl-pg/client-certificate";
     pub const STORE: &str = "/var/run/kubectl-pg/store";
+    pub const STORE_CA: &str = "/var/run/kubectl-pg/store-ca";
+    pub const IDENTITY: &str = "/var/run/kubectl-pg/identity";
 }
 
+/// `name` and `uid` are those of the run, or of the object that a chore is for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub namespace: String,
@@ -34,7 +42,41 @@ pub struct Task {
 #[serde(rename_all = "camelCase")]
 pub enum Work {
     Backup(BackupSpec),
-    Restore { url: String, databases: Choice, jobs: Option<i32> },
+    Restore {
+        url: String,
+        spec: RestoreSpec,
+    },
+    /// The connection gives only its `verification`.
+    Verify {
+        backup: String,
+        url: String,
+        major: u32,
+        depth: Depth,
+        jobs: Option<i32>,
+    },
+    Chore(Chore),
+}
+
+/// Work that is not a run. Its result is its pod's termination message: a [`Done`], or a failure.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::AsRefStr)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Chore {
+    Delete { url: String },
+    Keep { url: String, keep: bool },
+    Sync { namespaces: Vec<String> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Done {
+    pub summary: String,
+}
+
+impl Work {
+    /// Whether it needs the connection's credentials.
+    pub fn logs_in(&self) -> bool {
+        matches!(self, Self::Backup(_) | Self::Restore { .. })
+    }
 }
 
 impl Task {
@@ -57,7 +99,7 @@ mod tests {
             installation: "i".into(),
             connection: Default::default(),
             store: Default::default(),
-            work: Work::Backup(BackupSpec { databases: vec![r"$(HOME) $$ \$".into()], ..Default::default() }),
+            work: Work::Backup(BackupSpec { connection: r"$(HOME) $$ \$".into(), ..Default::default() }),
         };
         assert!(!task.to_variable().contains('$'));
         assert_eq!(serde_json::from_str::<Task>(&task.to_variable()).unwrap(), task);

@@ -1,0 +1,82 @@
+//! How a store's backups are encrypted: by us with age, by the S3 service, or both.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::names::{OBJECT_NAME, SECRET_KEY};
+use crate::{Failure, Reason};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Encryption {
+    /// The age public keys (age1...) that new backups are encrypted to. Any one of their private keys opens a backup.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), inner(length(max = 4000), regex(pattern = "^age1[a-z0-9]+$")))]
+    pub recipients: Vec<String>,
+    /// The Secret that has age private keys, one to a line. Only restores and verifications get it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<IdentitySecret>,
+    /// The S3 service's own encryption to ask for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server_side: Option<ServerSide>,
+    /// The key for `aws:kms`. By default, the account's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 2048))]
+    pub kms_key_id: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct IdentitySecret {
+    /// The name of a Secret in this namespace.
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub name: String,
+    /// The key of the private keys. By default, all of the Secret's keys are read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = SECRET_KEY))]
+    pub key: Option<String>,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[strum(ascii_case_insensitive)]
+pub enum ServerSide {
+    #[serde(rename = "AES256")]
+    #[strum(serialize = "AES256")]
+    S3,
+    #[serde(rename = "aws:kms")]
+    #[strum(serialize = "aws:kms")]
+    Kms,
+}
+
+/// The value is never repeated: it may be a private key that was given by mistake.
+pub fn not_a_recipient() -> Failure {
+    Failure::new(
+        Reason::InvalidConfiguration,
+        "a recipient is not an age public key",
+        "give the whole key that starts with age1, as `age-keygen -y FILE` prints it",
+    )
+}
+
+impl Encryption {
+    pub fn validate(&self) -> Result<(), Failure> {
+        if !self.recipients.iter().all(|key| key.starts_with("age1") && key.len() >= 62) {
+            return Err(not_a_recipient());
+        }
+        if self.kms_key_id.is_some() && self.server_side != Some(ServerSide::Kms) {
+            let cause = "a KMS key is named, and server-side encryption is not aws:kms";
+            return Err(Failure::new(Reason::InvalidConfiguration, cause, "set encryption.serverSide to aws:kms"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+use chrono::Datelike;
+use proptest::prelude::*;
+use serde_json::{Value, from_value, json};
+
+use super::*;
+
+const HOUR: i64 = 3600;
+/// A Friday, at midnight UTC.
+const NOW: i64 = 1_798_156_800;
+
+/// A good backup, with `changes` made to its status.
+fn backup(hours_ago: i64, changes: Value) -> Backup {
+    let mut status = json!({
+        "phase": "Succeeded", "startedAt": Timestamp::from_second(NOW - hours_ago * HOUR).unwrap(), "url": "s3://b/n/db/f",
+        "installation": "here", "systemIdentifier": "1",
+        "databases": [{"name": "app", "oid": 5, "tables": 1, "rows": 9, "bytes": 1}],
+    });
+    status.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    let metadata = json!({"name": hours_ago.to_string(), "uid": hours_ago.to_string(), "namespace": "n"});
+    from_value(json!({"metadata": metadata, "spec": {"connection": "db", "store": "s"}, "status": status})).unwrap()
+}
+
+fn verified(status: &str, reason: &str) -> Value {
+    let at = Timestamp::UNIX_EPOCH;
+    json!({"conditions": [{"type": "Verified", "status": status, "reason": reason, "message": "", "lastTransitionTime": at}]})
+}
+
+/// The ages of those that stay.
+fn kept(backups: &[Backup], retention: Value, store: Value, restoring: Option<i64>) -> Vec<i64> {
+    let mut store = json!({"metadata": {"name": "s"}, "spec": store});
+    store["spec"]["bucket"] = json!("b");
+    let source = json!({"source": {"backup": restoring.map(|age| age.to_string()).unwrap_or_default()}});
+    let situation = Situation {
+        retention: &from_value(retention).unwrap(),
+        zone: chrono_tz::America::New_York,
+        stores: &[&from_value(store).unwrap()],
+        restores: &[&Restore::new("r", from_value(source).unwrap())],
+        installation: Some("here"),
+        now: Timestamp::from_second(NOW).unwrap(),
+    };
+    let stays = plan(backups, &situation).into_iter().filter(|(_, reasons)| !reasons.is_empty());
+    stays.map(|(backup, _)| backup.name_any().parse().unwrap()).collect()
+}
+
+fn good(ages: &[i64]) -> Vec<Backup> {
+    ages.iter().map(|&age| backup(age, json!({}))).collect()
+}
+
+#[test]
+fn days_are_those_of_the_schedules_zone() {
+    // New York's day begins 19 hours before now.
+    let backups = good(&[1, 18, 20, 21, 44, 70]);
+    assert_eq!(kept(&backups, json!({"keepDaily": 3}), json!({}), None), [1, 20, 44]);
+    assert_eq!(kept(&backups, json!({"keepLast": 2, "keepDaily": 2}), json!({}), None), [1, 18, 20]);
+    assert_eq!(kept(&backups, json!({}), json!({}), None).len(), 6);
+}
+
+#[test]
+fn the_store_has_the_last_word() {
+    let (backups, last) = (good(&[1, 2, 30]), json!({"keepLast": 1}));
+    assert_eq!(kept(&backups, last.clone(), json!({"minimumAgeSeconds": 24 * HOUR}), None), [1, 2]);
+    assert_eq!(kept(&backups, last, json!({"mode": "AppendOnly"}), None), [1, 2, 30]);
+}
+
+#[test]
+fn an_empty_database_under_the_old_name_never_replaces_the_real_one() {
+    let database =
+        |oid, rows| json!({"databases": [{"name": "app", "oid": oid, "tables": 1, "rows": rows, "bytes": 1}]});
+    for newcomer in [json!({"systemIdentifier": "2"}), database(6, 1), database(5, 0), json!({"partial": true})] {
+        let backups = [vec![backup(1, newcomer.clone()), backup(2, newcomer)], good(&[3, 4])].concat();
+        assert_eq!(kept(&backups, json!({"keepLast": 1}), json!({}), None), [1, 3, 4]);
+    }
+}
+
+#[test]
+fn failures_take_no_good_backups_place_and_only_the_newest_stay() {
+    let failed = (1..=7).map(|age| backup(age, json!({"phase": "Failed"})));
+    let backups = [failed.collect(), vec![backup(8, verified("False", "BackupDamaged"))], good(&[9, 10, 11])].concat();
+    assert_eq!(kept(&backups, json!({"keepLast": 2}), json!({}), None), [1, 2, 3, 4, 5, 8, 9, 10]);
+}
+
+proptest! {
+    #[test]
+    fn retention_keeps_its_promises_and_nothing_else(
+        history in prop::collection::btree_map((0..6_u32, 1..30_i64).prop_map(|(scale, n)| n * 4_i64.pow(scale)), 0..12_u8, 1..60),
+        counts in prop::array::uniform6(prop::option::of(1..5_usize)),
+    ) {
+        let backups: Vec<_> = history.iter().map(|(&age, kind)| {
+            let mut backup = backup(age, match kind {
+                0 => json!({"phase": "Failed"}),
+                1 => json!({"installation": "there"}),
+                2 => verified("True", "Restored"),
+                _ => json!({}),
+            });
+            backup.spec.keep = *kind == 3;
+            backup
+        }).collect();
+        let ages = |kinds: std::ops::Range<u8>| history.iter().filter(move |(_, kind)| kinds.contains(kind)).map(|(&age, _)| age);
+        let restoring = ages(4..5).next();
+        let rules = ["keepLast", "keepHourly", "keepDaily", "keepWeekly", "keepMonthly", "keepYearly"];
+        let retention = Value::Object(rules.iter().zip(counts).map(|(rule, n)| (rule.to_string(), json!(n))).collect());
+
+        let mut promised: std::collections::BTreeSet<_> = ages(0..1).take(5).chain(ages(1..2)).chain(ages(2..3).take(1))
+            .chain(ages(3..4)).chain(restoring).chain(ages(2..12).take(1)).collect();
+        for (rule, count) in counts.into_iter().enumerate() {
+            let period = |age: &i64| {
+                let day = cron::local(Timestamp::from_second(NOW - age * HOUR).unwrap(), chrono_tz::America::New_York).date_naive();
+                let days = i64::from(day.num_days_from_ce());
+                [*age, *age, days, (days - 1) / 7, i64::from(day.year()) * 12 + i64::from(day.month()), day.year().into()][rule]
+            };
+            let mut newest_of_each: Vec<_> = ages(2..12).collect();
+            newest_of_each.dedup_by_key(|age| period(age));
+            promised.extend(newest_of_each.into_iter().take(count.unwrap_or(0)));
+        }
+        if counts.iter().all(Option::is_none) {
+            promised.extend(ages(2..12));
+        }
+        let stayed = kept(&backups, retention.clone(), json!({}), restoring);
+        prop_assert_eq!(&stayed, &Vec::from_iter(promised));
+        let left: Vec<_> = backups.into_iter().filter(|b| stayed.contains(&b.name_any().parse().unwrap())).collect();
+        prop_assert_eq!(kept(&left, retention, json!({}), restoring), stayed);
+    }
+}

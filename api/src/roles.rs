@@ -1,0 +1,31 @@
+//! The rights of the Jobs. The controller grants them in each namespace, and so must have them itself.
+
+use k8s_openapi::api::rbac::v1::PolicyRule;
+
+use crate::names::{CREATOR_ACCOUNT, GROUP};
+
+pub fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> PolicyRule {
+    let strings = |words: &[&str]| words.iter().map(ToString::to_string).collect::<Vec<_>>();
+    PolicyRule {
+        api_groups: Some(strings(&[group])),
+        resources: Some(strings(resources)),
+        verbs: strings(verbs),
+        ..Default::default()
+    }
+}
+
+/// `role` is the name of one of the two accounts.
+pub fn of_jobs(role: &str) -> Vec<PolicyRule> {
+    if role == CREATOR_ACCOUNT {
+        vec![
+            rule(GROUP, &["backupschedules"], &["get"]),
+            rule(GROUP, &["backups"], &["get", "list", "watch", "create"]),
+            rule(GROUP, &["backups/status"], &["patch"]),
+        ]
+    } else {
+        vec![
+            rule(GROUP, &["backups", "restores"], &["get"]),
+            rule(GROUP, &["backups/status", "restores/status"], &["patch"]),
+        ]
+    }
+}

@@ -1,0 +1,86 @@
+//! Proving a backup by restoring it into a throwaway server.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::names::OBJECT_NAME;
+use crate::pod::Resources;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Depth {
+    #[default]
+    Full,
+    Quick,
+}
+
+/// How a connection's backups are verified.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Verification {
+    /// An image that has the server's major and extensions, with `initdb` and `postgres` on its PATH.
+    /// By default, postgres:MAJOR.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 512))]
+    pub image: Option<String>,
+    /// The id of the image's postgres user. 0 leaves the choice to the image or the platform, as OpenShift requires.
+    #[schemars(range(min = 0, max = i32::MAX))]
+    pub run_as_user: i64,
+    /// Settings for the throwaway server, such as shared_preload_libraries.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub parameters: BTreeMap<String, String>,
+    /// The throwaway server's resources. By default it requests 100m of CPU and 256Mi, and is limited to 1Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// A volume for the throwaway server, made and deleted with the pod. By default it uses the node's disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume: Option<ScratchVolume>,
+    /// Queries to run on the restored data. Each must give one value, true.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub checks: Vec<Check>,
+}
+
+impl Default for Verification {
+    fn default() -> Self {
+        let (parameters, checks) = Default::default();
+        Self { image: None, run_as_user: 999, parameters, resources: None, volume: None, checks }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ScratchVolume {
+    /// Such as 100Gi. It must hold the restored databases with their indexes.
+    #[schemars(length(max = 20), regex(pattern = r"^[0-9]+(\.[0-9]+)?[MGT]i?$"))]
+    pub size: String,
+    /// By default, the cluster's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub storage_class_name: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Check {
+    /// What a failure calls it.
+    #[schemars(length(min = 1, max = 100))]
+    pub name: String,
+    /// Such as SELECT max(placed_at) > now() - interval '2 days' FROM orders.
+    #[schemars(length(min = 1, max = 2000))]
+    pub sql: String,
+    /// The database to run it in, where the backup has that one. By default, each of the backup's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub database: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Verified {
+    /// When.
+    pub at: Time,
+    /// How long the restore took, without the comparison.
+    pub restore_seconds: i64,
+}
