@@ -5,9 +5,12 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use pg_api::{Failure, Reason};
+use tokio::io::AsyncWriteExt;
+use tokio_util::io::ReaderStream;
 
 use crate::Result;
 use crate::bucket::source::Source;
+use crate::encryption::Identities;
 use crate::format::manifest::{self, Database, Manifest, Stored};
 use crate::format::toc::{self, Toc};
 use crate::format::{damaged, layout};
@@ -18,6 +21,7 @@ const MAX_OBJECT_BYTES: i64 = (1 << 30) + (32 << 20);
 pub struct Archive {
     pub source: Source,
     pub manifest: Manifest,
+    identities: Identities,
 }
 
 impl Archive {
@@ -41,22 +45,64 @@ impl Archive {
         let manifest = Manifest::parse(&json)?;
         let expected = manifest.sums();
         match source.read(layout::SUMS, expected.len()).await? {
-            Some(sums) if sums == expected.as_bytes() => Ok(Self { source, manifest }),
+            Some(sums) if sums == expected.as_bytes() => {
+                Ok(Self { source, manifest, identities: Identities::default() })
+            }
             Some(_) => Err(damaged(format!("{} and {} disagree", layout::SUMS, layout::MANIFEST))),
             None => Err(missing(layout::SUMS)),
         }
     }
 
+    pub fn with_keys(self, identities: Identities) -> Self {
+        Self { identities, ..self }
+    }
+
+    /// Whether there is more to see of its objects than their hashes.
+    pub fn is_legible(&self) -> bool {
+        !self.manifest.is_encrypted() || self.identities.are_any()
+    }
+
     pub async fn read(&self, path: &str, expected: &Stored) -> Result<Vec<u8>> {
+        let path = &layout::as_stored(path, self.manifest.is_encrypted());
         if expected.bytes > MAX_OBJECT_BYTES {
             return Err(damaged(format!("{path} is larger than any that we write")));
         }
         let content = self.source.read(path, expected.bytes as usize).await?.ok_or_else(|| missing(path))?;
-        compare(path, &Stored::of(&content), expected).map(|()| content)
+        compare(path, &Stored::of(&content), expected)?;
+        if self.manifest.is_encrypted() {
+            self.identities.decrypt(path, &content, &self.manifest.recipients)
+        } else {
+            Ok(content)
+        }
     }
 
     /// For an object too large to hold. Its hash is known only at the end, so `consume` must be easy to undo.
     pub async fn stream(&self, path: &str, expected: &Stored, mut consume: impl AsyncFnMut(Bytes)) -> Result<()> {
+        if !self.manifest.is_encrypted() {
+            return self.stream_as_stored(path, expected, consume).await;
+        }
+        let (path, (mut stored, to_decrypt)) = (&layout::as_stored(path, true), tokio::io::duplex(256 << 10));
+        let fetch =
+            self.stream_as_stored(path, expected, async move |piece: Bytes| drop(stored.write_all(&piece).await));
+        let decrypt = async {
+            let mut pieces =
+                ReaderStream::with_capacity(self.identities.decrypt_stream(path, to_decrypt).await?, 64 << 10);
+            while let Some(piece) = pieces.try_next().await.map_err(|error| damaged(format!("{path}: {error}")))? {
+                consume(piece).await;
+            }
+            Ok(())
+        };
+        // A wrong hash is the better explanation of a failure to decrypt.
+        let (fetched, decrypted) = tokio::join!(fetch, decrypt);
+        fetched.and(decrypted)
+    }
+
+    pub async fn stream_as_stored(
+        &self,
+        path: &str,
+        expected: &Stored,
+        mut consume: impl AsyncFnMut(Bytes),
+    ) -> Result<()> {
         let mut pieces = self.source.stream(path).await?.ok_or_else(|| missing(path))?;
         let (mut hash, mut bytes) = (openssl::sha::Sha256::new(), 0);
         while let Some(piece) = pieces.try_next().await? {

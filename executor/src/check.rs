@@ -1,4 +1,4 @@
-//! Checking a backup without a server: every object's hash, and every chunk's rows.
+//! Checking a backup without a server: every object's hash, and every chunk's rows where they can be read.
 
 use futures::{StreamExt, TryStreamExt};
 use pg_api::Failure;
@@ -13,6 +13,9 @@ const CHUNKS_AT_ONCE: usize = 4;
 
 pub async fn run(archive: &Archive, tracker: &Tracker) -> Result<()> {
     let manifest = &archive.manifest;
+    if !archive.is_legible() {
+        return hashes_only(archive, tracker).await;
+    }
     tracker.expect(manifest.databases.iter().map(|database| database.bytes_to_move()).sum());
     archive.read(layout::ROLES, &manifest.roles).await?;
     for database in &manifest.databases {
@@ -28,6 +31,15 @@ pub async fn run(archive: &Archive, tracker: &Tracker) -> Result<()> {
         futures::stream::iter(database.chunks()).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, check).await?;
     }
     Ok(())
+}
+
+async fn hashes_only(archive: &Archive, tracker: &Tracker) -> Result<()> {
+    tracker.expect(archive.manifest.bytes());
+    tracker.step("checking hashes");
+    let check = |(path, stored): (String, _)| async move {
+        archive.stream_as_stored(&path, stored, async |piece| tracker.moved(0, piece.len() as i64)).await
+    };
+    futures::stream::iter(archive.manifest.objects()).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, check).await
 }
 
 async fn check_chunk(archive: &Archive, paths: &layout::DatabasePaths, chunk: &Chunk, tracker: &Tracker) -> Result<()> {

@@ -4,19 +4,23 @@ mod archive;
 mod backup;
 mod bucket;
 mod check;
+mod encryption;
 pub mod format;
 mod job;
+mod marks;
 mod postgres;
+mod removal;
 mod restore;
 mod secret;
 mod standalone;
 mod tracker;
+mod verify;
 mod workers;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use pg_api::{Failure, text};
+use pg_api::{Failure, Reason, task, text};
 
 type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -36,6 +40,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let command = Command::parse();
+    let is_job = matches!(command, Command::Job);
     // A node may have a hundred cores, and each thread costs memory.
     let threads = workers::cpus().clamp(2, 16);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
@@ -54,7 +59,11 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             eprintln!("error: {}", text::printable_lines(&failure.to_string()));
-            ExitCode::FAILURE
+            if is_job && failure.reason == Reason::Interrupted {
+                ExitCode::from(task::INTERRUPTED)
+            } else {
+                ExitCode::FAILURE
+            }
         }
     }
 }

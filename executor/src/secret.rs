@@ -30,16 +30,20 @@ impl MountedSecret {
         }
     }
 
+    pub fn keys(&self) -> Vec<String> {
+        let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
+        // The kubelet keeps its own files beside the keys.
+        let mut keys: Vec<_> = names.filter(|name| !name.starts_with("..")).collect();
+        keys.sort();
+        keys
+    }
+
     pub fn required(&self, key: &str) -> Result<String> {
         self.optional(key)?.ok_or_else(|| {
-            let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
-            let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
-            // The kubelet keeps its own files beside the keys.
-            let mut keys: Vec<_> = names.filter(|name| !name.starts_with("..")).collect();
-            keys.sort();
             Failure::new(
                 Reason::InvalidConfiguration,
-                format!("Secret {:?} has no key {key:?}; its keys are: {}", self.name, text::some_of(&keys)),
+                format!("Secret {:?} has no key {key:?}; its keys are: {}", self.name, text::some_of(&self.keys())),
                 "add that key, name another in the connection's or store's spec.secret.keys, \
                  or give a connection's host, database and username in its spec",
             )

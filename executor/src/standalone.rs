@@ -1,5 +1,6 @@
 //! The executor's own commands, for disasters, benchmarks and fast tests.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use pg_api::connection::MissingRoles;
@@ -12,6 +13,7 @@ use serde_json::{Value, json};
 use crate::archive::Archive;
 use crate::bucket::S3;
 use crate::bucket::source::Source;
+use crate::encryption::{Identities, Recipients};
 use crate::format::layout;
 use crate::format::manifest::Manifest;
 use crate::postgres::Server;
@@ -29,6 +31,8 @@ pub enum Command {
         /// The backup: s3://BUCKET/FOLDER, or a folder on disk.
         #[arg(long, value_name = "BACKUP_URL_OR_FOLDER")]
         from: String,
+        #[command(flatten)]
+        keys: Keys,
     },
 }
 
@@ -43,6 +47,9 @@ pub struct Backup {
     /// Back up every database of the server.
     #[arg(long)]
     all_databases: bool,
+    /// Encrypt to this age public key. It can be repeated.
+    #[arg(long, value_name = "AGE_KEY")]
+    recipient: Vec<String>,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
@@ -67,7 +74,31 @@ pub struct Restore {
     #[arg(long, value_name = "HOW", default_value_t)]
     roles: MissingRoles,
     #[command(flatten)]
+    keys: Keys,
+    #[command(flatten)]
     jobs: Jobs,
+}
+
+#[derive(clap::Args)]
+pub struct Keys {
+    /// A file of age private keys, for an encrypted backup.
+    #[arg(long, value_name = "FILE")]
+    identity: Option<PathBuf>,
+}
+
+impl Keys {
+    fn read(&self) -> Result<Identities> {
+        let Some(file) = &self.identity else { return Ok(Identities::default()) };
+        // The path is not repeated: it may be the key itself, given by mistake.
+        let content = std::fs::read_to_string(file).map_err(|error| {
+            Failure::new(
+                Reason::WrongKey,
+                format!("cannot read the file that --identity names: {error}"),
+                "check its path",
+            )
+        })?;
+        Identities::parse(&content, "the file that --identity names")
+    }
 }
 
 #[derive(clap::Args)]
@@ -83,7 +114,7 @@ pub async fn run(command: Command) -> Result<()> {
         match command {
             Command::Backup(arguments) => back_up(arguments, tracker).await,
             Command::Restore(arguments) => restore(arguments, tracker).await,
-            Command::Check { from } => tracker.unless_stopped(check(&from, tracker)).await,
+            Command::Check { from, keys } => tracker.unless_stopped(check(&from, &keys, tracker)).await,
         }
     };
     let mut result = tracker.watch(work).await?;
@@ -105,6 +136,7 @@ async fn back_up(arguments: Backup, tracker: &Arc<Tracker>) -> Result<Value> {
         may_delete: true,
         jobs: arguments.jobs.jobs.map(Into::into),
         reading: arguments.reading,
+        recipients: Recipients::parse(&arguments.recipient)?,
     };
     let (url, manifest) = backup::run(request, tracker).await?;
     if let Some(reuse) = &manifest.reuse {
@@ -126,6 +158,8 @@ async fn restore(arguments: Restore, tracker: &Arc<Tracker>) -> Result<Value> {
         server,
         databases,
         roles: arguments.roles,
+        identities: arguments.keys.read()?,
+        journal: Arc::default(),
         jobs: arguments.jobs.jobs.map(Into::into),
     };
     let restored = restore::run(request, tracker).await?;
@@ -135,8 +169,11 @@ async fn restore(arguments: Restore, tracker: &Arc<Tracker>) -> Result<Value> {
     )
 }
 
-async fn check(from: &str, tracker: &Tracker) -> Result<Value> {
-    let archive = Archive::open(source(from).await?).await?;
+async fn check(from: &str, keys: &Keys, tracker: &Tracker) -> Result<Value> {
+    let archive = Archive::open(source(from).await?).await?.with_keys(keys.read()?);
+    if !archive.is_legible() {
+        tracker.warn("the backup is encrypted, so without --identity only its hashes are checked".into());
+    }
     check::run(&archive, tracker).await?;
     Ok(summary(&archive.source.to_string(), &archive.manifest))
 }

@@ -141,6 +141,10 @@ impl Tracker {
         }
     }
 
+    pub fn forget_warnings(&self) {
+        lock(&self.warnings).clear();
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         lock(&self.warnings).clone()
     }

@@ -12,6 +12,7 @@ use crate::postgres::Session;
 use crate::postgres::errors::Doing;
 
 pub struct Catalog {
+    pub oid: u32,
     pub locale: Locale,
     pub lc_monetary: String,
     pub is_standby: bool,
@@ -50,7 +51,7 @@ const DATABASE: &str = "
                  AND (dbid = d.oid OR classid = 'pg_database'::regclass AND objid = d.oid)
                UNION SELECT setrole FROM pg_db_role_setting WHERE setdatabase = d.oid)),
            pg_get_userbyid(10)::text,
-           (SELECT pg_relation_size('pg_largeobject') WHERE EXISTS (SELECT FROM pg_largeobject_metadata))
+           (SELECT pg_relation_size('pg_largeobject') WHERE EXISTS (SELECT FROM pg_largeobject_metadata)), d.oid
     FROM pg_database d WHERE datname = current_database()";
 
 const TABLES: &str = "
@@ -98,6 +99,7 @@ pub async fn read(guard: &Guard, with_lineage: bool) -> Result<Catalog> {
         roles: row.get(6),
         bootstrap_role: row.get(7),
         large_objects: row.get(8),
+        oid: row.get(9),
         lineage: if with_lineage { lineage(session).await? } else { None },
         tables,
         types,

@@ -18,8 +18,8 @@ use super::{Attempt, settings};
 use crate::format::layout::{self, DatabasePaths};
 use crate::format::manifest::{Database, Pages, Table};
 use crate::format::toc::Toc;
-use crate::postgres::Session;
 use crate::postgres::programs::Programs;
+use crate::postgres::{Session, sql};
 use crate::{Result, workers};
 
 /// `estimate` is what the database has so far counted for in the total.
@@ -32,7 +32,7 @@ pub async fn back_up(
 ) -> Result<Database> {
     let server = &attempt.request.server;
     attempt.tracker.step("locking tables");
-    let observer = Session::open(server, name).await?;
+    let observer = Session::patiently(server, name).await?;
     let session = Session::open_on(&observer.postmaster, server, name).await?;
     let contention = Contention::new(session.pid);
     let work = Work { attempt, programs, name, observer: &observer, contention: &contention };
@@ -98,6 +98,7 @@ impl Work<'_> {
 
         let mut database = Database {
             name: name.into(),
+            oid: catalog.oid,
             snapshot_at,
             locale: catalog.locale.clone(),
             lc_monetary: catalog.types.has_money().then(|| catalog.lc_monetary.clone()),
@@ -150,14 +151,15 @@ impl Work<'_> {
                     "report this, naming the extensions that the database has",
                 ));
             };
-            let columns = plan::columns(&self.observer.decode(entry.copy_statement(), &catalog.locale.encoding).await?);
+            let columns =
+                sql::copy_columns(&self.observer.decode(entry.copy_statement(), &catalog.locale.encoding).await?);
             let earlier = earlier.remove(&relation.oid);
             let earlier_length = earlier.as_ref().and_then(|table| table.ranges.first()?.pages.end);
             tables.push(TablePlan {
                 entry: entry.id,
                 relation: relation.clone(),
                 storage: storage.clone(),
-                shape: shape(catalog, storage, &columns),
+                shape: shape(catalog, storage, &columns, &self.attempt.request.recipients.keys),
                 ranges: if may_split { plan::split(storage, earlier_length) } else { vec![Pages::default()] },
                 columns,
                 earlier,
@@ -195,7 +197,7 @@ impl Work<'_> {
 }
 
 /// A hash of all that decides the text of a table's stored rows, where its ranges may be reused at all.
-fn shape(catalog: &Catalog, storage: &catalog::Storage, columns: &str) -> Option<String> {
+fn shape(catalog: &Catalog, storage: &catalog::Storage, columns: &str, recipients: &[String]) -> Option<String> {
     catalog.lineage.as_ref()?;
     let is_filtered = storage.extension_condition.as_ref().is_some_and(|condition| !condition.is_empty());
     let types = catalog
@@ -203,7 +205,16 @@ fn shape(catalog: &Catalog, storage: &catalog::Storage, columns: &str) -> Option
         .describe(&storage.column_types)
         .filter(|_| storage.is_heap && storage.is_logged && !is_filtered)?;
     let Catalog { extensions, lc_monetary, locale, .. } = catalog;
-    let all = serde_json::json!([storage.layout, columns, types, extensions, lc_monetary, locale.encoding, "zstd"]);
+    let all = serde_json::json!([
+        storage.layout,
+        columns,
+        types,
+        extensions,
+        lc_monetary,
+        locale.encoding,
+        "zstd",
+        recipients
+    ]);
     Some(names::digest(&all.to_string(), 32))
 }
 

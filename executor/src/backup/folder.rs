@@ -4,18 +4,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
 use pg_api::store::S3Url;
 use pg_api::{Failure, Reason};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::Result;
-use crate::bucket::{S3, Upload};
+use super::Request;
+use crate::bucket::{ETag, S3, Upload};
+use crate::encryption::Recipients;
 use crate::format::chunk::Sealed;
 use crate::format::layout::{self, DatabasePaths};
 use crate::format::manifest::{Chunk, Manifest, Started, Stored};
 use crate::tracker::lock;
+use crate::{Result, removal};
 
 /// The bytes of chunks that may be on their way at once. Readers wait when it is used up.
 const IN_FLIGHT: usize = 32 << 20;
@@ -29,6 +30,7 @@ pub struct Folder {
     s3: S3,
     url: S3Url,
     may_delete: bool,
+    recipients: Recipients,
     room: Arc<Semaphore>,
     copies: Semaphore,
     last_file: AtomicU64,
@@ -38,11 +40,12 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn new(s3: S3, url: S3Url, may_delete: bool) -> Self {
+    pub fn new(request: &Request, url: S3Url) -> Self {
         Self {
-            s3,
+            s3: request.s3.clone(),
             url,
-            may_delete,
+            may_delete: request.may_delete,
+            recipients: request.recipients.clone(),
             room: Arc::new(Semaphore::new(IN_FLIGHT)),
             copies: Semaphore::new(COPIES_AT_ONCE),
             last_file: AtomicU64::new(0),
@@ -56,6 +59,10 @@ impl Folder {
         self.url.join(path)
     }
 
+    fn stored_as(&self, path: &str) -> String {
+        layout::as_stored(path, self.recipients.are_any())
+    }
+
     /// Numbers a chunk. No number is used twice, so a request that arrives late can never replace another's object.
     pub fn next_file(&self) -> u64 {
         self.last_file.fetch_add(1, Ordering::Relaxed) + 1
@@ -63,15 +70,17 @@ impl Folder {
 
     pub async fn begin(&self, started: &Started) -> Result<()> {
         let json = serde_json::to_vec(started).map_err(Failure::internal)?;
-        self.s3.impatient().put(&self.url.join(layout::STARTED), json.into()).await?;
+        self.s3.impatient().put_record(&self.url.join(layout::STARTED), json.into()).await?;
         self.claim(layout::STARTED);
         Ok(())
     }
 
     pub async fn put(&self, path: &str, content: Vec<u8>) -> Result<Stored> {
-        let stored = Stored::of(&content);
-        self.s3.put(&self.claim(path), content.into()).await?;
-        Ok(stored)
+        Ok(self.put_as_it_is(&self.stored_as(path), self.recipients.encrypt(content)?).await?.0)
+    }
+
+    async fn put_as_it_is(&self, path: &str, content: Vec<u8>) -> Result<(Stored, ETag)> {
+        Ok((Stored::of(&content), self.s3.put(&self.claim(path), content.into()).await?))
     }
 
     /// Waits until a chunk of this size may be sent. The permit must be held until it has been.
@@ -80,8 +89,8 @@ impl Folder {
     }
 
     pub async fn put_chunk(&self, paths: &DatabasePaths, file: u64, sealed: Sealed) -> Result<Chunk> {
-        let stored = Stored::of(&sealed.content);
-        let etag = self.s3.put(&self.claim(&paths.chunk(file)), sealed.content.into()).await?;
+        let content = self.recipients.encrypt(sealed.content)?;
+        let (stored, etag) = self.put_as_it_is(&self.stored_as(&paths.chunk(file)), content).await?;
         Ok(Chunk { file, rows: sealed.rows, text_bytes: sealed.text_bytes, stored, etag })
     }
 
@@ -91,7 +100,7 @@ impl Folder {
         if self.may_delete && results.iter().any(Result::is_err) {
             for copy in results.iter().flatten() {
                 // The manifest will not list it, so one that stays behind does no harm.
-                self.s3.delete(&self.url.join(&paths.chunk(copy.file))).await.ok();
+                self.s3.delete(&self.url.join(&self.stored_as(&paths.chunk(copy.file)))).await.ok();
             }
         }
         results.into_iter().collect()
@@ -99,7 +108,7 @@ impl Folder {
 
     async fn copy_chunk(&self, from: &S3Url, paths: &DatabasePaths, chunk: &Chunk) -> Result<Chunk> {
         let _turn = self.copies.acquire().await.map_err(Failure::internal)?;
-        let source = from.join(&paths.chunk(chunk.file));
+        let source = from.join(&self.stored_as(&paths.chunk(chunk.file)));
         // Some stores ignore the condition on a copy, so look first.
         let (size, etag) = self.s3.describe(&source).await?;
         let Some(etag) = etag.filter(|etag| size == Some(chunk.stored.bytes) && Some(etag) == chunk.etag.as_ref())
@@ -107,12 +116,30 @@ impl Folder {
             return Err(crate::format::damaged(format!("{source} is not what was written")));
         };
         let file = self.next_file();
-        let etag = self.s3.copy(&source, &etag, &self.claim(&paths.chunk(file))).await?;
+        let etag = self.s3.copy(&source, &etag, &self.claim(&self.stored_as(&paths.chunk(file)))).await?;
         Ok(Chunk { file, etag, ..chunk.clone() })
     }
 
     /// Writes an object of about `expected` bytes, a part at a time. `each_part` is told the size of each.
     pub async fn put_stream<F: Future<Output = ()>>(
+        &self,
+        path: &str,
+        content: impl AsyncRead + Unpin,
+        expected: i64,
+        each_part: impl Fn(usize) -> F,
+    ) -> Result<Stored> {
+        if !self.recipients.are_any() {
+            return self.put_parts(path, content, expected, each_part).await;
+        }
+        let (path, (input, encrypted)) = (&self.stored_as(path), tokio::io::duplex(256 << 10));
+        Ok(tokio::try_join!(
+            self.recipients.encrypt_stream(content, input),
+            self.put_parts(path, encrypted, expected, each_part)
+        )?
+        .1)
+    }
+
+    async fn put_parts<F: Future<Output = ()>>(
         &self,
         path: &str,
         mut content: impl AsyncRead + Unpin,
@@ -128,7 +155,7 @@ impl Folder {
         };
         let mut part = next_part().await?;
         if part.len() < size {
-            return self.put(path, part).await;
+            return Ok(self.put_as_it_is(path, part).await?.0);
         }
         let mut upload = Upload::begin(&self.s3, &self.claim(path)).await?;
         *lock(&self.unfinished) = Some(upload.clone());
@@ -148,11 +175,11 @@ impl Folder {
         let json = serde_json::to_vec(manifest).map_err(Failure::internal)?;
         // A backup that this release would refuse to restore must not pass for good.
         Manifest::parse(&json)?;
-        self.put(layout::SUMS, manifest.sums().into()).await?;
-        self.put(layout::MANIFEST, json).await.map(drop)
+        self.s3.put_record(&self.claim(layout::SUMS), manifest.sums().into()).await?;
+        self.s3.put_record(&self.claim(layout::MANIFEST), json.into()).await
     }
 
-    /// Removes a failed attempt: a manifest that may have arrived first, and `started.json` last.
+    /// Removes a failed attempt.
     pub async fn discard(&self) -> Result<()> {
         let too_slow = |_| Failure::new(Reason::StoreUnreachable, "the store did not answer in time", "");
         tokio::time::timeout(TIME_TO_DISCARD, self.remove_all()).await.map_err(too_slow)?
@@ -161,14 +188,8 @@ impl Folder {
     async fn remove_all(&self) -> Result<()> {
         let (unfinished, written) = (lock(&self.unfinished).take(), std::mem::take(&mut *lock(&self.written)));
         let aborted = if let Some(upload) = unfinished { upload.abort().await } else { Ok(()) };
-        let s3 = &self.s3.impatient();
-        let turn = |path: &str| [path == layout::MANIFEST, path != layout::STARTED, true].iter().position(|&is| is);
-        for now in (0..3).filter(|_| self.may_delete) {
-            let urls = written.iter().filter(|path| turn(path) == Some(now)).map(|path| self.url.join(path));
-            futures::stream::iter(urls)
-                .map(Ok)
-                .try_for_each_concurrent(32, |url| async move { s3.delete(&url).await })
-                .await?;
+        if self.may_delete {
+            removal::in_order(&self.s3.impatient(), &self.url, &written).await?;
         }
         aborted
     }

@@ -22,22 +22,23 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use chrono::Utc;
-use pg_api::Reason;
 use pg_api::reading::Reading;
 use pg_api::store::S3Url;
+use pg_api::{Failure, Reason};
 
 use self::folder::Folder;
 use self::previous::Previous;
 use self::throttle::Throttle;
-use crate::Result;
 use crate::bucket::S3;
+use crate::encryption::Recipients;
 use crate::format::layout;
 use crate::format::manifest::{FORMAT_VERSION, Manifest, Origin, Started};
 use crate::postgres::programs::Programs;
 use crate::postgres::{Server, Session};
 use crate::tracker::{Tracker, lock};
+use crate::{Result, removal};
 
-/// How often to try when the schema changes under the backup, or the backup gives way.
+/// How often to try when the schema changes under the backup, the backup gives way, or the server goes for a while.
 const ATTEMPTS: u64 = 5;
 
 pub struct Request {
@@ -54,6 +55,7 @@ pub struct Request {
     pub may_delete: bool,
     pub jobs: Option<usize>,
     pub reading: Reading,
+    pub recipients: Recipients,
 }
 
 /// What the parts of one attempt share.
@@ -69,7 +71,7 @@ struct Attempt {
 
 pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(S3Url, Manifest)> {
     let (request, distrust) = (Arc::new(request), Arc::new(AtomicBool::new(false)));
-    let mut number = 1;
+    let (mut number, has_met_the_server) = (1, AtomicBool::new(false));
     loop {
         let started = Started {
             format_version: FORMAT_VERSION,
@@ -82,17 +84,24 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(S3Url, Man
         let attempt = Arc::new(Attempt {
             request: request.clone(),
             tracker: tracker.clone(),
-            folder: Folder::new(request.s3.clone(), url.clone(), request.may_delete),
+            folder: Folder::new(&request, url.clone()),
             throttle: Throttle::new(request.reading.max_bytes_per_second),
             tally: Mutex::default(),
             distrust: distrust.clone(),
         });
         let result = async {
-            let manifest = tracker.unless_stopped(write_data(&attempt, started)).await?;
+            let manifest = tracker.unless_stopped(write_data(&attempt, started, &has_met_the_server)).await?;
+            if removal::is_past_deadline(&manifest.started, Utc::now()) {
+                return Err(Failure::new(
+                    Reason::DeadlineExceeded,
+                    "it was not done within its deadline",
+                    "make a new run",
+                ));
+            }
             attempt.folder.finish(&manifest).await?;
             Ok(manifest)
         };
-        let failure: pg_api::Failure = match result.await {
+        let failure: Failure = match result.await {
             Ok(manifest) => return Ok((url, manifest)),
             Err(failure) => failure,
         };
@@ -100,13 +109,19 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(S3Url, Man
         if let Err(left) = attempt.folder.discard().await {
             tracker.warn(format!("{url} is not a backup, and could not be removed: {}", left.cause));
         }
-        if failure.reason != Reason::ConcurrentChange || number == ATTEMPTS {
+        let is_passing =
+            failure.reason == Reason::DatabaseUnreachable && has_met_the_server.swap(false, Ordering::Relaxed);
+        if !(is_passing || failure.reason == Reason::ConcurrentChange) || number == ATTEMPTS {
             return Err(failure);
         }
         tracker.warn(format!("started over: {}", failure.cause));
         tracker.reset();
         let pause = async {
             tokio::time::sleep(Duration::from_millis(250 * number * number)).await;
+            if is_passing {
+                tracker.step("waiting for the server");
+                Session::patiently(&request.server, request.first_database()).await?;
+            }
             Ok(())
         };
         tracker.unless_stopped(pause).await?;
@@ -114,12 +129,13 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(S3Url, Man
     }
 }
 
-async fn write_data(attempt: &Arc<Attempt>, started: Started) -> Result<Manifest> {
+async fn write_data(attempt: &Arc<Attempt>, started: Started, has_met_the_server: &AtomicBool) -> Result<Manifest> {
     let Attempt { request, tracker, folder, .. } = &**attempt;
     tracker.step("connecting");
     request.databases.iter().try_for_each(|name| pg_api::connection::check_database_name(name))?;
-    let first = request.databases.first().unwrap_or(&request.server.database);
+    let first = request.first_database();
     let session = Session::first(&request.server, first).await?;
+    has_met_the_server.store(true, Ordering::Relaxed);
     let programs = Programs::find(session.major).await?;
     let survey = survey::take(&session, request, tracker).await?;
     drop(session);
@@ -144,11 +160,18 @@ async fn write_data(attempt: &Arc<Attempt>, started: Started) -> Result<Manifest
         started,
         completed_at: Utc::now(),
         partial: false,
+        recipients: request.recipients.keys.clone(),
         server: survey.server,
         warnings: tracker.warnings(),
         roles,
         databases,
     })
+}
+
+impl Request {
+    fn first_database(&self) -> &str {
+        self.databases.first().unwrap_or(&self.server.database)
+    }
 }
 
 impl Attempt {
@@ -158,6 +181,6 @@ impl Attempt {
 }
 
 /// Ends this attempt, and asks for another.
-fn start_over(cause: String) -> pg_api::Failure {
-    pg_api::Failure::new(Reason::ConcurrentChange, cause, crate::postgres::errors::BUSY_SCHEMA)
+fn start_over(cause: String) -> Failure {
+    Failure::new(Reason::ConcurrentChange, cause, crate::postgres::errors::BUSY_SCHEMA)
 }

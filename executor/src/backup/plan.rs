@@ -24,13 +24,6 @@ pub struct TablePlan {
     pub earlier: Option<Table>,
 }
 
-/// The columns of `COPY name (columns) FROM stdin`.
-pub fn columns(copy_statement: &str) -> String {
-    let statements = sql::statements(copy_statement);
-    let list = statements.first().and_then(|copy| Some(copy.span(copy.position("(")? + 1..copy.position(")")?)));
-    list.unwrap_or_default().into()
-}
-
 /// Ranges of equal length from page 0, the last one open. `earlier`, the previous backup's length, is kept while it
 /// is anywhere near right, since reuse needs the same bounds.
 pub fn split(storage: &Storage, earlier: Option<u32>) -> Vec<Pages> {
@@ -91,12 +84,6 @@ mod tests {
 
     fn heap(pages: u32, toast_bytes: i64) -> Storage {
         Storage { pages, bytes: i64::from(pages) * 8192 + toast_bytes, is_heap: true, ..Default::default() }
-    }
-
-    #[test]
-    fn columns_are_taken_from_the_copy_statement_whatever_the_names() {
-        assert_eq!(columns("COPY \"a (b)\".t (id, \"x) FROM stdin;\") FROM stdin;\n"), "id, \"x) FROM stdin;\"");
-        assert_eq!(columns("COPY public.t  FROM stdin;\n"), "");
     }
 
     #[test]

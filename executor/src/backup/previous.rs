@@ -7,11 +7,10 @@ use pg_api::store::S3Url;
 
 use super::Request;
 use super::reuse::Doubt;
-use crate::Result;
 use crate::archive::Archive;
 use crate::bucket::source::Source;
-use crate::format::layout;
-use crate::format::manifest::{Database, Started};
+use crate::format::manifest::Database;
+use crate::{Result, removal};
 
 const BATCH: usize = 16;
 /// Enough to get past a week of hourly full backups.
@@ -72,8 +71,7 @@ impl Previous {
         let batch = folders.split_off(folders.len().saturating_sub(BATCH));
         let starts = batch.iter().map(|name| async move {
             let url = request.parent.join(name);
-            let json = Source::Bucket(request.s3.clone(), url.clone()).read(layout::STARTED, 1 << 20).await?;
-            let started = json.and_then(|json| serde_json::from_slice::<Started>(&json).ok());
+            let started = removal::read_started(&request.s3, &url).await?;
             Ok(started.filter(|started| started.incremental).map(|started| (started.started_at, url)))
         });
         let mut attempts: Vec<_> =

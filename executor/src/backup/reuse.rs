@@ -38,7 +38,7 @@ impl Doubt {
             Self::TooManyTransactions => "a billion transactions have passed",
             Self::Unsuitable => "its table is unlogged, not a heap, filtered, or has reg* or aclitem values",
             Self::New => "new or grown",
-            Self::Reshaped => "its table was rewritten, or its columns or types changed",
+            Self::Reshaped => "its table was rewritten, or its columns, types or recipients changed",
             Self::TooOld => "last read too long ago",
             Self::Changed => "rows changed",
             Self::CopyFailed => "the earlier objects could not be copied",

@@ -9,12 +9,17 @@ use pg_api::{Failure, Reason, text};
 
 use super::S3;
 
+pub fn asks_for_md5<E: ProvideErrorMetadata>(error: &SdkError<E>) -> bool {
+    error.code() == Some("MissingContentMD5")
+        || error.message().is_some_and(|message| message.to_lowercase().contains("content-md5"))
+}
+
 impl S3 {
     pub(super) fn failure<E>(&self, verb: &str, url: &S3Url, error: &SdkError<E>) -> Failure
     where
         E: ProvideErrorMetadata + Error + 'static,
     {
-        let Some(response) = error.raw_response() else {
+        let Some(response) = error.raw_response().filter(|_| !matches!(error, SdkError::ResponseError(_))) else {
             return self.no_answer(verb, url, error);
         };
         let (status, code) = (response.status().as_u16(), error.code().unwrap_or_default());
@@ -35,7 +40,12 @@ impl S3 {
                 let region = response.headers().get("x-amz-bucket-region").unwrap_or("the bucket's");
                 (Reason::InvalidConfiguration, format!("set the region to {region}"))
             }
-            (429 | 500.., _) => (Reason::StoreUnreachable, "check the service's health, then try again".into()),
+            (501, _) => (Reason::StoreError, "this service lacks a feature that the store's settings ask for".into()),
+            // A 200 that fails was cut short, or is a copy that went wrong after its answer began.
+            (200 | 408 | 429 | 500.., _)
+            | (_, "RequestTimeout" | "SlowDown" | "IncompleteBody" | "OperationAborted") => {
+                (Reason::StoreUnreachable, "check the service's health, then try again".into())
+            }
             _ => (Reason::StoreError, "check that the endpoint is an S3 API, and the bucket's settings".into()),
         };
         let said = if code.is_empty() {
@@ -58,7 +68,7 @@ impl S3 {
         Failure::new(
             Reason::StoreUnreachable,
             format!("cannot {verb} {url}: no answer from {}: {why}", self.endpoint),
-            "check the endpoint and its certificate, and that no firewall or NetworkPolicy is in the way",
+            "check the endpoint and its certificate (a private CA goes in the store's spec.ca), and that no firewall or NetworkPolicy is in the way",
         )
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use aws_sdk_s3::primitives::ByteStream;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -13,8 +14,8 @@ use tokio_util::io::ReaderStream;
 use super::S3;
 use crate::Result;
 
-/// The SDK retries a request, but not a body that breaks off.
-const BODY_TRIES: usize = 3;
+/// How often a body may break off at the same byte.
+const BODY_TRIES: usize = 10;
 
 #[derive(Clone)]
 pub enum Source {
@@ -43,11 +44,10 @@ impl Source {
     pub async fn stream(&self, path: &str) -> Result<Option<BoxStream<'static, Result<Bytes>>>> {
         match self {
             Self::Bucket(s3, folder) => {
-                let (s3, url) = (s3.clone(), folder.join(path));
-                Ok(s3.get(&url).await?.map(|mut object| {
-                    let pieces = futures::stream::poll_fn(move |cx| std::pin::Pin::new(&mut object.body).poll_next(cx));
-                    pieces.map_err(move |error| s3.no_answer("read", &url, &error)).boxed()
-                }))
+                let url = folder.join(path);
+                let Some(object) = s3.get(&url, 0).await? else { return Ok(None) };
+                let download = Download { s3: s3.clone(), url, body: object.body, done: 0 };
+                Ok(Some(futures::stream::try_unfold(download, Download::next).boxed()))
             }
             Self::Disk(folder) => {
                 let file = folder.join(path);
@@ -70,23 +70,41 @@ impl Source {
 
     /// A whole object, or just over `limit` bytes of one that is larger.
     pub async fn read(&self, path: &str, limit: usize) -> Result<Option<Vec<u8>>> {
-        let mut tries = 1;
-        'object: loop {
-            let Some(mut pieces) = self.stream(path).await? else { return Ok(None) };
-            // A claimed length is trusted only as far as an ordinary chunk goes.
-            let mut whole = Vec::with_capacity(limit.min(crate::format::chunk::CAPACITY));
-            while whole.len() <= limit {
-                match pieces.try_next().await {
-                    Ok(Some(piece)) => whole.extend_from_slice(&piece),
-                    Ok(None) => break,
-                    Err(_) if tries < BODY_TRIES => {
-                        tries += 1;
-                        continue 'object;
-                    }
-                    Err(failure) => return Err(failure),
+        let Some(mut pieces) = self.stream(path).await? else { return Ok(None) };
+        // A claimed length is trusted only as far as an ordinary chunk goes.
+        let mut whole = Vec::with_capacity(limit.min(crate::format::chunk::CAPACITY));
+        while whole.len() <= limit
+            && let Some(piece) = pieces.try_next().await?
+        {
+            whole.extend_from_slice(&piece);
+        }
+        Ok(Some(whole))
+    }
+}
+
+/// An object's body, which is taken up again where it broke off.
+struct Download {
+    s3: S3,
+    url: S3Url,
+    body: ByteStream,
+    done: usize,
+}
+
+impl Download {
+    async fn next(mut self) -> Result<Option<(Bytes, Self)>> {
+        let mut tries = 0;
+        loop {
+            let failure = match self.body.try_next().await {
+                Ok(piece) => {
+                    self.done += piece.as_ref().map_or(0, Bytes::len);
+                    return Ok(piece.map(|piece| (piece, self)));
                 }
-            }
-            return Ok(Some(whole));
+                Err(error) => self.s3.no_answer("read", &self.url, &error),
+            };
+            tries += 1;
+            let rest = if tries < BODY_TRIES { self.s3.get(&self.url, self.done).await? } else { None };
+            // A store that ignores the range would make the object look damaged.
+            self.body = rest.filter(|rest| self.done == 0 || rest.content_range.is_some()).ok_or(failure)?.body;
         }
     }
 }

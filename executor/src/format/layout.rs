@@ -1,35 +1,25 @@
 //! The names of a backup's folder and objects. They are always derived, never read from a manifest, so no
 //! manifest can point outside its folder.
 
-use std::fmt::Write;
-
 use chrono::{DateTime, Utc};
+pub use pg_api::names::segment;
 
 pub const STARTED: &str = "started.json";
 pub const MANIFEST: &str = "manifest.json";
 pub const SUMS: &str = "SHA256SUMS";
+pub const MARKS: &str = "marks/";
 pub const ROLES: &str = "roles.sql";
 /// How `database.sql` names its database. psql fills in the one that it is connected to.
 pub const THIS_DATABASE: &str = ":\"DBNAME\"";
 
+/// The name of an object that holds data.
+pub fn as_stored(path: &str, is_encrypted: bool) -> String {
+    format!("{path}{}", if is_encrypted { ".age" } else { "" })
+}
+
 /// Folders sort by time. The random part keeps any two attempts apart.
 pub fn folder(started: DateTime<Utc>, name: &str, random: u32) -> String {
     format!("{}-{}-{random:08x}", started.format("%Y%m%dT%H%M%SZ"), pg_api::names::shorten(name, 63))
-}
-
-/// Any name as one path segment, distinct from every other name's even where case is ignored.
-pub fn segment(name: &str) -> String {
-    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
-    let is_windows_device = matches!((stem, name.len()), ("con" | "prn" | "aux" | "nul", 3) | ("com" | "lpt", 4));
-    let mut segment = String::new();
-    for (i, byte) in name.bytes().enumerate() {
-        if matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-') && !(i == 0 && (is_windows_device || byte == b'-')) {
-            segment.push(byte.into());
-        } else {
-            write!(segment, "%{byte:02X}").ok();
-        }
-    }
-    segment
 }
 
 /// The paths of one database's objects.

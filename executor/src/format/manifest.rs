@@ -12,8 +12,8 @@ use super::layout::{self, DatabasePaths};
 pub const FORMAT_VERSION: u64 = 1;
 /// Room for about half a million chunks.
 pub const MAX_BYTES: usize = 256 << 20;
-/// No count in a manifest is larger, so none of their sums can overflow.
-const MAX_COUNT: i64 = 1 << 40;
+/// All the counts of a manifest add up to no more, so no sum or percentage of them can overflow.
+const MAX_COUNT: i64 = 1 << 55;
 
 /// Whose attempt a folder is. It is `started.json`, and the start of the manifest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,6 +47,9 @@ pub struct Manifest {
     pub completed_at: DateTime<Utc>,
     /// Whether a filter left out part of a database.
     pub partial: bool,
+    /// The age public keys that its data is encrypted to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recipients: Vec<String>,
     pub server: Server,
     /// For an incremental backup: what was reused, in words.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -83,6 +86,8 @@ impl Stored {
 #[serde(rename_all = "camelCase")]
 pub struct Database {
     pub name: String,
+    #[serde(default)]
+    pub oid: u32,
     pub snapshot_at: DateTime<Utc>,
     pub locale: Locale,
     /// Present where a column holds `money`, whose text means nothing without it.
@@ -256,7 +261,8 @@ impl Manifest {
             return Err("has no database, or one with an impossible name");
         }
         let counts = self.databases.iter().flat_map(Database::chunks).flat_map(|chunk| [chunk.rows, chunk.text_bytes]);
-        if !counts.chain(self.objects().map(|(_, stored)| stored.bytes)).all(|count| (0..=MAX_COUNT).contains(&count)) {
+        let mut counts = counts.chain(self.objects().map(|(_, stored)| stored.bytes));
+        if counts.try_fold(0, |sum, count| (0..=MAX_COUNT - sum).contains(&count).then(|| sum + count)).is_none() {
             return Err("has an impossible size or count");
         }
         let mut paths = BTreeSet::new();
@@ -265,7 +271,13 @@ impl Manifest {
 
     /// Every object that holds data, with its path.
     pub fn objects(&self) -> impl Iterator<Item = (String, &Stored)> {
-        std::iter::once((layout::ROLES.into(), &self.roles)).chain(self.databases.iter().flat_map(Database::objects))
+        let all = std::iter::once((layout::ROLES.into(), &self.roles))
+            .chain(self.databases.iter().flat_map(Database::objects));
+        all.map(|(path, stored)| (layout::as_stored(&path, self.is_encrypted()), stored))
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        !self.recipients.is_empty()
     }
 
     /// The content of `SHA256SUMS`.

@@ -74,6 +74,10 @@ impl Entry {
         self.schema.as_deref().unwrap_or_default()
     }
 
+    pub fn tablespace(&self) -> &[u8] {
+        self.tablespace.as_deref().unwrap_or_default()
+    }
+
     pub fn owner(&self) -> &[u8] {
         self.owner.as_deref().unwrap_or_default()
     }

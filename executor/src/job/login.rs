@@ -1,6 +1,7 @@
 //! The server and the login, from a connection's spec and its mounted Secrets.
 
-use std::path::Path;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use pg_api::connection::{PostgresConnectionSpec, check_database_name, check_host};
 use pg_api::task::mounts;
@@ -29,12 +30,17 @@ pub fn for_backup(spec: &PostgresConnectionSpec) -> Result<Server> {
     if let Some(ca) = &spec.tls.ca {
         MountedSecret::new(&ca.name, mounts::CONNECTION_CA).required(&ca.key)?;
     }
+    let certificate = spec.tls.client_certificate_secret.as_deref().map(client_certificate).transpose()?;
     let server = Server {
         host: given_or_stored(&spec.host, &keys.host)?,
         port,
         database: given_or_stored(&spec.database, &keys.database)?,
         username: spec.username.clone().map_or_else(|| mounted(&secret, &keys.username), Credential::Given),
-        password: mounted(&secret, &keys.password),
+        password: match (&certificate, secret.optional(&keys.password)?) {
+            (Some(_), None) => Credential::Given(String::new()),
+            _ => mounted(&secret, &keys.password),
+        },
+        certificate,
         ssl_mode: spec.tls.mode,
         ca: spec.tls.ca.as_ref().map(|ca| Path::new(mounts::CONNECTION_CA).join(&ca.key)),
         application: "kubectl-pg".into(),
@@ -42,6 +48,19 @@ pub fn for_backup(spec: &PostgresConnectionSpec) -> Result<Server> {
     check_host(&server.host)?;
     check_database_name(&server.database)?;
     Ok(server)
+}
+
+/// libpq refuses a key that others can read, as a mounted one is. So both files are copied to the pod's memory.
+fn client_certificate(name: &str) -> Result<(PathBuf, PathBuf)> {
+    let copy = |key| {
+        let (content, mut file) = (
+            MountedSecret::new(name, mounts::CLIENT_CERTIFICATE).required(key)?,
+            tempfile::NamedTempFile::new().map_err(Failure::internal)?,
+        );
+        file.write_all(content.as_bytes()).map_err(Failure::internal)?;
+        file.into_temp_path().keep().map_err(Failure::internal)
+    };
+    Ok((copy("tls.crt")?, copy("tls.key")?))
 }
 
 pub fn for_restore(spec: &PostgresConnectionSpec) -> Result<Server> {

@@ -1,115 +1,87 @@
-//! The executor in a Job: it takes its task from the environment, and reports to its run's status.
+//! The executor in a Job: it takes its task from the environment, and reports to Kubernetes.
 
+mod backup;
+mod cluster;
 mod login;
 mod report;
+mod restore;
+mod status;
+mod sync;
+mod verify;
 
 use std::sync::Arc;
 
-use pg_api::backup::{BackupSpec, BackupStatus, DatabaseSummary};
-use pg_api::restore::{Choice, RestoreStatus};
-use pg_api::store::StoreMode;
-use pg_api::task::{self, Task, Work};
-use pg_api::{Backup, Failure, Reason, Restore, text};
+use pg_api::store::{BackupStoreSpec, S3Url};
+use pg_api::task::{self, Chore, Done, Task, Work, mounts};
+use pg_api::{Failure, Reason, text};
 use serde_json::json;
 
-use self::report::Success;
 use crate::bucket::S3;
-use crate::bucket::source::Source;
-use crate::format::manifest::Origin;
+use crate::encryption::Identities;
+use crate::secret::MountedSecret;
 use crate::tracker::Tracker;
-use crate::{Result, backup, restore};
+use crate::{Result, marks, removal};
+
+/// Kubernetes copies this file into the pod's status, where the controller finds it.
+const TERMINATION_LOG: &str = "/dev/termination-log";
 
 pub async fn run() -> Result<()> {
-    let task: Task = serde_json::from_str(&std::env::var(task::VARIABLE).unwrap_or_default()).map_err(|error| {
-        let cause = format!("cannot read the task in {}: {error}", task::VARIABLE);
-        Failure::new(
-            Reason::InvalidConfiguration,
-            cause,
-            "use the same release for the Jobs' image as for the controller's",
-        )
-    })?;
     let tracker = &Arc::new(Tracker::default());
-    let reported = async {
-        match &task.work {
-            Work::Backup(spec) => report::during::<Backup>(&task, tracker, back_up(&task, spec, tracker)).await,
-            Work::Restore { url, databases, jobs } => {
-                report::during::<Restore>(&task, tracker, restore(&task, url, databases, *jobs, tracker)).await
-            }
+    let result = tracker.watch(carry_out(tracker)).await;
+    if let Err(failure) = &result {
+        let brief = Failure::new(failure.reason, text::clip(&failure.cause, 1200), text::clip(&failure.hint, 600));
+        std::fs::write(TERMINATION_LOG, json!(brief).to_string()).ok();
+    }
+    result
+}
+
+async fn carry_out(tracker: &Arc<Tracker>) -> Result<()> {
+    let task: Task = serde_json::from_str(&std::env::var(task::VARIABLE).unwrap_or_default()).map_err(|error| {
+        let hint = "use the same release for the Jobs' image as for the controller's";
+        Failure::new(Reason::InvalidConfiguration, format!("cannot read the task in {}: {error}", task::VARIABLE), hint)
+    })?;
+    match &task.work {
+        Work::Backup(spec) => backup::run(&task, spec, tracker).await,
+        Work::Restore { url, spec } => restore::run(&task, url, spec, tracker).await,
+        Work::Verify { backup, url, depth, jobs, .. } => verify::run(&task, backup, url, *depth, *jobs, tracker).await,
+        Work::Chore(chore) => {
+            let summary = text::clip(&tracker.unless_stopped(do_chore(&task, chore, tracker)).await?, 1500);
+            tracker.say(&summary);
+            std::fs::write(TERMINATION_LOG, json!(Done { summary }).to_string()).map_err(Failure::internal)
         }
-    };
-    tracker.watch(reported).await
+    }
 }
 
-async fn back_up(task: &Task, spec: &BackupSpec, tracker: &Arc<Tracker>) -> Result<Success> {
-    let origin = Origin {
-        installation: task.installation.clone(),
-        namespace: task.namespace.clone(),
-        name: task.name.clone(),
-        uid: task.uid.clone(),
-        spec: json!(spec),
-    };
-    let request = backup::Request {
-        server: login::for_backup(&task.connection)?,
-        databases: spec.databases.clone(),
-        all_databases: spec.all_databases,
-        s3: S3::for_store(&task.store).await?,
-        parent: task.store.url()?.join(&task.namespace).join(&spec.connection),
-        name: task.name.clone(),
-        origin: Some(origin),
-        may_delete: task.store.mode == StoreMode::ReadWrite,
-        jobs: spec.run.jobs.map(|jobs| jobs as usize),
-        reading: spec.reading.clone(),
-    };
-    let (url, manifest) = backup::run(request, tracker).await?;
-    let (rows, size) = (text::count(manifest.rows(), "row"), text::size(manifest.bytes()));
-    let databases = manifest.databases.iter().map(|database| DatabaseSummary {
-        name: database.name.clone(),
-        tables: database.tables.len() as i64,
-        rows: database.rows(),
-        bytes: database.bytes(),
-    });
-    let status = BackupStatus {
-        run: Default::default(),
-        url: Some(url.to_string()),
-        rows: Some(manifest.rows()),
-        bytes: Some(manifest.bytes()),
-        size: Some(size.clone()),
-        reused_bytes: Some(manifest.reused_bytes()),
-        reuse: manifest.reuse.clone(),
-        server_version: Some(manifest.server.version.clone()),
-        system_identifier: manifest.server.system_identifier.clone(),
-        databases: databases.collect(),
-    };
-    Ok(Success { summary: format!("backed up {rows} ({size}) to {url}"), status: json!(status) })
+async fn do_chore(task: &Task, chore: &Chore, tracker: &Tracker) -> Result<String> {
+    let s3 = &S3::for_store(&task.store).await?;
+    match chore {
+        Chore::Sync { namespaces } => sync::run(task, s3, namespaces, tracker).await,
+        Chore::Keep { url, keep } => {
+            marks::write_keep(&s3.impatient(), &own_folder(task, url)?, *keep).await.map(|()| format!("marked {url}"))
+        }
+        Chore::Delete { url } => {
+            let minimum_age = task.store.minimum_age_seconds.unwrap_or_default();
+            removal::delete_backup(s3, &own_folder(task, url)?, &task.installation, minimum_age).await
+        }
+    }
 }
 
-async fn restore(
-    task: &Task,
-    url: &str,
-    databases: &Choice,
-    jobs: Option<i32>,
-    tracker: &Arc<Tracker>,
-) -> Result<Success> {
-    let request = restore::Request {
-        source: Source::Bucket(S3::for_store(&task.store).await?, url.parse()?),
-        server: login::for_restore(&task.connection)?,
-        databases: databases.clone(),
-        roles: task.connection.restore.roles,
-        jobs: jobs.map(|jobs| jobs as usize),
+/// Nothing is written or deleted but in a backup's folder, within the namespace's own.
+fn own_folder(task: &Task, url: &str) -> Result<S3Url> {
+    let (folder, own): (S3Url, _) = (url.parse()?, task.store.url()?.join(&task.namespace));
+    let within = folder.to_string().strip_prefix(&format!("{own}/")).map(|rest| rest.split('/').count());
+    let hint = "the store's bucket or prefix has changed, or the backup is another namespace's";
+    (within == Some(2))
+        .then_some(folder)
+        .ok_or_else(|| Failure::new(Reason::NotAllowed, format!("{url} is not a backup in {own}"), hint))
+}
+
+fn identities(store: &BackupStoreSpec) -> Result<Identities> {
+    let Some(named) = &store.encryption.identity else { return Ok(Identities::default()) };
+    let secret = MountedSecret::new(&named.name, mounts::IDENTITY);
+    let content = match &named.key {
+        Some(key) => secret.required(key)?,
+        None => secret.keys().iter().filter_map(|key| secret.required(key).ok()).collect::<Vec<_>>().join("\n"),
     };
-    let restore::Restored { databases, rows, bytes } = restore::run(request, tracker).await?;
-    let names = text::some_of(&databases.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>());
-    let summary = format!(
-        "restored {} into {} {names}",
-        text::count(rows, "row"),
-        if databases.len() == 1 { "database" } else { "databases" }
-    );
-    let status = RestoreStatus {
-        run: Default::default(),
-        url: Some(url.into()),
-        rows: Some(rows),
-        bytes: Some(bytes),
-        databases,
-    };
-    Ok(Success { summary, status: json!(status) })
+    Identities::parse(&content, &format!("Secret {:?}", named.name))
 }

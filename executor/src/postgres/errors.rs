@@ -71,7 +71,10 @@ pub fn unreachable(server: &Server, why: &str) -> Failure {
 pub fn landed_elsewhere(server: &Server) -> Failure {
     Failure::new(
         Reason::ConcurrentChange,
-        format!("connections to {} keep reaching another server than the one that has the snapshot", server.address()),
+        format!(
+            "connections to {} keep reaching another server, or one that has restarted since the run began",
+            server.address()
+        ),
         "use an address that leads to one server, or to only a few",
     )
 }
@@ -85,6 +88,13 @@ pub fn login(server: &Server, username: &str, password: &str, error: &Error) -> 
         Some("28P01") => (Reason::AuthenticationFailed, "check the username and the password"),
         None if root == "password missing" => {
             (Reason::AuthenticationFailed, "give a password: the server asks for one")
+        }
+        // A pooler gives all its refusals one code.
+        Some("08P01") if root.contains("does not exist") || root.contains("no such database") => {
+            (Reason::DatabaseNotFound, "check the database's name")
+        }
+        Some("08P01") if root.contains("authentication") => {
+            (Reason::AuthenticationFailed, "check the username and the password")
         }
         Some("28000") => (Reason::AuthenticationFailed, "check the role, the server's pg_hba.conf and the TLS mode"),
         Some("3D000") => (Reason::DatabaseNotFound, "check the database's name"),

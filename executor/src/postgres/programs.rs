@@ -69,7 +69,8 @@ impl Programs {
             .env("PGGSSENCMODE", "disable")
             .env("PGSSLMODE", server.ssl_mode.to_string())
             .env("PGSSLROOTCERT", tls::authorities(server).unwrap_or(nowhere.clone()))
-            .env("PGSSLCERT", &nowhere);
+            .env("PGSSLCERT", server.certificate.as_ref().map_or(&nowhere, |(certificate, _)| certificate))
+            .env("PGSSLKEY", server.certificate.as_ref().map_or(&nowhere, |(_, key)| key));
         command.arg("--no-password").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
         // In a group of its own, so that Ctrl-C reaches us alone and we can tidy up in order.
         command.kill_on_drop(true).process_group(0);
@@ -180,6 +181,8 @@ impl Complaints {
             "Connection refused",
             "terminating connection",
             "no connection",
+            "the database system is",
+            "Connection reset",
         ]) {
             (Reason::DatabaseUnreachable, errors::SERVER_GONE)
         } else {

@@ -21,6 +21,8 @@ pub struct Server {
     pub password: Credential,
     pub ssl_mode: SslMode,
     pub ca: Option<PathBuf>,
+    /// The client's certificate and its key.
+    pub certificate: Option<(PathBuf, PathBuf)>,
     /// The `application_name` of our sessions.
     pub application: String,
 }
@@ -68,20 +70,23 @@ impl Server {
             ("password", "PGPASSWORD", parsed.password()),
             ("sslmode", "PGSSLMODE", None),
             ("sslrootcert", "PGSSLROOTCERT", None),
+            ("sslcert", "PGSSLCERT", None),
+            ("sslkey", "PGSSLKEY", None),
         ];
         for parameter in parsed.query().unwrap_or_default().split('&').filter(|parameter| !parameter.is_empty()) {
             let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
             let known = parts.iter_mut().find(|(known, ..)| *known == name);
-            let only = "has a parameter other than host, port, dbname, user, password, sslmode and sslrootcert";
+            let only = "has a parameter other than host, port, dbname, user, password, sslmode, sslrootcert, sslcert and sslkey";
             known.ok_or_else(|| invalid(only))?.2 = Some(value);
         }
-        let [host, port, database, user, password, mode, ca] = parts.map(|(_, fallback, value)| match value {
-            None | Some("") => Ok(variable(fallback)),
-            Some(value) => percent_decode_str(value)
-                .decode_utf8()
-                .map(|v| Some(v.into_owned()))
-                .map_err(|_| invalid("is not UTF-8")),
-        });
+        let [host, port, database, user, password, mode, ca, certificate, key] =
+            parts.map(|(_, fallback, value)| match value {
+                None | Some("") => Ok(variable(fallback)),
+                Some(value) => percent_decode_str(value)
+                    .decode_utf8()
+                    .map(|v| Some(v.into_owned()))
+                    .map_err(|_| invalid("is not UTF-8")),
+            });
         let user = user?.or_else(|| variable("USER")).ok_or_else(|| invalid("names no user"))?;
         let server = Self {
             host: host?.ok_or_else(|| invalid("names no host"))?,
@@ -93,6 +98,7 @@ impl Server {
                 .map_or(Ok(SslMode::Prefer), |mode| mode.parse())
                 .map_err(|_| invalid("has an unknown sslmode"))?,
             ca: ca?.filter(|path| path != "system").map(Into::into),
+            certificate: certificate?.zip(key?).map(|(certificate, key)| (certificate.into(), key.into())),
             application: "kubectl-pg".into(),
         };
         check_host(&server.host)?;

@@ -12,14 +12,16 @@ use tokio_postgres::config::SslMode as Negotiation;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
 
-use super::Server;
 use super::errors::{self, Doing};
 use super::tls::Tls;
+use super::{Server, pooler};
 use crate::Result;
+use crate::secret::Credential;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// A new pod's network, or a mesh's sidecar, may need a moment.
 const FIRST_CONTACT: Duration = Duration::from_secs(8);
+pub const PATIENCE: Duration = Duration::from_secs(180);
 pub const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
 
 /// The timeouts come first, as one may be short enough to end the rest.
@@ -57,9 +59,10 @@ impl Deref for Session {
 
 impl Session {
     pub async fn open(server: &Server, database: &str) -> Result<Self> {
-        let timed_out = |_| errors::unreachable(server, "no answer within 8 s");
-        let (client, hang_up) =
-            tokio::time::timeout(CONNECT_TIMEOUT, log_in(server, database)).await.map_err(timed_out)??;
+        Self::set_up(connect(server, database).await?).await
+    }
+
+    async fn set_up((client, hang_up): (Client, oneshot::Sender<()>)) -> Result<Self> {
         let answers = client.simple_query(SET_UP).await.doing("set up the session")?;
         let facts = answers.iter().rev().find_map(|answer| match answer {
             SimpleQueryMessage::Row(row) => {
@@ -71,23 +74,27 @@ impl Session {
         Ok(Self { client, pid, major, postmaster, _hang_up: hang_up })
     }
 
-    /// A run's first session, for which a server that cannot be reached gets a few seconds more.
+    /// A run's first session. A server that cannot be reached gets a few seconds more, and nothing is set before
+    /// the session is known to be ours alone.
     pub async fn first(server: &Server, database: &str) -> Result<Self> {
-        let start = Instant::now();
-        loop {
-            match Self::open(server, database).await {
-                Err(failure) if failure.reason == Reason::DatabaseUnreachable && start.elapsed() < FIRST_CONTACT => {
-                    tokio::time::sleep(Duration::from_millis(500)).await;
-                }
-                result => return result,
-            }
-        }
+        let both = || async { tokio::try_join!(connect(server, database), connect(server, database)) };
+        let (own, other) = retry(FIRST_CONTACT, &[Reason::DatabaseUnreachable], both).await?;
+        pooler::require_own_sessions(server, &own.0, &other.0).await?;
+        Self::set_up(own).await
+    }
+
+    /// For a server that has let us in before. It may be restarting, or the password may have changed a little
+    /// before its Secret's file does.
+    pub async fn patiently(server: &Server, database: &str) -> Result<Self> {
+        let passing = [Reason::DatabaseUnreachable, Reason::AuthenticationFailed];
+        let passing = if matches!(server.password, Credential::Given(_)) { &passing[..1] } else { &passing };
+        retry(PATIENCE, passing, || Self::open(server, database)).await
     }
 
     /// A session on the server that `postmaster` names. A reader endpoint picks a server for each connection.
     pub async fn open_on(postmaster: &str, server: &Server, database: &str) -> Result<Self> {
         for _ in 0..super::programs::LANDING_TRIES {
-            let session = Self::open(server, database).await?;
+            let session = Self::patiently(server, database).await?;
             if session.postmaster == postmaster {
                 return Ok(session);
             }
@@ -126,6 +133,29 @@ impl Session {
             self.query_one("SELECT convert($1, $2, 'UTF8')", &[&bytes, &encoding]).await.doing("convert a name")?;
         String::from_utf8(row.get(0)).map_err(Failure::internal)
     }
+}
+
+/// Tries again, for up to `patience`, after a failure that has one of these reasons.
+pub async fn retry<T, F: Future<Output = Result<T>>>(
+    patience: Duration,
+    passing: &[Reason],
+    action: impl Fn() -> F,
+) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match action().await {
+            Err(failure) if passing.contains(&failure.reason) && start.elapsed() < patience => {
+                tokio::time::sleep((start.elapsed() / 4).clamp(Duration::from_millis(200), Duration::from_secs(3)))
+                    .await;
+            }
+            result => return result,
+        }
+    }
+}
+
+async fn connect(server: &Server, database: &str) -> Result<(Client, oneshot::Sender<()>)> {
+    let timed_out = |_| errors::unreachable(server, "no answer within 8 s");
+    tokio::time::timeout(CONNECT_TIMEOUT, log_in(server, database)).await.map_err(timed_out)?
 }
 
 /// As libpq, `allow` and `prefer` try the other way when the server turns the first one down.

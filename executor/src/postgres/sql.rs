@@ -92,6 +92,13 @@ pub fn statements(script: &str) -> Vec<Statement<'_>> {
     statements
 }
 
+/// The columns of `COPY name (columns) FROM stdin`.
+pub fn copy_columns(copy_statement: &str) -> String {
+    let statements = statements(copy_statement);
+    let list = statements.first().and_then(|copy| Some(copy.span(copy.position("(")? + 1..copy.position(")")?)));
+    list.unwrap_or_default().into()
+}
+
 fn end_of_quoted(bytes: &[u8], opening: usize, backslash_escapes: bool) -> usize {
     let (quote, mut at) = (bytes[opening], opening + 1);
     while let Some(&byte) = bytes.get(at) {
@@ -117,6 +124,12 @@ mod tests {
         let script = "-- a; b\n\\restrict key\nCREATE ROLE \"a;\n--\";\n\nCOMMENT ON ROLE b IS 'it''s; \\';\n";
         let texts: Vec<_> = statements(script).iter().map(Statement::text).collect();
         assert_eq!(texts, ["CREATE ROLE \"a;\n--\"", "COMMENT ON ROLE b IS 'it''s; \\'"]);
+    }
+
+    #[test]
+    fn columns_are_taken_from_the_copy_statement_whatever_the_names() {
+        assert_eq!(copy_columns("COPY \"a (b)\".t (id, \"x) FROM stdin;\") FROM stdin;\n"), "id, \"x) FROM stdin;\"");
+        assert_eq!(copy_columns("COPY public.t  FROM stdin;\n"), "");
     }
 
     proptest! {

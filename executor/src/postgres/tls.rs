@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
+use openssl::ssl::{SslConnector, SslFiletype, SslMethod, SslVerifyMode};
 use openssl::x509::store::X509StoreBuilder;
 use pg_api::connection::SslMode;
 use postgres_openssl::{TlsConnector, TlsStream};
@@ -37,7 +37,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Debug + Send + 'static> TlsConnect<S> f
 
     fn connect(self, stream: S) -> Self::Future {
         async move {
-            let session = connector(authorities(&self.0))?.configure()?;
+            let session = connector((authorities(&self.0), self.0.certificate.clone()))?.configure()?;
             let session = session.verify_hostname(self.0.ssl_mode == SslMode::VerifyFull);
             TlsConnector::new(session, &self.0.host).connect(stream).await
         }
@@ -45,19 +45,28 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Debug + Send + 'static> TlsConnect<S> f
     }
 }
 
-fn connector(authorities: Option<PathBuf>) -> Result<SslConnector, Error> {
-    static LAST: Mutex<Option<(Option<PathBuf>, SslConnector)>> = Mutex::new(None);
+/// The authorities, and the client's certificate and key.
+type Files = (Option<PathBuf>, Option<(PathBuf, PathBuf)>);
+
+fn connector(files: Files) -> Result<SslConnector, Error> {
+    static LAST: Mutex<Option<(Files, SslConnector)>> = Mutex::new(None);
     let mut last = lock(&LAST);
-    if let Some((_, connector)) = last.as_ref().filter(|(made_for, _)| *made_for == authorities) {
+    if let Some((_, connector)) = last.as_ref().filter(|(made_for, _)| *made_for == files) {
         return Ok(connector.clone());
     }
     let mut builder = SslConnector::builder(SslMethod::tls_client())?;
     builder.set_cert_store(X509StoreBuilder::new()?.build());
-    match &authorities {
+    match &files.0 {
         Some(file) => builder.set_ca_file(file).map_err(|_| format!("{} has no certificate in PEM", file.display()))?,
         None => builder.set_verify(SslVerifyMode::NONE),
     }
+    if let Some((certificate, key)) = &files.1 {
+        let loaded = builder
+            .set_certificate_chain_file(certificate)
+            .and_then(|()| builder.set_private_key_file(key, SslFiletype::PEM));
+        loaded.map_err(|_| "the client's certificate and key are not a pair in PEM")?;
+    }
     let connector = builder.build();
-    *last = Some((authorities, connector.clone()));
+    *last = Some((files, connector.clone()));
     Ok(connector)
 }

@@ -161,7 +161,7 @@ async fn drop_table(target: &Target, table: &str, drop: &str) -> Result<()> {
     checked
 }
 
-async fn is_marked(session: &Session) -> Result<bool> {
+pub async fn is_marked(session: &Session) -> Result<bool> {
     let query = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'kubectl_pg_unfinished')";
     Ok(session.query_one(query, &[]).await.doing("look at the database")?.get(0))
 }

@@ -3,6 +3,7 @@
 use pg_api::{Failure, Reason, names};
 
 use super::contents::Contents;
+use super::schema::TABLESPACES;
 use super::subscriptions;
 use super::target::Target;
 use crate::Result;
@@ -46,11 +47,12 @@ pub async fn begin(target: &Target, contents: &Contents<'_>) -> Result<()> {
     remove(target).await?;
     let original = contents.toc.entries.iter().find(|entry| entry.is("DATABASE")).map(|entry| entry.definition());
     let original = contents.text(&target.session, original.unwrap_or_default()).await?;
-    let create = creation(&original, &target.working_name(), target.session.major)
+    let tablespaces = target.session.texts(TABLESPACES, "list the tablespaces").await?;
+    let create = creation(&original, &target.working_name(), target.session.major, &tablespaces)
         .ok_or_else(|| damaged("toc.dat has no CREATE DATABASE"))?;
     target.session.batch_execute(&create).await.doing("create the database").map_err(|failure| match failure.reason {
         Reason::DatabaseError => failure.with_hint(format!(
-            "if the server lacks the source's locale or tablespace, create an empty database {:?} yourself, and restore again",
+            "if the server lacks the source's locale, create an empty database {:?} yourself, and restore again",
             target.name
         )),
         _ => failure,
@@ -58,27 +60,28 @@ pub async fn begin(target: &Target, contents: &Contents<'_>) -> Result<()> {
 }
 
 /// pg_dump's own statement, which has the encoding and the locale, under another name.
-fn creation(original: &str, name: &str, major: u32) -> Option<String> {
+fn creation(original: &str, name: &str, major: u32, tablespaces: &[String]) -> Option<String> {
     let statement =
         sql::statements(original).into_iter().find(|statement| statement.starts_with(&["CREATE", "DATABASE"]))?;
     // Before 15 there was only libc, and a newer server's default may be another provider.
     let provider =
         if major >= 15 && statement.position("LOCALE_PROVIDER").is_none() { " LOCALE_PROVIDER = libc" } else { "" };
-    Some(statement.replacing(2..3, &sql::identifier(name)) + provider)
+    // The tablespace, if there is one, comes last.
+    let lacking = statement
+        .position("TABLESPACE")
+        .filter(|at| !statement.name(at + 2).is_some_and(|name| tablespaces.contains(&name)));
+    let options = lacking.map_or(statement.span(3..), |at| statement.span(3..at));
+    Some(format!("CREATE DATABASE {} {options}{provider}", sql::identifier(name)))
 }
 
 pub async fn rename(target: &Target) -> Result<()> {
     let scratch = target.working_name();
-    // Monitoring agents connect to each new database by themselves, and a database in use cannot be renamed.
+    // Monitoring agents connect to each new database, a pooler keeps its sessions, and a database in use cannot be renamed.
     let evict = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity a JOIN pg_roles r ON r.oid = a.usesysid
-                 WHERE datname = $1 AND application_name <> $2
+                 WHERE datname = $1
                    AND (current_setting('is_superuser')::bool OR NOT r.rolsuper
                         AND (pg_has_role(r.oid, 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE')))";
-    target
-        .session
-        .execute(evict, &[&scratch, &target.worker_server().application])
-        .await
-        .doing("close the database")?;
+    target.session.execute(evict, &[&scratch]).await.doing("close the database")?;
     let rename = format!("ALTER DATABASE {} RENAME TO {}", sql::identifier(&scratch), sql::identifier(&target.name));
     target.session.batch_execute(&rename).await.doing("give the database its name")
 }
@@ -106,8 +109,8 @@ mod tests {
     fn the_new_database_has_the_sources_locale_and_provider() {
         let old = "CREATE DATABASE \"a b\" WITH TEMPLATE = template0 ENCODING = 'LATIN1' LOCALE = 'C';\n";
         let same = "CREATE DATABASE \"new\" WITH TEMPLATE = template0 ENCODING = 'LATIN1' LOCALE = 'C'";
-        assert_eq!(creation(old, "new", 14).unwrap(), same);
-        assert_eq!(creation(old, "new", 18).unwrap(), format!("{same} LOCALE_PROVIDER = libc"));
-        assert_eq!(creation("DROP DATABASE a;", "new", 18), None);
+        assert_eq!(creation(old, "new", 14, &[]).unwrap(), same);
+        assert_eq!(creation(old, "new", 18, &[]).unwrap(), format!("{same} LOCALE_PROVIDER = libc"));
+        assert_eq!(creation("DROP DATABASE a;", "new", 18, &[]), None);
     }
 }

@@ -21,11 +21,14 @@ use crate::tracker::Tracker;
 /// pg_restore reads these whatever its list says, or only when it makes the database itself.
 const NOT_OBJECTS: [&str; 5] = ["ENCODING", "STDSTRINGS", "SEARCHPATH", "DATABASE", "TABLE DATA"];
 
+pub const TABLESPACES: &str = "SELECT spcname::text FROM pg_tablespace";
+
 pub struct Schema<'a> {
     builder: &'a Builder<'a>,
     /// Holds `toc.dat` and the lists, and never a row.
     folder: TempDir,
     options: String,
+    has_tablespaces: bool,
     before_rows: Vec<i32>,
     /// Sequence values, indexes, constraints, triggers, refreshes, and all grants, since one may deny the load.
     after_rows: Vec<i32>,
@@ -53,7 +56,13 @@ impl<'a> Schema<'a> {
         std::fs::write(folder.path().join("toc.dat"), contents.toc.to_bytes()).map_err(scratch_failure)?;
         let escaped = |value: &str| value.replace('\\', r"\\").replace(' ', r"\ ");
         let options = settings.iter().map(|(name, value)| format!("-c {name}={} ", escaped(value))).collect();
-        Ok(Self { builder, folder, options, before_rows, after_rows })
+        let there = session.texts(TABLESPACES, "list the tablespaces").await?;
+        let mut used = contents.toc.entries.iter().map(|entry| String::from_utf8_lossy(entry.tablespace()));
+        let lacking = used.find(|name| !name.is_empty() && !there.iter().any(|other| other == name));
+        lacking.iter().for_each(|name| {
+            builder.tracker.warn(format!("the server has no tablespace {name:?}, so all goes in the default one"))
+        });
+        Ok(Self { builder, folder, options, has_tablespaces: lacking.is_none(), before_rows, after_rows })
     }
 
     pub async fn before_rows(&self) -> Result<()> {
@@ -69,7 +78,7 @@ impl<'a> Schema<'a> {
     pub async fn large_objects(&self, stored: &Stored) -> Result<()> {
         let Builder { archive, contents, tracker, .. } = self.builder;
         tracker.step("loading large objects");
-        let mut command = self.command()?;
+        let mut command = self.command().await?;
         command.arg("--format=custom").stdin(Stdio::piped());
         let mut running = Running::start(command, |_| {})?;
         let mut input = running.child.stdin.take().ok_or_else(|| Failure::internal("pg_restore has no input"))?;
@@ -83,10 +92,16 @@ impl<'a> Schema<'a> {
         running.finish("restore the large objects").await
     }
 
-    fn command(&self) -> Result<Command> {
+    async fn command(&self) -> Result<Command> {
         let Builder { programs, target, .. } = self.builder;
+        // Hours may have passed, and the password may be changing. We can wait that out, and pg_restore cannot.
+        Session::open_on(&target.session.postmaster, &target.worker_server(), &target.working_name()).await?;
         let mut command = programs.command("pg_restore", &target.worker_server())?;
-        command.env("PGOPTIONS", &self.options).args(["--exit-on-error", "--verbose", "--dbname"]);
+        command.args((!self.has_tablespaces).then_some("--no-tablespaces")).args([
+            "--exit-on-error",
+            "--verbose",
+            "--dbname",
+        ]);
         command.arg(connection_string(&target.working_name()));
         Ok(command)
     }
@@ -99,9 +114,21 @@ impl<'a> Schema<'a> {
         let mut list = tempfile::NamedTempFile::new_in(&self.folder).map_err(scratch_failure)?;
         list.write_all(entries.iter().map(|id| format!("{id};\n")).collect::<String>().as_bytes())
             .map_err(scratch_failure)?;
-        let mut command = self.command()?;
-        command.arg(format!("--jobs={jobs}")).arg("--use-list").arg(list.path()).arg(self.folder.path());
-        Running::start(command, counter(self.builder.tracker.clone(), jobs > 1))?.finish(action).await
+        let run_with = async |options: &str| {
+            let mut command = self.command().await?;
+            command
+                .env("PGOPTIONS", options)
+                .arg(format!("--jobs={jobs}"))
+                .arg("--use-list")
+                .arg(list.path())
+                .arg(self.folder.path());
+            Running::start(command, counter(self.builder.tracker.clone(), jobs > 1))?.finish(action).await
+        };
+        match run_with(&self.options).await {
+            // PgBouncer refuses them at the login, before anything is done.
+            Err(failure) if failure.cause.contains("unsupported startup parameter") => run_with("").await,
+            result => result,
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use pg_api::{Failure, Reason, names};
 
 use super::contents::Contents;
+use super::journal::Journal;
 use super::{existing, fresh};
 use crate::Result;
 use crate::postgres::errors::Doing;
@@ -73,11 +74,12 @@ impl Target {
     }
 
     /// In one transaction: the database's own settings, and the end of its being unfinished.
-    pub async fn commit(&self, contents: &Contents<'_>, tracker: &Tracker) -> Result<()> {
+    pub async fn commit(&self, contents: &Contents<'_>, journal: &Journal, tracker: &Tracker) -> Result<()> {
         tracker.step("finishing");
         // Rows were loaded without waiting for the disk. This commit waits for all of them.
         let begin = "BEGIN; SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
         self.session.batch_execute(begin).await.doing("finish the restore")?;
+        tracker.unless_stopped(journal.note(&self.session, &self.name)).await?;
         super::settings::apply(self, &contents.settings, tracker).await?;
         if self.exists {
             existing::unmark(self).await?
@@ -131,8 +133,11 @@ async fn enter(server: &Server, name: &str) -> Result<(Session, bool)> {
     };
     let mut refusal = missing;
     for other in [server.database.as_str(), "postgres", "template1"].into_iter().filter(|other| *other != name) {
-        match Session::open(server, other).await {
+        match Session::first(server, other).await {
             Ok(session) => return Ok((session, false)),
+            Err(failure) if matches!(failure.reason, Reason::InvalidConfiguration | Reason::DatabaseUnreachable) => {
+                return Err(failure);
+            }
             Err(failure) => refusal = failure,
         }
     }

@@ -1,0 +1,62 @@
+//! The transactions that finish a restore's databases. Each is noted before it commits, so whoever takes over from
+//! a lost connection or a dead pod can ask the server whether it did.
+
+use std::time::Duration;
+
+use pg_api::restore::Commit;
+use pg_api::{Failure, Reason};
+use tokio::sync::watch;
+
+use super::existing;
+use crate::Result;
+use crate::postgres::errors::Doing;
+use crate::postgres::{Server, Session};
+
+#[derive(Default)]
+pub struct Journal {
+    /// Whether an earlier pod of the same run had begun.
+    pub is_taking_over: bool,
+    pub commits: watch::Sender<Vec<Commit>>,
+    /// How many of them are in the run's status. `None` where there is no run.
+    pub saved: watch::Sender<Option<usize>>,
+}
+
+impl Journal {
+    pub fn of_run(is_taking_over: bool, commits: Vec<Commit>) -> Self {
+        Self { is_taking_over, saved: watch::Sender::new(Some(commits.len())), commits: watch::Sender::new(commits) }
+    }
+
+    /// Notes the session's transaction, and returns once that is safe.
+    pub async fn note(&self, session: &Session, database: &str) -> Result<()> {
+        let transaction = session.texts("SELECT pg_current_xact_id()::text", "finish the restore").await?.concat();
+        self.commits.send_modify(|commits| commits.push(Commit { database: database.into(), transaction }));
+        let count = self.commits.borrow().len();
+        self.saved
+            .subscribe()
+            .wait_for(|saved| saved.is_none_or(|saved| saved >= count))
+            .await
+            .map(drop)
+            .map_err(Failure::internal)
+    }
+
+    pub async fn has_committed(&self, server: &Server, database: &str) -> Result<bool> {
+        let noted = self.commits.borrow().iter().rfind(|commit| commit.database == database).cloned();
+        let Some(Commit { transaction, .. }) = noted else { return Ok(false) };
+        let session = match Session::patiently(server, database).await {
+            Err(failure) if failure.reason == Reason::DatabaseNotFound => return Ok(false),
+            session => session?,
+        };
+        loop {
+            let outcome = match session.query_one("SELECT pg_xact_status($1::text::xid8)", &[&transaction]).await {
+                // A crash can forget a transaction's id, or give it to another. The mark then decides.
+                Err(error) if error.as_db_error().is_some() => None,
+                row => row.doing("ask whether the restore had finished")?.get::<_, Option<String>>(0),
+            };
+            match outcome.as_deref() {
+                Some("in progress") => tokio::time::sleep(Duration::from_millis(500)).await,
+                Some("committed") => return Ok(!existing::is_marked(&session).await?),
+                _ => return Ok(false),
+            }
+        }
+    }
+}
