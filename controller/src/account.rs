@@ -1,40 +1,34 @@
-//! The service account that a namespace's Jobs run as, and its right to report on runs.
+//! The service accounts that a namespace's Jobs run as, and their rights.
 
 use k8s_openapi::api::core::v1::ServiceAccount;
-use k8s_openapi::api::rbac::v1::{RoleBinding, RoleRef, Subject};
+use k8s_openapi::api::rbac::v1::{Role, RoleBinding, RoleRef, Subject};
 use kube::api::ObjectMeta;
-use pg_api::names::{self, EXECUTOR_ACCOUNT};
+use pg_api::{names, roles};
 
-use crate::context::Context;
+use crate::context::{Context, Result};
 
-/// Binds the store's own service account where it names one; otherwise makes ours and binds that.
-pub async fn ensure(context: &Context, namespace: &str, named: Option<&str>) -> Result<(), kube::Error> {
-    let metadata = |name: String| ObjectMeta {
-        name: Some(name),
+/// Binds the role to the store's own service account where it names one. Otherwise it makes one of the role's name.
+pub async fn ensure(context: &Context, namespace: &str, role: &str, named: Option<&str>) -> Result {
+    let metadata = |name: &str| ObjectMeta {
+        name: Some(name.into()),
         namespace: Some(namespace.into()),
         labels: Some([(names::LABEL_MANAGED_BY.into(), names::MANAGED_BY.into())].into()),
         ..Default::default()
     };
-    let binding = match named {
-        Some(account) => names::shorten(&format!("{EXECUTOR_ACCOUNT}-{account}"), 253),
-        None => {
-            context
-                .apply(&ServiceAccount { metadata: metadata(EXECUTOR_ACCOUNT.into()), ..Default::default() })
-                .await?;
-            EXECUTOR_ACCOUNT.into()
-        }
-    };
+    if named.is_none() {
+        context.apply(&ServiceAccount { metadata: metadata(role), ..Default::default() }).await?;
+    }
+    context.apply(&Role { metadata: metadata(role), rules: Some(roles::of_jobs(role)) }).await?;
+    let binding = named.map_or(role.into(), |account| names::shorten(&format!("{role}-{account}"), 253));
     let subject = Subject {
         kind: "ServiceAccount".into(),
-        name: named.unwrap_or(EXECUTOR_ACCOUNT).into(),
+        name: named.unwrap_or(role).into(),
         namespace: Some(namespace.into()),
         api_group: None,
     };
-    let role_ref = RoleRef {
-        api_group: "rbac.authorization.k8s.io".into(),
-        kind: "ClusterRole".into(),
-        name: EXECUTOR_ACCOUNT.into(),
-    };
-    context.apply(&RoleBinding { metadata: metadata(binding), role_ref, subjects: Some(vec![subject]) }).await?;
-    Ok(())
+    let role_ref = RoleRef { api_group: "rbac.authorization.k8s.io".into(), kind: "Role".into(), name: role.into() };
+    context
+        .apply(&RoleBinding { metadata: metadata(&binding), role_ref, subjects: Some(vec![subject]) })
+        .await
+        .map(drop)
 }

@@ -7,7 +7,7 @@ use kube::api::{ListParams, ObjectMeta, PostParams};
 use kube::{Resource, ResourceExt};
 use pg_api::{Reason, names, text};
 
-use crate::context::{Context, Object};
+use crate::context::{Context, Object, Result};
 
 /// Records the Event once: its name comes from the object and the reason, so a repeat is refused by the API server.
 /// Status carries the same news, so an Event that cannot be written is only logged.
@@ -38,7 +38,7 @@ pub async fn publish<K: Object>(context: &Context, object: &K, reason: &str, mes
 }
 
 /// The object's warnings, newest first.
-pub async fn warnings(context: &Context, object: &impl Resource) -> Result<Vec<Event>, kube::Error> {
+pub async fn warnings(context: &Context, object: &impl Resource) -> Result<Vec<Event>> {
     let selector = format!("involvedObject.uid={},type=Warning", object.uid().unwrap_or_default());
     let mut events = context.beside::<Event>(object).list(&ListParams::default().fields(&selector)).await?.items;
     events.sort_by_key(|event| std::cmp::Reverse(event.last_timestamp.clone()));

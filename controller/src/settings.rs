@@ -1,55 +1,113 @@
-//! Connections and stores: their `Ready` condition says whether the settings are valid.
+//! Connections and stores: whether their settings are valid, and the syncs that a store is asked for.
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use futures::StreamExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use kube::Api;
+use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use kube::runtime::{Controller, watcher};
-use pg_api::condition::{Readiness, SettingsStatus};
-use pg_api::{BackupStore, Failure, PostgresConnection};
+use pg_api::condition::{Answered, READY, Readiness, SYNCED, SettingsStatus, Statement};
+use pg_api::task::{Chore, Work};
+use pg_api::{BackupStore, Failure, PostgresConnection, names};
 
-use crate::context::{self, Context, Object};
+use crate::chore::{Errand, LOOK_AGAIN, State};
+use crate::context::{Context, Object, Result};
 
-pub trait Settings: Object {
-    fn validate(&self) -> Result<(), Failure>;
-    fn status(&self) -> Option<&SettingsStatus>;
+pub async fn connection(connection: &PostgresConnection, context: &Context) -> Result<Action> {
+    let status = Draft::new(connection, connection.status.as_ref(), connection.spec.validate());
+    status.write(context).await.map(|()| Action::await_change())
 }
 
-impl Settings for PostgresConnection {
-    fn validate(&self) -> Result<(), Failure> {
-        self.spec.validate()
+pub async fn store(store: &BackupStore, context: &Context) -> Result<Action> {
+    let mut draft = Draft::new(store, store.status.as_ref(), store.spec.validate());
+    let asked = store.annotations().get(names::ANNOTATION_SYNC).cloned().unwrap_or_default();
+    let wait = match until_due(&asked, draft.status.sync.as_ref(), store.spec.sync_interval_seconds, draft.now) {
+        Some(Duration::ZERO) => match sync(store, &asked, draft.status.sync.as_ref(), context).await? {
+            State::UnderWay => Some(LOOK_AGAIN),
+            State::Over(result) => {
+                draft.answer(SYNCED, result);
+                draft.status.sync = Some(Answered { request: asked, at: Time(draft.now) });
+                None
+            }
+        },
+        later => later,
+    };
+    draft.write(context).await.map(|()| wait.map_or_else(Action::await_change, Action::requeue))
+}
+
+/// `None` while nothing asks for it.
+fn until_due(asked: &str, last: Option<&Answered>, interval: Option<i64>, now: Timestamp) -> Option<Duration> {
+    if !asked.is_empty() && last.is_none_or(|last| last.request != asked) {
+        return Some(Duration::ZERO);
+    }
+    let due = last.map_or(0, |last| last.at.0.as_second()) + interval?;
+    Some(Duration::from_secs((due - now.as_second()).max(0).unsigned_abs()))
+}
+
+async fn sync(store: &BackupStore, asked: &str, last: Option<&Answered>, context: &Context) -> Result<State> {
+    let is_new = last.is_none_or(|last| last.request != asked);
+    let namespaces = match asked.split_once('/').filter(|_| is_new) {
+        Some((_, only)) => vec![only.to_owned()],
+        None => store.namespace().into_iter().chain(store.spec.import_from.clone()).collect(),
+    };
+    if let Err(failure) = store.spec.validate().and(namespaces.iter().try_for_each(|name| store.admit_import(name))) {
+        return Ok(State::Over(Err(failure)));
+    }
+    let request = &format!("{asked}/{:?}", last.map(|last| last.at.0));
+    let task = context.task(store, &store.spec, Work::Chore(Chore::Sync { namespaces }));
+    Errand { noun: "store", subject: store, owner: store, request, task }.drive(context).await
+}
+
+/// A status that is being brought up to date.
+struct Draft<'a, K> {
+    object: &'a K,
+    before: SettingsStatus,
+    status: SettingsStatus,
+    now: Timestamp,
+}
+
+impl<'a, K: Object> Draft<'a, K> {
+    fn new(object: &'a K, before: Option<&SettingsStatus>, validity: Result<(), Failure>) -> Self {
+        let (before, now) = (before.cloned().unwrap_or_default(), Timestamp::now());
+        let readiness = validity.map_or_else(Readiness::Problem, |()| Readiness::Configured);
+        let ready = readiness.condition(&before.conditions, object.meta().generation, now);
+        let others = before.conditions.iter().filter(|other| other.type_ != READY).cloned();
+        let status = SettingsStatus { conditions: [ready].into_iter().chain(others).collect(), ..before.clone() };
+        Self { object, before, status, now }
     }
 
-    fn status(&self) -> Option<&SettingsStatus> {
-        self.status.as_ref()
+    fn answer(&mut self, kind: &str, result: Result<String, Failure>) {
+        let statement = result.map_or_else(
+            |failure| Statement::denied(kind, &failure),
+            |summary| Statement::new(kind, Some(true), "Succeeded", summary),
+        );
+        self.status.conditions.retain(|other| other.type_ != kind);
+        self.status.conditions.push(statement.condition(
+            &self.before.conditions,
+            self.object.meta().generation,
+            self.now,
+        ));
+    }
+
+    async fn write(self, context: &Context) -> Result {
+        if self.status != self.before {
+            context.apply_status(self.object, "", &self.status).await?;
+        }
+        Ok(())
     }
 }
 
-impl Settings for BackupStore {
-    fn validate(&self) -> Result<(), Failure> {
-        self.spec.validate()
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    fn status(&self) -> Option<&SettingsStatus> {
-        self.status.as_ref()
+    #[test]
+    fn a_sync_is_due_for_each_new_request_and_after_each_interval() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let last = Answered { request: "a".into(), at: Time(at(100)) };
+        let due = |asked, last, interval| until_due(asked, last, interval, at(130)).map(|wait| wait.as_secs());
+        assert_eq!([due("", None, None), due("a", Some(&last), None)], [None, None]);
+        assert_eq!([due("a", None, None), due("b", Some(&last), Some(60)), due("", None, Some(60))], [Some(0); 3]);
+        assert_eq!(due("a", Some(&last), Some(60)), Some(30));
     }
-}
-
-pub async fn control<K: Settings>(context: Arc<Context>) {
-    Controller::new(Api::<K>::all(context.client.clone()), watcher::Config::default())
-        .run(reconcile, context::retry, context)
-        .for_each(context::log_watch_error)
-        .await;
-}
-
-async fn reconcile<K: Settings>(object: Arc<K>, context: Arc<Context>) -> Result<Action, kube::Error> {
-    let before = object.status().cloned().unwrap_or_default();
-    let readiness = object.validate().map_or_else(Readiness::Problem, |()| Readiness::Configured);
-    let conditions = vec![readiness.condition(&before.conditions, object.meta().generation, Timestamp::now())];
-    if conditions != before.conditions {
-        context.apply_status(&*object, &SettingsStatus { conditions }).await?;
-    }
-    Ok(Action::await_change())
 }

@@ -56,6 +56,15 @@ spec:
                 maxLength: 253
                 minLength: 1
                 type: string
+              overdueAfterSeconds:
+                description: >-
+                  The connection is overdue when its newest good backup is older than this. By
+                  default 26 hours, or longer where its schedules are rarer. 0 means that it needs no
+                  backups.
+                format: int64
+                maximum: 2147483647.0
+                minimum: 0.0
+                type: integer
               port:
                 description: The server's port. 5432 where the Secret has none either.
                 format: int32
@@ -223,6 +232,13 @@ spec:
                     required:
                     - name
                     type: object
+                  clientCertificateSecret:
+                    description: >-
+                      The name of a Secret whose tls.crt and tls.key identify the client. With it, a
+                      password is optional.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
                   mode:
                     default: prefer
                     description: As libpq's `sslmode`.
@@ -240,6 +256,100 @@ spec:
                 maxLength: 63
                 minLength: 1
                 type: string
+              verification:
+                default:
+                  runAsUser: 999
+                description: How backups of this server are verified.
+                properties:
+                  checks:
+                    description: Queries to run on the restored data. Each must give one value, true.
+                    items:
+                      properties:
+                        database:
+                          description: >-
+                            The database to run it in, where the backup has that one. By default, each of
+                            the backup's.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        name:
+                          description: What a failure calls it.
+                          maxLength: 100
+                          minLength: 1
+                          type: string
+                        sql:
+                          description: Such as SELECT max(placed_at) > now() - interval '2 days' FROM orders.
+                          maxLength: 2000
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      - sql
+                      type: object
+                    maxItems: 32
+                    type: array
+                  image:
+                    description: >-
+                      An image that has the server's major and extensions, with `initdb` and
+                      `postgres` on its PATH. By default, postgres:MAJOR.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  parameters:
+                    additionalProperties:
+                      type: string
+                    description: Settings for the throwaway server, such as shared_preload_libraries.
+                    type: object
+                  resources:
+                    description: >-
+                      The throwaway server's resources. By default it requests 100m of CPU and 256Mi,
+                      and is limited to 1Gi.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                          x-kubernetes-int-or-string: true
+                        description: As a container's `resources.limits`.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                          x-kubernetes-int-or-string: true
+                        description: As a container's `resources.requests`.
+                        type: object
+                    type: object
+                  runAsUser:
+                    default: 999
+                    description: >-
+                      The id of the image's postgres user. 0 leaves the choice to the image or the
+                      platform, as OpenShift requires.
+                    format: int64
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    type: integer
+                  volume:
+                    description: >-
+                      A volume for the throwaway server, made and deleted with the pod. By default it
+                      uses the node's disk.
+                    properties:
+                      size:
+                        description: Such as 100Gi. It must hold the restored databases with their indexes.
+                        maxLength: 20
+                        pattern: ^[0-9]+(\.[0-9]+)?[MGT]i?$
+                        type: string
+                      storageClassName:
+                        description: By default, the cluster's.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - size
+                    type: object
+                type: object
             required:
             - secret
             type: object
@@ -297,6 +407,20 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              sync:
+                description: "For a store: its last sync, whose result is the `Synced` condition."
+                properties:
+                  at:
+                    description: When it was done.
+                    format: date-time
+                    type: string
+                  request:
+                    description: The value that the annotation which asks for this had.
+                    type: string
+                required:
+                - at
+                - request
+                type: object
             type: object
         required:
         - spec
@@ -353,18 +477,101 @@ spec:
           spec:
             description: The bucket and how to reach it.
             properties:
+              addressing:
+                description: >-
+                  Where the bucket's name goes in a request. By default in the path with an
+                  endpoint, and in the host without.
+                enum:
+                - Path
+                - VirtualHost
+                type: string
               bucket:
                 description: The bucket's name. It must exist.
                 maxLength: 255
                 minLength: 1
                 type: string
+              ca:
+                description: The certificates, in PEM, of a private authority that signed the endpoint's.
+                properties:
+                  key:
+                    default: ca.crt
+                    description: The key of the certificates.
+                    maxLength: 253
+                    pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                    type: string
+                  name:
+                    description: The name of a Secret in this namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - name
+                type: object
+              encryption:
+                default: {}
+                description: How backups are encrypted.
+                properties:
+                  identity:
+                    description: >-
+                      The Secret that has age private keys, one to a line. Only restores and
+                      verifications get it.
+                    properties:
+                      key:
+                        description: The key of the private keys. By default, all of the Secret's keys are read.
+                        maxLength: 253
+                        pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                        type: string
+                      name:
+                        description: The name of a Secret in this namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  kmsKeyId:
+                    description: The key for `aws:kms`. By default, the account's.
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                  recipients:
+                    description: >-
+                      The age public keys (age1...) that new backups are encrypted to. Any one of
+                      their private keys opens a backup.
+                    items:
+                      maxLength: 4000
+                      pattern: ^age1[a-z0-9]+$
+                      type: string
+                    maxItems: 16
+                    type: array
+                  serverSide:
+                    description: The S3 service's own encryption to ask for.
+                    enum:
+                    - AES256
+                    - aws:kms
+                    type: string
+                type: object
               endpoint:
-                description: >-
-                  The URL of an S3-compatible service, which is addressed path-style. Leave it
-                  out for AWS.
+                description: The URL of an S3-compatible service. Leave it out for AWS.
                 maxLength: 400
                 minLength: 1
                 type: string
+              importFrom:
+                description: >-
+                  Other namespaces whose backups in this bucket and prefix may be imported, and
+                  so restored, here.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9][-a-z0-9]*$
+                  type: string
+                maxItems: 64
+                type: array
+              minimumAgeSeconds:
+                description: No backup younger than this is deleted, by anyone.
+                format: int64
+                maximum: 2147483647.0
+                minimum: 0.0
+                type: integer
               mode:
                 default: ReadWrite
                 description: "`AppendOnly` never deletes an object, not even a failed attempt's. `ReadOnly` serves restores alone."
@@ -377,10 +584,42 @@ spec:
                 default: {}
                 description: Settings for the pods of the Jobs that use this store.
                 properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the pods. Ours take precedence.
+                    type: object
                   image:
                     description: The image to run. By default, the controller's own.
                     maxLength: 512
                     minLength: 1
+                    type: string
+                  imagePullSecrets:
+                    description: As a pod's `imagePullSecrets`.
+                    items:
+                      description: >-
+                        LocalObjectReference contains enough information to let you locate the
+                        referenced object inside the same namespace.
+                      properties:
+                        name:
+                          description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for the pods. Ours take precedence.
+                    type: object
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: As a pod's `nodeSelector`.
+                    type: object
+                  priorityClassName:
+                    description: As a pod's `priorityClassName`.
                     type: string
                   resources:
                     description: >-
@@ -405,10 +644,54 @@ spec:
                         description: As a container's `resources.requests`.
                         type: object
                     type: object
+                  tolerations:
+                    description: As a pod's `tolerations`.
+                    items:
+                      description: >-
+                        The pod this Toleration is attached to tolerates any taint that matches the
+                        triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: >-
+                            Effect indicates the taint effect to match. Empty means match all taint
+                            effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: >-
+                            Key is the taint key that the toleration applies to. Empty means match all
+                            taint keys. If the key is empty, operator must be Exists; this combination means to
+                            match all values and all keys.
+                          type: string
+                        operator:
+                          description: >-
+                            Operator represents a key's relationship to the value. Valid operators are
+                            Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                            that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: >-
+                            TolerationSeconds represents the period of time the toleration (which must be
+                            of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                            default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                            and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: >-
+                            Value is the taint value the toleration matches to. If the operator is Exists,
+                            the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
                 type: object
               prefix:
                 description: A folder in the bucket. Backups go to PREFIX/NAMESPACE/CONNECTION/.
                 maxLength: 400
+                type: string
+              proxy:
+                description: The URL of an HTTP proxy to reach S3 through.
+                maxLength: 400
+                minLength: 1
                 type: string
               region:
                 default: us-east-1
@@ -462,6 +745,19 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              storageClass:
+                description: >-
+                  The storage class of the data, such as STANDARD_IA. It must be one that can be
+                  read at once.
+                maxLength: 63
+                pattern: ^[A-Z_]+$
+                type: string
+              syncIntervalSeconds:
+                description: Sync this often, as `kubectl pg store sync` does.
+                format: int64
+                maximum: 31536000.0
+                minimum: 60.0
+                type: integer
             required:
             - bucket
             type: object
@@ -524,6 +820,20 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              sync:
+                description: "For a store: its last sync, whose result is the `Synced` condition."
+                properties:
+                  at:
+                    description: When it was done.
+                    format: date-time
+                    type: string
+                  request:
+                    description: The value that the annotation which asks for this had.
+                    type: string
+                required:
+                - at
+                - request
+                type: object
             type: object
         required:
         - spec
@@ -566,6 +876,9 @@ spec:
     - jsonPath: .status.size
       name: Size
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Verified")].status
+      name: Verified
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -577,11 +890,13 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          One backup of a PostgreSQL server's databases. Deleting this object keeps the
-          data in the bucket.
+          One backup of a PostgreSQL server's databases. By default, deleting this object
+          keeps the data in the bucket.
         properties:
           spec:
-            description: What to back up, and where to. Only `cancel` can change after creation.
+            description: >-
+              What to back up, and where to. Only `cancel`, `keep` and `deletionPolicy` can
+              change after creation.
             properties:
               allDatabases:
                 description: >-
@@ -611,6 +926,20 @@ spec:
                 maximum: 31536000.0
                 minimum: 1.0
                 type: integer
+              deletionPolicy:
+                default: Retain
+                description: >-
+                  What deleting this object does to the data in the bucket. Deleting its
+                  namespace always keeps the data.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              folder:
+                description: "An existing backup of the store, as NAMESPACE/CONNECTION/FOLDER. With it this object is an import: it is never run, and `kubectl pg store sync` fills in its status."
+                maxLength: 600
+                pattern: ^[-a-z0-9]+/[a-z0-9][-.a-z0-9]*/[0-9][-._a-zA-Z0-9]*$
+                type: string
               giveWayAfterSeconds:
                 default: 60
                 description: >-
@@ -633,6 +962,9 @@ spec:
                 maximum: 32.0
                 minimum: 1.0
                 type: integer
+              keep:
+                description: While this is true, nothing deletes the data.
+                type: boolean
               maxBytesPerSecond:
                 description: The most bytes a second to read from the server, over all connections.
                 format: int64
@@ -647,6 +979,11 @@ spec:
                 maximum: 31536000.0
                 minimum: 0.0
                 type: integer
+              schedule:
+                description: The BackupSchedule that made this, and whose retention applies to it.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
               splitTables:
                 default: true
                 description: >-
@@ -666,6 +1003,8 @@ spec:
             x-kubernetes-validations:
             - message: set databases or allDatabases, not both
               rule: "!(has(self.databases) && size(self.databases) > 0 && has(self.allDatabases) && self.allDatabases)"
+            - message: the middle part of folder must be the connection
+              rule: "!has(self.folder) || self.folder.split('/', 3)[1] == self.connection"
             - message: "allDatabases cannot be changed: make a new run"
               rule: >-
                 (has(self.allDatabases) && self.allDatabases) == (has(oldSelf.allDatabases) &&
@@ -678,6 +1017,8 @@ spec:
               rule: "has(self.databases) ? has(oldSelf.databases) && self.databases == oldSelf.databases : !has(oldSelf.databases)"
             - message: "deadlineSeconds cannot be changed: make a new run"
               rule: "has(self.deadlineSeconds) ? has(oldSelf.deadlineSeconds) && self.deadlineSeconds == oldSelf.deadlineSeconds : !has(oldSelf.deadlineSeconds)"
+            - message: "folder cannot be changed: make a new run"
+              rule: "has(self.folder) ? has(oldSelf.folder) && self.folder == oldSelf.folder : !has(oldSelf.folder)"
             - message: "giveWayAfterSeconds cannot be changed: make a new run"
               rule: "has(self.giveWayAfterSeconds) ? has(oldSelf.giveWayAfterSeconds) && self.giveWayAfterSeconds == oldSelf.giveWayAfterSeconds : !has(oldSelf.giveWayAfterSeconds)"
             - message: "incremental cannot be changed: make a new run"
@@ -690,6 +1031,8 @@ spec:
               rule: "has(self.maxBytesPerSecond) ? has(oldSelf.maxBytesPerSecond) && self.maxBytesPerSecond == oldSelf.maxBytesPerSecond : !has(oldSelf.maxBytesPerSecond)"
             - message: "rereadAfterSeconds cannot be changed: make a new run"
               rule: "has(self.rereadAfterSeconds) ? has(oldSelf.rereadAfterSeconds) && self.rereadAfterSeconds == oldSelf.rereadAfterSeconds : !has(oldSelf.rereadAfterSeconds)"
+            - message: "schedule cannot be changed: make a new run"
+              rule: "has(self.schedule) ? has(oldSelf.schedule) && self.schedule == oldSelf.schedule : !has(oldSelf.schedule)"
             - message: "splitTables cannot be changed: make a new run"
               rule: >-
                 (has(self.splitTables) && self.splitTables) == (has(oldSelf.splitTables) &&
@@ -769,6 +1112,11 @@ spec:
                     name:
                       description: The database's name.
                       type: string
+                    oid:
+                      default: 0
+                      description: Its OID, which changes when it is dropped and made again.
+                      format: int64
+                      type: integer
                     rows:
                       description: How many rows they have.
                       format: int64
@@ -784,9 +1132,21 @@ spec:
                   - tables
                   type: object
                 type: array
+              encrypted:
+                description: Whether it is encrypted with age.
+                type: boolean
+              installation:
+                description: The installation of kubectl pg that took it. No other ever deletes it.
+                type: string
               job:
                 description: The name of the run's Job, once it has one.
                 type: string
+              keptInBucket:
+                description: Whether the bucket records `spec.keep` as true.
+                type: boolean
+              partial:
+                description: Whether a filter left out part of a database.
+                type: boolean
               phase:
                 description: "`Pending`, `Running`, `Succeeded` or `Failed`. The last two are final."
                 enum:
@@ -866,6 +1226,21 @@ spec:
               url:
                 description: The backup's folder in the bucket. Set only on success.
                 type: string
+              verified:
+                description: The last time that a restore proved it.
+                properties:
+                  at:
+                    description: When.
+                    format: date-time
+                    type: string
+                  restoreSeconds:
+                    description: How long the restore took, without the comparison.
+                    format: int64
+                    type: integer
+                required:
+                - at
+                - restoreSeconds
+                type: object
               warnings:
                 description: What you should know, though it did not fail the run.
                 items:
@@ -922,7 +1297,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: One restore of a Backup into a new or an empty database.
+        description: >-
+          One restore of a Backup into a new or an empty database, or one verification of
+          it.
         properties:
           spec:
             description: What to restore, and where to. Only `cancel` can change after creation.
@@ -987,7 +1364,19 @@ spec:
                     maxLength: 63
                     minLength: 1
                     type: string
+                  verify:
+                    description: >-
+                      Verify the backup, and restore it nowhere. `Full` restores all its databases
+                      into a throwaway server inside the Job, and compares. `Quick` only checks the
+                      hashes. The Backup's `Verified` condition gets the result.
+                    enum:
+                    - Full
+                    - Quick
+                    type: string
                 type: object
+                x-kubernetes-validations:
+                - message: a verification has a throwaway server, so name no connection or database
+                  rule: "!has(self.verify) || !has(self.connection) && !has(self.database)"
             required:
             - source
             type: object
@@ -1013,6 +1402,24 @@ spec:
                 description: The size in the bucket of what was restored.
                 format: int64
                 type: integer
+              commits:
+                description: >-
+                  The transactions that finish its databases, noted before each commits. A pod
+                  that takes over from a dead one asks the server about them, and so never restores a
+                  database twice.
+                items:
+                  properties:
+                    database:
+                      description: The database's name.
+                      type: string
+                    transaction:
+                      description: The transaction's id.
+                      type: string
+                  required:
+                  - database
+                  - transaction
+                  type: object
+                type: array
               completedAt:
                 description: When the run reached a final phase.
                 format: date-time
@@ -1148,6 +1555,328 @@ spec:
         required:
         - spec
         title: Restore
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: backupschedules.kubectl-pg.dev
+spec:
+  group: kubectl-pg.dev
+  names:
+    categories:
+    - pg
+    kind: BackupSchedule
+    plural: backupschedules
+    shortNames:
+    - pgschedule
+    singular: backupschedule
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.cron
+      name: Cron
+      type: string
+    - jsonPath: .spec.timeZone
+      name: Zone
+      type: string
+    - jsonPath: .spec.backup.connection
+      name: Connection
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="UpToDate")].reason
+      name: State
+      type: string
+    - jsonPath: .status.lastSuccess.at
+      name: Last success
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Backups at set times, by a CronJob. Deleting it keeps its backups.
+        properties:
+          spec:
+            description: When to back up, what, and which backups to keep.
+            properties:
+              backup:
+                description: What each Backup is to be.
+                properties:
+                  allDatabases:
+                    description: >-
+                      Back up every database that takes connections, apart from templates. Each has a
+                      snapshot of its own.
+                    type: boolean
+                  connection:
+                    description: The PostgresConnection, in this namespace, to back up.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  databases:
+                    description: The databases to back up. By default, the connection's own.
+                    items:
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    maxItems: 256
+                    type: array
+                  deadlineSeconds:
+                    description: As a Backup's `deadlineSeconds`.
+                    format: int64
+                    maximum: 31536000.0
+                    minimum: 1.0
+                    type: integer
+                  giveWayAfterSeconds:
+                    default: 60
+                    description: >-
+                      Once another session has waited this long for one of the backup's locks, the
+                      backup lets go of them all and starts over.
+                    format: int64
+                    maximum: 31536000.0
+                    minimum: 0.0
+                    type: integer
+                  incremental:
+                    description: >-
+                      Have S3 copy what has not changed since the previous incremental backup, in
+                      place of reading it. The backup is complete in itself all the same.
+                    type: boolean
+                  jobs:
+                    description: As a Backup's `jobs`.
+                    format: int32
+                    maximum: 32.0
+                    minimum: 1.0
+                    type: integer
+                  maxBytesPerSecond:
+                    description: The most bytes a second to read from the server, over all connections.
+                    format: int64
+                    minimum: 1024.0
+                    type: integer
+                  rereadAfterSeconds:
+                    default: 604800
+                    description: >-
+                      An incremental backup reads rows again, changed or not, once they were last
+                      read this long ago.
+                    format: int64
+                    maximum: 31536000.0
+                    minimum: 0.0
+                    type: integer
+                  splitTables:
+                    default: true
+                    description: >-
+                      Read large tables in page ranges, on several connections (PostgreSQL 14 and
+                      later). Such reads pass through all of shared_buffers, so turn this off where the
+                      server's cache matters more than speed.
+                    type: boolean
+                  store:
+                    description: The BackupStore, in this namespace, to write to.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - connection
+                - store
+                type: object
+                x-kubernetes-validations:
+                - message: set databases or allDatabases, not both
+                  rule: "!(has(self.databases) && size(self.databases) > 0 && has(self.allDatabases) && self.allDatabases)"
+              cron:
+                description: >-
+                  Minute, hour, day, month and weekday as in a CronJob, or @hourly, @daily,
+                  @weekly, @monthly or @yearly.
+                maxLength: 200
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: >-
+                    write 5 fields (minute, hour, day, month and weekday; no seconds), or a
+                    shorthand such as @daily
+                  rule: self.matches('^(@[a-z]+|\\s*(\\S+\\s+){4}\\S+\\s*)$')
+              retention:
+                default: {}
+                description: Which good backups to keep. With no rule, all are.
+                properties:
+                  keepDaily:
+                    description: The same for days.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  keepHourly:
+                    description: Keep the newest backup of each of this many hours that have one.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  keepLast:
+                    description: Keep this many of the newest backups.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  keepMonthly:
+                    description: The same for months.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  keepWeekly:
+                    description: The same for weeks, which begin on Monday.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  keepYearly:
+                    description: The same for years.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                type: object
+              suspend:
+                default: false
+                description: While this is true, no backup is started.
+                type: boolean
+              timeZone:
+                default: UTC
+                description: >-
+                  The zone of the cron expression, and of the days and weeks of retention. Such
+                  as Europe/Berlin.
+                maxLength: 64
+                minLength: 1
+                type: string
+              verify:
+                description: Verify backups as they succeed.
+                properties:
+                  depth:
+                    default: Full
+                    description: "`Full` restores the backup. `Quick` only checks its hashes."
+                    enum:
+                    - Full
+                    - Quick
+                    type: string
+                  every:
+                    default: 1
+                    description: 1 verifies every backup, 7 the first and then every seventh.
+                    format: int32
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+            required:
+            - backup
+            - cron
+            type: object
+          status:
+            description: How the schedule is doing.
+            properties:
+              awaitedAt:
+                description: The first due time for which no backup has been started.
+                format: date-time
+                type: string
+              conditions:
+                description: "`Ready` is true when the CronJob is in place. `UpToDate` is false when a due backup is missing or has failed."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              cronJob:
+                description: The name of the CronJob.
+                type: string
+              lastFailure:
+                description: The newest backup that failed.
+                properties:
+                  at:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                  backup:
+                    description: The Backup's name.
+                    type: string
+                required:
+                - at
+                - backup
+                type: object
+              lastSuccess:
+                description: The newest backup that succeeded.
+                properties:
+                  at:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                  backup:
+                    description: The Backup's name.
+                    type: string
+                required:
+                - at
+                - backup
+                type: object
+              nextRunAt:
+                description: When the next backup is due.
+                format: date-time
+                type: string
+              succeededGeneration:
+                default: 0
+                description: >-
+                  The generation of the spec at the last success. A changed rule of retention
+                  takes effect at the next one.
+                format: int64
+                type: integer
+              unverifiedLeft:
+                default: 0
+                description: How many more successes pass before one is verified.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: BackupSchedule
         type: object
     served: true
     storage: true

@@ -1,16 +1,57 @@
 //! The objects that install the controller: the one source of `kubectl pg install` and of the files in `manifests/`.
 
-use pg_api::names::{self, CONTROLLER, EXECUTOR_ACCOUNT, GROUP, SYSTEM_NAMESPACE};
+pub mod rbac;
+
+use pg_api::names::{self, CONTROLLER, SYSTEM_NAMESPACE};
 use serde_json::{Value, json};
 
-const RBAC: &str = "rbac.authorization.k8s.io";
-const CONTROLLER_ROLE: &str = "kubectl-pg-controller";
 /// Selects the controller's pods.
 pub const CONTROLLER_LABEL: (&str, &str) = ("app.kubernetes.io/name", CONTROLLER);
+/// On all that is installed.
+pub const PART_OF: (&str, &str) = ("app.kubernetes.io/part-of", names::MANAGED_BY);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub image: String,
+    /// The namespaces to watch. With none, all are.
+    pub watch: Vec<String>,
+    pub installation: Option<String>,
+    pub max_jobs: Option<u16>,
+    pub image_pull_secret: Option<String>,
+}
+
+impl Settings {
+    fn arguments(&self) -> Vec<String> {
+        let flags = [
+            ("executor-image", Some(self.image.clone())),
+            ("watch", Some(self.watch.join(",")).filter(|list| !list.is_empty())),
+            ("installation", self.installation.clone()),
+            ("max-jobs", self.max_jobs.map(|count| count.to_string())),
+        ];
+        flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))).collect()
+    }
+
+    /// Those that a Deployment was made from.
+    pub fn of_deployment(deployment: &Value) -> Self {
+        let pod = &deployment["spec"]["template"]["spec"];
+        let arguments = pod["containers"][0]["args"].as_array().cloned().unwrap_or_default();
+        let value = |flag| {
+            arguments.iter().find_map(|word| Some(word.as_str()?.strip_prefix(&format!("--{flag}="))?.to_owned()))
+        };
+        Self {
+            image: value("executor-image").unwrap_or_default(),
+            watch: value("watch").iter().flat_map(|list| list.split(',')).map(Into::into).collect(),
+            installation: value("installation"),
+            max_jobs: value("max-jobs").and_then(|count| count.parse().ok()),
+            image_pull_secret: pod["imagePullSecrets"][0]["name"].as_str().map(Into::into),
+        }
+    }
+}
 
 /// Everything, in an order in which it can be applied.
-pub fn objects(image: &str) -> Vec<Value> {
-    [pg_api::crd::all(), vec![namespace()], rbac(), vec![deployment(image)]].concat()
+pub fn objects(settings: &Settings) -> Vec<Value> {
+    [pg_api::crd::all(), vec![namespace()], rbac::of_people(), rbac::of_controller(&settings.watch), workload(settings)]
+        .concat()
 }
 
 /// A stream of YAML documents.
@@ -20,7 +61,7 @@ pub fn to_yaml(objects: &[Value]) -> Result<String, String> {
 }
 
 fn metadata(name: &str, namespace: Option<&str>) -> Value {
-    let mut metadata = json!({"name": name, "labels": {"app.kubernetes.io/part-of": names::MANAGED_BY}});
+    let mut metadata = json!({"name": name, "labels": {PART_OF.0: PART_OF.1}});
     if let Some(namespace) = namespace {
         metadata["namespace"] = json!(namespace);
     }
@@ -33,78 +74,40 @@ pub fn namespace() -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
 }
 
-fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
-    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
-}
-
-fn named_rule(group: &str, resource: &str, name: &str, verbs: &[&str]) -> Value {
-    json!({"apiGroups": [group], "resources": [resource], "resourceNames": [name], "verbs": verbs})
-}
-
-fn cluster_role(name: &str, rules: &[Value]) -> Value {
-    json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": metadata(name, None), "rules": rules})
-}
-
-pub fn rbac() -> Vec<Value> {
-    let run_status = rule(GROUP, &["backups/status", "restores/status"], &["patch"]);
-    let controller = [
-        rule(GROUP, &["postgresconnections", "backupstores", "backups", "restores"], &["get", "list", "watch"]),
-        rule(GROUP, &["postgresconnections/status", "backupstores/status"], &["patch"]),
-        run_status.clone(),
-        // Needed for an owner reference that blocks its owner's deletion.
-        rule(GROUP, &["backups/finalizers", "restores/finalizers"], &["update"]),
-        rule("batch", &["jobs"], &["get", "list", "watch", "create", "patch", "delete"]),
-        rule("", &["pods"], &["list", "watch"]),
-        // Only Events tell of a Secret that cannot be mounted, or of a quota that refused a pod.
-        rule("", &["events"], &["list", "create"]),
-        named_rule("", "serviceaccounts", EXECUTOR_ACCOUNT, &["create", "patch"]),
-        rule(RBAC, &["rolebindings"], &["create", "patch"]),
-        named_rule(RBAC, "clusterroles", EXECUTOR_ACCOUNT, &["bind"]),
-        // Its UID is the installation's identity.
-        named_rule("", "namespaces", "kube-system", &["get"]),
-    ];
+/// The Service of the metrics, and the Deployment.
+pub fn workload(settings: &Settings) -> Vec<Value> {
+    let (labels, metadata) =
+        (json!({CONTROLLER_LABEL.0: CONTROLLER_LABEL.1}), metadata(CONTROLLER, Some(SYSTEM_NAMESPACE)));
+    let probe = |path, seconds| json!({"httpGet": {"path": path, "port": "metrics"}, "periodSeconds": seconds, "timeoutSeconds": 5});
+    let apart = json!({"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": labels}});
+    let mut pod = json!({
+        "serviceAccountName": CONTROLLER,
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "topologySpreadConstraints": [apart],
+        "securityContext": pg_api::pod::pod_security(),
+        "containers": [{
+            "name": "controller",
+            "image": settings.image,
+            "command": [CONTROLLER],
+            "args": settings.arguments(),
+            "ports": [{"name": "metrics", "containerPort": 8080}],
+            "livenessProbe": probe("/healthz", 20),
+            "readinessProbe": probe("/readyz", 3),
+            "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"memory": "256Mi"}},
+            "securityContext": pg_api::pod::container_security(),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }],
+    });
+    if let Some(name) = &settings.image_pull_secret {
+        pod["imagePullSecrets"] = json!([{"name": name}]);
+    }
+    let service = json!({"selector": labels, "ports": [{"name": "metrics", "port": 8080, "targetPort": "metrics"}]});
+    let deployment = json!({"replicas": 2, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
     vec![
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(CONTROLLER, Some(SYSTEM_NAMESPACE))}),
-        cluster_role(CONTROLLER_ROLE, &controller),
-        cluster_role(EXECUTOR_ACCOUNT, &[rule(GROUP, &["backups", "restores"], &["get"]), run_status]),
-        json!({
-            "apiVersion": format!("{RBAC}/v1"),
-            "kind": "ClusterRoleBinding",
-            "metadata": metadata(CONTROLLER_ROLE, None),
-            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": CONTROLLER_ROLE},
-            "subjects": [{"kind": "ServiceAccount", "name": CONTROLLER, "namespace": SYSTEM_NAMESPACE}],
-        }),
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service}),
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment}),
     ]
-}
-
-pub fn deployment(image: &str) -> Value {
-    let labels = json!({CONTROLLER_LABEL.0: CONTROLLER_LABEL.1});
-    json!({
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": metadata(CONTROLLER, Some(SYSTEM_NAMESPACE)),
-        "spec": {
-            "replicas": 1,
-            "selector": {"matchLabels": labels},
-            "template": {
-                "metadata": {"labels": labels},
-                "spec": {
-                    "serviceAccountName": CONTROLLER,
-                    "nodeSelector": {"kubernetes.io/os": "linux"},
-                    "securityContext": pg_api::pod::pod_security(),
-                    "containers": [{
-                        "name": "controller",
-                        "image": image,
-                        "command": [CONTROLLER],
-                        "args": [format!("--executor-image={image}")],
-                        "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"memory": "256Mi"}},
-                        "securityContext": pg_api::pod::container_security(),
-                        "terminationMessagePolicy": "FallbackToLogsOnError",
-                    }],
-                },
-            },
-        },
-    })
 }
 
 #[cfg(test)]
@@ -112,9 +115,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_role_has_a_wildcard_or_can_read_a_secret() {
-        let roles = json!(rbac()).to_string();
-        assert!(roles.contains("backups/status"));
-        assert!(!roles.contains('*') && !roles.contains("secrets"), "{roles}");
+    fn an_upgrade_can_read_back_what_was_installed() {
+        let (installation, image_pull_secret) = (Some("x".into()), Some("pull".into()));
+        let settings = Settings {
+            image: "i".into(),
+            watch: vec!["a".into(), "b".into()],
+            installation,
+            max_jobs: Some(3),
+            image_pull_secret,
+        };
+        assert_eq!(Settings::of_deployment(&workload(&settings)[1]), settings);
     }
 }

@@ -1,10 +1,13 @@
-//! Why a run's pod is stuck or dead, read from what Kubernetes says of it.
+//! Why a Job's pod is stuck or dead, read from what Kubernetes says of it.
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, Event, Pod};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use pg_api::{Failure, Reason, names};
+
+use crate::context::{Context, Result};
+use crate::events;
 
 const AGAIN: &str = "make a new run";
 
@@ -39,7 +42,7 @@ pub fn death(pod: &Pod) -> Failure {
     if pod.metadata.deletion_timestamp.is_some() {
         return Failure::new(Reason::PodFailed, format!("pod {name} was deleted before it finished"), AGAIN);
     }
-    match executor(pod).and_then(|state| state.terminated.as_ref()) {
+    match ending(pod) {
         Some(terminated) => exit(&name, terminated),
         None => Failure::new(Reason::PodFailed, format!("pod {name} ended before the executor ran"), AGAIN),
     }
@@ -63,19 +66,42 @@ fn exit(pod: &str, terminated: &ContainerStateTerminated) -> Failure {
     })
 }
 
+/// How the executor ended, if it has.
+pub fn ending(pod: &Pod) -> Option<&ContainerStateTerminated> {
+    executor(pod)?.terminated.as_ref()
+}
+
+/// Whether a pod that is over was struck from outside, so that its Job starts another. Memory that did not suffice
+/// once will not the next time, and a pod on a lost node may still be at work.
+pub fn was_struck(pod: &Pod) -> bool {
+    let is_its_own_fault =
+        |end: &ContainerStateTerminated| end.exit_code <= 2 || end.reason.as_deref() == Some("OOMKilled");
+    has_ended(pod) && !ending(pod).is_some_and(is_its_own_fault)
+}
+
+pub fn is_finished(job: &Job) -> bool {
+    let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|c| matches!(c.type_.as_str(), "Failed" | "Complete") && c.status == "True")
+}
+
 /// Why a Job with no pod left has given up, if it has.
 pub fn abandonment(job: &Job) -> Option<Failure> {
-    let mut conditions = job.status.as_ref()?.conditions.iter().flatten();
-    conditions.find(|c| matches!(c.type_.as_str(), "Failed" | "Complete") && c.status == "True")?;
-    Some(Failure::new(
-        Reason::PodFailed,
-        format!("the pod of Job {} was deleted before it finished", job.name_any()),
-        AGAIN,
-    ))
+    let cause = format!("the pod of Job {} was deleted before it finished", job.name_any());
+    is_finished(job).then(|| Failure::new(Reason::PodFailed, cause, AGAIN))
+}
+
+/// What keeps a Job's executor from starting. Only Events tell of some of it.
+pub async fn inspect(context: &Context, job: &Job, pod: Option<&Pod>) -> Result<Option<Failure>> {
+    let warnings = match pod {
+        Some(pod) if has_started(pod) || has_ended(pod) => return Ok(None),
+        Some(pod) => events::warnings(context, pod).await?,
+        None => events::warnings(context, job).await?,
+    };
+    Ok(obstacle(pod, &warnings))
 }
 
 /// Why a pod does not start, or a Job has none. `warnings` are the pod's or else the Job's, newest first.
-pub fn obstacle(pod: Option<&Pod>, warnings: &[Event]) -> Option<Failure> {
+fn obstacle(pod: Option<&Pod>, warnings: &[Event]) -> Option<Failure> {
     pod.and_then(pg_api::pod::obstacle).or_else(|| warnings.iter().find_map(from_warning))
 }
 

@@ -5,13 +5,13 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use pg_api::{Failure, Phase, Reason, Run, text};
 
-use super::diagnosis;
+use crate::job::diagnosis;
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
     /// Make the Job, if all that the run refers to is there.
     Start,
-    /// The executor has not begun: find out whether something is in its way.
+    /// No executor is at work, at first or after one was struck: find out whether something is in its way.
     Inspect,
     /// The executor is at work, and speaks for itself.
     Leave,
@@ -41,10 +41,11 @@ pub fn next_step(run: &impl Run, job: Option<&Job>, pod: Option<&Pod>, now: Time
     };
     match (pod, alive) {
         _ if ending.is_some() => Step::Stop,
+        (Some(pod), None) if diagnosis::was_struck(pod) && !diagnosis::is_finished(job) => Step::Inspect,
         (Some(pod), None) => Step::Fail(diagnosis::death(pod)),
         (Some(pod), Some(_)) if pod.metadata.deletion_timestamp.is_some() => Step::AwaitExit,
         (None, _) if let Some(failure) = diagnosis::abandonment(job) => Step::Fail(failure),
-        _ if run.phase() == Phase::Running => Step::Leave,
+        (Some(pod), _) if run.phase() == Phase::Running && diagnosis::has_started(pod) => Step::Leave,
         _ => Step::Inspect,
     }
 }
@@ -70,7 +71,10 @@ fn ending(run: &impl Run, now: Timestamp) -> Option<Failure> {
 /// Problems that someone can mend while the run waits. GitOps applies things in any order.
 pub fn is_worth_waiting_for(reason: Reason) -> bool {
     use Reason::*;
-    matches!(reason, ConnectionNotFound | StoreNotFound | BackupNotFound | BackupNotReady | QuotaExceeded | JobRejected)
+    matches!(
+        reason,
+        Queued | ConnectionNotFound | StoreNotFound | BackupNotFound | BackupNotReady | QuotaExceeded | JobRejected
+    )
 }
 
 #[cfg(test)]
@@ -142,6 +146,15 @@ mod tests {
         assert!(ended(json!({"exitCode": 0})).cause.contains("exit code 0 and reported no result"));
         let left = Failure::new(Reason::BucketNotFound, "cause", "hint");
         assert_eq!(ended(json!({"exitCode": 1, "message": json!(left).to_string()})), left);
+    }
+
+    #[test]
+    fn a_pod_that_was_killed_is_replaced_until_its_job_gives_up() {
+        let killed = pod(json!({}), json!({"terminated": {"exitCode": 137}}));
+        assert_eq!(step(&running(json!({})), true, Some(&killed), 1), Step::Inspect);
+        let spent: Job = from_value(json!({"status": {"conditions": [{"type": "Failed", "status": "True"}]}})).unwrap();
+        let last = next_step(&running(json!({})), Some(&spent), Some(&killed), Timestamp::UNIX_EPOCH);
+        assert!(failure(last).cause.contains("exit code 137"));
     }
 
     #[test]

@@ -1,0 +1,74 @@
+//! Work on a bucket that is not a run. Its Job is found by its name, and answers through its pod's status.
+
+use std::time::Duration;
+
+use k8s_openapi::api::batch::v1::JobSpec;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use pg_api::task::{Done, Task, Work};
+use pg_api::{Failure, Reason, names};
+
+use crate::context::{Context, Object, Result};
+use crate::job::{self, Unmade, diagnosis};
+use crate::queue;
+
+/// Events are not watched, and no turn is announced.
+pub const LOOK_AGAIN: Duration = Duration::from_secs(2);
+const DEADLINE_SECONDS: i64 = 3600;
+/// A chore that failed and is still wanted is tried again once its Job is gone.
+const KEPT_SECONDS: i32 = 60;
+
+pub enum State {
+    UnderWay,
+    /// With a summary, or with why it failed or cannot start.
+    Over(Result<String, Failure>),
+}
+
+pub struct Errand<'a, S, O> {
+    /// What commands call the subject.
+    pub noun: &'a str,
+    pub subject: &'a S,
+    /// The Job's owner, which must outlast the work.
+    pub owner: &'a O,
+    /// Tells this request from others for the same subject.
+    pub request: &'a str,
+    pub task: Task,
+}
+
+impl<S: Object, O: Object> Errand<'_, S, O> {
+    /// Makes the Job if there is none, and says how far it is.
+    pub async fn drive(self, context: &Context) -> Result<State> {
+        let verb = if let Work::Chore(chore) = &self.task.work { chore.as_ref() } else { "" };
+        let name = names::job(verb, &self.subject.name_any(), &format!("{}/{}", self.task.uid, self.request));
+        let Some(job) = context.caches.jobs.named(self.subject, &name) else {
+            let spec = JobSpec {
+                backoff_limit: Some(0),
+                active_deadline_seconds: Some(DEADLINE_SECONDS),
+                ttl_seconds_after_finished: Some(KEPT_SECONDS),
+                ..Default::default()
+            };
+            let parts = (job::metadata(name, self.noun, self.subject, self.owner), spec);
+            return match job::create(context, &self.task, parts, queue::of_chore(), &[]).await {
+                Ok(()) | Err(Unmade::Problem(Failure { reason: Reason::Queued, .. })) => Ok(State::UnderWay),
+                Err(Unmade::Problem(failure)) => Ok(State::Over(Err(failure))),
+                Err(Unmade::Api(error)) => Err(error),
+            };
+        };
+        let pod = context.caches.pod_of(&job);
+        if let Some(pod) = pod.as_deref().filter(|pod| diagnosis::is_over(pod, Timestamp::now())) {
+            let said = diagnosis::ending(pod).filter(|end| end.exit_code == 0).and_then(|end| end.message.as_deref());
+            let done = said.and_then(|message| serde_json::from_str::<Done>(message).ok());
+            return Ok(State::Over(done.map(|done| done.summary).ok_or_else(|| diagnosis::death(pod))));
+        }
+        if let Some(failure) = diagnosis::abandonment(&job).filter(|_| pod.is_none()) {
+            return Ok(State::Over(Err(failure)));
+        }
+        let obstacle = diagnosis::inspect(context, &job, pod.as_deref()).await?;
+        let Some(failure) = obstacle.filter(|failure| failure.reason.needs_a_person()) else {
+            return Ok(State::UnderWay);
+        };
+        // It would hold a place until its deadline, and might run long after it was reported to have failed.
+        context.delete(&*job, false).await?;
+        Ok(State::Over(Err(failure)))
+    }
+}
