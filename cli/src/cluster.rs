@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{ListParams, PostParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource, ResourceExt};
-use pg_api::{Backup, BackupStore, PostgresConnection, Restore};
+use pg_api::{Backup, BackupSchedule, BackupStore, PostgresConnection, Restore};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::error::{self, Error, Result};
 use crate::flags::{DryRun, Global};
@@ -50,6 +51,11 @@ impl Kind for Backup {
 impl Kind for Restore {
     const COMMAND: &'static str = "restore";
     const TO_MAKE_ONE: &'static str = "create --backup latest --database NAME";
+}
+
+impl Kind for BackupSchedule {
+    const COMMAND: &'static str = "schedule";
+    const TO_MAKE_ONE: &'static str = "create nightly --cron '0 2 * * *' --keep-daily 7";
 }
 
 pub struct Cluster {
@@ -148,6 +154,24 @@ impl Cluster {
         let params =
             PostParams { dry_run: self.flags.dry_run == DryRun::Server, field_manager: Some("kubectl-pg".into()) };
         if self.flags.dry_run == DryRun::Client { Ok(object) } else { Ok(self.api()?.create(&params, &object).await?) }
+    }
+
+    /// A merge patch. Any `--dry-run` makes it one that the server only checks.
+    pub async fn change<K: Kind>(&self, object: &K, patch: Value) -> Result<K> {
+        let params =
+            PatchParams { dry_run: self.is_dry_run(), field_manager: Some("kubectl-pg".into()), ..Default::default() };
+        Ok(self.api()?.patch(&object.name_any(), &params, &Patch::Merge(patch)).await?)
+    }
+
+    /// Deletes this very object, and not a later one of its name.
+    pub async fn delete<K: Kind>(&self, object: &K) -> Result {
+        let params = DeleteParams { dry_run: self.is_dry_run(), ..DeleteParams::background() };
+        let params = params.preconditions(Preconditions { uid: object.uid(), resource_version: None });
+        Ok(self.api::<K>()?.delete(&object.name_any(), &params).await.map(drop)?)
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.flags.dry_run != DryRun::None
     }
 
     /// Only a warning, since the Secret may be on its way, and only where the user may look.

@@ -4,7 +4,8 @@ use kube::ResourceExt;
 use pg_api::connection::{
     AllowRestore, CaSecret, LoginKeys, LoginSecret, MissingRoles, PostgresConnectionSpec, RestorePolicy, SslMode, Tls,
 };
-use pg_api::{BackupStore, PostgresConnection};
+use pg_api::verification::{Check, Verification};
+use pg_api::{BackupStore, PostgresConnection, text};
 
 use crate::cluster::Cluster;
 use crate::error::Result;
@@ -59,6 +60,18 @@ pub struct Add {
     /// A Secret whose ca.crt signed the server's certificate.
     #[arg(long, value_name = "SECRET", value_parser = object_name)]
     ca_secret: Option<String>,
+    /// A Secret whose tls.crt and tls.key identify the client.
+    #[arg(long, value_name = "SECRET", value_parser = object_name)]
+    client_certificate_secret: Option<String>,
+    /// An image with the server's extensions, to verify backups in [default: postgres:MAJOR]
+    #[arg(long, value_name = "IMAGE")]
+    verify_image: Option<String>,
+    /// A query that must give true in each verification. It can be repeated.
+    #[arg(long, value_name = "SQL")]
+    verify_check: Vec<String>,
+    /// How old the newest good backup may be. 0 means that none is needed [default: 26h, or as the schedules need]
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
+    overdue_after: Option<i64>,
     /// What restores may do here.
     #[arg(long, value_name = "WHAT", default_value_t, value_parser = one_of::<AllowRestore>(), ignore_case = true)]
     allow_restore: AllowRestore,
@@ -108,6 +121,17 @@ impl Add {
             tls: Tls {
                 mode: self.sslmode,
                 ca: self.ca_secret.map(|name| CaSecret { name, key: CaSecret::default_key() }),
+                client_certificate_secret: self.client_certificate_secret,
+            },
+            overdue_after_seconds: self.overdue_after,
+            verification: Verification {
+                image: self.verify_image,
+                checks: self
+                    .verify_check
+                    .into_iter()
+                    .map(|sql| Check { name: text::clip(&sql, 60), sql, database: None })
+                    .collect(),
+                ..Default::default()
             },
             restore: RestorePolicy {
                 allow: self.allow_restore,

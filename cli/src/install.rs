@@ -8,20 +8,34 @@ use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use pg_api::names::{CONTROLLER, SYSTEM_NAMESPACE};
 use pg_api::{Failure, PostgresConnection, Reason, text};
-use pg_manifests::CONTROLLER_LABEL;
-use serde_json::Value;
+use pg_manifests::{CONTROLLER_LABEL, Settings};
+use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
-use crate::flags::{DryRun, Format};
+use crate::flags::{DryRun, Format, object_name};
 use crate::output;
 
 #[derive(clap::Args)]
-#[command(after_help = "With --dry-run it prints the objects as YAML, and needs no cluster.")]
+#[command(
+    after_help = "An upgrade keeps the settings that no flag changes.\nWith --dry-run it prints the objects as YAML, and needs no cluster."
+)]
 pub struct Install {
     /// The image that you built from the Containerfile, where the cluster can pull it.
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     image: String,
+    /// Watch only these namespaces, with Roles alone. An empty list means all.
+    #[arg(long, value_name = "NAMESPACES", value_delimiter = ',')]
+    watch: Option<Vec<String>>,
+    /// Take the place of an installation that is gone, so that its backups can be pruned and deleted.
+    #[arg(long, value_name = "ID", value_parser = object_name)]
+    installation: Option<String>,
+    /// How many Jobs may run at once [default: 10]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    max_jobs: Option<u16>,
+    /// A Secret in kubectl-pg-system to pull the image with. Those of Jobs are in their store's spec.pod.
+    #[arg(long, value_name = "SECRET", value_parser = object_name)]
+    image_pull_secret: Option<String>,
     /// How long to wait for the controller to start. 0 does not wait.
     #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = text::parse_duration)]
     timeout: i64,
@@ -29,8 +43,8 @@ pub struct Install {
 
 impl Install {
     pub async fn run(self, cluster: &Cluster) -> Result {
-        let (objects, dry_run) = (pg_manifests::objects(&self.image), cluster.flags.dry_run);
-        let is_for_people = matches!(cluster.flags.output, None | Some(Format::Wide));
+        let (objects, dry_run) = (pg_manifests::objects(&self.settings(cluster).await?), cluster.flags.dry_run);
+        let is_for_people = output::is_for_people(cluster);
         if dry_run == DryRun::Client && (is_for_people || cluster.flags.output == Some(Format::Yaml)) {
             return output::print(&output::yaml(&objects)?);
         }
@@ -48,6 +62,22 @@ impl Install {
             );
         }
         output::formatted(cluster, &objects, true).map(drop)
+    }
+
+    async fn settings(&self, cluster: &Cluster) -> Result<Settings> {
+        let mut before = Settings::default();
+        if cluster.flags.dry_run != DryRun::Client {
+            let deployment =
+                Api::<Deployment>::namespaced(cluster.client()?, SYSTEM_NAMESPACE).get_opt(CONTROLLER).await?;
+            before = Settings::of_deployment(&json!(deployment));
+        }
+        Ok(Settings {
+            image: self.image.clone(),
+            watch: self.watch.clone().unwrap_or(before.watch).into_iter().filter(|name| !name.is_empty()).collect(),
+            installation: self.installation.clone().or(before.installation),
+            max_jobs: self.max_jobs.or(before.max_jobs),
+            image_pull_secret: self.image_pull_secret.clone().or(before.image_pull_secret),
+        })
     }
 
     async fn await_controller(&self, cluster: &Cluster) -> Result {

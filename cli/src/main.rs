@@ -7,9 +7,12 @@ mod error;
 mod flags;
 mod install;
 mod output;
+mod prompt;
 mod restore;
 mod run;
+mod schedule;
 mod store;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -54,6 +57,9 @@ enum Command {
     /// Bring a backup's data back.
     #[command(subcommand, alias = "restores")]
     Restore(restore::Command),
+    /// Backups at set times, with retention and verification.
+    #[command(subcommand, alias = "schedules")]
+    Schedule(schedule::Command),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -72,5 +78,6 @@ async fn dispatch(command: Command, cluster: &Cluster) -> Result {
         Command::Store(command) => command.run(cluster).await,
         Command::Backup(command) => command.run(cluster).await,
         Command::Restore(command) => command.run(cluster).await,
+        Command::Schedule(command) => command.run(cluster).await,
     }
 }

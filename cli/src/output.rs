@@ -19,6 +19,11 @@ pub trait Row: Kind {
     /// How many of the last columns are shown only with `-o wide`.
     const WIDE: usize;
 
+    /// What lists are sorted by.
+    fn moment(&self) -> Option<Timestamp> {
+        self.creation_timestamp().map(|time| time.0)
+    }
+
     fn cells(&self) -> Vec<String>;
 }
 
@@ -61,14 +66,33 @@ pub fn reference(object: &Value) -> String {
 
 /// Tells of an object that was just made, and suggests what comes `next`.
 pub fn created<K: Kind>(cluster: &Cluster, object: &K, next: &str) -> Result {
-    if formatted(cluster, &[json!(object)], false)? {
-        return Ok(());
-    }
-    print(&format!("{} {:?} created{}", K::COMMAND, object.name_any(), dry_run_note(cluster)))?;
-    if cluster.flags.dry_run == DryRun::None {
+    changed(cluster, object, "created")?;
+    if !cluster.is_dry_run() && is_for_people(cluster) {
         eprintln!("Next: {next}");
     }
     Ok(())
+}
+
+/// Tells what has happened to an object.
+pub fn changed<K: Kind>(cluster: &Cluster, object: &K, what: &str) -> Result {
+    if formatted(cluster, &[json!(object)], false)? {
+        return Ok(());
+    }
+    print(&format!("{} {:?} {what}{}", K::COMMAND, object.name_any(), dry_run_note(cluster)))
+}
+
+pub fn is_for_people(cluster: &Cluster) -> bool {
+    matches!(cluster.flags.output, None | Some(Format::Wide))
+}
+
+/// A problem's cause and hint, on two lines, or else the condition's message.
+pub fn said(condition: Option<&Condition>) -> String {
+    condition.map(|condition| condition.message.clone()).unwrap_or_default()
+}
+
+pub fn moment(time: Option<Time>) -> String {
+    time.map(|time| format!("{} ({} ago)", time.0.strftime("%Y-%m-%d %H:%M:%S UTC"), age(Some(time))))
+        .unwrap_or_default()
 }
 
 pub fn dry_run_note(cluster: &Cluster) -> &'static str {
@@ -82,7 +106,7 @@ pub fn dry_run_note(cluster: &Cluster) -> &'static str {
 /// Oldest first, so that the newest is next to the prompt.
 pub fn list<K: Row>(cluster: &Cluster, objects: &[K]) -> Result {
     let mut objects: Vec<_> = objects.iter().collect();
-    objects.sort_by_cached_key(|object| (object.namespace(), object.creation_timestamp(), object.name_any()));
+    objects.sort_by_cached_key(|object| (object.namespace(), object.moment(), object.name_any()));
     if formatted(cluster, &objects.iter().map(|object| json!(object)).collect::<Vec<_>>(), true)? {
         return Ok(());
     }

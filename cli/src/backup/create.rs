@@ -1,9 +1,10 @@
-//! `kubectl pg backup create`.
+//! `kubectl pg backup create`, and the flags that a schedule shares with it.
 
 use kube::ResourceExt;
 use pg_api::backup::BackupSpec;
-use pg_api::connection::check_database_name;
 use pg_api::reading::Reading;
+use pg_api::schedule::Template;
+use pg_api::selection::Selection;
 use pg_api::{Backup, BackupStore, PostgresConnection};
 
 use crate::cluster::Cluster;
@@ -16,7 +17,7 @@ Examples:
   # The namespace has one connection and one store
   kubectl pg backup create
 
-  kubectl pg backup create before-migration --connection db --store s3
+  kubectl pg backup create before-migration --connection db --store s3 --keep
   kubectl pg backup create --all-databases --incremental --max-rate 50MB";
 
 #[derive(clap::Args)]
@@ -25,38 +26,45 @@ pub struct Create {
     /// The backup's name [default: the connection's, and the time]
     #[arg(value_parser = object_name)]
     name: Option<String>,
+    #[command(flatten)]
+    what: What,
+    /// Pin it, as `backup keep` does.
+    #[arg(long)]
+    keep: bool,
+    #[command(flatten)]
+    start: run::Start,
+}
+
+#[derive(clap::Args)]
+pub struct What {
     /// The connection to back up [default: the only one]
     #[arg(long, value_parser = object_name)]
     connection: Option<String>,
     /// The store to write to [default: the only one]
     #[arg(long, value_parser = object_name)]
     store: Option<String>,
-    /// A database to back up. It can be repeated [default: the connection's]
-    #[arg(long, value_name = "NAME")]
-    database: Vec<String>,
-    /// Back up every database of the server.
-    #[arg(long, conflicts_with = "database")]
-    all_databases: bool,
+    #[command(flatten)]
+    selection: Selection,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
-    start: run::Start,
+    limits: run::Limits,
 }
 
 impl Create {
     pub async fn run(self, cluster: &Cluster) -> Result {
-        self.database.iter().try_for_each(|name| check_database_name(name))?;
-        let (connection, store) = self.references(cluster).await?;
-        let name = self.name.unwrap_or_else(|| run::generated_name(&connection));
-        let spec = BackupSpec {
-            connection,
-            store,
-            databases: self.database,
-            all_databases: self.all_databases,
-            reading: self.reading,
-            run: self.start.settings(),
-        };
+        let spec = BackupSpec { keep: self.keep, ..self.what.template(cluster).await?.spec() };
+        let name = self.name.unwrap_or_else(|| run::generated_name(&spec.connection));
         self.start.submit(cluster, Backup::new(&name, spec)).await
+    }
+}
+
+impl What {
+    pub async fn template(self, cluster: &Cluster) -> Result<Template> {
+        self.selection.validate()?;
+        let (connection, store) = self.references(cluster).await?;
+        let Self { selection, reading, limits, .. } = self;
+        Ok(Template { connection, store, selection, reading, jobs: limits.jobs, deadline_seconds: limits.deadline })
     }
 
     async fn references(&self, cluster: &Cluster) -> Result<(String, String)> {

@@ -1,13 +1,19 @@
 //! `kubectl pg backup`.
 
-mod create;
+pub mod create;
+mod delete;
 pub mod latest;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::{Backup, names, text};
+use pg_api::condition::{self, VERIFIED};
+use pg_api::verification::Depth;
+use pg_api::{Backup, BackupSchedule, BackupStore, Restore, Run, names, stock, text};
+use serde_json::json;
 
 use crate::cluster::Cluster;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::output::{self, Row};
 use crate::run::{self, Shown};
 
@@ -22,6 +28,29 @@ pub enum Command {
         #[arg(long)]
         connection: Option<String>,
     },
+    /// Prove a backup by restoring it into a throwaway server, and comparing.
+    #[command(after_help = "Example:\n  kubectl pg backup verify latest")]
+    Verify {
+        #[command(flatten)]
+        backup: run::Named,
+        /// Only check the hashes.
+        #[arg(long)]
+        quick: bool,
+        #[command(flatten)]
+        limits: run::Limits,
+        #[command(flatten)]
+        start: run::Start,
+    },
+    /// Pin a backup, so that nothing deletes it.
+    Keep {
+        #[command(flatten)]
+        backup: run::Named,
+        /// Take the pin away.
+        #[arg(long)]
+        release: bool,
+    },
+    /// Delete backups and their data in the bucket.
+    Delete(delete::Delete),
     #[command(flatten)]
     Shared(run::Verb),
 }
@@ -35,6 +64,26 @@ impl Command {
                 backups.retain(|backup| connection.as_ref().is_none_or(|name| *name == backup.spec.connection));
                 output::list(cluster, &backups)
             }
+            Self::Verify { backup, quick, limits, start } => {
+                let backup = Backup::find(cluster, &backup.name).await?;
+                backup.restorable_url()?;
+                let (name, depth) = (run::generated_name("verify"), if quick { Depth::Quick } else { Depth::Full });
+                start.submit(cluster, Restore::verifying(&backup, &name, depth, limits.settings())).await
+            }
+            Self::Keep { backup, release } => {
+                let backup = Backup::find(cluster, &backup.name).await?;
+                if backup.metadata.deletion_timestamp.is_some() {
+                    return Err(Error::new(format!("backup {:?} is being deleted", backup.name_any()), "keep another"));
+                }
+                let patch =
+                    json!({"metadata": {"resourceVersion": backup.resource_version()}, "spec": {"keep": !release}});
+                output::changed(
+                    cluster,
+                    &cluster.change(&backup, patch).await?,
+                    if release { "is no longer pinned" } else { "will be kept" },
+                )
+            }
+            Self::Delete(delete) => delete.run(cluster).await,
             Self::Shared(verb) => verb.run::<Backup>(cluster).await,
         }
     }
@@ -42,8 +91,12 @@ impl Command {
 
 impl Row for Backup {
     const COLUMNS: &'static [&'static str] =
-        &["CONNECTION", "STATUS", "SIZE", "DURATION", "AGE", "STORE", "ROWS", "URL"];
+        &["CONNECTION", "STATUS", "SIZE", "VERIFIED", "DURATION", "AGE", "STORE", "ROWS", "URL"];
     const WIDE: usize = 3;
+
+    fn moment(&self) -> Option<Timestamp> {
+        Some(self.started_at())
+    }
 
     fn cells(&self) -> Vec<String> {
         let status = self.status.clone().unwrap_or_default();
@@ -51,8 +104,9 @@ impl Row for Backup {
             self.spec.connection.clone(),
             run::state(self),
             status.size.unwrap_or_default().replace(' ', ""),
+            verified(self),
             run::duration(self),
-            output::age(self.creation_timestamp()),
+            output::age(Some(Time(self.started_at()))),
             self.spec.store.clone(),
             status.rows.map(|rows| rows.to_string()).unwrap_or_default(),
             status.url.unwrap_or_default(),
@@ -65,7 +119,7 @@ impl Shown for Backup {
         if name == names::LATEST { latest::find(cluster, None).await } else { cluster.get(name).await }
     }
 
-    fn details(&self) -> Vec<(&'static str, String)> {
+    async fn details(&self, cluster: &Cluster) -> Vec<(&'static str, String)> {
         let status = self.status.clone().unwrap_or_default();
         let identifier = status.system_identifier.map(|id| format!(", system identifier {id}")).unwrap_or_default();
         let databases = status.databases.into_iter().map(|database| {
@@ -80,7 +134,26 @@ impl Shown for Backup {
             ("Connection", self.spec.connection.clone()),
             ("Store", self.spec.store.clone()),
             ("URL", status.url.unwrap_or_default()),
-            ("Size", status.size.unwrap_or_default()),
+            (
+                "Size",
+                status.size.map(|size| size + if status.encrypted { ", encrypted" } else { "" }).unwrap_or_default(),
+            ),
+            ("Taken", output::moment(status.run.started_at)),
+            ("Schedule", self.spec.schedule.clone().unwrap_or_default()),
+            ("Kept", why_kept(cluster, self).await),
+            (
+                "Verified",
+                match condition::find(self.conditions(), VERIFIED) {
+                    Some(said) => format!(
+                        "{}, {} ago: {}",
+                        verified(self),
+                        output::age(Some(said.last_transition_time.clone())),
+                        said.message
+                    ),
+                    None => self.restorable_url().map(|_| "never".into()).unwrap_or_default(),
+                },
+            ),
+            ("Restores in", status.verified.map(|last| text::duration(last.restore_seconds)).unwrap_or_default()),
             ("Incremental", reuse(self).unwrap_or_default()),
             (
                 "Server",
@@ -88,6 +161,23 @@ impl Shown for Backup {
             ),
             ("Databases", output::table(databases.collect())),
         ]
+    }
+
+    async fn appendix(&self, cluster: &Cluster) -> String {
+        let store = cluster.get::<BackupStore>(&self.spec.store).await.ok();
+        let commands = stock::commands(self, store.as_ref().map(|store| &store.spec));
+        let key = if self.status.as_ref().is_some_and(|status| status.encrypted) {
+            " KEY to the age key's file, and"
+        } else {
+            ""
+        };
+        let heading =
+            format!("\nTo restore it without kubectl pg, set{key} PGHOST and PGUSER to a server that has its roles:\n");
+        if commands.is_empty() {
+            String::new()
+        } else {
+            heading + &commands.iter().map(|line| format!("  {line}\n")).collect::<String>()
+        }
     }
 
     async fn afterword(&self, cluster: &Cluster) {
@@ -102,6 +192,28 @@ impl Shown for Backup {
             cluster.command(&format!("restore create --backup {} --database NAME", self.name_any()))
         );
     }
+}
+
+pub fn verified(backup: &Backup) -> String {
+    let word = |said: &Condition| match said.status.as_str() {
+        "True" => "yes",
+        "False" => "FAILED",
+        _ => "hashes",
+    };
+    condition::find(backup.conditions(), VERIFIED).map(word).unwrap_or_default().into()
+}
+
+async fn why_kept(cluster: &Cluster, backup: &Backup) -> String {
+    if backup.restorable_url().is_err() {
+        return String::new();
+    }
+    let plan = async {
+        let schedule: BackupSchedule = cluster.get(backup.spec.schedule.as_ref()?).await.ok()?;
+        let plan = crate::schedule::describe::retention(cluster, &schedule).await.ok()?;
+        plan.into_iter().find(|(other, _)| other.uid() == backup.uid()).map(|(_, why)| why)
+    };
+    plan.await
+        .unwrap_or(if backup.spec.keep { "marked keep" } else { "until it is deleted: no schedule prunes it" }.into())
 }
 
 fn reuse(backup: &Backup) -> Option<String> {

@@ -46,6 +46,8 @@ pub struct Create {
     #[arg(long, conflicts_with_all = ["database", "source_database"])]
     all_databases: bool,
     #[command(flatten)]
+    limits: run::Limits,
+    #[command(flatten)]
     start: run::Start,
 }
 
@@ -62,8 +64,8 @@ impl Create {
                 database: self.source_database,
                 all_databases: self.all_databases,
             },
-            target: Target { connection: Some(target), database: self.database },
-            run: self.start.settings(),
+            target: Target { connection: Some(target), database: self.database, verify: None },
+            run: self.limits.settings(),
         };
         match backup.restorable_url() {
             // The restore waits for it.

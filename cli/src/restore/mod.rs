@@ -33,6 +33,7 @@ impl Command {
 
 fn databases(restore: &Restore) -> String {
     match restore.status.as_ref().filter(|status| !status.databases.is_empty()) {
+        _ if restore.spec.target.verify.is_some() => "<verification>".into(),
         Some(status) => status.databases.join(","),
         None if restore.spec.source.all_databases => "<all>".into(),
         None => restore.spec.target.database.clone().unwrap_or_default(),
@@ -57,7 +58,11 @@ impl Row for Restore {
 }
 
 impl Shown for Restore {
-    fn details(&self) -> Vec<(&'static str, String)> {
+    fn title(&self) -> &'static str {
+        if self.spec.target.verify.is_some() { "verification" } else { "restore" }
+    }
+
+    async fn details(&self, _: &Cluster) -> Vec<(&'static str, String)> {
         let status = self.status.clone().unwrap_or_default();
         vec![
             ("Backup", self.spec.source.backup.clone()),

@@ -1,7 +1,6 @@
 //! One run in full.
 
 use k8s_openapi::api::core::v1::Event;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use pg_api::{Failure, Phase, text};
@@ -31,20 +30,15 @@ pub async fn print<R: Shown>(cluster: &Cluster, run: &R) -> Result {
         ("Blocking", progress.blocking.filter(|_| is_running).unwrap_or_default()),
         ("Warnings", status.warnings.iter().map(|warning| text::printable(warning) + "\n").collect()),
     ];
-    fields.extend(run.details());
+    fields.extend(run.details(cluster).await);
     fields.extend([
-        ("Created", moment(run.creation_timestamp())),
-        ("Completed", moment(status.completed_at)),
+        ("Created", output::moment(run.creation_timestamp())),
+        ("Completed", output::moment(status.completed_at)),
         ("Duration", super::duration(run)),
         ("Job", status.job.unwrap_or_default()),
         ("Events", events(cluster, run).await?),
     ]);
-    output::print(&output::fields(&fields))
-}
-
-fn moment(time: Option<Time>) -> String {
-    time.map(|time| format!("{} ({} ago)", time.0.strftime("%Y-%m-%d %H:%M:%S UTC"), output::age(Some(time))))
-        .unwrap_or_default()
+    output::print(&(output::fields(&fields) + &run.appendix(cluster).await))
 }
 
 /// Nothing, for a user who may not read Events.

@@ -1,11 +1,10 @@
 //! The verbs that backups and restores share.
 
 mod describe;
-mod follow;
+pub mod follow;
 mod logs;
 
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{Patch, PatchParams};
 use pg_api::run::{MAX_JOBS, RunSettings};
 use pg_api::{Phase, Run, names, text};
 use serde_json::json;
@@ -22,8 +21,18 @@ pub trait Shown: Run + Row {
         cluster.get(name).await
     }
 
+    /// What to call it in a sentence.
+    fn title(&self) -> &'static str {
+        Self::NOUN
+    }
+
     /// What `describe` says that only this kind has.
-    fn details(&self) -> Vec<(&'static str, String)>;
+    async fn details(&self, cluster: &Cluster) -> Vec<(&'static str, String)>;
+
+    /// What `describe` prints last.
+    async fn appendix(&self, _: &Cluster) -> String {
+        String::new()
+    }
 
     /// What to tell the user after a success, beyond the result itself.
     async fn afterword(&self, _: &Cluster) {}
@@ -51,7 +60,7 @@ pub enum Verb {
 pub struct Named {
     /// Its name. For a backup, `latest` is the newest good one.
     #[arg(value_parser = object_name)]
-    name: String,
+    pub name: String,
 }
 
 impl Verb {
@@ -67,33 +76,39 @@ impl Verb {
     }
 }
 
-/// The flags that every `create` has.
+/// The flags of every run.
 #[derive(clap::Args)]
-pub struct Start {
+pub struct Limits {
     /// How many connections move rows at once [default: the pod's CPUs, from 2 to 4]
     #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(i32).range(1..=i64::from(MAX_JOBS)))]
-    jobs: Option<i32>,
+    pub jobs: Option<i32>,
     /// Fail if it is not done within this time [default: 24h]
     #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
-    deadline: Option<i64>,
+    pub deadline: Option<i64>,
+}
+
+#[derive(clap::Args)]
+pub struct Start {
     /// Return as soon as it is created.
     #[arg(long)]
     no_wait: bool,
 }
 
-impl Start {
+impl Limits {
     pub fn settings(&self) -> RunSettings {
         let default = RunSettings::default();
         RunSettings { jobs: self.jobs, deadline_seconds: self.deadline.unwrap_or(default.deadline_seconds), ..default }
     }
+}
 
+impl Start {
     pub async fn submit<R: Shown>(&self, cluster: &Cluster, run: R) -> Result {
         let run = cluster.create(run).await?;
         let name = kube::ResourceExt::name_any(&run);
         if self.no_wait || cluster.flags.dry_run != DryRun::None {
             return output::created(cluster, &run, &cluster.command(&format!("{} follow {name}", R::NOUN)));
         }
-        eprintln!("{} {name:?} created", R::NOUN);
+        eprintln!("{} {name:?} created", run.title());
         follow::to_the_end(cluster, run, follow::Obstacles::Report).await
     }
 }
@@ -109,12 +124,7 @@ async fn cancel<R: Shown>(cluster: &Cluster, run: R) -> Result {
         let cause = format!("{} {name:?} has already {}", R::NOUN, run.phase().to_string().to_lowercase());
         return Err(Error::new(cause, cluster.command(&format!("{} describe {name}", R::NOUN))));
     }
-    let params = PatchParams { dry_run: cluster.flags.dry_run != DryRun::None, ..Default::default() };
-    let run = cluster.api::<R>()?.patch(&name, &params, &Patch::Merge(json!({"spec": {"cancel": true}}))).await?;
-    if output::formatted(cluster, &[json!(run)], false)? {
-        return Ok(());
-    }
-    output::print(&format!("{} {name:?} is being cancelled{}", R::NOUN, output::dry_run_note(cluster)))
+    output::changed(cluster, &cluster.change(&run, json!({"spec": {"cancel": true}})).await?, "is being cancelled")
 }
 
 /// The phase, with the reason of a problem or the share that is done. It has no spaces.

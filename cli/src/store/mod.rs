@@ -1,8 +1,12 @@
 //! `kubectl pg store`.
 
+mod sync;
+
 use kube::ResourceExt;
-use pg_api::store::{BackupStoreSpec, KeysSecret, S3Url, StoreMode, default_region};
-use pg_api::{Backup, BackupStore, PostgresConnection};
+use pg_api::connection::CaSecret;
+use pg_api::encryption::{Encryption, IdentitySecret, ServerSide};
+use pg_api::store::{Addressing, BackupStoreSpec, KeysSecret, S3Url, StoreMode, default_region};
+use pg_api::{Backup, BackupStore, PostgresConnection, text};
 
 use crate::cluster::Cluster;
 use crate::error::Result;
@@ -22,6 +26,8 @@ pub enum Command {
     /// List the stores.
     #[command(visible_aliases = ["ls", "get"])]
     List,
+    /// Make the Backup objects agree with the bucket: import what is missing, and mark what is gone.
+    Sync(sync::Sync),
 }
 
 #[derive(clap::Args)]
@@ -47,6 +53,39 @@ pub struct Add {
     /// What may be done to the bucket.
     #[arg(long, default_value_t, value_parser = one_of::<StoreMode>(), ignore_case = true)]
     mode: StoreMode,
+    /// Delete no backup that is younger than this.
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
+    minimum_age: Option<i64>,
+    /// Other namespaces whose backups in this bucket may be imported and restored here.
+    #[arg(long, value_name = "NAMESPACES", value_delimiter = ',', value_parser = object_name)]
+    import_from: Vec<String>,
+    /// Sync this often.
+    #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
+    sync_every: Option<i64>,
+    /// Encrypt backups to this age public key. It can be repeated.
+    #[arg(long, value_name = "AGE_KEY")]
+    recipient: Vec<String>,
+    /// A Secret with age private keys, for restores and verifications.
+    #[arg(long, value_name = "SECRET", value_parser = object_name)]
+    identity_secret: Option<String>,
+    /// Ask the service for its own encryption too.
+    #[arg(long, value_name = "KIND", value_parser = one_of::<ServerSide>(), ignore_case = true)]
+    sse: Option<ServerSide>,
+    /// The key for --sse aws:kms.
+    #[arg(long, value_name = "ID")]
+    kms_key_id: Option<String>,
+    /// The storage class of the data, such as STANDARD_IA.
+    #[arg(long, value_name = "CLASS")]
+    storage_class: Option<String>,
+    /// A Secret whose ca.crt signed the endpoint's certificate.
+    #[arg(long, value_name = "SECRET", value_parser = object_name)]
+    ca_secret: Option<String>,
+    /// An HTTP proxy to reach S3 through.
+    #[arg(long, value_name = "URL")]
+    proxy: Option<String>,
+    /// Where the bucket's name goes in a request [default: Path with an endpoint, else VirtualHost]
+    #[arg(long, value_name = "STYLE", value_parser = one_of::<Addressing>(), ignore_case = true)]
+    addressing: Option<Addressing>,
 }
 
 impl Command {
@@ -59,13 +98,16 @@ impl Command {
                 }
                 let lacks_connection = cluster.flags.dry_run == DryRun::None
                     && cluster.list::<PostgresConnection>().await.is_ok_and(|all| all.is_empty());
-                let next = if lacks_connection {
+                let next = if store.spec.mode == StoreMode::ReadOnly || !store.spec.import_from.is_empty() {
+                    cluster.command(&format!("store sync {}", store.name_any()))
+                } else if lacks_connection {
                     cluster.to_make::<PostgresConnection>()
                 } else {
                     cluster.to_make::<Backup>()
                 };
                 output::created(cluster, &store, &next)
             }
+            Self::Sync(sync) => sync.run(cluster).await,
             Self::List => output::list(cluster, &cluster.list::<BackupStore>().await?),
         }
     }
@@ -83,6 +125,19 @@ impl Add {
             service_account_name: self.service_account,
             mode: self.mode,
             pod: Default::default(),
+            addressing: self.addressing,
+            ca: self.ca_secret.map(|name| CaSecret { name, key: CaSecret::default_key() }),
+            proxy: self.proxy,
+            minimum_age_seconds: self.minimum_age,
+            encryption: Encryption {
+                recipients: self.recipient.iter().map(|key| key.trim().into()).collect(),
+                identity: self.identity_secret.map(|name| IdentitySecret { name, key: None }),
+                server_side: self.sse.or(self.kms_key_id.as_ref().map(|_| ServerSide::Kms)),
+                kms_key_id: self.kms_key_id,
+            },
+            storage_class: self.storage_class.map(|class| class.to_uppercase()),
+            import_from: self.import_from,
+            sync_interval_seconds: self.sync_every,
         };
         spec.validate()?;
         Ok(BackupStore::new(&self.name, spec))

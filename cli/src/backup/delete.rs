@@ -1,0 +1,107 @@
+//! `kubectl pg backup delete`.
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use pg_api::backup::good_backups;
+use pg_api::condition::{self, DATA_DELETED};
+use pg_api::{Backup, BackupStore, Restore, Run, retention};
+
+use crate::cluster::Cluster;
+use crate::error::{Error, Result};
+use crate::flags::object_name;
+use crate::output;
+use crate::prompt::Consent;
+use crate::run::Shown;
+use crate::watch::Watch;
+
+#[derive(clap::Args)]
+#[command(after_help = "To delete only the object and keep the data: kubectl delete pgbackup NAME")]
+pub struct Delete {
+    /// The backups' names.
+    #[arg(required = true, value_name = "NAME", value_parser = object_name)]
+    names: Vec<String>,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Delete {
+    pub async fn run(self, cluster: &Cluster) -> Result {
+        let (mut doomed, restores) = (Vec::new(), cluster.list::<Restore>().await?);
+        for name in &self.names {
+            let backup = Backup::find(cluster, name).await?;
+            admit(cluster, &backup, &restores).await?;
+            doomed.push(backup);
+        }
+        self.consent.require(cluster, &warning(&doomed, &cluster.list().await?))?;
+        for backup in doomed {
+            delete(cluster, &backup).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn admit(cluster: &Cluster, backup: &Backup, restores: &[Restore]) -> Result {
+    let name = backup.name_any();
+    if !backup.phase().is_final() && backup.folder().is_none() {
+        return Err(Error::new(
+            format!("backup {name:?} has not finished"),
+            cluster.command(&format!("backup cancel {name}")),
+        ));
+    }
+    if retention::is_being_restored(backup, &Vec::from_iter(restores)) {
+        return Err(Error::new(
+            format!("backup {name:?} is being restored or verified"),
+            cluster.command("restore list"),
+        ));
+    }
+    if backup.restorable_url().is_ok() {
+        cluster.get::<BackupStore>(&backup.spec.store).await?.admit_deletion(backup, None, Timestamp::now())?;
+    }
+    Ok(())
+}
+
+fn warning(doomed: &[Backup], all: &[Backup]) -> String {
+    let line = |backup: &Backup| match backup.restorable_url() {
+        Err(_) => format!("This deletes backup {:?}, which has no data.", backup.name_any()),
+        Ok(url) => {
+            let stays = |other: &&Backup| doomed.iter().all(|doomed| doomed.uid() != other.uid());
+            let is_last = !good_backups(all, &backup.spec.connection).iter().any(stays);
+            let last = if is_last {
+                format!("\nConnection {:?} will have NO GOOD BACKUP left.", backup.spec.connection)
+            } else {
+                String::new()
+            };
+            format!("This deletes backup {:?} and its data, for good: {url}{last}", backup.name_any())
+        }
+    };
+    doomed.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+async fn delete(cluster: &Cluster, backup: &Backup) -> Result {
+    // The question may have stood for a while.
+    let now: Backup = cluster.get(&backup.name_any()).await?;
+    if now.uid() != backup.uid() {
+        return Err(Error::new(format!("backup {:?} is another one now", backup.name_any()), "try again"));
+    }
+    let mut watch = Watch::new(cluster, cluster.change(&now, now.doom()).await?)?;
+    // The watch must be open by the time that the object goes, or its last words are lost.
+    watch.advance().await?;
+    cluster.delete(backup).await?;
+    if cluster.is_dry_run() {
+        return output::changed(cluster, backup, "deleted");
+    }
+    let verdict = |backup: &Backup| condition::find(backup.conditions(), DATA_DELETED).cloned();
+    let last = watch.until("deleting", |backup| verdict(backup).is_some_and(|said| said.status != "True")).await?;
+    match verdict(&last) {
+        Some(said) if said.status == "True" => output::changed(cluster, &last, "deleted"),
+        said => {
+            let (cause, hint) =
+                pg_api::Failure::split_message(said.as_ref().map_or("no result was seen", |said| &said.message));
+            let next = "what may pass is tried again for an hour; after that the object goes, and the data stays";
+            Err(Error::new(
+                format!("the data of backup {:?} is not deleted: {cause}", last.name_any()),
+                format!("{}\n{next}", hint.unwrap_or_default()),
+            ))
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Asking before something that cannot be taken back.
+
+use std::io::{IsTerminal, stdin};
+
+use pg_api::text;
+
+use crate::cluster::Cluster;
+use crate::error::{Error, Result};
+
+#[derive(clap::Args)]
+pub struct Consent {
+    /// Do not ask first.
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Consent {
+    /// `what` says what is about to happen.
+    pub fn require(&self, cluster: &Cluster, what: &str) -> Result {
+        if self.yes || cluster.is_dry_run() {
+            return Ok(());
+        }
+        eprintln!("{}", text::printable_lines(what));
+        if !stdin().is_terminal() {
+            return Err(Error::new("there is no terminal to ask on, so nothing was done", "add --yes"));
+        }
+        eprint!("Go on? [y/N] ");
+        let answer = stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        match answer.trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(()),
+            _ => Err(Error::new("nothing was done", "")),
+        }
+    }
+}
