@@ -8,6 +8,7 @@ mod harness;
 mod executor {
     mod concurrency;
     mod damage;
+    mod encryption;
     mod histories;
     mod incremental;
     mod round_trip;
@@ -18,7 +19,11 @@ mod executor {
 /// The product as installed: the plugin, the controller and its Jobs.
 mod cluster {
     mod commands;
+    mod deletion;
     mod failures;
+    mod recovery;
     mod rules;
     mod runs;
+    mod schedules;
+    mod verification;
 }

@@ -54,17 +54,13 @@ fn what_is_missing_or_unclear_is_said_at_once() {
 
 #[test]
 fn a_terminal_gets_a_bar_and_ctrl_c_only_detaches() {
-    let (server, bucket, folder) = (Postgres::start(18), Bucket::new(), tempfile::tempdir().unwrap());
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
     server.create("app", &noise("orders", 20));
     let namespace = Namespace::with(&server, "app", &bucket);
-    let tmux = |words: &str| run("tmux -u -S").arg(folder.path().join("socket")).words(words);
-    let screen = |phrase| wait_for(phrase, || Some(tmux("capture-pane -p").ok().out).filter(|s| s.contains(phrase)));
-    let command = format!("kubectl pg backup create b --max-rate 50KB -n {}; echo exit $?; read", namespace.name);
-    tmux("new-session -d -x 100 -y 20 bash -c").arg(format!("trap : INT; {command}")).ok();
-    assert_says(&screen(" left"), &["copying rows (public.orders)", "░", "%", "KiB/s"]);
-    tmux("send-keys C-c").ok();
-    assert_says(&screen("exit 130"), &["the backup goes on", "kubectl pg backup follow b"]);
-    tmux("kill-server").ok();
+    let terminal = Terminal::start(100, &format!("kubectl pg backup create b --max-rate 50KB -n {}", namespace.name));
+    assert_says(&terminal.screen(" left"), &["copying rows (public.orders)", "░", "%", "KiB/s"]);
+    terminal.press("C-c");
+    assert_says(&terminal.screen("exit 130"), &["the backup goes on", "kubectl pg backup follow b"]);
     namespace.pg("backup list").ok().says(&["Running:"]);
     assert_eq!(namespace.get("pgbackup/b")["spec"]["cancel"], json!(null));
 }

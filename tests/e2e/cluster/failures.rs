@@ -4,19 +4,7 @@ use serde_json::json;
 
 use crate::harness::*;
 
-struct Scene {
-    server: Postgres,
-    bucket: Bucket,
-    namespace: Namespace,
-}
-
 impl Scene {
-    fn new(megabytes: u32) -> Self {
-        let (server, bucket) = (Postgres::start(18), Bucket::new());
-        server.create("app", &noise("invoices", megabytes));
-        Self { namespace: Namespace::with(&server, "app", &bucket), server, bucket }
-    }
-
     /// `create` must give up by itself, with this reason in status and in an Event.
     #[track_caller]
     fn fails(&self, name: &str, flags: &str, reason: &str, phrases: &[&str]) {

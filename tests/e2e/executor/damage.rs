@@ -66,7 +66,7 @@ fn a_refused_upload_fails_the_backup_and_leaves_nothing() {
 }
 
 #[test]
-fn a_backup_that_is_stopped_or_loses_a_session_leaves_nothing() {
+fn an_attempt_that_is_stopped_or_loses_its_sessions_leaves_nothing() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
     let source = server.create("app", &noise("t", 60));
     let slow = || {
@@ -80,10 +80,12 @@ fn a_backup_that_is_stopped_or_loses_a_session_leaves_nothing() {
     backup.finish().fails(&["told to stop"]);
     assert_eq!(bucket.objects(), [""; 0]);
 
+    // Without the session that holds the locks, what has been read cannot be trusted.
     let backup = slow();
     server.sql("app", "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'kubectl-pg'");
-    backup.finish().fails(&["cannot", "connection"]);
-    assert_eq!(bucket.objects(), [""; 0]);
+    server.sql("app", "TRUNCATE t");
+    let backup = backup.finish().ok().says(&["started over"]).json();
+    assert!(backup["rows"] == 0 && bucket.objects().iter().all(|url| url.starts_with(text(&backup["url"]))));
 }
 
 #[test]

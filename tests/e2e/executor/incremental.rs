@@ -54,9 +54,9 @@ fn rows_that_change_behind_the_servers_back_make_it_a_full_backup() {
     let source = server.create("app", &noise("t", 1));
     let first = bucket.backup_of(&source, "--incremental");
     // As if the rows had been others when they were read: the server shows no sign of a change.
-    let mut changed = manifest(&first);
-    changed["databases"][0]["tables"][0]["ranges"][0]["proof"]["content"] = "0".into();
-    write_object(&format!("{first}/manifest.json"), changed.to_string().into());
+    edit_json(&format!("{first}/manifest.json"), |manifest| {
+        manifest["databases"][0]["tables"][0]["ranges"][0]["proof"]["content"] = "0".into()
+    });
 
     let second = bucket.back_up(&source, "--incremental").json();
     assert_says(text(&second["warnings"][0]), &["\"public.t\" differ from the previous backup", "full backup"]);
@@ -70,9 +70,9 @@ fn a_previous_manifest_that_was_altered_is_not_built_upon() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
     let source = server.create("app", &noise("t", 1));
     let first = bucket.backup_of(&source, "--incremental");
-    let mut changed = manifest(&first);
-    changed["databases"][0]["tables"][0]["ranges"][0]["chunks"][0]["stored"]["sha256"] = "0".repeat(64).into();
-    write_object(&format!("{first}/manifest.json"), changed.to_string().into());
+    edit_json(&format!("{first}/manifest.json"), |manifest| {
+        manifest["databases"][0]["tables"][0]["ranges"][0]["chunks"][0]["stored"]["sha256"] = "0".repeat(64).into()
+    });
     restore(&bucket.backup_of(&source, "--incremental"), &server.url("copy")).ok();
     assert_same(&source, &server.url("copy"));
 }

@@ -87,6 +87,12 @@ pub fn write_object(url: &str, content: Vec<u8>) {
     mc(&format!("cp {} {url}", file.path().display())).ok();
 }
 
+pub fn edit_json(url: &str, edit: impl FnOnce(&mut Value)) {
+    let mut content = serde_json::from_slice(&read_object(url)).unwrap();
+    edit(&mut content);
+    write_object(url, content.to_string().into());
+}
+
 pub fn flip_a_byte(url: &str) {
     let mut content = read_object(url);
     let middle = content.len() / 2;

@@ -2,23 +2,29 @@
 
 mod authority;
 mod bucket;
+mod keys;
 mod namespace;
 mod postgres;
 mod process;
 mod proxy;
+mod terminal;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU16, Ordering};
 
 pub use self::authority::*;
 pub use self::bucket::*;
+pub use self::keys::*;
 pub use self::namespace::*;
 pub use self::postgres::*;
 pub use self::process::*;
 pub use self::proxy::*;
+pub use self::terminal::*;
 
 /// The testbed's node, where pods and tests alike reach MinIO and the tests' own servers.
 pub const NODE: &str = "10.244.0.1";
+
+pub const IMAGE: &str = "localhost/kubectl-pg:dev";
 
 pub fn testbed(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: run these tests with `make test`"))
@@ -45,6 +51,13 @@ pub fn documented(page: &str, heading: &str) -> String {
     let text = std::fs::read_to_string(project(page)).unwrap();
     let section = text.split_once(&format!("# {heading}\n")).unwrap_or_else(|| panic!("{page} has no {heading:?}")).1;
     section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0.into()
+}
+
+/// One of `manifests/templates`, with the testbed's image.
+pub fn template(name: &str) -> String {
+    std::fs::read_to_string(project("manifests/templates").join(name))
+        .unwrap()
+        .replace("REGISTRY/kubectl-pg:0.1.0", IMAGE)
 }
 
 pub fn text(value: &serde_json::Value) -> &str {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Bucket, Cmd, NODE, PASSWORD, Postgres, run, testbed, text, unique, wait_for};
+use super::{Bucket, Cmd, NODE, PASSWORD, Postgres, noise, run, testbed, text, unique, wait_for};
 
 pub struct Namespace {
     pub name: String,
@@ -32,6 +32,15 @@ impl Namespace {
         run("kubectl pg -n").arg(&self.name).words(words)
     }
 
+    /// A script whose `kubectl` works in this namespace, as it does for someone whose context names it.
+    pub fn shell(&self, script: &str) -> Cmd {
+        let config = std::fs::read_to_string(testbed("KUBECONFIG")).unwrap();
+        let file = format!("{}/kubeconfig-{}", testbed("CLUSTER_STATE"), self.name);
+        std::fs::write(&file, config.replace("user: admin}", &format!("user: admin, namespace: {}}}", self.name)))
+            .unwrap();
+        run("bash -e").env("KUBECONFIG", file).input(script)
+    }
+
     pub fn apply(&self, object: Value) -> Cmd {
         self.kubectl("apply -f -").input(object.to_string())
     }
@@ -55,6 +64,18 @@ impl Namespace {
     #[track_caller]
     pub fn list(&self, kind: &str) -> Vec<Value> {
         self.get(kind)["items"].as_array().unwrap().clone()
+    }
+
+    /// In order.
+    pub fn names(&self, kind: &str) -> Vec<String> {
+        self.list(kind).iter().map(|object| text(&object["metadata"]["name"]).into()).collect()
+    }
+
+    /// Runs a plugin command that makes a backup, and gives the backup's name and URL.
+    #[track_caller]
+    pub fn taken(&self, words: &str) -> (String, String) {
+        let backup = self.pg(words).words("-o json").json();
+        (text(&backup["metadata"]["name"]).into(), text(&backup["status"]["url"]).into())
     }
 
     pub fn secret(&self, name: &str, values: Value) {
@@ -95,6 +116,12 @@ impl Namespace {
         wait_for(&format!("{object}: {what}"), || probe().filter(&holds))
     }
 
+    /// Waits until a condition has this reason, and gives its message.
+    #[track_caller]
+    pub fn wait_for_condition(&self, object: &str, kind: &str, reason: &str) -> String {
+        text(&condition(&self.wait_for(object, reason, |found| condition(found, kind)["reason"] == reason), kind)["message"]).into()
+    }
+
     /// Waits until the `Ready` condition has this reason, and gives its message.
     #[track_caller]
     pub fn wait_for_reason(&self, object: &str, reason: &str) -> String {
@@ -133,6 +160,21 @@ impl Drop for Namespace {
             eprintln!("{}", self.kubectl("get pg,jobs,pods,events").finish().out);
         }
         run("kubectl delete namespace --wait=false").arg(&self.name).finish();
+    }
+}
+
+/// A server with a database `app` that has a table `invoices`, and a namespace that is set up for it.
+pub struct Scene {
+    pub namespace: Namespace,
+    pub server: Postgres,
+    pub bucket: Bucket,
+}
+
+impl Scene {
+    pub fn new(megabytes: u32) -> Self {
+        let (server, bucket) = (Postgres::start(18), Bucket::new());
+        server.create("app", &noise("invoices", megabytes));
+        Self { namespace: Namespace::with(&server, "app", &bucket), server, bucket }
     }
 }
 

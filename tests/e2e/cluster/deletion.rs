@@ -1,0 +1,90 @@
+//! What deletes a backup's data, and what never does.
+
+use serde_json::json;
+
+use crate::harness::*;
+
+#[test]
+fn delete_asks_first_and_respects_a_pin_and_the_stores_minimum_age() {
+    let Scene { namespace, bucket, .. } = &Scene::new(1);
+    namespace.pg("backup create b --keep").ok();
+    namespace.pg("backup delete b --yes").fails(&["marked to be kept", "--release"]);
+    namespace.wait_for("pgbackup/b", "the mark", |backup| backup["status"]["keptInBucket"] == true);
+    namespace.pg("backup keep b --release").ok();
+    namespace.patch("pgstore/s3", json!({"minimumAgeSeconds": 3600})).ok();
+    namespace.pg("backup delete b --yes").fails(&["nothing younger than 1h"]);
+    namespace.patch("pgstore/s3", json!({"minimumAgeSeconds": null})).ok();
+    namespace.pg("backup delete b").fails(&["NO GOOD BACKUP", "--yes"]);
+    namespace.pg("backup delete b --dry-run").ok();
+
+    for (answer, ending, left) in [("n Enter", "exit 1", 1), ("y Enter", "exit 0", 0)] {
+        let terminal = Terminal::start(200, &format!("kubectl pg backup delete b -n {}", namespace.name));
+        assert_says(&terminal.screen("Go on?"), &["for good", &bucket.url()]);
+        terminal.press(answer);
+        terminal.screen(ending);
+        assert_eq!((namespace.list("pgbackup").len(), bucket.backups().len()), (left, left));
+    }
+    assert_eq!(bucket.objects(), [""; 0]);
+}
+
+#[test]
+fn a_policy_deletes_the_data_unless_the_store_or_the_namespace_goes() {
+    let Scene { namespace, bucket, .. } = &Scene::new(1);
+    namespace.store("other", &bucket.url(), "");
+    let [_, orphan, last] = [("plain", "s3"), ("orphan", "other"), ("last", "s3")].map(|(name, store)| {
+        namespace.put("Backup", name, json!({"connection": "db", "store": store, "deletionPolicy": "Delete"})).ok();
+        namespace.taken(&format!("backup follow {name}")).1
+    });
+    namespace.kubectl("delete pgbackup/plain --cascade=foreground").ok();
+    namespace.kubectl("delete pgstore/other").ok();
+    namespace.kubectl("delete pgbackup/orphan").ok();
+    namespace.kubectl("get events").ok().says(&["the data is not deleted: there is no store"]);
+    run("kubectl delete namespace").arg(&namespace.name).ok();
+    assert_eq!(bucket.backups().len(), 2);
+    assert!(bucket.backups().contains(&orphan) && bucket.backups().contains(&last));
+}
+
+#[test]
+fn an_append_only_store_needs_no_right_to_delete_and_works_under_object_lock() {
+    let (server, bucket) = (Postgres::start(18), Bucket::with("--with-lock"));
+    mc(&format!("retention set --default COMPLIANCE 1d {}", bucket.url())).ok();
+    let large =
+        "SELECT lo_from_bytea(0, (SELECT string_agg(sha512(int4send(i)), '') FROM generate_series(1, 150000) i))";
+    let source = server.create("app", &(noise("t", 1) + large));
+    let (namespace, key) =
+        (Namespace::with(&server, "app", &bucket), bucket.key_for(&["s3:PutObject", "s3:GetObject", "s3:ListBucket"]));
+    namespace.keys("appender", &key, &key);
+    namespace.patch("pgstore/s3", json!({"mode": "AppendOnly", "secret": {"name": "appender"}})).ok();
+    namespace.pg("schedule create s --cron @yearly --incremental --keep-last 1").ok();
+    let (first, _) = namespace.taken("schedule run");
+    let second = namespace.pg("schedule run").ok().says(&["reused 1 of 1"]);
+    assert!(!second.err.contains("warning"), "{}", second.err);
+
+    namespace.pg("backup keep latest").ok();
+    wait_until("the mark", || bucket.objects().iter().any(|url| url.ends_with("-kept.json")));
+    namespace.pg("backup delete --yes").arg(&first).fails(&["is AppendOnly"]);
+    namespace.pg("backup describe").arg(&first).ok().says(&["Kept:        store \"s3\" is AppendOnly"]);
+    namespace.pg("restore create --backup latest --database copy").ok();
+    assert_same(&source, &server.url("copy"));
+    assert_eq!((namespace.list("pgbackup").len(), bucket.backups().len()), (2, 2));
+}
+
+#[test]
+fn a_backup_is_not_deleted_under_a_restore() {
+    let Scene { namespace, server, bucket } = &Scene::new(1);
+    namespace.pg("backup create b").ok();
+    let gate = Gate::new(&["GET", "toc.dat"]);
+    namespace.patch("pgstore/s3", json!({"endpoint": gate.proxy.endpoint})).ok();
+    namespace.pg("restore create r --backup b --database copy --no-wait").ok();
+    wait_until("the restore", || gate.is_reached());
+    namespace.pg("backup delete b --yes").fails(&["is being restored"]);
+    namespace.patch("pgbackup/b", json!({"deletionPolicy": "Delete"})).ok();
+    namespace.wait_for("pgbackup/b", "the finalizer", |backup| backup["metadata"]["finalizers"].is_array());
+    namespace.kubectl("delete pgbackup/b --wait=false").ok();
+    namespace.pg("restore create --backup b --database late --no-wait").ok();
+    gate.open();
+    namespace.pg("restore follow r").ok();
+    assert_same(&server.url("app"), &server.url("copy"));
+    wait_until("the deletion", || namespace.list("pgbackup").is_empty());
+    assert_eq!((bucket.objects().len(), server.databases().len()), (0, 2));
+}
