@@ -6,12 +6,13 @@ IMAGE := localhost/kubectl-pg:dev
 PROFILE ?= dev
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 BINARIES := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
-SCRIPTS := .ci/run tests/bench/run image/install-clients tests/demo tests/testbed/cluster $(wildcard tests/testbed/*.sh)
+SCRIPTS := .ci/run tests/bench/run tests/monitoring/check image/install-clients tests/demo tests/testbed/cluster $(wildcard tests/testbed/*.sh)
 PYTHON := $(wildcard tests/bench/*.py)
+E2E := $(TESTBED) exec cargo test --offline --locked --workspace --test e2e --
 LINTERS := $(or $(CLUSTER_TOOLS),/var/cache/testbed)/tools/bin
 
 .NOTPARALLEL:
-.PHONY: build setup binaries lint generate check-generated unit e2e test cluster demo bench down
+.PHONY: build setup binaries lint generate check-generated unit e2e chaos test cluster demo bench down
 
 build:
 	cargo build --release --locked --workspace
@@ -29,6 +30,7 @@ lint: setup
 	shellcheck -x $(SCRIPTS)
 	$(LINTERS)/ruff check --no-cache tests/databases/same $(PYTHON)
 	$(LINTERS)/mypy --strict --scripts-are-modules --cache-dir $(TARGET)/mypy $(PYTHON)
+	PATH=$(LINTERS):$$PATH tests/monitoring/check
 
 generate: binaries
 	$(BINARIES)/generate-manifests manifests/generated
@@ -43,7 +45,12 @@ unit: binaries
 
 # Against the testbed that `make cluster` left up. ONLY=word runs the tests that have the word in their names.
 e2e: binaries
-	$(TESTBED) exec cargo test --offline --locked --workspace --test e2e -- --test-threads 3 $(ONLY)
+	$(E2E) --test-threads 4 --skip alone:: $(ONLY)
+	$(if $(ONLY),,$(E2E) --test-threads 1 alone::)
+
+# The fault suite at length, against the testbed that `make cluster` left up.
+chaos: binaries
+	FIRST_SEED=$(or $(FIRST_SEED),0) RUNS=$(or $(RUNS),100) $(E2E) --nocapture alone::chaos
 
 # A testbed of its own, so that one left up by `make demo` is not lost.
 test: export CLUSTER_NAME := kubectl-pg-test

@@ -117,6 +117,9 @@ pub struct BackupStatus {
     /// Whether the bucket records `spec.keep` as true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kept_in_bucket: Option<bool>,
+    /// The generation of the spec at which it was recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept_generation: Option<i64>,
     /// The last time that a restore proved it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verified: Option<Verified>,
@@ -175,8 +178,7 @@ impl Backup {
     /// Restorable, and not known to be damaged.
     pub fn is_good(&self) -> bool {
         let verdict = condition::find(self.conditions(), VERIFIED).and_then(|verified| verified.reason.parse().ok());
-        self.restorable_url().is_ok()
-            && !matches!(verdict, Some(Reason::BackupDamaged | Reason::BackupNotFound | Reason::ContentDiffers))
+        self.restorable_url().is_ok() && !verdict.is_some_and(Reason::is_damage)
     }
 
     /// The server's major, or 0 before the backup has succeeded.
@@ -200,9 +202,9 @@ impl Backup {
         self.status.as_ref().is_some_and(|status| status.partial)
     }
 
-    /// Whether its last verification by restoring succeeded.
-    pub fn is_verified(&self) -> bool {
-        condition::find(self.conditions(), VERIFIED).is_some_and(|verified| verified.status == "True")
+    /// When a restore last proved it, unless it has been found damaged since.
+    pub fn verified_at(&self) -> Option<Timestamp> {
+        Some(self.status.as_ref().filter(|_| self.is_good())?.verified.as_ref()?.at.0)
     }
 
     /// The folder that this object stands for, and that it must therefore never be run for. A Backup that has succeeded
@@ -228,7 +230,7 @@ impl Backup {
 
     /// Whether it is in another namespace's folder, where this one may only read.
     pub fn is_foreign(&self) -> bool {
-        self.written_folder().and_then(|folder| folder.split('/').next()) != self.metadata.namespace.as_deref()
+        self.written_folder().is_some_and(|folder| folder.split('/').next() != self.metadata.namespace.as_deref())
     }
 
     /// The moment that its data shows.

@@ -88,6 +88,16 @@ mod tests {
         found
     }
 
+    /// One object with a number that does not fit would keep the controller from listing its whole kind.
+    #[test]
+    fn every_32_bit_number_in_a_spec_has_a_maximum() {
+        fn is_bounded(schema: &Value) -> bool {
+            let mut inner = schema.as_object().into_iter().flat_map(|fields| fields.values());
+            (schema["format"] != "int32" || schema["maximum"].is_number()) && inner.all(is_bounded)
+        }
+        assert!(all().iter().all(|crd| is_bounded(&crd.pointer(ROOT).unwrap()["properties"]["spec"])));
+    }
+
     #[test]
     fn kubectl_explain_has_words_for_every_field() {
         for crd in all() {

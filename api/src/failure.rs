@@ -57,6 +57,11 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// Whether a verification that fails for this shows the backup itself to be bad.
+    pub fn is_damage(self) -> bool {
+        matches!(self, Self::BackupDamaged | Self::BackupNotFound | Self::ContentDiffers)
+    }
+
     /// A wait that does not end by itself, as one for a quota or a full cluster may.
     pub fn needs_a_person(self) -> bool {
         use Reason::*;
@@ -114,6 +119,17 @@ impl std::error::Error for Failure {}
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_manual_has_a_fix_for_every_reason_and_no_other() {
+        let page = include_str!("../../docs/troubleshooting.md");
+        let listed: Vec<_> =
+            page.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once("` |")?.0)).collect();
+        assert_eq!(
+            listed,
+            Vec::from_iter(<Reason as strum::IntoEnumIterator>::iter().map(|reason| reason.to_string()))
+        );
+    }
 
     #[test]
     fn a_message_splits_into_its_cause_and_hint_whatever_the_cause_holds() {

@@ -21,10 +21,9 @@ impl<'a> History<'a> {
     /// A backup that is partial, or another namespace's, does not make a connection safe.
     pub fn of_connection(backups: impl IntoIterator<Item = &'a Backup>, connection: &PostgresConnection) -> Self {
         Self::new(backups.into_iter().filter(|backup| {
-            let is_own = backup.written_folder().is_none() || !backup.is_foreign();
             (Some(&backup.spec.connection), &backup.metadata.namespace)
                 == (connection.metadata.name.as_ref(), &connection.metadata.namespace)
-                && is_own
+                && !backup.is_foreign()
                 && !backup.is_partial()
         }))
     }
@@ -46,7 +45,7 @@ impl<'a> History<'a> {
     }
 
     pub fn last_verified_at(&self) -> Option<Timestamp> {
-        self.0.iter().filter(|b| b.is_verified()).filter_map(|b| Some(b.status.as_ref()?.verified.as_ref()?.at.0)).max()
+        self.0.iter().filter_map(|backup| backup.verified_at()).max()
     }
 }
 

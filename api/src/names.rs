@@ -30,6 +30,8 @@ pub const ANNOTATION_RUN_NAME: &str = "kubectl-pg.dev/run-name";
 pub const ANNOTATION_FOLDER: &str = "kubectl-pg.dev/folder";
 /// On a store: each new value asks for a sync. After a slash, it may name the one namespace to look at.
 pub const ANNOTATION_SYNC: &str = "kubectl-pg.dev/sync";
+/// On the Job of a chore that was given up: why, as JSON.
+pub const ANNOTATION_FAILURE: &str = "kubectl-pg.dev/failure";
 /// On a Backup whose data goes with it.
 pub const FINALIZER: &str = "kubectl-pg.dev/delete-data";
 

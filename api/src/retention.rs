@@ -20,32 +20,32 @@ const FAILED_RUNS: usize = 5;
 pub struct Retention {
     /// Keep this many of the newest backups.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1))]
+    #[schemars(range(min = 1, max = i32::MAX))]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
     pub keep_last: Option<i32>,
     /// Keep the newest backup of each of this many hours that have one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1))]
+    #[schemars(range(min = 1, max = i32::MAX))]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
     pub keep_hourly: Option<i32>,
     /// The same for days.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1))]
+    #[schemars(range(min = 1, max = i32::MAX))]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
     pub keep_daily: Option<i32>,
     /// The same for weeks, which begin on Monday.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1))]
+    #[schemars(range(min = 1, max = i32::MAX))]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
     pub keep_weekly: Option<i32>,
     /// The same for months.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1))]
+    #[schemars(range(min = 1, max = i32::MAX))]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
     pub keep_monthly: Option<i32>,
     /// The same for years.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1))]
+    #[schemars(range(min = 1, max = i32::MAX))]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
     pub keep_yearly: Option<i32>,
 }
@@ -112,10 +112,18 @@ pub fn plan<'a>(
             because(!has_good && !backup.is_good(), "damaged, with no newer good one");
             if is_replaced && backup.is_good() {
                 because(!std::mem::replace(&mut has_good, true), "newest");
-                because(backup.is_verified() && !std::mem::replace(&mut has_verified, true), "newest verified");
+                because(
+                    backup.verified_at().is_some() && !std::mem::replace(&mut has_verified, true),
+                    "newest verified",
+                );
                 for ((rule, count, period), seen) in &mut rules {
                     let period = cron::local(backup.started_at(), situation.zone).format(period).to_string();
-                    let key = if period.is_empty() { backup.name_any() } else { period.clone() };
+                    // Two objects of one folder take one place. The other goes, and its finalizer keeps the data.
+                    let key = if period.is_empty() {
+                        backup.restorable_url().unwrap_or_default().into()
+                    } else {
+                        period.clone()
+                    };
                     because(seen.len() < *count && seen.insert(key), format!("{rule} {period}").trim());
                 }
             }

@@ -129,6 +129,9 @@ pub struct ScheduleStatus {
     pub awaited_at: Option<Time>,
     /// The generation of the spec at the last success. A changed rule of retention takes effect at the next one.
     pub succeeded_generation: i64,
+    /// The Backup whose verification was last begun. Nothing is pruned until that has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_verification: Option<String>,
     /// How many more successes pass before one is verified.
     pub unverified_left: i32,
 }
@@ -161,7 +164,9 @@ impl BackupSchedule {
     }
 
     pub fn has_made(&self, backup: &Backup) -> bool {
-        backup.spec.schedule == self.metadata.name && backup.metadata.namespace == self.metadata.namespace
+        backup.spec.schedule == self.metadata.name
+            && backup.metadata.namespace == self.metadata.namespace
+            && !backup.is_foreign()
     }
 
     pub fn conditions(&self) -> &[Condition] {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use pg_api::names::{CONTROLLER, SYSTEM_NAMESPACE};
 use pg_api::{Failure, PostgresConnection, Reason, text};
 use pg_manifests::{CONTROLLER_LABEL, Settings};
@@ -43,7 +43,8 @@ pub struct Install {
 
 impl Install {
     pub async fn run(self, cluster: &Cluster) -> Result {
-        let (objects, dry_run) = (pg_manifests::objects(&self.settings(cluster).await?), cluster.flags.dry_run);
+        let (before, dry_run) = (installed(cluster).await?, cluster.flags.dry_run);
+        let objects = pg_manifests::objects(&self.settings(before.clone().unwrap_or_default()));
         let is_for_people = output::is_for_people(cluster);
         if dry_run == DryRun::Client && (is_for_people || cluster.flags.output == Some(Format::Yaml)) {
             return output::print(&output::yaml(&objects)?);
@@ -53,6 +54,13 @@ impl Install {
             if is_for_people {
                 output::print(&format!("{} applied{}", output::reference(object), output::dry_run_note(cluster)))?;
             }
+        }
+        // Rights in namespaces that it no longer watches.
+        let is_stale = |old: &Value| {
+            objects.iter().all(|new| (&new["kind"], &new["metadata"]) != (&old["kind"], &old["metadata"]))
+        };
+        for old in before.iter().flat_map(pg_manifests::objects).filter(is_stale) {
+            remove(cluster, &old).await?;
         }
         if dry_run == DryRun::None && self.timeout > 0 {
             self.await_controller(cluster).await?;
@@ -64,20 +72,14 @@ impl Install {
         output::formatted(cluster, &objects, true).map(drop)
     }
 
-    async fn settings(&self, cluster: &Cluster) -> Result<Settings> {
-        let mut before = Settings::default();
-        if cluster.flags.dry_run != DryRun::Client {
-            let deployment =
-                Api::<Deployment>::namespaced(cluster.client()?, SYSTEM_NAMESPACE).get_opt(CONTROLLER).await?;
-            before = Settings::of_deployment(&json!(deployment));
-        }
-        Ok(Settings {
+    fn settings(&self, before: Settings) -> Settings {
+        Settings {
             image: self.image.clone(),
             watch: self.watch.clone().unwrap_or(before.watch).into_iter().filter(|name| !name.is_empty()).collect(),
             installation: self.installation.clone().or(before.installation),
             max_jobs: self.max_jobs.or(before.max_jobs),
             image_pull_secret: self.image_pull_secret.clone().or(before.image_pull_secret),
-        })
+        }
     }
 
     async fn await_controller(&self, cluster: &Cluster) -> Result {
@@ -107,7 +109,15 @@ impl Install {
     }
 }
 
-async fn apply(cluster: &Cluster, object: &Value) -> Result {
+async fn installed(cluster: &Cluster) -> Result<Option<Settings>> {
+    if cluster.flags.dry_run == DryRun::Client {
+        return Ok(None);
+    }
+    let deployment = Api::<Deployment>::namespaced(cluster.client()?, SYSTEM_NAMESPACE).get_opt(CONTROLLER).await?;
+    Ok(deployment.map(|deployment| Settings::of_deployment(&json!(deployment))))
+}
+
+fn locate(cluster: &Cluster, object: &Value) -> Result<(Api<DynamicObject>, DynamicObject)> {
     let object: DynamicObject = serde_json::from_value(object.clone()).map_err(Failure::internal)?;
     let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default()).map_err(Failure::internal)?;
     let resource = ApiResource::from_gvk(&kind);
@@ -115,6 +125,20 @@ async fn apply(cluster: &Cluster, object: &Value) -> Result {
         Some(namespace) => Api::<DynamicObject>::namespaced_with(cluster.client()?, namespace, &resource),
         None => Api::all_with(cluster.client()?, &resource),
     };
+    Ok((api, object))
+}
+
+async fn remove(cluster: &Cluster, object: &Value) -> Result {
+    let ((api, object), params) =
+        (locate(cluster, object)?, DeleteParams { dry_run: cluster.is_dry_run(), ..DeleteParams::background() });
+    match api.delete(object.metadata.name.as_deref().unwrap_or_default(), &params).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        result => Ok(result.map(drop)?),
+    }
+}
+
+async fn apply(cluster: &Cluster, object: &Value) -> Result {
+    let (api, object) = locate(cluster, object)?;
     let params =
         PatchParams { dry_run: cluster.flags.dry_run == DryRun::Server, ..PatchParams::apply("kubectl-pg").force() };
     match api.patch(object.metadata.name.as_deref().unwrap_or_default(), &params, &Patch::Apply(&object)).await {

@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::task::{Done, Task, Work};
 use pg_api::{Failure, Reason, names};
+use serde_json::json;
 
 use crate::context::{Context, Object, Result};
 use crate::job::{self, Unmade, diagnosis};
@@ -36,10 +37,14 @@ pub struct Errand<'a, S, O> {
 }
 
 impl<S: Object, O: Object> Errand<'_, S, O> {
+    pub fn job_name(&self) -> String {
+        let verb = if let Work::Chore(chore) = &self.task.work { chore.as_ref() } else { "" };
+        names::job(verb, &self.subject.name_any(), &format!("{}/{}", self.task.uid, self.request))
+    }
+
     /// Makes the Job if there is none, and says how far it is.
     pub async fn drive(self, context: &Context) -> Result<State> {
-        let verb = if let Work::Chore(chore) = &self.task.work { chore.as_ref() } else { "" };
-        let name = names::job(verb, &self.subject.name_any(), &format!("{}/{}", self.task.uid, self.request));
+        let name = self.job_name();
         let Some(job) = context.caches.jobs.named(self.subject, &name) else {
             let spec = JobSpec {
                 backoff_limit: Some(0),
@@ -48,12 +53,19 @@ impl<S: Object, O: Object> Errand<'_, S, O> {
                 ..Default::default()
             };
             let parts = (job::metadata(name, self.noun, self.subject, self.owner), spec);
-            return match job::create(context, &self.task, parts, queue::of_chore(), &[]).await {
+            return match job::create(context, &self.task, parts, queue::of_chore(self.subject, &self.task.name), &[])
+                .await
+            {
                 Ok(()) | Err(Unmade::Problem(Failure { reason: Reason::Queued, .. })) => Ok(State::UnderWay),
                 Err(Unmade::Problem(failure)) => Ok(State::Over(Err(failure))),
                 Err(Unmade::Api(error)) => Err(error),
             };
         };
+        if let Some(failure) =
+            job.annotations().get(names::ANNOTATION_FAILURE).and_then(|json| serde_json::from_str(json).ok())
+        {
+            return Ok(State::Over(Err(failure)));
+        }
         let pod = context.caches.pod_of(&job);
         if let Some(pod) = pod.as_deref().filter(|pod| diagnosis::is_over(pod, Timestamp::now())) {
             let said = diagnosis::ending(pod).filter(|end| end.exit_code == 0).and_then(|end| end.message.as_deref());
@@ -67,8 +79,11 @@ impl<S: Object, O: Object> Errand<'_, S, O> {
         let Some(failure) = obstacle.filter(|failure| failure.reason.needs_a_person()) else {
             return Ok(State::UnderWay);
         };
-        // It would hold a place until its deadline, and might run long after it was reported to have failed.
-        context.delete(&*job, false).await?;
+        // It must not run long after it was reported to have failed. Ended, it marks the time until the next try.
+        let annotations = json!({names::ANNOTATION_FAILURE: json!(failure).to_string()});
+        context
+            .change(&*job, json!({"metadata": {"annotations": annotations}, "spec": {"activeDeadlineSeconds": 1}}))
+            .await?;
         Ok(State::Over(Err(failure)))
     }
 }

@@ -15,7 +15,7 @@ pub struct Options {
     /// The namespaces to watch, in place of all.
     #[arg(long, value_name = "NAMESPACES", value_delimiter = ',')]
     pub watch: Vec<String>,
-    /// How many Jobs may run at once. Restores have as many again, so that they never wait for backups.
+    /// How many backups and verifications may run at once. Restores have as many again, and so do syncs and deletions.
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
     pub max_jobs: u16,
     /// The most requests a second to the API server.

@@ -47,7 +47,7 @@ pub fn main() -> ExitCode {
     let result = runtime.map_err(Failure::internal).and_then(|runtime| {
         let result = runtime.block_on(async {
             match command {
-                Command::Standalone(command) => standalone::run(command).await,
+                Command::Standalone(command) => Box::pin(standalone::run(command)).await,
                 Command::Job => job::run().await,
             }
         });

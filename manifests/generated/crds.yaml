@@ -1141,6 +1141,10 @@ spec:
               job:
                 description: The name of the run's Job, once it has one.
                 type: string
+              keptGeneration:
+                description: The generation of the spec at which it was recorded.
+                format: int64
+                type: integer
               keptInBucket:
                 description: Whether the bucket records `spec.keep` as true.
                 type: boolean
@@ -1706,31 +1710,37 @@ spec:
                   keepDaily:
                     description: The same for days.
                     format: int32
+                    maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepHourly:
                     description: Keep the newest backup of each of this many hours that have one.
                     format: int32
+                    maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepLast:
                     description: Keep this many of the newest backups.
                     format: int32
+                    maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepMonthly:
                     description: The same for months.
                     format: int32
+                    maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepWeekly:
                     description: The same for weeks, which begin on Monday.
                     format: int32
+                    maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepYearly:
                     description: The same for years.
                     format: int32
+                    maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                 type: object
@@ -1857,6 +1867,11 @@ spec:
                 - at
                 - backup
                 type: object
+              lastVerification:
+                description: >-
+                  The Backup whose verification was last begun. Nothing is pruned until that has
+                  ended.
+                type: string
               nextRunAt:
                 description: When the next backup is due.
                 format: date-time

@@ -199,6 +199,7 @@ rules:
   - restores
   verbs:
   - create
+  - delete
 - apiGroups:
   - kubectl-pg.dev
   resources:

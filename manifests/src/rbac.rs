@@ -44,7 +44,7 @@ pub fn to_work() -> Vec<PolicyRule> {
     vec![
         rule(GROUP, &[&SETTINGS[..], &WORK].concat(), READ),
         rule(GROUP, &["backups"], &["create", "patch", "delete"]),
-        rule(GROUP, &["restores"], &["create"]),
+        rule(GROUP, &["restores"], &["create", "delete"]),
         subresources("status", "patch"),
         // Needed for an owner reference that blocks its owner's deletion.
         subresources("finalizers", "update"),

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import delay
 import server
-from contenders import BUCKET, Contenders, compare, folder_of, remove
+from contenders import Contenders, compare, folder_of, remove
+from crowd import crowd, set_up
 from measure import Contender, race, shell, target
 
 SOME_CHANGES = """
@@ -94,23 +95,18 @@ def scale(scratch: Path) -> None:
 
 
 def prompt(scratch: Path) -> None:
-    server.create("tiny", "CREATE TABLE t AS SELECT 1 AS n;")
-    shell(f"""
-        kubectl create secret generic db --from-literal=password=unused
-        kubectl create secret generic s3 --from-env-file=<(env | grep -E '^AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY)=')
-        kubectl pg connection add db --secret db --host {server.NODE} --database tiny --username postgres
-        kubectl pg store add s3 --url {BUCKET} --endpoint "$AWS_ENDPOINT_URL" --secret s3""")
+    there = set_up("prompt")
 
     def check(_: str) -> None:
-        compare("tiny", "kubectl pg restore create --backup latest --database copy")
+        compare("tiny", f"kubectl pg {there} restore create --backup latest --database copy")
 
     bare_job = "job=j$RANDOM$RANDOM; kubectl create job $job --image localhost/kubectl-pg:dev -- true"
     floor = Contender("The floor: a Job that runs `true`", f"{bare_job}; kubectl wait --for=condition=Complete job/$job")
-    ours, _ = race("A tiny database, prompt to prompt", [Contender("kubectl pg", "kubectl pg backup create", check), floor], 7)
+    ours, _ = race("A tiny database, prompt to prompt", [Contender("kubectl pg", f"kubectl pg {there} backup create", check), floor], 7)
     target("Seconds", ours.wall, 3)
 
 
-BENCHMARKS: dict[str, Callable[[Path], None]] = {f.__name__: f for f in (backup, restore, incremental, tables, scale, prompt)}
+BENCHMARKS: dict[str, Callable[[Path], None]] = {f.__name__: f for f in (backup, restore, incremental, tables, scale, prompt, crowd)}
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or list(BENCHMARKS)

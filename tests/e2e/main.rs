@@ -12,18 +12,29 @@ mod executor {
     mod histories;
     mod incremental;
     mod round_trip;
+    mod servers;
+    mod stores;
     mod targets;
     mod tls;
 }
 
 /// The product as installed: the plugin, the controller and its Jobs.
 mod cluster {
+    mod access;
     mod commands;
     mod deletion;
     mod failures;
+    mod faults;
+    mod pods;
     mod recovery;
     mod rules;
     mod runs;
     mod schedules;
     mod verification;
+}
+
+/// These disturb the controller, so they run after the rest, and one at a time.
+mod alone {
+    mod chaos;
+    mod controller;
 }

@@ -4,7 +4,7 @@
 MAJORS=(13 14 15 16 17 18)
 PACKAGES=(build-essential pkg-config libssl-dev ca-certificates containerd runc containernetworking-plugins
   iptables nftables iproute2 conntrack procps busybox-static buildah debootstrap openssl curl jq python3
-  shellcheck tmux zstd pigz time)
+  shellcheck tmux zstd pigz time pgbouncer lua5.4)
 
 conda_install() { # FOLDER PACKAGE...
   local folder=$1
@@ -17,7 +17,7 @@ conda_install() { # FOLDER PACKAGE...
 }
 
 install() {
-  local program package major missing=()
+  local program package major missing=() extensions=()
   for program in apt-get micromamba; do
     command -v $program >/dev/null ||
       { echo "cluster: $program is not on the PATH. The testbed needs Debian and micromamba." >&2; return 1; }
@@ -32,8 +32,9 @@ install() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
   fi
   conda_install "$TOOLS/k8s" kubernetes-{server,node,client}=1.34.3 etcd coredns minio-server minio-client kubernetes-helm
-  conda_install "$TOOLS/tools" awscli ruff mypy s5cmd age
+  conda_install "$TOOLS/tools" awscli ruff mypy s5cmd age seaweedfs prometheus
   for major in "${MAJORS[@]}"; do
-    conda_install "$TOOLS/postgres/$major" "postgresql=$major"
+    if ((major == 18)); then extensions=(pgvector postgis); fi
+    conda_install "$TOOLS/postgres/$major" "postgresql=$major" "${extensions[@]}"
   done
 }

@@ -94,7 +94,7 @@ node() {
   start() { "$@" >"log/$1.log" 2>&1 & }
   start etcd --data-dir /run/etcd
   start containerd --config containerd.toml
-  MINIO_ROOT_USER=testbed MINIO_ROOT_PASSWORD=testbed-secret MINIO_UPDATE=off MINIO_BROWSER=off \
+  MINIO_ROOT_USER=testbed MINIO_ROOT_PASSWORD=testbed-secret MINIO_UPDATE=off MINIO_BROWSER=off MINIO_DOMAIN=s3.test \
     MINIO_KMS_SECRET_KEY="testbed:$(openssl rand -base64 32)" \
     start minio server s3 --address "$NODE_IP:9000"
   start kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$NODE_IP" \

@@ -11,7 +11,7 @@ const NOW: i64 = 1_798_156_800;
 /// A good backup, with `changes` made to its status.
 fn backup(hours_ago: i64, changes: Value) -> Backup {
     let mut status = json!({
-        "phase": "Succeeded", "startedAt": Timestamp::from_second(NOW - hours_ago * HOUR).unwrap(), "url": "s3://b/n/db/f",
+        "phase": "Succeeded", "startedAt": Timestamp::from_second(NOW - hours_ago * HOUR).unwrap(), "url": format!("s3://b/n/db/{hours_ago}"),
         "installation": "here", "systemIdentifier": "1",
         "databases": [{"name": "app", "oid": 5, "tables": 1, "rows": 9, "bytes": 1}],
     });
@@ -22,7 +22,8 @@ fn backup(hours_ago: i64, changes: Value) -> Backup {
 
 fn verified(status: &str, reason: &str) -> Value {
     let at = Timestamp::UNIX_EPOCH;
-    json!({"conditions": [{"type": "Verified", "status": status, "reason": reason, "message": "", "lastTransitionTime": at}]})
+    let proof = (status == "True").then(|| json!({"at": at, "restoreSeconds": 1}));
+    json!({"verified": proof, "conditions": [{"type": "Verified", "status": status, "reason": reason, "message": "", "lastTransitionTime": at}]})
 }
 
 /// The ages of those that stay.
@@ -53,6 +54,12 @@ fn days_are_those_of_the_schedules_zone() {
     assert_eq!(kept(&backups, json!({"keepDaily": 3}), json!({}), None), [1, 20, 44]);
     assert_eq!(kept(&backups, json!({"keepLast": 2, "keepDaily": 2}), json!({}), None), [1, 18, 20]);
     assert_eq!(kept(&backups, json!({}), json!({}), None).len(), 6);
+}
+
+#[test]
+fn two_objects_of_one_folder_take_one_place() {
+    let backups = [good(&[1, 3, 4]), vec![backup(2, json!({"url": "s3://b/n/db/1"}))]].concat();
+    assert_eq!(kept(&backups, json!({"keepLast": 2}), json!({}), None), [1, 3]);
 }
 
 #[test]

@@ -67,7 +67,10 @@ impl Command {
             Self::Verify { backup, quick, limits, start } => {
                 let backup = Backup::find(cluster, &backup.name).await?;
                 backup.restorable_url()?;
-                let (name, depth) = (run::generated_name("verify"), if quick { Depth::Quick } else { Depth::Full });
+                let (name, depth) = (
+                    run::generated_name(&format!("{}-verify", backup.spec.connection)),
+                    if quick { Depth::Quick } else { Depth::Full },
+                );
                 start.submit(cluster, Restore::verifying(&backup, &name, depth, limits.settings())).await
             }
             Self::Keep { backup, release } => {

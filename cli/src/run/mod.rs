@@ -102,7 +102,11 @@ impl Limits {
 }
 
 impl Start {
-    pub async fn submit<R: Shown>(&self, cluster: &Cluster, run: R) -> Result {
+    pub async fn submit<R: Shown>(&self, cluster: &Cluster, mut run: R) -> Result {
+        // The controller may clear it away long after it has failed. What a dry run prints may go into a repository.
+        if !cluster.is_dry_run() {
+            kube::ResourceExt::labels_mut(&mut run).insert(names::LABEL_MANAGED_BY.into(), names::MANAGED_BY.into());
+        }
         let run = cluster.create(run).await?;
         let name = kube::ResourceExt::name_any(&run);
         if self.no_wait || cluster.flags.dry_run != DryRun::None {

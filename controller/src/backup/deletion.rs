@@ -59,12 +59,22 @@ async fn delete(backup: &Backup, store: Option<&BackupStore>, context: &Context)
     };
     // A run that is under way removes its own folder when its Job goes.
     let Ok(url) = backup.restorable_url() else { return Ok(State::Over(Ok("it had no data".into()))) };
-    if backup.spec.deletion_policy == DeletionPolicy::Retain {
-        return refuse(Reason::NotAllowed, "its deletionPolicy is Retain".into());
-    }
     let Some(store) = store else {
         return refuse(Reason::StoreNotFound, format!("there is no store {:?}", backup.spec.store));
     };
+    let task = context.task(backup, &store.spec, Work::Chore(Chore::Delete { url: url.into() }));
+    let errand = Errand { noun: Backup::NOUN, subject: backup, owner: store, request: "", task };
+    // What has begun cannot be refused any more.
+    if context.caches.jobs.named(backup, &errand.job_name()).is_some() {
+        return errand.drive(context).await;
+    }
+    if backup.spec.deletion_policy == DeletionPolicy::Retain {
+        return refuse(Reason::NotAllowed, "its deletionPolicy is Retain".into());
+    }
+    let needs_it = |other: &Backup| other.restorable_url() == Ok(url) && other.metadata.deletion_timestamp.is_none();
+    if let Some(twin) = context.caches.backups.beside(backup).iter().find(|other| needs_it(other)) {
+        return refuse(Reason::NotAllowed, format!("backup {:?} stands for the same folder", twin.name_any()));
+    }
     if let Err(failure) = store.admit_deletion(backup, Some(&context.installation), Timestamp::now()) {
         return Ok(State::Over(Err(failure)));
     }
@@ -77,6 +87,5 @@ async fn delete(backup: &Backup, store: Option<&BackupStore>, context: &Context)
             .await?
             .map_or_else(|failure| State::Over(Err(failure)), |()| State::UnderWay));
     }
-    let task = context.task(backup, &store.spec, Work::Chore(Chore::Delete { url: url.into() }));
-    Errand { noun: Backup::NOUN, subject: backup, owner: store, request: "", task }.drive(context).await
+    errand.drive(context).await
 }

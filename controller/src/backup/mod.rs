@@ -26,7 +26,7 @@ pub async fn reconcile(backup: &Backup, context: &Context) -> Result<Action> {
     if backup.metadata.deletion_timestamp.is_some() {
         return deletion::reconcile(backup, store.as_deref(), context).await;
     }
-    if let Some(metadata) = missing_metadata(backup) {
+    if let Some(metadata) = missing_metadata(backup, context.options.watch.is_empty()) {
         return context.change(backup, json!({"metadata": metadata})).await.map(|_| Action::await_change());
     }
     if backup.folder().is_some() && !backup.phase().is_final() {
@@ -36,13 +36,16 @@ pub async fn reconcile(backup: &Backup, context: &Context) -> Result<Action> {
     Ok(match store.filter(|store| needs_keep_mark(backup, store)) {
         None => next,
         Some(store) if record_keep(backup, &store, context).await?.is_ok() => Action::requeue(LOOK_AGAIN),
-        Some(_) => Action::requeue(Duration::from_secs(300)),
+        Some(_) => Action::requeue(Duration::from_secs(60)),
     })
 }
 
-fn missing_metadata(backup: &Backup) -> Option<Value> {
+/// A controller with Roles alone loses them when a namespace is deleted, and could then never release a finalizer.
+/// So it leaves none standing: there, only a deletion that is under way has one.
+fn missing_metadata(backup: &Backup, may_add_finalizer: bool) -> Option<Value> {
     let has_finalizer = backup.finalizers().iter().any(|name| name == names::FINALIZER);
-    if has_finalizer != (backup.spec.deletion_policy == DeletionPolicy::Delete) {
+    if has_finalizer != (backup.spec.deletion_policy == DeletionPolicy::Delete) && (has_finalizer || may_add_finalizer)
+    {
         return Some(json!({"finalizers": backup.finalizers_with_ours(!has_finalizer)}));
     }
     let written = backup.written_folder().filter(|_| backup.spec.folder.is_none())?;
@@ -51,6 +54,9 @@ fn missing_metadata(backup: &Backup) -> Option<Value> {
 }
 
 async fn await_sync(backup: &Backup, context: &Context) -> Result<Action> {
+    if backup.problem() == Some(Reason::BackupGone) {
+        return Ok(Action::await_change());
+    }
     if let Ok(left) = Duration::try_from(SYNC_AT_WORK - Timestamp::now().duration_since(backup.created_at())) {
         return Ok(Action::requeue(left));
     }
@@ -62,9 +68,16 @@ async fn await_sync(backup: &Backup, context: &Context) -> Result<Action> {
 }
 
 fn needs_keep_mark(backup: &Backup, store: &BackupStore) -> bool {
-    let recorded = backup.status.as_ref().and_then(|status| status.kept_in_bucket).unwrap_or_default();
+    let (recorded, generation) =
+        backup.status.as_ref().map_or((None, None), |status| (status.kept_in_bucket, status.kept_generation));
+    // In between, a release may have reached the bucket.
+    let is_stale = if backup.spec.keep {
+        recorded != Some(true) || generation != backup.metadata.generation
+    } else {
+        recorded == Some(true)
+    };
     let may_write = store.spec.mode != StoreMode::ReadOnly && !backup.is_foreign();
-    recorded != backup.spec.keep && backup.restorable_url().is_ok() && may_write
+    is_stale && backup.restorable_url().is_ok() && may_write
 }
 
 /// Takes the next step in writing `spec.keep` to the bucket, where it outlives the cluster.
@@ -74,7 +87,15 @@ async fn record_keep(backup: &Backup, store: &BackupStore, context: &Context) ->
     let request = &format!("{:?}", backup.metadata.generation);
     match (Errand { noun: Backup::NOUN, subject: backup, owner: store, request, task }).drive(context).await? {
         State::UnderWay => {}
-        State::Over(Ok(_)) => drop(context.apply_status(backup, "keep", &json!({"keptInBucket": keep})).await?),
+        State::Over(Ok(_)) => drop(
+            context
+                .apply_status(
+                    backup,
+                    "keep",
+                    &json!({"keptInBucket": keep, "keptGeneration": backup.metadata.generation}),
+                )
+                .await?,
+        ),
         State::Over(Err(failure)) => {
             events::publish(
                 context,

@@ -22,13 +22,18 @@ use crate::context::{Context, Result};
 use crate::job::{self, Unmade, diagnosis, history};
 use crate::{events, queue};
 
+/// For each connection and kind of run.
+const FAILURES_KEPT: usize = 10;
 /// How many pods that are killed or evicted a run outlives.
 const RETRIES: i32 = 3;
 
 pub async fn reconcile<R: Resolve>(run: &R, context: &Context) -> Result<Action> {
     let (mut job, now) = (context.caches.jobs.named(run, &run.job_name()), Timestamp::now());
     if run.phase().is_final() {
-        announce_result(context, run, now).await;
+        if is_fresh(run, now) {
+            announce_result(context, run).await;
+            forget_old_failures(context, run).await?;
+        }
         return if let Some(job) = job { history::tidy(context, &job).await } else { Ok(Action::await_change()) };
     }
     if run.meta().deletion_timestamp.is_some() {
@@ -91,7 +96,7 @@ async fn create_job<R: Resolve>(context: &Context, run: &R) -> Result<(), Unmade
     }
     let (task, place) = (run.resolve(context).await?, run.place(&context.caches));
     let mut metadata = job::metadata(run.job_name(), R::NOUN, run, run);
-    let lane = names::digest(place.lane.as_deref().unwrap_or_default(), 16);
+    let lane = names::digest(&place.lane, 16);
     metadata
         .labels
         .get_or_insert_default()
@@ -142,14 +147,31 @@ pub async fn report(context: &Context, run: &impl Run, phase: Phase, readiness: 
     Ok(())
 }
 
-/// Only a fresh result gets an Event, and no import does, or each restart of the controller would repeat all of history.
-async fn announce_result(context: &Context, run: &impl Run, now: Timestamp) {
-    let completed = run
-        .run_status()
-        .filter(|status| status.job.is_some() || run.phase() == Phase::Failed)
-        .and_then(|status| status.completed_at.as_ref());
-    let is_fresh = completed.is_some_and(|time| now.duration_since(time.0) < SignedDuration::from_mins(5));
-    if let Some(ready) = run.ready().filter(|_| is_fresh) {
+/// Only a fresh result is news, and no import is, or each restart of the controller would repeat all of history.
+fn is_fresh(run: &impl Run, now: Timestamp) -> bool {
+    let status = run.run_status().filter(|status| status.job.is_some() || run.phase() == Phase::Failed);
+    status
+        .and_then(|status| status.completed_at.as_ref())
+        .is_some_and(|time| now.duration_since(time.0) < SignedDuration::from_mins(5))
+}
+
+async fn announce_result(context: &Context, run: &impl Run) {
+    if let Some(ready) = run.ready() {
         events::publish(context, run, &ready.reason, Failure::split_message(&ready.message).0).await;
     }
+}
+
+/// Only those that the plugin made. Whatever applied one of the others would apply it again, and so run it again.
+async fn forget_old_failures<R: Resolve>(context: &Context, run: &R) -> Result {
+    let is_ours = |run: &R| {
+        run.phase() == Phase::Failed
+            && run.labels().get(names::LABEL_MANAGED_BY).is_some_and(|by| by == names::MANAGED_BY)
+    };
+    let mut failed = if is_ours(run) { R::cache(&context.caches).beside(run) } else { Vec::new() };
+    failed.retain(|other| is_ours(other) && other.place(&context.caches).lane == run.place(&context.caches).lane);
+    failed.sort_by_key(|other| std::cmp::Reverse((other.created_at(), other.name_any())));
+    for old in failed.iter().skip(FAILURES_KEPT) {
+        context.delete(&**old, false).await?;
+    }
+    Ok(())
 }

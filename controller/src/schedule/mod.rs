@@ -5,6 +5,7 @@ mod status;
 
 use std::time::Duration;
 
+use k8s_openapi::api::batch::v1::CronJob;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::PostParams;
@@ -12,7 +13,7 @@ use kube::runtime::controller::Action;
 use pg_api::health::History;
 use pg_api::retention::{self, Situation};
 use pg_api::schedule::ScheduleStatus;
-use pg_api::{Backup, BackupSchedule, Failure, Reason, Restore, cron, names};
+use pg_api::{Backup, BackupSchedule, Failure, Reason, Restore, Run, cron, names};
 
 use self::status::Seen;
 use crate::context::{Context, Result};
@@ -40,8 +41,7 @@ pub async fn reconcile(schedule: &BackupSchedule, context: &Context) -> Result<A
     let history = &History::new(made);
     let (status, to_verify) = status::next(schedule, &Seen { history, problem, obstacle, now });
     if let Some((backup, verify)) = to_verify.zip(schedule.spec.verify.as_ref()) {
-        let name = names::shorten(&format!("{}-verify", backup.name_any()), 253);
-        let restore = Restore::verifying(backup, &name, verify.depth, Default::default());
+        let restore = Restore::verifying(backup, &verification_of(backup), verify.depth, Default::default());
         match context.beside(schedule).create(&PostParams::default(), &restore).await {
             Err(kube::Error::Api(status)) if status.is_already_exists() => {}
             result => drop(result?),
@@ -60,12 +60,22 @@ pub async fn reconcile(schedule: &BackupSchedule, context: &Context) -> Result<A
         .map_or_else(Action::await_change, Action::requeue))
 }
 
+fn verification_of(backup: &Backup) -> String {
+    names::shorten(&format!("{}-verify", backup.name_any()), 253)
+}
+
 /// A CronJob that is there stays as it is while the schedule is not valid, so that backups go on.
 async fn put_in_place(schedule: &BackupSchedule, context: &Context) -> Result<(), Unmade> {
     let template = &schedule.spec.backup;
     schedule.cron().and(template.selection.validate())?;
     let store = context.caches.stores.named(schedule, &template.store);
     let settings = store.as_ref().map(|store| store.spec.pod.clone()).unwrap_or_default();
+    let name = names::cron_job(&schedule.name_any());
+    let there = context.beside::<CronJob>(schedule).get_metadata_opt(&name).await?;
+    if there.is_some_and(|there| there.labels().get(names::LABEL_RUN_KIND).is_none_or(|kind| kind != "schedule")) {
+        let cause = format!("there is a CronJob {name:?} already, which is not ours");
+        return Err(Failure::new(Reason::InvalidConfiguration, cause, "give the schedule another name").into());
+    }
     account::ensure(context, &schedule.namespace().unwrap_or_default(), names::CREATOR_ACCOUNT, None).await?;
     context.apply(&cron_job::build(schedule, &settings, &context.options.executor_image)).await?;
     let missing = |reason, noun, name| {
@@ -107,7 +117,12 @@ async fn prune(schedule: &BackupSchedule, status: &ScheduleStatus, history: &His
         installation: Some(&context.installation),
         now: Timestamp::now(),
     };
-    let after_a_success = history.last_finished().is_some_and(Backup::is_good)
+    let awaits_its_verdict = |backup: &Backup| {
+        let has_ended =
+            context.caches.restores.named(backup, &verification_of(backup)).is_some_and(|run| run.phase().is_final());
+        status.last_verification == backup.metadata.name && !has_ended && backup.verified_at().is_none()
+    };
+    let after_a_success = history.last_finished().is_some_and(|last| last.is_good() && !awaits_its_verdict(last))
         && Some(status.succeeded_generation) == schedule.metadata.generation;
     let unwanted =
         retention::plan(history.0.iter().copied(), &situation).into_iter().filter(|(_, reasons)| reasons.is_empty());

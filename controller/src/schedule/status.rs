@@ -45,6 +45,7 @@ pub fn next<'a>(schedule: &BackupSchedule, seen: &Seen<'a>) -> (ScheduleStatus, 
     let new_success = success.filter(is_new).filter(|backup| backup.spec.folder.is_none());
     let every = schedule.spec.verify.as_ref().map_or(0, |verify| verify.every);
     let left = before.unverified_left.min(every - 1);
+    let to_verify = new_success.filter(|backup| left == 0 && condition::find(backup.conditions(), VERIFIED).is_none());
     let readiness = seen.problem.clone().map_or(Readiness::Configured, Readiness::Problem);
     let status = ScheduleStatus {
         conditions: vec![
@@ -57,9 +58,10 @@ pub fn next<'a>(schedule: &BackupSchedule, seen: &Seen<'a>) -> (ScheduleStatus, 
         next_run_at: next_after(seen.now).map(Time),
         awaited_at: awaited.map(Time),
         succeeded_generation: new_success.and(generation).unwrap_or(before.succeeded_generation),
+        last_verification: to_verify.map(ResourceExt::name_any).or(before.last_verification.clone()),
         unverified_left: new_success.map_or(left, |_| if left == 0 { every - 1 } else { left - 1 }).max(0),
     };
-    (status, new_success.filter(|backup| left == 0 && condition::find(backup.conditions(), VERIFIED).is_none()))
+    (status, to_verify)
 }
 
 fn up_to_date(schedule: &BackupSchedule, seen: &Seen, awaited: Option<Timestamp>) -> Statement {

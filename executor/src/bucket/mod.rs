@@ -64,7 +64,8 @@ impl S3 {
         };
         loop {
             let had_md5 = self.wants_md5.load(Relaxed);
-            let error = match tokio::time::timeout(each, send()).await {
+            // The SDK's futures are large, and would be part of every future that awaits them.
+            let error = match tokio::time::timeout(each, Box::pin(send())).await {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(error)) => error,
                 Err(late) => SdkError::timeout_error(late),

@@ -334,6 +334,21 @@ mod tests {
         assert_eq!(parse(&json!({"formatVersion": 2, "databases": 7})).unwrap_err().reason, Reason::UnsupportedFormat);
     }
 
+    proptest::proptest! {
+        #[test]
+        fn whatever_damage_parses_has_paths_in_its_folder_and_sums_that_fit(
+            changes in proptest::collection::vec((proptest::arbitrary::any::<proptest::sample::Index>(), r#"[0-9./\\"e-]{1,20}"#), 1..3),
+        ) {
+            let mut json = written().to_string();
+            for (at, text) in changes {
+                json.insert_str(at.index(json.len()), &text);
+            }
+            if let Ok(manifest) = Manifest::parse(json.as_bytes()) {
+                proptest::prop_assert!(manifest.rows() >= 0 && manifest.bytes() >= 0 && !manifest.sums().contains(".."));
+            }
+        }
+    }
+
     #[test]
     fn impossible_contents_are_refused() {
         let mut negative = written();

@@ -35,7 +35,7 @@ pub async fn run(task: &Task, spec: &BackupSpec, tracker: &Arc<Tracker>) -> Resu
         };
         Ok(Success { summary: status::summary(&url, &manifest), status: json!(status::of_manifest(&url, &manifest)) })
     };
-    let result = reporter.during(tracker, work).await;
+    let result = reporter.during(tracker, Box::pin(work)).await;
     // Nobody waits for this, as the result is already out.
     if let (Ok(s3), StoreMode::ReadWrite) = (s3, task.store.mode) {
         match tracker.unless_stopped(removal::sweep(&s3.impatient(), &parent, &task.installation, &task.uid)).await {

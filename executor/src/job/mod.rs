@@ -27,7 +27,7 @@ const TERMINATION_LOG: &str = "/dev/termination-log";
 
 pub async fn run() -> Result<()> {
     let tracker = &Arc::new(Tracker::default());
-    let result = tracker.watch(carry_out(tracker)).await;
+    let result = tracker.watch(Box::pin(carry_out(tracker))).await;
     if let Err(failure) = &result {
         let brief = Failure::new(failure.reason, text::clip(&failure.cause, 1200), text::clip(&failure.hint, 600));
         std::fs::write(TERMINATION_LOG, json!(brief).to_string()).ok();

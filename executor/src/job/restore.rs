@@ -33,7 +33,7 @@ pub async fn run(task: &Task, url: &str, spec: &RestoreSpec, tracker: &Arc<Track
         let summary = format!("restored {} into {noun} {names}", text::count(restored.rows, "row"));
         Ok(Success { summary, status: status(url, restored) })
     };
-    reporter.during(tracker, work).await
+    reporter.during(tracker, Box::pin(work)).await
 }
 
 pub fn status(url: &str, Restored { databases, rows, bytes }: Restored) -> Value {

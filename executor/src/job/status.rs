@@ -50,6 +50,7 @@ pub fn of_manifest(url: &S3Url, manifest: &Manifest) -> BackupStatus {
         partial: manifest.partial,
         encrypted: manifest.is_encrypted(),
         kept_in_bucket: None,
+        kept_generation: None,
         verified: None,
         databases: manifest.databases.iter().take(MAX_DATABASES).map(database).collect(),
     }

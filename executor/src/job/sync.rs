@@ -162,6 +162,7 @@ impl Syncing<'_> {
             vec![ready.condition(&[], backup.metadata.generation, status::time(manifest.completed_at).0)];
         // An object that was saved before the backup was marked must not take the mark away.
         (status.run.phase, status.kept_in_bucket) = (Some(Phase::Succeeded), Some(keep && backup.spec.keep));
+        status.kept_generation = backup.metadata.generation.filter(|_| keep);
         if let Some(verdict) = marks::verdict(&source, &paths).await? {
             verify::add_verdict(&mut status, &backup, &verdict, "as the bucket records".into());
         }
@@ -208,14 +209,13 @@ impl Syncing<'_> {
         ))
     }
 
-    /// Says how many objects it changed. The phase of one that had succeeded is final, so its `Ready` tells.
+    /// Says how many objects it changed. The phase stays, since the folder may yet be found again.
     async fn mark_gone(&self, backup: &Backup, folder: &str) -> Result<i64> {
         if backup.problem() == Some(Reason::BackupGone) || backup.metadata.deletion_timestamp.is_some() {
             return Ok(0);
         }
         let gone = Readiness::Problem(backup::gone(&self.root.join(folder).to_string()));
-        let phase = if backup.phase().is_final() { backup.phase() } else { Phase::Failed };
-        let status = json!({"phase": phase, "conditions": [gone.condition(backup.conditions(), backup.metadata.generation, Timestamp::now())]});
+        let status = json!({"phase": backup.phase(), "conditions": [gone.condition(backup.conditions(), backup.metadata.generation, Timestamp::now())]});
         match insist(PATIENCE_AT_START, || cluster::apply_status(&self.api, backup, "sync", &status)).await {
             // It was deleted meanwhile, with its data.
             Err(failure) if failure == cluster::over() => Ok(0),

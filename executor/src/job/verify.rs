@@ -51,7 +51,7 @@ pub async fn run(
         tracker.unless_stopped(record(task, backup, (&s3, url), &verdict, message, tracker)).await?;
         result.map(|(success, _)| success)
     };
-    reporter.during(tracker, work).await
+    reporter.during(tracker, Box::pin(work)).await
 }
 
 async fn in_full(
@@ -102,10 +102,8 @@ async fn record(
 ) -> Result<()> {
     let api = cluster::api::<Backup>(task).await?;
     let backup = insist(PATIENCE_AT_END, || ask(api.get(name))).await?;
-    // Matching hashes say less than any restore did, unless they show that damage has been mended.
-    let before = condition::find(backup.conditions(), VERIFIED).map(|verified| verified.reason.as_str());
-    if verdict.reason == HASHES_MATCH
-        && !matches!(before, None | Some("BackupDamaged" | "BackupNotFound" | HASHES_MATCH))
+    if backup.status.as_ref().and_then(|status| status.url.as_deref()) != Some(url)
+        || !outweighs(&verdict.reason, &backup)
     {
         return Ok(());
     }
@@ -118,7 +116,22 @@ async fn record(
     }
     let mut status = BackupStatus::default();
     add_verdict(&mut status, &backup, verdict, message);
+    status.verified = status.verified.or(backup.status.as_ref().and_then(|before| before.verified.clone()));
     insist(PATIENCE_AT_END, || cluster::apply_status(&api, &backup, "verification", &status)).await
+}
+
+/// Whether a verdict may replace the one that a backup has. Damage stands until a test that could have found it passes.
+fn outweighs(reason: &str, backup: &Backup) -> bool {
+    let is_damage = |reason: &str| reason.parse().is_ok_and(Reason::is_damage);
+    let Some(before) = condition::find(backup.conditions(), VERIFIED).map(|verified| verified.reason.as_str()) else {
+        return true;
+    };
+    let is_legible = backup.status.as_ref().is_some_and(|status| !status.encrypted);
+    match reason {
+        HASHES_MATCH => before == HASHES_MATCH || is_legible && is_damage(before) && before != "ContentDiffers",
+        RESTORED => true,
+        _ => is_damage(reason) || !is_damage(before),
+    }
 }
 
 /// A verdict may come from a bucket, so one that is not understood is left out.
@@ -136,4 +149,32 @@ pub fn add_verdict(status: &mut BackupStatus, backup: &Backup, verdict: &Verdict
         at.0,
     ));
     status.verified = verdict.restore_seconds.map(|restore_seconds| Verified { at, restore_seconds });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_weaker_test_never_clears_damage() {
+        let replaces = |before: &str, reason| {
+            let (mut backup, mut status) = (Backup::new("b", Default::default()), BackupStatus::default());
+            add_verdict(
+                &mut status,
+                &backup,
+                &Verdict { at: Utc::now(), reason: before.into(), restore_seconds: None },
+                String::new(),
+            );
+            backup.status = Some(status);
+            outweighs(reason, &backup)
+        };
+        assert_eq!(
+            ["WrongKey", "DatabaseError", HASHES_MATCH, RESTORED].map(|r| replaces("ContentDiffers", r)),
+            [false, false, false, true]
+        );
+        assert_eq!(
+            [HASHES_MATCH, "CheckFailed", "BackupDamaged"].map(|reason| replaces(RESTORED, reason)),
+            [false, true, true]
+        );
+    }
 }

@@ -155,7 +155,7 @@ pub async fn retry<T, F: Future<Output = Result<T>>>(
 
 async fn connect(server: &Server, database: &str) -> Result<(Client, oneshot::Sender<()>)> {
     let timed_out = |_| errors::unreachable(server, "no answer within 8 s");
-    tokio::time::timeout(CONNECT_TIMEOUT, log_in(server, database)).await.map_err(timed_out)?
+    tokio::time::timeout(CONNECT_TIMEOUT, Box::pin(log_in(server, database))).await.map_err(timed_out)?
 }
 
 /// As libpq, `allow` and `prefer` try the other way when the server turns the first one down.

@@ -139,7 +139,7 @@ async fn one(
     };
     let (programs, workers) = tracker.unless_stopped(ready).await?;
     let builder = Builder { archive, contents, target, programs: &programs, workers, tracker };
-    let result = match tracker.unless_stopped(builder.build()).await {
+    let result = match tracker.unless_stopped(Box::pin(builder.build())).await {
         Ok(()) => target.commit(contents, &request.journal, tracker).await,
         failed => failed,
     };

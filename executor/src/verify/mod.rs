@@ -67,7 +67,7 @@ async fn prove(request: Request<'_>, tracker: &Arc<Tracker>) -> Result<Proved> {
     let databases = Choice { all: true, ..Default::default() };
     let (roles, journal) = (MissingRoles::NoLogin, Arc::default());
     let request = restore::Request { source, server: server.clone(), databases, roles, jobs, identities, journal };
-    let restored = restore::run(request, tracker).await;
+    let restored = Box::pin(restore::run(request, tracker)).await;
     // They tell of what the throwaway server lacks, such as roles, and not of the backup.
     tracker.forget_warnings();
     let proved = Proved { restored: restored?, restore_seconds: start.elapsed().as_secs_f64().ceil() as i64 };

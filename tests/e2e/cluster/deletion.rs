@@ -45,6 +45,31 @@ fn a_policy_deletes_the_data_unless_the_store_or_the_namespace_goes() {
 }
 
 #[test]
+fn data_that_another_object_stands_for_stays() {
+    let Scene { namespace, bucket, .. } = &Scene::new(1);
+    let (_, url) = namespace.taken("backup create first");
+    let folder = url.splitn(4, '/').last().unwrap();
+    namespace.put("Backup", "twin", json!({"connection": "db", "store": "s3", "folder": folder})).ok();
+    namespace.pg("store sync").ok().says(&["1 imported"]);
+    namespace.pg("backup delete twin --yes").fails(&["backup \"first\" stands for the same folder"]);
+    assert_eq!(bucket.backups(), [url]);
+}
+
+#[test]
+fn only_the_newest_failures_that_the_plugin_made_stay() {
+    let namespace = Namespace::new();
+    let failed = |name: String, labels| {
+        let spec = json!({"connection": "db", "store": "s3", "cancel": true});
+        json!({"apiVersion": "kubectl-pg.dev/v1alpha1", "kind": "Backup", "metadata": {"name": name, "labels": labels}, "spec": spec})
+    };
+    let ours = (10..22).map(|n| failed(format!("b{n}"), json!({"app.kubernetes.io/managed-by": "kubectl-pg"})));
+    let items = Vec::from_iter([failed("a".into(), json!({}))].into_iter().chain(ours));
+    namespace.apply(json!({"apiVersion": "v1", "kind": "List", "items": items})).ok();
+    wait_until("the oldest to go", || namespace.list("pgbackup").len() == 11);
+    assert_eq!(namespace.names("pgbackup")[..2], ["a", "b12"]);
+}
+
+#[test]
 fn an_append_only_store_needs_no_right_to_delete_and_works_under_object_lock() {
     let (server, bucket) = (Postgres::start(18), Bucket::with("--with-lock"));
     mc(&format!("retention set --default COMPLIANCE 1d {}", bucket.url())).ok();

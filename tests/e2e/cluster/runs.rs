@@ -80,10 +80,14 @@ fn odd_names_stay_text_and_no_credential_is_shown() {
     namespace.pg("restore create --backup latest --source-database").arg(name).arg("--database").arg(&copy).ok();
     assert_same(&source, &server.url(&copy));
 
+    namespace.pg("backup verify latest --quick").ok();
+    namespace.pg("store sync").ok();
+    namespace.pg("backup create --database nowhere").fails(&["does not exist"]);
+
     let mut seen = namespace.kubectl("get pg,jobs,pods,events -o json").ok().out;
     seen +=
         &namespace.kubectl("logs --tail=-1 -l app.kubernetes.io/managed-by=kubectl-pg").ok().says(&["backed up"]).out;
-    seen += &run("kubectl logs -n kubectl-pg-system deployment/pg-controller").ok().out;
+    seen += &run(&format!("kubectl logs -n {SYSTEM} {}", Pod::leader().name())).ok().says(&["JobCreated"]).out;
     for secret in [&PASSWORD[..6], &testbed("AWS_SECRET_ACCESS_KEY")] {
         assert!(!seen.contains(secret), "{secret} is shown");
     }

@@ -83,6 +83,10 @@ impl Namespace {
             .ok();
     }
 
+    pub fn patch_secret(&self, name: &str, values: Value) {
+        self.kubectl("patch secret").arg(name).arg("-p").arg(json!({"stringData": values}).to_string()).ok();
+    }
+
     /// A Secret as CloudNativePG makes them.
     pub fn login(&self, name: &str, server: &Postgres, role: &str, database: &str) {
         let port = server.port.to_string();

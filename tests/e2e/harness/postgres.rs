@@ -25,6 +25,11 @@ pub fn programs(major: u32) -> String {
     format!("{}/postgres/{major}/bin", testbed("CLUSTER_TOOLS"))
 }
 
+/// It ends when the thread that started it does.
+pub fn unprivileged(words: &str) -> Cmd {
+    run(&format!("setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups --pdeathsig QUIT {words}")).dir("/")
+}
+
 impl Postgres {
     pub fn start(major: u32) -> Self {
         Self::start_with(major, "")
@@ -83,8 +88,7 @@ impl Postgres {
     }
 
     fn program(&self, words: &str) -> Cmd {
-        let unprivileged = format!("setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups --pdeathsig QUIT");
-        run(&format!("{unprivileged} {}/{words}", programs(self.major))).env("PGDATA", self.path("data")).dir("/")
+        unprivileged(&format!("{}/{words}", programs(self.major))).env("PGDATA", self.path("data"))
     }
 
     pub fn up(&mut self) {

@@ -1,0 +1,54 @@
+# For the Prometheus Operator. What follows `spec:` is also a plain rules file.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: kubectl-pg
+  namespace: kubectl-pg-system
+spec:
+  groups:
+    - name: kubectl-pg
+      rules:
+        - alert: PostgresBackupOverdue
+          # A connection that has never been backed up counts from its creation.
+          expr: |
+            time() - max by (namespace, connection) (
+              kubectl_pg_connection_last_success_timestamp_seconds > 0 or kubectl_pg_connection_created_timestamp_seconds
+            ) > max by (namespace, connection) (kubectl_pg_connection_overdue_after_seconds)
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.namespace }}/{{ $labels.connection }} has no recent good backup"
+        - alert: PostgresBackupFailed
+          expr: |
+            max by (namespace, connection, reason) (kubectl_pg_connection_last_failure_timestamp_seconds{reason!="Cancelled"})
+            > on (namespace, connection) group_left ()
+            max by (namespace, connection) (kubectl_pg_connection_last_success_timestamp_seconds)
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.namespace }}/{{ $labels.connection }} failed to back up: {{ $labels.reason }}"
+        - alert: PostgresBackupScheduleBehind
+          expr: max by (namespace, schedule) (kubectl_pg_schedule_behind) == 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "A due backup of {{ $labels.namespace }}/{{ $labels.schedule }} is missing or has failed"
+        - alert: PostgresBackupVerificationFailed
+          expr: max by (namespace, connection) (kubectl_pg_connection_verification_failed) == 1
+          labels: {severity: critical}
+          annotations:
+            summary: "A backup of {{ $labels.namespace }}/{{ $labels.connection }} failed its verification"
+        - alert: PostgresBackupUnverified
+          expr: |
+            time() - max by (namespace, connection) (
+              kubectl_pg_connection_last_verification_timestamp_seconds > 0 or kubectl_pg_connection_created_timestamp_seconds
+            ) > 35 * 86400
+            and on (namespace, connection) kubectl_pg_connection_last_success_timestamp_seconds > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "No backup of {{ $labels.namespace }}/{{ $labels.connection }} has been verified for 35 days"
+        - alert: PostgresBackupControllerDown
+          expr: absent(kubectl_pg_leader == 1)
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: No kubectl pg controller is leading, so no backup starts

@@ -1,0 +1,107 @@
+//! PostgreSQL as it really is: managed, pooled, extended, restarting, and replaying.
+
+use crate::harness::*;
+
+#[test]
+fn an_owner_who_is_no_superuser_backs_up_and_restores_with_other_owners_tables() {
+    for major in [15, 18] {
+        let ([source, target], bucket) = ([(); 2].map(|()| Postgres::start(major)), Bucket::new());
+        [&source, &target].iter().for_each(|server| server.role("master", "CREATEDB CREATEROLE"));
+        source.sql("postgres", "CREATE DATABASE app OWNER master");
+        let script = "SET ROLE master; CREATE EXTENSION citext; CREATE ROLE clerk LOGIN PASSWORD 'x'; GRANT clerk TO master;
+                      CREATE SCHEMA own AUTHORIZATION clerk; ALTER DATABASE app SET work_mem = '9MB';
+                      SET ROLE clerk; CREATE TABLE own.t (id serial PRIMARY KEY, mail citext); INSERT INTO own.t (mail) VALUES ('A')";
+        source.sql("app", script);
+        restore(&bucket.backup_of(&source.url_as("master", "app"), "--incremental"), &target.url_as("master", "app"))
+            .words("--roles Whole")
+            .ok();
+        assert_same(&source.url("app"), &target.url("app"));
+    }
+}
+
+#[test]
+fn postgis_and_pgvector_come_back() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let script = "CREATE EXTENSION postgis; CREATE EXTENSION vector;
+        INSERT INTO spatial_ref_sys SELECT 990001, 'ours', 1, srtext, proj4text FROM spatial_ref_sys WHERE srid = 4326;
+        CREATE TABLE place AS SELECT i AS id, ST_SetSRID(ST_MakePoint(i / 7.0, i / 9.0), 990001) AS at,
+            ARRAY[i / 3.0, 1, 2]::vector(3) AS meaning FROM generate_series(1, 300) i;
+        CREATE INDEX ON place USING gist (at); CREATE INDEX ON place USING hnsw (meaning vector_l2_ops)";
+    let source = server.create("app", script);
+    let backup = bucket.backup_of(&source, "");
+    for target in [server.url("new"), server.create("prepared", "CREATE EXTENSION postgis")] {
+        restore(&backup, &target).ok();
+        assert_same(&source, &target);
+    }
+}
+
+#[test]
+fn a_transaction_pooler_is_refused_untouched_and_a_session_pooler_works() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let source = server.create("app", &(noise("t", 1) + "CREATE INDEX ON t (id)"));
+    let users = server.write("users", &format!("\"postgres\" \"{}\"\n", PASSWORD.replace('"', "\"\"")));
+    for (mode, more) in [
+        ("transaction", ""),
+        ("transaction", "server_round_robin = 1\nmin_pool_size = 2"),
+        ("statement", ""),
+        ("session", ""),
+    ] {
+        let port = free_port();
+        let settings = format!(
+            "[databases]\n* = host={NODE} port={}\n[pgbouncer]\nlisten_addr = {NODE}\nlisten_port = {port}\nunix_socket_dir =\n\
+             auth_type = scram-sha-256\nauth_file = {}\npool_mode = {mode}\n{more}\n",
+            server.port,
+            users.display()
+        );
+        let mut pooler = unprivileged("/usr/sbin/pgbouncer").arg(server.write("pgbouncer.ini", &settings)).start();
+        pooler.wait_to_say("process up");
+        let pooled = |database| server.url(database).replace(&format!(":{}/", server.port), &format!(":{port}/"));
+        if mode == "session" {
+            restore(&bucket.backup_of(&pooled("app"), ""), &pooled("copy")).ok();
+            assert_same(&source, &server.url("copy"));
+        } else {
+            bucket.back_up(&pooled("app"), "").fails(&["is a pooler that shares sessions", "session mode"]);
+        }
+        for _ in 0..3 {
+            assert_eq!(run("psql -XAtc").arg("SHOW search_path").arg(pooled("app")).ok().out, "\"$user\", public\n");
+        }
+    }
+}
+
+#[test]
+fn a_backup_and_a_restore_start_over_when_the_server_restarts() {
+    let (mut server, bucket) = (Postgres::start(18), Bucket::new());
+    let source = server.create("app", &(noise("t", 1) + "SELECT lo_from_bytea(0, 'large')"));
+    let mut restart_under = |gate: Gate, command| {
+        let running = gate.hold(command);
+        server.down("QUIT");
+        gate.open();
+        server.up();
+        running.finish().ok().says(&["started over"]).json()
+    };
+    let backup = restart_under(Gate::new(&["PUT", "large-objects"]), bucket.back_up(&source, ""));
+    let copy = source.replace("/app", "/copy");
+    restart_under(Gate::new(&["GET", "large-objects"]), restore(text(&backup["url"]), &copy));
+    assert_same(&source, &copy);
+    assert_eq!(server.databases(), ["app", "copy"]);
+}
+
+#[test]
+fn a_recovery_conflict_on_a_standby_starts_the_backup_over() {
+    let (primary, bucket) = (Postgres::start_with(18, "max_standby_streaming_delay = 0"), Bucket::new());
+    let (source, standby) = (primary.create("app", &noise("t", 30)), primary.standby());
+    let mut backup = bucket.back_up(&standby.url("app"), "--max-rate 1MB").start();
+    backup.wait_to_say("copying rows");
+    primary.sql("app", "DELETE FROM t WHERE id > 9");
+    primary.sql("app", "VACUUM t");
+    let backup = backup.finish().ok().says(&["started over"]).json();
+    restore(text(&backup["url"]), &primary.url("copy")).ok();
+    assert_same(&source, &primary.url("copy"));
+}
+
+#[test]
+fn a_backup_in_format_1_still_restores() {
+    let (server, fixture) = (Postgres::start(18), project("tests/fixtures/format-1"));
+    restore(fixture.to_str().unwrap(), &server.url("copy")).ok();
+    assert_same(&server.load("fixture", "fixture.sql", ""), &server.url("copy"));
+}

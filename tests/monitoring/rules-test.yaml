@@ -1,0 +1,67 @@
+# For `promtool test rules`. Time begins at 0, so a timestamp of 60 is a minute in.
+rule_files: [rules.yaml]
+evaluation_interval: 5m
+tests:
+  - name: a connection with no backups alerts, a fresh one does not, and a failure does until the next success
+    interval: 5m
+    input_series:
+      - {series: 'kubectl_pg_connection_created_timestamp_seconds{namespace="n",connection="never"}', values: 0x40}
+      - {series: 'kubectl_pg_connection_last_success_timestamp_seconds{namespace="n",connection="never"}', values: 0x40}
+      - {series: 'kubectl_pg_connection_overdue_after_seconds{namespace="n",connection="never"}', values: 3600x40}
+      - {series: 'kubectl_pg_connection_created_timestamp_seconds{namespace="n",connection="db"}', values: 0x40}
+      - {series: 'kubectl_pg_connection_last_success_timestamp_seconds{namespace="n",connection="db"}', values: 1+300x40}
+      - {series: 'kubectl_pg_connection_overdue_after_seconds{namespace="n",connection="db"}', values: 3600x40}
+      - series: kubectl_pg_connection_last_failure_timestamp_seconds{namespace="n",connection="db",reason="StoreError"}
+        values: 1000x40
+    alert_rule_test:
+      - {alertname: PostgresBackupOverdue, eval_time: 55m}
+      - alertname: PostgresBackupOverdue
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: "n", connection: never}
+            exp_annotations: {summary: n/never has no recent good backup}
+      - alertname: PostgresBackupFailed
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", connection: db, reason: StoreError}
+            exp_annotations: {summary: "n/db failed to back up: StoreError"}
+      - {alertname: PostgresBackupFailed, eval_time: 30m}
+  - name: backups that nobody verifies, or that fail it, alert
+    interval: 5m
+    input_series:
+      - {series: 'kubectl_pg_connection_created_timestamp_seconds{namespace="n",connection="db"}', values: -3023000x20}
+      - {series: 'kubectl_pg_connection_last_success_timestamp_seconds{namespace="n",connection="db"}', values: 1x20}
+      - {series: 'kubectl_pg_connection_last_verification_timestamp_seconds{namespace="n",connection="db"}', values: 0x9 3000x10}
+      - {series: 'kubectl_pg_connection_verification_failed{namespace="n",connection="db"}', values: 1x9 0x10}
+    alert_rule_test:
+      - {alertname: PostgresBackupUnverified, eval_time: 10m}
+      - alertname: PostgresBackupUnverified
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", connection: db}
+            exp_annotations: {summary: No backup of n/db has been verified for 35 days}
+      - alertname: PostgresBackupVerificationFailed
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: "n", connection: db}
+            exp_annotations: {summary: A backup of n/db failed its verification}
+      - {alertname: PostgresBackupUnverified, eval_time: 1h}
+      - {alertname: PostgresBackupVerificationFailed, eval_time: 1h}
+  - name: a schedule that is behind alerts, and so does a controller with no leader
+    interval: 5m
+    input_series:
+      - {series: 'kubectl_pg_schedule_behind{namespace="n",schedule="s"}', values: 1x20}
+      - {series: 'kubectl_pg_leader{pod="a"}', values: 1x5}
+      - {series: 'kubectl_pg_leader{pod="b"}', values: 0x20}
+    alert_rule_test:
+      - alertname: PostgresBackupScheduleBehind
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", schedule: s}
+            exp_annotations: {summary: A due backup of n/s is missing or has failed}
+      - {alertname: PostgresBackupControllerDown, eval_time: 20m}
+      - alertname: PostgresBackupControllerDown
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "No kubectl pg controller is leading, so no backup starts"}
