@@ -16,6 +16,14 @@ conda_install() { # FOLDER PACKAGE...
   echo "$*" >"$folder/.packages"
 }
 
+# Only the one program, since Debian's package would also start a server.
+promtool_install() (
+  cd "$TOOLS/tools" || exit
+  apt-get download -qq -o APT::Sandbox::User=root prometheus
+  dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x --strip-components=2 ./usr/bin/promtool
+  rm prometheus_*.deb
+)
+
 install() {
   local program package major missing=() extensions=()
   for program in apt-get micromamba; do
@@ -32,7 +40,8 @@ install() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
   fi
   conda_install "$TOOLS/k8s" kubernetes-{server,node,client}=1.34.3 etcd coredns minio-server minio-client kubernetes-helm
-  conda_install "$TOOLS/tools" awscli ruff mypy s5cmd age seaweedfs prometheus
+  conda_install "$TOOLS/tools" awscli ruff mypy s5cmd age seaweedfs
+  [[ -x $TOOLS/tools/bin/promtool ]] || promtool_install
   for major in "${MAJORS[@]}"; do
     if ((major == 18)); then extensions=(pgvector postgis); fi
     conda_install "$TOOLS/postgres/$major" "postgresql=$major" "${extensions[@]}"

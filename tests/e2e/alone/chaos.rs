@@ -49,7 +49,7 @@ const OUT_OF_MEMORY: &[&str] = &["with too little memory"];
 const CONTENT: &str = "
     CREATE TABLE small AS SELECT 1 AS n; CREATE TABLE other AS SELECT 2 AS n; SELECT lo_from_bytea(0, 'large');
     CREATE FUNCTION held(int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
-        WHILE pg_stat_file('brake', true) IS NOT NULL LOOP PERFORM pg_sleep(0.1); END LOOP; RETURN $1; END $$;
+        WHILE (pg_stat_file('brake', true)).size = 0 LOOP PERFORM pg_sleep(0.1); END LOOP; RETURN $1; END $$;
     CREATE INDEX ON small (held(n))";
 
 fn strike(scene: &mut Scene, blow: Blow, pod: &Pod, gate: &Gate, release: impl FnOnce()) {
