@@ -73,9 +73,7 @@ fn only_the_newest_failures_that_the_plugin_made_stay() {
 fn an_append_only_store_needs_no_right_to_delete_and_works_under_object_lock() {
     let (server, bucket) = (Postgres::start(18), Bucket::with("--with-lock"));
     mc(&format!("retention set --default COMPLIANCE 1d {}", bucket.url())).ok();
-    let large =
-        "SELECT lo_from_bytea(0, (SELECT string_agg(sha512(int4send(i)), '') FROM generate_series(1, 150000) i))";
-    let source = server.create("app", &(noise("t", 1) + large));
+    let source = server.create("app", &(noise("t", 1) + LARGE_OBJECT));
     let (namespace, key) =
         (Namespace::with(&server, "app", &bucket), bucket.key_for(&["s3:PutObject", "s3:GetObject", "s3:ListBucket"]));
     namespace.keys("appender", &key, &key);

@@ -7,9 +7,7 @@ fn an_encrypted_backup_is_incremental_too_and_opens_with_any_of_its_keys_and_wit
     let (server, bucket, [first, second, stranger]) =
         (Postgres::start(18), Bucket::new(), [(); 3].map(|()| AgeKey::new()));
     let source = server.load("awkward", "awkward.sql", "");
-    let large =
-        "SELECT lo_from_bytea(0, (SELECT string_agg(sha512(int4send(i)), '') FROM generate_series(1, 150000) i))";
-    server.sql("awkward", large);
+    server.sql("awkward", LARGE_OBJECT);
     let flags = format!("--incremental --recipient {} --recipient {}", first.public, second.public);
     bucket.backup_of(&source, &flags);
     let taken = bucket.back_up(&source, &flags).json();

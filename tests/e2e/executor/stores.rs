@@ -8,9 +8,6 @@ use serde_json::json;
 
 use crate::harness::*;
 
-const LARGE_OBJECT: &str =
-    "SELECT lo_from_bytea(0, (SELECT string_agg(sha512(int4send(i)), '') FROM generate_series(1, 150000) i))";
-
 #[test]
 fn a_backup_and_a_restore_outlast_a_minute_without_s3() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());

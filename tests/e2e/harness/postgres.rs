@@ -236,3 +236,7 @@ pub fn noise(table: &str, megabytes: u32) -> String {
          FROM pg_catalog.generate_series(1, {megabytes} * 7500) i;"
     )
 }
+
+/// A large object that takes more than one part to upload.
+pub const LARGE_OBJECT: &str =
+    "SELECT lo_from_bytea(0, (SELECT string_agg(sha512(int4send(i)), '') FROM generate_series(1, 150000) i))";
