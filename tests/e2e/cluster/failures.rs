@@ -61,13 +61,13 @@ fn trouble_with_the_bucket_is_named() {
     namespace.store("missing", "s3://no-such-bucket", "");
     scene.fails("missing", "--store missing", "BucketNotFound", &["bucket \"no-such-bucket\" does not exist"]);
     let use_keys = |name, key| {
-        namespace.keys(name, &reader, key);
+        namespace.keys(name, key, key);
         namespace.patch("pgstore/s3", json!({"secret": {"name": name}})).ok();
     };
     use_keys("reader", &reader);
     scene.fails("denied", "--store s3", "StoreAccessDenied", &["AccessDenied", "s3:PutObject"]);
-    use_keys("wrong", "not-the-key");
-    scene.fails("key", "--store s3", "StoreAccessDenied", &["SignatureDoesNotMatch", "secret key"]);
+    use_keys("wrong", "no-such-key");
+    scene.fails("key", "--store s3", "StoreAccessDenied", &["InvalidAccessKeyId", "secret key"]);
     namespace.patch("pgstore/s3", json!({"endpoint": format!("http://{NODE}:{}", free_port())})).ok();
     scene.fails("away", "--store s3", "StoreUnreachable", &["no answer from http://10.244.0.1:"]);
 }
