@@ -53,7 +53,7 @@ fn an_upgrade_with_a_job_in_flight_keeps_the_run_and_the_metrics() {
     for name in
         shipped.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| word.starts_with("kubectl_pg_"))
     {
-        assert_says(&all, &[&format!("\n{name}{{")]);
+        assert!(all.lines().any(|line| line.split(['{', ' ']).next() == Some(name)), "there is no metric {name}");
     }
 
     install("--max-jobs 1");
