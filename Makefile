@@ -6,13 +6,17 @@ IMAGE := localhost/kubectl-pg:dev
 PROFILE ?= dev
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 BINARIES := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
-SCRIPTS := .ci/run tests/bench/run tests/monitoring/check image/install-clients tests/demo tests/testbed/cluster $(wildcard tests/testbed/*.sh)
+SCRIPTS := .ci/run fuzz/run release/static-rustc tests/bench/run tests/monitoring/check image/install-clients tests/demo tests/testbed/cluster $(wildcard tests/testbed/*.sh)
 PYTHON := $(wildcard tests/bench/*.py)
 E2E := $(TESTBED) exec cargo test --offline --locked --workspace --test e2e --
 LINTERS := $(or $(CLUSTER_TOOLS),/var/cache/testbed)/tools/bin
 
+ifeq ($(shell uname),Linux)
+export RUSTC_WORKSPACE_WRAPPER := $(CURDIR)/release/static-rustc
+endif
+
 .NOTPARALLEL:
-.PHONY: build setup binaries lint generate check-generated unit e2e chaos test cluster demo bench down
+.PHONY: build setup binaries lint generate check-generated unit e2e chaos fuzz test cluster demo bench down
 
 build:
 	cargo build --release --locked --workspace
@@ -26,7 +30,7 @@ binaries: setup
 
 lint: setup
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	shellcheck -x $(SCRIPTS)
 	$(LINTERS)/ruff check --no-cache tests/databases/same $(PYTHON)
 	$(LINTERS)/mypy --strict --scripts-are-modules --cache-dir $(TARGET)/mypy $(PYTHON)
@@ -51,6 +55,9 @@ e2e: binaries
 # The fault suite at length, against the testbed that `make cluster` left up.
 chaos: binaries
 	FIRST_SEED=$(or $(FIRST_SEED),0) RUNS=$(or $(RUNS),100) $(E2E) --nocapture alone::chaos
+
+fuzz: setup
+	fuzz/run $(or $(SECONDS),300)
 
 # A testbed of its own, so that one left up by `make demo` is not lost.
 test: export CLUSTER_NAME := kubectl-pg-test

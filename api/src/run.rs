@@ -1,16 +1,12 @@
 //! What Backups and Restores have in common: each is a run, carried out by one Job.
 
-use std::fmt::Debug;
-
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::{Resource, ResourceExt};
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Reason, condition, names, text};
+use crate::{Object, Reason, condition, names, text};
 
 pub const DEFAULT_DEADLINE_SECONDS: i64 = 24 * 3600;
 pub const MAX_JOBS: i32 = 32;
@@ -138,16 +134,7 @@ impl Progress {
 }
 
 /// A Backup or a Restore.
-pub trait Run:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope>
-    + Clone
-    + Debug
-    + Serialize
-    + DeserializeOwned
-    + Send
-    + Sync
-    + 'static
-{
+pub trait Run: Object {
     /// The kind as commands and labels spell it.
     const NOUN: &'static str;
 

@@ -1,32 +1,22 @@
 //! The cluster and namespace that the flags and the kubeconfig name, and the requests that commands share.
 
 use std::cell::OnceCell;
-use std::fmt::Debug;
 use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::DeserializeGuard;
 use kube::{Api, Client, Config, Resource, ResourceExt};
-use pg_api::{Backup, BackupSchedule, BackupStore, PostgresConnection, Restore};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use pg_api::{Backup, BackupSchedule, BackupStore, Object, PostgresConnection, Restore};
 use serde_json::Value;
 
 use crate::error::{self, Error, Result};
 use crate::flags::{DryRun, Global};
 
 /// One of our kinds.
-pub trait Kind:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope>
-    + Clone
-    + Debug
-    + Serialize
-    + DeserializeOwned
-    + Send
-    + 'static
-{
+pub trait Kind: Object {
     /// The word for it in commands.
     const COMMAND: &'static str;
     /// The rest of a command that makes one.
@@ -103,11 +93,25 @@ impl Cluster {
     }
 
     pub async fn list<K: Kind>(&self) -> Result<Vec<K>> {
-        let api = if self.flags.all_namespaces { Api::all(self.client()?) } else { self.api()? };
+        self.list_in(self.flags.all_namespaces).await
+    }
+
+    pub async fn list_in<K: Kind>(&self, everywhere: bool) -> Result<Vec<K>> {
+        let api: Api<DeserializeGuard<K>> = if everywhere { Api::all(self.client()?) } else { self.api()? };
         let (mut all, mut params) = (Vec::new(), ListParams::default().limit(500));
         loop {
             let page = api.list(&params).await?;
-            all.extend(page.items);
+            for item in page.items {
+                match item.0 {
+                    Ok(object) => all.push(object),
+                    Err(bad) => error::warn(&format!(
+                        "cannot read {} {:?}: {}",
+                        K::COMMAND,
+                        bad.metadata.name.unwrap_or_default(),
+                        bad.error
+                    )),
+                }
+            }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(all);

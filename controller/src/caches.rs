@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::future::LocalBoxFuture;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::Pod;
+use kube::core::DeserializeGuard;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::{WatchStreamExt, watcher};
@@ -195,10 +196,7 @@ impl Watch<'_> {
         let api = if let Some(namespace) = self.scope { Api::namespaced(client, namespace) } else { Api::all(client) };
         let config = watcher::Config { label_selector: label.map(Into::into), ..Default::default() }.page_size(200);
         let caches = self.caches.clone();
-        let events = watcher(api, config).default_backoff().modify(|object: &mut K| {
-            object.meta_mut().managed_fields = None;
-            object.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
-        });
+        let events = watcher(api, config).default_backoff().try_filter_map(|event| std::future::ready(Ok(lean(event))));
         let handle = move |event: Result<watcher::Event<K>, watcher::Error>| {
             match event.inspect(|event| writer.apply_watcher_event(event)) {
                 Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object)) => changed(&caches, &object, true),
@@ -211,5 +209,25 @@ impl Watch<'_> {
             std::future::ready(())
         };
         events.for_each(handle).boxed_local()
+    }
+}
+
+/// Leaves out what no reconciler reads, and an object that cannot be parsed, which would hold up its whole kind.
+fn lean<K: Object>(event: watcher::Event<DeserializeGuard<K>>) -> Option<watcher::Event<K>> {
+    let read = |guard: DeserializeGuard<K>| {
+        let mut object = guard.0.inspect_err(|bad| {
+            let (namespace, name) = (&bad.metadata.namespace, &bad.metadata.name);
+            tracing::warn!(kind = %K::kind(&()), namespace, name, "cannot be read, and is left alone: {}", bad.error);
+        }).ok()?;
+        object.meta_mut().managed_fields = None;
+        object.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
+        Some(object)
+    };
+    match event {
+        watcher::Event::Apply(guard) => read(guard).map(watcher::Event::Apply),
+        watcher::Event::Delete(guard) => read(guard).map(watcher::Event::Delete),
+        watcher::Event::InitApply(guard) => read(guard).map(watcher::Event::InitApply),
+        watcher::Event::Init => Some(watcher::Event::Init),
+        watcher::Event::InitDone => Some(watcher::Event::InitDone),
     }
 }

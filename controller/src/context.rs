@@ -1,16 +1,14 @@
 //! What every reconcile needs, and the requests that several make.
 
-use std::fmt::Debug;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use k8s_openapi::NamespaceResourceScope;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
+pub use pg_api::Object;
 use pg_api::names;
 use pg_api::store::BackupStoreSpec;
 use pg_api::task::{Task, Work};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::caches::Caches;
@@ -51,31 +49,6 @@ impl std::ops::Deref for Context {
     fn deref(&self) -> &Shared {
         &self.shared
     }
-}
-
-/// A namespaced kind that can be read and applied.
-pub trait Object:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope>
-    + Clone
-    + Debug
-    + Serialize
-    + DeserializeOwned
-    + Send
-    + Sync
-    + 'static
-{
-}
-
-impl<K> Object for K where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-        + Clone
-        + Debug
-        + Serialize
-        + DeserializeOwned
-        + Send
-        + Sync
-        + 'static
-{
 }
 
 impl Context {

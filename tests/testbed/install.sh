@@ -40,7 +40,7 @@ install() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
   fi
   conda_install "$TOOLS/k8s" kubernetes-{server,node,client}=1.34.3 etcd coredns minio-server minio-client kubernetes-helm
-  conda_install "$TOOLS/tools" awscli ruff mypy s5cmd age seaweedfs
+  conda_install "$TOOLS/tools" awscli ruff mypy s5cmd age seaweedfs actionlint
   [[ -x $TOOLS/tools/bin/promtool ]] || promtool_install
   for major in "${MAJORS[@]}"; do
     if ((major == 18)); then extensions=(pgvector postgis); fi

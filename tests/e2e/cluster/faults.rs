@@ -96,3 +96,32 @@ fn backups_of_one_connection_queue_up_and_a_restore_passes_them() {
     let times = |name| ["startedAt", "completedAt"].map(|field| text(&namespace.get(name)["status"][field]).to_owned());
     assert!(["pgbackup/b", "pgbackup/c", "pgbackup/d"].map(times).concat().is_sorted());
 }
+
+#[test]
+fn a_follower_whose_watch_is_dropped_resumes_it() {
+    let (scene, gate) = (Scene::new(1), Gate::new(&["PUT", "toc.dat"]));
+    scene.held(&gate, "pgbackup/b", "backup create b");
+    let (relay, config) = (Relay::to(6443), tempfile::NamedTempFile::new().unwrap());
+    let direct = std::fs::read_to_string(testbed("KUBECONFIG")).unwrap();
+    std::fs::write(&config, direct.replace(":6443", &format!(":{}", relay.port))).unwrap();
+    let mut follower = scene.namespace.pg("backup follow b").env("KUBECONFIG", config.path()).start();
+    follower.wait_to_say("copying rows");
+    wait_until("the follower to notice", || {
+        relay.hang_up();
+        follower.errors().contains("lost the connection")
+    });
+    gate.open();
+    follower.finish().ok().says(&["succeeded"]);
+}
+
+#[test]
+fn an_object_that_cannot_be_read_holds_up_no_other() {
+    let Scene { namespace, .. } = &Scene::new(1);
+    namespace.put("Backup", "broken", json!({"connection": "none", "store": "s3", "cancel": true})).ok();
+    namespace.wait_for_reason("pgbackup/broken", "Cancelled");
+    // The API server takes a later time than our library does.
+    let status = json!({"status": {"startedAt": "9999-12-31T23:59:59Z"}}).to_string();
+    namespace.kubectl("patch pgbackup/broken --subresource status --type merge -p").arg(status).ok();
+    namespace.pg("backup create good").ok();
+    namespace.pg("backup list").ok().says(&["good", "cannot read backup \"broken\""]);
+}

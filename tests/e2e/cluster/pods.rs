@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::*;
 
@@ -40,10 +40,8 @@ fn a_stores_pod_settings_reach_its_jobs_and_cron_jobs() {
     }
 }
 
-/// The testbed has no mesh and no OpenShift, so the test makes the pod that their webhooks would.
-#[test]
-fn a_pod_with_an_arbitrary_user_and_a_sidecar_succeeds_and_is_cleared_away() {
-    let Scene { namespace, .. } = &Scene::new(1);
+/// The testbed has no admission webhooks, so this starts the backup `b` in the pod that one would have made.
+fn back_up_in_a_changed_pod(namespace: &Namespace, change: impl FnOnce(&mut Value)) {
     namespace.patch("pgstore/s3", json!({"pod": {"nodeSelector": {"no": "node"}}})).ok();
     namespace.pg("backup create b --no-wait").ok();
     namespace.wait_for_reason("pgbackup/b", "Unschedulable");
@@ -51,18 +49,48 @@ fn a_pod_with_an_arbitrary_user_and_a_sidecar_succeeds_and_is_cleared_away() {
     let [labels, annotations, owners] =
         ["labels", "annotations", "ownerReferences"].map(|field| pod["metadata"][field].take());
     pod["metadata"] =
-        json!({"name": "meshed", "labels": labels, "annotations": annotations, "ownerReferences": owners});
-    let security = &pod["spec"]["containers"][0]["securityContext"];
-    let sidecar =
-        json!({"name": "mesh", "image": IMAGE, "command": ["sleep", "infinity"], "securityContext": security});
-    let spec = &mut pod["spec"];
-    spec["containers"].as_array_mut().unwrap().push(sidecar);
-    (spec["nodeSelector"], spec["nodeName"], spec["terminationGracePeriodSeconds"]) =
-        (json!(null), json!("node"), json!(1));
-    (spec["securityContext"]["runAsUser"], spec["securityContext"]["runAsGroup"]) = (json!(1_000_770_000), json!(0));
+        json!({"name": "changed", "labels": labels, "annotations": annotations, "ownerReferences": owners});
+    (pod["spec"]["nodeSelector"], pod["spec"]["nodeName"]) = (json!(null), json!("node"));
+    change(&mut pod["spec"]);
     namespace.kubectl("create -f -").input(pod.to_string()).ok();
     namespace.pg("backup follow b").ok();
+}
+
+#[test]
+fn a_pod_with_an_arbitrary_user_and_a_sidecar_succeeds_and_is_cleared_away() {
+    let Scene { namespace, .. } = &Scene::new(1);
+    back_up_in_a_changed_pod(namespace, |spec| {
+        let security = &spec["containers"][0]["securityContext"];
+        let sidecar =
+            json!({"name": "mesh", "image": IMAGE, "command": ["sleep", "infinity"], "securityContext": security});
+        spec["containers"].as_array_mut().unwrap().push(sidecar);
+        spec["terminationGracePeriodSeconds"] = json!(1);
+        (spec["securityContext"]["runAsUser"], spec["securityContext"]["runAsGroup"]) =
+            (json!(1_000_770_000), json!(0));
+    });
     wait_until("the pod to go", || namespace.list("pods").is_empty());
+}
+
+#[test]
+fn a_job_with_no_keys_takes_the_web_identity_of_the_stores_service_account() {
+    let Scene { namespace, server, bucket } = &Scene::new(1);
+    let (sts, asked) = bucket.identity_service(NODE, true);
+    namespace.kubectl("create serviceaccount cloud").ok();
+    namespace.patch("pgstore/s3", json!({"secret": null, "serviceAccountName": "cloud"})).ok();
+    back_up_in_a_changed_pod(namespace, |spec| {
+        assert_eq!(spec["serviceAccountName"], "cloud");
+        let injected = [
+            ("AWS_ROLE_ARN", ROLE_ARN),
+            ("AWS_WEB_IDENTITY_TOKEN_FILE", "/var/run/secrets/kubernetes.io/serviceaccount/token"),
+            ("AWS_ENDPOINT_URL_STS", &sts.endpoint),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ];
+        let variables = spec["containers"][0]["env"].as_array_mut().unwrap();
+        variables.extend(injected.map(|(name, value)| json!({"name": name, "value": value})));
+    });
+    assert!(asked.load(Relaxed) > 0);
+    restore(&bucket.backups()[0], &server.url("copy")).ok();
+    assert_same(&server.url("app"), &server.url("copy"));
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! S3 as it really is: away, throttled, paged, without some features, and of another make.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -81,35 +80,15 @@ fn the_previous_backup_is_found_past_the_first_page_and_read_where_it_cannot_be_
 #[test]
 fn a_web_or_pod_identity_is_refreshed_during_a_backup() {
     let (server, bucket, token) = (Postgres::start(18), Bucket::new(), tempfile::NamedTempFile::new().unwrap());
-    let (source, user) = (server.create("app", &noise("t", 2)), bucket.key_for(&["s3:*"]));
-    let assume = run("aws sts assume-role --role-arn arn:aws:iam::000000000000:role/backup --role-session-name test");
-    let keys = assume.env("AWS_ACCESS_KEY_ID", &user).env("AWS_SECRET_ACCESS_KEY", &user).json()["Credentials"].clone();
+    let source = server.create("app", &noise("t", 2));
     std::fs::write(&token, "token").unwrap();
     for is_web in [true, false] {
-        let (asked, keys) = (Arc::new(AtomicU32::new(0)), keys.clone());
-        let count = asked.clone();
-        let mock = Proxy::on("127.0.0.1", move |_| {
-            count.fetch_add(1, Relaxed);
-            let [id, key, token] = ["AccessKeyId", "SecretAccessKey", "SessionToken"].map(|field| text(&keys[field]));
-            let end = run("date -u -d +2seconds +%FT%TZ").ok().out.trim().to_owned();
-            Fault::Answer(match is_web {
-                false => {
-                    json!({"AccessKeyId": id, "SecretAccessKey": key, "Token": token, "Expiration": end}).to_string()
-                }
-                true => format!(
-                    "<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>\
-                     <AccessKeyId>{id}</AccessKeyId><SecretAccessKey>{key}</SecretAccessKey><SessionToken>{token}</SessionToken>\
-                     <Expiration>{end}</Expiration></Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>"
-                ),
-            })
-        });
+        let (mock, asked) = bucket.identity_service("127.0.0.1", is_web);
         let backup =
             bucket.back_up(&source, "--max-rate 500KB").without("AWS_ACCESS_KEY_ID").without("AWS_SECRET_ACCESS_KEY");
         let backup = backup.env("HOME", "/nonexistent").env("AWS_ENDPOINT_URL_STS", &mock.endpoint);
         match is_web {
-            true => backup
-                .env("AWS_WEB_IDENTITY_TOKEN_FILE", token.path())
-                .env("AWS_ROLE_ARN", "arn:aws:iam::000000000000:role/backup"),
+            true => backup.env("AWS_WEB_IDENTITY_TOKEN_FILE", token.path()).env("AWS_ROLE_ARN", ROLE_ARN),
             false => backup
                 .env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &mock.endpoint)
                 .env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", token.path()),
@@ -142,4 +121,17 @@ fn the_round_trip_works_on_seaweedfs() {
     assert!(second["reusedBytes"].as_i64() > Some(100_000), "{second}");
     there(restore(text(&second["url"]), &server.url("copy"))).ok();
     assert_same(&source, &server.url("copy"));
+}
+
+#[test]
+fn first_connections_are_tried_again_while_the_network_comes_up() {
+    let (mut server, bucket, count) = (Postgres::start(18), Bucket::new(), AtomicU32::new(0));
+    let source = server.create("app", &noise("t", 1));
+    server.down("INT");
+    let proxy = Proxy::new(move |_| if count.fetch_add(1, Relaxed) < 2 { Fault::Drop } else { Fault::None });
+    let not_ready = std::net::TcpListener::bind((NODE, server.port)).unwrap();
+    let backup = bucket.back_up(&source, "").env("AWS_ENDPOINT_URL", &proxy.endpoint).start();
+    drop((not_ready.accept().unwrap(), not_ready));
+    server.up();
+    assert_eq!(backup.finish().ok().json()["rows"], 7500);
 }

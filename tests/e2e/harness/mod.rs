@@ -2,12 +2,14 @@
 
 mod authority;
 mod bucket;
+mod identity;
 mod keys;
 mod namespace;
 mod pod;
 mod postgres;
 mod process;
 mod proxy;
+mod relay;
 mod terminal;
 
 use std::path::{Path, PathBuf};
@@ -15,12 +17,14 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 pub use self::authority::*;
 pub use self::bucket::*;
+pub use self::identity::*;
 pub use self::keys::*;
 pub use self::namespace::*;
 pub use self::pod::*;
 pub use self::postgres::*;
 pub use self::process::*;
 pub use self::proxy::*;
+pub use self::relay::*;
 pub use self::terminal::*;
 
 /// The testbed's node, where pods and tests alike reach MinIO and the tests' own servers.
