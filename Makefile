@@ -6,9 +6,13 @@ IMAGE := localhost/kubectl-pg:dev
 PROFILE ?= dev
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 BINARIES := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
-SCRIPTS := .ci/run fuzz/run release/static-rustc tests/bench/run tests/monitoring/check image/install-clients tests/demo tests/testbed/cluster $(wildcard tests/testbed/*.sh)
+SCRIPTS := .ci/run fuzz/run release/archive release/krew-manifest release/static-rustc tests/bench/run tests/monitoring/check image/install-clients tests/demo tests/install-from-git tests/testbed/cluster $(wildcard tests/testbed/*.sh)
 PYTHON := $(wildcard tests/bench/*.py)
-E2E := $(TESTBED) exec cargo test --offline --locked --workspace --test e2e --
+E2E := CARGO_INSTALLED=$(abspath $(TARGET))/installed $(TESTBED) exec cargo test --offline --locked --workspace --test e2e --
+ROOT := .
+GENERATED := manifests/generated docs/reference
+# The repository whose releases have the archives of `dist`.
+RELEASE_URL ?= https://github.com/kubectl-pg/kubectl-pg
 LINTERS := $(or $(CLUSTER_TOOLS),/var/cache/testbed)/tools/bin
 
 ifeq ($(shell uname),Linux)
@@ -16,7 +20,7 @@ export RUSTC_WORKSPACE_WRAPPER := $(CURDIR)/release/static-rustc
 endif
 
 .NOTPARALLEL:
-.PHONY: build setup binaries lint generate check-generated unit e2e chaos fuzz test cluster demo bench down
+.PHONY: build setup binaries lint generate check-generated unit e2e chaos fuzz test cluster demo bench dist down
 
 build:
 	cargo build --release --locked --workspace
@@ -34,21 +38,31 @@ lint: setup
 	shellcheck -x $(SCRIPTS)
 	$(LINTERS)/ruff check --no-cache tests/databases/same $(PYTHON)
 	$(LINTERS)/mypy --strict --scripts-are-modules --cache-dir $(TARGET)/mypy $(PYTHON)
+	$(LINTERS)/actionlint .github/workflows/*.yaml
 	PATH=$(LINTERS):$$PATH tests/monitoring/check
 
 generate: binaries
-	$(BINARIES)/generate-manifests manifests/generated
+	rm -rf $(addprefix $(ROOT)/,$(GENERATED))
+	$(BINARIES)/generate-manifests $(ROOT)
+	$(BINARIES)/kubectl-pg reference >$(ROOT)/docs/reference/commands.md
 
-check-generated: binaries
-	rm -rf $(TARGET)/generated
-	$(BINARIES)/generate-manifests $(TARGET)/generated
-	@diff -ru manifests/generated $(TARGET)/generated || { echo "Generated files are stale: run make generate" >&2; exit 1; }
+check-generated:
+	$(MAKE) generate ROOT=$(TARGET)/generated
+	@for path in $(GENERATED); do \
+	  diff -ru $$path $(TARGET)/generated/$$path || { echo "Generated files are stale: run make generate" >&2; exit 1; }; \
+	done
+
+# This machine's archive. The release workflow adds those of the other platforms.
+dist: build
+	release/archive $(TARGET)/release/kubectl-pg dist
+	release/krew-manifest dist $(RELEASE_URL) >krew-manifest.yaml
 
 unit: binaries
 	cargo test --locked --workspace --lib --bins
 
 # Against the testbed that `make cluster` left up. ONLY=word runs the tests that have the word in their names.
 e2e: binaries
+	$(if $(if $(ONLY),$(findstring $(ONLY),cluster::distribution::the_plugin_that_cargo_installs_from_git),all),tests/install-from-git $(TARGET)/installed $(TARGET))
 	$(E2E) --test-threads 4 --skip alone:: $(ONLY)
 	$(if $(ONLY),,$(E2E) --test-threads 1 alone::)
 

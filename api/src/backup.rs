@@ -1,5 +1,6 @@
 //! Backup: one run that copies databases to a store, and the record of its result.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
@@ -129,6 +130,7 @@ pub struct BackupStatus {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct DatabaseSummary {
     /// The database's name.
     pub name: String,
@@ -138,6 +140,22 @@ pub struct DatabaseSummary {
     /// How many tables it has.
     pub tables: i64,
     /// How many rows they have.
+    pub rows: i64,
+    /// Its bytes in the bucket.
+    pub bytes: i64,
+    /// The moment that its rows show.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot_at: Option<Time>,
+    /// Those of its tables that are among the backup's ten largest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub largest_tables: Vec<TableSummary>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TableSummary {
+    /// As SCHEMA.NAME.
+    pub name: String,
+    /// How many rows it has.
     pub rows: i64,
     /// Its bytes in the bucket.
     pub bytes: i64,
@@ -238,6 +256,15 @@ impl Backup {
         self.run_status().and_then(|status| status.started_at.as_ref()).map_or(self.created_at(), |time| time.0)
     }
 
+    /// Whether every one of its snapshots is known to be from before `time`. Times in status have whole seconds.
+    pub fn is_from_before(&self, time: Timestamp) -> bool {
+        self.status.as_ref().is_some_and(|status| {
+            let mut snapshots =
+                status.databases.iter().map(|db| db.snapshot_at.as_ref().or(status.run.completed_at.as_ref()));
+            snapshots.all(|at| at.is_some_and(|at| at.0.as_second() < time.as_second()))
+        })
+    }
+
     pub fn system_identifier(&self) -> Option<&str> {
         self.status.as_ref()?.system_identifier.as_deref()
     }
@@ -268,8 +295,6 @@ pub fn last_of_another_server<'a>(good: &[&'a Backup]) -> Option<&'a Backup> {
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-
     use super::*;
 
     fn backup(name: &str, connection: &str, phase: Phase, started: i64, server: &str) -> Backup {

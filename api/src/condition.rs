@@ -16,6 +16,8 @@ pub const DATA_DELETED: &str = "DataDeleted";
 pub const UP_TO_DATE: &str = "UpToDate";
 /// Of a store: whether its last sync succeeded.
 pub const SYNCED: &str = "Synced";
+/// Of a connection or a store: whether it worked when a Job last tried it.
+pub const CHECKED: &str = "Checked";
 
 /// What a `Ready` condition says.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,6 +95,7 @@ pub fn failure(condition: &Condition) -> Option<Failure> {
 
 /// What the controller makes of the settings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct SettingsStatus {
     /// `Ready` is true when the settings are valid. Otherwise its message gives the cause and the fix.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -101,6 +104,20 @@ pub struct SettingsStatus {
     /// For a store: its last sync, whose result is the `Synced` condition.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sync: Option<Answered>,
+    /// Its last check, whose result is the `Checked` condition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<Answered>,
+    /// For a connection: the server's logical replication slots, at its last check.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub logical_slots: Vec<Slot>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Slot {
+    /// The database that it decodes.
+    pub database: String,
+    /// The slot's name.
+    pub name: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

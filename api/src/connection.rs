@@ -91,20 +91,24 @@ pub struct LoginKeys {
     /// The key of the password.
     #[schemars(length(max = 253), regex(pattern = SECRET_KEY))]
     pub password: String,
+    /// The key of a postgres:// or jdbc:postgresql:// URL. What the URL says comes before the other keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = SECRET_KEY))]
+    pub url: Option<String>,
 }
 
 impl Default for LoginKeys {
     fn default() -> Self {
         let [host, port, database, username, password] =
             ["host", "port", "dbname", "username", "password"].map(String::from);
-        Self { host, port, database, username, password }
+        Self { host, port, database, username, password, url: None }
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tls {
-    /// As libpq's `sslmode`.
+    /// As libpq's `sslmode`. With `prefer`, the mode in the Secret's URL counts, if it has one.
     #[serde(default)]
     pub mode: SslMode,
     /// The certificates, in PEM, that the server's must be signed by. Without it, `verify-ca` and `verify-full`
@@ -162,8 +166,8 @@ impl CaSecret {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RestorePolicy {
-    /// `None` refuses every restore. `NewDatabase` lets one make a database or fill an empty one, and never change
-    /// what is there. `Replace` allows that too, and is the leave that replacing data requires.
+    /// `None` refuses every restore. `NewDatabase` lets one make a database, fill an empty one or add missing
+    /// tables, and never change what is there. `Replace` also lets one take a database's place.
     #[serde(default)]
     pub allow: AllowRestore,
     /// The connections whose backups may be restored here. By default, only this one.
@@ -255,6 +259,19 @@ impl PostgresConnectionSpec {
 }
 
 impl PostgresConnection {
+    pub fn admit_replacement(&self) -> Result<(), Failure> {
+        if self.spec.restore.allow == AllowRestore::Replace {
+            return Ok(());
+        }
+        let (name, namespace) = (self.name_any(), self.namespace().unwrap_or_default());
+        let patch = serde_json::json!({"spec": {"restore": {"allow": AllowRestore::Replace}}});
+        Err(Failure::new(
+            Reason::NotAllowed,
+            format!("connection {name:?} does not allow a database to be replaced"),
+            format!("have an admin run: kubectl patch pgconnection {name} -n {namespace} --type merge -p '{patch}'"),
+        ))
+    }
+
     /// Whether a backup of the connection `source` may be restored into this one.
     pub fn admit_restore(&self, source: &str) -> Result<(), Failure> {
         let (name, policy) = (self.name_any(), &self.spec.restore);

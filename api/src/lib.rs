@@ -10,6 +10,8 @@ pub mod cron;
 pub mod encryption;
 pub mod failure;
 pub mod health;
+pub mod login;
+pub mod manner;
 pub mod names;
 pub mod object;
 pub mod pod;

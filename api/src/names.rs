@@ -30,6 +30,8 @@ pub const ANNOTATION_RUN_NAME: &str = "kubectl-pg.dev/run-name";
 pub const ANNOTATION_FOLDER: &str = "kubectl-pg.dev/folder";
 /// On a store: each new value asks for a sync. After a slash, it may name the one namespace to look at.
 pub const ANNOTATION_SYNC: &str = "kubectl-pg.dev/sync";
+/// On a connection or a store: each new value asks for a check.
+pub const ANNOTATION_CHECK: &str = "kubectl-pg.dev/check";
 /// On the Job of a chore that was given up: why, as JSON.
 pub const ANNOTATION_FAILURE: &str = "kubectl-pg.dev/failure";
 /// On a Backup whose data goes with it.

@@ -1,9 +1,12 @@
 //! Restore: one run that brings a Backup's data back.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use kube::{CustomResource, Resource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::manner::Manner;
 use crate::names::OBJECT_NAME;
 use crate::run::{RunSettings, RunStatus};
 use crate::verification::Depth;
@@ -19,7 +22,7 @@ use crate::{Backup, Failure, Reason, Run, connection, text};
     shortname = "pgrestore",
     category = "pg",
     status = "RestoreStatus",
-    doc = "One restore of a Backup into a new or an empty database, or one verification of it.",
+    doc = "One restore of a Backup or of a part of it, or one verification of it.",
     printcolumn(name = "Backup", type_ = "string", json_path = ".spec.source.backup"),
     printcolumn(name = "Connection", type_ = "string", json_path = ".spec.target.connection"),
     printcolumn(name = "Database", type_ = "string", json_path = ".spec.target.database"),
@@ -31,6 +34,9 @@ use crate::{Backup, Failure, Reason, Run, connection, text};
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!(has(self.source.allDatabases) && self.source.allDatabases && (has(self.source.database) || has(self.target.database)))",
     "message": "source.allDatabases restores each database under its own name, so name no database"
+}, {
+    "rule": "!has(self.replace) || !self.replace || has(self.startBefore)",
+    "message": "replace needs startBefore, so that this object does nothing if it is applied again later"
 }]))]
 pub struct RestoreSpec {
     /// Where the data comes from.
@@ -38,6 +44,11 @@ pub struct RestoreSpec {
     /// Where the data goes.
     #[serde(default)]
     pub target: Target,
+    #[serde(flatten)]
+    pub manner: Manner,
+    /// The restore fails, and changes nothing, if it has not begun by then. `replace` requires it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_before: Option<Time>,
     #[serde(flatten)]
     pub run: RunSettings,
 }
@@ -99,18 +110,31 @@ pub struct RestoreStatus {
     /// The databases that were made or filled.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub databases: Vec<String>,
+    /// The name that the replaced database is kept under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept_as: Option<String>,
     /// The transactions that finish its databases, noted before each commits. A pod that takes over from a dead one
     /// asks the server about them, and so never restores a database twice.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub commits: Vec<Commit>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Commit {
     /// The database's name.
     pub database: String,
     /// The transaction's id.
     pub transaction: String,
+    /// The OID of a database or a table that is in place once it has committed.
+    pub witness: i64,
+    /// The rows that it restores.
+    pub rows: i64,
+    /// Their size in the bucket.
+    pub bytes: i64,
+    /// The name that it gives to the database which it replaces.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept_as: Option<String>,
 }
 
 impl Run for Restore {
@@ -138,7 +162,7 @@ impl Restore {
     pub fn verifying(backup: &Backup, name: &str, depth: Depth, run: RunSettings) -> Self {
         let source = Source { backup: backup.name_any(), ..Default::default() };
         let target = Target { verify: Some(depth), ..Default::default() };
-        let mut restore = Self::new(name, RestoreSpec { source, target, run });
+        let mut restore = Self::new(name, RestoreSpec { source, target, run, ..Default::default() });
         restore.metadata.namespace = backup.namespace();
         restore.metadata.owner_references = backup.owner_ref(&()).map(|owner| vec![owner]);
         restore
@@ -146,6 +170,22 @@ impl Restore {
 }
 
 impl RestoreSpec {
+    pub fn admit_start(&self, now: Timestamp) -> Result<(), Failure> {
+        self.manner.validate(self.source.all_databases)?;
+        if self.target.verify.is_some() && self.manner != Manner::default() {
+            let cause = "a verification restores the whole backup as it is";
+            return Err(Failure::new(Reason::InvalidConfiguration, cause, "give it only a source and target.verify"));
+        }
+        match self.start_before.as_ref().filter(|limit| limit.0 <= now) {
+            Some(limit) => Err(Failure::new(
+                Reason::TooLate,
+                format!("it was to begin before {}, so nothing was changed", limit.0),
+                "make a new restore if you still want one",
+            )),
+            None => Ok(()),
+        }
+    }
+
     pub fn choice(&self) -> Choice {
         Choice {
             all: self.source.all_databases,

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::backup::BackupSpec;
+use crate::condition::Slot;
 use crate::connection::PostgresConnectionSpec;
 use crate::restore::RestoreSpec;
 use crate::store::BackupStoreSpec;
@@ -62,20 +63,38 @@ pub enum Work {
 #[serde(rename_all = "camelCase")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Chore {
-    Delete { url: String },
-    Keep { url: String, keep: bool },
-    Sync { namespaces: Vec<String> },
+    Delete {
+        url: String,
+    },
+    Keep {
+        url: String,
+        keep: bool,
+    },
+    Sync {
+        namespaces: Vec<String>,
+    },
+    CheckStore,
+    /// The store gives only its `pod`.
+    CheckConnection,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Done {
     pub summary: String,
+    #[serde(default)]
+    pub slots: Vec<Slot>,
+}
+
+impl From<String> for Done {
+    fn from(summary: String) -> Self {
+        Self { summary, slots: Vec::new() }
+    }
 }
 
 impl Work {
     /// Whether it needs the connection's credentials.
     pub fn logs_in(&self) -> bool {
-        matches!(self, Self::Backup(_) | Self::Restore { .. })
+        matches!(self, Self::Backup(_) | Self::Restore { .. } | Self::Chore(Chore::CheckConnection))
     }
 }
 

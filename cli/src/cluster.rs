@@ -4,13 +4,14 @@ use std::cell::OnceCell;
 use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use pg_api::{Backup, BackupSchedule, BackupStore, Object, PostgresConnection, Restore};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::error::{self, Error, Result};
 use crate::flags::{DryRun, Global};
@@ -87,7 +88,7 @@ impl Cluster {
 
     fn require_one_namespace(&self) -> Result {
         match self.flags.all_namespaces {
-            true => Err(Error::new("-A works only with list", "name one namespace with -n")),
+            true => Err(Error::new("-A works only with list and status", "name one namespace with -n")),
             false => Ok(()),
         }
     }
@@ -160,6 +161,27 @@ impl Cluster {
         if self.flags.dry_run == DryRun::Client { Ok(object) } else { Ok(self.api()?.create(&params, &object).await?) }
     }
 
+    /// Creates the object, or gives its spec to the one that has its name.
+    pub async fn overwrite<K: Kind>(&self, object: K) -> Result<K> {
+        let name = object.name_any();
+        let there = if self.flags.dry_run == DryRun::Client { None } else { self.api::<K>()?.get_opt(&name).await? };
+        let Some(there) = there else { return self.create(object).await };
+        let mut new = object;
+        *new.meta_mut() = there.meta().clone();
+        let params = PostParams { dry_run: self.is_dry_run(), field_manager: Some("kubectl-pg".into()) };
+        Ok(self.api()?.replace(&name, &params, &new).await?)
+    }
+
+    /// Whether the user has this right in the namespace.
+    pub async fn may(&self, verb: &str, group: &str, resource: &str) -> Result<bool> {
+        let (resource, part) = resource.split_once('/').unwrap_or((resource, ""));
+        let right = json!({"namespace": self.namespace, "verb": verb, "group": group, "resource": resource, "subresource": part});
+        let review: SelfSubjectAccessReview = serde_json::from_value(json!({"spec": {"resourceAttributes": right}}))
+            .map_err(pg_api::Failure::internal)?;
+        let answer = Api::all(self.client()?).create(&PostParams::default(), &review).await?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
+    }
+
     /// A merge patch. Any `--dry-run` makes it one that the server only checks.
     pub async fn change<K: Kind>(&self, object: &K, patch: Value) -> Result<K> {
         let params =
@@ -178,8 +200,8 @@ impl Cluster {
         self.flags.dry_run != DryRun::None
     }
 
-    /// Only a warning, since the Secret may be on its way, and only where the user may look.
-    pub async fn warn_if_missing(&self, secret: &str) {
+    /// Only a warning, since the Secret may be on its way, and only where the user may look. Says whether it warned.
+    pub async fn warn_if_missing(&self, secret: &str) -> bool {
         if self.flags.dry_run != DryRun::Client
             && let Ok(api) = self.api::<Secret>()
             && matches!(api.get_metadata_opt(secret).await, Ok(None))
@@ -188,7 +210,9 @@ impl Cluster {
                 "there is no Secret {secret:?} in namespace {:?} yet; runs will wait for it",
                 self.namespace
             ));
+            return true;
         }
+        false
     }
 
     pub fn to_make<K: Kind>(&self) -> String {
@@ -197,8 +221,12 @@ impl Cluster {
 
     /// A command to suggest, with the flags that make it reach the same place as this one.
     pub fn command(&self, words: &str) -> String {
+        self.command_in(self.flags.namespace.clone(), words)
+    }
+
+    pub fn command_in(&self, namespace: Option<String>, words: &str) -> String {
         let kubeconfig = self.flags.kubeconfig.as_ref().map(|path| path.display().to_string());
-        let flags = [("-n", &self.flags.namespace), ("--context", &self.flags.context), ("--kubeconfig", &kubeconfig)];
+        let flags = [("-n", &namespace), ("--context", &self.flags.context), ("--kubeconfig", &kubeconfig)];
         let given = flags.into_iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", value.as_ref()?)));
         format!("kubectl pg {words}{}", given.collect::<String>())
     }

@@ -14,6 +14,8 @@ pub enum Error {
     },
     /// Ctrl-C. The run goes on.
     Detached,
+    /// `status` or `doctor` has found a problem, and shown it.
+    Unwell,
     /// Whoever was reading our output has had enough, as `head` does.
     OutputClosed,
 }
@@ -32,6 +34,7 @@ impl Error {
                 }
                 ExitCode::FAILURE
             }
+            Self::Unwell => ExitCode::from(3),
             // As a shell reports SIGINT and SIGPIPE.
             Self::Detached => ExitCode::from(130),
             Self::OutputClosed => ExitCode::from(141),
@@ -64,7 +67,8 @@ impl From<kube::Error> for Error {
             401 => "log in to the cluster again",
             403 => "ask the cluster's admin for this right",
             404 => "check the name and the namespace",
-            409 => "choose another name, or change the existing one with kubectl edit",
+            409 if status.is_conflict() => "it was changed meanwhile: try again",
+            409 => "choose another name, or change the existing one: with kubectl edit, or for `add` with --overwrite",
             400 | 422 => "correct the value that the message names",
             _ => "try again, and check the health of the API server",
         };

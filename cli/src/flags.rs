@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use pg_api::names;
+use k8s_openapi::jiff::{SignedDuration, Timestamp, civil, tz};
+use pg_api::{names, text};
 
 /// kubectl refuses flags before a plugin's name, so these are accepted anywhere after it.
 #[derive(clap::Args)]
@@ -60,7 +61,27 @@ pub enum DryRun {
 
 pub fn object_name(name: &str) -> Result<String, String> {
     let rule = "a name has only lower-case letters, digits, '-' and '.', and starts and ends with a letter or a digit";
-    if names::is_object_name(name) { Ok(name.into()) } else { Err(rule.into()) }
+    match name.trim().to_lowercase().replace(['_', ' '], "-") {
+        _ if names::is_object_name(name) => Ok(name.into()),
+        meant if names::is_object_name(&meant) => Err(format!("{rule}: try {meant}")),
+        _ => Err(rule.into()),
+    }
+}
+
+/// A date, a timestamp, or a duration that has passed. Without a zone it is in UTC, as all times that we print are.
+pub fn moment(typed: &str) -> Result<Timestamp, String> {
+    let typed = typed.trim().trim_end_matches(" ago").trim_end_matches("UTC").trim();
+    let in_utc =
+        || typed.parse::<civil::DateTime>().ok()?.to_zoned(tz::TimeZone::UTC).ok().map(|time| time.timestamp());
+    // A bare number could be a year as well as seconds.
+    let ago = || text::parse_duration(typed).ok().filter(|_| typed.ends_with(char::is_alphabetic));
+    let ago = || Timestamp::now().checked_sub(SignedDuration::from_secs(ago()?)).ok();
+    typed
+        .parse()
+        .ok()
+        .or_else(in_utc)
+        .or_else(ago)
+        .ok_or_else(|| "write 2026-12-24, '2026-12-24 15:30', 2026-12-24T15:30+01:00 or 2h".into())
 }
 
 /// One of an API enum's values, which the help then lists.
@@ -69,4 +90,24 @@ where
     T: strum::VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(T::VARIANTS).try_map(|value| value.parse())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_moment_is_read_as_people_type_it() {
+        for typed in [
+            "2026-12-24",
+            "2026-12-24 00:00",
+            "2026-12-24 00:00:00 UTC",
+            "2026-12-24T01:00+01:00",
+            "2026-12-24T00:00:00Z",
+        ] {
+            assert_eq!(moment(typed).unwrap().to_string(), "2026-12-24T00:00:00Z", "{typed}");
+        }
+        assert_eq!(moment("2h").unwrap().duration_until(Timestamp::now()).as_hours(), 2);
+        assert!(["2026", "24.12.2026", "yesterday", "2026-02-30"].map(moment).iter().all(Result::is_err));
+    }
 }

@@ -1,22 +1,28 @@
 //! `kubectl pg`: turns commands into resources, and shows their status.
 
 mod backup;
+mod check;
 mod cluster;
+mod completion;
 mod connection;
+mod doctor;
 mod error;
+mod findings;
 mod flags;
 mod install;
 mod output;
 mod prompt;
+mod reference;
 mod restore;
 mod run;
 mod schedule;
+mod status;
 mod store;
 mod watch;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::cluster::Cluster;
 use crate::error::Result;
@@ -29,7 +35,7 @@ A first backup:
   kubectl pg backup create
 
 And back:
-  kubectl pg restore create --backup latest --database copy";
+  kubectl pg restore create --backup latest --table orders";
 
 /// Back up PostgreSQL to S3, and restore it, from Kubernetes.
 #[derive(Parser)]
@@ -43,8 +49,9 @@ struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Install or upgrade the controller and the resource definitions.
-    Install(install::Install),
+    /// Am I safe? Each connection's backups, and what is wrong.
+    #[command(after_help = status::HELP)]
+    Status,
     /// PostgreSQL servers, and how to log in to them.
     #[command(subcommand, alias = "connections")]
     Connection(connection::Command),
@@ -60,20 +67,48 @@ enum Command {
     /// Backups at set times, with retention and verification.
     #[command(subcommand, alias = "schedules")]
     Schedule(schedule::Command),
+    /// Check the installation and your rights, and try each connection and store from a Job.
+    #[command(after_help = doctor::HELP)]
+    Doctor,
+    /// Install or upgrade the controller and the resource definitions.
+    Install(install::Install),
+    /// Remove the controller. The definitions, the objects and all data stay.
+    Uninstall(install::Uninstall),
+    /// Show the versions of this plugin and of the controller.
+    Version {
+        /// Only the plugin's, with no cluster.
+        #[arg(long)]
+        client: bool,
+    },
+    /// Print the script that gives kubectl's completion our commands and names.
+    #[command(after_help = completion::HELP)]
+    Completion,
+    #[command(hide = true)]
+    Reference,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Arguments { command, global } = Arguments::parse();
-    match dispatch(command, &Cluster::new(global).await).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => error.report(),
-    }
+    // Words that are still being typed are no command line yet.
+    let result = match &Vec::from_iter(std::env::args_os().map(|word| word.to_string_lossy().into_owned()))[..] {
+        [_, first, words @ ..] if first == "__complete" => completion::run(Arguments::command(), words).await,
+        _ => {
+            let Arguments { command, global } = Arguments::parse();
+            Box::pin(dispatch(command, &Cluster::new(global).await)).await
+        }
+    };
+    result.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)
 }
 
 async fn dispatch(command: Command, cluster: &Cluster) -> Result {
     match command {
         Command::Install(install) => install.run(cluster).await,
+        Command::Uninstall(uninstall) => uninstall.run(cluster).await,
+        Command::Status => status::run(cluster).await,
+        Command::Doctor => doctor::run(cluster).await,
+        Command::Version { client } => doctor::version(cluster, client).await,
+        Command::Completion => output::print(completion::SCRIPT),
+        Command::Reference => output::print(&reference::page(Arguments::command())),
         Command::Connection(command) => command.run(cluster).await,
         Command::Store(command) => command.run(cluster).await,
         Command::Backup(command) => command.run(cluster).await,

@@ -67,10 +67,14 @@ pub fn reference(object: &Value) -> String {
 /// Tells of an object that was just made, and suggests what comes `next`.
 pub fn created<K: Kind>(cluster: &Cluster, object: &K, next: &str) -> Result {
     changed(cluster, object, "created")?;
+    suggest(cluster, next);
+    Ok(())
+}
+
+pub fn suggest(cluster: &Cluster, next: &str) {
     if !cluster.is_dry_run() && is_for_people(cluster) {
         eprintln!("Next: {next}");
     }
-    Ok(())
 }
 
 /// Tells what has happened to an object.
@@ -78,7 +82,7 @@ pub fn changed<K: Kind>(cluster: &Cluster, object: &K, what: &str) -> Result {
     if formatted(cluster, &[json!(object)], false)? {
         return Ok(());
     }
-    print(&format!("{} {:?} {what}{}", K::COMMAND, object.name_any(), dry_run_note(cluster)))
+    print(&text::printable(&format!("{} {:?} {what}{}", K::COMMAND, object.name_any(), dry_run_note(cluster))))
 }
 
 pub fn is_for_people(cluster: &Cluster) -> bool {
@@ -123,7 +127,33 @@ pub fn list<K: Row>(cluster: &Cluster, objects: &[K]) -> Result {
     let header = line("NAMESPACE".into(), "NAME".into(), K::COLUMNS.iter().map(ToString::to_string).collect());
     let rows =
         objects.iter().map(|object| line(object.namespace().unwrap_or_default(), object.name_any(), object.cells()));
-    print(&table([header].into_iter().chain(rows).collect()))
+    let rows = [header].into_iter().chain(rows).collect();
+    print(&table(if cluster.flags.output.is_some() { rows } else { fitted(rows, width()) }))
+}
+
+/// That of the terminal. Output that goes elsewhere is never cut or wrapped.
+pub fn width() -> usize {
+    console::Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| columns.into())
+}
+
+/// Leaves out columns until the table fits: the lesser ones first, then from the right. Names are never cut.
+pub fn fitted(mut rows: Vec<Vec<String>>, width: usize) -> Vec<Vec<String>> {
+    const LESSER: [&str; 6] = ["DURATION", "SECRET", "RESTORE", "SIZE", "VERIFIED", "CONNECTION"];
+    while let Some(header) = rows.first().filter(|header| header.len() > 2).cloned()
+        && table(rows.clone()).lines().any(|line| measure_text_width(line) > width)
+    {
+        let lesser = LESSER.iter().find_map(|name| header.iter().skip(1).position(|column| column == name));
+        rows.iter_mut().for_each(|row| drop(row.remove(lesser.map_or(header.len() - 1, |at| at + 1))));
+    }
+    rows
+}
+
+/// A line after a lead, broken at spaces to fit the terminal, with what follows indented as far.
+pub fn hanging(lead: &str, line: &str) -> String {
+    let (indent, line) = (measure_text_width(lead), text::printable(line));
+    let options = textwrap::Options::new(width().saturating_sub(indent).max(20)).break_words(false);
+    let lines = textwrap::wrap(&line, options.word_splitter(textwrap::WordSplitter::NoHyphenation));
+    format!("{lead}{}\n", lines.join(&format!("\n{:indent$}", "")))
 }
 
 /// An empty cell gets a dash, so that scripts can split lines at spaces.
@@ -144,7 +174,7 @@ pub fn table(rows: Vec<Vec<String>>) -> String {
 pub fn fields(fields: &[(&str, String)]) -> String {
     let lines = fields.iter().flat_map(|(label, value)| {
         let labels = [format!("{label}:")].into_iter().chain(std::iter::repeat(String::new()));
-        labels.zip(value.lines()).map(|(label, line)| format!("{label:<13}{}\n", text::printable(line)))
+        labels.zip(value.lines()).map(|(label, line)| hanging(&format!("{label:<13}"), line))
     });
     lines.collect()
 }

@@ -15,9 +15,13 @@ pub struct Consent {
 }
 
 impl Consent {
+    pub fn would_ask(&self, cluster: &Cluster) -> bool {
+        !self.yes && !cluster.is_dry_run()
+    }
+
     /// `what` says what is about to happen.
     pub fn require(&self, cluster: &Cluster, what: &str) -> Result {
-        if self.yes || cluster.is_dry_run() {
+        if !self.would_ask(cluster) {
             return Ok(());
         }
         eprintln!("{}", text::printable_lines(what));

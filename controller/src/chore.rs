@@ -1,11 +1,11 @@
-//! Work on a bucket that is not a run. Its Job is found by its name, and answers through its pod's status.
+//! Work that is not a run. Its Job is found by its name, and answers through its pod's status.
 
 use std::time::Duration;
 
 use k8s_openapi::api::batch::v1::JobSpec;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::task::{Done, Task, Work};
+use pg_api::task::{Chore, Done, Task, Work};
 use pg_api::{Failure, Reason, names};
 use serde_json::json;
 
@@ -16,13 +16,14 @@ use crate::queue;
 /// Events are not watched, and no turn is announced.
 pub const LOOK_AGAIN: Duration = Duration::from_secs(2);
 const DEADLINE_SECONDS: i64 = 3600;
+const CHECK_WAITS: Duration = Duration::from_secs(60);
 /// A chore that failed and is still wanted is tried again once its Job is gone.
 const KEPT_SECONDS: i32 = 60;
 
 pub enum State {
     UnderWay,
-    /// With a summary, or with why it failed or cannot start.
-    Over(Result<String, Failure>),
+    /// With its result, or with why it failed or cannot start.
+    Over(Result<Done, Failure>),
 }
 
 pub struct Errand<'a, S, O> {
@@ -70,13 +71,16 @@ impl<S: Object, O: Object> Errand<'_, S, O> {
         if let Some(pod) = pod.as_deref().filter(|pod| diagnosis::is_over(pod, Timestamp::now())) {
             let said = diagnosis::ending(pod).filter(|end| end.exit_code == 0).and_then(|end| end.message.as_deref());
             let done = said.and_then(|message| serde_json::from_str::<Done>(message).ok());
-            return Ok(State::Over(done.map(|done| done.summary).ok_or_else(|| diagnosis::death(pod))));
+            return Ok(State::Over(done.ok_or_else(|| diagnosis::death(pod))));
         }
         if let Some(failure) = diagnosis::abandonment(&job).filter(|_| pod.is_none()) {
             return Ok(State::Over(Err(failure)));
         }
         let obstacle = diagnosis::inspect(context, &job, pod.as_deref()).await?;
-        let Some(failure) = obstacle.filter(|failure| failure.reason.needs_a_person()) else {
+        // A check is asked for to hear of any obstacle.
+        let is_check = matches!(self.task.work, Work::Chore(Chore::CheckStore | Chore::CheckConnection));
+        let is_late = is_check && job.creation_timestamp().is_some_and(|time| time.0 + CHECK_WAITS < Timestamp::now());
+        let Some(failure) = obstacle.filter(|failure| failure.reason.needs_a_person() || is_late) else {
             return Ok(State::UnderWay);
         };
         // It must not run long after it was reported to have failed. Ended, it marks the time until the next try.

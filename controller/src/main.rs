@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::client::ClientBuilder;
 use kube::{Api, Config, ResourceExt};
 use tokio::signal::unix::{SignalKind, signal};
@@ -57,7 +57,7 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn serve(options: Options) -> Result<(), Fatal> {
+async fn serve(mut options: Options) -> Result<(), Fatal> {
     let (mut terminate, stop) = (signal(SignalKind::terminate())?, CancellationToken::new());
     let config = Config::infer().await?;
     let limit = tower::limit::RateLimitLayer::new(options.max_requests, Duration::from_secs(1));
@@ -66,6 +66,12 @@ async fn serve(options: Options) -> Result<(), Fatal> {
         Some(id) => id.clone(),
         None => Api::<Namespace>::all(client.clone()).get(&config.default_namespace).await?.uid().unwrap_or_default(),
     };
+    if options.executor_image.is_empty() {
+        let pod = Api::<Pod>::default_namespaced(client.clone()).get(&std::env::var("HOSTNAME")?).await?;
+        let own =
+            pod.spec.into_iter().flat_map(|spec| spec.containers).find(|container| container.name == "controller");
+        options.executor_image = own.and_then(|container| container.image).ok_or("give --executor-image")?;
+    }
     let shared = Arc::new(Shared::new(client, options, installation));
     server::start(shared.options.listen, shared.metrics.clone()).await?;
 

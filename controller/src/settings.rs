@@ -1,4 +1,4 @@
-//! Connections and stores: whether their settings are valid, and the syncs that a store is asked for.
+//! Connections and stores: whether their settings are valid, and the checks and syncs that they are asked for.
 
 use std::time::Duration;
 
@@ -6,20 +6,32 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use pg_api::condition::{Answered, READY, Readiness, SYNCED, SettingsStatus, Statement};
-use pg_api::task::{Chore, Work};
+use pg_api::condition::{Answered, CHECKED, READY, Readiness, SYNCED, SettingsStatus, Statement};
+use pg_api::store::BackupStoreSpec;
+use pg_api::task::{Chore, Done, Task, Work};
 use pg_api::{BackupStore, Failure, PostgresConnection, names};
 
 use crate::chore::{Errand, LOOK_AGAIN, State};
 use crate::context::{Context, Object, Result};
 
 pub async fn connection(connection: &PostgresConnection, context: &Context) -> Result<Action> {
-    let status = Draft::new(connection, connection.status.as_ref(), connection.spec.validate());
-    status.write(context).await.map(|()| Action::await_change())
+    let mut draft = Draft::new(connection, connection.status.as_ref(), connection.spec.validate());
+    // Its pod should be placed, labelled and pulled as those of backups are.
+    let store = context.caches.stores.beside(connection).into_iter().min_by_key(|store| store.name_any());
+    let store =
+        BackupStoreSpec { pod: store.map(|store| store.spec.pod.clone()).unwrap_or_default(), ..Default::default() };
+    let task = Task {
+        connection: connection.spec.clone(),
+        ..context.task(connection, &store, Work::Chore(Chore::CheckConnection))
+    };
+    let wait = draft.check("connection", task, context).await?;
+    draft.write(wait, context).await
 }
 
 pub async fn store(store: &BackupStore, context: &Context) -> Result<Action> {
     let mut draft = Draft::new(store, store.status.as_ref(), store.spec.validate());
+    let checking =
+        draft.check("store", context.task(store, &store.spec, Work::Chore(Chore::CheckStore)), context).await?;
     let asked = store.annotations().get(names::ANNOTATION_SYNC).cloned().unwrap_or_default();
     let wait = match until_due(&asked, draft.status.sync.as_ref(), store.spec.sync_interval_seconds, draft.now) {
         Some(Duration::ZERO) => match sync(store, &asked, draft.status.sync.as_ref(), context).await? {
@@ -32,7 +44,7 @@ pub async fn store(store: &BackupStore, context: &Context) -> Result<Action> {
         },
         later => later,
     };
-    draft.write(context).await.map(|()| wait.map_or_else(Action::await_change, Action::requeue))
+    draft.write(checking.or(wait), context).await
 }
 
 /// `None` while nothing asks for it.
@@ -63,23 +75,45 @@ struct Draft<'a, K> {
     object: &'a K,
     before: SettingsStatus,
     status: SettingsStatus,
+    validity: Result<(), Failure>,
     now: Timestamp,
 }
 
 impl<'a, K: Object> Draft<'a, K> {
     fn new(object: &'a K, before: Option<&SettingsStatus>, validity: Result<(), Failure>) -> Self {
         let (before, now) = (before.cloned().unwrap_or_default(), Timestamp::now());
-        let readiness = validity.map_or_else(Readiness::Problem, |()| Readiness::Configured);
+        let readiness = validity.clone().map_or_else(Readiness::Problem, |()| Readiness::Configured);
         let ready = readiness.condition(&before.conditions, object.meta().generation, now);
         let others = before.conditions.iter().filter(|other| other.type_ != READY).cloned();
         let status = SettingsStatus { conditions: [ready].into_iter().chain(others).collect(), ..before.clone() };
-        Self { object, before, status, now }
+        Self { object, before, status, validity, now }
     }
 
-    fn answer(&mut self, kind: &str, result: Result<String, Failure>) {
+    /// Takes the next step in a check that is asked for, and says when to look again.
+    async fn check(&mut self, noun: &str, task: Task, context: &Context) -> Result<Option<Duration>> {
+        let (object, asked) =
+            (self.object, self.object.annotations().get(names::ANNOTATION_CHECK).cloned().unwrap_or_default());
+        if until_due(&asked, self.status.check.as_ref(), None, self.now).is_none() {
+            return Ok(None);
+        }
+        let request = &format!("{asked}/{:?}", object.meta().generation);
+        let result = match self.validity.clone() {
+            Ok(()) => match (Errand { noun, subject: object, owner: object, request, task }).drive(context).await? {
+                State::UnderWay => return Ok(Some(LOOK_AGAIN)),
+                State::Over(result) => result,
+            },
+            Err(failure) => Err(failure),
+        };
+        self.status.logical_slots = result.as_ref().map(|done| done.slots.clone()).unwrap_or_default();
+        self.status.check = Some(Answered { request: asked, at: Time(self.now) });
+        self.answer(CHECKED, result);
+        Ok(None)
+    }
+
+    fn answer(&mut self, kind: &str, result: Result<Done, Failure>) {
         let statement = result.map_or_else(
             |failure| Statement::denied(kind, &failure),
-            |summary| Statement::new(kind, Some(true), "Succeeded", summary),
+            |done| Statement::new(kind, Some(true), "Succeeded", done.summary),
         );
         self.status.conditions.retain(|other| other.type_ != kind);
         self.status.conditions.push(statement.condition(
@@ -89,11 +123,11 @@ impl<'a, K: Object> Draft<'a, K> {
         ));
     }
 
-    async fn write(self, context: &Context) -> Result {
+    async fn write(self, wait: Option<Duration>, context: &Context) -> Result<Action> {
         if self.status != self.before {
             context.apply_status(self.object, "", &self.status).await?;
         }
-        Ok(())
+        Ok(wait.map_or_else(Action::await_change, Action::requeue))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use pg_api::login::Login;
 use pg_api::{Failure, Reason, text};
 
 use crate::Result;
@@ -39,6 +40,16 @@ impl MountedSecret {
         keys
     }
 
+    pub fn login(&self, key: &str) -> Result<Login> {
+        Login::parse(&self.required(key)?).map_err(|why| {
+            Failure::new(
+                Reason::InvalidConfiguration,
+                format!("key {key:?} of Secret {:?} {why}", self.name),
+                "correct it",
+            )
+        })
+    }
+
     pub fn required(&self, key: &str) -> Result<String> {
         self.optional(key)?.ok_or_else(|| {
             Failure::new(
@@ -60,7 +71,16 @@ pub fn without_line_end(value: &str) -> &str {
 #[derive(Clone)]
 pub enum Credential {
     Given(String),
-    Mounted { secret: MountedSecret, key: String },
+    Mounted {
+        secret: MountedSecret,
+        key: String,
+    },
+    /// A part of the URL that a key holds.
+    InUrl {
+        secret: MountedSecret,
+        key: String,
+        part: fn(Login) -> Option<String>,
+    },
 }
 
 impl Credential {
@@ -68,6 +88,7 @@ impl Credential {
         match self {
             Self::Given(value) => Ok(value.clone()),
             Self::Mounted { secret, key } => secret.required(key),
+            Self::InUrl { secret, key, part } => Ok(part(secret.login(key)?).unwrap_or_default()),
         }
     }
 }

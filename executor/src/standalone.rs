@@ -4,10 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use pg_api::connection::MissingRoles;
+use pg_api::manner::Manner;
 use pg_api::reading::Reading;
 use pg_api::restore::Choice;
 use pg_api::run::MAX_JOBS;
-use pg_api::{Failure, Reason, text};
+use pg_api::selection::{Filter, Selection};
+use pg_api::{Failure, Reason};
 use serde_json::{Value, json};
 
 use crate::archive::Archive;
@@ -24,7 +26,7 @@ use crate::{Result, backup, check, restore};
 pub enum Command {
     /// Back up a database into a new folder.
     Backup(Backup),
-    /// Restore a backup into a new database, or into an empty one.
+    /// Restore a backup, or a part of it. It asks nothing, not even with --replace.
     Restore(Restore),
     /// Check every object of a backup against its hash, and count its rows.
     Check {
@@ -53,6 +55,8 @@ pub struct Backup {
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
     jobs: Jobs,
 }
 
@@ -73,6 +77,8 @@ pub struct Restore {
     /// How to make missing roles: NoLogin, or Whole with their attributes, passwords and memberships.
     #[arg(long, value_name = "HOW", default_value_t)]
     roles: MissingRoles,
+    #[command(flatten)]
+    manner: Manner,
     #[command(flatten)]
     keys: Keys,
     #[command(flatten)]
@@ -128,8 +134,11 @@ async fn back_up(arguments: Backup, tracker: &Arc<Tracker>) -> Result<Value> {
     let request = backup::Request {
         name: if arguments.all_databases { "all".into() } else { layout::segment(&server.database).replace('%', "_") },
         server,
-        databases: Vec::new(),
-        all_databases: arguments.all_databases,
+        selection: Selection {
+            databases: Vec::new(),
+            all_databases: arguments.all_databases,
+            filter: arguments.filter,
+        },
         parent: arguments.to.parse()?,
         s3: S3::from_environment().await?,
         origin: None,
@@ -158,12 +167,13 @@ async fn restore(arguments: Restore, tracker: &Arc<Tracker>) -> Result<Value> {
         server,
         databases,
         roles: arguments.roles,
+        manner: arguments.manner,
         identities: arguments.keys.read()?,
         journal: Arc::default(),
         jobs: arguments.jobs.jobs.map(Into::into),
     };
     let restored = restore::run(request, tracker).await?;
-    tracker.say(&format!("restored {} into {}", text::count(restored.rows, "row"), text::some_of(&restored.databases)));
+    tracker.say(&restored.summary());
     Ok(
         json!({"url": url, "rows": restored.rows, "bytes": restored.bytes, "reusedBytes": 0, "databases": restored.databases}),
     )

@@ -79,7 +79,7 @@ spec:
                 properties:
                   allow:
                     default: NewDatabase
-                    description: "`None` refuses every restore. `NewDatabase` lets one make a database or fill an empty one, and never change what is there. `Replace` allows that too, and is the leave that replacing data requires."
+                    description: "`None` refuses every restore. `NewDatabase` lets one make a database, fill an empty one or add missing tables, and never change what is there. `Replace` also lets one take a database's place."
                     enum:
                     - None
                     - NewDatabase
@@ -141,6 +141,13 @@ spec:
                             maxLength: 253
                             pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                             type: string
+                          url:
+                            description: >-
+                              The key of a postgres:// or jdbc:postgresql:// URL. What the URL says comes
+                              before the other keys.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
                           username:
                             default: username
                             description: The key of the role's name.
@@ -193,6 +200,13 @@ spec:
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
+                      url:
+                        description: >-
+                          The key of a postgres:// or jdbc:postgresql:// URL. What the URL says comes
+                          before the other keys.
+                        maxLength: 253
+                        pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                        type: string
                       username:
                         default: username
                         description: The key of the role's name.
@@ -241,7 +255,9 @@ spec:
                     type: string
                   mode:
                     default: prefer
-                    description: As libpq's `sslmode`.
+                    description: >-
+                      As libpq's `sslmode`. With `prefer`, the mode in the Secret's URL counts, if it
+                      has one.
                     enum:
                     - disable
                     - allow
@@ -356,6 +372,20 @@ spec:
           status:
             description: What the controller makes of the settings.
             properties:
+              check:
+                description: Its last check, whose result is the `Checked` condition.
+                properties:
+                  at:
+                    description: When it was done.
+                    format: date-time
+                    type: string
+                  request:
+                    description: The value that the annotation which asks for this had.
+                    type: string
+                required:
+                - at
+                - request
+                type: object
               conditions:
                 description: "`Ready` is true when the settings are valid. Otherwise its message gives the cause and the fix."
                 items:
@@ -407,6 +437,21 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              logicalSlots:
+                description: "For a connection: the server's logical replication slots, at its last check."
+                items:
+                  properties:
+                    database:
+                      description: The database that it decodes.
+                      type: string
+                    name:
+                      description: The slot's name.
+                      type: string
+                  required:
+                  - database
+                  - name
+                  type: object
+                type: array
               sync:
                 description: "For a store: its last sync, whose result is the `Synced` condition."
                 properties:
@@ -769,6 +814,20 @@ spec:
           status:
             description: What the controller makes of the settings.
             properties:
+              check:
+                description: Its last check, whose result is the `Checked` condition.
+                properties:
+                  at:
+                    description: When it was done.
+                    format: date-time
+                    type: string
+                  request:
+                    description: The value that the annotation which asks for this had.
+                    type: string
+                required:
+                - at
+                - request
+                type: object
               conditions:
                 description: "`Ready` is true when the settings are valid. Otherwise its message gives the cause and the fix."
                 items:
@@ -820,6 +879,21 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              logicalSlots:
+                description: "For a connection: the server's logical replication slots, at its last check."
+                items:
+                  properties:
+                    database:
+                      description: The database that it decodes.
+                      type: string
+                    name:
+                      description: The slot's name.
+                      type: string
+                  required:
+                  - database
+                  - name
+                  type: object
+                type: array
               sync:
                 description: "For a store: its last sync, whose result is the `Synced` condition."
                 properties:
@@ -935,6 +1009,30 @@ spec:
                 - Retain
                 - Delete
                 type: string
+              excludeSchemas:
+                description: Not the schemas that match.
+                items:
+                  maxLength: 300
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
+              excludeTableData:
+                description: The definitions of the tables that match, without their rows.
+                items:
+                  maxLength: 300
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
+              excludeTables:
+                description: Not the tables that match, nor their partitions and children.
+                items:
+                  maxLength: 300
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
               folder:
                 description: "An existing backup of the store, as NAMESPACE/CONNECTION/FOLDER. With it this object is an import: it is never run, and `kubectl pg store sync` fills in its status."
                 maxLength: 600
@@ -984,6 +1082,14 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              schemas:
+                description: Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+                items:
+                  maxLength: 300
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
               splitTables:
                 default: true
                 description: >-
@@ -996,6 +1102,16 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              tables:
+                description: >-
+                  Only the tables that match, with their partitions and children, and what they
+                  need.
+                items:
+                  maxLength: 300
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
             required:
             - connection
             - store
@@ -1017,6 +1133,12 @@ spec:
               rule: "has(self.databases) ? has(oldSelf.databases) && self.databases == oldSelf.databases : !has(oldSelf.databases)"
             - message: "deadlineSeconds cannot be changed: make a new run"
               rule: "has(self.deadlineSeconds) ? has(oldSelf.deadlineSeconds) && self.deadlineSeconds == oldSelf.deadlineSeconds : !has(oldSelf.deadlineSeconds)"
+            - message: "excludeSchemas cannot be changed: make a new run"
+              rule: "has(self.excludeSchemas) ? has(oldSelf.excludeSchemas) && self.excludeSchemas == oldSelf.excludeSchemas : !has(oldSelf.excludeSchemas)"
+            - message: "excludeTableData cannot be changed: make a new run"
+              rule: "has(self.excludeTableData) ? has(oldSelf.excludeTableData) && self.excludeTableData == oldSelf.excludeTableData : !has(oldSelf.excludeTableData)"
+            - message: "excludeTables cannot be changed: make a new run"
+              rule: "has(self.excludeTables) ? has(oldSelf.excludeTables) && self.excludeTables == oldSelf.excludeTables : !has(oldSelf.excludeTables)"
             - message: "folder cannot be changed: make a new run"
               rule: "has(self.folder) ? has(oldSelf.folder) && self.folder == oldSelf.folder : !has(oldSelf.folder)"
             - message: "giveWayAfterSeconds cannot be changed: make a new run"
@@ -1033,12 +1155,16 @@ spec:
               rule: "has(self.rereadAfterSeconds) ? has(oldSelf.rereadAfterSeconds) && self.rereadAfterSeconds == oldSelf.rereadAfterSeconds : !has(oldSelf.rereadAfterSeconds)"
             - message: "schedule cannot be changed: make a new run"
               rule: "has(self.schedule) ? has(oldSelf.schedule) && self.schedule == oldSelf.schedule : !has(oldSelf.schedule)"
+            - message: "schemas cannot be changed: make a new run"
+              rule: "has(self.schemas) ? has(oldSelf.schemas) && self.schemas == oldSelf.schemas : !has(oldSelf.schemas)"
             - message: "splitTables cannot be changed: make a new run"
               rule: >-
                 (has(self.splitTables) && self.splitTables) == (has(oldSelf.splitTables) &&
                 oldSelf.splitTables)
             - message: "store cannot be changed: make a new run"
               rule: "has(self.store) ? has(oldSelf.store) && self.store == oldSelf.store : !has(oldSelf.store)"
+            - message: "tables cannot be changed: make a new run"
+              rule: "has(self.tables) ? has(oldSelf.tables) && self.tables == oldSelf.tables : !has(oldSelf.tables)"
           status:
             description: The progress and the result of the backup.
             properties:
@@ -1109,6 +1235,27 @@ spec:
                       description: Its bytes in the bucket.
                       format: int64
                       type: integer
+                    largestTables:
+                      description: Those of its tables that are among the backup's ten largest.
+                      items:
+                        properties:
+                          bytes:
+                            description: Its bytes in the bucket.
+                            format: int64
+                            type: integer
+                          name:
+                            description: As SCHEMA.NAME.
+                            type: string
+                          rows:
+                            description: How many rows it has.
+                            format: int64
+                            type: integer
+                        required:
+                        - bytes
+                        - name
+                        - rows
+                        type: object
+                      type: array
                     name:
                       description: The database's name.
                       type: string
@@ -1121,6 +1268,10 @@ spec:
                       description: How many rows they have.
                       format: int64
                       type: integer
+                    snapshotAt:
+                      description: The moment that its rows show.
+                      format: date-time
+                      type: string
                     tables:
                       description: How many tables it has.
                       format: int64
@@ -1301,9 +1452,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: >-
-          One restore of a Backup into a new or an empty database, or one verification of
-          it.
+        description: One restore of a Backup or of a part of it, or one verification of it.
         properties:
           spec:
             description: What to restore, and where to. Only `cancel` can change after creation.
@@ -1318,6 +1467,11 @@ spec:
                 maximum: 31536000.0
                 minimum: 1.0
                 type: integer
+              into:
+                description: Put the one table's columns and rows into a new table of this name.
+                maxLength: 300
+                minLength: 1
+                type: string
               jobs:
                 description: >-
                   How many connections move rows at once. By default the pod's CPUs, from 2 to 4,
@@ -1326,6 +1480,30 @@ spec:
                 maximum: 32.0
                 minimum: 1.0
                 type: integer
+              noAcl:
+                description: Restore no grants.
+                type: boolean
+              noOwner:
+                description: Leave every object to the role that restores.
+                type: boolean
+              replace:
+                description: >-
+                  Take the place of the database, whose sessions are ended. It is kept under a
+                  dated name.
+                type: boolean
+              schemaOnly:
+                description: Restore the definitions, and no rows.
+                type: boolean
+              schemas:
+                description: >-
+                  Only these schemas. In a database that exists, what is missing of them is put
+                  back.
+                items:
+                  maxLength: 300
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
               source:
                 description: Where the data comes from.
                 properties:
@@ -1352,6 +1530,22 @@ spec:
                 required:
                 - backup
                 type: object
+              startBefore:
+                description: >-
+                  The restore fails, and changes nothing, if it has not begun by then. `replace`
+                  requires it.
+                format: date-time
+                type: string
+              tables:
+                description: >-
+                  Only these tables, each as NAME or SCHEMA.NAME. In a database that exists, they
+                  must be missing.
+                items:
+                  maxLength: 300
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
               target:
                 default: {}
                 description: Where the data goes.
@@ -1389,14 +1583,36 @@ spec:
                 source.allDatabases restores each database under its own name, so name no
                 database
               rule: "!(has(self.source.allDatabases) && self.source.allDatabases && (has(self.source.database) || has(self.target.database)))"
+            - message: >-
+                replace needs startBefore, so that this object does nothing if it is applied
+                again later
+              rule: "!has(self.replace) || !self.replace || has(self.startBefore)"
             - message: cancel cannot be taken back
               rule: (has(self.cancel) && self.cancel) || !(has(oldSelf.cancel) && oldSelf.cancel)
             - message: "deadlineSeconds cannot be changed: make a new run"
               rule: "has(self.deadlineSeconds) ? has(oldSelf.deadlineSeconds) && self.deadlineSeconds == oldSelf.deadlineSeconds : !has(oldSelf.deadlineSeconds)"
+            - message: "into cannot be changed: make a new run"
+              rule: "has(self.into) ? has(oldSelf.into) && self.into == oldSelf.into : !has(oldSelf.into)"
             - message: "jobs cannot be changed: make a new run"
               rule: "has(self.jobs) ? has(oldSelf.jobs) && self.jobs == oldSelf.jobs : !has(oldSelf.jobs)"
+            - message: "noAcl cannot be changed: make a new run"
+              rule: (has(self.noAcl) && self.noAcl) == (has(oldSelf.noAcl) && oldSelf.noAcl)
+            - message: "noOwner cannot be changed: make a new run"
+              rule: (has(self.noOwner) && self.noOwner) == (has(oldSelf.noOwner) && oldSelf.noOwner)
+            - message: "replace cannot be changed: make a new run"
+              rule: (has(self.replace) && self.replace) == (has(oldSelf.replace) && oldSelf.replace)
+            - message: "schemaOnly cannot be changed: make a new run"
+              rule: >-
+                (has(self.schemaOnly) && self.schemaOnly) == (has(oldSelf.schemaOnly) &&
+                oldSelf.schemaOnly)
+            - message: "schemas cannot be changed: make a new run"
+              rule: "has(self.schemas) ? has(oldSelf.schemas) && self.schemas == oldSelf.schemas : !has(oldSelf.schemas)"
             - message: "source cannot be changed: make a new run"
               rule: "has(self.source) ? has(oldSelf.source) && self.source == oldSelf.source : !has(oldSelf.source)"
+            - message: "startBefore cannot be changed: make a new run"
+              rule: "has(self.startBefore) ? has(oldSelf.startBefore) && self.startBefore == oldSelf.startBefore : !has(oldSelf.startBefore)"
+            - message: "tables cannot be changed: make a new run"
+              rule: "has(self.tables) ? has(oldSelf.tables) && self.tables == oldSelf.tables : !has(oldSelf.tables)"
             - message: "target cannot be changed: make a new run"
               rule: "has(self.target) ? has(oldSelf.target) && self.target == oldSelf.target : !has(oldSelf.target)"
           status:
@@ -1413,15 +1629,32 @@ spec:
                   database twice.
                 items:
                   properties:
+                    bytes:
+                      default: 0
+                      description: Their size in the bucket.
+                      format: int64
+                      type: integer
                     database:
+                      default: ""
                       description: The database's name.
                       type: string
+                    keptAs:
+                      description: The name that it gives to the database which it replaces.
+                      type: string
+                    rows:
+                      default: 0
+                      description: The rows that it restores.
+                      format: int64
+                      type: integer
                     transaction:
+                      default: ""
                       description: The transaction's id.
                       type: string
-                  required:
-                  - database
-                  - transaction
+                    witness:
+                      default: 0
+                      description: The OID of a database or a table that is in place once it has committed.
+                      format: int64
+                      type: integer
                   type: object
                 type: array
               completedAt:
@@ -1486,6 +1719,9 @@ spec:
                 type: array
               job:
                 description: The name of the run's Job, once it has one.
+                type: string
+              keptAs:
+                description: The name that the replaced database is kept under.
                 type: string
               phase:
                 description: "`Pending`, `Running`, `Succeeded` or `Failed`. The last two are final."
@@ -1638,6 +1874,30 @@ spec:
                     maximum: 31536000.0
                     minimum: 1.0
                     type: integer
+                  excludeSchemas:
+                    description: Not the schemas that match.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  excludeTableData:
+                    description: The definitions of the tables that match, without their rows.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  excludeTables:
+                    description: Not the tables that match, nor their partitions and children.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
                   giveWayAfterSeconds:
                     default: 60
                     description: >-
@@ -1672,6 +1932,14 @@ spec:
                     maximum: 31536000.0
                     minimum: 0.0
                     type: integer
+                  schemas:
+                    description: Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
                   splitTables:
                     default: true
                     description: >-
@@ -1684,6 +1952,16 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
+                  tables:
+                    description: >-
+                      Only the tables that match, with their partitions and children, and what they
+                      need.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
                 required:
                 - connection
                 - store

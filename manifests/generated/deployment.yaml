@@ -4,6 +4,7 @@ kind: Service
 metadata:
   labels:
     app.kubernetes.io/part-of: kubectl-pg
+    app.kubernetes.io/version: "0.1.0"
   name: pg-controller
   namespace: kubectl-pg-system
 spec:
@@ -19,6 +20,7 @@ kind: Deployment
 metadata:
   labels:
     app.kubernetes.io/part-of: kubectl-pg
+    app.kubernetes.io/version: "0.1.0"
   name: pg-controller
   namespace: kubectl-pg-system
 spec:
@@ -32,8 +34,7 @@ spec:
         app.kubernetes.io/name: pg-controller
     spec:
       containers:
-      - args:
-        - --executor-image=localhost/kubectl-pg:0.1.0
+      - args: []
         command:
         - pg-controller
         image: localhost/kubectl-pg:0.1.0

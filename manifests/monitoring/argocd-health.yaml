@@ -20,7 +20,7 @@ data:
         if obj.spec.suspend then
           return {status = "Suspended", message = "no backup is started"}
         end
-        for _, kind in ipairs({"Ready", "UpToDate", "Verified", "Synced"}) do
+        for _, kind in ipairs({"Ready", "UpToDate", "Verified", "Synced", "Checked"}) do
           if said[kind] ~= nil and said[kind].status == "False" then
             return {status = "Degraded", message = said[kind].message}
           end

@@ -1,12 +1,19 @@
 //! The objects that install the controller: the one source of `kubectl pg install` and of the files in `manifests/`.
 
+pub mod chart;
+pub mod olm;
 pub mod rbac;
+pub mod reference;
 
 use pg_api::names::{self, CONTROLLER, SYSTEM_NAMESPACE};
 use serde_json::{Value, json};
 
 /// Selects the controller's pods.
 pub const CONTROLLER_LABEL: (&str, &str) = ("app.kubernetes.io/name", CONTROLLER);
+pub const VERSION_LABEL: &str = "app.kubernetes.io/version";
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// No image is published under this name. Each way of installing has its own means to give the real one.
+pub const PLACEHOLDER_IMAGE: &str = concat!("localhost/kubectl-pg:", env!("CARGO_PKG_VERSION"));
 /// On all that is installed.
 pub const PART_OF: (&str, &str) = ("app.kubernetes.io/part-of", names::MANAGED_BY);
 
@@ -23,7 +30,6 @@ pub struct Settings {
 impl Settings {
     fn arguments(&self) -> Vec<String> {
         let flags = [
-            ("executor-image", Some(self.image.clone())),
             ("watch", Some(self.watch.join(",")).filter(|list| !list.is_empty())),
             ("installation", self.installation.clone()),
             ("max-jobs", self.max_jobs.map(|count| count.to_string())),
@@ -39,7 +45,7 @@ impl Settings {
             arguments.iter().find_map(|word| Some(word.as_str()?.strip_prefix(&format!("--{flag}="))?.to_owned()))
         };
         Self {
-            image: value("executor-image").unwrap_or_default(),
+            image: pod["containers"][0]["image"].as_str().unwrap_or_default().into(),
             watch: value("watch").iter().flat_map(|list| list.split(',')).map(Into::into).collect(),
             installation: value("installation"),
             max_jobs: value("max-jobs").and_then(|count| count.parse().ok()),
@@ -76,8 +82,9 @@ pub fn namespace() -> Value {
 
 /// The Service of the metrics, and the Deployment.
 pub fn workload(settings: &Settings) -> Vec<Value> {
-    let (labels, metadata) =
+    let (labels, mut metadata) =
         (json!({CONTROLLER_LABEL.0: CONTROLLER_LABEL.1}), metadata(CONTROLLER, Some(SYSTEM_NAMESPACE)));
+    metadata["labels"][VERSION_LABEL] = json!(VERSION);
     let probe = |path, seconds| json!({"httpGet": {"path": path, "port": "metrics"}, "periodSeconds": seconds, "timeoutSeconds": 5});
     let apart = json!({"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway",
         "labelSelector": {"matchLabels": labels}});

@@ -62,20 +62,26 @@ pub fn to_lead() -> Vec<PolicyRule> {
     let leases = |verbs| rule("coordination.k8s.io", &["leases"], verbs);
     // The namespace's UID is the installation's identity.
     let identity = named(rule("", &["namespaces"], &["get"]), &[SYSTEM_NAMESPACE]);
-    vec![leases(&["create"]), named(leases(&["get", "update", "patch"]), &[CONTROLLER]), identity]
+    let own_image = rule("", &["pods"], &["get"]);
+    vec![leases(&["create"]), named(leases(&["get", "update", "patch"]), &[CONTROLLER]), identity, own_image]
+}
+
+/// The controller's account, and its rights in its own namespace.
+pub fn at_home() -> Vec<Value> {
+    let account =
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(CONTROLLER, Some(SYSTEM_NAMESPACE))});
+    [&[account][..], &for_the_controller("kubectl-pg-leader", Some(SYSTEM_NAMESPACE), &to_lead())].concat()
+}
+
+/// Its rights in one namespace, or in all.
+pub fn at_work(namespace: Option<&str>) -> Vec<Value> {
+    for_the_controller(CONTROLLER_ROLE, namespace, &to_work()).into()
 }
 
 /// With namespaces to watch, the controller has Roles alone.
 pub fn of_controller(watch: &[String]) -> Vec<Value> {
-    let account =
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(CONTROLLER, Some(SYSTEM_NAMESPACE))});
-    let mut objects = vec![account];
-    objects.extend(for_the_controller("kubectl-pg-leader", Some(SYSTEM_NAMESPACE), &to_lead()));
-    objects.extend(watch.iter().flat_map(|namespace| for_the_controller(CONTROLLER_ROLE, Some(namespace), &to_work())));
-    if watch.is_empty() {
-        objects.extend(for_the_controller(CONTROLLER_ROLE, None, &to_work()));
-    }
-    objects
+    let scopes = watch.iter().map(|namespace| Some(namespace.as_str())).chain(watch.is_empty().then_some(None));
+    at_home().into_iter().chain(scopes.flat_map(at_work)).collect()
 }
 
 /// None may read pods or their logs: that right cannot be kept to our own.

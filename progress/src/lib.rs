@@ -34,6 +34,11 @@ impl Display {
         self.bar.suspend(|| writeln!(std::io::stderr(), "{}", text::printable_lines(message)).ok());
     }
 
+    /// For output of the caller's own.
+    pub fn suspend(&self, print: impl FnOnce()) {
+        self.bar.suspend(print);
+    }
+
     pub fn show(&mut self, progress: &Progress) {
         if let Some(blocking) = progress.blocking.as_ref().filter(|_| self.last.blocking.is_none()) {
             self.say(&format!("warning: {}", text::printable(blocking)));

@@ -91,7 +91,7 @@ def crowd(scratch: Path) -> None:
     target("Peak MiB of the controller, through the syncs and a restart", max(running, peak_mebibytes()), 128)
 
     many = set_up("thirty")
-    shell(f"for n in $(seq 14); do kubectl pg {many} connection add db$n --secret db --host {server.NODE} --database tiny --username postgres; done")
+    shell(f"for n in $(seq 14); do kubectl pg {many} connection add db$n --secret db --host {server.NODE} --database tiny --username postgres --no-check; done")
     each = f"kubectl pg {many} backup create --connection"
     at_once, said = once(f"for c in db db{{1..14}}; do for n in 1 2; do {each} $c & done; done; wait")
     target(f"Failures among 30 backups made at once on 15 connections, in {at_once.wall:.0f} s", 30 - said.count("succeeded"), 0)

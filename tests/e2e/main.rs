@@ -11,6 +11,8 @@ mod executor {
     mod encryption;
     mod histories;
     mod incremental;
+    mod parts;
+    mod replacing;
     mod round_trip;
     mod servers;
     mod stores;
@@ -23,10 +25,13 @@ mod cluster {
     mod access;
     mod commands;
     mod deletion;
+    mod distribution;
     mod failures;
     mod faults;
+    mod first_minute;
     mod pods;
     mod recovery;
+    mod restores;
     mod rules;
     mod runs;
     mod schedules;
@@ -37,4 +42,5 @@ mod cluster {
 mod alone {
     mod chaos;
     mod controller;
+    mod installation;
 }

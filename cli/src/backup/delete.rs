@@ -15,7 +15,9 @@ use crate::run::Shown;
 use crate::watch::Watch;
 
 #[derive(clap::Args)]
-#[command(after_help = "To delete only the object and keep the data: kubectl delete pgbackup NAME")]
+#[command(
+    after_help = "Example:\n  kubectl pg backup delete before-migration\n\nTo delete only the object and keep the data: kubectl delete pgbackup NAME"
+)]
 pub struct Delete {
     /// The backups' names.
     #[arg(required = true, value_name = "NAME", value_parser = object_name)]

@@ -7,6 +7,7 @@ pub mod latest;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use pg_api::backup::{DatabaseSummary, TableSummary};
 use pg_api::condition::{self, VERIFIED};
 use pg_api::verification::Depth;
 use pg_api::{Backup, BackupSchedule, BackupStore, Restore, Run, names, stock, text};
@@ -20,7 +21,7 @@ use crate::run::{self, Shown};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Take a backup, and show its progress. Ctrl-C detaches.
-    Create(create::Create),
+    Create(Box<create::Create>),
     /// List the backups, oldest first.
     #[command(visible_aliases = ["ls", "get"])]
     List {
@@ -42,6 +43,7 @@ pub enum Command {
         start: run::Start,
     },
     /// Pin a backup, so that nothing deletes it.
+    #[command(after_help = "Example:\n  kubectl pg backup keep latest")]
     Keep {
         #[command(flatten)]
         backup: run::Named,
@@ -105,7 +107,7 @@ impl Row for Backup {
         let status = self.status.clone().unwrap_or_default();
         vec![
             self.spec.connection.clone(),
-            run::state(self),
+            run::state(self) + if self.is_partial() { ":Partial" } else { "" },
             status.size.unwrap_or_default().replace(' ', ""),
             verified(self),
             run::duration(self),
@@ -119,12 +121,29 @@ impl Row for Backup {
 
 impl Shown for Backup {
     async fn find(cluster: &Cluster, name: &str) -> Result<Self> {
-        if name == names::LATEST { latest::find(cluster, None).await } else { cluster.get(name).await }
+        if name == names::LATEST { latest::find(cluster, None, None).await } else { cluster.get(name).await }
     }
 
     async fn details(&self, cluster: &Cluster) -> Vec<(&'static str, String)> {
         let status = self.status.clone().unwrap_or_default();
         let identifier = status.system_identifier.map(|id| format!(", system identifier {id}")).unwrap_or_default();
+        let mut largest = Vec::from_iter(
+            status.databases.iter().flat_map(|db| db.largest_tables.iter().map(move |table| (db, table))),
+        );
+        largest.sort_by_key(|(_, table)| std::cmp::Reverse(table.bytes));
+        let row = |(database, table): (&DatabaseSummary, &TableSummary)| {
+            let of = (status.databases.len() > 1).then(|| database.name.clone());
+            of.into_iter()
+                .chain([table.name.clone(), text::count(table.rows, "row"), text::size(table.bytes)])
+                .collect()
+        };
+        let largest = output::table(largest.into_iter().map(row).collect());
+        let filter = self
+            .spec
+            .selection
+            .filter
+            .by_flag()
+            .map(|(flag, all)| all.iter().map(|one| format!("{flag} {one:?} ")).collect::<String>());
         let databases = status.databases.into_iter().map(|database| {
             vec![
                 database.name,
@@ -162,7 +181,12 @@ impl Shown for Backup {
                 "Server",
                 status.server_version.map(|version| format!("PostgreSQL {version}{identifier}")).unwrap_or_default(),
             ),
+            (
+                "Partial",
+                if status.partial { format!("{}(so `latest` passes it over)", filter.concat()) } else { String::new() },
+            ),
             ("Databases", output::table(databases.collect())),
+            ("Largest", largest),
         ]
     }
 

@@ -1,25 +1,37 @@
 //! `kubectl pg restore create`.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
+use pg_api::manner::Manner;
 use pg_api::restore::{RestoreSpec, Source, Target};
-use pg_api::{Backup, BackupStore, PostgresConnection, Reason, Restore, Run, names};
+use pg_api::{Backup, BackupStore, PostgresConnection, Reason, Restore, names};
 
+use super::replace;
 use crate::backup::latest;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
-use crate::flags::object_name;
+use crate::flags::{self, object_name};
+use crate::prompt::Consent;
 use crate::{output, run};
 
 const EXAMPLES: &str = "\
 Examples:
-  # Beside the live database, to look at or copy from
-  kubectl pg restore create --backup latest --database copy
+  # A table was dropped: put it back into the live database
+  kubectl pg restore create --backup latest --table orders
 
-  # The database is gone or empty: bring it back under its own name
-  kubectl pg restore create --backup latest
+  # An UPDATE went wrong two hours ago: put the earlier rows beside the table
+  kubectl pg restore create --before 2h --table orders --into orders_before
+
+  # The whole database, beside the live one or in its place
+  kubectl pg restore create --backup latest --database copy
+  kubectl pg restore create --backup latest --replace
 
   # Into another server, whose connection has --restore-from prod
-  kubectl pg restore create --backup latest --from prod --to staging";
+  kubectl pg restore create --backup latest --from prod --to staging --no-owner --no-acl";
+
+/// How long a Restore that replaces may wait for its turn.
+const TIME_TO_START: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -28,15 +40,18 @@ pub struct Create {
     #[arg(value_parser = object_name)]
     name: Option<String>,
     /// The backup's name, or `latest` for the newest good one.
-    #[arg(long, value_parser = object_name)]
-    backup: String,
+    #[arg(long, value_parser = object_name, required_unless_present = "before")]
+    backup: Option<String>,
+    /// The newest good backup from before a date, a timestamp (in UTC, unless it has an offset) or a while ago, such as 2h.
+    #[arg(long, value_name = "TIME", value_parser = flags::moment)]
+    before: Option<Timestamp>,
     /// The connection that the backup is of. `latest` needs it where there are several.
     #[arg(long, value_name = "CONNECTION", value_parser = object_name)]
     from: Option<String>,
     /// The connection to restore into [default: the backup's own]
     #[arg(long, value_name = "CONNECTION", value_parser = object_name)]
     to: Option<String>,
-    /// The database to make, or to fill where it is empty [default: the name it had]
+    /// The database to restore into [default: the name it had]
     #[arg(long, value_name = "NAME")]
     database: Option<String>,
     /// Which of the backup's databases, where it has several.
@@ -46,6 +61,10 @@ pub struct Create {
     #[arg(long, conflicts_with_all = ["database", "source_database"])]
     all_databases: bool,
     #[command(flatten)]
+    manner: Manner,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
     limits: run::Limits,
     #[command(flatten)]
     start: run::Start,
@@ -53,43 +72,66 @@ pub struct Create {
 
 impl Create {
     pub async fn run(self, cluster: &Cluster) -> Result {
+        self.manner.validate(self.all_databases)?;
         let backup = self.backup(cluster).await?;
         let target = self.to.unwrap_or(backup.spec.connection.clone());
-        cluster.get::<PostgresConnection>(&target).await?.admit_restore(&backup.spec.connection)?;
+        let connection = cluster.get::<PostgresConnection>(&target).await?;
+        connection.admit_restore(&backup.spec.connection)?;
         cluster.get::<BackupStore>(&backup.spec.store).await?;
         let name = self.name.unwrap_or_else(|| run::generated_name(&format!("{target}-restore")));
-        let spec = RestoreSpec {
+        let mut spec = RestoreSpec {
             source: Source {
                 backup: backup.name_any(),
                 database: self.source_database,
                 all_databases: self.all_databases,
             },
             target: Target { connection: Some(target), database: self.database, verify: None },
+            manner: self.manner,
+            start_before: None,
             run: self.limits.settings(),
         };
         match backup.restorable_url() {
             // The restore waits for it.
-            Err(failure) if failure.reason == Reason::BackupNotReady => {}
+            Err(failure) if failure.reason == Reason::BackupNotReady && !spec.manner.replace => {}
             Err(failure) => return Err(failure.into()),
             Ok(_) => {
                 let databases = backup.status.iter().flat_map(|status| &status.databases);
-                spec.choice().resolve(&databases.map(|database| database.name.as_str()).collect::<Vec<_>>())?;
+                let chosen =
+                    spec.choice().resolve(&databases.map(|database| database.name.as_str()).collect::<Vec<_>>())?;
+                for (_, database) in chosen.iter().filter(|_| spec.manner.replace) {
+                    connection.admit_replacement()?;
+                    if self.consent.would_ask(cluster) {
+                        self.consent.require(
+                            cluster,
+                            &replace::warning(cluster, &connection, database, &backup, &spec.manner).await?,
+                        )?;
+                    }
+                }
             }
         }
+        spec.start_before = spec.manner.replace.then(|| Time(Timestamp::now() + TIME_TO_START));
         self.start.submit(cluster, Restore::new(&name, spec)).await
     }
 
     async fn backup(&self, cluster: &Cluster) -> Result<Backup> {
-        if self.backup == names::LATEST {
-            let backup = latest::find(cluster, self.from.as_deref()).await?;
-            let age = output::age(backup.run_status().and_then(|status| status.started_at.clone()));
-            eprintln!("latest is backup {:?}, taken {age} ago", backup.name_any());
+        let Some(name) = self.backup.as_ref().filter(|name| *name != names::LATEST) else {
+            let backup = latest::find(cluster, self.from.as_deref(), self.before).await?;
+            let before =
+                self.before.map(|time| time.strftime(" before %Y-%m-%d %H:%M:%S UTC").to_string()).unwrap_or_default();
+            eprintln!(
+                "latest{before} is backup {:?}, taken {}",
+                backup.name_any(),
+                output::moment(Some(Time(backup.started_at())))
+            );
             return Ok(backup);
+        };
+        if self.before.is_some() {
+            return Err(Error::new("--before chooses the backup, and --backup names one", "leave out one of them"));
         }
-        let backup: Backup = cluster.get(&self.backup).await?;
+        let backup: Backup = cluster.get(name).await?;
         match self.from.as_ref().filter(|from| **from != backup.spec.connection) {
             Some(from) => Err(Error::new(
-                format!("backup {:?} is of connection {:?}, not of {from:?}", self.backup, backup.spec.connection),
+                format!("backup {name:?} is of connection {:?}, not of {from:?}", backup.spec.connection),
                 "leave out --from, or name another backup",
             )),
             None => Ok(backup),

@@ -1,6 +1,7 @@
 //! `kubectl pg restore`.
 
 mod create;
+mod replace;
 
 use kube::ResourceExt;
 use pg_api::{Restore, text};
@@ -12,8 +13,8 @@ use crate::run::{self, Shown};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Restore a backup into a new or an empty database, and show its progress. Ctrl-C detaches.
-    Create(create::Create),
+    /// Restore a backup, a table or a schema, and show its progress. Ctrl-C detaches.
+    Create(Box<create::Create>),
     /// List the restores, oldest first.
     #[command(visible_aliases = ["ls", "get"])]
     List,
@@ -69,6 +70,9 @@ impl Shown for Restore {
             ("URL", status.url.unwrap_or_default()),
             ("Connection", self.spec.target.connection.clone().unwrap_or_default()),
             ("Database", text::printable(&databases(self))),
+            ("Only", [&self.spec.manner.tables[..], &self.spec.manner.schemas].concat().join(", ")),
+            ("Into", self.spec.manner.into.clone().unwrap_or_default()),
+            ("Old one", status.kept_as.unwrap_or_default()),
             ("Rows", status.rows.map(text::number).unwrap_or_default()),
         ]
     }

@@ -30,15 +30,16 @@ pub async fn to_the_end<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacle
     let (noun, title, name) = (R::NOUN, run.title(), run.name_any());
     let [follow, cancel, logs] =
         ["follow", "cancel", "logs"].map(|verb| cluster.command(&format!("{noun} {verb} {name}")));
+    let mut told = Vec::new();
     let run = tokio::select! {
-        run = watch(cluster, run, obstacles) => run?,
+        run = watch(cluster, run, obstacles, &mut told) => run?,
         _ = tokio::signal::ctrl_c() => {
             eprintln!("\nDetached; the {noun} goes on.\nTo follow it: {follow}\nTo stop it:   {cancel}");
             return Err(Error::Detached);
         }
     };
     let status = run.run_status().cloned().unwrap_or_default();
-    status.warnings.iter().for_each(|warning| error::warn(warning));
+    status.warnings.iter().filter(|warning| !told.contains(warning)).for_each(|warning| error::warn(warning));
     let is_formatted = output::formatted(cluster, &[json!(run)], false)?;
     let (cause, hint) = Failure::split_message(run.ready().map_or("", |ready| &ready.message));
     match run.phase() {
@@ -65,8 +66,8 @@ pub async fn to_the_end<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacle
     }
 }
 
-/// Gives the run once it is final, or has met an obstacle that is to be reported.
-pub async fn watch<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacles) -> Result<R> {
+/// Gives the run once it is final, or has met an obstacle that is to be reported. `told` gets the warnings that it shows.
+pub async fn watch<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacles, told: &mut Vec<String>) -> Result<R> {
     let (mut watch, mut said) = (Watch::new(cluster, run)?, None);
     let mut silence = std::pin::pin!(tokio::time::sleep(CONTROLLER_SILENCE));
     loop {
@@ -79,6 +80,13 @@ pub async fn watch<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacles) ->
             display.say(&format!("waiting: {}", ready.message));
         }
         said = run.problem();
+        // A verification takes back those that are only of its throwaway server.
+        for warning in run.run_status().iter().flat_map(|status| &status.warnings).filter(|_| run.title() == R::NOUN) {
+            if !told.contains(warning) {
+                display.suspend(|| error::warn(warning));
+                told.push(warning.clone());
+            }
+        }
         display.show(&progress(run));
         let is_unanswered = run.ready().is_none() && obstacles != Obstacles::OutlastAll;
         let is_there = tokio::select! {

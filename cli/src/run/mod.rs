@@ -41,8 +41,14 @@ pub trait Shown: Run + Row {
 #[derive(clap::Subcommand)]
 pub enum Verb {
     /// Show one in full.
+    #[command(
+        after_help = "Examples:\n  kubectl pg backup describe before-migration\n  kubectl pg restore describe undo-migration"
+    )]
     Describe(Named),
     /// Print the log of its Job.
+    #[command(
+        after_help = "Examples:\n  kubectl pg backup logs -f before-migration\n  kubectl pg restore logs -f undo-migration"
+    )]
     Logs {
         #[command(flatten)]
         run: Named,
@@ -51,8 +57,14 @@ pub enum Verb {
         follow: bool,
     },
     /// Show its progress until it ends. The exit code is 0 only on success.
+    #[command(
+        after_help = "Examples:\n  kubectl pg backup follow before-migration\n  kubectl pg restore follow undo-migration"
+    )]
     Follow(Named),
     /// Stop it. It removes what it had written.
+    #[command(
+        after_help = "Examples:\n  kubectl pg backup cancel before-migration\n  kubectl pg restore cancel undo-migration"
+    )]
     Cancel(Named),
 }
 

@@ -167,7 +167,7 @@ async fn fire(cluster: &Cluster, schedule: &BackupSchedule, job: &str) -> Result
         Err(kube::Error::Api(status)) if status.is_already_exists() => cluster.get(&name).await?,
         created => created?,
     };
-    let backup = follow::watch(cluster, backup, follow::Obstacles::OutlastAll).await?;
+    let backup = follow::watch(cluster, backup, follow::Obstacles::OutlastAll, &mut Vec::new()).await?;
     output::print(&format!("backup {name:?}: {}: {}", backup.phase(), text::printable(&output::said(backup.ready()))))
 }
 

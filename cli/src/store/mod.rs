@@ -8,6 +8,7 @@ use pg_api::encryption::{Encryption, IdentitySecret, ServerSide};
 use pg_api::store::{Addressing, BackupStoreSpec, KeysSecret, S3Url, StoreMode, default_region};
 use pg_api::{Backup, BackupStore, PostgresConnection, text};
 
+use crate::check::{self, Adding};
 use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::flags::{DryRun, object_name, one_of};
@@ -20,12 +21,18 @@ Examples:
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Describe a bucket, which must exist.
+    /// Describe a bucket, which must exist, and check it.
     #[command(after_help = EXAMPLES)]
     Add(Box<Add>),
     /// List the stores.
     #[command(visible_aliases = ["ls", "get"])]
     List,
+    /// Write, read, copy and delete an object from a Job, as far as the store's mode allows.
+    #[command(after_help = "Example:\n  kubectl pg store check s3")]
+    Check {
+        /// The store's name [default: the only one]
+        name: Option<String>,
+    },
     /// Make the Backup objects agree with the bucket: import what is missing, and mark what is gone.
     Sync(sync::Sync),
 }
@@ -86,16 +93,15 @@ pub struct Add {
     /// Where the bucket's name goes in a request [default: Path with an endpoint, else VirtualHost]
     #[arg(long, value_name = "STYLE", value_parser = one_of::<Addressing>(), ignore_case = true)]
     addressing: Option<Addressing>,
+    #[command(flatten)]
+    adding: Adding,
 }
 
 impl Command {
     pub async fn run(self, cluster: &Cluster) -> Result {
         match self {
             Self::Add(add) => {
-                let store = cluster.create(add.build()?).await?;
-                if let Some(secret) = &store.spec.secret {
-                    cluster.warn_if_missing(&secret.name).await;
-                }
+                let (adding, store) = (add.adding, add.build()?);
                 let lacks_connection = cluster.flags.dry_run == DryRun::None
                     && cluster.list::<PostgresConnection>().await.is_ok_and(|all| all.is_empty());
                 let next = if store.spec.mode == StoreMode::ReadOnly || !store.spec.import_from.is_empty() {
@@ -105,8 +111,10 @@ impl Command {
                 } else {
                     cluster.to_make::<Backup>()
                 };
-                output::created(cluster, &store, &next)
+                let secret = store.spec.secret.as_ref().map(|secret| secret.name.clone());
+                adding.add(cluster, store, secret.as_deref(), &next).await
             }
+            Self::Check { name } => check::run::<BackupStore>(cluster, name.as_deref()).await,
             Self::Sync(sync) => sync.run(cluster).await,
             Self::List => output::list(cluster, &cluster.list::<BackupStore>().await?),
         }
@@ -115,7 +123,7 @@ impl Command {
 
 impl Add {
     fn build(self) -> Result<BackupStore> {
-        let S3Url { bucket, key } = self.url.parse()?;
+        let S3Url { bucket, key } = self.url.trim().parse()?;
         let spec = BackupStoreSpec {
             bucket,
             prefix: Some(key).filter(|key| !key.is_empty()),

@@ -29,7 +29,7 @@ pub async fn reconcile(backup: &Backup, store: Option<&BackupStore>, context: &C
         State::UnderWay => {
             (Statement::new(DATA_DELETED, None, "DeadlineExceeded", "the deletion did not end in time"), true)
         }
-        State::Over(Ok(summary)) => (Statement::new(DATA_DELETED, Some(true), "Deleted", summary), true),
+        State::Over(Ok(done)) => (Statement::new(DATA_DELETED, Some(true), "Deleted", done.summary), true),
         State::Over(Err(failure)) => (Statement::denied(DATA_DELETED, &failure), is_late || is_for_good(&failure)),
     };
     let said = statement.condition(backup.conditions(), backup.metadata.generation, now);
@@ -58,7 +58,7 @@ async fn delete(backup: &Backup, store: Option<&BackupStore>, context: &Context)
         Ok(State::Over(Err(Failure::new(reason, cause, "kubectl pg store sync brings the object back"))))
     };
     // A run that is under way removes its own folder when its Job goes.
-    let Ok(url) = backup.restorable_url() else { return Ok(State::Over(Ok("it had no data".into()))) };
+    let Ok(url) = backup.restorable_url() else { return Ok(State::Over(Ok(String::from("it had no data").into()))) };
     let Some(store) = store else {
         return refuse(Reason::StoreNotFound, format!("there is no store {:?}", backup.spec.store));
     };

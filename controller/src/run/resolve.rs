@@ -1,5 +1,6 @@
 //! From a run's references to its executor's task. This is where "who may do what" is enforced.
 
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::task::{Task, Work};
 use pg_api::{Backup, BackupStore, Failure, PostgresConnection, Reason, Restore, Run};
@@ -34,6 +35,7 @@ impl Resolve for Restore {
     }
 
     async fn resolve(&self, context: &Context) -> Result<Task, Unmade> {
+        self.spec.admit_start(Timestamp::now())?;
         let hint = "see which there are: kubectl pg backup list";
         let backup: Backup = fetch(context, self, &self.spec.source.backup, Reason::BackupNotFound, hint).await?;
         let url = backup.restorable_url()?.into();
@@ -52,6 +54,9 @@ impl Resolve for Restore {
                 let target = self.spec.target.connection.as_ref().unwrap_or(&backup.spec.connection);
                 let connection = connection(context, self, target).await?;
                 connection.admit_restore(&backup.spec.connection)?;
+                if self.spec.manner.replace {
+                    connection.admit_replacement()?;
+                }
                 (connection.spec, Work::Restore { url, spec: self.spec.clone() })
             }
             // A backup can be verified after its server and its connection are gone.

@@ -64,7 +64,7 @@ impl Work<'_> {
         let Attempt { request, tracker, .. } = &**attempt;
         let encoding = observer.texts("SELECT current_setting('server_encoding')", "read the encoding").await?.concat();
         let workers = workers::count(request.jobs, workers::cpus(), observer.free_connections().await?);
-        let guard = Guard::take(session).await?;
+        let (guard, scope) = Guard::take(session, &request.selection.filter).await?;
         let snapshot_at = Utc::now();
 
         tracker.step("reading the schema");
@@ -84,17 +84,21 @@ impl Work<'_> {
             })
         };
         let (mut toc, catalog, mut earlier) = tokio::try_join!(
-            dumper.table_of_contents(),
+            dumper.table_of_contents(&scope),
             catalog::read(&guard, request.reading.incremental),
             find_earlier
         )?;
+        for warning in
+            scope.trim(&mut toc, &guard.session, &snapshot::oids(&guard.locked).into_iter().collect()).await?
+        {
+            tracker.warn(format!("database {name:?}: {warning}"));
+        }
+        let large_objects = catalog.large_objects.filter(|_| !scope.is_exclusive);
         let earlier_tables =
             earlier.as_mut().map(|(_, database)| std::mem::take(&mut database.tables)).unwrap_or_default();
         let tables = self.plan(&toc, &guard, &catalog, earlier_tables).await?;
         let settings = settings::script(observer, &toc, &encoding).await?;
-        tracker.expect(
-            tables.iter().map(|table| table.storage.bytes).chain(catalog.large_objects).sum::<i64>() - estimate,
-        );
+        tracker.expect(tables.iter().map(|table| table.storage.bytes).chain(large_objects).sum::<i64>() - estimate);
 
         let mut database = Database {
             name: name.into(),
@@ -107,7 +111,7 @@ impl Work<'_> {
             tables: tables.iter().map(record_of).collect(),
             ..Default::default()
         };
-        if let Some(expected) = catalog.large_objects {
+        if let Some(expected) = large_objects {
             tracker.step("copying large objects");
             let stored = database.large_objects.insert(dumper.large_objects(attempt, expected).await?);
             tracker.expect(stored.bytes - expected);
@@ -165,6 +169,8 @@ impl Work<'_> {
                 earlier,
             });
         }
+        let is_exclusive = self.attempt.request.selection.filter.is_exclusive();
+        unread.retain(|_, (_, storage)| !is_exclusive || storage.extension_condition.is_none());
         let left_out: BTreeSet<_> = unread.values().map(|(relation, _)| format!("{:?}", relation.label())).collect();
         if !left_out.is_empty() {
             let why =

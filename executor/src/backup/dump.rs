@@ -10,6 +10,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 
 use super::Attempt;
+use super::scope::Scope;
 use crate::Result;
 use crate::format::layout::DatabasePaths;
 use crate::format::manifest::Stored;
@@ -47,9 +48,12 @@ pub struct Dumper<'a> {
 impl Dumper<'_> {
     /// No option makes pg_dump list the tables' data without reading it. But a custom archive starts with its whole
     /// table of contents, so we take that and end the program.
-    pub async fn table_of_contents(&self) -> Result<Toc> {
+    pub async fn table_of_contents(&self, scope: &Scope) -> Result<Toc> {
         let action = "dump the schema";
-        let (running, mut output) = self.start(&["--compress=0", "--no-blobs"], action).await?;
+        let hidden = Vec::from_iter(scope.hidden.iter().map(|(_, name)| format!("--exclude-table={name}")));
+        let options =
+            Vec::from_iter(["--compress=0", "--no-blobs"].into_iter().chain(hidden.iter().map(String::as_str)));
+        let (running, mut output) = self.start(&options, action).await?;
         let (mut bytes, mut parsed) = (Vec::new(), 0);
         while bytes.len() <= toc::MAX_BYTES {
             bytes.reserve(64 << 10);

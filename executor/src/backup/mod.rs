@@ -11,6 +11,7 @@ mod queue;
 mod reader;
 mod reuse;
 mod rows;
+mod scope;
 mod settings;
 mod snapshot;
 mod survey;
@@ -23,11 +24,13 @@ use std::time::Duration;
 
 use chrono::Utc;
 use pg_api::reading::Reading;
+use pg_api::selection::Selection;
 use pg_api::store::S3Url;
 use pg_api::{Failure, Reason};
 
 use self::folder::Folder;
 use self::previous::Previous;
+pub use self::snapshot::readable_tables;
 use self::throttle::Throttle;
 use crate::bucket::S3;
 use crate::encryption::Recipients;
@@ -43,9 +46,8 @@ const ATTEMPTS: u64 = 5;
 
 pub struct Request {
     pub server: Server,
-    /// Empty for the one that `server` names.
-    pub databases: Vec<String>,
-    pub all_databases: bool,
+    /// With no database named, it means the one that `server` names.
+    pub selection: Selection,
     pub s3: S3,
     /// The folder that the backup's own folder goes in.
     pub parent: S3Url,
@@ -132,7 +134,7 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(S3Url, Man
 async fn write_data(attempt: &Arc<Attempt>, started: Started, has_met_the_server: &AtomicBool) -> Result<Manifest> {
     let Attempt { request, tracker, folder, .. } = &**attempt;
     tracker.step("connecting");
-    request.databases.iter().try_for_each(|name| pg_api::connection::check_database_name(name))?;
+    request.selection.validate()?;
     let first = request.first_database();
     let session = Session::first(&request.server, first).await?;
     has_met_the_server.store(true, Ordering::Relaxed);
@@ -159,7 +161,7 @@ async fn write_data(attempt: &Arc<Attempt>, started: Started, has_met_the_server
         reuse: started.incremental.then(|| lock(&attempt.tally).summary()),
         started,
         completed_at: Utc::now(),
-        partial: false,
+        partial: !request.selection.filter.is_empty(),
         recipients: request.recipients.keys.clone(),
         server: survey.server,
         warnings: tracker.warnings(),
@@ -170,7 +172,7 @@ async fn write_data(attempt: &Arc<Attempt>, started: Started, has_met_the_server
 
 impl Request {
     fn first_database(&self) -> &str {
-        self.databases.first().unwrap_or(&self.server.database)
+        self.selection.databases.first().unwrap_or(&self.server.database)
     }
 }
 

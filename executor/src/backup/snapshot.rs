@@ -6,9 +6,11 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use pg_api::selection::Filter;
 use pg_api::{Failure, Reason, text};
 use tokio_postgres::error::SqlState;
 
+use super::scope::Scope;
 use super::start_over;
 use crate::Result;
 use crate::postgres::errors::{self, Doing};
@@ -22,7 +24,8 @@ const WAIT_FOR_LOCKS: Duration = Duration::from_secs(300);
 const RELATIONS: &str = "
     SELECT c.oid, n.nspname::text, c.relname::text, c.relkind = 'S',
            coalesce(has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'), true),
-           c.relkind = 'r' AND c.relrowsecurity AND row_security_active(c.oid)
+           c.relkind = 'r' AND c.relrowsecurity AND row_security_active(c.oid),
+           n.oid, c.oid IN (SELECT unnest(extconfig) FROM pg_extension)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'S')
       AND (c.oid IN (SELECT unnest(extconfig) FROM pg_extension)
@@ -55,17 +58,17 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub async fn take(session: Session) -> Result<Self> {
-        let expected = begin_with_locks(&session).await?;
+    pub async fn take(session: Session, filter: &Filter) -> Result<(Self, Scope)> {
+        let expected = begin_with_locks(&session, filter).await?;
         let snapshot = export(&session).await?;
-        let locked = readable_tables(&session).await?;
+        let (locked, scope) = readable_tables(&session, filter).await?;
         let known: HashSet<_> = expected.iter().map(|table| table.oid).collect();
         let newcomers: Vec<_> = locked.iter().filter(|table| !known.contains(&table.oid)).cloned().collect();
         lock(&session, &newcomers, "").await?;
         let guard = Self { session, snapshot, locked };
         guard.check_locks().await?;
         check_names(&guard.session, &guard.locked).await?;
-        Ok(guard)
+        Ok((guard, scope))
     }
 
     /// A guard of the same snapshot that locks only `keep`. Dropping this one then lets go of the rest, which a
@@ -98,10 +101,10 @@ impl Guard {
 
 /// Waits only briefly at a time, and lets go of every lock in between. A backend that waits for a lock does not
 /// notice that we have hung up, and would keep those it has.
-async fn begin_with_locks(session: &Session) -> Result<Vec<Relation>> {
+async fn begin_with_locks(session: &Session, filter: &Filter) -> Result<Vec<Relation>> {
     let start = Instant::now();
     loop {
-        let tables = readable_tables(session).await?;
+        let (tables, _) = readable_tables(session, filter).await?;
         session.batch_execute(&format!("{BEGIN}; SET LOCAL lock_timeout = '2s'")).await.doing("begin a transaction")?;
         match lock(session, &tables, "").await {
             Err(failure) if failure.reason == Reason::ConcurrentChange && start.elapsed() < WAIT_FOR_LOCKS => {
@@ -157,12 +160,23 @@ async fn lock(session: &Session, tables: &[Relation], option: &str) -> Result<()
 }
 
 /// Fails, before anything is copied, if a table or a sequence cannot be read in full.
-async fn readable_tables(session: &Session) -> Result<Vec<Relation>> {
+pub async fn readable_tables(session: &Session, filter: &Filter) -> Result<(Vec<Relation>, Scope)> {
+    let mut scope = Scope::read(session, filter).await?;
     let (mut tables, mut denied, mut filtered) = (Vec::new(), Vec::new(), Vec::new());
     for row in session.query(RELATIONS, &[]).await.doing("list the tables")? {
         let relation = Relation { oid: row.get(0), schema: row.get(1), name: row.get(2) };
         let (is_sequence, is_readable, is_filtered): (bool, bool, bool) = (row.get(3), row.get(4), row.get(5));
+        // An extension's table comes with its extension, which is not known to be needed until the schema is read.
+        let (schema, is_of_an_extension) = (row.get(6), row.get::<_, bool>(7));
+        let comes_along = is_of_an_extension && is_readable && !is_filtered && !scope.excludes(schema, relation.oid);
+        if !(scope.takes(schema, relation.oid) || comes_along) {
+            scope.hidden.extend((!is_readable).then(|| (relation.oid, relation.sql())));
+            continue;
+        }
         denied.extend((!is_readable).then(|| format!("{:?}", relation.label())));
+        if scope.is_rowless(relation.oid) {
+            continue;
+        }
         filtered.extend(is_filtered.then(|| format!("{:?}", relation.label())));
         tables.extend((!is_sequence).then_some(relation));
     }
@@ -174,7 +188,7 @@ async fn readable_tables(session: &Session) -> Result<Vec<Relation>> {
         ));
     }
     if denied.is_empty() && filtered.is_empty() {
-        return Ok(tables);
+        return Ok((tables, scope));
     }
     let role = sql::identifier(&session.texts("SELECT current_user::text", "read the role's name").await?.concat());
     let (names, why, hint) = match (denied.is_empty(), session.major) {
@@ -185,5 +199,9 @@ async fn readable_tables(session: &Session) -> Result<Vec<Relation>> {
         }
     };
     let noun = if names.len() == 1 { "table" } else { "tables" };
-    Err(Failure::new(Reason::PermissionDenied, format!("cannot read {noun} {}: {why}", text::some_of(&names)), hint))
+    Err(Failure::new(
+        Reason::PermissionDenied,
+        format!("cannot read {noun} {}: {why}", text::some_of(&names)),
+        hint + ", or leave it out with --exclude-table",
+    ))
 }

@@ -1,13 +1,16 @@
 //! What the server is, and which of its databases to back up.
 
-use pg_api::{Failure, Reason};
+use std::collections::BTreeSet;
+
+use pg_api::{Failure, Reason, text};
 
 use super::Request;
+use super::scope::Scope;
 use crate::Result;
 use crate::format::manifest;
 use crate::postgres::Session;
 use crate::postgres::errors::Doing;
-use crate::restore::SCRATCH_PREFIX;
+use crate::restore::is_our_name;
 use crate::tracker::Tracker;
 
 /// Managed services keep these for themselves, and let no customer in.
@@ -29,7 +32,7 @@ pub async fn take(session: &Session, request: &Request, tracker: &Tracker) -> Re
         version: facts.get(0),
         system_identifier: identifier.ok().map(|row| row.get(0)),
     };
-    let mut names = match (request.all_databases, &request.databases[..]) {
+    let mut names = match (request.selection.all_databases, &request.selection.databases[..]) {
         (true, _) => all_databases(session, tracker).await?,
         (false, []) => vec![request.server.database.clone()],
         (false, named) => named.to_vec(),
@@ -40,7 +43,36 @@ pub async fn take(session: &Session, request: &Request, tracker: &Tracker) -> Re
     for name in &names {
         databases.push((name.clone(), size(session, name, names.len() > 1).await?));
     }
+    if !request.selection.filter.is_empty() {
+        databases = matching(databases, request, tracker).await?;
+    }
     Ok(Survey { server, may_read_passwords: facts.get(1), databases })
+}
+
+/// Those in which the filter takes anything. Each pattern must match in at least one.
+async fn matching(databases: Vec<(String, i64)>, request: &Request, tracker: &Tracker) -> Result<Vec<(String, i64)>> {
+    let (mut taken, mut passed, mut unmatched) = (Vec::new(), Vec::new(), None::<BTreeSet<_>>);
+    for (name, size) in databases {
+        let scope = Scope::read(&Session::open(&request.server, &name).await?, &request.selection.filter).await?;
+        if scope.is_empty() {
+            passed.push(format!("{name:?}"))
+        } else {
+            taken.push((name, size))
+        }
+        unmatched = Some(unmatched.map_or(scope.unmatched.clone(), |so_far| &so_far & &scope.unmatched));
+    }
+    if let Some(patterns) = unmatched.filter(|patterns| !patterns.is_empty()) {
+        return Err(Failure::new(
+            Reason::NoMatch,
+            format!("nothing matches {}", text::some_of(&Vec::from_iter(patterns))),
+            "name the schema of a table that is not on the search path, and put upper case in double quotes: 'sales.\"Orders\"'",
+        ));
+    }
+    if !passed.is_empty() {
+        tracker
+            .warn(format!("these databases have nothing that matches, and were left out: {}", text::some_of(&passed)));
+    }
+    Ok(taken)
 }
 
 async fn all_databases(session: &Session, tracker: &Tracker) -> Result<Vec<String>> {
@@ -49,7 +81,7 @@ async fn all_databases(session: &Session, tracker: &Tracker) -> Result<Vec<Strin
     let mut names = Vec::new();
     for row in session.query(query, &[]).await.doing("list the databases")? {
         match (row.get::<_, String>(0), row.get(1)) {
-            (name, _) if name.starts_with(SCRATCH_PREFIX) || PROVIDERS_OWN.contains(&name.as_str()) => {}
+            (name, _) if is_our_name(&name) || PROVIDERS_OWN.contains(&name.as_str()) => {}
             (name, false) => tracker.warn(format!("database {name:?} takes no connections, and was left out")),
             (name, true) => names.push(name),
         }

@@ -187,6 +187,14 @@ impl Table {
         self.ranges.iter().flat_map(|range| &range.chunks)
     }
 
+    pub fn rows(&self) -> i64 {
+        self.chunks().map(|chunk| chunk.rows).sum()
+    }
+
+    pub fn bytes(&self) -> i64 {
+        self.chunks().map(|chunk| chunk.stored.bytes).sum()
+    }
+
     pub fn label(&self) -> String {
         format!("{}.{}", self.schema, self.name)
     }

@@ -3,6 +3,7 @@
 pub mod chunk;
 pub mod layout;
 pub mod manifest;
+pub mod outline;
 pub mod toc;
 
 use pg_api::{Failure, Reason};

@@ -1,6 +1,7 @@
 //! pg_dump's table of contents: read from the start of a custom archive or from `toc.dat`, and written as `toc.dat`.
 //! Its strings are bytes in the dump's encoding. No length in it is trusted further than the bytes that follow.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 /// A million entries or so.
@@ -102,6 +103,35 @@ impl Entry {
         number(self.oid.as_deref()?)
     }
 
+    /// The OIDs of its catalog and of itself, as `pg_depend` names it.
+    pub fn address(&self) -> Option<(u32, u32)> {
+        Some((number(self.catalog.as_deref()?)?, self.oid()?))
+    }
+
+    pub fn access_method(&self) -> &[u8] {
+        self.access_method.as_deref().unwrap_or_default()
+    }
+
+    pub fn redefine(&mut self, definition: Vec<u8>) {
+        self.definition = Some(definition);
+    }
+
+    pub fn is_any(&self, kinds: &[&str]) -> bool {
+        kinds.iter().any(|kind| self.is(kind))
+    }
+
+    /// Something that every archive has, whatever part of a database is in it.
+    pub fn is_frame(&self) -> bool {
+        self.is_any(&["ENCODING", "STDSTRINGS", "SEARCHPATH", "DATABASE"]) || self.is_of_the_database()
+    }
+
+    /// For a message, such as `view public.totals`.
+    pub fn label(&self) -> String {
+        let [kind, schema, tag] = [self.kind(), self.schema(), self.tag()].map(String::from_utf8_lossy);
+        let kind = if kind == "FK CONSTRAINT" { "foreign key".into() } else { kind.to_lowercase() };
+        format!("{kind} {schema}{}{tag}", if schema.is_empty() { "" } else { "." })
+    }
+
     pub fn is_grant(&self) -> bool {
         self.is("ACL") || self.is("ACL LANGUAGE") || self.is("DEFAULT ACL")
     }
@@ -155,6 +185,11 @@ impl Toc {
         let statement =
             std::str::from_utf8(self.entries.iter().find(|entry| entry.is("ENCODING"))?.definition()).ok()?;
         statement.split('\'').nth(1).filter(|name| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_'))
+    }
+
+    /// The COPY statement of each file.
+    pub fn copy_statements(&self) -> HashMap<&[u8], &[u8]> {
+        self.entries.iter().filter(|entry| entry.has_data).map(|entry| (entry.file(), entry.copy_statement())).collect()
     }
 
     /// Each entry, and whether it belongs before the rows. Comments and the like go with the entry that they follow.

@@ -51,8 +51,7 @@ fn request(task: &Task, spec: &BackupSpec, s3: S3, parent: S3Url) -> Result<back
     let Task { installation, namespace, name, uid, .. } = task.clone();
     Ok(backup::Request {
         server: login::for_backup(&task.connection)?,
-        databases: spec.selection.databases.clone(),
-        all_databases: spec.selection.all_databases,
+        selection: spec.selection.clone(),
         s3,
         parent,
         name: task.name.clone(),

@@ -1,6 +1,7 @@
 //! The executor in a Job: it takes its task from the environment, and reports to Kubernetes.
 
 mod backup;
+mod checks;
 mod cluster;
 mod login;
 mod report;
@@ -45,25 +46,29 @@ async fn carry_out(tracker: &Arc<Tracker>) -> Result<()> {
         Work::Restore { url, spec } => restore::run(&task, url, spec, tracker).await,
         Work::Verify { backup, url, depth, jobs, .. } => verify::run(&task, backup, url, *depth, *jobs, tracker).await,
         Work::Chore(chore) => {
-            let summary = text::clip(&tracker.unless_stopped(do_chore(&task, chore, tracker)).await?, 1500);
-            tracker.say(&summary);
-            std::fs::write(TERMINATION_LOG, json!(Done { summary }).to_string()).map_err(Failure::internal)
+            let done = tracker.unless_stopped(Box::pin(do_chore(&task, chore, tracker))).await?;
+            tracker.say(&done.summary);
+            let done = Done { summary: text::clip(&done.summary, 1200), ..done };
+            std::fs::write(TERMINATION_LOG, json!(done).to_string()).map_err(Failure::internal)
         }
     }
 }
 
-async fn do_chore(task: &Task, chore: &Chore, tracker: &Tracker) -> Result<String> {
-    let s3 = &S3::for_store(&task.store).await?;
-    match chore {
-        Chore::Sync { namespaces } => sync::run(task, s3, namespaces, tracker).await,
-        Chore::Keep { url, keep } => {
-            marks::write_keep(&s3.impatient(), &own_folder(task, url)?, *keep).await.map(|()| format!("marked {url}"))
-        }
+async fn do_chore(task: &Task, chore: &Chore, tracker: &Tracker) -> Result<Done> {
+    let s3 = || S3::for_store(&task.store);
+    let summary = match chore {
+        Chore::CheckConnection => return checks::connection(task).await,
+        Chore::CheckStore => checks::store(task, &s3().await?).await,
+        Chore::Sync { namespaces } => sync::run(task, &s3().await?, namespaces, tracker).await,
+        Chore::Keep { url, keep } => marks::write_keep(&s3().await?.impatient(), &own_folder(task, url)?, *keep)
+            .await
+            .map(|()| format!("marked {url}")),
         Chore::Delete { url } => {
             let minimum_age = task.store.minimum_age_seconds.unwrap_or_default();
-            removal::delete_backup(s3, &own_folder(task, url)?, &task.installation, minimum_age).await
+            removal::delete_backup(&s3().await?, &own_folder(task, url)?, &task.installation, minimum_age).await
         }
-    }
+    };
+    summary.map(Done::from)
 }
 
 /// Nothing is written or deleted but in a backup's folder, within the namespace's own.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
+use pg_api::Restore;
 use pg_api::restore::{RestoreSpec, RestoreStatus};
 use pg_api::task::Task;
-use pg_api::{Restore, text};
 use serde_json::{Value, json};
 
 use super::login;
@@ -18,30 +19,32 @@ use crate::tracker::Tracker;
 pub async fn run(task: &Task, url: &str, spec: &RestoreSpec, tracker: &Arc<Tracker>) -> Result<()> {
     let reporter = Reporter::<Restore>::begin(task, tracker).await?;
     let work = async {
+        if !reporter.journal.is_taking_over {
+            spec.admit_start(Timestamp::now())?;
+        }
         let request = restore::Request {
             source: Source::Bucket(S3::for_store(&task.store).await?, url.parse()?),
             server: login::for_restore(&task.connection)?,
             databases: spec.choice(),
+            manner: spec.manner.clone(),
             roles: task.connection.restore.roles,
             jobs: spec.run.jobs.map(|jobs| jobs as usize),
             identities: super::identities(&task.store)?,
             journal: reporter.journal.clone(),
         };
         let restored = restore::run(request, tracker).await?;
-        let names = text::some_of(&restored.databases.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>());
-        let noun = if restored.databases.len() == 1 { "database" } else { "databases" };
-        let summary = format!("restored {} into {noun} {names}", text::count(restored.rows, "row"));
-        Ok(Success { summary, status: status(url, restored) })
+        Ok(Success { summary: restored.summary(), status: status(url, restored) })
     };
     reporter.during(tracker, Box::pin(work)).await
 }
 
-pub fn status(url: &str, Restored { databases, rows, bytes }: Restored) -> Value {
+pub fn status(url: &str, Restored { databases, rows, bytes, kept_as }: Restored) -> Value {
     json!(RestoreStatus {
         url: Some(url.into()),
         rows: Some(rows),
         bytes: Some(bytes),
         databases,
+        kept_as,
         ..Default::default()
     })
 }

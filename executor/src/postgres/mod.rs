@@ -1,6 +1,7 @@
 //! Talking to PostgreSQL: our own sessions, and its client programs.
 
 pub mod errors;
+pub mod patterns;
 mod pooler;
 pub mod programs;
 pub mod server;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use pg_api::{Failure, Reason};
 
 use super::contents::Contents;
-use super::load;
+use super::load::{self, Loader};
 use super::schema::Schema;
 use super::target::Target;
 use crate::archive::Archive;
@@ -47,10 +47,12 @@ impl Builder<'_> {
 
         let more = futures::future::try_join_all((1..self.workers).map(|_| self.open(&settings))).await?;
         let sessions: Vec<_> = [first].into_iter().chain(more).map(Arc::new).collect();
-        load::all(self, &sessions).await?;
+        let Self { archive, contents, target, tracker, .. } = *self;
+        let loads = load::statements(contents, &target.session).await?;
+        Loader { archive, contents, tracker, is_marked: target.exists }.all(loads, &sessions).await?;
         // pg_restore needs as many connections again.
         drop(sessions);
-        if let Some(stored) = &self.contents.database.large_objects {
+        if let Some(stored) = contents.large_objects() {
             schema.large_objects(stored).await?;
         }
         schema.after_rows().await?;

@@ -57,13 +57,17 @@ const TABLES: &str = "
     WHERE c.relkind = 'r' AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'kubectl_pg_unfinished')
       AND c.oid NOT IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e')";
 
-pub async fn check(target: &Target) -> Result<()> {
-    let query = "SELECT datistemplate FROM pg_database WHERE datname = current_database()";
-    if target.session.query_one(query, &[]).await.doing("look at the database")?.get(0) {
+pub async fn refuse_a_template(target: &Target) -> Result<()> {
+    let query = "SELECT EXISTS (SELECT FROM pg_database WHERE datname = $1 AND datistemplate)";
+    if target.session.query_one(query, &[&target.name]).await.doing("look at the database")?.get(0) {
         let cause =
             format!("database {:?} is a template, so what is in it would be in every new database", target.name);
         return Err(Failure::new(Reason::NotAllowed, cause, "restore under another name"));
     }
+    Ok(())
+}
+
+pub async fn check(target: &Target) -> Result<()> {
     if is_marked(&target.session).await? { require_no_foreign_rows(target).await } else { require_empty(target).await }
 }
 
@@ -182,7 +186,7 @@ async fn require_no_extension_rows(target: &Target, contents: &Contents<'_>) -> 
     let (session, action) = (&target.session, "look into the database");
     let query = "SELECT condition FROM pg_extension, unnest(extconfig, extcondition) AS config (id, condition)
                  WHERE id = to_regclass($1)";
-    for table in contents.database.tables.iter().filter(|table| table.extension && table.chunks().next().is_some()) {
+    for table in contents.tables().filter(|table| table.extension && table.chunks().next().is_some()) {
         let name = sql::qualified(&table.schema, &table.name);
         let Some(row) = session.query_opt(query, &[&name]).await.doing(action)? else { continue };
         let any = format!("SELECT EXISTS (SELECT FROM ONLY {name} {}\n)", row.get::<_, &str>(0));
@@ -215,6 +219,6 @@ fn not_empty(cause: String) -> Failure {
     Failure::new(
         Reason::TargetNotEmpty,
         cause,
-        "restore under another name (--database NAME), or into an empty database",
+        "restore under another name (--database NAME), bring back only what is missing (--table or --schema), or take its place (--replace)",
     )
 }

@@ -1,5 +1,7 @@
 //! A new database. It is built under a scratch name, so that its own name never stands for half of it.
 
+use std::time::Duration;
+
 use pg_api::{Failure, Reason, names};
 
 use super::contents::Contents;
@@ -11,7 +13,19 @@ use crate::format::damaged;
 use crate::postgres::errors::Doing;
 use crate::postgres::{Session, sql};
 
-pub const SCRATCH_PREFIX: &str = "kubectl_pg_unfinished_";
+const SCRATCH_PREFIX: &str = "kubectl_pg_unfinished_";
+
+/// That of an unfinished restore, or of a database that was replaced.
+pub fn is_our_name(name: &str) -> bool {
+    name.starts_with(SCRATCH_PREFIX) || super::replace::original_of(name).is_some()
+}
+
+/// Ends the sessions in a database that this role may end.
+const EVICT: &str = "
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity a JOIN pg_roles r ON r.oid = a.usesysid
+    WHERE datname = $1
+      AND (current_setting('is_superuser')::bool
+           OR NOT r.rolsuper AND (pg_has_role(r.oid, 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE')))";
 
 /// Always the same for one target, so that the next restore finds what a killed one left.
 pub fn scratch_name(target: &str) -> String {
@@ -22,15 +36,23 @@ pub async fn check(target: &Target) -> Result<()> {
     let query = "SELECT rolname::text, rolcreatedb OR rolsuper FROM pg_roles WHERE rolname = current_user";
     let row = target.session.query_one(query, &[]).await.doing("read the role's rights")?;
     let (role, name): (&str, _) = (row.get(0), &target.name);
-    if name.starts_with(SCRATCH_PREFIX) {
+    if is_our_name(name) {
         return Err(Failure::new(
             Reason::InvalidConfiguration,
-            format!("names that start with {SCRATCH_PREFIX} are ours"),
+            format!("names such as {name:?} are for unfinished restores and replaced databases"),
             "choose another",
         ));
     }
     if row.get(1) {
         return Ok(());
+    }
+    if target.replaces {
+        let cause = format!("role {role:?} may not create databases, and so cannot build one beside {name:?}");
+        return Err(Failure::new(
+            Reason::PermissionDenied,
+            cause,
+            format!("ALTER ROLE {} CREATEDB", sql::identifier(role)),
+        ));
     }
     Err(Failure::new(
         Reason::PermissionDenied,
@@ -74,16 +96,28 @@ fn creation(original: &str, name: &str, major: u32, tablespaces: &[String]) -> O
     Some(format!("CREATE DATABASE {} {options}{provider}", sql::identifier(name)))
 }
 
-pub async fn rename(target: &Target) -> Result<()> {
-    let scratch = target.working_name();
-    // Monitoring agents connect to each new database, a pooler keeps its sessions, and a database in use cannot be renamed.
-    let evict = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity a JOIN pg_roles r ON r.oid = a.usesysid
-                 WHERE datname = $1
-                   AND (current_setting('is_superuser')::bool OR NOT r.rolsuper
-                        AND (pg_has_role(r.oid, 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE')))";
-    target.session.execute(evict, &[&scratch]).await.doing("close the database")?;
-    let rename = format!("ALTER DATABASE {} RENAME TO {}", sql::identifier(&scratch), sql::identifier(&target.name));
-    target.session.batch_execute(&rename).await.doing("give the database its name")
+/// Renames a database in the target's transaction. The statement first takes a lock that keeps new sessions out until
+/// that transaction ends, however it ends, and then waits five seconds for the old ones, which are ended meanwhile.
+pub async fn rename(target: &Target, from: &str, to: &str) -> Result<()> {
+    let action = &format!("rename database {from:?}");
+    let own = target.session.texts("SELECT current_database()::text", action).await?.concat();
+    let evict = async {
+        // Most databases have no sessions, and are renamed by then.
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        let other = Session::open_on(&target.session.postmaster, &target.server, &own).await?;
+        loop {
+            other.execute(EVICT, &[&from]).await.doing(action)?;
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    let statement = format!("ALTER DATABASE {} RENAME TO {}", sql::identifier(from), sql::identifier(to));
+    tokio::select! {
+        failure = evict => failure,
+        renamed = target.session.batch_execute(&statement) => renamed.doing(action).map_err(|failure| match failure.cause.contains("being accessed") {
+            true => Failure::new(Reason::TargetBusy, failure.cause, "end its sessions and prepared transactions, or GRANT pg_signal_backend to the role that restores"),
+            false => failure,
+        }),
+    }
 }
 
 pub async fn remove(target: &Target) -> Result<()> {

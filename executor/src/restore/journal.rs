@@ -12,6 +12,8 @@ use crate::Result;
 use crate::postgres::errors::Doing;
 use crate::postgres::{Server, Session};
 
+const WITNESS: &str = "SELECT $1::int8::oid IN (SELECT oid FROM pg_class UNION ALL SELECT oid FROM pg_database WHERE datname = current_database())";
+
 #[derive(Default)]
 pub struct Journal {
     /// Whether an earlier pod of the same run had begun.
@@ -27,9 +29,9 @@ impl Journal {
     }
 
     /// Notes the session's transaction, and returns once that is safe.
-    pub async fn note(&self, session: &Session, database: &str) -> Result<()> {
+    pub async fn note(&self, session: &Session, commit: Commit) -> Result<()> {
         let transaction = session.texts("SELECT pg_current_xact_id()::text", "finish the restore").await?.concat();
-        self.commits.send_modify(|commits| commits.push(Commit { database: database.into(), transaction }));
+        self.commits.send_modify(|commits| commits.push(Commit { transaction, ..commit }));
         let count = self.commits.borrow().len();
         self.saved
             .subscribe()
@@ -39,22 +41,29 @@ impl Journal {
             .map_err(Failure::internal)
     }
 
+    pub fn last(&self, database: &str) -> Option<Commit> {
+        self.commits.borrow().iter().rfind(|commit| commit.database == database).cloned()
+    }
+
     pub async fn has_committed(&self, server: &Server, database: &str) -> Result<bool> {
-        let noted = self.commits.borrow().iter().rfind(|commit| commit.database == database).cloned();
-        let Some(Commit { transaction, .. }) = noted else { return Ok(false) };
+        let Some(Commit { transaction, witness, .. }) = self.last(database) else { return Ok(false) };
         let session = match Session::patiently(server, database).await {
             Err(failure) if failure.reason == Reason::DatabaseNotFound => return Ok(false),
             session => session?,
         };
         loop {
             let outcome = match session.query_one("SELECT pg_xact_status($1::text::xid8)", &[&transaction]).await {
-                // A crash can forget a transaction's id, or give it to another. The mark then decides.
+                // A crash can forget a transaction's id, or give it to another. The witness and the mark then decide.
                 Err(error) if error.as_db_error().is_some() => None,
                 row => row.doing("ask whether the restore had finished")?.get::<_, Option<String>>(0),
             };
             match outcome.as_deref() {
                 Some("in progress") => tokio::time::sleep(Duration::from_millis(500)).await,
-                Some("committed") => return Ok(!existing::is_marked(&session).await?),
+                Some("committed") => {
+                    let is_there =
+                        session.query_one(WITNESS, &[&witness]).await.doing("ask whether the restore had finished")?;
+                    return Ok(is_there.get(0) && !existing::is_marked(&session).await?);
+                }
                 _ => return Ok(false),
             }
         }

@@ -1,6 +1,5 @@
 //! Loading the rows: chunks are fetched ahead and checked, then copied in on several connections, also into one table.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,10 +8,11 @@ use pg_api::Failure;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::build::Builder;
+use super::contents::Contents;
 use super::existing::RECORD_LOAD;
+use crate::archive::Archive;
 use crate::format::manifest::{Chunk, Table};
-use crate::format::{chunk, damaged};
+use crate::format::{chunk, damaged, layout};
 use crate::postgres::errors::Doing;
 use crate::postgres::{Session, sql};
 use crate::tracker::Tracker;
@@ -37,62 +37,77 @@ struct Fetched {
     _room: OwnedSemaphorePermit,
 }
 
-pub async fn all(builder: &Builder<'_>, sessions: &[Arc<Session>]) -> Result<()> {
-    builder.tracker.step("loading rows");
-    let (of_extensions, mut own): (Vec<_>, Vec<_>) =
-        builder.contents.database.tables.iter().partition(|table| table.extension);
-    own.sort_by_cached_key(|table| std::cmp::Reverse(table.chunks().map(|chunk| chunk.text_bytes).sum::<i64>()));
-    load(builder, &own, sessions).await?;
-    // Their foreign keys are in place already, and pg_dump has put them in an order that satisfies those.
-    load(builder, &of_extensions, &sessions[..1]).await
+pub struct Loader<'a> {
+    pub archive: &'a Arc<Archive>,
+    pub contents: &'a Contents<'a>,
+    pub tracker: &'a Arc<Tracker>,
+    /// Whether the database has the mark of an unfinished restore, in which each load is recorded.
+    pub is_marked: bool,
 }
 
-async fn load(builder: &Builder<'_>, tables: &[&Table], sessions: &[Arc<Session>]) -> Result<()> {
-    let (sender, receiver) = mpsc::unbounded_channel();
-    let receiver = Arc::new(Mutex::new(receiver));
-    let work = |session: &Arc<Session>| {
-        let (session, receiver, tracker, is_marked) =
-            (session.clone(), receiver.clone(), builder.tracker.clone(), builder.target.exists);
-        async move {
-            loop {
-                let Some(fetched) = receiver.lock().await.recv().await else { return Ok(()) };
-                load_chunk(&session, fetched, is_marked, &tracker).await?;
+/// A table of the backup, and the COPY statement that takes its rows.
+pub type Load<'a> = (&'a Table, String);
+
+/// The tables that have rows to load, with pg_dump's own statements.
+pub async fn statements<'a>(contents: &Contents<'a>, session: &Session) -> Result<Vec<Load<'a>>> {
+    let (statements, mut loads) = (contents.toc.copy_statements(), Vec::new());
+    for (table, first) in contents.tables().filter_map(|table| Some((table, table.chunks().next()?))) {
+        let statement = statements.get(layout::chunk_in_toc(first.file).as_bytes()).copied().unwrap_or_default();
+        loads.push((table, contents.text(session, statement).await?));
+    }
+    Ok(loads)
+}
+
+impl Loader<'_> {
+    pub async fn all(&self, loads: Vec<Load<'_>>, sessions: &[Arc<Session>]) -> Result<()> {
+        self.tracker.step("loading rows");
+        let (of_extensions, mut own): (Vec<_>, Vec<_>) = loads.into_iter().partition(|(table, _)| table.extension);
+        own.sort_by_cached_key(|(table, _)| {
+            std::cmp::Reverse(table.chunks().map(|chunk| chunk.text_bytes).sum::<i64>())
+        });
+        self.load(&own, sessions).await?;
+        // Their foreign keys are in place already, and pg_dump has put them in an order that satisfies those.
+        self.load(&of_extensions, &sessions[..1]).await
+    }
+
+    async fn load(&self, loads: &[Load<'_>], sessions: &[Arc<Session>]) -> Result<()> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let receiver = Arc::new(Mutex::new(receiver));
+        let work = |session: &Arc<Session>| {
+            let (session, receiver, tracker, is_marked) =
+                (session.clone(), receiver.clone(), self.tracker.clone(), self.is_marked);
+            async move {
+                loop {
+                    let Some(fetched) = receiver.lock().await.recv().await else { return Ok(()) };
+                    load_chunk(&session, fetched, is_marked, &tracker).await?;
+                }
+            }
+        };
+        let room = (sessions.len() + AHEAD) * chunk::CAPACITY;
+        tokio::try_join!(self.fetch(loads, room, sender), workers::all(sessions.iter().map(work))).map(drop)
+    }
+
+    async fn fetch(&self, loads: &[Load<'_>], bytes: usize, sender: mpsc::UnboundedSender<Fetched>) -> Result<()> {
+        let (contents, room) = (self.contents, Arc::new(Semaphore::new(bytes)));
+        for (table, statement) in loads {
+            // Our sessions speak UTF-8, so the rows' encoding is given here.
+            let copy =
+                format!("{} (ENCODING {})", statement.trim_end_matches([';', '\n']), sql::literal(&contents.encoding));
+            let destination = Arc::new(Destination { label: table.label(), copy });
+            for chunk in table.chunks() {
+                let cost = (chunk.stored.bytes as usize).clamp(SMALLEST, bytes) as u32;
+                let _room = room.clone().acquire_many_owned(cost).await.map_err(Failure::internal)?;
+                let path = contents.database.paths().chunk(chunk.file);
+                let (archive, object, stored) = (self.archive.clone(), path.clone(), chunk.stored.clone());
+                let content = AbortOnDropHandle::new(tokio::spawn(async move { archive.read(&object, &stored).await }));
+                // If the loaders are gone, one of them has the failure to report.
+                sender
+                    .send(Fetched { destination: destination.clone(), path, chunk: chunk.clone(), content, _room })
+                    .ok();
             }
         }
-    };
-    let room = (sessions.len() + AHEAD) * chunk::CAPACITY;
-    tokio::try_join!(fetch(builder, tables, room, sender), workers::all(sessions.iter().map(work))).map(drop)
-}
-
-async fn fetch(
-    builder: &Builder<'_>,
-    tables: &[&Table],
-    bytes: usize,
-    sender: mpsc::UnboundedSender<Fetched>,
-) -> Result<()> {
-    let (contents, room) = (builder.contents, Arc::new(Semaphore::new(bytes)));
-    let statements: HashMap<_, _> =
-        contents.toc.entries.iter().filter(|e| e.has_data).map(|e| (e.file(), e.copy_statement())).collect();
-    for table in tables {
-        let Some(first) = table.chunks().next() else { continue };
-        let statement =
-            statements.get(crate::format::layout::chunk_in_toc(first.file).as_bytes()).copied().unwrap_or_default();
-        let statement = contents.text(&builder.target.session, statement).await?;
-        // Our sessions speak UTF-8, so the rows' encoding is given here.
-        let copy =
-            format!("{} (ENCODING {})", statement.trim_end_matches([';', '\n']), sql::literal(&contents.encoding));
-        let destination = Arc::new(Destination { label: table.label(), copy });
-        for chunk in table.chunks() {
-            let cost = (chunk.stored.bytes as usize).clamp(SMALLEST, bytes) as u32;
-            let _room = room.clone().acquire_many_owned(cost).await.map_err(Failure::internal)?;
-            let path = contents.database.paths().chunk(chunk.file);
-            let (archive, object, stored) = (builder.archive.clone(), path.clone(), chunk.stored.clone());
-            let content = AbortOnDropHandle::new(tokio::spawn(async move { archive.read(&object, &stored).await }));
-            // If the loaders are gone, one of them has the failure to report.
-            sender.send(Fetched { destination: destination.clone(), path, chunk: chunk.clone(), content, _room }).ok();
-        }
+        Ok(())
     }
-    Ok(())
 }
 
 async fn load_chunk(session: &Session, fetched: Fetched, is_marked: bool, tracker: &Tracker) -> Result<()> {

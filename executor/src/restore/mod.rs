@@ -1,4 +1,4 @@
-//! Restoring a backup into a new database, or into an empty one. What was there before is never changed.
+//! Restoring a backup, or a part of it. Rows that were there before are never changed.
 
 mod build;
 mod contents;
@@ -6,7 +6,9 @@ mod existing;
 mod fresh;
 pub mod journal;
 mod load;
+mod part;
 mod preflight;
+mod replace;
 mod roles;
 mod schema;
 mod settings;
@@ -16,13 +18,14 @@ mod target;
 use std::sync::Arc;
 
 use pg_api::connection::MissingRoles;
+use pg_api::manner::Manner;
 use pg_api::restore::Choice;
 use pg_api::{Failure, Reason, text};
 
 use self::build::Builder;
 use self::contents::Contents;
 pub use self::existing::MARK_SCHEMA;
-pub use self::fresh::SCRATCH_PREFIX;
+pub use self::fresh::is_our_name;
 use self::journal::Journal;
 use self::target::Target;
 use crate::archive::Archive;
@@ -40,6 +43,7 @@ pub struct Request {
     pub source: Source,
     pub server: Server,
     pub databases: Choice,
+    pub manner: Manner,
     pub roles: MissingRoles,
     pub jobs: Option<usize>,
     pub identities: Identities,
@@ -51,9 +55,20 @@ pub struct Restored {
     pub databases: Vec<String>,
     pub rows: i64,
     pub bytes: i64,
+    pub kept_as: Option<String>,
+}
+
+impl Restored {
+    pub fn summary(&self) -> String {
+        let names = text::some_of(&self.databases.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>());
+        let noun = if self.databases.len() == 1 { "database" } else { "databases" };
+        let kept = self.kept_as.as_ref().map(|name| format!("; the old one is kept as {name:?}")).unwrap_or_default();
+        format!("restored {} into {noun} {names}{kept}", text::count(self.rows, "row"))
+    }
 }
 
 pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<Restored> {
+    request.manner.validate(request.databases.all)?;
     tracker.step("reading the manifest");
     let archive = Arc::new(
         tracker.unless_stopped(Archive::open(request.source.clone())).await?.with_keys(request.identities.clone()),
@@ -66,7 +81,9 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<Restored> {
     if chosen.len() > 1 {
         // Refuse before any is restored, where that can be seen.
         for (_, name) in chosen.iter().filter(|_| !request.journal.is_taking_over) {
-            tracker.unless_stopped(async { Target::claim(&request.server, name).await?.release().await }).await?;
+            tracker
+                .unless_stopped(async { Target::claim(&request.server, name, &request.manner).await?.release().await })
+                .await?;
         }
     }
     let mut restored = Restored::default();
@@ -82,8 +99,10 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<Restored> {
             },
         )?;
         restored.databases.push(name.into());
-        restored.rows += database.rows();
-        restored.bytes += database.bytes();
+        let commit = request.journal.last(name).unwrap_or_default();
+        restored.rows += commit.rows;
+        restored.bytes += commit.bytes;
+        restored.kept_as = commit.kept_as;
     }
     Ok(restored)
 }
@@ -96,7 +115,7 @@ async fn persist(
     name: &str,
     tracker: &Arc<Tracker>,
 ) -> Result<()> {
-    let mut tries = u32::from(request.journal.is_taking_over);
+    let (mut tries, mut expected) = (u32::from(request.journal.is_taking_over), database.bytes_to_move());
     loop {
         if tracker.unless_stopped(request.journal.has_committed(&request.server, name)).await? {
             return Ok(());
@@ -104,12 +123,16 @@ async fn persist(
         tracker.step("checking the target");
         // The sessions of a try that died may hold the claim for a little longer.
         let passing: &[_] = if tries > 0 { &[Reason::DatabaseUnreachable, Reason::TargetBusy] } else { &[] };
-        let claim = session::retry(session::PATIENCE, passing, || Target::claim(&request.server, name));
-        let (target, contents) =
-            tracker.unless_stopped(async { tokio::try_join!(claim, Contents::fetch(archive, database)) }).await?;
+        let claim =
+            session::retry(session::PATIENCE, passing, || Target::claim(&request.server, name, &request.manner));
+        let (target, mut contents) = tracker
+            .unless_stopped(async { tokio::try_join!(claim, Contents::fetch(archive, database, &request.manner)) })
+            .await?;
+        let addition = tracker.unless_stopped(part::narrow(&mut contents, &target, tracker)).await?;
+        tracker.expect(contents.bytes_to_move() - std::mem::replace(&mut expected, contents.bytes_to_move()));
         let before = tracker.progress();
         tries += 1;
-        match one(request, archive, &target, &contents, tracker).await {
+        match Box::pin(one(request, archive, &target, &contents, addition, tracker)).await {
             Err(failure)
                 if tries < TRIES
                     && matches!(failure.reason, Reason::DatabaseUnreachable | Reason::ConcurrentChange) =>
@@ -128,20 +151,24 @@ async fn one(
     archive: &Arc<Archive>,
     target: &Target,
     contents: &Contents<'_>,
+    addition: Option<part::Addition>,
     tracker: &Arc<Tracker>,
 ) -> Result<()> {
     let name = &target.name;
     let ready = async {
         let programs = Programs::find(target.session.major).await?;
         preflight::check(target, &archive.manifest, contents, tracker).await?;
-        roles::create_missing(&target.session, archive, contents.database, request.roles, tracker).await?;
+        roles::create_missing(&target.session, archive, contents, request.roles, tracker).await?;
         Ok((programs, workers::count(request.jobs, workers::cpus(), target.session.free_connections().await?)))
     };
     let (programs, workers) = tracker.unless_stopped(ready).await?;
     let builder = Builder { archive, contents, target, programs: &programs, workers, tracker };
-    let result = match tracker.unless_stopped(Box::pin(builder.build())).await {
-        Ok(()) => target.commit(contents, &request.journal, tracker).await,
-        failed => failed,
+    let result = match &addition {
+        Some(addition) => addition.add(&builder, &request.journal).await,
+        None => match tracker.unless_stopped(Box::pin(builder.build())).await {
+            Ok(()) => target.commit(contents, &request.journal, tracker).await,
+            failed => failed,
+        },
     };
     // The answer to a COMMIT can be lost.
     if result.is_err()
@@ -150,7 +177,8 @@ async fn one(
     {
         return Ok(());
     }
-    if result.is_err() {
+    // An addition is one transaction, which goes with its session.
+    if result.is_err() && addition.is_none() {
         tracker.step("removing what was restored");
         if let Err(left) = target.abandon(contents).await {
             let place = target.working_name();

@@ -20,6 +20,13 @@ pub async fn check(target: &Target, manifest: &Manifest, contents: &Contents<'_>
         ));
     }
     check_extensions(target, contents).await?;
+    if manifest.partial && !contents.manner.is_part() {
+        tracker.warn("the backup is partial: a filter left out some of its tables or rows".into());
+    }
+    contents.subscriptions.iter().for_each(|warning| tracker.warn(warning.clone()));
+    if target.replaces {
+        super::replace::warn_of_replication(target, tracker).await?;
+    }
     if target.exists {
         warn_of_another_locale(target, &contents.database.locale, tracker).await?;
     }
@@ -28,7 +35,7 @@ pub async fn check(target: &Target, manifest: &Manifest, contents: &Contents<'_>
 
 async fn check_extensions(target: &Target, contents: &Contents<'_>) -> Result<()> {
     let mut needed = Vec::new();
-    for entry in contents.toc.entries.iter().filter(|entry| entry.is("EXTENSION")) {
+    for entry in contents.toc.entries.iter().filter(|entry| entry.is("EXTENSION") && contents.takes(entry)) {
         needed.push(contents.text(&target.session, entry.tag()).await?);
     }
     if needed.is_empty() {

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use pg_api::connection::MissingRoles;
 use pg_api::{Reason, text};
 
+use super::contents::Contents;
+use super::settings;
 use crate::Result;
 use crate::archive::Archive;
 use crate::format::layout;
-use crate::format::manifest::Database;
 use crate::postgres::Session;
 use crate::postgres::errors::Doing;
 use crate::postgres::sql::{self, Statement};
@@ -17,7 +18,7 @@ use crate::tracker::Tracker;
 pub async fn create_missing(
     session: &Session,
     archive: &Archive,
-    database: &Database,
+    contents: &Contents<'_>,
     how: MissingRoles,
     tracker: &Tracker,
 ) -> Result<()> {
@@ -29,7 +30,7 @@ pub async fn create_missing(
     let created =
         statements.iter().filter(|statement| statement.starts_with(&["CREATE", "ROLE"])).filter_map(|s| s.name(2));
     let missing: BTreeSet<_> =
-        database.roles.iter().cloned().chain(created).filter(|role| !existing.contains(role)).collect();
+        needed(session, contents).await?.into_iter().chain(created).filter(|role| !existing.contains(role)).collect();
     if missing.is_empty() {
         return Ok(());
     }
@@ -39,15 +40,45 @@ pub async fn create_missing(
     // Several statements in one query are one transaction.
     let made = session.batch_execute(&plan(&missing, &statements, is_superuser).join(";\n")).await;
     made.doing(&format!("create the missing roles {names}")).map_err(|failure| match failure.reason {
-        Reason::PermissionDenied => {
-            failure.with_hint("have an admin create them, and grant them to the role that restores")
-        }
+        Reason::PermissionDenied => failure.with_hint(
+            "have an admin create them, and grant them to the role that restores; or use --no-owner and --no-acl",
+        ),
         _ => failure,
     })?;
     if how == MissingRoles::NoLogin {
         tracker.warn(format!("created the missing roles {names} with NOLOGIN and no password"));
     }
     Ok(())
+}
+
+/// Those of the database's roles that what is restored of it names.
+async fn needed(session: &Session, contents: &Contents<'_>) -> Result<Vec<String>> {
+    let (manner, mut roles) = (contents.manner, contents.database.roles.clone());
+    // Nothing tells who owns the large objects, or may read them.
+    let has_unknown = contents.large_objects().is_some() && !(manner.no_owner && manner.no_acl);
+    if has_unknown || !(manner.is_part() || manner.no_owner || manner.no_acl) {
+        return Ok(roles);
+    }
+    let mut named: BTreeSet<_> = settings::wanted(contents).iter().flat_map(roles_in).collect();
+    for entry in contents.toc.entries.iter().filter(|entry| contents.takes(entry) && !entry.is_frame()) {
+        if !manner.no_owner {
+            named.insert(contents.text(session, entry.owner()).await?);
+        }
+        if entry.is_grant() || entry.is_any(&["POLICY", "USER MAPPING"]) {
+            named.extend(sql::statements(&contents.text(session, entry.definition()).await?).iter().flat_map(roles_in));
+        }
+    }
+    roles.retain(|role| named.contains(role));
+    Ok(roles)
+}
+
+/// The names that stand where a role's can.
+fn roles_in(statement: &Statement) -> Vec<String> {
+    let leads = statement
+        .tokens()
+        .enumerate()
+        .filter(|(_, token)| ["TO", "FROM", "FOR", "ROLE", "AUTHORIZATION", ","].contains(token));
+    leads.filter_map(|(at, _)| statement.name(at + 1)).collect()
 }
 
 /// `whole` is pg_dumpall's script, or nothing.

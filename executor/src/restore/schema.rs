@@ -18,9 +18,6 @@ use crate::postgres::Session;
 use crate::postgres::programs::{Running, connection_string};
 use crate::tracker::Tracker;
 
-/// pg_restore reads these whatever its list says, or only when it makes the database itself.
-const NOT_OBJECTS: [&str; 5] = ["ENCODING", "STDSTRINGS", "SEARCHPATH", "DATABASE", "TABLE DATA"];
-
 pub const TABLESPACES: &str = "SELECT spcname::text FROM pg_tablespace";
 
 pub struct Schema<'a> {
@@ -48,7 +45,7 @@ impl<'a> Schema<'a> {
                 Some(kept) => entry.tag() != b"public" && kept.has(entry, contents, session).await?,
                 None => false,
             };
-            if !is_there && is_ours_to_restore(entry, is_superuser) {
+            if !is_there && contents.takes(entry) && is_ours_to_restore(entry, is_superuser) {
                 (if is_early && !entry.is_grant() { &mut before_rows } else { &mut after_rows }).push(entry.id);
             }
         }
@@ -97,6 +94,8 @@ impl<'a> Schema<'a> {
         // Hours may have passed, and the password may be changing. We can wait that out, and pg_restore cannot.
         Session::open_on(&target.session.postmaster, &target.worker_server(), &target.working_name()).await?;
         let mut command = programs.command("pg_restore", &target.worker_server())?;
+        let manner = self.builder.contents.manner;
+        command.args(manner.no_owner.then_some("--no-owner")).args(manner.no_acl.then_some("--no-acl"));
         command.args((!self.has_tablespaces).then_some("--no-tablespaces")).args([
             "--exit-on-error",
             "--verbose",
@@ -133,11 +132,9 @@ impl<'a> Schema<'a> {
 }
 
 /// Only an extension's owner may comment on it, and the comment is the one that it comes with anyway.
-fn is_ours_to_restore(entry: &Entry, is_superuser: bool) -> bool {
+pub fn is_ours_to_restore(entry: &Entry, is_superuser: bool) -> bool {
     let is_extension_comment = entry.is("COMMENT") && entry.tag().starts_with(b"EXTENSION ");
-    !NOT_OBJECTS.iter().any(|kind| entry.is(kind))
-        && !entry.is_of_the_database()
-        && (is_superuser || !is_extension_comment)
+    !entry.is_frame() && !entry.is("TABLE DATA") && (is_superuser || !is_extension_comment)
 }
 
 /// Counts finished items in what `pg_restore --verbose` prints.

@@ -2,6 +2,7 @@
 
 use tokio_postgres::error::SqlState;
 
+use super::contents::Contents;
 use super::target::Target;
 use crate::Result;
 use crate::postgres::errors::{self, Doing};
@@ -10,9 +11,9 @@ use crate::tracker::Tracker;
 
 /// Runs in the transaction that finishes the restore. By then all the data is there, so a setting that this server
 /// or this role cannot have is a warning. A grant that fails is not: it could leave the database open to others.
-pub async fn apply(target: &Target, script: &str, tracker: &Tracker) -> Result<()> {
+pub async fn apply(target: &Target, contents: &Contents<'_>, tracker: &Tracker) -> Result<()> {
     let (session, action) = (&target.session, "apply the database's settings and grants");
-    for statement in sql::statements(script) {
+    for statement in wanted(contents) {
         let is_owner = statement.position("OWNER").is_some();
         if is_owner && target.exists {
             continue;
@@ -35,6 +36,16 @@ pub async fn apply(target: &Target, script: &str, tracker: &Tracker) -> Result<(
         ));
     }
     session.batch_execute("RESET SESSION AUTHORIZATION; SET standard_conforming_strings = on").await.doing(action)
+}
+
+pub fn wanted<'a>(contents: &'a Contents<'_>) -> Vec<Statement<'a>> {
+    let (manner, mut statements) = (contents.manner, sql::statements(&contents.settings));
+    statements.retain(|statement| match (statement.token(0), statement.token(1)) {
+        (Some("GRANT" | "REVOKE"), _) | (_, Some("SESSION")) => !manner.no_acl,
+        (Some("ALTER"), Some("ROLE")) => !(manner.no_owner && manner.no_acl),
+        _ => !(manner.no_owner && statement.position("OWNER").is_some()),
+    });
+    statements
 }
 
 /// The name is two tokens there: a colon, and psql's variable.

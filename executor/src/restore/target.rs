@@ -1,12 +1,15 @@
 //! The database that a restore is for: claimed so that no other restore touches it, then committed or abandoned.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use pg_api::manner::Manner;
+use pg_api::restore::Commit;
 use pg_api::{Failure, Reason, names};
 
 use super::contents::Contents;
 use super::journal::Journal;
-use super::{existing, fresh};
+use super::{existing, fresh, replace};
 use crate::Result;
 use crate::postgres::errors::Doing;
 use crate::postgres::{Server, Session};
@@ -22,20 +25,26 @@ const CLAIM: &str = "
         SELECT FROM pg_locks WHERE locktype = 'advisory' AND granted AND pid <> pg_backend_pid()
            AND classid = 1800433767 AND objid = $1::oid AND objsubid = 2) ELSE false END";
 
+/// Rows are loaded without waiting for the disk. This transaction's commit waits for all of them.
+pub const BEGIN_DURABLY: &str =
+    "BEGIN; SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
+
 pub struct Target {
     pub server: Server,
     pub name: String,
     /// Whether the database is there already, to be filled. Otherwise it is built under another name.
     pub exists: bool,
+    /// Whether there is a database of this name whose place it takes. `exists` is then false.
+    pub replaces: bool,
     /// Holds the claim. It is in the target where that exists.
-    pub session: Session,
+    pub session: Arc<Session>,
 }
 
 impl Target {
-    /// Changes nothing, and fails if the database has content of its own.
-    pub async fn claim(server: &Server, name: &str) -> Result<Self> {
+    /// Changes nothing, and fails if the database has content that is in the way.
+    pub async fn claim(server: &Server, name: &str, manner: &Manner) -> Result<Self> {
         let server = server.named(APPLICATION);
-        let (session, exists) = enter(&server, name).await?;
+        let (session, exists) = enter(&server, name, manner.replace).await?;
         if session.query_one("SELECT pg_is_in_recovery()", &[]).await.doing("look at the server")?.get(0) {
             let cause = format!("the server at {} is a standby, and takes no writes", server.address());
             return Err(Failure::new(
@@ -49,11 +58,18 @@ impl Target {
             let cause = format!("another restore into database {name:?} is running");
             return Err(Failure::new(Reason::TargetBusy, cause, "wait for it, or restore under another name"));
         }
-        let target = Self { server, name: name.into(), exists, session };
-        if exists {
-            existing::check(&target).await?
-        } else {
-            fresh::check(&target).await?
+        let query = "SELECT EXISTS (SELECT FROM pg_database WHERE datname = $1)";
+        let replaces =
+            manner.replace && session.query_one(query, &[&name]).await.doing("look for the database")?.get(0);
+        let target = Self { server, name: name.into(), exists, replaces, session: Arc::new(session) };
+        existing::refuse_a_template(&target).await?;
+        match exists {
+            true if manner.is_part() => {}
+            true => existing::check(&target).await?,
+            false => fresh::check(&target).await?,
+        }
+        if replaces {
+            replace::check(&target).await?;
         }
         Ok(target)
     }
@@ -76,17 +92,29 @@ impl Target {
     /// In one transaction: the database's own settings, and the end of its being unfinished.
     pub async fn commit(&self, contents: &Contents<'_>, journal: &Journal, tracker: &Tracker) -> Result<()> {
         tracker.step("finishing");
-        // Rows were loaded without waiting for the disk. This commit waits for all of them.
-        let begin = "BEGIN; SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
-        self.session.batch_execute(begin).await.doing("finish the restore")?;
-        tracker.unless_stopped(journal.note(&self.session, &self.name)).await?;
-        super::settings::apply(self, &contents.settings, tracker).await?;
+        let (session, action, working) = (&self.session, "finish the restore", &self.working_name());
+        let oid =
+            session.query_one("SELECT oid FROM pg_database WHERE datname = $1", &[working]).await.doing(action)?;
+        let kept_as = if self.replaces { Some(replace::free_name(self).await?) } else { None };
+        session.batch_execute(BEGIN_DURABLY).await.doing(action)?;
+        let commit = Commit { kept_as: kept_as.clone(), ..contents.commit(&self.name, oid.get(0)) };
+        tracker.unless_stopped(journal.note(session, commit)).await?;
+        super::settings::apply(self, contents, tracker).await?;
+        if let Some(kept) = &kept_as {
+            // Should we vanish from here on, the old database must not stay locked until TCP notices.
+            session.batch_execute("SET LOCAL idle_in_transaction_session_timeout = '10s'").await.doing(action)?;
+            fresh::rename(self, &self.name, kept).await?;
+        }
         if self.exists {
             existing::unmark(self).await?
         } else {
-            fresh::rename(self).await?
+            fresh::rename(self, working, &self.name).await?
         }
-        self.session.batch_execute("COMMIT").await.doing("finish the restore")
+        session.batch_execute("COMMIT").await.doing(action)?;
+        if let Some(kept) = &kept_as {
+            replace::drop_earlier_copies(self, kept, tracker).await;
+        }
+        Ok(())
     }
 
     pub async fn abandon(&self, contents: &Contents<'_>) -> Result<()> {
@@ -95,10 +123,13 @@ impl Target {
             let target = match self.session.batch_execute("ROLLBACK").await {
                 Ok(()) => self,
                 Err(_) => {
-                    reclaimed = Self::claim(&self.server, &self.name).await?;
+                    reclaimed = Self::claim(&self.server, &self.name, contents.manner).await?;
                     &reclaimed
                 }
             };
+            if target.exists != self.exists {
+                return Err(Failure::new(Reason::TargetBusy, "the database was made or dropped meanwhile", ""));
+            }
             if target.exists { existing::clear(target, contents).await } else { fresh::remove(target).await }
         };
         let too_slow = |_| Failure::new(Reason::DatabaseError, "the server did not answer in time", "");
@@ -125,13 +156,14 @@ impl Target {
 
 /// A session in the target if it exists, or else in some database from which it can be made. The connection's own
 /// database may be the very one that was lost.
-async fn enter(server: &Server, name: &str) -> Result<(Session, bool)> {
-    let missing = match Session::first(server, name).await {
-        Ok(session) => return Ok((session, true)),
-        Err(failure) if failure.reason == Reason::DatabaseNotFound => failure,
-        Err(failure) => return Err(failure),
+async fn enter(server: &Server, name: &str, stay_outside: bool) -> Result<(Session, bool)> {
+    let mut refusal = match stay_outside {
+        true => Failure::internal("there is no database to connect to"),
+        false => match Session::first(server, name).await {
+            Err(failure) if failure.reason == Reason::DatabaseNotFound => failure,
+            entered => return entered.map(|session| (session, true)),
+        },
     };
-    let mut refusal = missing;
     for other in [server.database.as_str(), "postgres", "template1"].into_iter().filter(|other| *other != name) {
         match Session::first(server, other).await {
             Ok(session) => return Ok((session, false)),

@@ -25,8 +25,7 @@ const ABOUT: &str = "
 
 pub async fn database(archive: &Archive, database: &Database, session: &Session, tracker: &Tracker) -> Result<()> {
     let (toc, encoding) = (archive.toc(database).await?, &database.locale.encoding);
-    let statements: HashMap<_, _> =
-        toc.entries.iter().filter(|e| e.has_data).map(|e| (e.file(), e.copy_statement())).collect();
+    let statements = toc.copy_statements();
     let mut columns_of_roots = HashMap::new();
     let mut tables = Vec::new();
     for table in &database.tables {

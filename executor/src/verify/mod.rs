@@ -65,8 +65,9 @@ async fn prove(request: Request<'_>, tracker: &Arc<Tracker>) -> Result<Proved> {
         async { tokio::try_join!(Archive::open(source.clone()), Session::patiently(&server, &server.database)) };
     let (archive, start) = (tracker.unless_stopped(ready).await?.0.with_keys(identities.clone()), Instant::now());
     let databases = Choice { all: true, ..Default::default() };
-    let (roles, journal) = (MissingRoles::NoLogin, Arc::default());
-    let request = restore::Request { source, server: server.clone(), databases, roles, jobs, identities, journal };
+    let (roles, journal, manner) = (MissingRoles::NoLogin, Arc::default(), Default::default());
+    let request =
+        restore::Request { source, server: server.clone(), databases, manner, roles, jobs, identities, journal };
     let restored = Box::pin(restore::run(request, tracker)).await;
     // They tell of what the throwaway server lacks, such as roles, and not of the backup.
     tracker.forget_warnings();

@@ -24,7 +24,7 @@ fn install(flags: &str) {
 fn an_upgrade_with_a_job_in_flight_keeps_the_run_and_the_metrics() {
     let (scene, gate) = (Scene::new(1), Gate::new(&["PUT", "toc.dat"]));
     let namespace = &scene.namespace;
-    namespace.pg("connection add idle --secret db").ok();
+    namespace.pg("connection add idle --secret db --no-check").ok();
     namespace.pg("schedule create s --cron @yearly --connection db").ok();
     let good = namespace.pg("schedule run -o json").json();
     namespace.pg("backup create --connection db --database gone").fails(&["does not exist"]);

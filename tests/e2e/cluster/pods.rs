@@ -135,8 +135,9 @@ fn a_store_is_reached_with_a_private_authority_or_through_a_proxy_in_virtual_hos
     let health =
         || run(&format!("curl -fsS --cacert {} {endpoint}/minio/health/cluster", authority.path("ca.crt"))).finish();
     wait_until("MinIO", || health().code == Some(0));
-    namespace.pg(&format!("store add tls --url s3://private --secret s3 --endpoint {endpoint}")).ok();
-    namespace.pg("backup create --store tls").fails(&["certificate", "spec.ca"]);
+    namespace
+        .pg(&format!("store add tls --url s3://private --secret s3 --endpoint {endpoint}"))
+        .fails(&["certificate", "spec.ca"]);
     namespace.secret("ca", json!({"ca.crt": authority.read("ca.crt")}));
     namespace.patch("pgstore/tls", json!({"ca": {"name": "ca"}})).ok();
 

@@ -55,7 +55,7 @@ fn a_connection_decides_what_is_restored_into_it_and_by_which_login() {
     staging.role("reader", "");
     namespace.login("reader", &staging, "reader", "postgres");
     namespace.login("admin", &staging, "postgres", "postgres");
-    namespace.pg("connection add staging --secret reader --restore-secret admin").ok();
+    namespace.pg("connection add staging --secret reader --restore-secret admin --no-check").ok();
 
     for (target, cause) in [("db", "allows no restores"), ("staging", "does not accept backups of connection \"db\"")] {
         namespace.pg(&format!("restore create --backup b --to {target} --database copy")).fails(&[cause]);

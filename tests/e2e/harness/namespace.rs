@@ -99,7 +99,7 @@ impl Namespace {
     /// Its Secret has the same name.
     pub fn connection(&self, name: &str, server: &Postgres, database: &str, flags: &str) {
         self.login(name, server, "postgres", database);
-        self.pg(&format!("connection add {name} --secret {name} {flags}")).ok();
+        self.pg(&format!("connection add {name} --secret {name} --no-check {flags}")).ok();
     }
 
     pub fn keys(&self, name: &str, id: &str, key: &str) {
@@ -110,7 +110,7 @@ impl Namespace {
     pub fn store(&self, name: &str, url: &str, flags: &str) {
         self.keys(name, &testbed("AWS_ACCESS_KEY_ID"), &testbed("AWS_SECRET_ACCESS_KEY"));
         let endpoint = testbed("AWS_ENDPOINT_URL");
-        self.pg(&format!("store add {name} --url {url} --endpoint {endpoint} --secret {name} {flags}")).ok();
+        self.pg(&format!("store add {name} --url {url} --endpoint {endpoint} --secret {name} --no-check {flags}")).ok();
     }
 
     /// Gives the object once this holds of it.

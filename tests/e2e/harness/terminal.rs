@@ -29,6 +29,11 @@ impl Terminal {
         screen
     }
 
+    /// With its colours, and with each line whole that the terminal had to wrap.
+    pub fn unwrapped(&self) -> String {
+        self.tmux("capture-pane -p -e -J").ok().out
+    }
+
     pub fn press(&self, keys: &str) {
         self.tmux("send-keys").words(keys).ok();
     }

@@ -1,29 +1,37 @@
 //! `kubectl pg install`.
 
+mod objects;
+mod uninstall;
+
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::api::ListParams;
 use pg_api::names::{CONTROLLER, SYSTEM_NAMESPACE};
 use pg_api::{Failure, PostgresConnection, Reason, text};
 use pg_manifests::{CONTROLLER_LABEL, Settings};
 use serde_json::{Value, json};
 
+use self::objects::{apply, remove};
+pub use self::uninstall::Uninstall;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::flags::{DryRun, Format, object_name};
 use crate::output;
 
+/// The image that was pushed with this plugin, if it is a published release.
+const RELEASED_IMAGE: Option<&str> = option_env!("KUBECTL_PG_IMAGE");
+
 #[derive(clap::Args)]
 #[command(
-    after_help = "An upgrade keeps the settings that no flag changes.\nWith --dry-run it prints the objects as YAML, and needs no cluster."
+    after_help = "Example:\n  kubectl pg install --image registry.example.com/kubectl-pg:0.1.0\n\nAn upgrade keeps the settings that no flag changes.\nWith --dry-run it prints the objects as YAML, and needs no cluster."
 )]
 pub struct Install {
-    /// The image that you built from the Containerfile, where the cluster can pull it.
+    /// The image of this release, where the cluster can pull it [default: the published one, if there is one]
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    image: String,
+    image: Option<String>,
     /// Watch only these namespaces, with Roles alone. An empty list means all.
     #[arg(long, value_name = "NAMESPACES", value_delimiter = ',')]
     watch: Option<Vec<String>>,
@@ -43,8 +51,10 @@ pub struct Install {
 
 impl Install {
     pub async fn run(self, cluster: &Cluster) -> Result {
-        let (before, dry_run) = (installed(cluster).await?, cluster.flags.dry_run);
-        let objects = pg_manifests::objects(&self.settings(before.clone().unwrap_or_default()));
+        let dry_run = cluster.flags.dry_run;
+        let installed = if dry_run == DryRun::Client { None } else { Installed::read(cluster).await? };
+        let settings = self.settings(installed.as_ref())?;
+        let (objects, before) = (pg_manifests::objects(&settings), installed.map(|installed| installed.settings));
         let is_for_people = output::is_for_people(cluster);
         if dry_run == DryRun::Client && (is_for_people || cluster.flags.output == Some(Format::Yaml)) {
             return output::print(&output::yaml(&objects)?);
@@ -63,7 +73,7 @@ impl Install {
             remove(cluster, &old).await?;
         }
         if dry_run == DryRun::None && self.timeout > 0 {
-            self.await_controller(cluster).await?;
+            self.await_controller(cluster, &settings.image).await?;
             eprintln!(
                 "The controller is running in namespace {SYSTEM_NAMESPACE}.\nNext: {}",
                 cluster.to_make::<PostgresConnection>()
@@ -72,23 +82,32 @@ impl Install {
         output::formatted(cluster, &objects, true).map(drop)
     }
 
-    fn settings(&self, before: Settings) -> Settings {
-        Settings {
-            image: self.image.clone(),
+    fn settings(&self, installed: Option<&Installed>) -> Result<Settings> {
+        let of_this_release = installed.filter(|installed| installed.version == env!("CARGO_PKG_VERSION"));
+        let image = self
+            .image
+            .as_deref()
+            .or(of_this_release.map(|installed| installed.settings.image.as_str()))
+            .or(RELEASED_IMAGE);
+        let hint = "build the Containerfile, push it where the cluster can pull it, and add --image IMAGE";
+        let before = installed.map(|installed| installed.settings.clone()).unwrap_or_default();
+        Ok(Settings {
+            image: image
+                .ok_or_else(|| Error::new("this build of the plugin knows of no published image", hint))?
+                .into(),
             watch: self.watch.clone().unwrap_or(before.watch).into_iter().filter(|name| !name.is_empty()).collect(),
             installation: self.installation.clone().or(before.installation),
             max_jobs: self.max_jobs.or(before.max_jobs),
             image_pull_secret: self.image_pull_secret.clone().or(before.image_pull_secret),
-        }
+        })
     }
 
-    async fn await_controller(&self, cluster: &Cluster) -> Result {
+    async fn await_controller(&self, cluster: &Cluster, image: &String) -> Result {
         let deployments = Api::<Deployment>::namespaced(cluster.client()?, SYSTEM_NAMESPACE);
         let pods = Api::<Pod>::namespaced(cluster.client()?, SYSTEM_NAMESPACE);
         let ours = ListParams::default().labels(&format!("{}={}", CONTROLLER_LABEL.0, CONTROLLER_LABEL.1));
-        let is_new = |pod: &&Pod| {
-            pod.spec.iter().flat_map(|spec| &spec.containers).any(|c| c.image.as_ref() == Some(&self.image))
-        };
+        let is_new =
+            |pod: &&Pod| pod.spec.iter().flat_map(|spec| &spec.containers).any(|c| c.image.as_ref() == Some(image));
         let start = Instant::now();
         while !is_rolled_out(&deployments.get(CONTROLLER).await?) {
             let obstacle = pods.list(&ours).await?.iter().filter(is_new).find_map(pg_api::pod::obstacle);
@@ -109,42 +128,21 @@ impl Install {
     }
 }
 
-async fn installed(cluster: &Cluster) -> Result<Option<Settings>> {
-    if cluster.flags.dry_run == DryRun::Client {
-        return Ok(None);
-    }
-    let deployment = Api::<Deployment>::namespaced(cluster.client()?, SYSTEM_NAMESPACE).get_opt(CONTROLLER).await?;
-    Ok(deployment.map(|deployment| Settings::of_deployment(&json!(deployment))))
+pub struct Installed {
+    pub settings: Settings,
+    pub version: String,
+    /// How many of its pods are.
+    pub ready: i64,
 }
 
-fn locate(cluster: &Cluster, object: &Value) -> Result<(Api<DynamicObject>, DynamicObject)> {
-    let object: DynamicObject = serde_json::from_value(object.clone()).map_err(Failure::internal)?;
-    let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default()).map_err(Failure::internal)?;
-    let resource = ApiResource::from_gvk(&kind);
-    let api = match &object.metadata.namespace {
-        Some(namespace) => Api::<DynamicObject>::namespaced_with(cluster.client()?, namespace, &resource),
-        None => Api::all_with(cluster.client()?, &resource),
-    };
-    Ok((api, object))
-}
-
-async fn remove(cluster: &Cluster, object: &Value) -> Result {
-    let ((api, object), params) =
-        (locate(cluster, object)?, DeleteParams { dry_run: cluster.is_dry_run(), ..DeleteParams::background() });
-    match api.delete(object.metadata.name.as_deref().unwrap_or_default(), &params).await {
-        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-        result => Ok(result.map(drop)?),
-    }
-}
-
-async fn apply(cluster: &Cluster, object: &Value) -> Result {
-    let (api, object) = locate(cluster, object)?;
-    let params =
-        PatchParams { dry_run: cluster.flags.dry_run == DryRun::Server, ..PatchParams::apply("kubectl-pg").force() };
-    match api.patch(object.metadata.name.as_deref().unwrap_or_default(), &params, &Patch::Apply(&object)).await {
-        // A dry run has not made the namespace.
-        Err(kube::Error::Api(status)) if params.dry_run && status.is_not_found() => Ok(()),
-        result => Ok(result.map(drop)?),
+impl Installed {
+    pub async fn read(cluster: &Cluster) -> Result<Option<Self>> {
+        let deployment = Api::<Deployment>::namespaced(cluster.client()?, SYSTEM_NAMESPACE).get_opt(CONTROLLER).await?;
+        Ok(deployment.map(|deployment| json!(deployment)).map(|deployment| Self {
+            settings: Settings::of_deployment(&deployment),
+            version: deployment["metadata"]["labels"][pg_manifests::VERSION_LABEL].as_str().unwrap_or("unknown").into(),
+            ready: deployment["status"]["readyReplicas"].as_i64().unwrap_or_default(),
+        }))
     }
 }
 

@@ -1,5 +1,7 @@
 //! `kubectl pg connection`.
 
+mod detect;
+
 use kube::ResourceExt;
 use pg_api::connection::{
     AllowRestore, CaSecret, LoginKeys, LoginSecret, MissingRoles, PostgresConnectionSpec, RestorePolicy, SslMode, Tls,
@@ -7,28 +9,38 @@ use pg_api::connection::{
 use pg_api::verification::{Check, Verification};
 use pg_api::{BackupStore, PostgresConnection, text};
 
+use self::detect::{Keys, Seen};
+use crate::check::{self, Adding};
 use crate::cluster::Cluster;
 use crate::error::Result;
-use crate::flags::{DryRun, object_name, one_of};
+use crate::flags::{object_name, one_of};
 use crate::output::{self, Row};
 
 const EXAMPLES: &str = "\
 Examples:
-  # The Secret has the keys host, port, dbname, username and password, as CloudNativePG's do
+  # A Secret of CloudNativePG, Crunchy or Bitnami's chart, or one with DATABASE_URL, PG* or POSTGRES_* keys
   kubectl pg connection add db --secret db-app
 
-  # The Secret has only a password
-  kubectl pg connection add db --secret db --password-key postgres-password \\
-    --host db-postgresql --database shop --username postgres";
+  # The Secret has only a login
+  kubectl pg connection add db --secret db --host db.example.com --database shop
+
+  # Staging takes production's backups, and needs none of its own
+  kubectl pg connection add staging --secret staging --restore-from prod --allow-restore Replace --overdue-after 0";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Describe a server. What no flag gives is read from the Secret, by each run.
+    /// Describe a server, and check it. What no flag gives is read from the Secret, by each run.
     #[command(after_help = EXAMPLES)]
     Add(Box<Add>),
     /// List the connections.
     #[command(visible_aliases = ["ls", "get"])]
     List,
+    /// Log in from a Job, and see that every table can be read.
+    #[command(after_help = "Example:\n  kubectl pg connection check db")]
+    Check {
+        /// The connection's name [default: the only one]
+        name: Option<String>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -36,12 +48,9 @@ pub struct Add {
     /// The connection's name, which also names its folder in the bucket.
     #[arg(value_parser = object_name)]
     name: String,
-    /// The Secret that has the password, and by default host, port, dbname and username too.
+    /// The Secret that has the password, and whatever else no flag gives.
     #[arg(long, value_parser = object_name)]
     secret: String,
-    /// The Secret's key for the password [default: password]
-    #[arg(long, value_name = "KEY")]
-    password_key: Option<String>,
     /// The server's DNS name or IP address.
     #[arg(long)]
     host: Option<String>,
@@ -84,63 +93,69 @@ pub struct Add {
     /// How a restore makes missing roles.
     #[arg(long, value_name = "HOW", default_value_t, value_parser = one_of::<MissingRoles>(), ignore_case = true)]
     restore_roles: MissingRoles,
+    #[command(flatten)]
+    keys: Keys,
+    #[command(flatten)]
+    adding: Adding,
 }
 
 impl Command {
     pub async fn run(self, cluster: &Cluster) -> Result {
         match self {
-            Self::Add(add) => {
-                let connection = add.build();
-                connection.spec.validate()?;
-                let connection = cluster.create(connection).await?;
-                cluster.warn_if_missing(&connection.spec.secret.name).await;
-                let lacks_store = cluster.flags.dry_run == DryRun::None
-                    && cluster.list::<BackupStore>().await.is_ok_and(|all| all.is_empty());
-                let backup = cluster.command(&format!("backup create --connection {}", connection.name_any()));
-                output::created(
-                    cluster,
-                    &connection,
-                    &if lacks_store { cluster.to_make::<BackupStore>() } else { backup },
-                )
-            }
+            Self::Add(add) => add.run(cluster).await,
+            Self::Check { name } => check::run::<PostgresConnection>(cluster, name.as_deref()).await,
             Self::List => output::list(cluster, &cluster.list::<PostgresConnection>().await?),
         }
     }
 }
 
 impl Add {
-    fn build(self) -> PostgresConnection {
-        let mut keys = LoginKeys::default();
-        keys.password = self.password_key.unwrap_or(keys.password);
-        let spec = PostgresConnectionSpec {
-            host: self.host,
+    async fn run(self, cluster: &Cluster) -> Result {
+        let mut spec = self.build();
+        spec.validate()?;
+        if let Some(seen) = Seen::read(cluster, &self.secret).await {
+            seen.complete(&mut spec, &self.keys)?;
+        }
+        if let Some(login) = &mut spec.restore.secret
+            && let Some(seen) = Seen::read(cluster, &login.name).await
+        {
+            login.keys = seen.keys(&Keys::default());
+        }
+        let lacks_store = !cluster.is_dry_run() && cluster.list::<BackupStore>().await.is_ok_and(|all| all.is_empty());
+        let backup = cluster.command(&format!("backup create --connection {}", self.name));
+        let next = if lacks_store { cluster.to_make::<BackupStore>() } else { backup };
+        self.adding.add(cluster, PostgresConnection::new(&self.name, spec), Some(&self.secret), &next).await
+    }
+
+    fn build(&self) -> PostgresConnectionSpec {
+        PostgresConnectionSpec {
+            host: self.host.clone(),
             port: self.port.map(Into::into),
-            database: self.database,
-            username: self.username,
-            secret: LoginSecret { name: self.secret, keys },
+            database: self.database.clone(),
+            username: self.username.clone(),
+            secret: LoginSecret { name: self.secret.clone(), keys: self.keys.or(LoginKeys::default()) },
             tls: Tls {
                 mode: self.sslmode,
-                ca: self.ca_secret.map(|name| CaSecret { name, key: CaSecret::default_key() }),
-                client_certificate_secret: self.client_certificate_secret,
+                ca: self.ca_secret.clone().map(|name| CaSecret { name, key: CaSecret::default_key() }),
+                client_certificate_secret: self.client_certificate_secret.clone(),
             },
             overdue_after_seconds: self.overdue_after,
             verification: Verification {
-                image: self.verify_image,
+                image: self.verify_image.clone(),
                 checks: self
                     .verify_check
-                    .into_iter()
-                    .map(|sql| Check { name: text::clip(&sql, 60), sql, database: None })
+                    .iter()
+                    .map(|sql| Check { name: text::clip(sql, 60), sql: sql.clone(), database: None })
                     .collect(),
                 ..Default::default()
             },
             restore: RestorePolicy {
                 allow: self.allow_restore,
-                from: self.restore_from,
+                from: self.restore_from.clone(),
                 roles: self.restore_roles,
-                secret: self.restore_secret.map(|name| LoginSecret { name, keys: LoginKeys::default() }),
+                secret: self.restore_secret.clone().map(|name| LoginSecret { name, keys: LoginKeys::default() }),
             },
-        };
-        PostgresConnection::new(&self.name, spec)
+        }
     }
 }
 

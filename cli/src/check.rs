@@ -1,0 +1,120 @@
+//! Checks of a connection or a store, which a Job makes from inside the cluster.
+
+use std::time::Duration;
+
+use kube::ResourceExt;
+use pg_api::condition::{self, CHECKED, SettingsStatus};
+use pg_api::{BackupStore, PostgresConnection, names};
+use serde_json::json;
+
+use crate::cluster::{Cluster, Kind};
+use crate::error::{Error, Result};
+use crate::output;
+use crate::watch::Watch;
+
+/// The controller gives up on a check's pod after one minute, and a namespace's checks take turns.
+const PATIENCE: Duration = Duration::from_secs(180);
+const CONTROLLER_SILENCE: Duration = Duration::from_secs(25);
+
+pub trait Settings: Kind {
+    fn status(&self) -> Option<&SettingsStatus>;
+}
+
+impl Settings for PostgresConnection {
+    fn status(&self) -> Option<&SettingsStatus> {
+        self.status.as_ref()
+    }
+}
+
+impl Settings for BackupStore {
+    fn status(&self) -> Option<&SettingsStatus> {
+        self.status.as_ref()
+    }
+}
+
+pub async fn ask<K: Settings>(cluster: &Cluster, object: &K) -> Result<K> {
+    let request = format!("{:08x}", rand::random::<u32>());
+    cluster.change(object, json!({"metadata": {"annotations": {names::ANNOTATION_CHECK: request}}})).await
+}
+
+/// The object once its check is over. If another was asked for meanwhile, that one serves.
+pub async fn answer<K: Settings>(cluster: &Cluster, asked: K) -> Result<K> {
+    let (step, mut object) = (format!("checking {} {:?}", K::COMMAND, asked.name_any()), asked);
+    let is_answered = |object: &K| {
+        object.status().and_then(|status| Some(&status.check.as_ref()?.request))
+            == object.annotations().get(names::ANNOTATION_CHECK)
+    };
+    let silent = |_| {
+        let hint = format!("check that it runs, and watches this namespace: {}", cluster.command("doctor"));
+        Error::new(format!("the controller did not answer while {step}"), hint)
+    };
+    if object.status().is_none() {
+        let taken_up = Watch::new(cluster, object)?.until("", |object| object.status().is_some());
+        object = tokio::time::timeout(CONTROLLER_SILENCE, taken_up).await.map_err(silent)??;
+    }
+    let object = tokio::time::timeout(PATIENCE, Watch::new(cluster, object)?.until(&step, is_answered))
+        .await
+        .map_err(silent)??;
+    if is_answered(&object) {
+        Ok(object)
+    } else {
+        Err(Error::new(format!("it was deleted while {step}"), "add it again"))
+    }
+}
+
+/// What the last check found.
+pub fn verdict(object: &impl Settings) -> Result<String> {
+    let said = object.status().and_then(|status| condition::find(&status.conditions, CHECKED));
+    said.and_then(condition::failure).map_or_else(|| Ok(output::said(said)), |failure| Err(failure.into()))
+}
+
+/// `connection check` and `store check`.
+pub async fn run<K: Settings>(cluster: &Cluster, name: Option<&str>) -> Result {
+    let asked = ask(cluster, &cluster.choose::<K>(name, "its name").await?).await?;
+    if cluster.is_dry_run() {
+        return output::changed(cluster, &asked, "checked");
+    }
+    let object = answer(cluster, asked).await?;
+    output::changed(cluster, &object, &format!("works: {}", verdict(&object)?))
+}
+
+/// The flags that `connection add` and `store add` share.
+#[derive(clap::Args, Clone, Copy)]
+pub struct Adding {
+    /// If one of this name exists, give it these settings in place of all that it has.
+    #[arg(long)]
+    overwrite: bool,
+    /// Do not try it from a Job.
+    #[arg(long)]
+    no_check: bool,
+}
+
+impl Adding {
+    /// There is no check while its Secret is known to be missing.
+    pub async fn add<K: Settings>(&self, cluster: &Cluster, object: K, secret: Option<&str>, next: &str) -> Result {
+        let name = object.name_any();
+        let mut object = if self.overwrite { cluster.overwrite(object).await? } else { cluster.create(object).await? };
+        let is_missing = if let Some(secret) = secret { cluster.warn_if_missing(secret).await } else { false };
+        let mut what = String::from(if object.meta().generation > Some(1) { "changed" } else { "created" });
+        if !(self.no_check || is_missing || cluster.is_dry_run()) {
+            let checked = async {
+                object = answer(cluster, ask(cluster, &object).await?).await?;
+                verdict(&object)
+            };
+            what += &match checked.await {
+                Ok(summary) => format!(", and it works: {summary}"),
+                Err(Error::Failed { cause, hint }) => {
+                    let again = cluster.command(&format!("{} check {name}", K::COMMAND));
+                    return Err(Error::new(
+                        format!("{} {name:?} was {what}, but its check failed: {cause}", K::COMMAND),
+                        format!("{hint}\nthen run `{again}`, or this command with --overwrite to change its settings"),
+                    ));
+                }
+                Err(other) => return Err(other),
+            };
+        }
+        output::changed(cluster, &object, &what)?;
+        output::suggest(cluster, next);
+        Ok(())
+    }
+}

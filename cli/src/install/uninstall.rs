@@ -1,0 +1,104 @@
+//! `kubectl pg uninstall`.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use pg_api::names::{FINALIZER, SYSTEM_NAMESPACE};
+use pg_api::{Backup, text};
+use pg_manifests::CONTROLLER_LABEL;
+use serde_json::{Value, json};
+
+use super::Installed;
+use super::objects::remove;
+use crate::cluster::Cluster;
+use crate::error::{Error, Result};
+use crate::output;
+use crate::prompt::Consent;
+
+const HELP: &str = "\
+Examples:
+  kubectl pg uninstall
+  kubectl pg uninstall --delete-crds
+
+Nothing in a bucket is ever touched. The namespace kubectl-pg-system stays, since its UID marks this installation's backups.";
+
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Uninstall {
+    /// Also delete the definitions, and with them every connection, store, schedule, Backup and Restore object.
+    #[arg(long)]
+    delete_crds: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Uninstall {
+    pub async fn run(self, cluster: &Cluster) -> Result {
+        let settings = Installed::read(cluster).await?.map(|installed| installed.settings).unwrap_or_default();
+        let of_kind = |object: &Value, kind| object["kind"] == kind;
+        let (definitions, rest): (Vec<_>, Vec<_>) = pg_manifests::objects(&settings)
+            .into_iter()
+            .partition(|object| of_kind(object, "CustomResourceDefinition"));
+        if self.delete_crds {
+            let backups = text::count(cluster.list_in::<Backup>(true).await?.len() as i64, "Backup object");
+            let what = format!(
+                "This deletes every connection, store, schedule and Restore in the cluster, and {backups}.\nThe data in the buckets stays."
+            );
+            self.consent.require(cluster, &what)?;
+        }
+        remove_all(cluster, rest.iter().rev().filter(|object| !of_kind(object, "Namespace"))).await?;
+        if self.delete_crds {
+            if !cluster.is_dry_run() {
+                await_the_controllers_end(cluster).await?;
+                release_backups(cluster).await?;
+            }
+            remove_all(cluster, definitions.iter()).await?;
+        } else if !cluster.is_dry_run() {
+            eprintln!(
+                "The definitions, the objects and all data stay. NO BACKUP RUNS until: kubectl pg install --image {}",
+                settings.image
+            );
+        }
+        Ok(())
+    }
+}
+
+async fn remove_all(cluster: &Cluster, objects: impl Iterator<Item = &Value>) -> Result {
+    for object in objects {
+        remove(cluster, object).await?;
+        output::print(&format!("{} deleted{}", output::reference(object), output::dry_run_note(cluster)))?;
+    }
+    Ok(())
+}
+
+/// It would take the going of the Backups for a wish to delete their data.
+async fn await_the_controllers_end(cluster: &Cluster) -> Result {
+    let pods = Api::<Pod>::namespaced(cluster.client()?, SYSTEM_NAMESPACE);
+    let ours = ListParams::default().labels(&format!("{}={}", CONTROLLER_LABEL.0, CONTROLLER_LABEL.1));
+    for _ in 0..400 {
+        if pods.list_metadata(&ours).await?.items.is_empty() {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_millis(300)).await;
+    }
+    Err(Error::new(
+        "the controller's pods are still there, so the definitions were kept",
+        "run this again once they are gone",
+    ))
+}
+
+async fn release_backups(cluster: &Cluster) -> Result {
+    for backup in cluster
+        .list_in::<Backup>(true)
+        .await?
+        .iter()
+        .filter(|backup| backup.finalizers().iter().any(|name| name == FINALIZER))
+    {
+        let api = Api::<Backup>::namespaced(cluster.client()?, &backup.namespace().unwrap_or_default());
+        let patch = json!({"metadata": {"finalizers": backup.finalizers_with_ours(false)}});
+        api.patch(&backup.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+    }
+    Ok(())
+}

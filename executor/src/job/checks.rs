@@ -1,0 +1,73 @@
+//! Trying a connection or a store from where runs do, before a run needs it.
+
+use pg_api::condition::Slot;
+use pg_api::store::StoreMode;
+use pg_api::task::{Done, Task};
+use pg_api::{Failure, Reason, text};
+
+use super::login;
+use crate::bucket::S3;
+use crate::bucket::source::Source;
+use crate::encryption::Recipients;
+use crate::postgres::Session;
+use crate::postgres::errors::Doing;
+use crate::postgres::programs::Programs;
+use crate::{Result, backup};
+
+/// No connection can have this name, so no sync looks here.
+const FOLDER: &str = "_check";
+/// The result must fit in a pod's termination message.
+const SLOTS: &str = "SELECT database::text, slot_name::text FROM pg_replication_slots WHERE database IS NOT NULL ORDER BY 1, 2 LIMIT 16";
+
+pub async fn connection(task: &Task) -> Result<Done> {
+    let (server, action) = (login::for_backup(&task.connection)?, "look at the server");
+    let session = Session::first(&server, &server.database).await?;
+    Programs::find(session.major).await?;
+    let (tables, _) = backup::readable_tables(&session, &Default::default()).await?;
+    let facts = "SELECT split_part(current_setting('server_version'), ' ', 1), pg_is_in_recovery()";
+    let facts = session.query_one(facts, &[]).await.doing(action)?;
+    let summary = format!(
+        "PostgreSQL {}{} at {}; {:?} can read database {:?}, which has {}",
+        facts.get::<_, &str>(0),
+        if facts.get(1) { ", a standby," } else { "" },
+        server.address(),
+        server.username()?,
+        server.database,
+        text::count(tables.len() as i64, "table"),
+    );
+    let slots = session.query(SLOTS, &[]).await.doing(action)?;
+    Ok(Done { summary, slots: slots.iter().map(|row| Slot { database: row.get(0), name: row.get(1) }).collect() })
+}
+
+pub async fn store(task: &Task, s3: &S3) -> Result<String> {
+    let (s3, root, mode) = (s3.impatient(), task.store.url()?, task.store.mode);
+    Recipients::parse(&task.store.encryption.recipients)?;
+    let (folder, name) = (root.join(&task.namespace).join(FOLDER), format!("{:016x}", rand::random::<u64>()));
+    s3.paths(&folder, &name).await?;
+    if mode == StoreMode::ReadOnly {
+        let nothing = Source::Bucket(s3, folder).read(&name, 0).await;
+        return nothing.map(|_| format!("{root} can be listed and read"));
+    }
+    let (original, copy) = (folder.join(&name), folder.join(&format!("{name}-copy")));
+    let etag = s3.put(&original, name.clone().into()).await?;
+    let read = Source::Bucket(s3.clone(), folder).read(&name, name.len()).await;
+    let copied = s3.copy(&original, &etag.unwrap_or_default(), &copy).await;
+    let deleted = if mode == StoreMode::ReadWrite { s3.delete_all(vec![original.clone(), copy]).await } else { Ok(()) };
+    if read?.as_deref() != Some(name.as_bytes()) {
+        let cause = format!("{original} did not read back as it was written");
+        return Err(Failure::new(
+            Reason::StoreError,
+            cause,
+            "check that the endpoint is an S3 API, with no cache before it",
+        ));
+    }
+    deleted
+        .map_err(|failure| Failure { hint: format!("{}; or make the store AppendOnly", failure.hint), ..failure })?;
+    let delete = if mode == StoreMode::ReadWrite { " and delete" } else { "" };
+    Ok(match copied {
+        Ok(_) => format!("{root} can list, write, read, copy{delete}"),
+        Err(failure) => {
+            format!("{root} can list, write, read{delete}; incremental backups will read everything: {}", failure.cause)
+        }
+    })
+}

@@ -1,0 +1,57 @@
+# Each Sunday, replaces the database of the connection `staging` with the latest backup of the connection `prod`.
+# Add that connection with: --restore-from prod --allow-restore Replace. Set the image, the times and the flags.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: pg-refresh
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: pg-refresh
+rules:
+  - apiGroups: [kubectl-pg.dev]
+    resources: [postgresconnections, backupstores, backups]
+    verbs: [get, list]
+  - apiGroups: [kubectl-pg.dev]
+    resources: [restores]
+    verbs: [create, get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pg-refresh
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: pg-refresh}
+subjects:
+  - {kind: ServiceAccount, name: pg-refresh}
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: pg-refresh
+spec:
+  schedule: "0 5 * * 0"
+  timeZone: UTC
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      backoffLimit: 0
+      template:
+        spec:
+          serviceAccountName: pg-refresh
+          restartPolicy: Never
+          securityContext:
+            runAsNonRoot: true
+            seccompProfile: {type: RuntimeDefault}
+          containers:
+            - name: refresh
+              image: REGISTRY/kubectl-pg:0.1.0
+              command: [kubectl-pg, restore, create]
+              args: [--backup=latest, --from=prod, --to=staging, --replace, --yes, --no-owner, --no-acl]
+              resources:
+                requests: {cpu: 10m, memory: 16Mi}
+                limits: {memory: 64Mi}
+              securityContext:
+                allowPrivilegeEscalation: false
+                readOnlyRootFilesystem: true
+                capabilities: {drop: [ALL]}

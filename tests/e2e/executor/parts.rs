@@ -1,0 +1,222 @@
+//! One table or schema back: into a new database, into the live one, or beside itself.
+
+use std::sync::{Arc, Mutex};
+
+use crate::harness::*;
+
+const TABLES: &str = "SELECT string_agg(relname, ' ' ORDER BY relname) FROM pg_class
+                      WHERE relkind IN ('r', 'p', 'v', 'm') AND relnamespace::regnamespace::text IN ('public', 'sales')";
+
+/// A server with the store as `app` and as `before`, and a backup of it.
+fn store(major: u32, bucket: &Bucket) -> (Postgres, String) {
+    let server = Postgres::start(major);
+    let backup = bucket.backup_of(&server.load("app", "store.sql", "-v ON_ERROR_STOP=1"), "");
+    server.sql("postgres", "CREATE DATABASE before TEMPLATE app");
+    (server, backup)
+}
+
+#[test]
+fn a_table_comes_into_a_new_database_with_what_it_needs_and_only_its_chunks_are_read() {
+    let (bucket, read) = (Bucket::new(), Arc::new(Mutex::new(0)));
+    let ((server, backup), count) = (store(18, &bucket), read.clone());
+    let proxy = Proxy::new(move |head| {
+        *count.lock().unwrap() += usize::from(head.contains("/data/"));
+        Fault::None
+    });
+    let done =
+        restore(&backup, &server.url("copy")).words("--table orders").env("AWS_ENDPOINT_URL", &proxy.endpoint).ok();
+    let done = done.says(&[
+        "rest on other tables",
+        "orders_customer_fkey",
+        "refunds_order_year_fkey",
+        "materialized view public.buyers",
+    ]);
+    assert_eq!((done.json()["rows"].as_i64(), *read.lock().unwrap()), (Some(100), 2));
+    server.sql("before", "DROP TABLE customers, refunds CASCADE; DROP TYPE unused; DROP EXTENSION hstore");
+    assert_same(&server.url("before"), &server.url("copy"));
+
+    restore(&backup, &server.url("one"))
+        .words("--table sales.orders_1")
+        .ok()
+        .says(&["without their rows", "table sales.orders"]);
+    assert_eq!(server.sql("one", "SELECT count(*), max(year) FROM sales.orders"), "50|1");
+    restore(&backup, &server.url("whole")).words("--schema sales").ok();
+    assert_same(&server.url("before"), &server.url("whole"));
+    restore(&backup, &server.url("none")).words("--table order").fails(&["no table \"order\"", "sales.orders"]);
+}
+
+#[test]
+fn what_was_dropped_comes_back_into_the_live_database_as_it_was() {
+    for major in [13, 18] {
+        let bucket = Bucket::new();
+        let (server, backup) = store(major, &bucket);
+        for (loss, part) in [
+            ("DROP TABLE sales.orders CASCADE; DROP TYPE state", "--table sales.orders"),
+            ("DROP SCHEMA sales CASCADE", "--schema sales"),
+            ("DROP TABLE customers, refunds CASCADE", "--table customers --table Refunds"),
+            ("DROP TABLE refunds; DROP TABLE sales.orders_2", "--table orders_2 --table refunds"),
+            ("DROP TABLE refunds", "--schema public"),
+        ] {
+            server.sql("app", loss);
+            let done = restore(&backup, &server.url("app")).words(part).ok();
+            assert!(!done.err.contains("could not"), "{major}, {loss}: {}", done.err);
+            assert_same(&server.url("before"), &server.url("app"));
+        }
+    }
+}
+
+#[test]
+fn every_awkward_schema_comes_back_into_the_live_database() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let backup = bucket.backup_of(&server.load("app", "awkward.sql", ""), "");
+    server.sql("app", "DROP TABLE public.diary_1");
+    restore(&backup, &server.url("app")).words("--table diary_1").fails(&["only through its parent", "--into"]);
+    server.sql("app", r#"DROP SCHEMA public, owned, a, "a.b", "Sales ""EU"" v1.2" CASCADE"#);
+    let schemas = "--schema public --schema owned --schema a --schema a.b --schema";
+    restore(&backup, &server.url("app")).words(schemas).arg(r#"Sales "EU" v1.2"#).ok();
+    restore(&backup, &server.url("whole")).ok();
+    assert_same(&server.url("whole"), &server.url("app"));
+
+    for table in ["tanker", "reading", "diary", "reshaped", "no_columns", "assorted"] {
+        restore(&backup, &server.url("app")).words(&format!("--table {table} --into beside.{table}")).ok();
+        let rows = |schema| {
+            server.sql("app", &format!("SELECT count(*), md5(string_agg(to_jsonb(t)::text, '' ORDER BY to_jsonb(t)::text)) FROM {schema}.{table} t"))
+        };
+        assert_eq!(rows("beside"), rows("public"), "{table}");
+    }
+}
+
+#[test]
+fn rows_that_are_there_are_never_overwritten_and_what_cannot_come_back_is_named() {
+    let bucket = Bucket::new();
+    let (server, backup) = store(18, &bucket);
+    let part = |words| restore(&backup, &server.url("app")).words(words);
+    server.sql("app", "UPDATE sales.orders SET net = 1");
+    part("--table orders").fails(&["exists in database \"app\"", "--into sales.orders_restored"]);
+    part("--schema sales").fails(&["has all of those tables"]);
+    part("--table orders --into public.customers").fails(&["never overwritten"]);
+    part("--table orders --into earlier").ok();
+    let sums = "SELECT sum(net), sum(gross), min(pg_typeof(email)::text) FROM sales.";
+    assert_eq!(
+        ["orders", "earlier"].map(|table| server.sql("app", &format!("{sums}{table}"))),
+        ["100.00|200.00|citext", "5050.00|10100.00|citext"]
+    );
+
+    server.sql("app", "DROP TABLE sales.orders, sales.earlier CASCADE; DELETE FROM customers WHERE id = 1; ALTER TABLE customers RENAME id TO key");
+    part("--table orders").ok().says(&[
+        "could not put back foreign key sales.orders orders_customer_fkey",
+        "could not put back materialized view public.buyers",
+    ]);
+    assert_eq!(server.sql("app", "SELECT count(*) FROM sales.totals"), "2");
+}
+
+#[test]
+fn a_table_that_is_killed_or_damaged_on_its_way_leaves_the_live_database_as_it_was() {
+    let (bucket, gate) = (Bucket::new(), Gate::new(&["GET", "/data/"]));
+    let (server, backup) = store(18, &bucket);
+    server.sql("app", "DROP TABLE sales.orders CASCADE");
+    drop(gate.hold(restore(&backup, &server.url("app")).words("--table orders")));
+    wait_until("the claim to go", || {
+        server.sql("app", "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == "0"
+    });
+    bucket.chunks(&backup).iter().for_each(|chunk| flip_a_byte(chunk));
+    restore(&backup, &server.url("app")).words("--table orders").fails(&["damaged"]);
+    assert_eq!(server.sql("app", TABLES), "customers refunds");
+}
+
+#[test]
+fn a_filter_takes_what_it_names_and_the_result_restores() {
+    let bucket = Bucket::new();
+    let (server, _) = store(18, &bucket);
+    let cases = [
+        ("--table sales.orders", 100, "orders orders_1 orders_2"),
+        ("--schema SAL* --table cust?mers", 120, "customers orders orders_1 orders_2 totals"),
+        ("--exclude-schema sales", 21, "customers refunds"),
+        ("--exclude-table customers --exclude-table *.*_2", 51, "orders orders_1 refunds totals"),
+        ("--exclude-table-data sales.orders", 21, "buyers customers orders orders_1 orders_2 refunds totals"),
+    ];
+    for (n, (filter, rows, tables)) in cases.into_iter().enumerate() {
+        let backup = bucket.back_up(&server.url("app"), filter).json();
+        assert_eq!(
+            (&backup["rows"], &manifest(text(&backup["url"]))["partial"]),
+            (&rows.into(), &true.into()),
+            "{filter}"
+        );
+        restore(text(&backup["url"]), &server.url(&format!("copy{n}"))).ok().says(&["partial"]);
+        assert_eq!(server.sql(&format!("copy{n}"), TABLES), tables, "{filter}");
+    }
+    for flag in ["--table", "--schema", "--exclude-table", "--exclude-schema", "--exclude-table-data"] {
+        bucket
+            .back_up(&server.url("app"), &format!("--table customers {flag} nothing*"))
+            .fails(&[&format!("nothing matches {flag} \"nothing*\"")]);
+    }
+    bucket.back_up(&server.url("app"), "--table a.b.c").fails(&["is not a pattern"]);
+    bucket.back_up(&server.url("app"), "--all-databases --table refunds").ok().says(&["were left out", "\"postgres\""]);
+
+    server.role("reader", "BYPASSRLS");
+    server.sql("app", "GRANT USAGE ON SCHEMA sales TO reader; GRANT SELECT ON ALL TABLES IN SCHEMA sales, public TO reader;
+                       GRANT SELECT ON ALL SEQUENCES IN SCHEMA sales, public TO reader; REVOKE ALL ON customers, customers_id_seq FROM reader");
+    bucket.back_up(&server.url_as("reader", "app"), "").fails(&["cannot read", "--exclude-table"]);
+    let backup = bucket
+        .back_up(&server.url_as("reader", "app"), "--exclude-table customers")
+        .ok()
+        .says(&["orders_customer_fkey", "buyers"]);
+    restore(text(&backup.json()["url"]), &server.url("readable")).ok();
+    assert_eq!(server.sql("readable", TABLES), "orders orders_1 orders_2 refunds totals");
+}
+
+#[test]
+fn production_goes_into_a_newer_staging_without_its_roles_rows_or_subscriptions() {
+    let (bucket, staging) = (Bucket::new(), Postgres::start(18));
+    let (production, _) = store(15, &bucket);
+    production.sql(
+        "app",
+        "GRANT SELECT ON refunds TO auditor; GRANT CONNECT ON DATABASE app TO auditor; SELECT lo_from_bytea(9, 'x')",
+    );
+    production.sql("app", "ALTER LARGE OBJECT 9 OWNER TO clerk");
+    let backup = bucket.backup_of(&production.url("app"), "");
+    staging.role("dev", "CREATEDB");
+    let into = |database, flags| restore(&backup, &staging.url_as("dev", database)).words(flags);
+    into("app", "").fails(&["missing roles", "auditor", "clerk", "--no-owner"]);
+    into("app", "--no-owner").fails(&["missing roles"]);
+    assert_eq!(staging.databases(), [""; 0]);
+    into("app", "--no-owner --no-acl").ok();
+    assert_eq!(
+        staging.sql(
+            "app",
+            "SELECT count(*) FROM sales.orders; SELECT DISTINCT tableowner FROM pg_tables WHERE schemaname = 'sales'"
+        ),
+        "100\ndev"
+    );
+    assert_eq!(into("bare", "--no-owner --no-acl --schema-only").json()["rows"], 0);
+    let bare =
+        "SELECT count(*), nextval('customers_id_seq'), (SELECT count(*) FROM pg_largeobject_metadata) FROM customers";
+    assert_eq!(
+        [staging.sql("bare", bare), staging.sql("bare", TABLES)],
+        ["0|1|0".into(), production.sql("app", TABLES)]
+    );
+
+    let subscribe = format!(
+        "CREATE SUBSCRIPTION feed CONNECTION 'host={NODE} port=1' PUBLICATION p WITH (connect = false); ALTER SUBSCRIPTION feed ENABLE"
+    );
+    production.sql("app", &subscribe);
+    restore(&bucket.backup_of(&production.url("app"), ""), &staging.url("fed"))
+        .ok()
+        .says(&["subscription \"feed\" is disabled", "slot_name = 'feed'"]);
+    assert_eq!(staging.sql("fed", "SELECT subenabled, subslotname IS NULL FROM pg_subscription"), "f|t");
+}
+
+#[test]
+fn an_extension_that_the_target_lacks_is_named_before_any_row_is_read() {
+    let (server, bucket) = (Postgres::start(17), Bucket::new());
+    server.create(
+        "app",
+        "CREATE EXTENSION citext; CREATE TABLE t AS SELECT 'a'::citext AS a; CREATE TABLE plain AS SELECT 1 AS n",
+    );
+    server.sql("app", "UPDATE pg_extension SET extname = 'rare' WHERE extname = 'citext'");
+    let backup = bucket.backup_of(&server.url("app"), "");
+    let proxy =
+        Proxy::new(|head| if head.contains("/data/") { Fault::Refuse(403, "AccessDenied") } else { Fault::None });
+    restore(&backup, &server.url("copy")).env("AWS_ENDPOINT_URL", &proxy.endpoint).fails(&["lacks extensions", "rare"]);
+    restore(&backup, &server.url("copy")).words("--table plain").ok();
+}
