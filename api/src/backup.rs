@@ -217,7 +217,7 @@ impl Backup {
     }
 
     pub fn is_partial(&self) -> bool {
-        self.status.as_ref().is_some_and(|status| status.partial)
+        !self.spec.selection.filter.is_empty() || self.status.as_ref().is_some_and(|status| status.partial)
     }
 
     /// When a restore last proved it, unless it has been found damaged since.

@@ -101,7 +101,11 @@ fn calendars(expression: &str) -> Result<Vec<cron::Schedule>, String> {
     };
     let words: Vec<_> = plain.split_whitespace().collect();
     if words.len() != FIELDS.len() {
-        return Err(format!("has {} fields, and must have 5: there is none for seconds or years", words.len()));
+        return Err(format!(
+            "has {}, and must have 5{}",
+            crate::text::count(words.len() as i64, "field"),
+            if words.len() > FIELDS.len() { ": there is none for seconds or years" } else { "" }
+        ));
     }
     let fields = words.iter().zip(FIELDS).map(|(word, field)| values(word, field)).collect::<Result<Vec<_>, _>>()?;
     let list = |field: usize, add: u32| Vec::from_iter(fields[field].0.iter().map(|n| (n + add).to_string())).join(",");

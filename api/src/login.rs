@@ -26,7 +26,14 @@ impl Login {
         if !matches!(url.scheme().split('+').next(), Some("postgres" | "postgresql")) {
             return Err("does not start with postgres://, postgresql:// or jdbc:postgresql://");
         }
-        if url.fragment().is_some() || url.path().contains('@') {
+        if url.fragment().is_some()
+            || url.path().contains('@')
+            || url
+                .query()
+                .unwrap_or_default()
+                .split('&')
+                .any(|pair| pair.split('=').next().is_some_and(|name| name.contains('@')))
+        {
             return Err("has one of / ? # in its password that is not percent-encoded");
         }
         let decode = |part: &str| {
@@ -81,9 +88,13 @@ mod tests {
 
     #[test]
     fn a_password_that_breaks_the_url_is_never_taken_for_another_part() {
-        for url in
-            ["postgres://me:12/x@db/shop", "postgres://me:a/x@db/shop", "postgres://me:1#x@db/shop", "mysql://db/a"]
-        {
+        for url in [
+            "postgres://me:12/x@db/shop",
+            "postgres://me:a/x@db/shop",
+            "postgres://me:1#x@db/shop",
+            "postgres://me:p@ss?w@db/shop",
+            "mysql://db/a",
+        ] {
             assert!(Login::parse(url).is_err(), "{url}");
         }
     }

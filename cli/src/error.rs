@@ -5,6 +5,8 @@ use std::process::ExitCode;
 use console::style;
 use pg_api::{Failure, text};
 
+use crate::output;
+
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 pub enum Error {
@@ -28,7 +30,11 @@ impl Error {
     pub fn report(self) -> ExitCode {
         match self {
             Self::Failed { cause, hint } => {
-                eprintln!("{} {}", style("error:").for_stderr().red().bold(), text::printable_lines(&cause));
+                let leads = [style("error: ").for_stderr().red().bold().to_string()]
+                    .into_iter()
+                    .chain(std::iter::repeat(String::new()));
+                leads.zip(cause.lines()).for_each(|(lead, line)| eprint!("{}", output::hanging(&lead, line)));
+                // A hint is often a command, and must stay whole to be pasted.
                 for line in hint.lines() {
                     eprintln!("{} {}", style("hint:").for_stderr().cyan(), text::printable(line));
                 }
@@ -43,7 +49,7 @@ impl Error {
 }
 
 pub fn warn(warning: &str) {
-    eprintln!("{} {}", style("warning:").for_stderr().yellow().bold(), text::printable(warning));
+    eprint!("{}", output::hanging(&style("warning: ").for_stderr().yellow().bold().to_string(), warning));
 }
 
 impl From<Failure> for Error {
@@ -68,7 +74,9 @@ impl From<kube::Error> for Error {
             403 => "ask the cluster's admin for this right",
             404 => "check the name and the namespace",
             409 if status.is_conflict() => "it was changed meanwhile: try again",
-            409 => "choose another name, or change the existing one: with kubectl edit, or for `add` with --overwrite",
+            409 => {
+                "choose another name, or change the existing one with kubectl edit; to `add`, you can give --overwrite"
+            }
             400 | 422 => "correct the value that the message names",
             _ => "try again, and check the health of the API server",
         };

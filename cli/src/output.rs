@@ -138,7 +138,8 @@ pub fn width() -> usize {
 
 /// Leaves out columns until the table fits: the lesser ones first, then from the right. Names are never cut.
 pub fn fitted(mut rows: Vec<Vec<String>>, width: usize) -> Vec<Vec<String>> {
-    const LESSER: [&str; 6] = ["DURATION", "SECRET", "RESTORE", "SIZE", "VERIFIED", "CONNECTION"];
+    const LESSER: [&str; 9] =
+        ["DURATION", "SECRET", "RESTORE", "BACKUP", "SIZE", "VERIFIED", "CONNECTION", "DATABASE", "CRON"];
     while let Some(header) = rows.first().filter(|header| header.len() > 2).cloned()
         && table(rows.clone()).lines().any(|line| measure_text_width(line) > width)
     {

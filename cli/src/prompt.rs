@@ -2,10 +2,9 @@
 
 use std::io::{IsTerminal, stdin};
 
-use pg_api::text;
-
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Consent {
@@ -24,7 +23,7 @@ impl Consent {
         if !self.would_ask(cluster) {
             return Ok(());
         }
-        eprintln!("{}", text::printable_lines(what));
+        what.lines().for_each(|line| eprint!("{}", output::hanging("", line)));
         if !stdin().is_terminal() {
             return Err(Error::new("there is no terminal to ask on, so nothing was done", "add --yes"));
         }

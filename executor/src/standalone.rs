@@ -167,13 +167,13 @@ async fn restore(arguments: Restore, tracker: &Arc<Tracker>) -> Result<Value> {
         server,
         databases,
         roles: arguments.roles,
-        manner: arguments.manner,
+        manner: arguments.manner.clone(),
         identities: arguments.keys.read()?,
         journal: Arc::default(),
         jobs: arguments.jobs.jobs.map(Into::into),
     };
     let restored = restore::run(request, tracker).await?;
-    tracker.say(&restored.summary());
+    tracker.say(&restored.summary(&arguments.manner));
     Ok(
         json!({"url": url, "rows": restored.rows, "bytes": restored.bytes, "reusedBytes": 0, "databases": restored.databases}),
     )

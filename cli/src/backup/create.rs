@@ -19,7 +19,7 @@ Examples:
 
   kubectl pg backup create before-migration --connection db --store s3 --keep
   kubectl pg backup create --all-databases --incremental --max-rate 50MB
-  kubectl pg backup create --exclude-schema 'tmp_*' --exclude-table-data audit.log";
+  kubectl pg backup create --exclude-schema 'tmp_*' --exclude-table-data log";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

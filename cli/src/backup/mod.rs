@@ -198,8 +198,10 @@ impl Shown for Backup {
         } else {
             ""
         };
-        let heading =
-            format!("\nTo restore it without kubectl pg, set{key} PGHOST and PGUSER to a server that has its roles:\n");
+        let heading = format!(
+            "\nTo restore it: {}\nOr without kubectl pg, set{key} PGHOST and PGUSER to a server that has its roles:\n",
+            restore_command(cluster, self)
+        );
         if commands.is_empty() {
             String::new()
         } else {
@@ -214,11 +216,12 @@ impl Shown for Backup {
         if let Ok(backups) = cluster.list().await {
             latest::warn_of_a_new_server(&backups, self, false);
         }
-        eprintln!(
-            "To restore it: {}",
-            cluster.command(&format!("restore create --backup {} --database NAME", self.name_any()))
-        );
+        eprintln!("To restore it: {}", restore_command(cluster, self));
     }
+}
+
+fn restore_command(cluster: &Cluster, backup: &Backup) -> String {
+    cluster.command(&format!("restore create --backup {} --database NAME", backup.name_any()))
 }
 
 pub fn verified(backup: &Backup) -> String {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use pg_api::connection::{LoginKeys, PostgresConnectionSpec};
+use pg_api::connection::{LoginKeys, PostgresConnectionSpec, SslMode};
 use pg_api::login::Login;
 use pg_api::text;
 
@@ -92,19 +92,25 @@ impl Seen {
             .cloned()
     }
 
-    /// Which key holds what. A URL is used only where there is no key for the host.
-    pub fn keys(&self, named: &Keys) -> LoginKeys {
+    fn url_key(&self) -> Option<String> {
         let is_url = |key: &&String| {
             ["postgres", "jdbc:postgres"].iter().any(|start| self.values[*key].starts_with(start))
                 && self.values[*key].contains("://")
         };
         let urls = Vec::from_iter(self.values.keys().filter(is_url));
-        let url = self.key(URL).or_else(|| urls.first().filter(|_| urls.len() == 1).map(ToString::to_string));
-        let usual = LoginKeys::default();
+        let usual = self.key(URL).filter(|key| urls.contains(&key) || key.eq_ignore_ascii_case("database_url"));
+        usual.or_else(|| urls.first().filter(|_| urls.len() == 1).map(ToString::to_string))
+    }
+
+    /// Which key holds what. Beside a URL, an application's own HOST and PORT are not the database's.
+    pub fn keys(&self, named: &Keys) -> LoginKeys {
+        let (url, usual) =
+            (self.url_key().filter(|_| self.key(HOST).is_none() || self.key(DATABASE).is_none()), LoginKeys::default());
+        let place = |spellings| self.key(spellings).filter(|_| url.is_none() && named.url_key.is_none());
         named.or(LoginKeys {
-            url: url.filter(|_| self.key(HOST).is_none()),
-            host: self.key(HOST).unwrap_or(usual.host),
-            port: self.key(PORT).unwrap_or(usual.port),
+            url: url.clone(),
+            host: place(HOST).unwrap_or(usual.host),
+            port: place(PORT).unwrap_or(usual.port),
             database: self.key(DATABASE).unwrap_or(usual.database),
             username: self.key(USERNAME).unwrap_or(usual.username),
             password: self.key(PASSWORD).unwrap_or(usual.password),
@@ -126,6 +132,11 @@ impl Seen {
             self.values.get(key).ok_or("does not exist").and_then(|url| Login::parse(url)).map_err(why)
         });
         let url = url.transpose()?.unwrap_or_default();
+        if spec.tls.mode == SslMode::default() {
+            let of_url = || Login::parse(&self.values[&self.url_key()?]).ok()?.ssl_mode;
+            let own = self.key(&["pgsslmode", "sslmode"]).and_then(|key| self.values[&key].trim().parse().ok());
+            spec.tls.mode = own.or_else(of_url).unwrap_or_default();
+        }
         let variable = |names: &[&str]| names.iter().find_map(|name| self.workload.as_ref()?.1.get(*name).cloned());
         let superuser = BITNAMI.into_iter().find(|key| self.values.contains_key(*key));
         if let Some(key) = superuser.filter(|_| {

@@ -18,14 +18,15 @@ use crate::output::{self, Row};
 
 const EXAMPLES: &str = "\
 Examples:
-  # A Secret of CloudNativePG, Crunchy or Bitnami's chart, or one with DATABASE_URL, PG* or POSTGRES_* keys
+  # A Secret of an operator or a chart, or with DATABASE_URL or PG* keys
   kubectl pg connection add db --secret db-app
 
   # The Secret has only a login
   kubectl pg connection add db --secret db --host db.example.com --database shop
 
   # Staging takes production's backups, and needs none of its own
-  kubectl pg connection add staging --secret staging --restore-from prod --allow-restore Replace --overdue-after 0";
+  kubectl pg connection add staging --secret staging --restore-from prod \\
+    --allow-restore Replace --overdue-after 0";
 
 #[derive(clap::Subcommand)]
 pub enum Command {

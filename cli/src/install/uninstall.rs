@@ -90,14 +90,10 @@ async fn await_the_controllers_end(cluster: &Cluster) -> Result {
 }
 
 async fn release_backups(cluster: &Cluster) -> Result {
-    for backup in cluster
-        .list_in::<Backup>(true)
-        .await?
-        .iter()
-        .filter(|backup| backup.finalizers().iter().any(|name| name == FINALIZER))
-    {
+    let all = Api::<Backup>::all(cluster.client()?).list_metadata(&ListParams::default()).await?;
+    for backup in all.iter().filter(|backup| backup.finalizers().iter().any(|name| name == FINALIZER)) {
         let api = Api::<Backup>::namespaced(cluster.client()?, &backup.namespace().unwrap_or_default());
-        let patch = json!({"metadata": {"finalizers": backup.finalizers_with_ours(false)}});
+        let patch = json!({"metadata": {"finalizers": Vec::from_iter(backup.finalizers().iter().filter(|name| *name != FINALIZER))}});
         api.patch(&backup.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
     }
     Ok(())

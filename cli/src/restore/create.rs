@@ -20,7 +20,7 @@ Examples:
   # A table was dropped: put it back into the live database
   kubectl pg restore create --backup latest --table orders
 
-  # An UPDATE went wrong two hours ago: put the earlier rows beside the table
+  # An UPDATE went wrong 2 hours ago: put the earlier rows beside the table
   kubectl pg restore create --before 2h --table orders --into orders_before
 
   # The whole database, beside the live one or in its place
@@ -28,7 +28,8 @@ Examples:
   kubectl pg restore create --backup latest --replace
 
   # Into another server, whose connection has --restore-from prod
-  kubectl pg restore create --backup latest --from prod --to staging --no-owner --no-acl";
+  kubectl pg restore create --backup latest --from prod --to staging \\
+    --no-owner --no-acl";
 
 /// How long a Restore that replaces may wait for its turn.
 const TIME_TO_START: SignedDuration = SignedDuration::from_hours(1);

@@ -4,7 +4,8 @@ mod create;
 mod replace;
 
 use kube::ResourceExt;
-use pg_api::{Restore, text};
+use pg_api::manner::Manner;
+use pg_api::{Restore, Run, names, text};
 
 use crate::cluster::Cluster;
 use crate::error::Result;
@@ -41,6 +42,16 @@ fn databases(restore: &Restore) -> String {
     }
 }
 
+/// What to put after the database's name. It has no spaces of its own.
+fn manner(restore: &Restore) -> String {
+    let Manner { tables, schemas, into, replace, .. } = &restore.spec.manner;
+    match [&tables[..], schemas].concat().join(",") {
+        _ if *replace => "(replace)".into(),
+        part if part.is_empty() => part,
+        part => format!("({part}{})", into.as_ref().map(|name| format!("->{name}")).unwrap_or_default()),
+    }
+}
+
 impl Row for Restore {
     const COLUMNS: &'static [&'static str] = &["BACKUP", "DATABASE", "STATUS", "DURATION", "AGE", "CONNECTION", "ROWS"];
     const WIDE: usize = 2;
@@ -48,7 +59,7 @@ impl Row for Restore {
     fn cells(&self) -> Vec<String> {
         vec![
             self.spec.source.backup.clone(),
-            text::clip(&databases(self), 63),
+            text::clip(&(databases(self) + &manner(self)), 63),
             run::state(self),
             run::duration(self),
             output::age(self.creation_timestamp()),
@@ -59,6 +70,14 @@ impl Row for Restore {
 }
 
 impl Shown for Restore {
+    async fn find(cluster: &Cluster, name: &str) -> Result<Self> {
+        let all = if name == names::LATEST { cluster.list_in::<Self>(false).await? } else { Vec::new() };
+        match all.into_iter().max_by_key(|restore| (restore.name_any() == name, restore.created_at())) {
+            Some(newest) => Ok(newest),
+            None => cluster.get(name).await,
+        }
+    }
+
     fn title(&self) -> &'static str {
         if self.spec.target.verify.is_some() { "verification" } else { "restore" }
     }

@@ -23,8 +23,8 @@ pub async fn warning(
             backup.name_any(),
             output::moment(Some(Time(backup.started_at())))
         ),
-        "Its sessions are ended. It is kept under a dated name, and any copy from an earlier --replace is dropped."
-            .into(),
+        format!("Its sessions are ended. It is kept as {database}_pg_replaced_DATE_TIME."),
+        "If an earlier --replace left such a copy, that one is DROPPED.".into(),
     ];
     if backup.is_partial() || manner.schema_only {
         lines.push(

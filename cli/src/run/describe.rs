@@ -47,11 +47,7 @@ async fn events(cluster: &Cluster, run: &impl Shown) -> Result<String> {
     let mut events = cluster.api::<Event>()?.list(&ours).await.map(|list| list.items).unwrap_or_default();
     events.sort_by_key(|event| (event.last_timestamp.clone(), event.reason.as_deref() != Some("JobCreated")));
     let row = |event: Event| {
-        vec![
-            output::age(event.last_timestamp),
-            event.reason.unwrap_or_default(),
-            text::clip(&event.message.unwrap_or_default(), 70),
-        ]
+        vec![output::age(event.last_timestamp), event.reason.unwrap_or_default(), event.message.unwrap_or_default()]
     };
     Ok(output::table(events.into_iter().map(row).collect()))
 }

@@ -45,10 +45,10 @@ pub async fn to_the_end<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacle
     match run.phase() {
         Phase::Succeeded if run.problem().is_none() => {
             if !is_formatted {
-                output::print(&pg_api::text::printable(&format!(
-                    "{title} {name:?} succeeded in {}: {cause}",
-                    super::duration(&run)
-                )))?;
+                output::print(&output::hanging(
+                    "",
+                    &format!("{title} {name:?} succeeded in {}: {cause}", super::duration(&run)),
+                ))?;
             }
             run.afterword(cluster).await;
             Ok(())

@@ -70,7 +70,7 @@ pub enum Verb {
 
 #[derive(clap::Args)]
 pub struct Named {
-    /// Its name. For a backup, `latest` is the newest good one.
+    /// Its name. `latest` is the newest good backup, or the newest restore.
     #[arg(value_parser = object_name)]
     pub name: String,
 }

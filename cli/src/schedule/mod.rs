@@ -22,9 +22,10 @@ use crate::run::{self, follow};
 
 const EXAMPLES: &str = "\
 Examples:
-  kubectl pg schedule create nightly --cron '0 2 * * *' --time-zone Europe/Berlin \\
-    --keep-daily 7 --keep-weekly 4 --keep-monthly 12 --verify
-  kubectl pg schedule create hourly --cron @hourly --incremental --keep-last 24 --verify-every 24";
+  kubectl pg schedule create nightly --cron '0 2 * * *' \\
+    --time-zone Europe/Berlin --keep-daily 7 --keep-weekly 4 --keep-monthly 12 --verify
+  kubectl pg schedule create hourly --cron @hourly --incremental \\
+    --keep-last 24 --verify-every 24";
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -16,8 +16,10 @@ use crate::output::{self, Row};
 
 const EXAMPLES: &str = "\
 Examples:
-  kubectl pg store add s3 --url s3://my-bucket/postgres --region eu-central-1 --secret s3-keys
-  kubectl pg store add minio --url s3://backups --endpoint http://minio.minio.svc:9000 --secret minio-keys";
+  kubectl pg store add s3 --url s3://my-bucket/postgres --secret s3-keys \\
+    --region eu-central-1
+  kubectl pg store add minio --url s3://backups --secret minio-keys \\
+    --endpoint http://minio.minio.svc:9000";
 
 #[derive(clap::Subcommand)]
 pub enum Command {

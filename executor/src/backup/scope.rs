@@ -78,8 +78,12 @@ impl Scope {
                     return Err(Failure::new(Reason::InvalidConfiguration, format!("{shown} is not a pattern"), hint));
                 }
             };
-            let found = found.doing(&format!("match {shown}"))?;
+            let mut found = found.doing(&format!("match {shown}"))?;
             scope.unmatched.extend(found.is_empty().then_some(shown));
+            // Its tables may have partitions in other schemas.
+            if let ("--schema", Some((_, schema))) = (flag, patterns::expressions(pattern)) {
+                found.extend(session.query(MATCHING_TABLES, &[&schema, &"", &path]).await.doing(action)?);
+            }
             let set = match flag {
                 "--schema" | "--table" => &mut scope.included,
                 "--exclude-table-data" => &mut scope.rowless,

@@ -65,7 +65,7 @@ async fn matching(databases: Vec<(String, i64)>, request: &Request, tracker: &Tr
         return Err(Failure::new(
             Reason::NoMatch,
             format!("nothing matches {}", text::some_of(&Vec::from_iter(patterns))),
-            "name the schema of a table that is not on the search path, and put upper case in double quotes: 'sales.\"Orders\"'",
+            "as to pg_dump, a table outside the search path needs its schema or '*.' before it, and upper case needs double quotes",
         ));
     }
     if !passed.is_empty() {

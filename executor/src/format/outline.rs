@@ -82,7 +82,14 @@ impl<'a> Outline<'a> {
             // Before 14, a partition is attached by its own entry.
             let is_partition = entry.is("TABLE ATTACH") || says(" ATTACH PARTITION ");
             if is_partition || says("\nINHERITS (") {
-                for &parent in needs.iter().filter(|id| outline.entries[id].is_any(TABLES)) {
+                // A default can name a table too, and then this one's statement does not have that name after its columns.
+                let clauses = memmem::rfind(entry.definition(), b"\n)")
+                    .map_or(entry.definition(), |at| &entry.definition()[at..]);
+                let is_named = |name: &[u8]| name.contains(&b'"') || memmem::find(clauses, name).is_some();
+                let parents = outline
+                    .direct(entry)
+                    .filter(|other| other.is_any(TABLES) && other.id != head && is_named(other.tag()));
+                for parent in Vec::from_iter(parents.map(|parent| parent.id)) {
                     outline.children.entry(parent).or_default().push((head, is_partition));
                 }
             }
@@ -170,6 +177,26 @@ impl<'a> Outline<'a> {
         &reach(objects, |id| users.get(&id).cloned().unwrap_or_default()) - objects
     }
 
+    /// The policies and triggers of other tables that rest on these.
+    pub fn guests(&self, tables: &Ids) -> Ids {
+        let is_guest = |entry: &&Entry| {
+            entry.is_any(&["POLICY", "TRIGGER", "RULE"])
+                && !tables.contains(&self.head(entry.id))
+                && self.entry(self.head(entry.id)).is_any(TABLES)
+                && entry.dependencies.iter().any(|id| tables.contains(id))
+        };
+        self.toc.entries.iter().filter(is_guest).map(|entry| entry.id).collect()
+    }
+
+    /// Those of these tables that hold rows, and whose rows the archive does not have.
+    pub fn rowless(&self, tables: &Ids) -> Ids {
+        let with_rows: Ids =
+            self.toc.entries.iter().filter(|entry| entry.is("TABLE DATA")).map(|entry| self.head(entry.id)).collect();
+        let holds_rows =
+            |entry: &Entry| entry.is("TABLE") && memmem::find(entry.definition(), b"\nPARTITION BY ").is_none();
+        tables.difference(&with_rows).copied().filter(|&id| holds_rows(self.entry(id))).collect()
+    }
+
     pub fn part(&self, wish: &Wish) -> Part {
         let is_table = |id: &i32| self.entry(*id).is_any(TABLES);
         let has_rows = |id: &i32| wish.chosen.contains(id) && !wish.rowless.contains(id);
@@ -179,7 +206,9 @@ impl<'a> Outline<'a> {
         for &id in wish.optional.difference(&required) {
             let (entry, more) = (self.entry(id), self.with_needs(&[id].into(), |other| required.contains(&other)));
             let points_at_nothing = entry.is("FK CONSTRAINT")
-                && self.subject(entry).is_some_and(|own| has_rows(&own.id))
+                && self
+                    .subject(entry)
+                    .is_some_and(|own| self.with_children(&[own.id].into(), true).iter().any(has_rows))
                 && !self.needs_of(id).filter(is_table).all(|table| has_rows(&table));
             if points_at_nothing || more.iter().any(|other| is_table(other) || wish.barred.contains(other)) {
                 part.left_out.insert(id);

@@ -3,7 +3,7 @@
 use pg_api::condition::Slot;
 use pg_api::store::StoreMode;
 use pg_api::task::{Done, Task};
-use pg_api::{Failure, Reason, text};
+use pg_api::{Failure, Reason};
 
 use super::login;
 use crate::bucket::S3;
@@ -23,17 +23,16 @@ pub async fn connection(task: &Task) -> Result<Done> {
     let (server, action) = (login::for_backup(&task.connection)?, "look at the server");
     let session = Session::first(&server, &server.database).await?;
     Programs::find(session.major).await?;
-    let (tables, _) = backup::readable_tables(&session, &Default::default()).await?;
+    backup::readable_tables(&session, &Default::default()).await?;
     let facts = "SELECT split_part(current_setting('server_version'), ' ', 1), pg_is_in_recovery()";
     let facts = session.query_one(facts, &[]).await.doing(action)?;
     let summary = format!(
-        "PostgreSQL {}{} at {}; {:?} can read database {:?}, which has {}",
+        "PostgreSQL {}{} at {}; {:?} can read every table of database {:?}",
         facts.get::<_, &str>(0),
         if facts.get(1) { ", a standby," } else { "" },
         server.address(),
         server.username()?,
         server.database,
-        text::count(tables.len() as i64, "table"),
     );
     let slots = session.query(SLOTS, &[]).await.doing(action)?;
     Ok(Done { summary, slots: slots.iter().map(|row| Slot { database: row.get(0), name: row.get(1) }).collect() })

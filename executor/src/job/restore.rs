@@ -33,7 +33,7 @@ pub async fn run(task: &Task, url: &str, spec: &RestoreSpec, tracker: &Arc<Track
             journal: reporter.journal.clone(),
         };
         let restored = restore::run(request, tracker).await?;
-        Ok(Success { summary: restored.summary(), status: status(url, restored) })
+        Ok(Success { summary: restored.summary(&spec.manner), status: status(url, restored) })
     };
     reporter.during(tracker, Box::pin(work)).await
 }

@@ -46,7 +46,7 @@ impl Journal {
     }
 
     pub async fn has_committed(&self, server: &Server, database: &str) -> Result<bool> {
-        let Some(Commit { transaction, witness, .. }) = self.last(database) else { return Ok(false) };
+        let Some(Commit { transaction, witness, kept_as, .. }) = self.last(database) else { return Ok(false) };
         let session = match Session::patiently(server, database).await {
             Err(failure) if failure.reason == Reason::DatabaseNotFound => return Ok(false),
             session => session?,
@@ -59,7 +59,8 @@ impl Journal {
             };
             match outcome.as_deref() {
                 Some("in progress") => tokio::time::sleep(Duration::from_millis(500)).await,
-                Some("committed") => {
+                // To replace a database twice would drop the real one, so there the witness alone decides.
+                said if said == Some("committed") || kept_as.is_some() => {
                     let is_there =
                         session.query_one(WITNESS, &[&witness]).await.doing("ask whether the restore had finished")?;
                     return Ok(is_there.get(0) && !existing::is_marked(&session).await?);

@@ -59,11 +59,17 @@ pub struct Restored {
 }
 
 impl Restored {
-    pub fn summary(&self) -> String {
+    pub fn summary(&self, manner: &Manner) -> String {
         let names = text::some_of(&self.databases.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>());
         let noun = if self.databases.len() == 1 { "database" } else { "databases" };
         let kept = self.kept_as.as_ref().map(|name| format!("; the old one is kept as {name:?}")).unwrap_or_default();
-        format!("restored {} into {noun} {names}{kept}", text::count(self.rows, "row"))
+        let part = Some([&manner.tables[..], &manner.schemas].concat()).filter(|part| !part.is_empty());
+        let part = part.map(|part| format!(" of {}", text::some_of(&part))).unwrap_or_default();
+        let table = manner.into.as_ref().map(|name| {
+            format!("the new table {name}{} in ", if name.contains('.') { "" } else { ", in the same schema," })
+        });
+        let table = table.unwrap_or_default();
+        format!("restored {}{part} into {table}{noun} {names}{kept}", text::count(self.rows, "row"))
     }
 }
 

@@ -20,7 +20,7 @@ pub async fn check(target: &Target, manifest: &Manifest, contents: &Contents<'_>
         ));
     }
     check_extensions(target, contents).await?;
-    if manifest.partial && !contents.manner.is_part() {
+    if manifest.partial {
         tracker.warn("the backup is partial: a filter left out some of its tables or rows".into());
     }
     contents.subscriptions.iter().for_each(|warning| tracker.warn(warning.clone()));

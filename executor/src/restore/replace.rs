@@ -1,6 +1,7 @@
 //! Taking the place of a database. The old one gets a dated name in the transaction that gives the new one its own.
 
 use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
+use pg_api::manner::Manner;
 use pg_api::{Failure, Reason, names, text};
 
 use super::subscriptions;
@@ -54,6 +55,27 @@ pub async fn warn_of_replication(target: &Target, tracker: &Tracker) -> Result<(
         if !names.is_empty() {
             tracker.warn(format!("the {what} {} stay with the old database {name:?}: {then}", text::some_of(&names)));
         }
+    }
+    Ok(())
+}
+
+/// Without the backup's owner or grants, the new database gets those of the old one.
+pub async fn hand_down_rights(target: &Target, manner: &Manner) -> Result<()> {
+    let query = "
+        SELECT format('ALTER DATABASE %I OWNER TO %s', $2::text, datdba::regrole), 1 FROM pg_database WHERE datname = $1 AND $3
+        UNION ALL SELECT format('REVOKE ALL ON DATABASE %I FROM PUBLIC', $2::text), 2 WHERE $4
+        UNION ALL SELECT format('GRANT %s ON DATABASE %I TO %s%s', privilege_type, $2::text,
+                                CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+                                CASE WHEN is_grantable THEN ' WITH GRANT OPTION' END), 3
+                  FROM pg_database, aclexplode(coalesce(datacl, acldefault('d', datdba))) WHERE datname = $1 AND $4
+        ORDER BY 2";
+    let (session, action) = (&target.session, "give the new database the old one's owner and grants");
+    for row in session
+        .query(query, &[&target.name, &target.working_name(), &manner.no_owner, &manner.no_acl])
+        .await
+        .doing(action)?
+    {
+        session.batch_execute(row.get(0)).await.doing(action)?;
     }
     Ok(())
 }

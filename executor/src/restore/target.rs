@@ -101,6 +101,7 @@ impl Target {
         tracker.unless_stopped(journal.note(session, commit)).await?;
         super::settings::apply(self, contents, tracker).await?;
         if let Some(kept) = &kept_as {
+            replace::hand_down_rights(self, contents.manner).await?;
             // Should we vanish from here on, the old database must not stay locked until TCP notices.
             session.batch_execute("SET LOCAL idle_in_transaction_session_timeout = '10s'").await.doing(action)?;
             fresh::rename(self, &self.name, kept).await?;

@@ -72,7 +72,7 @@ fn a_viewer_only_looks_and_an_admin_sets_things_up() {
     namespace.keys("keys", &testbed("AWS_ACCESS_KEY_ID"), &testbed("AWS_SECRET_ACCESS_KEY"));
     let add = format!("store add s3 --url {} --endpoint {} --secret keys", bucket.url(), testbed("AWS_ENDPOINT_URL"));
     namespace.pg(&add).words("--as viewer").fails(&["forbidden"]);
-    for words in [&add, "connection add db --secret db", "store sync"] {
+    for words in [&add, "connection add db --secret db --no-check", "store sync"] {
         namespace.pg(words).words("--as admin").ok();
     }
     namespace.pg("store list --as viewer").ok().says(&["s3"]);

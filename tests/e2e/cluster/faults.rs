@@ -36,11 +36,11 @@ fn a_pod_that_dies_after_its_commit_is_followed_by_one_that_loads_nothing() {
     blocker.sql("BEGIN; LOCK pg_database IN SHARE MODE");
     gate.open();
     server.wait_for_session("wait_event_type = 'Lock' AND query LIKE 'ALTER DATABASE%'");
-    let firewall = pod.cut_off_from_the_api();
+    // It stays to the end, since the kernel goes on sending what a killed process has written.
+    let _firewall = pod.cut_off_from_the_api();
     blocker.sql("COMMIT");
     wait_until("the commit", || server.databases() == ["app", "copy"]);
     assert!(pod.kill());
-    drop(firewall);
     server.sql("copy", "INSERT INTO invoices VALUES (0, 'since')");
     namespace.pg("restore follow r").ok().says(&["another took over"]);
     assert_eq!(server.sql("copy", "SELECT count(*) FROM invoices"), "7501");

@@ -8,7 +8,10 @@ use crate::harness::*;
 fn the_quick_start_takes_a_backup_and_brings_a_table_back() {
     let (server, bucket, namespace) = (Postgres::start(18), Bucket::new(), Namespace::new());
     server.create("app", &noise("orders", 1));
-    namespace.secret("db-app", json!({"DATABASE_URL": server.url("app") + "?schema=public\r\n"}));
+    namespace.secret(
+        "db-app",
+        json!({"DATABASE_URL": server.url("app") + "?schema=public\r\n", "HOST": "0.0.0.0", "PORT": "3000"}),
+    );
     namespace.keys("s3-keys", &(testbed("AWS_ACCESS_KEY_ID") + "\n"), &(testbed("AWS_SECRET_ACCESS_KEY") + "\r\n"));
     let commands = documented("README.md", "Quick start");
     assert_eq!(commands.lines().count(), 4);
@@ -20,7 +23,7 @@ fn the_quick_start_takes_a_backup_and_brings_a_table_back() {
         .ok();
     done.says(&[
         "and it works: PostgreSQL 18",
-        "which has 1 table",
+        "can read every table",
         "can list, write, read, copy and delete",
         "succeeded",
     ]);
@@ -81,7 +84,7 @@ fn the_secrets_of_operators_charts_and_applications_are_understood() {
         add(secret).words(if secret == zalando { "--database app" } else { "" }).ok();
     }
     let found = namespace.pg("doctor").ok().out;
-    assert_eq!(found.matches("\"postgres\" can read database \"app\"").count(), 8, "{found}");
+    assert_eq!(found.matches("\"postgres\" can read every table of database \"app\"").count(), 8, "{found}");
     let stored = namespace.kubectl("get pgconnection -o jsonpath={.items[*].spec}").ok().out;
     assert!(!stored.contains(NODE) && !stored.contains("p@ss"), "{stored}");
 
@@ -142,6 +145,7 @@ fn status_says_whether_i_am_safe_on_any_screen() {
         ],
     );
     namespace.pg("backup create first").ok();
+    namespace.pg("backup create --table typo").fails(&["nothing matches"]);
     status(0, &["no schedule will back it up", "backup verify first", "Safe"]);
     namespace.pg("schedule create s --cron").arg("0 2 * * MON-FRI").ok();
     namespace.pg("backup create second --database gone").fails(&["does not exist"]);

@@ -69,6 +69,7 @@ fn the_template_refreshes_staging_from_production() {
         (Postgres::start(16), Postgres::start(18), Bucket::new(), Namespace::new());
     production.create("app", "CREATE TABLE t AS SELECT 'real' AS v; CREATE ROLE boss; ALTER TABLE t OWNER TO boss");
     staging.create("app", "CREATE TABLE stale ()");
+    staging.sql("app", "CREATE ROLE dev; ALTER DATABASE app OWNER TO dev; REVOKE ALL ON DATABASE app FROM PUBLIC");
     namespace.store("s3", &bucket.url(), "");
     namespace.connection("prod", &production, "app", "");
     namespace.connection("staging", &staging, "app", "--restore-from prod --allow-restore Replace");
@@ -78,4 +79,8 @@ fn the_template_refreshes_staging_from_production() {
     let job = namespace.wait_for("job/now", "its end", |job| job["status"]["conditions"].is_array());
     assert_eq!(job["status"]["failed"], json!(null), "{}", namespace.kubectl("logs job/now").finish().out);
     assert_eq!(staging.sql("app", "SELECT v, to_regclass('stale'), to_regrole('boss') FROM t"), "real||");
+    assert_eq!(
+        staging.sql("app", "SELECT datdba::regrole, datacl FROM pg_database WHERE datname = 'app'"),
+        "dev|{dev=CTc/dev}"
+    );
 }

@@ -77,7 +77,7 @@ fn every_awkward_schema_comes_back_into_the_live_database() {
     restore(&backup, &server.url("whole")).ok();
     assert_same(&server.url("whole"), &server.url("app"));
 
-    for table in ["tanker", "reading", "diary", "reshaped", "no_columns", "assorted"] {
+    for table in ["tanker", "reading", "diary", "reshaped", "no_columns", "moments"] {
         restore(&backup, &server.url("app")).words(&format!("--table {table} --into beside.{table}")).ok();
         let rows = |schema| {
             server.sql("app", &format!("SELECT count(*), md5(string_agg(to_jsonb(t)::text, '' ORDER BY to_jsonb(t)::text)) FROM {schema}.{table} t"))
@@ -219,4 +219,43 @@ fn an_extension_that_the_target_lacks_is_named_before_any_row_is_read() {
         Proxy::new(|head| if head.contains("/data/") { Fault::Refuse(403, "AccessDenied") } else { Fault::None });
     restore(&backup, &server.url("copy")).env("AWS_ENDPOINT_URL", &proxy.endpoint).fails(&["lacks extensions", "rare"]);
     restore(&backup, &server.url("copy")).words("--table plain").ok();
+}
+
+#[test]
+fn a_part_never_passes_for_more_than_it_is() {
+    let (server, bucket) = (Postgres::start(13), Bucket::new());
+    let url = server.create(
+        "app",
+        "
+        CREATE ROLE ro; CREATE SCHEMA s; CREATE SCHEMA archive; CREATE SEQUENCE free;
+        CREATE TABLE old (id serial PRIMARY KEY, n bigint DEFAULT nextval('free')); INSERT INTO old DEFAULT VALUES;
+        CREATE TABLE s.events (LIKE old INCLUDING DEFAULTS, FOREIGN KEY (n) REFERENCES old) PARTITION BY LIST (id);
+        CREATE TABLE archive.events_1 PARTITION OF s.events DEFAULT; INSERT INTO s.events VALUES (5, 1), (6, 1);
+        CREATE TABLE parent (n int); CREATE TABLE child () INHERITS (parent); CREATE VIEW s.seen AS TABLE old;
+        CREATE POLICY known ON parent AS RESTRICTIVE USING (n IN (SELECT id FROM old));
+        ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO ro; CREATE PUBLICATION everything FOR ALL TABLES",
+    );
+    let backup = bucket.backup_of(&url, "");
+    let part = |words| restore(&backup, &url).words(words);
+    assert_eq!(part("--table old --into old_copy").ok().says(&["publication \"everything\""]).json()["rows"], 1);
+    part("--table parent --into parent_copy").ok().says(&["children are not included: table public.child"]);
+    assert_eq!(bucket.back_up(&url, "--schema s").json()["rows"], 2);
+
+    let hollow = bucket.backup_of(&url, "--table archive.events_1 --table old --exclude-table-data old");
+    restore(&hollow, &server.url("hollow")).ok();
+    server.sql("app", "DROP VIEW s.seen");
+    part("--schema s").ok();
+    server.sql(
+        "app",
+        "TABLE s.seen; ALTER SEQUENCE old_id_seq OWNED BY NONE; ALTER SEQUENCE old_id_seq RENAME TO shared",
+    );
+    server.sql(
+        "app",
+        "DROP TABLE old CASCADE; ALTER SEQUENCE free RESTART WITH 1 INCREMENT 1 MINVALUE 0; SELECT setval('free', 0)",
+    );
+    restore(&hollow, &url).words("--table old").fails(&["only the definition of table public.old"]);
+    part("--table old").ok().says(&["policy public.parent known", "\"free\" is behind"]);
+    let readable =
+        "SELECT has_table_privilege('ro', 'old', 'SELECT') OR has_table_privilege('ro', 'old_copy', 'SELECT')";
+    assert_eq!(server.sql("app", readable), "f");
 }

@@ -6,7 +6,7 @@ use tokio_postgres::error::SqlState;
 
 use super::beside::Beside;
 use crate::Result;
-use crate::format::outline::{Ids, Outline};
+use crate::format::outline::{Ids, Outline, RELATIONS};
 use crate::format::toc::Entry;
 use crate::postgres::errors::{self, Doing};
 use crate::postgres::{Session, sql};
@@ -25,6 +25,13 @@ const DUPLICATE: [SqlState; 4] =
 /// No backup makes the schema `public`. It has only how that differs from this, a new database's.
 const PUBLIC: &str = "GRANT USAGE ON SCHEMA public TO PUBLIC; ALTER SCHEMA public OWNER TO pg_database_owner";
 const OLD_PUBLIC: &str = "GRANT ALL ON SCHEMA public TO PUBLIC";
+const DEFAULT_GRANTS: &str = "
+    SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', c.oid::regclass, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+    FROM pg_class c, aclexplode(relacl) WHERE c.oid IN (SELECT to_regclass(unnest($1::text[]))) AND grantee <> relowner";
+const PUBLICATIONS: &str = "
+    SELECT DISTINCT pubname::text FROM pg_publication_tables
+    WHERE (schemaname, tablename) IN (SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                                      WHERE c.oid IN (SELECT to_regclass(unnest($1::text[]))))";
 const NEW_TABLE: &str =
     "SELECT coalesce(to_regclass($1)::oid, (SELECT oid FROM pg_database WHERE datname = current_database()))";
 
@@ -34,6 +41,8 @@ pub struct Addition {
     pub chosen: Ids,
     /// These come back if they are missing and can. Whatever else is in the part is made if it can be, as others need it.
     pub optional: Ids,
+    /// Those of them that rest on the chosen ones.
+    pub dependents: Ids,
     pub beside: Option<Beside>,
 }
 
@@ -90,6 +99,12 @@ impl<'a> Adding<'a> {
         }
         self.run(&early, "creating the schema").await?;
         let tables = self.new_tables().await?;
+        if tables.is_empty() && self.made.is_disjoint(&self.addition.optional) {
+            let cause =
+                format!("database {:?} has all of those tables, and their rows are never overwritten", target.name);
+            return Err(Failure::new(Reason::TargetNotEmpty, cause, "use --table T --into NAME, or --database NAME"));
+        }
+        self.look_after(&tables).await?;
         let witness = session.query_one(NEW_TABLE, &[&tables.first()]).await.doing(action)?.get(0);
         journal.note(session, contents.commit(&target.name, witness)).await?;
         Loader { archive, contents, tracker, is_marked: false }
@@ -118,6 +133,48 @@ impl<'a> Adding<'a> {
             Some(attach) => (whole.replacen(attach.text(), "", 1), Some(attach.text().into())),
             None => (whole.clone(), None),
         })
+    }
+
+    /// A live database does things of its own to each new relation.
+    async fn look_after(&self, tables: &[String]) -> Result<()> {
+        let (Builder { contents, tracker, .. }, session, action) =
+            (self.builder, self.session, "look at the new tables");
+        let mut relations = tables.to_vec();
+        for entry in contents.toc.entries.iter().filter(|entry| entry.is_any(RELATIONS) || entry.is("SEQUENCE")) {
+            if self.made.contains(&self.outline.head(entry.id)) {
+                relations.push(self.name(entry).await?);
+            }
+        }
+        for row in
+            session.query(DEFAULT_GRANTS, &[&relations]).await.doing(action)?.iter().filter(|_| !contents.manner.no_acl)
+        {
+            session.batch_execute(row.get(0)).await.doing("take back the default privileges")?;
+        }
+        for row in session.query(PUBLICATIONS, &[&tables]).await.doing(action)? {
+            let name: &str = row.get(0);
+            tracker.warn(format!(
+                "publication {name:?} sends the restored rows to its subscribers, which need the table, and empty"
+            ));
+        }
+        Ok(())
+    }
+
+    /// A sequence that has survived is never changed, and may be about to repeat values that the restored rows have.
+    async fn check_sequence(&self, entry: &Entry) -> Result<()> {
+        let (name, set) =
+            (self.name(entry).await?, self.builder.contents.text(self.session, entry.definition()).await?);
+        let Some(value) = set.rsplit(", ").nth(1).and_then(|value| value.parse::<i64>().ok()) else { return Ok(()) };
+        let is_behind = format!(
+            "SELECT 1 / (sign(seqincrement) * (last_value::numeric - {value}) >= 0)::int FROM {name}, pg_sequence WHERE seqrelid = {}::regclass",
+            sql::literal(&name)
+        );
+        if self.attempt(&is_behind).await?.is_some_and(|error| error.code() == Some(&SqlState::DIVISION_BY_ZERO)) {
+            self.builder.tracker.warn(format!(
+                "sequence {name} is behind the backup's, and was left so; to move it on: {}",
+                set.trim()
+            ));
+        }
+        Ok(())
     }
 
     fn joins_a_live_table(&self, table: i32) -> bool {
@@ -173,7 +230,12 @@ impl<'a> Adding<'a> {
             tracker.item_done();
             let head = self.outline.head(entry.id);
             let is_a_note = head != entry.id || is_of_public(entry);
-            if is_a_note && !self.made.contains(&head) || self.is_there(entry).await? {
+            if entry.is("SEQUENCE SET") && !self.made.contains(&head) && !self.addition.chosen.is_empty() {
+                self.check_sequence(entry).await?;
+            }
+            let is_of_an_old_schema =
+                entry.is("DEFAULT ACL") && !entry.dependencies.iter().any(|id| self.made.contains(id));
+            if is_of_an_old_schema || is_a_note && !self.made.contains(&head) || self.is_there(entry).await? {
                 continue;
             }
             let Some(error) = self.attempt(&self.script(entry).await?).await? else {
@@ -190,7 +252,9 @@ impl<'a> Adding<'a> {
                     failure
                 });
             }
-            if !is_duplicate && (self.addition.optional.contains(&head) || head != entry.id) {
+            if is_duplicate && self.addition.dependents.contains(&entry.id) {
+                tracker.warn(format!("{} is still there, and so does not refer to the restored table", entry.label()));
+            } else if !is_duplicate && (self.addition.optional.contains(&head) || head != entry.id) {
                 tracker.warn(format!("could not put back {}: {}", entry.label(), errors::words(&error)));
             }
         }

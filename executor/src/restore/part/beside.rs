@@ -41,7 +41,11 @@ pub async fn plan(
         return Err(invalid(format!("the backup has no rows of {}", entry.label()), "name a table"));
     }
     if super::exists(&schema, &name, target).await? {
-        let cause = format!("table {into:?} exists in database {:?}, and its rows are never overwritten", target.name);
+        let cause = format!(
+            "table {:?} exists in database {:?}, and its rows are never overwritten",
+            format!("{schema}.{name}"),
+            target.name
+        );
         return Err(Failure::new(Reason::TargetNotEmpty, cause, "give --into another name"));
     }
     let (mut columns, sources): (Vec<Column>, _) = (Vec::new(), column_sources(outline, entry, 16));

@@ -47,6 +47,11 @@ pub async fn narrow(contents: &mut Contents<'_>, target: &Target, tracker: &Trac
         }
         in_schemas.extend((!schema.is_empty()).then(|| Named { id, schema: String::new(), name: schema }));
     }
+    let tell = |ids: &Ids, what: &str| {
+        if !ids.is_empty() {
+            tracker.warn(format!("{what}: {}", outline.labels(ids)));
+        }
+    };
     let (mut named, mut members) = (Ids::new(), Ids::new());
     for typed in &manner.tables {
         named.extend(find(typed, &relations, "table")?);
@@ -70,25 +75,32 @@ pub async fn narrow(contents: &mut Contents<'_>, target: &Target, tracker: &Trac
         return Err(Failure::new(Reason::DatabaseNotFound, cause, "name one that exists, or leave out --into"));
     }
 
-    let mut optional = &outline.dependents(&chosen) | &members;
+    let dependents = outline.dependents(&chosen);
+    let mut optional = &dependents | &members;
     optional.retain(|&id| !outline.entry(id).is_any(TABLES));
     // Subscribers have the table's rows, and would be sent them again.
     let published: Ids = optional.extract_if(.., |&id| outline.entry(id).kind().starts_with(b"PUBLICATION")).collect();
-    let tell = |ids: &Ids, what: &str| {
-        if !ids.is_empty() {
-            tracker.warn(format!("{what}: {}", outline.labels(ids)));
-        }
-    };
+    let rowless = if manner.schema_only { Ids::new() } else { outline.rowless(&chosen) };
+    if !rowless.is_disjoint(&outline.with_children(&named, true)) {
+        let cause = format!("the backup has only the definition of {}, and none of its rows", outline.labels(&rowless));
+        return Err(Failure::new(Reason::NoMatch, cause, "choose another backup, or add --schema-only"));
+    }
+    tell(&rowless, "the backup has none of the rows of");
+    if contents.database.large_objects.is_some() && !target.exists {
+        tracker.warn("large objects come only with a whole database".into());
+    }
     let (entries, addition) = if let Some(into) = &manner.into {
         let source = relations.iter().find(|relation| named.contains(&relation.id));
         let source = source.ok_or_else(|| Failure::internal("no table was found"))?;
+        tell(&(&outline.with_children(&chosen, false) - &chosen), "the rows of its children are not included");
         let (entries, copy) = beside::plan(contents, &outline, source, &chosen, into, target).await?;
         (entries, Some(Addition { beside: Some(copy), ..Default::default() }))
     } else {
         let (objects, hollow, addition) = if target.exists {
             tell(&published, "not put back into their publications");
+            tell(&outline.guests(&chosen), "not put back, if a CASCADE took them from their tables");
             let objects = outline.with_needs(&(&chosen | &optional), |id| outline.entry(id).is_any(TABLES));
-            (objects, Ids::new(), Some(Addition { chosen, optional, beside: None }))
+            (objects, Ids::new(), Some(Addition { chosen, optional, dependents, beside: None }))
         } else {
             let part = outline.part(&Wish { chosen, optional, ..Default::default() });
             tell(&part.left_out, "not restored, since they rest on other tables");
@@ -127,10 +139,6 @@ async fn missing(relations: &[Named], named: &Ids, target: &Target, tracker: &Tr
         } else {
             there.push(relation.label());
         }
-    }
-    if missing.is_empty() && !there.is_empty() {
-        let cause = format!("database {:?} has all of those tables, and their rows are never overwritten", target.name);
-        return Err(Failure::new(Reason::TargetNotEmpty, cause, "use --table T --into NAME, or --database NAME"));
     }
     if !there.is_empty() {
         tracker.warn(format!("still there, and left as they are: {}", text::some_of(&there)));
