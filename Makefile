@@ -80,6 +80,7 @@ test: lint check-generated unit
 
 cluster: binaries
 	$(TESTBED) up
+	$(TESTBED) postgres 17
 	$(TESTBED) postgres 18
 	$(TESTBED) image $(IMAGE) $(BINARIES)
 	$(TESTBED) exec kubectl pg install --image $(IMAGE)

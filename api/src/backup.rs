@@ -205,17 +205,6 @@ impl Backup {
         version.split(|c: char| !c.is_ascii_digit()).next().and_then(|digits| digits.parse().ok()).unwrap_or_default()
     }
 
-    pub fn finalizers_with_ours(&self, ours: bool) -> Vec<String> {
-        let others = self.finalizers().iter().filter(|name| *name != names::FINALIZER).cloned();
-        others.chain(ours.then(|| names::FINALIZER.into())).collect()
-    }
-
-    /// The merge patch after which deleting this object deletes its data.
-    pub fn doom(&self) -> serde_json::Value {
-        let metadata = serde_json::json!({"finalizers": self.finalizers_with_ours(true), "resourceVersion": self.resource_version()});
-        serde_json::json!({"metadata": metadata, "spec": {"deletionPolicy": DeletionPolicy::Delete}})
-    }
-
     pub fn is_partial(&self) -> bool {
         !self.spec.selection.filter.is_empty() || self.status.as_ref().is_some_and(|status| status.partial)
     }

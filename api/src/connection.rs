@@ -33,6 +33,10 @@ pub struct PostgresConnectionSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub host: Option<String>,
+    /// Standbys of this server, on the same port. A backup reads from the first that has caught up, or else from `host`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), inner(length(min = 1, max = 253)))]
+    pub replicas: Vec<String>,
     /// The server's port. 5432 where the Secret has none either.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 65535))]
@@ -253,7 +257,7 @@ pub fn check_database_name(name: &str) -> Result<(), Failure> {
 
 impl PostgresConnectionSpec {
     pub fn validate(&self) -> Result<(), Failure> {
-        self.host.as_deref().map_or(Ok(()), check_host)?;
+        self.host.iter().chain(&self.replicas).try_for_each(|host| check_host(host))?;
         self.database.as_deref().map_or(Ok(()), check_database_name)
     }
 }

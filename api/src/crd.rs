@@ -3,11 +3,23 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{Backup, BackupSchedule, BackupStore, PostgresConnection, Restore, names};
+use crate::{Backup, BackupSchedule, BackupStore, PostgresCluster, PostgresConnection, Restore, names};
 
 const ROOT: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
 pub fn all() -> Vec<Value> {
+    [of_backups(), vec![of_clusters()]].concat()
+}
+
+/// Its name begins those of Services and of labels' values.
+pub fn of_clusters() -> Value {
+    let mut cluster = definition::<PostgresCluster>();
+    let message = "a cluster's name starts with a letter, and has up to 40 lower-case letters, digits and '-'";
+    add_rule(cluster.pointer_mut(ROOT), "self.metadata.name.matches('^[a-z][-a-z0-9]{0,39}$')".into(), message);
+    cluster
+}
+
+pub fn of_backups() -> Vec<Value> {
     let mut backup = run_definition::<Backup>();
     let message = "`latest` stands for the newest good backup, so choose another name";
     add_rule(backup.pointer_mut(ROOT), format!("self.metadata.name != '{}'", names::LATEST), message);

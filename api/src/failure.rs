@@ -56,6 +56,11 @@ pub enum Reason {
     CheckFailed,
     UnsupportedFormat,
     InternalError,
+    // Of a cluster.
+    NoPrimary,
+    NoQuorum,
+    Degraded,
+    VolumeNotGrown,
 }
 
 impl Reason {

@@ -3,6 +3,7 @@
 #![allow(clippy::duplicated_attributes, reason = "it takes printer columns of the same type for repeats")]
 
 pub mod backup;
+pub mod cluster;
 pub mod condition;
 pub mod connection;
 pub mod crd;
@@ -29,6 +30,7 @@ pub mod text;
 pub mod verification;
 
 pub use backup::Backup;
+pub use cluster::PostgresCluster;
 pub use connection::PostgresConnection;
 pub use failure::{Failure, Reason};
 pub use object::Object;

@@ -18,7 +18,7 @@ pub const LATEST: &str = "latest";
 
 pub const LABEL_MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MANAGED_BY: &str = "kubectl-pg";
-/// On a Job and its pod: what it is for. `backup`, `restore`, `schedule`, `store` or `connection`.
+/// On a Job and its pod: what it is for. `backup`, `restore`, `schedule`, `store` or `connection`. Also `cluster`, on all of one.
 pub const LABEL_RUN_KIND: &str = "kubectl-pg.dev/run-kind";
 /// On a run's Job and pod: the run's UID.
 pub const LABEL_RUN_UID: &str = "kubectl-pg.dev/run-uid";
@@ -34,7 +34,7 @@ pub const ANNOTATION_SYNC: &str = "kubectl-pg.dev/sync";
 pub const ANNOTATION_CHECK: &str = "kubectl-pg.dev/check";
 /// On the Job of a chore that was given up: why, as JSON.
 pub const ANNOTATION_FAILURE: &str = "kubectl-pg.dev/failure";
-/// On a Backup whose data goes with it.
+/// On a Backup or a cluster whose data goes with it.
 pub const FINALIZER: &str = "kubectl-pg.dev/delete-data";
 
 /// A Job's name becomes a label on its pods, and labels end at 63 characters.

@@ -16,3 +16,15 @@ impl<T: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static> Da
 pub trait Object: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Data {}
 
 impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Data> Object for K {}
+
+/// An object's finalizers, with or without the one by which its data goes with it.
+pub fn finalizers_with_ours(object: &impl Resource, ours: bool) -> Vec<String> {
+    let others = object.meta().finalizers.iter().flatten().filter(|name| *name != crate::names::FINALIZER).cloned();
+    others.chain(ours.then(|| crate::names::FINALIZER.into())).collect()
+}
+
+/// The merge patch after which deleting a Backup or a cluster deletes its data.
+pub fn doom(object: &impl Resource) -> serde_json::Value {
+    let metadata = serde_json::json!({"finalizers": finalizers_with_ours(object, true), "resourceVersion": object.meta().resource_version});
+    serde_json::json!({"metadata": metadata, "spec": {"deletionPolicy": crate::backup::DeletionPolicy::Delete}})
+}

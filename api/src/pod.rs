@@ -14,12 +14,12 @@ use crate::{Failure, Reason};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSettings {
-    /// The image to run. By default, the controller's own.
+    /// The image to run. By default the controller's own for a store, and postgres:VERSION for a cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub image: Option<String>,
-    /// By default a pod requests 100m of CPU and 128Mi of memory, and is limited to 512Mi. A memory request or
-    /// limit that is given alone serves as both, and so does a CPU limit.
+    /// By default a pod requests 100m of CPU and 128Mi of memory, and is limited to 512Mi; a cluster's has twice that
+    /// memory. A memory request or limit that is given alone serves as both, and so does a CPU limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
     /// As a pod's `nodeSelector`.

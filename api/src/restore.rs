@@ -63,7 +63,7 @@ pub struct Source {
         "message": "name a Backup here; `kubectl pg restore create --backup latest` looks up the newest one"
     }]))]
     pub backup: String,
-    /// Which of the backup's databases. By default its only one, or else the one named like the target.
+    /// Which of the backup's databases. By default the one named like the target, or else its only one beside `postgres`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub database: Option<String>,
@@ -205,7 +205,10 @@ impl Choice {
         let found = match &self.source {
             Some(source) => position(source),
             None if available.len() == 1 => Some(0),
-            None => self.target.as_ref().and_then(position),
+            None => self.target.as_ref().and_then(position).or_else(|| {
+                // Every server has that one.
+                (available.len() == 2).then(|| position(&"postgres".into()).map(|at| 1 - at))?
+            }),
         };
         let Some(index) = found else {
             let names = text::some_of(&available.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>());
@@ -235,6 +238,7 @@ mod tests {
         assert_eq!(choose(None, None, &["a"]).unwrap(), [(0, "a".into())]);
         assert_eq!(choose(None, Some("copy"), &["a"]).unwrap(), [(0, "copy".into())]);
         assert_eq!(choose(None, Some("b"), &["a", "b"]).unwrap(), [(1, "b".into())]);
+        assert_eq!(choose(None, None, &["postgres", "shop"]).unwrap(), [(1, "shop".into())]);
         assert_eq!(choose(Some("a"), Some("b"), &["a", "b"]).unwrap(), [(0, "b".into())]);
     }
 

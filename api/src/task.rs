@@ -99,10 +99,14 @@ impl Work {
 }
 
 impl Task {
-    /// The kubelet expands `$(NAME)` and `$$` in a variable's value, so every `$` is written as a JSON escape.
     pub fn to_variable(&self) -> String {
-        serde_json::json!(self).to_string().replace('$', r"\u0024")
+        to_variable(self)
     }
+}
+
+/// The kubelet expands `$(NAME)` and `$$` in a variable's value, so every `$` is written as a JSON escape.
+pub fn to_variable(value: &impl Serialize) -> String {
+    serde_json::json!(value).to_string().replace('$', r"\u0024")
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Precon
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, Config, Resource, ResourceExt};
-use pg_api::{Backup, BackupSchedule, BackupStore, Object, PostgresConnection, Restore};
+use pg_api::{Backup, BackupSchedule, BackupStore, Object, PostgresCluster, PostgresConnection, Restore};
 use serde_json::{Value, json};
 
 use crate::error::{self, Error, Result};
@@ -47,6 +47,11 @@ impl Kind for Restore {
 impl Kind for BackupSchedule {
     const COMMAND: &'static str = "schedule";
     const TO_MAKE_ONE: &'static str = "create nightly --cron '0 2 * * *' --keep-daily 7";
+}
+
+impl Kind for PostgresCluster {
+    const COMMAND: &'static str = "cluster";
+    const TO_MAKE_ONE: &'static str = "create NAME --storage-size 10Gi";
 }
 
 pub struct Cluster {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{Arg, Args, Command, FromArgMatches};
 use kube::ResourceExt;
-use pg_api::{Backup, BackupSchedule, BackupStore, PostgresConnection, Restore, names};
+use pg_api::{Backup, BackupSchedule, BackupStore, PostgresCluster, PostgresConnection, Restore, names};
 
 use crate::cluster::{Cluster, Kind};
 use crate::error::Result;
@@ -97,6 +97,7 @@ async fn object_names(cluster: &Cluster, noun: &str) -> Result<Vec<String>> {
     }
     match noun {
         Backup::COMMAND => Ok([vec![names::LATEST.into()], of::<Backup>(cluster).await?].concat()),
+        PostgresCluster::COMMAND => of::<PostgresCluster>(cluster).await,
         Restore::COMMAND => of::<Restore>(cluster).await,
         BackupSchedule::COMMAND => of::<BackupSchedule>(cluster).await,
         BackupStore::COMMAND => of::<BackupStore>(cluster).await,

@@ -88,7 +88,7 @@ pub async fn run(cluster: &Cluster) -> Result {
 async fn definitions(cluster: &Cluster) -> Result<String> {
     let served = cluster.client()?.list_api_group_resources(&format!("{GROUP}/v1alpha1")).await?.resources;
     let mut lacking = Vec::from_iter(
-        pg_api::crd::all().iter().filter_map(|crd| crd["spec"]["names"]["kind"].as_str().map(String::from)),
+        pg_api::crd::of_backups().iter().filter_map(|crd| crd["spec"]["names"]["kind"].as_str().map(String::from)),
     );
     lacking.retain(|kind| served.iter().all(|resource| resource.kind != *kind));
     if lacking.is_empty() {

@@ -9,6 +9,8 @@ use crate::output;
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
+pub const NOT_INSTALLED: &str = "kubectl pg is not installed in this cluster";
+
 pub enum Error {
     Failed {
         cause: String,
@@ -18,6 +20,8 @@ pub enum Error {
     Detached,
     /// `status` or `doctor` has found a problem, and shown it.
     Unwell,
+    /// The exit code of a program that we ran, and that has said why.
+    Passed(u8),
     /// Whoever was reading our output has had enough, as `head` does.
     OutputClosed,
 }
@@ -40,6 +44,7 @@ impl Error {
                 }
                 ExitCode::FAILURE
             }
+            Self::Passed(code) => ExitCode::from(code),
             Self::Unwell => ExitCode::from(3),
             // As a shell reports SIGINT and SIGPIPE.
             Self::Detached => ExitCode::from(130),
@@ -68,7 +73,7 @@ impl From<kube::Error> for Error {
         let names_an_object = status.details.as_ref().is_some_and(|details| !details.name.is_empty());
         let hint = match status.code {
             404 if !names_an_object => {
-                return Self::new("kubectl pg is not installed in this cluster", "kubectl pg install --image IMAGE");
+                return Self::new(NOT_INSTALLED, "kubectl pg install --image IMAGE");
             }
             401 => "log in to the cluster again",
             403 => "ask the cluster's admin for this right",

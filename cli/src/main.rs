@@ -3,6 +3,7 @@
 mod backup;
 mod check;
 mod cluster;
+mod clusters;
 mod completion;
 mod connection;
 mod doctor;
@@ -67,6 +68,9 @@ enum Command {
     /// Backups at set times, with retention and verification.
     #[command(subcommand, alias = "schedules")]
     Schedule(schedule::Command),
+    /// Replicated PostgreSQL servers that heal themselves.
+    #[command(subcommand, alias = "clusters")]
+    Cluster(clusters::Command),
     /// Check the installation and your rights, and try each connection and store from a Job.
     #[command(after_help = doctor::HELP)]
     Doctor,
@@ -110,6 +114,7 @@ async fn dispatch(command: Command, cluster: &Cluster) -> Result {
         Command::Completion => output::print(completion::SCRIPT),
         Command::Reference => output::print(&reference::page(Arguments::command())),
         Command::Connection(command) => command.run(cluster).await,
+        Command::Cluster(command) => command.run(cluster).await,
         Command::Store(command) => command.run(cluster).await,
         Command::Backup(command) => command.run(cluster).await,
         Command::Restore(command) => command.run(cluster).await,

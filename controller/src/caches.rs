@@ -5,14 +5,17 @@ use std::sync::Arc;
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
+use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::batch::v1::{CronJob, Job};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Service};
 use kube::core::DeserializeGuard;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
-use pg_api::{Backup, BackupSchedule, BackupStore, Phase, PostgresConnection, Restore, Run, names};
+use pg_api::cluster::names::LABEL_CLUSTER;
+use pg_api::{Backup, BackupSchedule, BackupStore, Phase, PostgresCluster, PostgresConnection, Restore, Run, names};
 
 use crate::context::Object;
 
@@ -73,14 +76,47 @@ pub struct Caches {
     pub stores: Cache<BackupStore>,
     pub jobs: Cache<Job>,
     pub pods: Cache<Pod>,
+    pub clusters: ClusterCaches,
+}
+
+/// With `--backups-only` they stay empty.
+pub struct ClusterCaches {
+    pub all: Cache<PostgresCluster>,
+    pub stateful_sets: Cache<StatefulSet>,
+    pub services: Cache<Service>,
+    pub leases: Cache<Lease>,
+    pub claims: Cache<PersistentVolumeClaim>,
+}
+
+impl ClusterCaches {
+    pub async fn filled(&self) {
+        let Self { all, stateful_sets, services, leases, claims } = self;
+        let theirs = async {
+            tokio::try_join!(stateful_sets.wait_until_ready(), services.wait_until_ready(), claims.wait_until_ready())
+        };
+        tokio::try_join!(all.wait_until_ready(), leases.wait_until_ready(), theirs).ok();
+    }
 }
 
 impl Caches {
     /// The future fills them, and never ends.
-    pub fn start(client: &Client, scope: Option<&str>) -> (Arc<Self>, impl Future<Output = ()> + use<>) {
+    pub fn start(
+        client: &Client,
+        scope: Option<&str>,
+        backups_only: bool,
+    ) -> (Arc<Self>, impl Future<Output = ()> + use<>) {
         let (backups, restores, schedules, connections, stores, jobs, pods) =
             (Cache::new(), Cache::new(), Cache::new(), Cache::new(), Cache::new(), Cache::new(), Cache::new());
+        let (all, sets, services, leases, claims) =
+            (Cache::new(), Cache::new(), Cache::new(), Cache::new(), Cache::new());
         let caches = Arc::new(Self {
+            clusters: ClusterCaches {
+                all: all.0,
+                stateful_sets: sets.0,
+                services: services.0,
+                leases: leases.0,
+                claims: claims.0,
+            },
             backups: backups.0,
             restores: restores.0,
             schedules: schedules.0,
@@ -93,9 +129,13 @@ impl Caches {
         let watches = [
             watch.start(backups.1, None, Self::backup_changed),
             watch.start(restores.1, None, Self::restore_changed),
-            watch.start(schedules.1, None, |caches, schedule, _| caches.schedules.wake(schedule, &schedule.name_any())),
+            watch.start(schedules.1, None, |caches, schedule, is_news| {
+                caches.schedules.wake(schedule, &schedule.name_any());
+                caches.child_changed(schedule, is_news);
+            }),
             watch.start(connections.1, None, |caches, connection, is_news| {
                 caches.connections.wake(connection, &connection.name_any());
+                caches.child_changed(connection, is_news);
                 caches.settings_changed(connection, is_news);
             }),
             watch.start(stores.1, None, |caches, store, is_news| {
@@ -106,11 +146,19 @@ impl Caches {
             watch.start(pods.1, Some(names::LABEL_RUN_KIND), Self::child_changed),
             watch.start(Writer::<CronJob>::default(), Some(names::LABEL_RUN_KIND), Self::child_changed),
         ];
+        let of_clusters = [
+            watch.start(all.1, None, |caches, cluster, _| caches.clusters.all.wake(cluster, &cluster.name_any())),
+            watch.start(sets.1, Some(LABEL_CLUSTER), Self::child_changed),
+            watch.start(services.1, Some(LABEL_CLUSTER), Self::child_changed),
+            watch.start(leases.1, Some(LABEL_CLUSTER), Self::child_changed),
+            watch.start(claims.1, Some(LABEL_CLUSTER), Self::child_changed),
+        ];
+        let watches = watches.into_iter().chain(of_clusters.into_iter().filter(|_| !backups_only));
         (caches, futures::future::join_all(watches).map(drop))
     }
 
     pub async fn filled(&self) {
-        let Self { backups, restores, schedules, connections, stores, jobs, pods } = self;
+        let Self { backups, restores, schedules, connections, stores, jobs, pods, .. } = self;
         let runs = async {
             tokio::try_join!(backups.wait_until_ready(), restores.wait_until_ready(), schedules.wait_until_ready())
         };
@@ -127,6 +175,9 @@ impl Caches {
 
     fn backup_changed(&self, backup: &Backup, is_news: bool) {
         self.backups.wake(backup, &backup.name_any());
+        if is_news && backup.phase().is_final() {
+            self.wake_cluster(backup, &backup.spec.connection);
+        }
         if backup.phase() != Phase::Running || backup.metadata.deletion_timestamp.is_some() {
             backup.spec.schedule.iter().for_each(|schedule| self.schedules.wake(backup, schedule));
         }
@@ -137,6 +188,7 @@ impl Caches {
 
     fn restore_changed(&self, restore: &Restore, is_news: bool) {
         self.restores.wake(restore, &restore.name_any());
+        self.child_changed(restore, is_news);
         if is_news && has_left_its_turn(restore) {
             self.wake_waiting();
             if let Some(backup) = self.backups.named(restore, &restore.spec.source.backup) {
@@ -152,6 +204,13 @@ impl Caches {
         }
     }
 
+    /// Only one that there is, since nothing takes wakes off the queue while clusters are left out.
+    fn wake_cluster(&self, beside: &impl Object, name: &str) {
+        if self.clusters.all.named(beside, name).is_some() {
+            self.clusters.all.wake(beside, name);
+        }
+    }
+
     fn wake_waiting(&self) {
         self.backups.wake_all(|backup| is_waiting(backup) && backup.spec.folder.is_none());
         self.restores.wake_all(is_waiting);
@@ -164,6 +223,7 @@ impl Caches {
             Some(Restore::NOUN) => self.restores.wake(child, name),
             Some("schedule") => self.schedules.wake(child, name),
             Some("store") => self.stores.wake(child, name),
+            Some("cluster") => self.wake_cluster(child, name),
             Some("connection") => self.connections.wake(child, name),
             _ => {}
         }
@@ -198,7 +258,10 @@ impl Watch<'_> {
         let caches = self.caches.clone();
         let events = watcher(api, config).default_backoff().try_filter_map(|event| std::future::ready(Ok(lean(event))));
         let handle = move |event: Result<watcher::Event<K>, watcher::Error>| {
+            let is_a_renewal =
+                matches!(&event, Ok(watcher::Event::Apply(new)) if is_only_renewed(new, &writer.as_reader()));
             match event.inspect(|event| writer.apply_watcher_event(event)) {
+                Ok(_) if is_a_renewal => {}
                 Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object)) => changed(&caches, &object, true),
                 Ok(watcher::Event::InitDone) => {
                     writer.as_reader().state().iter().for_each(|o| changed(&caches, o, false))
@@ -230,4 +293,12 @@ fn lean<K: Object>(event: watcher::Event<DeserializeGuard<K>>) -> Option<watcher
         watcher::Event::Init => Some(watcher::Event::Init),
         watcher::Event::InitDone => Some(watcher::Event::InitDone),
     }
+}
+
+/// A primary renews its Lease every second, and all that a Lease tells us is in its metadata.
+fn is_only_renewed<K: Object>(new: &K, store: &Store<K>) -> bool {
+    let is_alike = |old: Arc<K>| {
+        (old.annotations(), old.owner_references(), old.uid()) == (new.annotations(), new.owner_references(), new.uid())
+    };
+    K::kind(&()) == "Lease" && store.get(&ObjectRef::from_obj(new)).is_some_and(is_alike)
 }

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::caches::Caches;
+use crate::cluster::Rounds;
 use crate::metrics::Metrics;
 use crate::options::Options;
 use crate::queue::Turns;
@@ -30,11 +31,19 @@ pub struct Shared {
     pub installation: String,
     pub metrics: Arc<Metrics>,
     pub turns: Turns,
+    pub rounds: Rounds,
 }
 
 impl Shared {
     pub fn new(client: Client, options: Options, installation: String) -> Self {
-        Self { client, options, installation, metrics: Arc::default(), turns: Turns::default() }
+        Self {
+            client,
+            options,
+            installation,
+            metrics: Arc::default(),
+            turns: Turns::default(),
+            rounds: Rounds::default(),
+        }
     }
 }
 

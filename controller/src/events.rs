@@ -12,7 +12,12 @@ use crate::context::{Context, Object, Result};
 /// Records the Event once: its name comes from the object and the reason, so a repeat is refused by the API server.
 /// Status carries the same news, so an Event that cannot be written is only logged.
 pub async fn publish<K: Object>(context: &Context, object: &K, reason: &str, message: &str) {
-    let suffix = names::digest(&format!("{}/{reason}", object.uid().unwrap_or_default()), 16);
+    publish_once(context, object, "", reason, message).await;
+}
+
+/// For what can happen again: once for each `occasion`.
+pub async fn publish_once<K: Object>(context: &Context, object: &K, occasion: &str, reason: &str, message: &str) {
+    let suffix = names::digest(&format!("{}/{reason}{occasion}", object.uid().unwrap_or_default()), 16);
     let now = Some(Time(Timestamp::now()));
     let event = Event {
         metadata: ObjectMeta {
@@ -43,4 +48,8 @@ pub async fn warnings(context: &Context, object: &impl Resource) -> Result<Vec<E
     let mut events = context.beside::<Event>(object).list(&ListParams::default().fields(&selector)).await?.items;
     events.sort_by_key(|event| std::cmp::Reverse(event.last_timestamp.clone()));
     Ok(events)
+}
+
+pub fn is_recent(event: &Event) -> bool {
+    event.last_timestamp.as_ref().is_some_and(|time| Timestamp::now().duration_since(time.0).as_mins() < 20)
 }

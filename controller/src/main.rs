@@ -4,6 +4,7 @@ mod account;
 mod backup;
 mod caches;
 mod chore;
+mod cluster;
 mod context;
 mod events;
 mod job;

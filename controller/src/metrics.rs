@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use pg_api::cluster::WRITABLE;
 use pg_api::condition::{self, UP_TO_DATE, VERIFIED};
 use pg_api::health::{self, History};
-use pg_api::{Backup, Phase, Run};
+use pg_api::{Backup, Phase, PostgresCluster, Run};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -108,6 +109,29 @@ impl Gauges {
             let is_behind =
                 condition::find(schedule.conditions(), UP_TO_DATE).is_some_and(|found| found.status == "False");
             self.set("schedule_behind", "1 when a due backup is missing or has failed", &labels, is_behind.into());
+        }
+        caches.clusters.all.state().iter().for_each(|cluster| self.of_cluster(cluster));
+    }
+
+    fn of_cluster(&mut self, cluster: &PostgresCluster) {
+        let labels = vec![("namespace", cluster.namespace().unwrap_or_default()), ("cluster", cluster.name_any())];
+        let status = cluster.status.clone().unwrap_or_default();
+        let is_writable = condition::find(&status.conditions, WRITABLE).is_some_and(|found| found.status == "True");
+        self.set("cluster_instances", "How many instances its spec asks for", &labels, cluster.spec.instances.into());
+        self.set(
+            "cluster_ready_instances",
+            "How many are the primary or follow it",
+            &labels,
+            status.ready_instances.into(),
+        );
+        self.set("cluster_writable", "1 when the primary can commit", &labels, is_writable.into());
+        self.set("cluster_term", "It grows with each election of a primary", &labels, status.term);
+        for member in status.members {
+            let labels = [labels.clone(), vec![("member", member.name)]].concat();
+            self.set("cluster_member_primary", "1 for the primary", &labels, (member.role == "primary").into());
+            member.lag_bytes.into_iter().for_each(|lag| {
+                self.set("cluster_member_lag_bytes", "WAL that a replica has yet to replay", &labels, lag)
+            });
         }
     }
 

@@ -18,6 +18,9 @@ pub struct Options {
     /// How many backups and verifications may run at once. Restores have as many again, and so do syncs and deletions.
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
     pub max_jobs: u16,
+    /// Leave PostgresClusters alone, and need no rights for them.
+    #[arg(long)]
+    pub backups_only: bool,
     /// The most requests a second to the API server.
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..))]
     pub max_requests: u64,

@@ -13,20 +13,33 @@ use tokio_util::sync::CancellationToken;
 
 use crate::caches::{Cache, Caches};
 use crate::context::{Context, Object, Shared, lock};
-use crate::{backup, run, schedule, settings};
+use crate::{backup, cluster, run, schedule, settings};
 
 const AT_ONCE: u16 = 8;
 /// The client has no timeout of its own, and a request that hangs must not hold its object for ever.
 const LONGEST_RECONCILE: Duration = Duration::from_secs(60);
 
 pub async fn run_all(shared: &Arc<Shared>, scope: Option<&str>, stop: &CancellationToken) {
-    let (caches, watches) = Caches::start(&shared.client, scope);
+    let (caches, watches) = Caches::start(&shared.client, scope, shared.options.backups_only);
     let context = &Arc::new(Context { shared: shared.clone(), caches: caches.clone() });
     let reconcilers = async {
         if stop.run_until_cancelled(caches.filled()).await.is_some() {
             shared.turns.cover(caches.clone());
             shared.metrics.cover(caches.clone());
+            // Backups go on even if the definition or the rights for clusters are missing.
+            let clusters = async {
+                if stop.run_until_cancelled(caches.clusters.filled()).await.is_some() {
+                    control(
+                        context,
+                        &caches.clusters.all,
+                        stop,
+                        |o, c| async move { cluster::reconcile(&o, &c).await },
+                    )
+                    .await;
+                }
+            };
             tokio::join!(
+                clusters,
                 control(context, &caches.backups, stop, |o, c| async move { backup::reconcile(&o, &c).await }),
                 control(context, &caches.restores, stop, |o, c| async move { run::reconcile(&*o, &c).await }),
                 control(context, &caches.schedules, stop, |o, c| async move { schedule::reconcile(&o, &c).await }),

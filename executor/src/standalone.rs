@@ -134,6 +134,7 @@ async fn back_up(arguments: Backup, tracker: &Arc<Tracker>) -> Result<Value> {
     let request = backup::Request {
         name: if arguments.all_databases { "all".into() } else { layout::segment(&server.database).replace('%', "_") },
         server,
+        replicas: Vec::new(),
         selection: Selection {
             databases: Vec::new(),
             all_databases: arguments.all_databases,

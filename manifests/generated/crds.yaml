@@ -71,6 +71,16 @@ spec:
                 maximum: 65535.0
                 minimum: 1.0
                 type: integer
+              replicas:
+                description: >-
+                  Standbys of this server, on the same port. A backup reads from the first that
+                  has caught up, or else from `host`.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 8
+                type: array
               restore:
                 default:
                   allow: NewDatabase
@@ -635,7 +645,9 @@ spec:
                     description: Annotations for the pods. Ours take precedence.
                     type: object
                   image:
-                    description: The image to run. By default, the controller's own.
+                    description: >-
+                      The image to run. By default the controller's own for a store, and
+                      postgres:VERSION for a cluster.
                     maxLength: 512
                     minLength: 1
                     type: string
@@ -669,8 +681,8 @@ spec:
                   resources:
                     description: >-
                       By default a pod requests 100m of CPU and 128Mi of memory, and is limited to
-                      512Mi. A memory request or limit that is given alone serves as both, and so does a
-                      CPU limit.
+                      512Mi; a cluster's has twice that memory. A memory request or limit that is given
+                      alone serves as both, and so does a CPU limit.
                     properties:
                       limits:
                         additionalProperties:
@@ -1522,8 +1534,8 @@ spec:
                       rule: self != 'latest'
                   database:
                     description: >-
-                      Which of the backup's databases. By default its only one, or else the one named
-                      like the target.
+                      Which of the backup's databases. By default the one named like the target, or
+                      else its only one beside `postgres`.
                     maxLength: 63
                     minLength: 1
                     type: string
@@ -2174,4 +2186,451 @@ spec:
     served: true
     storage: true
     subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: postgresclusters.kubectl-pg.dev
+spec:
+  group: kubectl-pg.dev
+  names:
+    categories:
+    - pg
+    kind: PostgresCluster
+    plural: postgresclusters
+    shortNames:
+    - pgcluster
+    singular: postgrescluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.instances
+      name: Instances
+      type: integer
+    - jsonPath: .status.readyInstances
+      name: Ready
+      type: integer
+    - jsonPath: .status.primary
+      name: Primary
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: State
+      type: string
+    - jsonPath: .status.version
+      name: Version
+      type: string
+    - jsonPath: .status.lastBackup.at
+      name: Last backup
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A replicated PostgreSQL that fails over by itself. By default, deleting it
+          keeps its volumes and passwords.
+        properties:
+          spec:
+            description: How many instances, of which version, and how they are backed up.
+            properties:
+              antiAffinity:
+                default: Preferred
+                description: Whether instances should be on different nodes, or must.
+                enum:
+                - Preferred
+                - Required
+                type: string
+              backupRetention:
+                default: {}
+                description: Which of those backups to keep. With no rule, all are.
+                properties:
+                  keepDaily:
+                    description: The same for days.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  keepHourly:
+                    description: Keep the newest backup of each of this many hours that have one.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  keepLast:
+                    description: Keep this many of the newest backups.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  keepMonthly:
+                    description: The same for months.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  keepWeekly:
+                    description: The same for weeks, which begin on Monday.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  keepYearly:
+                    description: The same for years.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+              backupSchedule:
+                description: >-
+                  When to back up every database, as a cron expression in UTC. The first backup
+                  is taken at once.
+                maxLength: 200
+                minLength: 1
+                type: string
+              backupStore:
+                description: >-
+                  The BackupStore for those backups. By default, the namespace's only one that
+                  takes backups.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              database:
+                description: >-
+                  The database of the role `app` and of the Secret NAME-app. By default `app`, or
+                  that of the backup.
+                maxLength: 63
+                pattern: ^[a-zA-Z_][-_a-zA-Z0-9]*$
+                type: string
+              deletionPolicy:
+                default: Retain
+                description: >-
+                  What deleting this object does to the volumes and the passwords. Backups always
+                  stay.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              fromBackup:
+                description: >-
+                  A Backup, in this namespace, whose databases and roles a new cluster begins
+                  with.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              instances:
+                default: 3
+                description: >-
+                  One is the primary, and the others are its replicas. From three on, a failover
+                  loses no acknowledged commit.
+                format: int32
+                maximum: 5.0
+                minimum: 1.0
+                type: integer
+              parameters:
+                additionalProperties:
+                  type: string
+                description: >-
+                  Settings of postgresql.conf, with the values in quotes. A change restarts the
+                  instances one by one.
+                type: object
+              pod:
+                default: {}
+                description: >-
+                  The instances' image, resources and placement. A change restarts them one by
+                  one.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the pods. Ours take precedence.
+                    type: object
+                  image:
+                    description: >-
+                      The image to run. By default the controller's own for a store, and
+                      postgres:VERSION for a cluster.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  imagePullSecrets:
+                    description: As a pod's `imagePullSecrets`.
+                    items:
+                      description: >-
+                        LocalObjectReference contains enough information to let you locate the
+                        referenced object inside the same namespace.
+                      properties:
+                        name:
+                          description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for the pods. Ours take precedence.
+                    type: object
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: As a pod's `nodeSelector`.
+                    type: object
+                  priorityClassName:
+                    description: As a pod's `priorityClassName`.
+                    type: string
+                  resources:
+                    description: >-
+                      By default a pod requests 100m of CPU and 128Mi of memory, and is limited to
+                      512Mi; a cluster's has twice that memory. A memory request or limit that is given
+                      alone serves as both, and so does a CPU limit.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                          x-kubernetes-int-or-string: true
+                        description: As a container's `resources.limits`.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                          x-kubernetes-int-or-string: true
+                        description: As a container's `resources.requests`.
+                        type: object
+                    type: object
+                  tolerations:
+                    description: As a pod's `tolerations`.
+                    items:
+                      description: >-
+                        The pod this Toleration is attached to tolerates any taint that matches the
+                        triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: >-
+                            Effect indicates the taint effect to match. Empty means match all taint
+                            effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: >-
+                            Key is the taint key that the toleration applies to. Empty means match all
+                            taint keys. If the key is empty, operator must be Exists; this combination means to
+                            match all values and all keys.
+                          type: string
+                        operator:
+                          description: >-
+                            Operator represents a key's relationship to the value. Valid operators are
+                            Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                            that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: >-
+                            TolerationSeconds represents the period of time the toleration (which must be
+                            of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                            default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                            and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: >-
+                            Value is the taint value the toleration matches to. If the operator is Exists,
+                            the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              runAsUser:
+                description: >-
+                  The id of the image's postgres user, by default 999. 0 leaves the choice to the
+                  platform.
+                format: int64
+                maximum: 2147483647.0
+                minimum: 0.0
+                type: integer
+              storageClassName:
+                description: By default, the Kubernetes cluster's.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              storageSize:
+                description: >-
+                  The size of each instance's volume, in Mi, Gi or Ti. It can grow where the
+                  storage class allows that.
+                maxLength: 12
+                type: string
+                x-kubernetes-validations:
+                - message: write a size in Mi, Gi or Ti, such as 100Gi
+                  rule: self.matches('^[1-9][0-9]{0,5}([.][0-9]{1,3})?[MGT]i$')
+                - message: "volumes cannot shrink: take a backup, and run kubectl pg cluster create NEW --storage-size SIZE --from-backup BACKUP"
+                  rule: "!isQuantity(self) || !quantity(self).isLessThan(quantity(oldSelf))"
+              tlsSecret:
+                description: >-
+                  A kubernetes.io/tls Secret with the servers' certificate, which is reloaded
+                  when it changes. By default one is generated.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              version:
+                description: "A major from 13 to 18, or a minor, in quotes: \"16\" or \"16.2\". It is the image's tag. The major cannot change."
+                maxLength: 6
+                type: string
+                x-kubernetes-validations:
+                - message: write a major from 13 to 18, or a minor of one, such as "16" or "16.2"
+                  rule: self.matches('^1[3-8]([.][0-9]+)?$')
+                - message: "the major cannot be changed: take a backup, and run kubectl pg cluster create NEW --version MAJOR --from-backup BACKUP"
+                  rule: self.split('.')[0] == oldSelf.split('.')[0]
+            required:
+            - storageSize
+            - version
+            type: object
+            x-kubernetes-validations:
+            - message: "storageClassName cannot be changed: make a new cluster from a backup of this one"
+              rule: "has(self.storageClassName) ? has(oldSelf.storageClassName) && self.storageClassName == oldSelf.storageClassName : !has(oldSelf.storageClassName)"
+            - message: "database cannot be changed: make a new cluster from a backup of this one"
+              rule: "has(self.database) ? has(oldSelf.database) && self.database == oldSelf.database : !has(oldSelf.database)"
+            - message: "fromBackup cannot be changed: make a new cluster from a backup of this one"
+              rule: "has(self.fromBackup) ? has(oldSelf.fromBackup) && self.fromBackup == oldSelf.fromBackup : !has(oldSelf.fromBackup)"
+          status:
+            description: How the cluster is doing.
+            properties:
+              conditions:
+                description: "`Ready` is true when all is as the spec asks. `Writable` is true when the primary can commit. `Synchronous` is true when a failover would lose no acknowledged commit."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              instances:
+                default: 0
+                description: How many pods there are.
+                format: int32
+                type: integer
+              lastBackup:
+                description: The newest good backup.
+                properties:
+                  at:
+                    description: When it began.
+                    format: date-time
+                    type: string
+                  backup:
+                    description: The Backup's name.
+                    type: string
+                required:
+                - at
+                - backup
+                type: object
+              members:
+                description: Each instance.
+                items:
+                  properties:
+                    lagBytes:
+                      description: The bytes of WAL that a replica has yet to replay.
+                      format: int64
+                      type: integer
+                    message:
+                      description: Why it is not ready.
+                      type: string
+                    name:
+                      default: ""
+                      description: Its pod's name.
+                      type: string
+                    ready:
+                      default: false
+                      description: Whether it is the primary and takes connections, or follows the primary.
+                      type: boolean
+                    role:
+                      default: ""
+                      description: "`primary` or `replica`."
+                      type: string
+                    timeline:
+                      description: PostgreSQL's timeline.
+                      format: int64
+                      type: integer
+                  type: object
+                type: array
+              primary:
+                description: The primary's pod. Absent during a failover.
+                type: string
+              readyInstances:
+                default: 0
+                description: How many of them are the primary or follow it.
+                format: int32
+                type: integer
+              restored:
+                description: Whether `fromBackup` has been dealt with.
+                type: boolean
+              term:
+                default: 0
+                description: It grows with each election of a primary.
+                format: int64
+                type: integer
+              version:
+                description: The version that the primary runs.
+                type: string
+            type: object
+        required:
+        - spec
+        title: PostgresCluster
+        type: object
+        x-kubernetes-validations:
+        - message: >-
+            a cluster's name starts with a letter, and has up to 40 lower-case letters,
+            digits and '-'
+          rule: self.metadata.name.matches('^[a-z][-a-z0-9]{0,39}$')
+    served: true
+    storage: true
+    subresources:
+      scale:
+        specReplicasPath: .spec.instances
+        statusReplicasPath: .status.instances
       status: {}

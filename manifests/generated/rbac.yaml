@@ -14,6 +14,8 @@ rules:
   - backups
   - restores
   - backupschedules
+  - postgresclusters
+  - postgresclusters/scale
   verbs:
   - get
   - list
@@ -40,6 +42,8 @@ rules:
   - backups
   - restores
   - backupschedules
+  - postgresclusters
+  - postgresclusters/scale
   verbs:
   - get
   - list
@@ -77,6 +81,8 @@ rules:
   - backups
   - restores
   - backupschedules
+  - postgresclusters
+  - postgresclusters/scale
   verbs:
   - get
   - list
@@ -103,6 +109,8 @@ rules:
   resources:
   - postgresconnections
   - backupstores
+  - postgresclusters
+  - postgresclusters/scale
   verbs:
   - create
   - update
@@ -280,6 +288,122 @@ rules:
   verbs:
   - create
   - patch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - postgresclusters
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - postgresclusters/status
+  verbs:
+  - patch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - postgresclusters/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - postgresconnections
+  - backupschedules
+  - restores
+  verbs:
+  - get
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - apps
+  resources:
+  - statefulsets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - services
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - get
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - serviceaccounts
+  verbs:
+  - get
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - roles
+  - rolebindings
+  verbs:
+  - get
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumeclaims
+  verbs:
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - create
+  - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

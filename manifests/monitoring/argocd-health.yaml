@@ -17,6 +17,9 @@ data:
         if is_run and status.phase ~= "Succeeded" and status.phase ~= "Failed" then
           return {status = "Progressing", message = ready.message}
         end
+        if ({Starting = true, Updating = true, Scaling = true, Restoring = true})[ready.reason] then
+          return {status = "Progressing", message = ready.message}
+        end
         if obj.spec.suspend then
           return {status = "Suspended", message = "no backup is started"}
         end

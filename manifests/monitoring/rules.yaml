@@ -52,3 +52,15 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: No kubectl pg controller is leading, so no backup starts
+        - alert: PostgresClusterNotWritable
+          expr: max by (namespace, cluster) (kubectl_pg_cluster_writable) == 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.namespace }}/{{ $labels.cluster }} cannot commit"
+        - alert: PostgresClusterDegraded
+          expr: max by (namespace, cluster) (kubectl_pg_cluster_instances - kubectl_pg_cluster_ready_instances) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "An instance of {{ $labels.namespace }}/{{ $labels.cluster }} is not ready"

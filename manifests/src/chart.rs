@@ -12,6 +12,8 @@ image: \"\"
 imagePullSecret: \"\"
 # The namespaces to serve, with Roles alone. With none, all are served.
 watch: []
+# Leave out PostgresCluster and the rights that it needs.
+backupsOnly: false
 # How many backups may run at once.
 maxJobs: 10
 # The id of an installation that is gone, whose backups this one may then prune and delete.
@@ -25,6 +27,7 @@ const EXPRESSIONS: [(&str, &str); 4] = [
         "THE_ARGUMENTS",
         "{{ compact (list (print \"--max-jobs=\" .Values.maxJobs) \
         (and .Values.watch (print \"--watch=\" (join \",\" .Values.watch))) \
+        (ternary \"--backups-only\" \"\" .Values.backupsOnly) \
         (and .Values.installation (print \"--installation=\" .Values.installation))) | toJson }}",
     ),
     ("THE_PULL_SECRETS", "[{{ with .Values.imagePullSecret }}{name: {{ quote . }} }{{ end }}]"),
@@ -46,18 +49,25 @@ pub fn files() -> Result<Vec<(&'static str, String)>, String> {
     let guard = format!(
         "{{{{- if ne .Release.Namespace \"{SYSTEM_NAMESPACE}\" }}}}{{{{ fail \"add --namespace {SYSTEM_NAMESPACE} --create-namespace\" }}}}{{{{ end }}}}\n"
     );
-    let roles = format!(
-        "{}{{{{- range .Values.watch }}}}\n---\n{}{{{{- else }}}}\n---\n{}{{{{- end }}}}\n",
-        to_yaml(&[rbac::of_people(), rbac::at_home()].concat())?,
-        to_yaml(&rbac::at_work(Some("THE_NAMESPACE")))?,
-        to_yaml(&rbac::at_work(None))?
-    );
+    let roles = |backups_only| {
+        Ok::<_, String>(format!(
+            "{}{{{{- range .Values.watch }}}}\n---\n{}{{{{- else }}}}\n---\n{}{{{{- end }}}}\n",
+            to_yaml(&[rbac::of_people(backups_only), rbac::at_home()].concat())?,
+            to_yaml(&rbac::at_work(Some("THE_NAMESPACE"), backups_only))?,
+            to_yaml(&rbac::at_work(None, backups_only))?
+        ))
+    };
+    let either = |backups_only: String, all: String| {
+        format!("{{{{ if .Values.backupsOnly }}}}\n{backups_only}{{{{ else }}}}\n{all}{{{{ end }}}}\n")
+    };
+    let of_clusters = definitions.split_off(pg_api::crd::of_backups().len());
     let fill = |text: String| EXPRESSIONS.iter().fold(text, |text, (word, expression)| text.replace(word, expression));
     Ok(vec![
         ("Chart.yaml", to_yaml(&[about])?),
         ("values.yaml", VALUES.into()),
         ("templates/crds.yaml", to_yaml(&definitions)?),
-        ("templates/rbac.yaml", fill(roles)),
+        ("templates/rbac.yaml", fill(either(roles(true)?, roles(false)?))),
+        ("templates/cluster-crd.yaml", either(String::new(), to_yaml(&of_clusters)?)),
         ("templates/deployment.yaml", fill(to_yaml(&workload)?) + &guard),
     ])
 }

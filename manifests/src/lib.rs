@@ -25,6 +25,8 @@ pub struct Settings {
     pub installation: Option<String>,
     pub max_jobs: Option<u16>,
     pub image_pull_secret: Option<String>,
+    /// Without PostgresCluster and the rights that it needs.
+    pub backups_only: bool,
 }
 
 impl Settings {
@@ -34,7 +36,11 @@ impl Settings {
             ("installation", self.installation.clone()),
             ("max-jobs", self.max_jobs.map(|count| count.to_string())),
         ];
-        flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))).collect()
+        flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)))
+            .chain(self.backups_only.then(|| "--backups-only".into()))
+            .collect()
     }
 
     /// Those that a Deployment was made from.
@@ -49,6 +55,7 @@ impl Settings {
             watch: value("watch").iter().flat_map(|list| list.split(',')).map(Into::into).collect(),
             installation: value("installation"),
             max_jobs: value("max-jobs").and_then(|count| count.parse().ok()),
+            backups_only: arguments.iter().any(|word| word == "--backups-only"),
             image_pull_secret: pod["imagePullSecrets"][0]["name"].as_str().map(Into::into),
         }
     }
@@ -56,8 +63,16 @@ impl Settings {
 
 /// Everything, in an order in which it can be applied.
 pub fn objects(settings: &Settings) -> Vec<Value> {
-    [pg_api::crd::all(), vec![namespace()], rbac::of_people(), rbac::of_controller(&settings.watch), workload(settings)]
-        .concat()
+    let Settings { watch, backups_only, .. } = settings;
+    let definitions = if *backups_only { pg_api::crd::of_backups() } else { pg_api::crd::all() };
+    [
+        definitions,
+        vec![namespace()],
+        rbac::of_people(*backups_only),
+        rbac::of_controller(watch, *backups_only),
+        workload(settings),
+    ]
+    .concat()
 }
 
 /// A stream of YAML documents.
@@ -129,6 +144,7 @@ mod tests {
             watch: vec!["a".into(), "b".into()],
             installation,
             max_jobs: Some(3),
+            backups_only: true,
             image_pull_secret,
         };
         assert_eq!(Settings::of_deployment(&workload(&settings)[1]), settings);

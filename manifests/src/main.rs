@@ -13,7 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let plain = [
         ("crds.yaml", pg_api::crd::all()),
         ("namespace.yaml", vec![pg_manifests::namespace()]),
-        ("rbac.yaml", [rbac::of_people(), rbac::of_controller(&[])].concat()),
+        ("rbac.yaml", [rbac::of_people(false), rbac::of_controller(&[], false)].concat()),
         (
             "deployment.yaml",
             pg_manifests::workload(&Settings { image: PLACEHOLDER_IMAGE.into(), ..Default::default() }),

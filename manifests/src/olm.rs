@@ -30,7 +30,7 @@ pub fn files() -> Result<Vec<(String, String)>, String> {
     workload[0]["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
     // A file of a bundle has one object.
     for object in
-        [vec![service_version(&workload[1]), workload[0].clone()], pg_api::crd::all(), rbac::of_people()].concat()
+        [vec![service_version(&workload[1]), workload[0].clone()], pg_api::crd::all(), rbac::of_people(false)].concat()
     {
         let [name, kind] =
             [&object["metadata"]["name"], &object["kind"]].map(|word| word.as_str().unwrap_or_default().to_lowercase());
@@ -66,7 +66,7 @@ fn service_version(deployment: &Value) -> Value {
             "customresourcedefinitions": {"owned": Vec::from_iter(pg_api::crd::all().iter().map(owned))},
             "install": {"strategy": "deployment", "spec": {
                 "permissions": [{"serviceAccountName": CONTROLLER, "rules": rbac::to_lead()}],
-                "clusterPermissions": [{"serviceAccountName": CONTROLLER, "rules": rbac::to_work()}],
+                "clusterPermissions": [{"serviceAccountName": CONTROLLER, "rules": ([rbac::to_work(), rbac::to_run_clusters()].concat())}],
                 "deployments": [{"name": CONTROLLER, "label": deployment["metadata"]["labels"], "spec": deployment["spec"]}],
             }},
         },

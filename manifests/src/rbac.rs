@@ -11,6 +11,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 const CONTROLLER_ROLE: &str = "kubectl-pg-controller";
 const SETTINGS: [&str; 2] = ["postgresconnections", "backupstores"];
 const WORK: [&str; 3] = ["backups", "restores", "backupschedules"];
+const CLUSTERS: &str = "postgresclusters";
 const READ: &[&str] = &["get", "list", "watch"];
 const WRITE: &[&str] = &["create", "update", "patch", "delete"];
 
@@ -58,6 +59,29 @@ pub fn to_work() -> Vec<PolicyRule> {
     ]
 }
 
+/// What PostgresClusters need beyond that. It includes all that is granted to their instances.
+pub fn to_run_clusters() -> Vec<PolicyRule> {
+    // Setting an object's owner needs the right to delete it.
+    let keep: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
+    let repair: &[&str] = &["get", "create", "patch", "delete"];
+    vec![
+        rule(GROUP, &[CLUSTERS], &["get", "list", "watch", "patch"]),
+        rule(GROUP, &["postgresclusters/status"], &["patch"]),
+        rule(GROUP, &["postgresclusters/finalizers"], &["update"]),
+        rule(GROUP, &["postgresconnections", "backupschedules", "restores"], repair),
+        rule("apps", &["statefulsets"], keep),
+        rule("coordination.k8s.io", &["leases"], keep),
+        rule("", &["services"], keep),
+        rule("policy", &["poddisruptionbudgets"], repair),
+        rule("", &["serviceaccounts"], repair),
+        rule(RBAC, &["roles", "rolebindings"], repair),
+        rule("", &["persistentvolumeclaims"], &["list", "watch", "patch", "delete"]),
+        rule("", &["pods"], &["patch", "delete"]),
+        // Neither shows what a Secret holds.
+        rule("", &["secrets"], &["create", "delete"]),
+    ]
+}
+
 pub fn to_lead() -> Vec<PolicyRule> {
     let leases = |verbs| rule("coordination.k8s.io", &["leases"], verbs);
     // The namespace's UID is the installation's identity.
@@ -74,21 +98,23 @@ pub fn at_home() -> Vec<Value> {
 }
 
 /// Its rights in one namespace, or in all.
-pub fn at_work(namespace: Option<&str>) -> Vec<Value> {
-    for_the_controller(CONTROLLER_ROLE, namespace, &to_work()).into()
+pub fn at_work(namespace: Option<&str>, backups_only: bool) -> Vec<Value> {
+    let rules = [to_work(), if backups_only { Vec::new() } else { to_run_clusters() }].concat();
+    for_the_controller(CONTROLLER_ROLE, namespace, &rules).into()
 }
 
 /// With namespaces to watch, the controller has Roles alone.
-pub fn of_controller(watch: &[String]) -> Vec<Value> {
+pub fn of_controller(watch: &[String], backups_only: bool) -> Vec<Value> {
     let scopes = watch.iter().map(|namespace| Some(namespace.as_str())).chain(watch.is_empty().then_some(None));
-    at_home().into_iter().chain(scopes.flat_map(at_work)).collect()
+    at_home().into_iter().chain(scopes.flat_map(|scope| at_work(scope, backups_only))).collect()
 }
 
 /// None may read pods or their logs: that right cannot be kept to our own.
-pub fn of_people() -> Vec<Value> {
-    let viewer = vec![rule(GROUP, &[&SETTINGS[..], &WORK].concat(), READ), rule("", &["events"], &["list"])];
+pub fn of_people(backups_only: bool) -> Vec<Value> {
+    let clusters: &[&str] = if backups_only { &[] } else { &[CLUSTERS, "postgresclusters/scale"] };
+    let viewer = vec![rule(GROUP, &[&SETTINGS[..], &WORK, clusters].concat(), READ), rule("", &["events"], &["list"])];
     let operator = [viewer.clone(), vec![rule(GROUP, &WORK, WRITE)]].concat();
-    let admin = [operator.clone(), vec![rule(GROUP, &SETTINGS, WRITE)]].concat();
+    let admin = [operator.clone(), vec![rule(GROUP, &[&SETTINGS[..], clusters].concat(), WRITE)]].concat();
     vec![
         role("kubectl-pg-viewer", None, &viewer),
         role("kubectl-pg-operator", None, &operator),
@@ -102,13 +128,20 @@ mod tests {
 
     #[test]
     fn no_role_has_a_wildcard_or_can_read_a_secret() {
-        let roles = json!([of_controller(&[]), of_people()]).to_string();
-        assert!(roles.contains("backups/status"));
-        assert!(!roles.contains('*') && !roles.contains("secrets"), "{roles}");
+        let roles = |backups_only| json!([of_controller(&[], backups_only), of_people(backups_only)]).to_string();
+        assert!(roles(true).contains("backups/status") && !roles(false).contains('*'));
+        assert!(
+            !roles(true).contains("secrets")
+                && !roles(true).contains(CLUSTERS)
+                && !roles(true).contains("statefulsets")
+        );
+        let of_secrets =
+            Vec::from_iter(to_run_clusters().into_iter().filter(|rule| json!(rule).to_string().contains("secrets")));
+        assert_eq!(of_secrets, [rule("", &["secrets"], &["create", "delete"])]);
     }
 
     #[test]
     fn a_controller_that_watches_a_list_has_roles_alone() {
-        assert!(!json!(of_controller(&["a".into()])).to_string().contains("ClusterRole"));
+        assert!(!json!(of_controller(&["a".into()], false)).to_string().contains("ClusterRole"));
     }
 }

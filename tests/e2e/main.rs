@@ -38,9 +38,19 @@ mod cluster {
     mod verification;
 }
 
+/// PostgresCluster.
+mod replicated {
+    mod backups;
+    mod changes;
+    mod failover;
+    mod resources;
+}
+
 /// These disturb the controller, so they run after the rest, and one at a time.
 mod alone {
     mod chaos;
+    mod clusters;
     mod controller;
+    mod failovers;
     mod installation;
 }

@@ -65,3 +65,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "No kubectl pg controller is leading, so no backup starts"}
+  - name: a cluster alerts when it cannot commit or lacks an instance for long, and not for a failover
+    interval: 5m
+    input_series:
+      - {series: 'kubectl_pg_cluster_writable{namespace="n",cluster="c"}', values: 1 0 1 0x5}
+      - {series: 'kubectl_pg_cluster_instances{namespace="n",cluster="c"}', values: 3x8}
+      - {series: 'kubectl_pg_cluster_ready_instances{namespace="n",cluster="c"}', values: 3 2 3 1x5}
+    alert_rule_test:
+      - {alertname: PostgresClusterNotWritable, eval_time: 5m}
+      - {alertname: PostgresClusterDegraded, eval_time: 20m}
+      - alertname: PostgresClusterNotWritable
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: "n", cluster: c}
+            exp_annotations: {summary: n/c cannot commit}
+      - alertname: PostgresClusterDegraded
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", cluster: c}
+            exp_annotations: {summary: An instance of n/c is not ready}

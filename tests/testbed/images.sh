@@ -77,7 +77,7 @@ product_image() { # IMAGE FOLDER
   micromamba_image
   rm -rf "$staged" "$STATE/image.tar"
   mkdir -p "$staged"
-  for program in kubectl-pg pg-controller pg-executor; do
+  for program in kubectl-pg pg-controller pg-executor pg-instance; do
     strip -o "$staged/$program" "$2/$program"
   done
   buildah build --layers --pull-never --isolation chroot --build-context "binaries=$staged" \

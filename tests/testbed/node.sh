@@ -63,6 +63,15 @@ imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi}
 podLogsDir: $STATE/pod-logs
 END
+  cat >audit.yaml <<END
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+  - level: Metadata
+    users: ["system:serviceaccount:kubectl-pg-system:pg-controller"]
+    verbs: [create, update, patch, delete]
+END
   cat >Corefile <<END
 cluster.local:53 {
   bind $NODE_IP
@@ -101,6 +110,7 @@ node() {
     --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv \
     --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 --allow-privileged \
     --enable-admission-plugins OwnerReferencesPermissionEnforcement \
+    --audit-policy-file audit.yaml --audit-log-path log/controller-writes.json \
     --service-account-key-file sa.key --service-account-signing-key-file sa.key \
     --service-account-issuer https://kubernetes.default.svc --kubelet-preferred-address-types InternalIP
   wait_for 90 kubectl get --raw /readyz
@@ -122,7 +132,7 @@ volumes() {
   cat <<END
 {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "provisioner": "kubernetes.io/no-provisioner",
  "metadata": {"name": "standard", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
- "volumeBindingMode": "WaitForFirstConsumer"}
+ "volumeBindingMode": "WaitForFirstConsumer", "allowVolumeExpansion": true}
 END
   for i in $(seq 100); do
     mkdir -p "$STATE/volumes/$i"

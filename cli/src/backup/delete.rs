@@ -85,7 +85,7 @@ async fn delete(cluster: &Cluster, backup: &Backup) -> Result {
     if now.uid() != backup.uid() {
         return Err(Error::new(format!("backup {:?} is another one now", backup.name_any()), "try again"));
     }
-    let mut watch = Watch::new(cluster, cluster.change(&now, now.doom()).await?)?;
+    let mut watch = Watch::new(cluster, cluster.change(&now, pg_api::object::doom(&now)).await?)?;
     // The watch must be open by the time that the object goes, or its last words are lost.
     watch.advance().await?;
     cluster.delete(backup).await?;

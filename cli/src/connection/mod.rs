@@ -131,6 +131,7 @@ impl Add {
     fn build(&self) -> PostgresConnectionSpec {
         PostgresConnectionSpec {
             host: self.host.clone(),
+            replicas: Vec::new(),
             port: self.port.map(Into::into),
             database: self.database.clone(),
             username: self.username.clone(),

@@ -44,6 +44,9 @@ pub struct Install {
     /// A Secret in kubectl-pg-system to pull the image with. Those of Jobs are in their store's spec.pod.
     #[arg(long, value_name = "SECRET", value_parser = object_name)]
     image_pull_secret: Option<String>,
+    /// Leave out PostgresCluster and the rights that it needs. =false brings them back.
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    backups_only: Option<bool>,
     /// How long to wait for the controller to start. 0 does not wait.
     #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = text::parse_duration)]
     timeout: i64,
@@ -55,6 +58,9 @@ impl Install {
         let installed = if dry_run == DryRun::Client { None } else { Installed::read(cluster).await? };
         let settings = self.settings(installed.as_ref())?;
         let (objects, before) = (pg_manifests::objects(&settings), installed.map(|installed| installed.settings));
+        if settings.backups_only && dry_run != DryRun::Client {
+            uninstall::refuse_with_clusters(cluster, "--backups-only would leave them without a controller").await?;
+        }
         let is_for_people = output::is_for_people(cluster);
         if dry_run == DryRun::Client && (is_for_people || cluster.flags.output == Some(Format::Yaml)) {
             return output::print(&output::yaml(&objects)?);
@@ -69,7 +75,11 @@ impl Install {
         let is_stale = |old: &Value| {
             objects.iter().all(|new| (&new["kind"], &new["metadata"]) != (&old["kind"], &old["metadata"]))
         };
-        for old in before.iter().flat_map(pg_manifests::objects).filter(is_stale) {
+        for old in before
+            .iter()
+            .flat_map(pg_manifests::objects)
+            .filter(|old| old["kind"] != "CustomResourceDefinition" && is_stale(old))
+        {
             remove(cluster, &old).await?;
         }
         if dry_run == DryRun::None && self.timeout > 0 {
@@ -97,6 +107,7 @@ impl Install {
                 .into(),
             watch: self.watch.clone().unwrap_or(before.watch).into_iter().filter(|name| !name.is_empty()).collect(),
             installation: self.installation.clone().or(before.installation),
+            backups_only: self.backups_only.unwrap_or(before.backups_only),
             max_jobs: self.max_jobs.or(before.max_jobs),
             image_pull_secret: self.image_pull_secret.clone().or(before.image_pull_secret),
         })

@@ -7,7 +7,7 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use pg_api::names::{FINALIZER, SYSTEM_NAMESPACE};
 use pg_api::{Backup, text};
-use pg_manifests::CONTROLLER_LABEL;
+use pg_manifests::{CONTROLLER_LABEL, Settings};
 use serde_json::{Value, json};
 
 use super::Installed;
@@ -38,15 +38,23 @@ impl Uninstall {
     pub async fn run(self, cluster: &Cluster) -> Result {
         let settings = Installed::read(cluster).await?.map(|installed| installed.settings).unwrap_or_default();
         let of_kind = |object: &Value, kind| object["kind"] == kind;
-        let (definitions, rest): (Vec<_>, Vec<_>) = pg_manifests::objects(&settings)
-            .into_iter()
-            .partition(|object| of_kind(object, "CustomResourceDefinition"));
+        let (definitions, rest): (Vec<_>, Vec<_>) =
+            pg_manifests::objects(&Settings { backups_only: false, ..settings.clone() })
+                .into_iter()
+                .partition(|object| of_kind(object, "CustomResourceDefinition"));
         if self.delete_crds {
+            refuse_with_clusters(cluster, "--delete-crds would stop them").await?;
             let backups = text::count(cluster.list_in::<Backup>(true).await?.len() as i64, "Backup object");
             let what = format!(
                 "This deletes every connection, store, schedule and Restore in the cluster, and {backups}.\nThe data in the buckets stays."
             );
             self.consent.require(cluster, &what)?;
+        }
+        if !crate::clusters::list_if_installed(cluster, true).await?.is_empty() {
+            self.consent.require(
+                cluster,
+                "There are PostgresClusters. They keep running, but after a failover NAME-rw will NOT MOVE.",
+            )?;
         }
         remove_all(cluster, rest.iter().rev().filter(|object| !of_kind(object, "Namespace"))).await?;
         if self.delete_crds {
@@ -62,6 +70,16 @@ impl Uninstall {
             );
         }
         Ok(())
+    }
+}
+
+pub async fn refuse_with_clusters(cluster: &Cluster, why: &str) -> Result {
+    match crate::clusters::list_if_installed(cluster, true).await?.len() {
+        0 => Ok(()),
+        count => Err(Error::new(
+            format!("there are PostgresClusters ({count}), and {why}"),
+            "delete them first: kubectl pg cluster list -A",
+        )),
     }
 }
 
@@ -93,7 +111,7 @@ async fn release_backups(cluster: &Cluster) -> Result {
     let all = Api::<Backup>::all(cluster.client()?).list_metadata(&ListParams::default()).await?;
     for backup in all.iter().filter(|backup| backup.finalizers().iter().any(|name| name == FINALIZER)) {
         let api = Api::<Backup>::namespaced(cluster.client()?, &backup.namespace().unwrap_or_default());
-        let patch = json!({"metadata": {"finalizers": Vec::from_iter(backup.finalizers().iter().filter(|name| *name != FINALIZER))}});
+        let patch = json!({"metadata": {"finalizers": pg_api::object::finalizers_with_ours(backup, false)}});
         api.patch(&backup.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
     }
     Ok(())

@@ -42,7 +42,7 @@ pub async fn print<R: Shown>(cluster: &Cluster, run: &R) -> Result {
 }
 
 /// Nothing, for a user who may not read Events.
-async fn events(cluster: &Cluster, run: &impl Shown) -> Result<String> {
+pub async fn events(cluster: &Cluster, run: &impl ResourceExt) -> Result<String> {
     let ours = ListParams::default().fields(&format!("involvedObject.uid={}", run.uid().unwrap_or_default()));
     let mut events = cluster.api::<Event>()?.list(&ours).await.map(|list| list.items).unwrap_or_default();
     events.sort_by_key(|event| (event.last_timestamp.clone(), event.reason.as_deref() != Some("JobCreated")));

@@ -1,6 +1,6 @@
 //! The verbs that backups and restores share.
 
-mod describe;
+pub mod describe;
 pub mod follow;
 mod logs;
 

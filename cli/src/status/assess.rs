@@ -4,9 +4,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::backup::last_of_another_server;
+use pg_api::cluster::SYNCHRONOUS;
 use pg_api::condition::{self, CHECKED, READY, UP_TO_DATE, VERIFIED};
 use pg_api::health::{self, History};
-use pg_api::{Backup, BackupSchedule, Phase, PostgresConnection, Reason, Run, text};
+use pg_api::{Backup, BackupSchedule, Phase, PostgresCluster, PostgresConnection, Reason, Run, text};
 use serde::Serialize;
 
 use crate::findings::{Finding, Level};
@@ -117,6 +118,18 @@ pub fn connection(
         next_run_at,
         recent: history.0.iter().take(RECENT).rev().map(glance).collect(),
         findings,
+    }
+}
+
+/// What there is to say of a cluster beyond its backups, which are its connection's.
+pub fn cluster(cluster: &PostgresCluster, name: &str) -> Option<Finding> {
+    let (subject, ready) = (&format!("cluster {name}"), condition::find_ready(cluster.conditions())?);
+    match condition::failure(ready) {
+        Some(failure) => Some(Level::Problem.of(subject, failure.cause, failure.hint)),
+        None if ready.status != "True" => Some(Level::Note.of(subject, &ready.message, "")),
+        None => condition::find(cluster.conditions(), SYNCHRONOUS)
+            .filter(|said| said.status != "True")
+            .map(|said| Level::Note.of(subject, &said.message, "")),
     }
 }
 

@@ -5,15 +5,16 @@ mod assess;
 use console::style;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::{Backup, BackupSchedule, Phase, PostgresConnection, text};
+use pg_api::{Backup, BackupSchedule, Phase, PostgresCluster, PostgresConnection, text};
 use serde_json::json;
 
 use self::assess::Assessment;
 use crate::cluster::Cluster;
+use crate::clusters;
 use crate::error::{Error, Result};
 use crate::findings::{self, Finding, Level};
 use crate::install::Installed;
-use crate::output;
+use crate::output::{self, Row};
 
 pub const HELP: &str = "\
 Examples:
@@ -52,6 +53,20 @@ pub async fn run(cluster: &Cluster) -> Result {
             cluster.command("doctor"),
         ));
     }
+    let clusters = clusters::list_if_installed(cluster, everywhere).await?;
+    let name = |one: &PostgresCluster| {
+        if everywhere { format!("{}/{}", one.namespace().unwrap_or_default(), one.name_any()) } else { one.name_any() }
+    };
+    general.extend(clusters.iter().filter_map(|one| assess::cluster(one, &name(one))));
+    let header =
+        (!clusters.is_empty()).then(|| ["CLUSTER", "STATE", "READY", "PRIMARY", "VERSION"].map(String::from).to_vec());
+    let rows = header
+        .into_iter()
+        .chain(clusters.iter().map(|one| [name(one)].into_iter().chain(one.cells().into_iter().take(4)).collect()));
+    let of_clusters = output::table(output::fitted(rows.collect(), output::width()));
+    let clusters = Vec::from_iter(
+        clusters.iter().map(|one| json!({"namespace": one.namespace(), "name": one.name_any(), "status": one.status})),
+    );
     let mut found = general.clone();
     for one in &all {
         let subject = if everywhere { format!("{}/{}", one.namespace, one.name) } else { one.name.clone() };
@@ -61,9 +76,14 @@ pub async fn run(cluster: &Cluster) -> Result {
     let is_safe = findings::are_fine(&found);
     let verdict =
         if is_safe { style("Safe: no backup is missing or failing.").green() } else { style("NOT SAFE.").red().bold() };
-    let parts = [table(&all, everywhere, now), found.iter().map(Finding::lines).collect(), verdict.to_string()];
+    let parts =
+        [table(&all, everywhere, now), of_clusters, found.iter().map(Finding::lines).collect(), verdict.to_string()];
     let screen = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n");
-    findings::print(cluster, &json!({"safe": is_safe, "connections": all, "findings": general}), &screen)?;
+    findings::print(
+        cluster,
+        &json!({"safe": is_safe, "connections": all, "clusters": clusters, "findings": general}),
+        &screen,
+    )?;
     if is_safe { Ok(()) } else { Err(Error::Unwell) }
 }
 

@@ -8,7 +8,7 @@ use kube::runtime::controller::Action;
 use pg_api::backup::DeletionPolicy;
 use pg_api::condition::{self, DATA_DELETED, Statement};
 use pg_api::task::{Chore, Work};
-use pg_api::{Backup, BackupStore, Failure, Reason, Run, names, retention};
+use pg_api::{Backup, BackupStore, Failure, Reason, Run, names, object, retention};
 use serde_json::json;
 
 use crate::chore::{Errand, LOOK_AGAIN, State};
@@ -41,7 +41,9 @@ pub async fn reconcile(backup: &Backup, store: Option<&BackupStore>, context: &C
         backup = context.apply_status(&backup, "deletion", &json!({"conditions": [said]})).await?;
     }
     if is_last {
-        context.change(&backup, json!({"metadata": {"finalizers": backup.finalizers_with_ours(false)}})).await?;
+        context
+            .change(&backup, json!({"metadata": {"finalizers": object::finalizers_with_ours(&backup, false)}}))
+            .await?;
     }
     Ok(Action::requeue(Duration::from_secs(30)))
 }

@@ -11,7 +11,7 @@ use pg_api::backup::DeletionPolicy;
 use pg_api::condition::Readiness;
 use pg_api::store::StoreMode;
 use pg_api::task::{Chore, Work};
-use pg_api::{Backup, BackupStore, Failure, Phase, Reason, Run, names};
+use pg_api::{Backup, BackupStore, Failure, Phase, Reason, Run, names, object};
 use serde_json::{Value, json};
 
 use crate::chore::{Errand, LOOK_AGAIN, State};
@@ -46,7 +46,7 @@ fn missing_metadata(backup: &Backup, may_add_finalizer: bool) -> Option<Value> {
     let has_finalizer = backup.finalizers().iter().any(|name| name == names::FINALIZER);
     if has_finalizer != (backup.spec.deletion_policy == DeletionPolicy::Delete) && (has_finalizer || may_add_finalizer)
     {
-        return Some(json!({"finalizers": backup.finalizers_with_ours(!has_finalizer)}));
+        return Some(json!({"finalizers": object::finalizers_with_ours(backup, !has_finalizer)}));
     }
     let written = backup.written_folder().filter(|_| backup.spec.folder.is_none())?;
     let noted = backup.annotations().get(names::ANNOTATION_FOLDER);

@@ -101,7 +101,7 @@ pub async fn inspect(context: &Context, job: &Job, pod: Option<&Pod>) -> Result<
 }
 
 /// Why a pod does not start, or a Job has none. `warnings` are the pod's or else the Job's, newest first.
-fn obstacle(pod: Option<&Pod>, warnings: &[Event]) -> Option<Failure> {
+pub fn obstacle(pod: Option<&Pod>, warnings: &[Event]) -> Option<Failure> {
     pod.and_then(pg_api::pod::obstacle).or_else(|| warnings.iter().find_map(from_warning))
 }
 

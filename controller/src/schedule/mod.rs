@@ -132,8 +132,11 @@ async fn prune(schedule: &BackupSchedule, status: &ScheduleStatus, history: &His
         .collect();
     for backup in due.into_iter().rev().take(PRUNED_AT_ONCE) {
         // Both requests fail if the Backup has changed, as it has if someone has just marked it.
-        let doomed =
-            if backup.restorable_url().is_ok() { &context.change(backup, backup.doom()).await? } else { backup };
+        let doomed = if backup.restorable_url().is_ok() {
+            &context.change(backup, pg_api::object::doom(backup)).await?
+        } else {
+            backup
+        };
         context.delete(doomed, true).await?;
         events::publish(context, backup, "Pruned", &format!("schedule {:?} no longer keeps it", schedule.name_any()))
             .await;

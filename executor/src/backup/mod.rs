@@ -37,15 +37,18 @@ use crate::encryption::Recipients;
 use crate::format::layout;
 use crate::format::manifest::{FORMAT_VERSION, Manifest, Origin, Started};
 use crate::postgres::programs::Programs;
-use crate::postgres::{Server, Session};
+use crate::postgres::{Server, Session, replica};
 use crate::tracker::{Tracker, lock};
 use crate::{Result, removal};
 
 /// How often to try when the schema changes under the backup, the backup gives way, or the server goes for a while.
 const ATTEMPTS: u64 = 5;
 
+#[derive(Clone)]
 pub struct Request {
     pub server: Server,
+    /// Hosts of its standbys, which each attempt prefers.
+    pub replicas: Vec<String>,
     /// With no database named, it means the one that `server` names.
     pub selection: Selection,
     pub s3: S3,
@@ -72,9 +75,11 @@ struct Attempt {
 }
 
 pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(S3Url, Manifest)> {
-    let (request, distrust) = (Arc::new(request), Arc::new(AtomicBool::new(false)));
+    let distrust = Arc::new(AtomicBool::new(false));
     let (mut number, has_met_the_server) = (1, AtomicBool::new(false));
     loop {
+        let server = async { Ok(replica::choose(request.server.clone(), &request.replicas, tracker).await) };
+        let server = tracker.unless_stopped(Box::pin(server)).await?;
         let started = Started {
             format_version: FORMAT_VERSION,
             written_by: concat!("kubectl-pg ", env!("CARGO_PKG_VERSION")).into(),
@@ -84,7 +89,7 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(S3Url, Man
         };
         let url = request.parent.join(&layout::folder(started.started_at, &request.name, rand::random()));
         let attempt = Arc::new(Attempt {
-            request: request.clone(),
+            request: Arc::new(Request { server, ..request.clone() }),
             tracker: tracker.clone(),
             folder: Folder::new(&request, url.clone()),
             throttle: Throttle::new(request.reading.max_bytes_per_second),

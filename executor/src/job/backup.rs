@@ -51,6 +51,7 @@ fn request(task: &Task, spec: &BackupSpec, s3: S3, parent: S3Url) -> Result<back
     let Task { installation, namespace, name, uid, .. } = task.clone();
     Ok(backup::Request {
         server: login::for_backup(&task.connection)?,
+        replicas: task.connection.replicas.clone(),
         selection: spec.selection.clone(),
         s3,
         parent,

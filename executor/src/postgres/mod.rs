@@ -4,6 +4,7 @@ pub mod errors;
 pub mod patterns;
 mod pooler;
 pub mod programs;
+pub mod replica;
 pub mod server;
 pub mod session;
 pub mod sql;

@@ -5,6 +5,8 @@ image: ""
 imagePullSecret: ""
 # The namespaces to serve, with Roles alone. With none, all are served.
 watch: []
+# Leave out PostgresCluster and the rights that it needs.
+backupsOnly: false
 # How many backups may run at once.
 maxJobs: 10
 # The id of an installation that is gone, whose backups this one may then prune and delete.

@@ -63,12 +63,7 @@ fn strike(scene: &mut Scene, blow: Blow, pod: &Pod, gate: &Gate, release: impl F
         ServerRestarted => scene.server.down("QUIT"),
         StoreCutOff => gate.cut_off(true),
         ApiCutOff => firewall = Some(pod.cut_off_from_the_api()),
-        // Its pod goes too, or the kubelet would hold it back for minutes for crashing again and again.
-        ControllerKilled => {
-            let leader = Pod::leader();
-            leader.kill();
-            run(&format!("kubectl -n {SYSTEM} delete pod --ignore-not-found --wait=false {}", leader.name())).ok();
-        }
+        ControllerKilled => Pod::leader().destroy(),
     }
     release();
     gate.open();
@@ -144,8 +139,7 @@ fn trial(seed: usize) -> String {
 
 #[test]
 fn whatever_strikes_a_run_it_ends_and_nothing_is_lost_or_falsely_good() {
-    let number = |variable, default| std::env::var(variable).map_or(default, |value| value.parse().unwrap());
-    let (first, runs) = (number("FIRST_SEED", 7), number("RUNS", 8));
+    let (first, runs) = (setting("FIRST_SEED", 7), setting("RUNS", 8));
     let (next, failed) = (AtomicUsize::new(first), AtomicUsize::new(0));
     std::thread::scope(|scope| {
         for _ in 0..6 {

@@ -4,13 +4,8 @@ use serde_json::json;
 
 use crate::harness::*;
 
-fn fetch(pod: &Pod, path: &str) -> String {
-    run(&format!("curl -fsS --noproxy * http://{}:8080/{path}", pod.address())).finish().out
-}
-
 fn metrics_of(namespace: &Namespace) -> Vec<String> {
-    let all =
-        wait_for("the metrics", || Some(fetch(&Pod::leader(), "metrics")).filter(|all| all.contains("_created_")));
+    let all = wait_for("the metrics", || Some(Pod::leader().fetch("metrics")).filter(|all| all.contains("_created_")));
     let mut lines = Vec::from_iter(all.lines().filter(|line| line.contains(&namespace.name)).map(String::from));
     lines.sort();
     lines
@@ -44,17 +39,9 @@ fn an_upgrade_with_a_job_in_flight_keeps_the_run_and_the_metrics() {
     ] {
         assert!(before.contains(&expected), "{expected} is not in {before:#?}");
     }
-    assert_eq!([fetch(&leader, "healthz"), fetch(&leader, "readyz")], ["ok"; 2]);
+    assert_eq!([leader.fetch("healthz"), leader.fetch("readyz")], ["ok"; 2]);
 
-    let (all, mut shipped) = (fetch(&leader, "metrics"), String::new());
-    for file in ["rules.yaml", "dashboard.json"] {
-        shipped += &std::fs::read_to_string(project("manifests/monitoring").join(file)).unwrap();
-    }
-    for name in
-        shipped.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| word.starts_with("kubectl_pg_"))
-    {
-        assert!(all.lines().any(|line| line.split(['{', ' ']).next() == Some(name)), "there is no metric {name}");
-    }
+    assert_serves_the_shipped_metrics(|name| !name.starts_with("kubectl_pg_cluster_"));
 
     install("--max-jobs 1");
     assert_ne!(Pod::leader().name(), leader.name());

@@ -10,7 +10,7 @@ fn the_examples_are_valid() {
     namespace.kubectl("apply -f").arg(project("manifests/examples")).ok();
     namespace.wait_for_reason("pgconnection/db", "Configured");
     namespace.wait_for_reason("pgstore/s3", "Configured");
-    namespace.kubectl("get pg").ok().says(&["CONNECTION", "BUCKET", "before-migration", "undo-migration"]);
+    namespace.kubectl("get pg").ok().says(&["INSTANCES", "CONNECTION", "BUCKET", "before-migration", "undo-migration"]);
     run("kubectl explain pgbackup.spec.incremental").ok().says(&["Have S3 copy what has not changed"]);
 }
 

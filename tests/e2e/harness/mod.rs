@@ -2,6 +2,7 @@
 
 mod authority;
 mod bucket;
+mod cluster;
 mod identity;
 mod keys;
 mod namespace;
@@ -11,12 +12,14 @@ mod process;
 mod proxy;
 mod relay;
 mod terminal;
+mod writers;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU16, Ordering};
 
 pub use self::authority::*;
 pub use self::bucket::*;
+pub use self::cluster::*;
 pub use self::identity::*;
 pub use self::keys::*;
 pub use self::namespace::*;
@@ -26,6 +29,7 @@ pub use self::process::*;
 pub use self::proxy::*;
 pub use self::relay::*;
 pub use self::terminal::*;
+pub use self::writers::*;
 
 /// The testbed's node, where pods and tests alike reach MinIO and the tests' own servers.
 pub const NODE: &str = "10.244.0.1";
@@ -68,4 +72,19 @@ pub fn template(name: &str) -> String {
 
 pub fn text(value: &serde_json::Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+}
+
+/// That the controller has each of the chosen metrics that our alerts and our dashboard use.
+pub fn assert_serves_the_shipped_metrics(is_chosen: fn(&str) -> bool) {
+    let read = |file| std::fs::read_to_string(project("manifests/monitoring").join(file)).unwrap();
+    let (all, shipped) = (Pod::leader().fetch("metrics"), read("rules.yaml") + &read("dashboard.json"));
+    let words = shipped.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    for name in words.filter(|word| word.starts_with("kubectl_pg_") && is_chosen(word)) {
+        assert!(all.lines().any(|line| line.split(['{', ' ']).next() == Some(name)), "there is no metric {name}");
+    }
+}
+
+/// A number from the environment, for the suites that can run at length.
+pub fn setting(variable: &str, default: usize) -> usize {
+    std::env::var(variable).map_or(default, |value| value.parse().unwrap())
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Namespace, run, testbed, text, wait_for};
+use super::{Cmd, Finished, Namespace, run, testbed, text, wait_for};
 
 pub const SYSTEM: &str = "kubectl-pg-system";
 
@@ -38,13 +38,40 @@ impl Pod {
         text(&self.0["status"]["podIP"])
     }
 
-    /// SIGKILL, through the testbed's own containerd. It says whether the container was still there.
-    pub fn kill(&self) -> bool {
+    fn task(&self, verb: &str) -> Finished {
         let container =
             text(&self.0["status"]["containerStatuses"][0]["containerID"]).trim_start_matches("containerd://");
-        let socket = format!("{}/containerd.sock", testbed("CLUSTER_STATE"));
-        run(&format!("ctr --address {socket} --namespace k8s.io tasks kill --signal KILL {container}")).finish().code
-            == Some(0)
+        ctr(&format!("tasks {verb} {container}")).finish()
+    }
+
+    /// SIGKILL. It says whether the container was still there.
+    pub fn kill(&self) -> bool {
+        self.task("kill --signal KILL").code == Some(0)
+    }
+
+    /// Its pod goes too, or the kubelet would hold it back for minutes for crashing again and again.
+    pub fn destroy(&self) {
+        self.kill();
+        let namespace = text(&self.0["metadata"]["namespace"]);
+        run(&format!("kubectl -n {namespace} delete pod --ignore-not-found --wait=false {}", self.name())).ok();
+    }
+
+    /// Stops every process of the container until the result is dropped.
+    pub fn freeze(&self) -> Frozen<'_> {
+        self.task("pause").ok();
+        Frozen(self)
+    }
+
+    /// Until the result is dropped, its packets to and from these pods are lost.
+    pub fn cut_off_from(&self, others: &[Pod]) -> Vec<Firewall> {
+        let ways =
+            others.iter().flat_map(|other| [(self.address(), other.address()), (other.address(), self.address())]);
+        ways.map(|(from, to)| Firewall::new(format!("FORWARD -s {from} -d {to} -j DROP"))).collect()
+    }
+
+    /// Likewise for what it sends to the node, where the API server and the tests' clients are. `only` narrows the rule.
+    pub fn silence(&self, only: &str) -> Firewall {
+        Firewall::new(format!("INPUT -s {} {only} -j DROP", self.address()))
     }
 
     pub fn evict(&self) {
@@ -56,15 +83,36 @@ impl Pod {
 
     /// Until the result is dropped, the pod cannot reach the API server.
     pub fn cut_off_from_the_api(&self) -> Firewall {
-        let rule =
-            Firewall(format!("INPUT -s {} -p tcp --dport 6443 -j REJECT --reject-with tcp-reset", self.address()));
-        run(&format!("iptables -w -I {}", rule.0)).ok();
-        rule
+        Firewall::new(format!("INPUT -s {} -p tcp --dport 6443 -j REJECT --reject-with tcp-reset", self.address()))
+    }
+
+    pub fn fetch(&self, path: &str) -> String {
+        run(&format!("curl -fsS --noproxy * http://{}:8080/{path}", self.address())).finish().out
+    }
+}
+
+/// The testbed's own containerd.
+pub fn ctr(words: &str) -> Cmd {
+    run(&format!("ctr --address {}/containerd.sock --namespace k8s.io {words}", testbed("CLUSTER_STATE")))
+}
+
+pub struct Frozen<'a>(&'a Pod);
+
+impl Drop for Frozen<'_> {
+    fn drop(&mut self) {
+        self.0.task("resume");
     }
 }
 
 /// A rule in the testbed's network namespace.
 pub struct Firewall(String);
+
+impl Firewall {
+    fn new(rule: String) -> Self {
+        run(&format!("iptables -w -I {rule}")).ok();
+        Self(rule)
+    }
+}
 
 impl Drop for Firewall {
     fn drop(&mut self) {

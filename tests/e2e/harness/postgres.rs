@@ -2,10 +2,13 @@
 
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
 
+use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use postgres::{Client, NoTls, SimpleQueryMessage};
+use postgres_openssl::MakeTlsConnector;
 use tempfile::TempDir;
 
 use super::{Cmd, NODE, Process, free_port, project, run, testbed, wait_until};
@@ -199,6 +202,22 @@ impl Drop for Postgres {
 pub struct Session(Client);
 
 impl Session {
+    /// Over TLS, with any certificate. It gives up on a server whose packets have stopped.
+    pub fn encrypted(url: &str) -> Result<Self, postgres::Error> {
+        static TLS: LazyLock<SslConnector> = LazyLock::new(|| {
+            let mut tls = SslConnector::builder(SslMethod::tls()).unwrap();
+            tls.set_verify(SslVerifyMode::NONE);
+            tls.build()
+        });
+        let (mut config, second) = (url.parse::<postgres::Config>()?, Duration::from_secs(1));
+        config
+            .connect_timeout(5 * second)
+            .tcp_user_timeout(20 * second)
+            .keepalives_idle(5 * second)
+            .keepalives_interval(second);
+        config.connect(MakeTlsConnector::new(TLS.clone())).map(Self)
+    }
+
     /// The rows of all its statements, a line each, with `|` between columns.
     pub fn try_sql(&mut self, script: &str) -> Result<String, postgres::Error> {
         let line = |message: &SimpleQueryMessage| match message {

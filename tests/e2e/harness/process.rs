@@ -133,6 +133,10 @@ impl Process {
         self.child.try_wait().unwrap().is_some()
     }
 
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&content(&self.stdout)).into()
+    }
+
     pub fn errors(&self) -> String {
         String::from_utf8_lossy(&content(&self.stderr)).into()
     }

@@ -73,6 +73,16 @@ spec:
                 maximum: 65535.0
                 minimum: 1.0
                 type: integer
+              replicas:
+                description: >-
+                  Standbys of this server, on the same port. A backup reads from the first that
+                  has caught up, or else from `host`.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 8
+                type: array
               restore:
                 default:
                   allow: NewDatabase
@@ -639,7 +649,9 @@ spec:
                     description: Annotations for the pods. Ours take precedence.
                     type: object
                   image:
-                    description: The image to run. By default, the controller's own.
+                    description: >-
+                      The image to run. By default the controller's own for a store, and
+                      postgres:VERSION for a cluster.
                     maxLength: 512
                     minLength: 1
                     type: string
@@ -673,8 +685,8 @@ spec:
                   resources:
                     description: >-
                       By default a pod requests 100m of CPU and 128Mi of memory, and is limited to
-                      512Mi. A memory request or limit that is given alone serves as both, and so does a
-                      CPU limit.
+                      512Mi; a cluster's has twice that memory. A memory request or limit that is given
+                      alone serves as both, and so does a CPU limit.
                     properties:
                       limits:
                         additionalProperties:
@@ -1530,8 +1542,8 @@ spec:
                       rule: self != 'latest'
                   database:
                     description: >-
-                      Which of the backup's databases. By default its only one, or else the one named
-                      like the target.
+                      Which of the backup's databases. By default the one named like the target, or
+                      else its only one beside `postgres`.
                     maxLength: 63
                     minLength: 1
                     type: string

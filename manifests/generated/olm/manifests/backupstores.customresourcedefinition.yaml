@@ -158,7 +158,9 @@ spec:
                     description: Annotations for the pods. Ours take precedence.
                     type: object
                   image:
-                    description: The image to run. By default, the controller's own.
+                    description: >-
+                      The image to run. By default the controller's own for a store, and
+                      postgres:VERSION for a cluster.
                     maxLength: 512
                     minLength: 1
                     type: string
@@ -192,8 +194,8 @@ spec:
                   resources:
                     description: >-
                       By default a pod requests 100m of CPU and 128Mi of memory, and is limited to
-                      512Mi. A memory request or limit that is given alone serves as both, and so does a
-                      CPU limit.
+                      512Mi; a cluster's has twice that memory. A memory request or limit that is given
+                      alone serves as both, and so does a CPU limit.
                     properties:
                       limits:
                         additionalProperties:

@@ -14,6 +14,8 @@ rules:
   - backups
   - restores
   - backupschedules
+  - postgresclusters
+  - postgresclusters/scale
   verbs:
   - get
   - list
@@ -40,6 +42,8 @@ rules:
   resources:
   - postgresconnections
   - backupstores
+  - postgresclusters
+  - postgresclusters/scale
   verbs:
   - create
   - update

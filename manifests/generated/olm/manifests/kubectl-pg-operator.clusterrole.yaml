@@ -14,6 +14,8 @@ rules:
   - backups
   - restores
   - backupschedules
+  - postgresclusters
+  - postgresclusters/scale
   verbs:
   - get
   - list

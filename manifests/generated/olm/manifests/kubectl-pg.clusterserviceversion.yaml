@@ -41,6 +41,13 @@ spec:
       kind: BackupSchedule
       name: backupschedules.kubectl-pg.dev
       version: v1alpha1
+    - description: >-
+        A replicated PostgreSQL that fails over by itself. By default, deleting it
+        keeps its volumes and passwords.
+      displayName: PostgresCluster
+      kind: PostgresCluster
+      name: postgresclusters.kubectl-pg.dev
+      version: v1alpha1
   description: >-
     Backs up PostgreSQL to S3, and restores it. Install it in the namespace
     kubectl-pg-system.
@@ -150,6 +157,122 @@ spec:
           verbs:
           - create
           - patch
+        - apiGroups:
+          - kubectl-pg.dev
+          resources:
+          - postgresclusters
+          verbs:
+          - get
+          - list
+          - watch
+          - patch
+        - apiGroups:
+          - kubectl-pg.dev
+          resources:
+          - postgresclusters/status
+          verbs:
+          - patch
+        - apiGroups:
+          - kubectl-pg.dev
+          resources:
+          - postgresclusters/finalizers
+          verbs:
+          - update
+        - apiGroups:
+          - kubectl-pg.dev
+          resources:
+          - postgresconnections
+          - backupschedules
+          - restores
+          verbs:
+          - get
+          - create
+          - patch
+          - delete
+        - apiGroups:
+          - apps
+          resources:
+          - statefulsets
+          verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+        - apiGroups:
+          - coordination.k8s.io
+          resources:
+          - leases
+          verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+        - apiGroups:
+          - ""
+          resources:
+          - services
+          verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+        - apiGroups:
+          - policy
+          resources:
+          - poddisruptionbudgets
+          verbs:
+          - get
+          - create
+          - patch
+          - delete
+        - apiGroups:
+          - ""
+          resources:
+          - serviceaccounts
+          verbs:
+          - get
+          - create
+          - patch
+          - delete
+        - apiGroups:
+          - rbac.authorization.k8s.io
+          resources:
+          - roles
+          - rolebindings
+          verbs:
+          - get
+          - create
+          - patch
+          - delete
+        - apiGroups:
+          - ""
+          resources:
+          - persistentvolumeclaims
+          verbs:
+          - list
+          - watch
+          - patch
+          - delete
+        - apiGroups:
+          - ""
+          resources:
+          - pods
+          verbs:
+          - patch
+          - delete
+        - apiGroups:
+          - ""
+          resources:
+          - secrets
+          verbs:
+          - create
+          - delete
         serviceAccountName: pg-controller
       deployments:
       - label:

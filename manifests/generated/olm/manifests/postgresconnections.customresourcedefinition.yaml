@@ -71,6 +71,16 @@ spec:
                 maximum: 65535.0
                 minimum: 1.0
                 type: integer
+              replicas:
+                description: >-
+                  Standbys of this server, on the same port. A backup reads from the first that
+                  has caught up, or else from `host`.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 8
+                type: array
               restore:
                 default:
                   allow: NewDatabase

@@ -107,8 +107,8 @@ spec:
                       rule: self != 'latest'
                   database:
                     description: >-
-                      Which of the backup's databases. By default its only one, or else the one named
-                      like the target.
+                      Which of the backup's databases. By default the one named like the target, or
+                      else its only one beside `postgres`.
                     maxLength: 63
                     minLength: 1
                     type: string

@@ -1,0 +1,50 @@
+//! What a cluster's objects are called, and where its pods have their files.
+
+/// On all that belongs to a cluster: its name.
+pub const LABEL_CLUSTER: &str = "kubectl-pg.dev/cluster";
+/// On an instance's pod: `primary` or `replica`.
+pub const LABEL_ROLE: &str = "kubectl-pg.dev/role";
+/// On the primary's Lease, and on each instance's own: JSON, as in [`super::record`].
+pub const ANNOTATION_STATE: &str = "kubectl-pg.dev/state";
+/// On a cluster: a [`super::record::Request`].
+pub const ANNOTATION_PROMOTE: &str = "kubectl-pg.dev/promote";
+/// On a cluster: each new value restarts its instances, one by one.
+pub const ANNOTATION_RESTART: &str = "kubectl-pg.dev/restart";
+
+pub const CONTAINER: &str = "postgres";
+pub const SETUP_VARIABLE: &str = "PG_INSTANCE_SETUP";
+/// Where an instance answers probes and its primary.
+pub const AGENT_PORT: u16 = 8008;
+pub const APP_ROLE: &str = "app";
+pub const REPLICATION_PASSWORD: &str = "replication-password";
+
+pub mod mounts {
+    pub const VOLUME: &str = "/var/lib/kubectl-pg";
+    /// In memory: the socket and the configuration.
+    pub const RUN: &str = "/run/postgresql";
+    pub const APP: &str = "/run/kubectl-pg/app";
+    pub const SUPERUSER: &str = "/run/kubectl-pg/superuser";
+    pub const TLS: &str = "/run/kubectl-pg/tls";
+}
+
+pub fn instance(cluster: &str, ordinal: i32) -> String {
+    format!("{cluster}-{ordinal}")
+}
+
+/// Of a pod, or of its volume.
+pub fn ordinal(name: &str) -> Option<i32> {
+    name.rsplit_once('-')?.1.parse().ok()
+}
+
+pub fn primary_lease(cluster: &str) -> String {
+    format!("{cluster}-pg-primary")
+}
+
+pub fn report_lease(cluster: &str, ordinal: i32) -> String {
+    format!("{cluster}-pg-{ordinal}")
+}
+
+/// That of `fromBackup`.
+pub fn restore(cluster: &str) -> String {
+    format!("{cluster}-from-backup")
+}

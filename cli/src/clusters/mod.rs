@@ -1,0 +1,278 @@
+//! `kubectl pg cluster`.
+
+mod create;
+mod describe;
+mod promote;
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::jiff::Timestamp;
+use kube::{Api, ResourceExt};
+use pg_api::backup::DeletionPolicy;
+use pg_api::cluster::names::{ANNOTATION_RESTART, CONTAINER};
+use pg_api::cluster::{ClusterStatus, MAX_INSTANCES};
+use pg_api::run::Progress;
+use pg_api::{Failure, PostgresCluster, Reason, condition, text};
+use serde_json::json;
+
+use crate::cluster::Cluster;
+use crate::error::{self, Error, Result};
+use crate::flags::object_name;
+use crate::output;
+use crate::prompt::Consent;
+use crate::watch::Watch;
+
+const CONTROLLER_SILENCE: Duration = Duration::from_secs(25);
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a cluster, and wait until it is ready. Ctrl-C detaches.
+    Create(Box<create::Create>),
+    /// List the clusters.
+    #[command(visible_aliases = ["ls", "get"])]
+    List,
+    /// Show one in full, with each of its instances.
+    #[command(after_help = "Example:\n  kubectl pg cluster describe shop")]
+    Describe(Which),
+    /// Change the number of instances. A primary that is to go hands over first.
+    #[command(after_help = "Example:\n  kubectl pg cluster scale shop --instances 5")]
+    Scale {
+        #[command(flatten)]
+        which: Which,
+        /// From 1 to 5.
+        #[arg(long, alias = "replicas", value_name = "N", value_parser = clap::value_parser!(i32).range(1..=i64::from(MAX_INSTANCES)))]
+        instances: i32,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// Make a replica the primary, losing nothing.
+    Promote(promote::Promote),
+    /// Restart the instances one by one, with the primary last.
+    #[command(after_help = "Example:\n  kubectl pg cluster restart shop")]
+    Restart {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// Open psql on the primary, as the superuser.
+    #[command(
+        after_help = "Examples:\n  kubectl pg cluster psql shop\n  kubectl pg cluster psql shop -- -c 'TABLE orders'"
+    )]
+    Psql {
+        #[command(flatten)]
+        which: Which,
+        /// For psql.
+        #[arg(last = true)]
+        arguments: Vec<String>,
+    },
+    /// Delete a cluster. Its volumes and passwords stay, for a new one of its name.
+    #[command(after_help = "Example:\n  kubectl pg cluster delete shop")]
+    Delete {
+        /// The cluster's name.
+        #[arg(value_parser = object_name)]
+        name: String,
+        /// Delete its volumes and passwords too. Its backups stay.
+        #[arg(long)]
+        delete_data: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Which {
+    /// The cluster's name [default: the only one]
+    #[arg(value_parser = object_name)]
+    name: Option<String>,
+}
+
+impl Which {
+    async fn find(&self, cluster: &Cluster) -> Result<PostgresCluster> {
+        cluster.choose(self.name.as_deref(), "its name").await
+    }
+}
+
+/// None where the kind is not installed.
+pub async fn list_if_installed(cluster: &Cluster, everywhere: bool) -> Result<Vec<PostgresCluster>> {
+    let api: Api<PostgresCluster> = if everywhere { Api::all(cluster.client()?) } else { cluster.api()? };
+    match api.list_metadata(&kube::api::ListParams::default().limit(1)).await {
+        // With --backups-only, our roles do not name the kind either.
+        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Ok(Vec::new()),
+        _ => cluster.list_in(everywhere).await,
+    }
+}
+
+impl Command {
+    pub async fn run(self, cluster: &Cluster) -> Result {
+        self.dispatch(cluster).await.map_err(|error| match error {
+            Error::Failed { cause, .. } if cause == error::NOT_INSTALLED => Error::new(
+                "PostgresCluster is not installed in this cluster",
+                "kubectl pg install --backups-only=false",
+            ),
+            other => other,
+        })
+    }
+
+    async fn dispatch(self, cluster: &Cluster) -> Result {
+        match self {
+            Self::Create(create) => create.run(cluster).await,
+            Self::List => output::list(cluster, &cluster.list::<PostgresCluster>().await?),
+            Self::Describe(which) => describe::print(cluster, &which.find(cluster).await?).await,
+            Self::Promote(promote) => promote.run(cluster).await,
+            Self::Scale { which, instances, patience } => {
+                let scaled =
+                    cluster.change(&which.find(cluster).await?, json!({"spec": {"instances": instances}})).await?;
+                if instances < 3 {
+                    error::warn("with fewer than three instances, losing the primary can lose commits");
+                }
+                patience.tell(cluster, scaled, "scaled", |status| status.instances == instances).await
+            }
+            Self::Restart { which, patience } => {
+                let patch = json!({"metadata": {"annotations": {ANNOTATION_RESTART: Timestamp::now()}}});
+                let (asked, has_begun) =
+                    (cluster.change(&which.find(cluster).await?, patch).await?, std::cell::Cell::new(false));
+                // An annotation makes no new generation, so the status from before it looks like the one after.
+                let is_over =
+                    |status: &ClusterStatus| has_begun.replace(has_begun.get() || !is_ready(&status.conditions));
+                patience.tell(cluster, asked, "restarted", is_over).await
+            }
+            Self::Psql { which, arguments } => psql(cluster, &which.find(cluster).await?, &arguments),
+            Self::Delete { name, delete_data, consent } => delete(cluster, &name, delete_data, &consent).await,
+        }
+    }
+}
+
+fn is_ready(conditions: &[Condition]) -> bool {
+    condition::find_ready(conditions).is_some_and(|ready| ready.status == "True")
+}
+
+#[derive(clap::Args)]
+pub struct Patience {
+    /// Return at once, and not when the cluster is ready.
+    #[arg(long)]
+    no_wait: bool,
+}
+
+impl Patience {
+    /// Says `what` was done once the cluster is ready, and `holds`.
+    async fn tell(
+        &self,
+        cluster: &Cluster,
+        one: PostgresCluster,
+        what: &str,
+        holds: impl Fn(&ClusterStatus) -> bool,
+    ) -> Result {
+        let is_done = |now: &PostgresCluster| {
+            now.status.as_ref().is_some_and(|status| holds(status) && is_ready(&status.conditions))
+        };
+        let (one, has_waited) = self.wait(cluster, one, is_done).await?;
+        let primary = one.status.as_ref().and_then(|status| status.primary.as_ref()).filter(|_| has_waited);
+        let ready = primary.map(|name| {
+            format!(": {} ready, and {name} is the primary", text::count(one.spec.instances.into(), "instance"))
+        });
+        output::changed(cluster, &one, &format!("{what}{}", ready.unwrap_or_default()))
+    }
+
+    /// Also says whether it waited. It stops at what only a person can mend.
+    async fn wait(
+        &self,
+        cluster: &Cluster,
+        one: PostgresCluster,
+        is_done: impl Fn(&PostgresCluster) -> bool,
+    ) -> Result<(PostgresCluster, bool)> {
+        if self.no_wait || cluster.is_dry_run() {
+            return Ok((one, false));
+        }
+        let (name, mut watch) = (one.name_any(), Watch::new(cluster, one)?);
+        loop {
+            let now = &watch.object;
+            let ready = condition::find_ready(now.conditions())
+                .filter(|ready| ready.observed_generation == now.metadata.generation)
+                .cloned();
+            if ready.is_some() && is_done(now) {
+                return Ok((watch.object, true));
+            }
+            let is_passing = |failure: &Failure| {
+                use Reason::*;
+                matches!(
+                    failure.reason,
+                    NoPrimary | NoQuorum | Degraded | Queued | Unschedulable | PodStuck | BackupNotReady
+                ) && !failure.cause.contains("starting the server failed: ")
+                    && !failure.cause.contains("initdb failed: ")
+            };
+            if let Some(failure) = ready.as_ref().and_then(condition::failure).filter(|failure| !is_passing(failure)) {
+                return Err(failure.within(&format!("cluster {name:?} is not ready")).into());
+            }
+            let step =
+                ready.as_ref().map_or("waiting for the controller", |ready| Failure::split_message(&ready.message).0);
+            watch.display.show(&Progress { step: step.into(), ..Default::default() });
+            tokio::select! {
+                is_there = watch.advance() => if !is_there? {
+                    return Err(Error::new(format!("cluster {name:?} was deleted"), ""));
+                },
+                () = tokio::time::sleep(CONTROLLER_SILENCE), if ready.is_none() => {
+                    return Err(Error::new(format!("the controller has not taken up cluster {name:?}"), cluster.command("doctor")));
+                }
+                _ = tokio::signal::ctrl_c() => {
+                    eprintln!("\nDetached; the work goes on. To look at it: {}", cluster.command(&format!("cluster describe {name}")));
+                    return Err(Error::Detached);
+                }
+            }
+        }
+    }
+}
+
+/// kubectl does the exec, with its own handling of the terminal.
+fn psql(cluster: &Cluster, one: &PostgresCluster, arguments: &[String]) -> Result {
+    let describe = || cluster.command(&format!("cluster describe {}", one.name_any()));
+    let primary = one.status.as_ref().and_then(|status| status.primary.as_ref());
+    let primary = primary
+        .ok_or_else(|| Error::new(format!("cluster {:?} has no primary at the moment", one.name_any()), describe()))?;
+    let (flags, mut kubectl) = (&cluster.flags, std::process::Command::new("kubectl"));
+    let kubeconfig = flags.kubeconfig.as_ref().map(|path| path.display().to_string());
+    let given = [
+        ("kubeconfig", &kubeconfig),
+        ("context", &flags.context),
+        ("cluster", &flags.cluster),
+        ("user", &flags.user),
+        ("as", &flags.as_user),
+    ];
+    kubectl.args(["exec", "--stdin", "--namespace", &cluster.namespace, "--container", CONTAINER, primary]);
+    kubectl.args(given.iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?))));
+    kubectl.args(flags.as_group.iter().map(|group| format!("--as-group={group}")));
+    kubectl.args((std::io::stdin().is_terminal() && std::io::stdout().is_terminal()).then_some("--tty"));
+    let script = format!("PGDATABASE=$(cat {}/dbname) exec psql \"$@\"", pg_api::cluster::names::mounts::APP);
+    let status = kubectl.args(["--", "sh", "-c", &script, "psql"]).args(arguments).status();
+    let status = status.map_err(|error| Error::new(format!("cannot run kubectl: {error}"), "put it on the PATH"))?;
+    if status.success() {
+        Ok(())
+    } else {
+        Err(Error::Passed(status.code().and_then(|code| code.try_into().ok()).unwrap_or(1)))
+    }
+}
+
+async fn delete(cluster: &Cluster, name: &str, delete_data: bool, consent: &Consent) -> Result {
+    let one: PostgresCluster = cluster.get(name).await?;
+    let is_doomed = delete_data || one.spec.deletion_policy == DeletionPolicy::Delete;
+    let last = one.status.as_ref().and_then(|status| status.last_backup.as_ref());
+    let backup = last.map_or("It has NO BACKUP.".into(), |last| {
+        format!("Its last backup is {} old.", output::age(Some(last.at.clone())))
+    });
+    let data = if is_doomed { "DELETES ITS VOLUMES, for good" } else { "keeps its volumes and passwords" };
+    consent.require(cluster, &format!("This stops cluster {name:?}, and {data}. {backup}"))?;
+    if is_doomed {
+        let now: PostgresCluster = cluster.get(name).await?;
+        let mut patch = pg_api::object::doom(&now);
+        patch["metadata"]["uid"] = json!(one.uid());
+        cluster.change(&now, patch).await?;
+    }
+    cluster.delete(&one).await?;
+    output::changed(
+        cluster,
+        &one,
+        if is_doomed { "deleted, with its volumes" } else { "deleted; a new cluster of its name takes up its volumes" },
+    )
+}

@@ -1,0 +1,123 @@
+//! A cluster's dealings with backups: its connection, the backup that it begins with, and its schedule.
+
+use kube::ResourceExt;
+use kube::api::PostParams;
+use pg_api::cluster::names::{self as ours, APP_ROLE};
+use pg_api::cluster::record::Record;
+use pg_api::{Backup, BackupSchedule, Failure, Phase, PostgresCluster, Reason, Restore, Run, condition, names};
+use serde_json::json;
+
+use super::drift::repair;
+use super::objects;
+use crate::context::Context;
+use crate::job::Unmade;
+
+fn source(cluster: &PostgresCluster, context: &Context) -> Result<Option<std::sync::Arc<Backup>>, Failure> {
+    let Some(name) = &cluster.spec.from_backup else { return Ok(None) };
+    let missing = || {
+        Failure::new(
+            Reason::BackupNotFound,
+            format!("there is no backup {name:?}"),
+            "kubectl pg backup list, or kubectl pg store sync",
+        )
+    };
+    let backup = context.caches.backups.named(cluster, name).ok_or_else(missing)?;
+    backup.restorable_url()?;
+    Ok(Some(backup))
+}
+
+/// For the Secrets.
+pub fn database(cluster: &PostgresCluster, context: &Context) -> Result<String, Failure> {
+    if let Some(name) = &cluster.spec.database {
+        return Ok(name.clone());
+    }
+    let Some(backup) = source(cluster, context)? else { return Ok(APP_ROLE.into()) };
+    let all = backup.status.iter().flat_map(|status| &status.databases);
+    Ok(all
+        .max_by_key(|one| (one.name == APP_ROLE, one.name != "postgres", one.bytes))
+        .map_or(APP_ROLE.into(), |one| one.name.clone()))
+}
+
+/// Volumes that an earlier cluster left have their data already.
+fn is_restored(cluster: &PostgresCluster, record: Option<&Record>) -> bool {
+    cluster.spec.from_backup.is_none()
+        || cluster.status.as_ref().is_some_and(|status| status.restored)
+        || record.is_some_and(|record| Some(&record.founder) != cluster.metadata.uid.as_ref())
+}
+
+/// Says whether the cluster has the data that it is to begin with.
+pub async fn publish(
+    cluster: &PostgresCluster,
+    record: Option<&Record>,
+    is_whole: bool,
+    context: &Context,
+) -> Result<bool, Unmade> {
+    let (caches, is_restored) = (&context.caches, is_restored(cluster, record));
+    let backup = if is_restored { None } else { source(cluster, context)? };
+    let connection = objects::connection(cluster, backup.as_ref().map(|backup| backup.spec.connection.as_str()));
+    repair(context, cluster, Some(&caches.connections), connection).await?;
+    let (Some(backup), name) = (backup, ours::restore(&cluster.name_any())) else { return Ok(true) };
+    let is_ours = |restore: &std::sync::Arc<Restore>| {
+        restore.owner_references().iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref())
+    };
+    match caches.restores.named(cluster, &name).filter(is_ours) {
+        Some(restore) if restore.phase() == Phase::Failed => {
+            let failure =
+                restore.ready().and_then(condition::failure).unwrap_or_else(|| Failure::internal("it gave no reason"));
+            let hint = format!("{}; to try again: kubectl delete pgrestore {name}", failure.hint);
+            Err(failure.within(&format!("restore {name:?}")).with_hint(hint).into())
+        }
+        Some(restore) => Ok(restore.phase() == Phase::Succeeded),
+        None if is_whole => {
+            let spec = json!({"source": {"backup": backup.name_any(), "allDatabases": true}, "target": {"connection": cluster.name_any()}});
+            let mut metadata = objects::metadata(cluster, name);
+            // With this label, one that has failed would be cleared away in time, and so be made again.
+            metadata["labels"][names::LABEL_MANAGED_BY].take();
+            repair::<Restore>(context, cluster, None, json!({"metadata": metadata, "spec": spec})).await.map(|_| false)
+        }
+        None => Ok(false),
+    }
+}
+
+/// A schedule begins once there is something to back up, and with a backup.
+pub async fn schedule(cluster: &PostgresCluster, may_begin: bool, context: &Context) -> Result<(), Unmade> {
+    let (name, caches) = (cluster.name_any(), &context.caches);
+    let there =
+        caches.schedules.named(cluster, &name).filter(|one| one.labels().get(ours::LABEL_CLUSTER) == Some(&name));
+    let Some(cron) = &cluster.spec.backup_schedule else {
+        return if let Some(unwanted) = there { Ok(context.delete(&*unwanted, false).await?) } else { Ok(()) };
+    };
+    pg_api::cron::Cron::parse(cron, "UTC")?;
+    let mut stores = caches.stores.beside(cluster);
+    stores.retain(|store| store.admit_backup().is_ok());
+    let store =
+        match (cluster.spec.backup_store.as_ref().or(there.as_ref().map(|one| &one.spec.backup.store)), &stores[..]) {
+            (Some(named), _) => named.clone(),
+            (None, [only]) => only.name_any(),
+            (None, []) => {
+                let hint = "kubectl pg store add NAME --url s3://BUCKET --secret SECRET";
+                return Err(Failure::new(Reason::StoreNotFound, "there is no store for its backups", hint).into());
+            }
+            (None, _) => {
+                return Err(Failure::new(
+                    Reason::InvalidConfiguration,
+                    "the namespace has several stores",
+                    "name one in spec.backupStore",
+                )
+                .into());
+            }
+        };
+    if there.is_none() && !may_begin {
+        return Ok(());
+    }
+    let wanted = objects::schedule(cluster, cron, &store);
+    if repair(context, cluster, Some(&caches.schedules), wanted.clone()).await? {
+        let schedule: BackupSchedule = serde_json::from_value(wanted).map_err(Failure::internal)?;
+        let first = schedule.backup(&format!("{name}-first-{}", names::digest(&cluster.uid().unwrap_or_default(), 5)));
+        match context.beside(cluster).create(&PostParams::default(), &first).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+            result => drop(result?),
+        }
+    }
+    Ok(())
+}

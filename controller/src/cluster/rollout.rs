@@ -1,0 +1,73 @@
+//! How many pods there should be, and which one to restart next.
+
+use pg_api::cluster::names;
+use pg_api::cluster::record::Record;
+
+/// An instance stays until the primary has taken it out of the record, so no primary or voter is ever just cut off.
+/// Without a record, every volume must be heard from.
+pub fn pods(instances: i32, record: Option<&Record>, volumes: &[String]) -> i32 {
+    let holder = record.and_then(|record| record.holder.as_ref()).map(|holder| holder.name.as_str());
+    let needed = record
+        .map_or(Vec::from_iter(volumes.iter().map(String::as_str)), |record| record.members().chain(holder).collect());
+    needed.into_iter().filter_map(names::ordinal).map(|ordinal| ordinal + 1).fold(instances, i32::max)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Instance {
+    pub is_primary: bool,
+    pub is_ready: bool,
+    pub is_outdated: bool,
+    /// It has no pod, or one that is being deleted.
+    pub is_away: bool,
+}
+
+/// Replicas go first, one at a time and only while all are well. Deleting the primary's pod is a switchover.
+pub fn next_to_restart(instances: &[Instance]) -> Option<usize> {
+    let last = |wanted: fn(&Instance) -> bool| instances.iter().rposition(|one| one.is_outdated && wanted(one));
+    let (has_primary, ready) = (
+        instances.iter().any(|one| one.is_primary && one.is_ready),
+        instances.iter().filter(|one| one.is_ready).count(),
+    );
+    match () {
+        () if instances.iter().any(|one| one.is_away) => None,
+        () if ready == instances.len() => last(|one| !one.is_primary).or(last(|_| true)),
+        // The change may be the cure, as for a wrong image or parameter.
+        () if has_primary => last(|one| !one.is_ready),
+        () => last(|_| true).filter(|_| ready == 0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `P` is the primary, `o` outdated, `!` not ready and `-` away.
+    fn next(states: [&str; 3]) -> Option<usize> {
+        let read = |s: &str| Instance {
+            is_primary: s.contains('P'),
+            is_ready: !s.contains(['!', '-']),
+            is_outdated: s.contains('o'),
+            is_away: s.contains('-'),
+        };
+        next_to_restart(&states.map(read))
+    }
+
+    #[test]
+    fn replicas_restart_first_and_a_change_that_breaks_one_goes_no_further() {
+        assert_eq!(
+            [["o", "o", "Po"], ["o", "", "Po"], ["", "", "Po"], ["", "", "P"]].map(next),
+            [Some(1), Some(0), Some(2), None]
+        );
+        assert_eq!([["Po", "o", "!"], ["Po", "o", "-"], ["Po", "o", "o!"]].map(next), [None, None, Some(2)]);
+    }
+
+    #[test]
+    fn a_pod_stays_while_the_record_names_it() {
+        let record: Record =
+            serde_json::from_str(r#"{"epochs": [{"term": 1, "primary": "db-3", "timeline": 1, "fork": 0}]}"#).unwrap();
+        assert_eq!(
+            [pods(2, Some(&record), &[]), pods(5, Some(&record), &[]), pods(1, None, &["kubectl-pg-db-2".into()])],
+            [4, 5, 3]
+        );
+    }
+}

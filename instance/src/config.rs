@@ -1,0 +1,180 @@
+//! The server's configuration files. They are in memory, and written anew from what the instance knows.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use pg_api::cluster::names::{self, REPLICATION_PASSWORD, mounts};
+use pg_api::cluster::record::Quorum;
+
+use crate::Result;
+
+pub const REPLICATION_ROLE: &str = "kubectl_pg_replication";
+pub const SLOT_PREFIX: &str = "kubectl_pg_";
+
+/// A standby cannot run with less of these than its primary had. Each has its name in pg_controldata, and its default.
+const LIMITS: [(&str, &str, u32); 5] = [
+    ("max_connections", "max_connections setting", 100),
+    ("max_worker_processes", "max_worker_processes setting", 8),
+    ("max_wal_senders", "max_wal_senders setting", 10),
+    ("max_prepared_transactions", "max_prepared_xacts setting", 0),
+    ("max_locks_per_transaction", "max_locks_per_xact setting", 64),
+];
+
+/// The user's parameters come after these, and so take their place.
+const DEFAULTS: &str = "
+hot_standby_feedback = on
+wal_sender_timeout = 6s
+wal_receiver_timeout = 6s
+wal_receiver_status_interval = 1s
+max_replication_slots = 20
+log_checkpoints = off
+timezone = UTC
+ssl_min_protocol_version = 'TLSv1.2'
+";
+
+const FIXED: &str = "
+listen_addresses = '*'
+ssl = on
+password_encryption = scram-sha-256
+wal_log_hints = on
+wal_retrieve_retry_interval = 300ms
+lc_messages = C
+";
+
+#[derive(Clone, Default)]
+pub struct Config {
+    pub me: String,
+    pub parameters: BTreeMap<String, String>,
+    pub volume_bytes: i64,
+    pub raised: Vec<(&'static str, u32)>,
+    /// The address and the term of the primary to stream from.
+    pub upstream: Option<(String, u64)>,
+    pub quorum: Quorum,
+    pub lets_clients_in: bool,
+}
+
+pub fn file(name: &str) -> PathBuf {
+    Path::new(mounts::RUN).join(name)
+}
+
+pub fn secret(folder: &str, key: &str) -> Result<String> {
+    let value = fs::read_to_string(Path::new(folder).join(key))
+        .map_err(|error| format!("cannot read {folder}/{key}: {error}"))?;
+    Ok(value.trim_end_matches(['\r', '\n']).into())
+}
+
+/// A slot is for one term, so a replica that has missed an election cannot stream, and so cannot acknowledge.
+pub fn slot(instance: &str, term: u64) -> String {
+    format!("{SLOT_PREFIX}{}_{term}", names::ordinal(instance).unwrap_or_default())
+}
+
+/// Channel binding proves that the server knows the password, whoever has signed its certificate.
+pub fn connection(address: &str) -> String {
+    let passfile = file("pgpass");
+    format!(
+        "host={address} user={REPLICATION_ROLE} dbname=postgres passfile={} sslmode=require channel_binding=require \
+         connect_timeout=3 keepalives_idle=5 keepalives_interval=2 keepalives_count=3 tcp_user_timeout=20000",
+        passfile.display()
+    )
+}
+
+fn line(name: &str, value: &str) -> String {
+    format!("{name} = '{}'\n", value.replace('\\', r"\\").replace('\'', "''").replace('\n', r"\n").replace('\r', r"\r"))
+}
+
+impl Config {
+    /// The limits that must be higher than the parameters have them, for a standby with this pg_controldata.
+    pub fn to_raise(&self, control: &BTreeMap<String, String>) -> Vec<(&'static str, u32)> {
+        let raise = |(name, field, default): (&'static str, &str, u32)| {
+            let own = self
+                .parameters
+                .iter()
+                .find(|(other, _)| other.eq_ignore_ascii_case(name))
+                .and_then(|(_, value)| value.parse().ok());
+            Some((name, control.get(field)?.parse().ok()?)).filter(|(_, needed)| *needed > own.unwrap_or(default))
+        };
+        LIMITS.into_iter().filter_map(raise).collect()
+    }
+
+    fn settings(&self) -> String {
+        // WAL that is kept for a replica must never fill the volume.
+        let share = |parts: i64, most: i64| format!("{}MB", ((self.volume_bytes >> 20) / parts).clamp(32, most));
+        let mut text = DEFAULTS.to_owned() + &line("max_slot_wal_keep_size", &share(4, 1 << 20));
+        text += &(line("wal_keep_size", &share(16, 1024)) + &line("max_wal_size", &share(8, 4096)));
+        text += &line("cluster_name", &self.me);
+        text.extend(self.parameters.iter().map(|(name, value)| line(name, value)));
+        text.extend(self.raised.iter().map(|(name, value)| line(name, &value.to_string())));
+        text += FIXED;
+        let files = [
+            ("hba_file", "pg_hba.conf"),
+            ("ssl_cert_file", "tls.crt"),
+            ("ssl_key_file", "tls.key"),
+            ("ident_file", "pg_ident.conf"),
+        ];
+        text.extend(files.map(|(name, base)| line(name, &file(base).display().to_string())));
+        text += &line("unix_socket_directories", mounts::RUN);
+        if self.quorum.acks > 0 {
+            let names = Vec::from_iter(self.quorum.replicas.iter().map(|name| format!("\"{name}\"")));
+            text += &line("synchronous_standby_names", &format!("ANY {} ({})", self.quorum.acks, names.join(", ")));
+        }
+        if let Some((address, term)) = &self.upstream {
+            text += &line("primary_conninfo", &format!("{} application_name={}", connection(address), self.me));
+            text += &line("primary_slot_name", &slot(&self.me, *term));
+        }
+        text
+    }
+
+    fn logins(&self) -> String {
+        let clients = if self.lets_clients_in { "hostssl all all all scram-sha-256\n" } else { "" };
+        format!(
+            "local all postgres trust\nhostssl replication,postgres {REPLICATION_ROLE} all scram-sha-256\n{clients}"
+        )
+    }
+
+    /// Says whether any file has changed.
+    pub fn write(&self) -> Result<bool> {
+        let password = secret(mounts::SUPERUSER, REPLICATION_PASSWORD)?.replace('\\', r"\\").replace(':', r"\:");
+        let mut has_changed = false;
+        for (name, content) in [
+            ("postgresql.conf", self.settings()),
+            ("pg_hba.conf", self.logins()),
+            ("pg_ident.conf", String::new()),
+            ("pgpass", format!("*:*:*:{REPLICATION_ROLE}:{password}\n")),
+            ("tls.crt", secret(mounts::TLS, "tls.crt")?),
+            ("tls.key", secret(mounts::TLS, "tls.key")?),
+        ] {
+            if fs::read_to_string(file(name)).ok().as_ref() != Some(&content) {
+                fs::File::options()
+                    .write(true)
+                    .create(true)
+                    .truncate(true)
+                    .mode(0o600)
+                    .open(file("new"))?
+                    .write_all(content.as_bytes())?;
+                fs::rename(file("new"), file(name))?;
+                has_changed = true;
+            }
+        }
+        Ok(has_changed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parameters_value_cannot_add_a_setting() {
+        assert_eq!(line("a", "x'\nfsync = off #\\"), "a = 'x''\\nfsync = off #\\\\'\n");
+    }
+
+    #[test]
+    fn a_standby_keeps_a_limit_that_its_primary_had_higher() {
+        let config = Config { parameters: [("max_connections".into(), "50".into())].into(), ..Default::default() };
+        let control = [("max_connections setting", "100"), ("max_locks_per_xact setting", "64")];
+        assert_eq!(config.to_raise(&control.map(|(a, b)| (a.into(), b.into())).into()), [("max_connections", 100)]);
+    }
+}

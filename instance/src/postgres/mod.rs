@@ -1,0 +1,242 @@
+//! The instance's PostgreSQL: what state it is in, and the upkeep that needs no decision.
+
+mod act;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use pg_api::cluster::Setup;
+use pg_api::cluster::record::{Record, Report};
+
+use crate::config::{self, Config};
+use crate::peers::Shared;
+use crate::probe::{self, Passwords, Probe, State};
+use crate::process::Process;
+use crate::protocol::{Mode, Server};
+use crate::volume::{self, Volume};
+use crate::{Result, lock, say};
+
+const UPKEEP: Duration = Duration::from_secs(2);
+/// By then every backend and WAL sender has read a new quorum.
+const RELOAD: Duration = Duration::from_secs(2);
+/// A former primary's address stays in NAME-rw for a moment, and a client that came in then would stay with a replica.
+const SERVICE_MOVES: Duration = Duration::from_secs(3);
+
+pub struct Postgres {
+    pub server: Server,
+    pub volume: Volume,
+    pub config: Config,
+    database: Option<String>,
+    shared: Arc<Shared>,
+    probe: Probe,
+    process: Option<Process>,
+    run: Run,
+    has_led: bool,
+    /// Why the last program failed, and when the next may start.
+    failure: Option<(String, Instant)>,
+    failures: u32,
+}
+
+/// What is known of the program that is running.
+#[derive(Default)]
+struct Run {
+    task: &'static str,
+    state: Option<State>,
+    answered_at: Option<Instant>,
+    /// When a standby last streamed or began to try, or a primary last had its quorum.
+    connected_at: Option<Instant>,
+    first_streamed_at: Option<Instant>,
+    tended_at: Option<Instant>,
+    applied_at: Option<Instant>,
+    /// What the quorum must have, for all earlier commits to be with it.
+    barrier: Option<u64>,
+    passwords: Passwords,
+    owes_a_reload: bool,
+}
+
+fn since(moment: Option<Instant>) -> Duration {
+    moment.map_or(Duration::ZERO, |moment| moment.elapsed())
+}
+
+impl Postgres {
+    pub fn new(me: &str, setup: &Setup, shared: Arc<Shared>) -> Result<Self> {
+        let config = Config { me: me.into(), parameters: setup.parameters.clone(), ..Default::default() };
+        let (server, probe, process, run, has_led, failure, failures) = Default::default();
+        Ok(Self {
+            server,
+            volume: Volume::open()?,
+            config,
+            database: setup.database.clone(),
+            shared,
+            probe,
+            process,
+            run,
+            has_led,
+            failure,
+            failures,
+        })
+    }
+
+    pub async fn observe(&mut self) -> Result {
+        if let Some(has_succeeded) = self.process.as_mut().and_then(Process::outcome) {
+            self.ended(has_succeeded);
+        }
+        self.volume.look()?;
+        if matches!(self.server.mode, Mode::Standby | Mode::Primary) {
+            if self.run.owes_a_reload {
+                self.reload()?;
+            }
+            let (before, answer) = (self.run.state.take(), self.probe.state().await);
+            if !matches!(answer, Err(false)) {
+                self.run.answered_at = Some(Instant::now());
+            }
+            if let Ok(state) = answer {
+                self.take_in(&state, before.as_ref());
+                self.run.state = Some(state);
+            }
+            self.server.is_stranded |= self.server.following.is_some()
+                && self.process.as_ref().is_some_and(|process| lock(&process.clues).lacks_wal);
+        }
+        self.server.silent_for = since(self.run.answered_at);
+        Ok(())
+    }
+
+    fn ended(&mut self, has_succeeded: bool) {
+        let (Server { mode, parting, end, is_stranded, .. }, run) =
+            (std::mem::take(&mut self.server), std::mem::take(&mut self.run));
+        let complaint = self.process.take().and_then(|process| lock(&process.clues).complaint.take());
+        self.shared.is_armed.store(false, SeqCst);
+        self.shared.is_ready.store(false, SeqCst);
+        self.server = match mode {
+            Mode::Working(term) if has_succeeded => Server { mode: Mode::Worked(term), ..Default::default() },
+            Mode::Working(_) => Server { end, is_stranded, ..Default::default() },
+            Mode::Stopping => Server {
+                floor: parting.as_ref().and_then(|_| volume::floor()),
+                parting,
+                end,
+                is_stranded,
+                ..Default::default()
+            },
+            _ => Server::default(),
+        };
+        // A server that had opened says nothing of the next start, and its log has its clients' errors.
+        if !has_succeeded && mode != Mode::Stopping && run.tended_at.is_none() {
+            let words = format!("{} failed: {}", run.task, complaint.unwrap_or("see its log".into()));
+            say(&words);
+            self.failure = Some((words, Instant::now() + Duration::from_millis(200 << self.failures.min(5))));
+            self.failures += 1;
+        }
+    }
+
+    fn take_in(&mut self, state: &State, before: Option<&State>) {
+        let (Self { server, run, .. }, now) = (self, Some(Instant::now()));
+        if server.mode == Mode::Standby {
+            // The startup process may read the new settings a moment after this session does.
+            server.end = state
+                .end
+                .filter(|_| server.following.is_none() && before.is_some_and(|before| before.end == state.end));
+            if state.timeline.is_some() || server.following.is_none() {
+                run.connected_at = now;
+            }
+            run.first_streamed_at = run.first_streamed_at.or(state.timeline.and(now));
+            server.adrift_for = since(run.connected_at);
+        } else {
+            server.streaming = state.replicas.keys().cloned().collect();
+            let members = state.replicas.iter().filter(|(name, _)| server.quorum.replicas.contains(*name));
+            let have = |lsn| members.clone().filter(|(_, (flushed, _))| *flushed >= lsn).count() >= server.quorum.acks;
+            if have(0) || !server.is_open {
+                run.connected_at = now;
+            }
+            run.barrier = run.barrier.or(state.flushed.filter(|_| since(run.applied_at) >= RELOAD));
+            (server.is_quorum_proved, server.short_for) = (run.barrier.is_some_and(have), since(run.connected_at));
+        }
+    }
+
+    /// Slots, passwords and certificates follow the Secrets and the instances.
+    pub async fn tend(&mut self, record: Option<&Record>, wanted: &[String]) -> Result {
+        let (Some(state), Some(record)) = (self.run.state.clone(), record) else { return Ok(()) };
+        let (is_primary, is_newborn) =
+            (state.flushed.is_some(), state.flushed.is_some() && self.server.birth.is_none());
+        if self.server.mode == Mode::Stopping
+            || !is_newborn && self.run.tended_at.is_some_and(|at| at.elapsed() < UPKEEP) && !self.may_let_readers_in()
+        {
+            return Ok(());
+        }
+        (self.run.tended_at, self.failure, self.failures) = (Some(Instant::now()), None, 0);
+        if self.server.mode == Mode::Standby {
+            // So that commits wait from the first moment of a promotion.
+            self.config.quorum = record.quorum.clone();
+            self.config.lets_clients_in |= self.may_let_readers_in();
+            self.volume.change(|disk| disk.is_unproven = false)?;
+        }
+        self.reload()?;
+        let is_raised = !self.config.raised.is_empty();
+        self.server.needs_restart =
+            is_raised && (is_primary || self.config.to_raise(&volume::control(volume::DATA)?) != self.config.raised);
+        let others = wanted
+            .iter()
+            .map(String::as_str)
+            .chain(record.members())
+            .filter(|name| is_primary && *name != self.config.me);
+        let slots = std::collections::BTreeSet::from_iter(others.map(|name| config::slot(name, record.term)));
+        let (slots, passwords) = (self.probe.keep_slots(&Vec::from_iter(slots)).await, probe::passwords()?);
+        // After a promotion the roles have their passwords already, so clients need not wait for this.
+        if is_primary && passwords != self.run.passwords && !(is_newborn && self.volume.disk.promotion.is_some()) {
+            self.probe.set_passwords(&passwords).await?;
+            self.run.passwords = passwords;
+        }
+        self.server.birth =
+            self.server.birth.or(state.timeline.filter(|_| is_primary).map(|timeline| (timeline, state.replayed)));
+        slots
+    }
+
+    fn may_let_readers_in(&self) -> bool {
+        let has_streamed = self.run.first_streamed_at.is_some_and(|at| !self.has_led || at.elapsed() >= SERVICE_MOVES);
+        self.server.mode == Mode::Standby && !self.config.lets_clients_in && has_streamed
+    }
+
+    fn reload(&mut self) -> Result {
+        self.run.owes_a_reload |= self.config.write()?;
+        if config::file(".s.PGSQL.5432.lock").exists() && std::mem::take(&mut self.run.owes_a_reload) {
+            self.process.iter().for_each(Process::hang_up);
+        }
+        Ok(())
+    }
+
+    /// It is the primary, or streams from it.
+    pub fn is_calm(&self) -> bool {
+        self.run.state.as_ref().is_some_and(|state| state.timeline.is_some())
+            && (self.server.is_open || self.server.following.is_some())
+            && self.server.mode != Mode::Stopping
+    }
+
+    /// A replica stays ready without its primary, so that reads go on through a failover.
+    pub fn is_ready(&self) -> bool {
+        self.config.lets_clients_in
+            && matches!(self.server.mode, Mode::Standby | Mode::Primary)
+            && self.server.silent_for < UPKEEP * 2
+    }
+
+    /// Adds what is for people. `why` is the protocol's reason to wait.
+    pub fn describe(&self, report: Report, why: Option<String>) -> Report {
+        let state = self.run.state.clone().unwrap_or_default();
+        let doing = match self.server.mode {
+            Mode::Working(_) | Mode::Worked(_) => Some(format!("{} is under way", self.run.task)),
+            Mode::Stopping => Some("its server is stopping".into()),
+            _ if !self.volume.disk.has_data => Some("it has no data yet".into()),
+            _ if self.run.state.is_none() => Some("its server is starting".into()),
+            _ if report.is_adrift => Some("it cannot stream from the primary".into()),
+            _ => None,
+        };
+        let lag = |(name, (_, replayed)): (String, (u64, u64))| Some((name, state.flushed?.saturating_sub(replayed)));
+        Report {
+            is_primary: self.server.is_open && self.server.mode == Mode::Primary,
+            version: Some(state.version.clone()).filter(|version| !version.is_empty()),
+            timeline: state.timeline,
+            message: self.failure.as_ref().map(|(words, _)| words.clone()).or(why).or(doing),
+            lags: state.replicas.clone().into_iter().filter_map(lag).collect(),
+            ..report
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! An instance's next step.
+
+use std::time::Duration;
+
+use pg_api::cluster::record::{Epoch, Position, Quorum, Record, Resignation};
+
+use super::election::{self, vacated};
+use super::{ADRIFT, Action, LEASE, Mode, Parting, RENEWAL, View};
+
+/// A primary that answers nothing for this long is given up.
+const HUNG: Duration = Duration::from_secs(10);
+const TIME_TO_STOP: Duration = Duration::from_secs(30);
+/// A standby that has not opened by then is cloned anew.
+const TIME_TO_RECOVER: Duration = Duration::from_secs(600);
+/// An instance that has missed more failovers than this is cloned anew.
+const EPOCHS_KEPT: usize = 32;
+const IDLE: Action = Action::Wait(None);
+
+pub fn decide(view: &View) -> Action {
+    let (server, me) = (view.server, &view.me.name);
+    if server.mode == Mode::Stopping && server.silent_for > TIME_TO_STOP {
+        return Action::Kill;
+    }
+    let Some(record) = view.record else { return without_a_record(view) };
+    match server.mode {
+        Mode::Working(term) | Mode::Worked(term) if term != record.term || view.is_ending => return Action::Kill,
+        Mode::Worked(term) => return Action::Adopt(term),
+        _ => {}
+    }
+    let is_holder = record.holder.as_ref().is_some_and(|holder| holder.name == *me);
+    let is_being_promoted_in = view.disk.promotion.map(|(term, _)| term);
+    match (is_holder, record.serving().is_some()) {
+        // Its promotion was put on record by a write that it had given up for lost.
+        (true, true) if server.mode == Mode::Standby => Action::Stop(None),
+        (true, true) if view.reign == Some(record.term) => lead(view, record),
+        (true, false) if server.mode == Mode::Primary && is_being_promoted_in == Some(record.term) => {
+            rise(view, record)
+        }
+        _ if server.mode == Mode::Primary => Action::Kill,
+        // It has the volume, so whatever process held the Lease is gone.
+        (true, true) if view.disk.has_data && view.disk.term == record.term && server.mode == Mode::Down => {
+            match record.quorum.replicas.is_empty() {
+                true => Action::Write(Record { holder: Some(view.me.clone()), ..record.clone() }),
+                false => Action::Write(vacated(record, Some(Resignation::default()))),
+            }
+        }
+        (true, true) => Action::Wait(Some("it was the primary, and its volume does not have the data".into())),
+        _ if view.is_ending => {
+            if server.mode == Mode::Standby {
+                Action::Stop(None)
+            } else {
+                IDLE
+            }
+        }
+        (_, is_served) => {
+            let has_a_say = !is_served || record.quorum.replicas.contains(me);
+            if record.holder.is_some() && view.unchanged_for >= LEASE && !view.is_pledged && has_a_say {
+                Action::Write(vacated(record, None))
+            } else if view.disk.has_data && view.disk.system_identifier != record.system_identifier {
+                Action::Wait(Some("its volume has the data of another server, which is left as it is".into()))
+            } else if is_served {
+                follow(view, record)
+            } else {
+                await_a_primary(view, record, is_holder)
+            }
+        }
+    }
+}
+
+fn without_a_record(view: &View) -> Action {
+    match (view.server.mode, &view.disk.record) {
+        // Someone has deleted the Lease. While a primary may serve, nobody can have declared it expired.
+        (Mode::Primary, Some(known)) if view.may_serve && view.reign == Some(known.term) => {
+            Action::Write(known.clone())
+        }
+        (Mode::Primary, _) => Action::Kill,
+        (Mode::Worked(0), _) => Action::Adopt(1),
+        (Mode::Standby, _) if view.is_ending => Action::Stop(None),
+        (Mode::Down | Mode::Standby, _) if !view.is_ending => election::recollect(view),
+        _ => IDLE,
+    }
+}
+
+/// There is no primary: receive no more, say how far the WAL goes, and stand for election.
+fn await_a_primary(view: &View, record: &Record, is_holder: bool) -> Action {
+    match (view.server.mode, view.position()) {
+        _ if !view.disk.has_data => Action::Wait(Some("its volume is empty, and there is no primary to clone".into())),
+        (Mode::Down, _) => Action::StartStandby,
+        (Mode::Standby, _) if view.server.following.is_some() => Action::Detach,
+        (Mode::Standby, Some(_)) if view.server.end.is_none() => IDLE,
+        (Mode::Standby, Some(mine)) if is_holder => Action::Promote(mine, inherited(view, record)),
+        (Mode::Standby, Some(mine)) if record.holder.is_none() => election::stand(view, record, mine),
+        _ => IDLE,
+    }
+}
+
+/// The last primary takes the place of this one among the replicas.
+fn inherited(view: &View, record: &Record) -> Quorum {
+    Quorum {
+        replicas: record.members().filter(|name| *name != view.me.name).map(String::from).collect(),
+        acks: record.quorum.acks,
+    }
+}
+
+/// It holds the Lease and is being promoted. No client is let in, and no replica follows, until that is on record.
+fn rise(view: &View, record: &Record) -> Action {
+    match (view.server.birth, view.disk.promotion) {
+        (Some((timeline, fork)), Some((_, from))) => {
+            let mut record = Record {
+                revision: record.revision + 1,
+                quorum: inherited(view, record),
+                resignation: None,
+                ..record.clone()
+            };
+            record.epochs.push(Epoch {
+                term: record.term,
+                primary: view.me.name.clone(),
+                timeline,
+                fork: fork.min(from.lsn),
+            });
+            record.epochs.drain(..record.epochs.len().saturating_sub(EPOCHS_KEPT));
+            record.holder = Some(view.me.clone());
+            Action::Write(record)
+        }
+        _ if view.server.silent_for > HUNG => Action::Kill,
+        _ if view.unchanged_for >= RENEWAL => Action::Write(record.clone()),
+        _ => IDLE,
+    }
+}
+
+fn lead(view: &View, record: &Record) -> Action {
+    let (server, quorum) = (view.server, &record.quorum);
+    let is_alone = quorum.replicas.is_empty();
+    let adrift = view
+        .reports
+        .iter()
+        .filter(|(name, report)| report.term == record.term && report.is_adrift && quorum.replicas.contains(*name));
+    let is_cut_off = server.short_for >= ADRIFT && adrift.count() >= quorum.needed();
+    match server.mode {
+        Mode::Down if is_alone && view.is_ending => IDLE,
+        Mode::Down if !is_alone && (view.is_ending || server.parting != Some(Parting::Restart)) => {
+            let successor =
+                if let Some(Parting::Handover(successor)) = &server.parting { successor.clone() } else { None };
+            Action::Write(vacated(record, Some(Resignation { floor: server.floor, successor })))
+        }
+        Mode::Primary if !is_alone && (server.silent_for > HUNG || is_cut_off) => Action::Kill,
+        Mode::Primary if view.is_ending => Action::Stop(Some(Parting::Handover(None))),
+        Mode::Down if view.may_serve && (view.unchanged_for < RENEWAL || is_alone) => Action::StartPrimary,
+        Mode::Primary if server.birth.is_some() && !server.is_open && view.may_serve => Action::Open,
+        _ if view.unchanged_for >= RENEWAL || !view.may_serve => Action::Write(record.clone()),
+        Mode::Primary if server.is_open => govern(view, record),
+        _ => IDLE,
+    }
+}
+
+/// What a primary that is well does: hand over when it should, and keep the quorum in step with the instances.
+fn govern(view: &View, record: &Record) -> Action {
+    let (server, quorum) = (view.server, &record.quorum);
+    let is_fit = |name: &&String| {
+        quorum.replicas.contains(*name) && server.streaming.contains(*name) && view.wanted.contains(name)
+    };
+    let asked_for = view.request.filter(|request| request.term == record.term).map(|request| &request.instance);
+    let is_leaving = !view.wanted.contains(&view.me.name);
+    if let Some(successor) = asked_for.into_iter().chain(view.wanted.iter().filter(|_| is_leaving)).find(is_fit) {
+        return Action::Stop(Some(Parting::Handover(Some(successor.clone()))));
+    }
+    // A new replica joins once it streams, or commits would wait for its clone.
+    let is_in = |name: &&String| {
+        **name != view.me.name && (quorum.replicas.contains(*name) || server.streaming.contains(*name))
+    };
+    let goal = Quorum::of(view.wanted.iter().filter(is_in).cloned().collect());
+    // The record must never claim more than holds. So it covers both while they change, and narrows only on proof.
+    let both = Quorum { replicas: &quorum.replicas | &goal.replicas, acks: quorum.acks.min(goal.acks) };
+    let write = |quorum| Action::Write(Record { revision: record.revision + 1, quorum, ..record.clone() });
+    if *quorum != both {
+        write(both)
+    } else if server.quorum != goal {
+        Action::Apply(goal)
+    } else if *quorum != goal && server.is_quorum_proved {
+        write(goal)
+    } else if server.needs_restart && server.streaming.is_superset(&quorum.replicas) && view.term_for > ADRIFT {
+        Action::Stop(Some(Parting::Restart))
+    } else {
+        IDLE
+    }
+}
+
+/// Another instance is the primary: become its replica, by the least that it takes.
+fn follow(view: &View, record: &Record) -> Action {
+    let (disk, server) = (view.disk, view.server);
+    let is_current = disk.term == record.term;
+    let is_known = record.epochs.iter().any(|epoch| epoch.term == disk.term);
+    let has_failed_to_open =
+        !is_current && (disk.is_unproven || server.mode == Mode::Standby && server.silent_for > TIME_TO_RECOVER);
+    let has_diverged = |mine: Position| {
+        record.epochs.iter().find(|epoch| epoch.term > mine.term).is_some_and(|next| mine.lsn > next.fork)
+    };
+    let repair = if !disk.has_data || !is_known || disk.promotion.is_some() || server.is_stranded || has_failed_to_open
+    {
+        Some(Action::Clone)
+    } else {
+        view.position().is_some_and(has_diverged).then_some(Action::Rewind)
+    };
+    match (server.mode, repair) {
+        (Mode::Down, repair) => repair.unwrap_or(Action::StartStandby),
+        (Mode::Standby, Some(_)) => Action::Stop(None),
+        (Mode::Standby, None) => match server.following {
+            Some(term) if term != record.term => Action::Detach,
+            None if is_current || server.end.is_some() => Action::Attach,
+            _ if server.needs_restart => Action::Stop(None),
+            _ => IDLE,
+        },
+        _ => IDLE,
+    }
+}

@@ -1,0 +1,94 @@
+//! Who may take a vacant place, and how a Lease that has no record gets one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use pg_api::cluster::record::{Epoch, Position, Record, Resignation};
+use pg_api::text;
+
+use super::{Action, View};
+
+/// How long one that could be promoted leaves the place to one that is preferred.
+const COURTESY: Duration = Duration::from_secs(5);
+/// How long one that may lack commits waits for a primary that is known to have been alive.
+const RELUCTANCE: Duration = Duration::from_secs(30);
+
+pub fn vacated(record: &Record, resignation: Option<Resignation>) -> Record {
+    Record { revision: record.revision + 1, term: record.term + 1, holder: None, resignation, ..record.clone() }
+}
+
+/// For an instance that is at `mine` and receives no more, while the place is vacant.
+pub fn stand(view: &View, record: &Record, mine: Position) -> Action {
+    let (me, former, quorum) = (view.me.name.as_str(), record.last_primary(), &record.quorum);
+    let mut taken = Record { revision: record.revision + 1, holder: Some(view.me.clone()), ..record.clone() };
+    if view.request.is_some_and(|request| request.is_forced && request.instance == me && request.term == record.term) {
+        taken.epochs.retain(|epoch| epoch.term <= mine.term);
+        taken.quorum.replicas.insert(former.into());
+        return Action::Write(taken);
+    }
+    let reported = view.reports.iter().filter(|(_, report)| report.term == record.term);
+    let mut seen: BTreeMap<_, _> =
+        reported.filter_map(|(name, report)| Some((name.as_str(), report.position?))).collect();
+    seen.insert(me, mine);
+    let is_behind = |name: &str| seen.get(name).is_some_and(|&theirs| theirs <= mine);
+    let Resignation { floor, successor } = record.resignation.clone().unwrap_or_default();
+
+    let is_current =
+        record.epochs.last().is_some_and(|epoch| epoch.term == mine.term) && record.members().any(|name| name == me);
+    let has_all = is_behind(former)
+        || floor.is_some_and(|floor| mine.lsn > floor)
+        || quorum.replicas.iter().filter(|name| is_behind(name)).count() >= quorum.needed();
+    let is_outrun = quorum.replicas.iter().any(|name| seen.contains_key(name.as_str()) && !is_behind(name));
+    let has_no_better = record.resignation.is_none() && !seen.contains_key(former) && !is_outrun;
+    let may_lose = quorum.acks == 0 && (has_no_better || view.term_for >= RELUCTANCE);
+    if !(is_current && (has_all || may_lose)) {
+        let absent = Vec::from_iter(record.members().filter(|name| !seen.contains_key(name)));
+        let why = format!(
+            "none that is in sight is sure to have every acknowledged commit; waiting for {}",
+            text::some_of(&absent)
+        );
+        return Action::Wait((!absent.is_empty()).then_some(why));
+    }
+    // A primary that lost its place may well lose it again.
+    let is_liked = successor.map_or(me != former || quorum.acks == 0 && floor.is_none(), |name| name == me);
+    let is_preferred = is_liked && !is_outrun && view.wanted.contains(&view.me.name);
+    if is_preferred || view.term_for >= COURTESY { Action::Write(taken) } else { Action::Wait(None) }
+}
+
+/// The Lease is blank: the cluster is new, or was deleted and made again over its volumes. Every instance must have
+/// said what it has, since any one of them may hold the only copy.
+pub fn recollect(view: &View) -> Action {
+    let mut said: BTreeMap<_, _> =
+        view.reports.iter().filter_map(|(name, report)| Some((name.as_str(), report.recollection.clone()?))).collect();
+    said.extend(view.testimony().recollection.map(|own| (view.me.name.as_str(), own)));
+    let newest = said.values().filter_map(|one| one.record.as_ref()).max_by_key(|record| record.revision);
+    let mut absent: BTreeSet<_> =
+        view.wanted.iter().map(String::as_str).chain(newest.into_iter().flat_map(Record::members)).collect();
+    absent.retain(|name| !said.contains_key(name));
+    if !absent.is_empty() {
+        return Action::Wait(Some(format!(
+            "waiting to hear what is on the volumes of {}",
+            text::some_of(&Vec::from_iter(absent))
+        )));
+    }
+    let founder =
+        said.iter().find(|(_, one)| one.has_data).map(|(name, _)| *name).or(view.wanted.first().map(String::as_str));
+    match newest {
+        Some(record) => Action::Write(vacated(
+            record,
+            record.resignation.clone().filter(|_| record.holder.is_none()).or(Some(Resignation::default())),
+        )),
+        None if founder != Some(&view.me.name) => Action::Wait(None),
+        None if !view.disk.has_data => Action::Found,
+        None if view.disk.term == 0 => Action::Wait(Some("its volume has data that no cluster of ours wrote".into())),
+        None => Action::Write(Record {
+            revision: 1,
+            term: 1,
+            holder: Some(view.me.clone()),
+            system_identifier: view.disk.system_identifier.clone(),
+            founder: view.cluster.into(),
+            epochs: vec![Epoch { term: 1, primary: view.me.name.clone(), timeline: 1, fork: 0 }],
+            ..Default::default()
+        }),
+    }
+}

@@ -1,0 +1,174 @@
+//! The failover protocol, as pure functions of what an instance sees. docs/failover.md gives the argument for it.
+
+mod decide;
+mod election;
+pub mod fence;
+#[cfg(test)]
+mod simulation;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use pg_api::cluster::record::{Holder, Position, Quorum, Recollection, Record, Report, Request};
+use serde::{Deserialize, Serialize};
+
+pub use self::decide::decide;
+
+/// How long a renewal of the Lease, or a promise, binds the others.
+pub const LEASE: Duration = Duration::from_secs(8);
+/// How long the primary relies on either. The difference is for clocks' rates, and for being killed.
+pub const RELIANCE: Duration = Duration::from_secs(6);
+pub const RENEWAL: Duration = Duration::from_secs(1);
+/// How long a replica, and then the primary, do without each other before they say so.
+pub const ADRIFT: Duration = Duration::from_secs(4);
+
+/// What an instance keeps on its volume, beside the data.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Disk {
+    #[serde(skip)]
+    pub has_data: bool,
+    pub system_identifier: String,
+    /// The data is a prefix of the history of this term's primary.
+    pub term: u64,
+    /// A promotion that was begun in a term, from a position. Unless that is on record, the data has left every known history.
+    pub promotion: Option<(u64, Position)>,
+    /// Cloned or rewound, and not yet opened. It may need WAL from that same primary to say how far it is.
+    pub is_unproven: bool,
+    pub record: Option<Record>,
+}
+
+impl Disk {
+    /// Takes note of the latest record.
+    pub fn learn(&mut self, record: &Record, me: &str) {
+        if self.has_data && self.system_identifier != record.system_identifier {
+            return;
+        }
+        if let Some((term, _)) =
+            self.promotion.filter(|&(term, _)| record.epochs.iter().any(|e| e.term == term && e.primary == me))
+        {
+            (self.term, self.promotion) = (term, None);
+        }
+        self.record = Some(record.clone());
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Mode {
+    #[default]
+    Down,
+    /// initdb, a clone or a rewind, begun in this term.
+    Working(u64),
+    /// That work has succeeded, and its result is not yet in place.
+    Worked(u64),
+    Standby,
+    /// From the moment that it is told to promote.
+    Primary,
+    Stopping,
+}
+
+/// Why a primary is being stopped in good order.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Parting {
+    Restart,
+    Handover(Option<String>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Server {
+    pub mode: Mode,
+    /// How long it has been without an answer from PostgreSQL.
+    pub silent_for: Duration,
+    /// It runs with higher limits than it should, which it needed to follow an earlier primary.
+    pub needs_restart: bool,
+    /// The term whose primary a standby is set to stream from.
+    pub following: Option<u64>,
+    /// Where a standby's WAL ends, once no more can arrive.
+    pub end: Option<u64>,
+    /// The primary no longer has the WAL that it needs.
+    pub is_stranded: bool,
+    pub adrift_for: Duration,
+    /// A primary's timeline and fork, once it is out of recovery and has its slots and passwords.
+    pub birth: Option<(u32, u64)>,
+    pub is_open: bool,
+    /// What a primary's commits wait for.
+    pub quorum: Quorum,
+    /// Whether that quorum has every commit from before it applied.
+    pub is_quorum_proved: bool,
+    pub streaming: BTreeSet<String>,
+    /// How long too few replicas have been streaming.
+    pub short_for: Duration,
+    pub parting: Option<Parting>,
+    /// After a clean stop, where its last record begins.
+    pub floor: Option<u64>,
+}
+
+pub struct View<'a> {
+    pub me: &'a Holder,
+    /// The UID of the PostgresCluster.
+    pub cluster: &'a str,
+    pub wanted: &'a [String],
+    pub request: Option<&'a Request>,
+    /// The pod is being deleted.
+    pub is_ending: bool,
+    /// `None` where the Lease is blank.
+    pub record: Option<&'a Record>,
+    pub reports: &'a BTreeMap<String, Report>,
+    /// Since this version of the Lease, and this term, were first seen.
+    pub unchanged_for: Duration,
+    pub term_for: Duration,
+    /// It has promised the primary not to promote.
+    pub is_pledged: bool,
+    /// The term in which this process became the primary.
+    pub reign: Option<u64>,
+    pub may_serve: bool,
+    pub disk: &'a Disk,
+    pub server: &'a Server,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// With why, where people should know.
+    Wait(Option<String>),
+    /// By compare-and-swap. Writing the same record renews it.
+    Write(Record),
+    Found,
+    Clone,
+    Rewind,
+    /// Put the result of one of those three in place.
+    Adopt(u64),
+    StartStandby,
+    StartPrimary,
+    /// Note that the data is a prefix of the primary's, and stream from it.
+    Attach,
+    Detach,
+    Promote(Position, Quorum),
+    /// Let clients in.
+    Open,
+    Apply(Quorum),
+    Stop(Option<Parting>),
+    /// At once, and with all its processes.
+    Kill,
+}
+
+impl View<'_> {
+    fn position(&self) -> Option<Position> {
+        let (Self { disk, server, .. }, record) = (self, self.record?);
+        let own = disk.promotion.map(|(_, from)| from).or(server.end.map(|lsn| Position { term: disk.term, lsn }));
+        record.locate(own.filter(|_| disk.has_data && disk.system_identifier == record.system_identifier)?)
+    }
+
+    /// The part of its report that others' decisions rest on.
+    pub fn testimony(&self) -> Report {
+        let is_writing = matches!(self.server.mode, Mode::Primary | Mode::Stopping);
+        let recollection = Recollection { has_data: self.disk.has_data, record: self.disk.record.clone() };
+        Report {
+            term: self.record.map_or(0, |record| record.term),
+            position: self.position().filter(|_| self.record.is_some_and(|record| record.serving().is_none())),
+            recollection: (self.record.is_none() && !is_writing).then_some(recollection),
+            is_adrift: self.server.adrift_for >= ADRIFT
+                && self.server.following == self.record.map(|record| record.term),
+            ..Default::default()
+        }
+    }
+}

@@ -1,0 +1,18 @@
+apiVersion: kubectl-pg.dev/v1alpha1
+kind: PostgresCluster
+metadata:
+  name: shop
+spec:
+  instances: 3
+  version: "18"
+  storageSize: 100Gi
+  backupSchedule: "0 2 * * *"
+  backupRetention:
+    keepDaily: 14
+  parameters:
+    shared_buffers: 1GB
+    max_connections: "200"
+  pod:
+    resources:
+      limits:
+        memory: 4Gi

@@ -1,0 +1,62 @@
+//! Failovers that must not go ahead, and those that follow a loss. `alone::failovers` has the rest.
+
+use crate::harness::*;
+
+#[test]
+fn with_one_replica_of_two_in_sight_it_waits_and_says_why_until_a_person_forces_it() {
+    let namespace = Namespace::new();
+    let cluster = Cluster::create(&namespace, "db", "");
+    let ((primary, replicas), mut session) = (cluster.primary_and_replicas(), cluster.session());
+    session.sql("CREATE TABLE t AS SELECT 1 AS n");
+    let url = cluster.url("app", replicas[0].address());
+    wait_until("the replica", || Session::encrypted(&url).is_ok_and(|mut session| session.try_sql("TABLE t").is_ok()));
+    cluster.pg("promote").words("db-1 --force --yes").fails(&["nothing to force"]);
+    let walls = primary.cut_off_from(&replicas[..1]);
+    session.sql("INSERT INTO t VALUES (2)");
+
+    // Only these two have the second row.
+    let ice = [primary.freeze(), replicas[1].freeze()];
+    let why = "sure to have every acknowledged commit; waiting for";
+    namespace.wait_for(&cluster.object, why, |found| {
+        condition(found, "Writable")["message"].as_str().is_some_and(|said| said.contains(why))
+    });
+    assert_eq!(namespace.pg("status").finish().says(&["NoPrimary"]).code, Some(3));
+    cluster.pg("promote").fails(&["no primary to hand over"]);
+    cluster.pg("promote").words("db-1 --force").fails(&["LOST", "--yes"]);
+    cluster.pg("promote").words("db-1 --force --yes").ok();
+
+    drop((ice, walls));
+    assert_eq!(cluster.healthy_from(2)["primary"], "db-1");
+    cluster.session().sql("INSERT INTO t VALUES (3)");
+    for pod in cluster.pods() {
+        let mut session = Session::encrypted(&cluster.url("app", pod.address())).unwrap();
+        wait_until("one history", || session.sql("TABLE t") == "1\n3");
+    }
+    namespace.kubectl("logs db-0").ok().says(&["Rewind"]);
+}
+
+#[test]
+fn two_instances_fail_over_and_a_replica_that_has_fallen_too_far_behind_is_cloned_anew() {
+    let namespace = Namespace::new();
+    let flags = "--instances 2 --version 17 --parameter max_slot_wal_keep_size=16MB --parameter wal_keep_size=0";
+    let cluster = Cluster::create(&namespace, "db", flags);
+    let (primary, replicas) = cluster.primary_and_replicas();
+    let walls = primary.cut_off_from(&replicas);
+    cluster.session().sql("CREATE TABLE t AS SELECT 0 AS n");
+    let mut superuser = Session::encrypted(&cluster.url("superuser", primary.address())).unwrap();
+    for _ in 0..4 {
+        superuser.sql("INSERT INTO t VALUES (1); SELECT pg_switch_wal()");
+        superuser.sql("CHECKPOINT");
+    }
+    assert_says(&namespace.wait_for_condition(&cluster.object, "Ready", "Degraded"), &["db-1: "]);
+    drop(walls);
+    cluster.healthy_from(1);
+    namespace.wait_for(&cluster.object, "no lag", |found| found["status"]["members"][1]["lagBytes"] == 0);
+    assert_eq!(namespace.kubectl("logs db-1").ok().out.matches("term 1: Clone").count().min(2), 2);
+
+    let ice = primary.freeze();
+    cluster.writable_from(2);
+    assert_eq!(cluster.session().sql("SELECT sum(n) FROM t"), "4");
+    drop(ice);
+    assert_eq!(cluster.healthy_from(2)["primary"], "db-1");
+}
