@@ -20,7 +20,7 @@ export RUSTC_WORKSPACE_WRAPPER := $(CURDIR)/release/static-rustc
 endif
 
 .NOTPARALLEL:
-.PHONY: build setup binaries lint generate check-generated unit e2e chaos fuzz test cluster demo bench dist down
+.PHONY: build setup binaries lint generate check-generated unit e2e chaos failovers fuzz test cluster demo bench dist down
 
 build:
 	cargo build --release --locked --workspace
@@ -69,6 +69,10 @@ e2e: binaries
 # The fault suite at length, against the testbed that `make cluster` left up.
 chaos: binaries
 	FIRST_SEED=$(or $(FIRST_SEED),0) RUNS=$(or $(RUNS),100) $(E2E) --nocapture alone::chaos
+
+# Likewise, the faults of a PostgresCluster.
+failovers: binaries
+	FIRST_SEED=$(or $(FIRST_SEED),0) RUNS=$(or $(RUNS),60) $(E2E) --nocapture alone::failovers
 
 fuzz: setup
 	fuzz/run $(or $(SECONDS),300)

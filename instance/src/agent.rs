@@ -14,7 +14,7 @@ use crate::leases::Leases;
 use crate::peers::Shared;
 use crate::postgres::Postgres;
 use crate::protocol::{self, Action, LEASE, Mode, RENEWAL, View};
-use crate::{Result, lock, say};
+use crate::{Result, lock, say, volume};
 
 const QUICK_TURN: Duration = Duration::from_millis(100);
 const CALM_TURN: Duration = Duration::from_millis(330);
@@ -125,9 +125,9 @@ impl Agent {
             }
         }
         let Some(board) = self.board.clone().filter(|_| !self.wanted.is_empty()) else { return Ok(false) };
-        if let Err(error) = self.postgres.tend(board.record.as_ref(), &self.wanted).await {
-            self.complain(&error.to_string());
-        }
+        let neglect =
+            self.postgres.tend(board.record.as_ref(), &self.wanted).await.err().map(|error| error.to_string());
+        neglect.iter().for_each(|error| self.complain(error));
         let (action, testimony) = {
             let (fence, now) = (lock(&self.shared.fence), self.shared.now());
             let view = View {
@@ -152,22 +152,33 @@ impl Agent {
             Action::Wait(why) => (false, why),
             Action::Write(record) => (self.write(&board, record).await?, None),
             // The report is for the next turn, since this makes it out of date.
-            action => match self.postgres.act(action, &board.record.clone().unwrap_or_default()).await? {
-                true => return Ok(true),
-                false => (false, None),
+            action => match self.postgres.act(action, &board.record.clone().unwrap_or_default()).await {
+                Ok(true) => return Ok(true),
+                Ok(false) => (false, None),
+                Err(error) => {
+                    self.complain(&error.to_string());
+                    (false, Some(format!("its next step failed: {error}")))
+                }
             },
         };
-        self.report(&board, testimony, why).await.map(|()| has_acted)
+        self.report(&board, testimony, why.or(neglect)).await.map(|()| has_acted)
     }
 
     async fn read(&mut self) -> Result {
         let (board, cluster) = tokio::join!(self.leases.board(), self.leases.cluster());
         self.read_at = Some(Instant::now());
+        let board = board?;
         if let Ok(cluster) = cluster {
             self.request = cluster.annotations().get(ANNOTATION_PROMOTE).and_then(|text| Request::parse(text));
-            (self.wanted, self.postgres.config.volume_bytes) = (cluster.wanted(), cluster.spec.storage_bytes());
+            (self.wanted, self.postgres.config.volume_bytes) =
+                (cluster.wanted(), volume::bytes(cluster.spec.storage_bytes()));
+            // Before there is a record, every volume must be heard from, and the controller lists a member for each.
+            if board.record.is_none() {
+                self.wanted =
+                    cluster.status.into_iter().flat_map(|status| status.members).map(|member| member.name).collect();
+            }
         }
-        self.take_in(board?);
+        self.take_in(board);
         Ok(())
     }
 

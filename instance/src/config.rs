@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use pg_api::cluster::names::{self, REPLICATION_PASSWORD, mounts};
 use pg_api::cluster::record::Quorum;
 
-use crate::Result;
+use crate::{Result, volume};
 
 pub const REPLICATION_ROLE: &str = "kubectl_pg_replication";
 pub const SLOT_PREFIX: &str = "kubectl_pg_";
@@ -71,12 +71,14 @@ pub fn slot(instance: &str, term: u64) -> String {
     format!("{SLOT_PREFIX}{}_{term}", names::ordinal(instance).unwrap_or_default())
 }
 
-/// Channel binding proves that the server knows the password, whoever has signed its certificate.
+/// Channel binding proves that the server knows the password, whoever has signed its certificate. The primary's
+/// end needs a timeout too: a WAL sender that cannot send its last words keeps its slot, and so holds up checkpoints.
 pub fn connection(address: &str) -> String {
     let passfile = file("pgpass");
     format!(
         "host={address} user={REPLICATION_ROLE} dbname=postgres passfile={} sslmode=require channel_binding=require \
-         connect_timeout=3 keepalives_idle=5 keepalives_interval=2 keepalives_count=3 tcp_user_timeout=20000",
+         connect_timeout=3 keepalives_idle=5 keepalives_interval=2 keepalives_count=3 tcp_user_timeout=20000 \
+         options=-ctcp_user_timeout=15000",
         passfile.display()
     )
 }
@@ -102,7 +104,11 @@ impl Config {
     fn settings(&self) -> String {
         // WAL that is kept for a replica must never fill the volume.
         let share = |parts: i64, most: i64| format!("{}MB", ((self.volume_bytes >> 20) / parts).clamp(32, most));
-        let mut text = DEFAULTS.to_owned() + &line("max_slot_wal_keep_size", &share(4, 1 << 20));
+        // initdb's own file has the locale, the text search language and the usual sizes.
+        let mut text =
+            line("include_if_exists", &volume::path(volume::DATA).join("postgresql.conf").display().to_string())
+                + DEFAULTS;
+        text += &line("max_slot_wal_keep_size", &share(4, 1 << 20));
         text += &(line("wal_keep_size", &share(16, 1024)) + &line("max_wal_size", &share(8, 4096)));
         text += &line("cluster_name", &self.me);
         text.extend(self.parameters.iter().map(|(name, value)| line(name, value)));

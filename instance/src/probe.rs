@@ -39,6 +39,7 @@ pub struct State {
     pub replayed: u64,
     /// Where a standby's WAL ends, if no more can arrive.
     pub end: Option<u64>,
+    pub is_out_of_wal: bool,
     /// `None` in recovery.
     pub flushed: Option<u64>,
     /// What each replica that streams has flushed and replayed.
@@ -104,6 +105,7 @@ impl Probe {
                 timeline: row.get::<_, Option<i32>>(4).map(i32::unsigned_abs),
                 replayed,
                 end: is_final.then(|| replayed.max(received.unwrap_or_default())),
+                is_out_of_wal: row.get(6),
                 flushed: lsn(3),
                 replicas: replicas.iter().map(of_replica).collect(),
             })

@@ -14,6 +14,7 @@ pub struct Clues {
     /// Its first complaint of the gravest kind.
     pub complaint: Option<String>,
     pub lacks_wal: bool,
+    pub is_damaged: bool,
 }
 
 pub struct Process {
@@ -77,9 +78,12 @@ pub fn kill_all() {
 
 impl Clues {
     fn read(&mut self, line: &str) {
-        let from_the_primary =
-            line.split_once("FATAL:  could not receive data from WAL stream: ").map(|(_, said)| said);
-        self.lacks_wal |= from_the_primary.is_some_and(|said| said.contains("has already been removed"));
+        let says = |words: &[&str]| words.iter().all(|word| line.contains(word));
+        self.lacks_wal |= says(&["could not receive data from WAL stream", "has already been removed"])
+            || says(&["forked off current database system timeline"]);
+        self.is_damaged |= says(&["PANIC:  "]) && !says(&["No space left"])
+            || says(&["FATAL:  ", "incorrect checksum in control file"])
+            || says(&["FATAL:  ", "is not a child of this server's history"]);
         let grave =
             ["FATAL:  ", "PANIC:  ", ": error: ", "LOG:  unrecognized configuration", "LOG:  invalid value for"];
         let is_of_a_client = line.contains("the database system is") || line.contains("pg_hba.conf");

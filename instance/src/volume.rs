@@ -107,3 +107,10 @@ pub fn floor() -> Option<u64> {
         .filter(|control| control.get("Database cluster state").is_some_and(|state| state == "shut down"))?;
     control.get("Latest checkpoint location")?.parse::<tokio_postgres::types::PgLsn>().ok().map(u64::from)
 }
+
+/// The size that was asked for, unless the volume has not grown to it.
+pub fn bytes(asked_for: i64) -> i64 {
+    let real =
+        rustix::fs::statvfs(mounts::VOLUME).ok().and_then(|disk| i64::try_from(disk.f_blocks * disk.f_frsize).ok());
+    real.map_or(asked_for, |real| real.min(asked_for))
+}

@@ -8,6 +8,7 @@ import delay
 import server
 from contenders import Contenders, compare, folder_of, remove
 from crowd import crowd, set_up
+from failover import failover
 from measure import Contender, race, shell, target
 
 SOME_CHANGES = """
@@ -106,7 +107,7 @@ def prompt(scratch: Path) -> None:
     target("Seconds", ours.wall, 3)
 
 
-BENCHMARKS: dict[str, Callable[[Path], None]] = {f.__name__: f for f in (backup, restore, incremental, tables, scale, prompt, crowd)}
+BENCHMARKS: dict[str, Callable[[Path], None]] = {f.__name__: f for f in (backup, restore, incremental, tables, scale, prompt, failover, crowd)}
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or list(BENCHMARKS)

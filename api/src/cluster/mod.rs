@@ -24,7 +24,7 @@ pub const WRITABLE: &str = "Writable";
 pub const SYNCHRONOUS: &str = "Synchronous";
 
 /// Settings that replication, failover or logins rest on.
-const RESERVED: [&str; 27] = [
+const RESERVED: [&str; 28] = [
     "config_file",
     "data_directory",
     "fsync",
@@ -38,6 +38,7 @@ const RESERVED: [&str; 27] = [
     "lc_messages",
     "listen_addresses",
     "log_destination",
+    "log_min_messages",
     "logging_collector",
     "password_encryption",
     "port",

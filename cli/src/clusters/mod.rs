@@ -202,6 +202,7 @@ impl Patience {
                     NoPrimary | NoQuorum | Degraded | Queued | Unschedulable | PodStuck | BackupNotReady
                 ) && !failure.cause.contains("starting the server failed: ")
                     && !failure.cause.contains("initdb failed: ")
+                    && !failure.cause.contains("failed: cannot read ")
             };
             if let Some(failure) = ready.as_ref().and_then(condition::failure).filter(|failure| !is_passing(failure)) {
                 return Err(failure.within(&format!("cluster {name:?} is not ready")).into());

@@ -1,5 +1,8 @@
 //! A cluster's dealings with backups: its connection, the backup that it begins with, and its schedule.
 
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 use kube::api::PostParams;
 use pg_api::cluster::names::{self as ours, APP_ROLE};
@@ -12,7 +15,7 @@ use super::objects;
 use crate::context::Context;
 use crate::job::Unmade;
 
-fn source(cluster: &PostgresCluster, context: &Context) -> Result<Option<std::sync::Arc<Backup>>, Failure> {
+fn source(cluster: &PostgresCluster, context: &Context) -> Result<Option<Arc<Backup>>, Failure> {
     let Some(name) = &cluster.spec.from_backup else { return Ok(None) };
     let missing = || {
         Failure::new(
@@ -38,26 +41,49 @@ pub fn database(cluster: &PostgresCluster, context: &Context) -> Result<String, 
         .map_or(APP_ROLE.into(), |one| one.name.clone()))
 }
 
-/// Volumes that an earlier cluster left have their data already.
-fn is_restored(cluster: &PostgresCluster, record: Option<&Record>) -> bool {
-    cluster.spec.from_backup.is_none()
-        || cluster.status.as_ref().is_some_and(|status| status.restored)
-        || record.is_some_and(|record| Some(&record.founder) != cluster.metadata.uid.as_ref())
+/// On a volume: the backup that was restored into its cluster.
+const ANNOTATION_RESTORED: &str = "kubectl-pg.dev/restored";
+
+/// Volumes that an earlier cluster left are never restored into. They will do if that cluster had the same backup.
+async fn is_restored(
+    cluster: &PostgresCluster,
+    record: Option<&Record>,
+    volumes: &[Arc<PersistentVolumeClaim>],
+    context: &Context,
+) -> Result<bool, Unmade> {
+    let Some(backup) = &cluster.spec.from_backup else { return Ok(true) };
+    let is_marked = |claim: &Arc<PersistentVolumeClaim>| claim.annotations().get(ANNOTATION_RESTORED) == Some(backup);
+    if cluster.status.as_ref().is_some_and(|status| status.restored) {
+        for claim in volumes.iter().filter(|claim| !is_marked(claim)) {
+            context.change(&**claim, json!({"metadata": {"annotations": {ANNOTATION_RESTORED: backup}}})).await?;
+        }
+        return Ok(true);
+    }
+    let is_inherited = record.is_some_and(|record| Some(&record.founder) != cluster.metadata.uid.as_ref());
+    if is_inherited && !volumes.iter().any(is_marked) {
+        let cause =
+            format!("backup {backup:?} is NOT restored: the volumes have the data of an earlier cluster of this name");
+        let hint =
+            "give the new cluster another name; to keep that data, delete this one and create it without a backup";
+        return Err(Failure::new(Reason::TargetNotEmpty, cause, hint).into());
+    }
+    Ok(is_inherited)
 }
 
 /// Says whether the cluster has the data that it is to begin with.
 pub async fn publish(
     cluster: &PostgresCluster,
     record: Option<&Record>,
+    volumes: &[Arc<PersistentVolumeClaim>],
     is_whole: bool,
     context: &Context,
 ) -> Result<bool, Unmade> {
-    let (caches, is_restored) = (&context.caches, is_restored(cluster, record));
+    let (caches, is_restored) = (&context.caches, is_restored(cluster, record, volumes, context).await?);
     let backup = if is_restored { None } else { source(cluster, context)? };
     let connection = objects::connection(cluster, backup.as_ref().map(|backup| backup.spec.connection.as_str()));
     repair(context, cluster, Some(&caches.connections), connection).await?;
     let (Some(backup), name) = (backup, ours::restore(&cluster.name_any())) else { return Ok(true) };
-    let is_ours = |restore: &std::sync::Arc<Restore>| {
+    let is_ours = |restore: &Arc<Restore>| {
         restore.owner_references().iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref())
     };
     match caches.restores.named(cluster, &name).filter(is_ours) {

@@ -78,7 +78,7 @@ pub async fn reconcile(cluster: &PostgresCluster, context: &Context) -> Result<A
     let is_current = note(Box::pin(build(cluster, count, is_routed, context)).await)?;
     let is_updating = is_current && note(roll(cluster, pods, &members, context).await)?;
     note(grow(cluster, &volumes, context).await.map(|()| true))?;
-    let is_restored = note(Box::pin(backups::publish(cluster, record, is_whole, context)).await)?;
+    let is_restored = note(Box::pin(backups::publish(cluster, record, &volumes, is_whole, context)).await)?;
     note(Box::pin(backups::schedule(cluster, is_restored && is_whole, context)).await.map(|()| true))?;
 
     let work = if is_updating || !is_current {
@@ -172,7 +172,8 @@ async fn build(cluster: &PostgresCluster, count: i32, is_routed: bool, context: 
         repair::<Role>(context, cluster, None, role).await?;
         repair::<RoleBinding>(context, cluster, None, binding).await?;
         repair::<PodDisruptionBudget>(context, cluster, None, objects::disruption_budget(cluster)).await?;
-        secrets::ensure(cluster, backups::database(cluster, context), context).await?;
+        secrets::ensure(cluster, backups::database(cluster, context), !volumes(cluster, context).is_empty(), context)
+            .await?;
         let mut rounds = lock(&context.rounds.0);
         rounds.retain(|_, (_, at)| at.elapsed() < ROUND);
         rounds.insert(uid, (cluster.metadata.generation, Instant::now()));
@@ -199,6 +200,11 @@ async fn roll(cluster: &PostgresCluster, pods: &Pods, members: &[Member], contex
         is_outdated: pod
             .as_ref()
             .is_some_and(|pod| pod.annotations().get(ANNOTATION_TEMPLATE).map(String::as_str) != wanted),
+        has_clients: pod.as_deref().is_some_and(status::is_ready),
+        cannot_start: pod.as_deref().is_some_and(|pod| {
+            pg_api::pod::obstacle(pod).is_some()
+                || pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Pending"))
+        }) || member.message.as_ref().is_some_and(|said| said.starts_with("starting the server failed")),
         is_away: pod.as_ref().is_none_or(|pod| pod.metadata.deletion_timestamp.is_some()),
     };
     let instances = Vec::from_iter(pods.iter().zip(members).map(instance));

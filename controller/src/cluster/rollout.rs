@@ -17,6 +17,9 @@ pub struct Instance {
     pub is_primary: bool,
     pub is_ready: bool,
     pub is_outdated: bool,
+    /// Its pod is ready, as a replica's stays through a failover.
+    pub has_clients: bool,
+    pub cannot_start: bool,
     /// It has no pod, or one that is being deleted.
     pub is_away: bool,
 }
@@ -33,7 +36,9 @@ pub fn next_to_restart(instances: &[Instance]) -> Option<usize> {
         () if ready == instances.len() => last(|one| !one.is_primary).or(last(|_| true)),
         // The change may be the cure, as for a wrong image or parameter.
         () if has_primary => last(|one| !one.is_ready),
-        () => last(|_| true).filter(|_| ready == 0),
+        // An election is left alone, and a change that has broken one instance must not take the rest.
+        () if instances.iter().any(|one| one.cannot_start && !one.is_outdated) => None,
+        () => last(|one| one.cannot_start).or(last(|_| true).filter(|_| !instances.iter().any(|one| one.has_clients))),
     }
 }
 
@@ -41,12 +46,14 @@ pub fn next_to_restart(instances: &[Instance]) -> Option<usize> {
 mod tests {
     use super::*;
 
-    /// `P` is the primary, `o` outdated, `!` not ready and `-` away.
+    /// `P` is the primary, `o` outdated, `!` not ready, `c` open to clients, `x` unable to start and `-` away.
     fn next(states: [&str; 3]) -> Option<usize> {
         let read = |s: &str| Instance {
             is_primary: s.contains('P'),
             is_ready: !s.contains(['!', '-']),
             is_outdated: s.contains('o'),
+            has_clients: s.contains('c'),
+            cannot_start: s.contains('x'),
             is_away: s.contains('-'),
         };
         next_to_restart(&states.map(read))
@@ -59,6 +66,11 @@ mod tests {
             [Some(1), Some(0), Some(2), None]
         );
         assert_eq!([["Po", "o", "!"], ["Po", "o", "-"], ["Po", "o", "o!"]].map(next), [None, None, Some(2)]);
+    }
+
+    #[test]
+    fn without_a_primary_a_change_goes_ahead_only_where_it_may_be_the_cure() {
+        assert_eq!([["o!", "o!c", "!c"], ["o!", "o!", "!x"], ["o!x", "o!x", "!"]].map(next), [None, None, Some(1)]);
     }
 
     #[test]

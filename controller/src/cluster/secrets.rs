@@ -2,10 +2,10 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::{Timestamp, tz::TimeZone};
-use kube::ResourceExt;
 use kube::api::{DeleteParams, PostParams};
+use kube::{Api, ResourceExt};
 use pg_api::cluster::names::{APP_ROLE, REPLICATION_PASSWORD};
-use pg_api::{Failure, PostgresCluster, names};
+use pg_api::{Failure, PostgresCluster, Reason, names};
 use rand::distr::{Alphanumeric, SampleString};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
 use serde_json::{Value, json};
@@ -14,39 +14,56 @@ use super::objects::{self, host};
 use crate::context::{Context, Result};
 use crate::job::Unmade;
 
-const PASSWORDS: [&str; 2] = ["-app", "-superuser"];
+const PASSWORDS: [&str; 2] = ["-superuser", "-app"];
 const YEARS_VALID: i32 = 20;
 
 /// Makes those that are missing. `database` is needed only then.
 pub async fn ensure(
     cluster: &PostgresCluster,
     database: Result<String, Failure>,
+    has_volumes: bool,
     context: &Context,
 ) -> Result<(), Unmade> {
     let api = context.beside::<Secret>(cluster);
+    // Ours are made in order, so the second alone is someone else's.
+    if !has_volumes && !exists(cluster, PASSWORDS[0], &api).await? && exists(cluster, PASSWORDS[1], &api).await? {
+        let cause = format!("there is a Secret \"{}-app\" already, which is not this cluster's", cluster.name_any());
+        return Err(
+            Failure::new(Reason::InvalidConfiguration, cause, "delete it, or give the cluster another name").into()
+        );
+    }
     for suffix in PASSWORDS.into_iter().chain(cluster.spec.tls_secret.is_none().then_some("-tls")) {
-        let mut secret = json!({"metadata": objects::metadata(cluster, cluster.name_any() + suffix)});
-        for is_a_trial in [true, false] {
-            let params = PostParams { dry_run: is_a_trial, field_manager: Some(names::CONTROLLER.into()) };
-            match api.create(&params, &serde_json::from_value(secret.clone()).map_err(Failure::internal)?).await {
-                Err(kube::Error::Api(status)) if status.is_already_exists() => break,
-                result => result?,
-            };
-            if is_a_trial && suffix == "-tls" {
-                (secret["type"], secret["stringData"]) =
-                    (json!("kubernetes.io/tls"), certificate(cluster).map_err(Failure::internal)?);
-            } else if is_a_trial {
-                // They stay with the volumes, whose roles have them.
-                secret["metadata"]["ownerReferences"] = Value::Null;
-                secret["stringData"] = login(cluster, suffix == "-app", &database.clone()?);
-            }
+        if exists(cluster, suffix, &api).await? {
+            continue;
         }
+        let mut secret = json!({"metadata": objects::metadata(cluster, cluster.name_any() + suffix)});
+        if suffix == "-tls" {
+            (secret["type"], secret["stringData"]) =
+                (json!("kubernetes.io/tls"), certificate(cluster).map_err(Failure::internal)?);
+        } else {
+            // They stay with the volumes, whose roles have them.
+            secret["metadata"]["ownerReferences"] = Value::Null;
+            secret["stringData"] = login(cluster, suffix == "-app", &database.clone()?);
+        }
+        let params = PostParams { dry_run: false, field_manager: Some(names::CONTROLLER.into()) };
+        api.create(&params, &serde_json::from_value(secret).map_err(Failure::internal)?).await?;
     }
     Ok(())
 }
 
+async fn exists(cluster: &PostgresCluster, suffix: &str, api: &Api<Secret>) -> Result<bool> {
+    let mut secret = Secret::default();
+    secret.metadata.name = Some(cluster.name_any() + suffix);
+    match api.create(&PostParams { dry_run: true, field_manager: None }, &secret).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(true),
+        result => result.map(|_| false),
+    }
+}
+
+/// Only a cluster that has run on them has shown that they are its own.
 pub async fn delete_passwords(cluster: &PostgresCluster, context: &Context) -> Result {
-    for suffix in PASSWORDS {
+    let has_run = cluster.status.as_ref().is_some_and(|status| status.version.is_some());
+    for suffix in PASSWORDS.into_iter().rev().filter(|_| has_run) {
         match context.beside::<Secret>(cluster).delete(&(cluster.name_any() + suffix), &DeleteParams::default()).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => {}
             result => drop(result?),

@@ -21,7 +21,7 @@ pub struct Seen<'a> {
     pub work: Option<(&'static str, String)>,
 }
 
-fn is_ready(pod: &Pod) -> bool {
+pub fn is_ready(pod: &Pod) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     pod.metadata.deletion_timestamp.is_none() && conditions.any(|said| said.type_ == "Ready" && said.status == "True")
 }

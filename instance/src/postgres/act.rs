@@ -20,17 +20,24 @@ const FOUND: &str = r#"
     printf '%s\n' "$SQL" | postgres --single -D "$NEW" -c exit_on_error=on postgres"#;
 /// The old data is touched only once the primary has answered.
 const CLONE: &str = r#"
-    timeout 10 sh -c 'until pg_isready -qd "$SOURCE"; do sleep 0.1; done' || true
+    timeout 10 sh -c 'until psql -Xc SELECT "$SOURCE" 2>/dev/null; do sleep 0.3; done' || true
     test "$(psql -XAt -c 'SELECT pg_is_in_recovery()' "$SOURCE")" = f
     rm -rf "$NEW"
     if test -d "$DATA"; then mv "$DATA" "$NEW" && sync . && rm -rf "$NEW"; fi
     exec pg_basebackup --pgdata "$NEW" --dbname "$SOURCE" --checkpoint fast --status-interval 1 --no-manifest --no-password"#;
-/// Before 16, pg_rewind takes the source's timeline from its last checkpoint. If it fails, a clone follows.
+/// Before 16, pg_rewind takes the source's timeline from its last checkpoint. If it fails, or finds nothing to undo, a
+/// clone follows.
 const REWIND: &str = r#"
     test "$(psql -XAtq -c CHECKPOINT -c 'SELECT pg_is_in_recovery()' "$SOURCE")" = f
     rm -rf "$NEW" "$DATA/standby.signal"
     mv "$DATA" "$NEW" && sync .
-    exec pg_rewind --target-pgdata "$NEW" --source-server "$SOURCE""#;
+    pg_rewind --target-pgdata "$NEW" --source-server "$SOURCE"
+    test -f "$NEW/backup_label""#;
+const RECOVER: &str = r#"
+    rm "$DATA/standby.signal"
+    postgres --single "$@" template1 </dev/null
+    touch "$DATA/standby.signal"
+    exec postgres "$@""#;
 
 impl Postgres {
     /// Says whether it did so. After a failure, the next start waits a little.
@@ -64,14 +71,13 @@ impl Postgres {
                 self.volume.change(|disk| disk.term = record.term)?;
                 (self.server.following, self.server.end, self.config.upstream) =
                     (Some(record.term), None, Some((source, record.term)));
+                (self.server.rest, self.run.is_awaited) = (None, true);
                 self.reload()?;
-                self.unblock_replay().await;
             }
             Action::Detach => {
                 self.config.upstream = None;
                 self.reload()?;
-                self.server.following = None;
-                self.unblock_replay().await;
+                (self.server.following, self.run.is_awaited) = (None, true);
             }
             Action::Promote(from, quorum) => {
                 self.volume.change(|disk| disk.promotion = Some((record.term, from)))?;
@@ -96,6 +102,10 @@ impl Postgres {
                 self.process.iter().for_each(Process::interrupt);
                 (self.server.mode, self.server.parting, self.run.answered_at) =
                     (Mode::Stopping, parting, Some(Instant::now()));
+            }
+            Action::Recover => {
+                process::kill_all();
+                (self.server.mode, self.owes_recovery) = (Mode::Stopping, true);
             }
             Action::Kill if self.process.is_none() => self.server = Server::default(),
             Action::Kill => {
@@ -135,14 +145,18 @@ impl Postgres {
         self.config.write()?;
         self.volume.prepare(mode == Mode::Standby)?;
         std::fs::remove_file(config::file(".s.PGSQL.5432.lock")).ok();
-        let mut command = Command::new("postgres");
+        let is_recovered = std::mem::take(&mut self.owes_recovery) && mode == Mode::Standby && record.holder.is_none();
+        let mut command = Command::new(if is_recovered { "sh" } else { "postgres" });
+        if is_recovered {
+            command.args(["-ec", RECOVER, "postgres"]).env("DATA", volume::path(DATA));
+        }
         command
             .arg("-D")
             .arg(volume::path(DATA))
             .arg(format!("--config-file={}", config::file("postgresql.conf").display()));
         self.process = Some(Process::start(&mut command)?);
         let now = Some(Instant::now());
-        self.server = Server { mode, quorum: record.quorum.clone(), ..Default::default() };
+        self.server = Server { mode, is_recovered, quorum: record.quorum.clone(), ..Default::default() };
         self.run = Run { task: "starting the server", answered_at: now, applied_at: now, ..Default::default() };
         self.has_led |= mode == Mode::Primary;
         Ok(())
@@ -157,7 +171,7 @@ impl Postgres {
     }
 
     /// Commits wait for this replica to reach the new timeline, so no reader may keep it from that.
-    async fn unblock_replay(&mut self) {
+    pub(super) async fn unblock_replay(&mut self) {
         let blocked = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
                        WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() AND xact_start IS NOT NULL
                          AND pg_last_wal_replay_lsn() < pg_last_wal_receive_lsn()";

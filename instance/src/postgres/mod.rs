@@ -12,7 +12,7 @@ use pg_api::cluster::record::{Record, Report};
 use crate::config::{self, Config};
 use crate::peers::Shared;
 use crate::probe::{self, Passwords, Probe, State};
-use crate::process::Process;
+use crate::process::{Clues, Process};
 use crate::protocol::{Mode, Server};
 use crate::volume::{self, Volume};
 use crate::{Result, lock, say};
@@ -20,6 +20,9 @@ use crate::{Result, lock, say};
 const UPKEEP: Duration = Duration::from_secs(2);
 /// By then every backend and WAL sender has read a new quorum.
 const RELOAD: Duration = Duration::from_secs(2);
+/// Several of the server's own looks for more WAL.
+const REST: Duration = Duration::from_secs(1);
+const PANICS: u32 = 3;
 /// A former primary's address stays in NAME-rw for a moment, and a client that came in then would stay with a replica.
 const SERVICE_MOVES: Duration = Duration::from_secs(3);
 
@@ -33,6 +36,9 @@ pub struct Postgres {
     process: Option<Process>,
     run: Run,
     has_led: bool,
+    owes_recovery: bool,
+    /// How often in a row a standby has died of its data before it streamed.
+    panics: u32,
     /// Why the last program failed, and when the next may start.
     failure: Option<(String, Instant)>,
     failures: u32,
@@ -47,6 +53,10 @@ struct Run {
     /// When a standby last streamed or began to try, or a primary last had its quorum.
     connected_at: Option<Instant>,
     first_streamed_at: Option<Instant>,
+    /// When a standby last replayed anything, or could have received more.
+    moved_at: Option<Instant>,
+    /// An election, or a new primary's commits, may be waiting for this standby's replay.
+    is_awaited: bool,
     tended_at: Option<Instant>,
     applied_at: Option<Instant>,
     /// What the quorum must have, for all earlier commits to be with it.
@@ -73,6 +83,8 @@ impl Postgres {
             process,
             run,
             has_led,
+            owes_recovery: false,
+            panics: 0,
             failure,
             failures,
         })
@@ -95,30 +107,37 @@ impl Postgres {
                 self.take_in(&state, before.as_ref());
                 self.run.state = Some(state);
             }
-            self.server.is_stranded |= self.server.following.is_some()
-                && self.process.as_ref().is_some_and(|process| lock(&process.clues).lacks_wal);
+            // Readers can put any words in the log, so they count only while it does not stream.
+            let lacks_wal =
+                self.process.as_ref().is_some_and(|process| std::mem::take(&mut lock(&process.clues).lacks_wal));
+            let is_streaming = self.run.state.as_ref().is_some_and(|state| state.timeline.is_some());
+            self.server.is_stranded |= lacks_wal && self.server.following.is_some() && !is_streaming;
+            self.panics *= u32::from(!is_streaming);
         }
         self.server.silent_for = since(self.run.answered_at);
         Ok(())
     }
 
     fn ended(&mut self, has_succeeded: bool) {
-        let (Server { mode, parting, end, is_stranded, .. }, run) =
+        let (Server { mode, parting, end, rest, is_stranded, .. }, run) =
             (std::mem::take(&mut self.server), std::mem::take(&mut self.run));
-        let complaint = self.process.take().and_then(|process| lock(&process.clues).complaint.take());
+        let Clues { complaint, is_damaged, .. } =
+            self.process.take().map(|process| std::mem::take(&mut *lock(&process.clues))).unwrap_or_default();
+        self.panics = if mode == Mode::Standby && is_damaged { self.panics + 1 } else { 0 };
         self.shared.is_armed.store(false, SeqCst);
         self.shared.is_ready.store(false, SeqCst);
         self.server = match mode {
             Mode::Working(term) if has_succeeded => Server { mode: Mode::Worked(term), ..Default::default() },
-            Mode::Working(_) => Server { end, is_stranded, ..Default::default() },
+            Mode::Working(_) => Server { end, rest, is_stranded, ..Default::default() },
             Mode::Stopping => Server {
                 floor: parting.as_ref().and_then(|_| volume::floor()),
                 parting,
                 end,
+                rest,
                 is_stranded,
                 ..Default::default()
             },
-            _ => Server::default(),
+            _ => Server { is_stranded: self.panics >= PANICS, ..Default::default() },
         };
         // A server that had opened says nothing of the next start, and its log has its clients' errors.
         if !has_succeeded && mode != Mode::Stopping && run.tended_at.is_none() {
@@ -136,6 +155,11 @@ impl Postgres {
             server.end = state
                 .end
                 .filter(|_| server.following.is_none() && before.is_some_and(|before| before.end == state.end));
+            if server.end.is_none() || before.is_none_or(|before| before.replayed != state.replayed) {
+                run.moved_at = now;
+            }
+            server.rest = (state.is_out_of_wal && since(run.moved_at) >= REST).then_some(state.replayed);
+            server.has_opened = true;
             if state.timeline.is_some() || server.following.is_none() {
                 run.connected_at = now;
             }
@@ -156,6 +180,12 @@ impl Postgres {
     /// Slots, passwords and certificates follow the Secrets and the instances.
     pub async fn tend(&mut self, record: Option<&Record>, wanted: &[String]) -> Result {
         let (Some(state), Some(record)) = (self.run.state.clone(), record) else { return Ok(()) };
+        let is_on_the_timeline = record.epochs.last().map(|epoch| epoch.timeline) == state.timeline;
+        self.run.is_awaited &=
+            self.server.mode == Mode::Standby && !(self.server.following.is_some() && is_on_the_timeline);
+        if self.run.is_awaited {
+            self.unblock_replay().await;
+        }
         let (is_primary, is_newborn) =
             (state.flushed.is_some(), state.flushed.is_some() && self.server.birth.is_none());
         if self.server.mode == Mode::Stopping

@@ -10,6 +10,8 @@ use super::{ADRIFT, Action, LEASE, Mode, Parting, RENEWAL, View};
 /// A primary that answers nothing for this long is given up.
 const HUNG: Duration = Duration::from_secs(10);
 const TIME_TO_STOP: Duration = Duration::from_secs(30);
+const TIME_TO_OPEN: Duration = Duration::from_secs(20);
+const STANDBY_HUNG: Duration = Duration::from_secs(60);
 /// A standby that has not opened by then is cloned anew.
 const TIME_TO_RECOVER: Duration = Duration::from_secs(600);
 /// An instance that has missed more failovers than this is cloned anew.
@@ -83,10 +85,15 @@ fn without_a_record(view: &View) -> Action {
 
 /// There is no primary: receive no more, say how far the WAL goes, and stand for election.
 fn await_a_primary(view: &View, record: &Record, is_holder: bool) -> Action {
+    // A standby does not open while its WAL has a transaction with many subtransactions, and only a primary can end that.
+    let wrote_the_wal =
+        record.epochs.last().is_some_and(|last| last.primary == view.me.name && last.term == view.disk.term);
+    let is_shut = !view.server.has_opened && !view.server.is_recovered && view.server.silent_for > TIME_TO_OPEN;
     match (view.server.mode, view.position()) {
         _ if !view.disk.has_data => Action::Wait(Some("its volume is empty, and there is no primary to clone".into())),
         (Mode::Down, _) => Action::StartStandby,
         (Mode::Standby, _) if view.server.following.is_some() => Action::Detach,
+        (Mode::Standby, None) if wrote_the_wal && is_shut && record.holder.is_none() => Action::Recover,
         (Mode::Standby, Some(_)) if view.server.end.is_none() => IDLE,
         (Mode::Standby, Some(mine)) if is_holder => Action::Promote(mine, inherited(view, record)),
         (Mode::Standby, Some(mine)) if record.holder.is_none() => election::stand(view, record, mine),
@@ -192,21 +199,26 @@ fn follow(view: &View, record: &Record) -> Action {
     let is_known = record.epochs.iter().any(|epoch| epoch.term == disk.term);
     let has_failed_to_open =
         !is_current && (disk.is_unproven || server.mode == Mode::Standby && server.silent_for > TIME_TO_RECOVER);
-    let has_diverged = |mine: Position| {
-        record.epochs.iter().find(|epoch| epoch.term > mine.term).is_some_and(|next| mine.lsn > next.fork)
-    };
+    let next_fork = |mine: Position| record.epochs.iter().find(|epoch| epoch.term > mine.term).map(|next| next.fork);
+    let passed_fork = view.position().and_then(|mine| next_fork(mine).filter(|&fork| mine.lsn > fork));
+    // A primary that has succeeded itself has all that it ever sent.
+    let is_prefix =
+        matches!(&record.epochs[..], [.., before, now] if before.term == disk.term && before.primary == now.primary);
     let repair = if !disk.has_data || !is_known || disk.promotion.is_some() || server.is_stranded || has_failed_to_open
     {
         Some(Action::Clone)
     } else {
-        view.position().is_some_and(has_diverged).then_some(Action::Rewind)
+        passed_fork.is_some_and(|fork| server.rest > Some(fork)).then_some(Action::Rewind)
     };
     match (server.mode, repair) {
         (Mode::Down, repair) => repair.unwrap_or(Action::StartStandby),
         (Mode::Standby, Some(_)) => Action::Stop(None),
+        (Mode::Standby, None) if server.has_opened && server.silent_for > STANDBY_HUNG => Action::Kill,
+        // pg_rewind sees only what was replayed. If what is past the fork is no whole record, a restart forgets it.
+        (Mode::Standby, None) if passed_fork.is_some() => server.rest.map_or(IDLE, |_| Action::Stop(None)),
         (Mode::Standby, None) => match server.following {
             Some(term) if term != record.term => Action::Detach,
-            None if is_current || server.end.is_some() => Action::Attach,
+            None if is_current || server.end.is_some() || is_prefix && server.silent_for > ADRIFT => Action::Attach,
             _ if server.needs_restart => Action::Stop(None),
             _ => IDLE,
         },

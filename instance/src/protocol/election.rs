@@ -71,6 +71,13 @@ pub fn recollect(view: &View) -> Action {
             text::some_of(&Vec::from_iter(absent))
         )));
     }
+    let servers =
+        said.values().filter(|one| one.has_data).filter_map(|one| Some(&one.record.as_ref()?.system_identifier));
+    if servers.collect::<BTreeSet<_>>().len() > 1 {
+        return Action::Wait(Some(
+            "the volumes are of different servers: delete the claims of those that you do not want".into(),
+        ));
+    }
     let founder =
         said.iter().find(|(_, one)| one.has_data).map(|(name, _)| *name).or(view.wanted.first().map(String::as_str));
     match newest {

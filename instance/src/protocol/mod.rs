@@ -85,7 +85,12 @@ pub struct Server {
     pub following: Option<u64>,
     /// Where a standby's WAL ends, once no more can arrive.
     pub end: Option<u64>,
-    /// The primary no longer has the WAL that it needs.
+    /// Where its replay has come to rest. That is short of the end where the last record is incomplete.
+    pub rest: Option<u64>,
+    pub has_opened: bool,
+    /// This start began with [`Action::Recover`].
+    pub is_recovered: bool,
+    /// Only a clone can help: the primary no longer has the WAL that it needs, or its data is damaged.
     pub is_stranded: bool,
     pub adrift_for: Duration,
     /// A primary's timeline and fork, once it is out of recovery and has its slots and passwords.
@@ -139,6 +144,8 @@ pub enum Action {
     Adopt(u64),
     StartStandby,
     StartPrimary,
+    /// Start over as a standby, after a crash recovery that no client or replica can reach.
+    Recover,
     /// Note that the data is a prefix of the primary's, and stream from it.
     Attach,
     Detach,

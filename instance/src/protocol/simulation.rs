@@ -201,7 +201,7 @@ impl World {
             node.server = Server::default();
         }
         if node.server.mode == Mode::Standby && node.server.following.is_none() && !node.disk.is_unproven {
-            node.server.end = Some(node.wal.len() as u64);
+            (node.server.end, node.server.rest) = (Some(node.wal.len() as u64), Some(node.wal.len() as u64));
         }
         node.server.adrift_for += if node.server.following.is_some() { STEP } else { Duration::ZERO };
         if !node.has_no_api {
@@ -305,9 +305,10 @@ impl World {
             }
             Action::Stop(parting) => {
                 let floor = parting.is_some().then(|| node.wal.len() as u64 - 1);
-                node.server = Server { parting, floor, end: node.server.end, ..Default::default() };
+                node.server =
+                    Server { parting, floor, end: node.server.end, rest: node.server.rest, ..Default::default() };
             }
-            Action::Kill => self.kill(n),
+            Action::Kill | Action::Recover => self.kill(n),
         }
     }
 

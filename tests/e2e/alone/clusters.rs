@@ -21,7 +21,7 @@ fn a_healthy_cluster_is_reconciled_a_hundred_times_with_no_write() {
         let metrics = leader.fetch("metrics");
         let line = metrics
             .lines()
-            .find(|line| line.starts_with(r#"kubectl_pg_reconciles_total{kind="PostgresCluster",result="ok"}"#));
+            .find(|line| line.starts_with(r#"kubectl_pg_reconciles_total{kind="PostgresCluster",result="success"}"#));
         line.unwrap().rsplit_once(' ').unwrap().1.parse::<u64>().unwrap()
     };
     namespace.wait_for(&cluster.object, "no lag", |found| found["status"]["members"][1]["lagBytes"] == 0);
@@ -44,7 +44,11 @@ fn a_healthy_cluster_is_reconciled_a_hundred_times_with_no_write() {
 #[test]
 fn an_installation_for_backups_only_has_no_rights_for_clusters() {
     let Scene { namespace, .. } = &Scene::new(1);
-    run(&format!("kubectl pg install --image {IMAGE} --backups-only")).ok();
+    let install = || run(&format!("kubectl pg install --image {IMAGE} --backups-only"));
+    namespace.pg("cluster create never --instances 1 --image localhost:1/none --no-wait").ok();
+    install().fails(&["without a controller"]);
+    run("kubectl delete pgcluster --all --all-namespaces").ok();
+    install().ok();
     run("kubectl delete crd postgresclusters.kubectl-pg.dev").ok();
     for what in ["create statefulsets", "create secrets", "patch services"] {
         let answer =

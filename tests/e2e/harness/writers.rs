@@ -108,6 +108,8 @@ fn client(shared: &Weak<Shared>, route: &str) {
 impl Writers {
     pub fn start(cluster: &Cluster) -> Self {
         cluster.session().sql("CREATE TABLE ledger (id bigint PRIMARY KEY)");
+        // The replicas' refusals would drown their logs.
+        cluster.pg("psql").words("-- -c").arg("ALTER ROLE app SET log_min_messages = fatal").ok();
         let watch =
             cluster.namespace.kubectl("get pods --watch -o").arg(r#"jsonpath={.metadata.name} {.status.podIP}{"\n"}"#);
         let (last_id, writes, tests_the_fence) = Default::default();
@@ -142,7 +144,7 @@ impl Writers {
     pub fn assert_sound(&self, cluster: &Cluster) -> usize {
         self.wait_for_writes();
         let writes = self.0.writes.lock().unwrap().clone();
-        let rows = cluster.session().sql("SELECT id FROM ledger");
+        let rows = cluster.session().sql("SELECT id FROM ledger WHERE id >= 0");
         let kept = BTreeSet::from_iter(rows.lines().map(|id| id.parse::<u64>().unwrap()));
         let lost = Vec::from_iter(writes.iter().filter(|write| !write.is_local && !kept.contains(&write.id)));
         assert!(lost.is_empty(), "acknowledged commits are lost: {lost:?}");

@@ -27,10 +27,19 @@ fn a_cluster_is_backed_up_from_birth_and_a_newer_major_starts_from_its_backup() 
         "18"
     );
 
+    assert_eq!(new.session().sql("SHOW default_text_search_config"), "pg_catalog.english");
+    new.pg("delete").arg("--yes").ok();
+    let first = namespace.names("pgbackup").into_iter().find(|name| name.contains("first")).unwrap();
+    new.pg("create")
+        .words("--version 18 --instances 1 --from-backup")
+        .arg(first)
+        .fails(&["is NOT restored", "another name"]);
+    new.pg("delete").arg("--yes").ok();
+
     // No replica has the rows of an unlogged table.
     old.session().sql("CREATE UNLOGGED TABLE cache AS SELECT 7 AS n");
     let (backup, _) = namespace.taken("schedule run old");
-    namespace.pg(&format!("restore create --backup {backup} --connection old --database copy")).ok();
+    namespace.pg(&format!("restore create --backup {backup} --to old --database copy")).ok();
     assert_eq!(old.pg("psql").words("-- -At -d copy -c").arg("TABLE cache").ok().out, "7\n");
 }
 

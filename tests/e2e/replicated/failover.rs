@@ -1,5 +1,7 @@
 //! Failovers that must not go ahead, and those that follow a loss. `alone::failovers` has the rest.
 
+use std::os::unix::fs::FileExt;
+
 use crate::harness::*;
 
 #[test]
@@ -59,4 +61,32 @@ fn two_instances_fail_over_and_a_replica_that_has_fallen_too_far_behind_is_clone
     assert_eq!(cluster.session().sql("SELECT sum(n) FROM t"), "4");
     drop(ice);
     assert_eq!(cluster.healthy_from(2)["primary"], "db-1");
+}
+
+#[test]
+fn it_comes_back_when_all_crash_where_no_standby_can_open_and_a_damaged_replica_is_cloned_anew() {
+    let namespace = Namespace::new();
+    let cluster = Cluster::create(&namespace, "db", "");
+    let (mut session, pods) = (cluster.session(), cluster.pods());
+    session.sql("CREATE TABLE t AS SELECT 1 AS n");
+    session.sql(&format!("BEGIN; {}", "SAVEPOINT s; INSERT INTO t VALUES (2);".repeat(100)));
+    let mut superusers =
+        Vec::from_iter(pods.iter().map(|pod| Session::encrypted(&cluster.url("superuser", pod.address())).unwrap()));
+    let position = superusers[0].sql("CHECKPOINT; SELECT pg_current_wal_flush_lsn()");
+    for replica in &mut superusers[1..] {
+        wait_until("the checkpoint", || {
+            replica.sql(&format!("SELECT pg_last_wal_replay_lsn() >= '{position}'")) == "t"
+        });
+        replica.sql("CHECKPOINT");
+    }
+    let ice = Vec::from_iter(pods.iter().map(Pod::freeze));
+    let control =
+        std::fs::File::options().write(true).open(cluster.volume(&pods[2]) + "/data/global/pg_control").unwrap();
+    control.write_all_at(&[7; 8], 32).unwrap();
+    assert!(pods.iter().all(Pod::kill));
+    drop(ice);
+    cluster.healthy_from(2);
+    assert_eq!(cluster.session().sql("INSERT INTO t VALUES (3); TABLE t"), "1\n3");
+    namespace.kubectl("logs db-0").ok().says(&["Recover"]);
+    namespace.kubectl("logs db-2").ok().says(&["Clone"]);
 }

@@ -31,6 +31,12 @@ fn mistakes_in_a_cluster_are_refused_or_reported_with_what_to_do() {
     namespace.service("taken-rw", &[]);
     namespace.pg("cluster create taken").fails(&["Service \"taken-rw\" already", "another name"]);
     assert_eq!(namespace.get("service/taken-rw")["spec"]["selector"], Value::Null);
+    namespace.secret("mine-app", json!({"password": "of an application"}));
+    namespace.pg("cluster create mine").fails(&["Secret \"mine-app\" already"]);
+    namespace.pg("cluster delete mine --delete-data --yes").ok();
+    wait_until("its end", || !namespace.names("pgcluster").contains(&"mine".into()));
+    namespace.get("secret/mine-app");
+    namespace.pg("cluster create bare --instances 1 --tls-secret mine-app").fails(&["cannot read", "tls.crt"]);
     namespace.pg("cluster create lost --instances 1 --image localhost:1/no-such-image").fails(&["no-such-image"]);
 }
 
@@ -76,6 +82,8 @@ fn drift_is_repaired_and_only_the_volumes_and_passwords_outlive_the_cluster() {
     wait_until("its objects to go", || {
         everything().is_empty() && cluster.pods().is_empty() && namespace.names("secrets") == ["db-app", "db-superuser"]
     });
+    // The volume that would be the first to run initdb is lost, and the others are more than the new cluster asks for.
+    namespace.kubectl("delete pvc kubectl-pg-db-0").ok();
     let again = Cluster::create(&namespace, "db", "--instances 1");
     assert_eq!((again.session().sql("TABLE t"), again.secret("app", "password")), ("7\n8".into(), password));
 
