@@ -32,7 +32,7 @@ type Result<T, E = Failure> = std::result::Result<T, E>;
 #[command(name = "pg-executor", version)]
 enum Command {
     #[command(flatten)]
-    Standalone(standalone::Command),
+    Standalone(Box<standalone::Command>),
     /// Carry out the task that the controller gave this pod.
     #[command(hide = true)]
     Job,
@@ -47,7 +47,7 @@ pub fn main() -> ExitCode {
     let result = runtime.map_err(Failure::internal).and_then(|runtime| {
         let result = runtime.block_on(async {
             match command {
-                Command::Standalone(command) => Box::pin(standalone::run(command)).await,
+                Command::Standalone(command) => Box::pin(standalone::run(*command)).await,
                 Command::Job => job::run().await,
             }
         });

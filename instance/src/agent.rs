@@ -168,7 +168,9 @@ impl Agent {
         let (board, cluster) = tokio::join!(self.leases.board(), self.leases.cluster());
         self.read_at = Some(Instant::now());
         let board = board?;
-        if let Ok(cluster) = cluster {
+        if let Ok(cluster) =
+            cluster.inspect_err(|error| self.complain(&format!("cannot read the PostgresCluster: {error}")))
+        {
             self.request = cluster.annotations().get(ANNOTATION_PROMOTE).and_then(|text| Request::parse(text));
             (self.wanted, self.postgres.config.volume_bytes) =
                 (cluster.wanted(), volume::bytes(cluster.spec.storage_bytes()));

@@ -206,6 +206,9 @@ pub struct Member {
     /// The bytes of WAL that a replica has yet to replay.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag_bytes: Option<i64>,
+    /// While there is no primary: where its WAL ends. A later term counts for more than a later position.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wal_end: Option<String>,
     /// Why it is not ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,

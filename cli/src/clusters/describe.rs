@@ -45,7 +45,7 @@ pub async fn print(cluster: &Cluster, one: &PostgresCluster) -> Result {
             member.role.clone(),
             if member.ready { "yes" } else { "NO" }.into(),
             timeline.unwrap_or_default(),
-            lag.unwrap_or_default(),
+            lag.or(member.wal_end.as_ref().map(|end| format!("WAL ends at {end}"))).unwrap_or_default(),
         ]
     };
     let header =

@@ -69,6 +69,9 @@ impl Promote {
             status.members.iter().filter(|member| named.as_ref().is_none_or(|name| *name == member.name));
         let (cause, hint) = match (candidates.clone().next(), &status.primary, self.force) {
             (None, ..) => (format!("it has only the instances {}", text::some_of(&one.wanted())), describe),
+            (Some(member), None, true) if member.wal_end.is_none() => {
+                (format!("{} has not said that it has any data", member.name), describe)
+            }
             (Some(member), None, true) => return Ok(member.name.clone()),
             (_, Some(primary), true) => {
                 (format!("{primary} still holds the Lease, so there is nothing to force"), "leave out --force")

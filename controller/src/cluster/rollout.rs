@@ -37,8 +37,10 @@ pub fn next_to_restart(instances: &[Instance]) -> Option<usize> {
         // The change may be the cure, as for a wrong image or parameter.
         () if has_primary => last(|one| !one.is_ready),
         // An election is left alone, and a change that has broken one instance must not take the rest.
-        () if instances.iter().any(|one| one.cannot_start && !one.is_outdated) => None,
-        () => last(|one| one.cannot_start).or(last(|_| true).filter(|_| !instances.iter().any(|one| one.has_clients))),
+        () if instances.iter().any(|one| one.has_clients || one.cannot_start && !one.is_outdated) => {
+            last(|one| one.cannot_start)
+        }
+        () => last(|_| true),
     }
 }
 
@@ -70,7 +72,7 @@ mod tests {
 
     #[test]
     fn without_a_primary_a_change_goes_ahead_only_where_it_may_be_the_cure() {
-        assert_eq!([["o!", "o!c", "!c"], ["o!", "o!", "!x"], ["o!x", "o!x", "!"]].map(next), [None, None, Some(1)]);
+        assert_eq!([["o!", "o!c", "!c"], ["o!", "o!", "!x"], ["o!x", "o!x", "!x"]].map(next), [None, None, Some(1)]);
     }
 
     #[test]

@@ -63,6 +63,9 @@ pub fn members(board: &Board, pods: &[(String, Option<Arc<Pod>>)]) -> Vec<Member
             ready,
             timeline: report.and_then(|report| report.timeline).map(Into::into),
             lag_bytes: lag.and_then(|&bytes| bytes.try_into().ok()),
+            wal_end: report
+                .and_then(|report| report.position)
+                .map(|end| format!("{:X}/{:08X} of term {}", end.lsn >> 32, end.lsn as u32, end.term)),
             message: (!ready).then(|| text::clip(&why(), 500)),
         }
     };
@@ -99,7 +102,9 @@ pub fn next(cluster: &PostgresCluster, seen: &Seen, now: Timestamp) -> ClusterSt
         }
         _ if is_new && !unwell.is_empty() => busy("Starting", &unwell),
         (_, Some(failure), _) => Statement::denied(READY, failure),
-        (.., Some((reason, message))) if !unwell.contains(" failed: ") => busy(reason, message),
+        (.., Some((reason, message))) if !unwell.contains(" failed: ") => {
+            busy(reason, &if unwell.is_empty() { message.clone() } else { format!("{message}; {unwell}") })
+        }
         _ if !unwell.is_empty() => Statement::denied(READY, &Failure::new(Reason::Degraded, &unwell, &describe)),
         _ if !is_settled => busy("Scaling", "the primary is changing which replicas its commits wait for"),
         _ => Statement::new(

@@ -179,11 +179,15 @@ impl Postgres {
 
     /// Slots, passwords and certificates follow the Secrets and the instances.
     pub async fn tend(&mut self, record: Option<&Record>, wanted: &[String]) -> Result {
+        // A standby may need the primary, and so the newest password, before it can open.
+        if self.server.following.is_some() && !self.server.has_opened {
+            self.reload()?;
+        }
         let (Some(state), Some(record)) = (self.run.state.clone(), record) else { return Ok(()) };
         let is_on_the_timeline = record.epochs.last().map(|epoch| epoch.timeline) == state.timeline;
         self.run.is_awaited &=
             self.server.mode == Mode::Standby && !(self.server.following.is_some() && is_on_the_timeline);
-        if self.run.is_awaited {
+        if self.run.is_awaited && !state.is_out_of_wal {
             self.unblock_replay().await;
         }
         let (is_primary, is_newborn) =

@@ -46,6 +46,10 @@ pub fn decide(view: &View) -> Action {
                 false => Action::Write(vacated(record, Some(Resignation::default()))),
             }
         }
+        // No replica can say so, and only a person can then choose another.
+        (true, true) if record.quorum.replicas.is_empty() && !view.disk.has_data && view.unchanged_for >= LEASE => {
+            Action::Write(vacated(record, None))
+        }
         (true, true) => Action::Wait(Some("it was the primary, and its volume does not have the data".into())),
         _ if view.is_ending => {
             if server.mode == Mode::Standby {
@@ -175,7 +179,11 @@ fn govern(view: &View, record: &Record) -> Action {
     let is_in = |name: &&String| {
         **name != view.me.name && (quorum.replicas.contains(*name) || server.streaming.contains(*name))
     };
-    let goal = Quorum::of(view.wanted.iter().filter(is_in).cloned().collect());
+    let mut goal = Quorum::of(view.wanted.iter().filter(is_in).cloned().collect());
+    // A replica that is left as the only one can be promoted with no proof, so it must not be one that is far behind.
+    if goal.acks == 0 && quorum.replicas.len() > 1 {
+        goal.replicas.retain(|name| server.streaming.contains(name));
+    }
     // The record must never claim more than holds. So it covers both while they change, and narrows only on proof.
     let both = Quorum { replicas: &quorum.replicas | &goal.replicas, acks: quorum.acks.min(goal.acks) };
     let write = |quorum| Action::Write(Record { revision: record.revision + 1, quorum, ..record.clone() });

@@ -409,3 +409,29 @@ fn a_primary_with_an_empty_volume_follows_and_one_replica_of_two_is_not_enough()
     world.run(80, 0);
     assert!(world.is_healthy() && world.primary() != Some(0));
 }
+
+#[test]
+fn scaling_down_does_not_leave_the_succession_to_a_replica_that_is_away() {
+    let mut world = World::new(3);
+    world.strike(Fault::Freeze, 1);
+    world.strike(Fault::Scale(2), 0);
+    world.run(40, 0);
+    assert!(world.record.as_ref().unwrap().quorum.replicas.is_empty());
+    world.strike(Fault::Heal, 0);
+    world.run(40, 0);
+    assert!(world.is_healthy());
+}
+
+#[test]
+fn a_lone_primary_that_has_lost_its_volume_leaves_the_choice_to_a_person() {
+    let mut world = World::new(2);
+    world.strike(Fault::Scale(1), 0);
+    world.run(40, 0);
+    world.strike(Fault::Wipe, 0);
+    world.strike(Fault::Scale(2), 0);
+    world.run(200, 0);
+    assert_eq!(world.primary(), None);
+    world.request = Request::parse("db-1@2!");
+    world.run(40, 0);
+    assert!(world.is_healthy() && world.primary() == Some(1));
+}

@@ -88,7 +88,7 @@ fn strike(cluster: &Cluster, writers: &Writers, blow: Blow, is_brief: bool, mome
 #[test]
 fn whatever_strikes_the_primary_no_commit_is_lost_no_two_serve_and_all_heals() {
     let namespace = Namespace::new();
-    let cluster = Cluster::create(&namespace, "db", "");
+    let cluster = Cluster::create(&namespace, "db", &format!("--version {}", setting("MAJOR", 18)));
     let (writers, first) = (Writers::start(&cluster), setting("FIRST_SEED", 4));
     for seed in first..first + setting("RUNS", 5) {
         // One round in three ends its faults at about the time that the Lease runs out.

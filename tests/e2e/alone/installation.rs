@@ -16,6 +16,8 @@ fn kustomize_and_helm_install_it_too_and_no_uninstall_touches_the_data() {
         text(&namespace.pg(&format!("backup create {name} -o json")).json()["status"]["installation"]).to_owned()
     };
     let installation = work("plugin");
+    // Those of earlier tests may not have gone with their namespaces yet.
+    run("kubectl delete pgcluster --all --all-namespaces").ok();
     run("kubectl pg uninstall").ok().says(&["deployment.apps/pg-controller deleted", "all data stay"]);
     wait_until("the controller to go", || !is_installed());
     assert_eq!(namespace.pg("doctor").finish().says(&["PROBLEM controller: it is not installed"]).code, Some(3));

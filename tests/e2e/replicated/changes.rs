@@ -93,6 +93,8 @@ fn logins_are_scram_over_tls_and_a_new_certificate_or_password_needs_no_restart(
     };
     let trusting = |authority: &Authority| format!("sslmode=verify-full sslrootcert={}", authority.path("ca.crt"));
     login(&password, &trusting(&first)).ok();
+    // It must run in whatever image the user names.
+    assert_says(&namespace.kubectl("exec db-0 -- ldd /proc/1/exe").finish().out, &["statically linked"]);
     login(&password, "sslmode=disable").fails(&["no encryption"]);
 
     issue(&second);

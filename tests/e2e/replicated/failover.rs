@@ -23,6 +23,8 @@ fn with_one_replica_of_two_in_sight_it_waits_and_says_why_until_a_person_forces_
         condition(found, "Writable")["message"].as_str().is_some_and(|said| said.contains(why))
     });
     assert_eq!(namespace.pg("status").finish().says(&["NoPrimary"]).code, Some(3));
+    cluster.pg("describe").ok().says(&["WAL ends at 0/", "of term 1"]);
+    cluster.pg("promote").words("db-0 --force --yes").fails(&["has not said that it has any data"]);
     cluster.pg("promote").fails(&["no primary to hand over"]);
     cluster.pg("promote").words("db-1 --force").fails(&["LOST", "--yes"]);
     cluster.pg("promote").words("db-1 --force --yes").ok();

@@ -407,6 +407,9 @@ spec:
                       description: PostgreSQL's timeline.
                       format: int64
                       type: integer
+                    walEnd:
+                      description: "While there is no primary: where its WAL ends. A later term counts for more than a later position."
+                      type: string
                   type: object
                 type: array
               primary:
