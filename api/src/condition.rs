@@ -83,6 +83,10 @@ pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition
     conditions.iter().find(|condition| condition.type_ == kind)
 }
 
+pub fn is_true(conditions: &[Condition], kind: &str) -> bool {
+    find(conditions, kind).is_some_and(|found| found.status == "True")
+}
+
 pub fn find_ready(conditions: &[Condition]) -> Option<&Condition> {
     find(conditions, READY)
 }

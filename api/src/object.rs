@@ -17,6 +17,11 @@ pub trait Object: Resource<DynamicType = (), Scope = NamespaceResourceScope> + D
 
 impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Data> Object for K {}
 
+/// By UID, so that an earlier owner of the same name does not count.
+pub fn is_owned_by(object: &impl Resource, owner: &impl Resource) -> bool {
+    object.meta().owner_references.iter().flatten().any(|named| Some(&named.uid) == owner.meta().uid.as_ref())
+}
+
 /// An object's finalizers, with or without the one by which its data goes with it.
 pub fn finalizers_with_ours(object: &impl Resource, ours: bool) -> Vec<String> {
     let others = object.meta().finalizers.iter().flatten().filter(|name| *name != crate::names::FINALIZER).cloned();

@@ -168,8 +168,7 @@ impl Caches {
 
     /// The newest pod of a Job.
     pub fn pod_of(&self, job: &Job) -> Option<Arc<Pod>> {
-        let is_its =
-            |pod: &Arc<Pod>| pod.owner_references().iter().any(|owner| Some(&owner.uid) == job.metadata.uid.as_ref());
+        let is_its = |pod: &Arc<Pod>| pg_api::object::is_owned_by(&**pod, job);
         self.pods.state().into_iter().filter(is_its).max_by_key(|pod| pod.creation_timestamp())
     }
 

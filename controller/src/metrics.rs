@@ -116,7 +116,7 @@ impl Gauges {
     fn of_cluster(&mut self, cluster: &PostgresCluster) {
         let labels = vec![("namespace", cluster.namespace().unwrap_or_default()), ("cluster", cluster.name_any())];
         let status = cluster.status.clone().unwrap_or_default();
-        let is_writable = condition::find(&status.conditions, WRITABLE).is_some_and(|found| found.status == "True");
+        let is_writable = condition::is_true(&status.conditions, WRITABLE);
         self.set("cluster_instances", "How many instances its spec asks for", &labels, cluster.spec.instances.into());
         self.set(
             "cluster_ready_instances",

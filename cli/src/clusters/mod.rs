@@ -146,7 +146,7 @@ impl Command {
 }
 
 fn is_ready(conditions: &[Condition]) -> bool {
-    condition::find_ready(conditions).is_some_and(|ready| ready.status == "True")
+    condition::is_true(conditions, condition::READY)
 }
 
 #[derive(clap::Args)]

@@ -83,10 +83,7 @@ pub async fn publish(
     let connection = objects::connection(cluster, backup.as_ref().map(|backup| backup.spec.connection.as_str()));
     repair(context, cluster, Some(&caches.connections), connection).await?;
     let (Some(backup), name) = (backup, ours::restore(&cluster.name_any())) else { return Ok(true) };
-    let is_ours = |restore: &Arc<Restore>| {
-        restore.owner_references().iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref())
-    };
-    match caches.restores.named(cluster, &name).filter(is_ours) {
+    match caches.restores.named(cluster, &name).filter(|restore| pg_api::object::is_owned_by(&**restore, cluster)) {
         Some(restore) if restore.phase() == Phase::Failed => {
             let failure =
                 restore.ready().and_then(condition::failure).unwrap_or_else(|| Failure::internal("it gave no reason"));

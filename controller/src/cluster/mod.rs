@@ -49,9 +49,7 @@ pub async fn reconcile(cluster: &PostgresCluster, context: &Context) -> Result<A
         return Ok(Action::await_change());
     }
     let (name, caches) = (cluster.name_any(), &context.caches.clusters);
-    let is_ours = |lease: &Arc<_>| {
-        ResourceExt::owner_references(&**lease).iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref())
-    };
+    let is_ours = |lease: &Arc<_>| pg_api::object::is_owned_by(&**lease, cluster);
     let leases = Vec::from_iter(
         objects::leases(cluster).iter().filter_map(|lease| caches.leases.named(cluster, lease).filter(is_ours)),
     );
@@ -95,7 +93,7 @@ pub async fn reconcile(cluster: &PostgresCluster, context: &Context) -> Result<A
         announce(cluster, &next, context).await;
         context.apply_status(cluster, "", &next).await?;
     }
-    let is_well = condition::find_ready(&next.conditions).is_some_and(|ready| ready.status == "True");
+    let is_well = condition::is_true(&next.conditions, condition::READY);
     Ok(Action::requeue(if is_well { ROUND } else { Duration::from_secs(3) }))
 }
 
