@@ -2,6 +2,7 @@
 
 mod agent;
 mod config;
+mod lag;
 mod leases;
 mod peers;
 mod postgres;

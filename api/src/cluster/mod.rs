@@ -203,7 +203,7 @@ pub struct Member {
     /// PostgreSQL's timeline.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeline: Option<i64>,
-    /// The bytes of WAL that a replica has yet to replay.
+    /// The bytes of WAL that a replica has yet to replay, or 0 while it is less than 3 seconds behind.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag_bytes: Option<i64>,
     /// While there is no primary: where its WAL ends. A later term counts for more than a later position.

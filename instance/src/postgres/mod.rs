@@ -10,6 +10,7 @@ use pg_api::cluster::Setup;
 use pg_api::cluster::record::{Record, Report};
 
 use crate::config::{self, Config};
+use crate::lag::Trail;
 use crate::peers::Shared;
 use crate::probe::{self, Passwords, Probe, State};
 use crate::process::{Clues, Process};
@@ -18,6 +19,8 @@ use crate::volume::{self, Volume};
 use crate::{Result, lock, say};
 
 const UPKEEP: Duration = Duration::from_secs(2);
+/// Longer than one question may take. A server that is silent for this long is not ready.
+const SILENCE: Duration = Duration::from_secs(4);
 /// By then every backend and WAL sender has read a new quorum.
 const RELOAD: Duration = Duration::from_secs(2);
 /// Several of the server's own looks for more WAL.
@@ -49,6 +52,9 @@ pub struct Postgres {
 struct Run {
     task: &'static str,
     state: Option<State>,
+    /// For people, who need not hear of one slow answer.
+    last_state: Option<(State, Instant)>,
+    trail: Trail,
     answered_at: Option<Instant>,
     /// When a standby last streamed or began to try, or a primary last had its quorum.
     connected_at: Option<Instant>,
@@ -105,6 +111,7 @@ impl Postgres {
             }
             if let Ok(state) = answer {
                 self.take_in(&state, before.as_ref());
+                self.run.last_state = Some((state.clone(), Instant::now()));
                 self.run.state = Some(state);
             }
             // Readers can put any words in the log, so they count only while it does not stream.
@@ -166,6 +173,7 @@ impl Postgres {
             run.first_streamed_at = run.first_streamed_at.or(state.timeline.and(now));
             server.adrift_for = since(run.connected_at);
         } else {
+            state.flushed.into_iter().for_each(|flushed| run.trail.note(Instant::now(), flushed));
             server.streaming = state.replicas.keys().cloned().collect();
             let members = state.replicas.iter().filter(|(name, _)| server.quorum.replicas.contains(*name));
             let have = |lsn| members.clone().filter(|(_, (flushed, _))| *flushed >= lsn).count() >= server.quorum.acks;
@@ -249,21 +257,23 @@ impl Postgres {
     pub fn is_ready(&self) -> bool {
         self.config.lets_clients_in
             && matches!(self.server.mode, Mode::Standby | Mode::Primary)
-            && self.server.silent_for < UPKEEP * 2
+            && self.server.silent_for < SILENCE
     }
 
     /// Adds what is for people. `why` is the protocol's reason to wait.
     pub fn describe(&self, report: Report, why: Option<String>) -> Report {
-        let state = self.run.state.clone().unwrap_or_default();
+        let recent = self.run.last_state.as_ref().filter(|(_, at)| at.elapsed() < SILENCE).map(|(state, _)| state);
+        let known = self.run.state.as_ref().or(recent);
+        let state = known.cloned().unwrap_or_default();
         let doing = match self.server.mode {
             Mode::Working(_) | Mode::Worked(_) => Some(format!("{} is under way", self.run.task)),
             Mode::Stopping => Some("its server is stopping".into()),
             _ if !self.volume.disk.has_data => Some("it has no data yet".into()),
-            _ if self.run.state.is_none() => Some("its server is starting".into()),
+            _ if known.is_none() => Some("its server is starting".into()),
             _ if report.is_adrift => Some("it cannot stream from the primary".into()),
             _ => None,
         };
-        let lag = |(name, (_, replayed)): (String, (u64, u64))| Some((name, state.flushed?.saturating_sub(replayed)));
+        let lag = |(name, (_, replayed)): (String, (u64, u64))| Some((name, self.run.trail.lag(replayed)?));
         Report {
             is_primary: self.server.is_open && self.server.mode == Mode::Primary,
             version: Some(state.version.clone()).filter(|version| !version.is_empty()),

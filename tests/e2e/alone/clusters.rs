@@ -16,7 +16,7 @@ fn writes_in(namespace: &Namespace) -> Vec<String> {
 #[test]
 fn a_healthy_cluster_is_reconciled_a_hundred_times_with_no_write() {
     let (namespace, leader) = (Namespace::new(), Pod::leader());
-    let cluster = Cluster::create(&namespace, "db", "--instances 2 --parameter autovacuum=off");
+    let cluster = Cluster::create(&namespace, "db", "--instances 2");
     let reconciles = || {
         let metrics = leader.fetch("metrics");
         let line = metrics
@@ -26,10 +26,14 @@ fn a_healthy_cluster_is_reconciled_a_hundred_times_with_no_write() {
     };
     namespace.wait_for(&cluster.object, "no lag", |found| found["status"]["members"][1]["lagBytes"] == 0);
     namespace.wait_for_reason("pgconnection/db", "Configured");
-    let (before, goal) = (writes_in(&namespace), reconciles() + 100);
+    // WAL that is on its way to the replica is no news.
+    let _writers = Writers::start(&cluster);
+    let (before, goal, status) = (writes_in(&namespace), reconciles() + 100, cluster.status());
     assert!(before.iter().any(|request| request.contains("/statefulsets/db")));
     while reconciles() < goal {
-        namespace.kubectl(&format!("annotate --overwrite {} nudge={}", cluster.object, unique("n"))).ok();
+        let nudged =
+            namespace.kubectl(&format!("annotate -o json --overwrite {} nudge={}", cluster.object, unique("n")));
+        assert_eq!(nudged.json()["status"], status);
     }
     assert_eq!(writes_in(&namespace)[before.len()..], [""; 0]);
 

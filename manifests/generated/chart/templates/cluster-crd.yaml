@@ -389,7 +389,9 @@ spec:
                 items:
                   properties:
                     lagBytes:
-                      description: The bytes of WAL that a replica has yet to replay.
+                      description: >-
+                        The bytes of WAL that a replica has yet to replay, or 0 while it is less than 3
+                        seconds behind.
                       format: int64
                       type: integer
                     message:
