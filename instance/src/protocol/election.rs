@@ -10,6 +10,8 @@ use super::{Action, View};
 
 /// How long one that could be promoted leaves the place to one that is preferred.
 const COURTESY: Duration = Duration::from_secs(5);
+/// Likewise for the one that the primary named. It was streaming a moment ago, and may only have WAL to replay.
+const DEFERENCE: Duration = Duration::from_secs(15);
 /// How long one that may lack commits waits for a primary that is known to have been alive.
 const RELUCTANCE: Duration = Duration::from_secs(30);
 
@@ -49,10 +51,11 @@ pub fn stand(view: &View, record: &Record, mine: Position) -> Action {
         );
         return Action::Wait((!absent.is_empty()).then_some(why));
     }
+    let patience = if successor.is_some() { DEFERENCE } else { COURTESY };
     // A primary that lost its place may well lose it again.
     let is_liked = successor.map_or(me != former || quorum.acks == 0 && floor.is_none(), |name| name == me);
     let is_preferred = is_liked && !is_outrun && view.wanted.contains(&view.me.name);
-    if is_preferred || view.term_for >= COURTESY { Action::Write(taken) } else { Action::Wait(None) }
+    if is_preferred || view.term_for >= patience { Action::Write(taken) } else { Action::Wait(None) }
 }
 
 /// The Lease is blank: the cluster is new, or was deleted and made again over its volumes. Every instance must have
