@@ -57,7 +57,11 @@ pub fn next<'a>(schedule: &BackupSchedule, seen: &Seen<'a>) -> (ScheduleStatus, 
         last_failure: seen.history.last_failure().map(outcome).or(before.last_failure.clone()),
         next_run_at: next_after(seen.now).map(Time),
         awaited_at: awaited.map(Time),
-        succeeded_generation: new_success.and(generation).unwrap_or(before.succeeded_generation),
+        // A success that is seen together with a new spec may well be the older of the two.
+        succeeded_generation: new_success
+            .and(generation)
+            .filter(|_| is_same_spec)
+            .unwrap_or(before.succeeded_generation),
         last_verification: to_verify.map(ResourceExt::name_any).or(before.last_verification.clone()),
         unverified_left: new_success.map_or(left, |_| if left == 0 { every - 1 } else { left - 1 }).max(0),
     };
@@ -157,6 +161,19 @@ mod tests {
         story.schedule.spec.suspend = true;
         assert_eq!(story.look(999).0, "Suspended");
         assert_eq!(story.schedule.status.unwrap().next_run_at, None);
+    }
+
+    #[test]
+    fn a_new_rule_waits_for_a_success_that_is_known_to_come_after_it() {
+        let mut story = Story::new();
+        story.look(1);
+        story.schedule.metadata.generation = Some(2);
+        let generations = [60, 120].map(|minute| {
+            story.backup(minute, "Succeeded", "Succeeded");
+            story.look(minute);
+            story.schedule.status.as_ref().unwrap().succeeded_generation
+        });
+        assert_eq!(generations, [0, 2]);
     }
 
     #[test]

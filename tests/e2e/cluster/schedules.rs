@@ -125,7 +125,8 @@ fn failures_show_in_status_prune_nothing_and_do_not_pile_up() {
     let Scene { namespace, bucket, .. } = &Scene::new(1);
     namespace.pg(&format!("schedule create s --cron {RARE} --keep-last 2")).ok();
     let [(first, _), (second, _)] = [(); 2].map(|()| namespace.taken("schedule run"));
-    namespace.wait_for_condition("pgschedule/s", "UpToDate", "Succeeded");
+    namespace
+        .wait_for("pgschedule/s", "the success", |found| found["status"]["lastSuccess"]["backup"] == second.as_str());
     namespace.patch("pgschedule/s", json!({"retention": {"keepLast": 1}, "backup": {"databases": ["gone"]}})).ok();
     for _ in 0..7 {
         namespace.pg("schedule run").fails(&["does not exist"]);
