@@ -93,7 +93,11 @@ impl Adding {
     /// There is no check while its Secret is known to be missing.
     pub async fn add<K: Settings>(&self, cluster: &Cluster, object: K, secret: Option<&str>, next: &str) -> Result {
         let name = object.name_any();
-        let mut object = if self.overwrite { cluster.overwrite(object).await? } else { cluster.create(object).await? };
+        let mut object = if self.overwrite {
+            crate::error::until_not_overtaken(async || cluster.overwrite(object.clone()).await).await?
+        } else {
+            cluster.create(object).await?
+        };
         let is_missing = if let Some(secret) = secret { cluster.warn_if_missing(secret).await } else { false };
         let mut what = String::from(if object.meta().generation > Some(1) { "changed" } else { "created" });
         if !(self.no_check || is_missing || cluster.is_dry_run()) {

@@ -16,6 +16,8 @@ pub enum Error {
         cause: String,
         hint: String,
     },
+    /// Another has written the object since we read it.
+    Overtaken(String),
     /// Ctrl-C. The run goes on.
     Detached,
     /// `status` or `doctor` has found a problem, and shown it.
@@ -44,6 +46,7 @@ impl Error {
                 }
                 ExitCode::FAILURE
             }
+            Self::Overtaken(cause) => Self::new(cause, "it was changed meanwhile: try again").report(),
             Self::Passed(code) => ExitCode::from(code),
             Self::Unwell => ExitCode::from(3),
             // As a shell reports SIGINT and SIGPIPE.
@@ -51,6 +54,17 @@ impl Error {
             Self::OutputClosed => ExitCode::from(141),
         }
     }
+}
+
+/// For reading an object and then changing it, which the controller's own writes can come between.
+pub async fn until_not_overtaken<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    for _ in 0..5 {
+        match attempt().await {
+            Err(Error::Overtaken(_)) => {}
+            result => return result,
+        }
+    }
+    attempt().await
 }
 
 pub fn warn(warning: &str) {
@@ -78,7 +92,7 @@ impl From<kube::Error> for Error {
             401 => "log in to the cluster again",
             403 => "ask the cluster's admin for this right",
             404 => "check the name and the namespace",
-            409 if status.is_conflict() => "it was changed meanwhile: try again",
+            409 if status.is_conflict() => return Self::Overtaken(status.message),
             409 => {
                 "choose another name, or change the existing one with kubectl edit; to `add`, you can give --overwrite"
             }

@@ -7,7 +7,7 @@ use pg_api::condition::{self, DATA_DELETED};
 use pg_api::{Backup, BackupStore, Restore, Run, retention};
 
 use crate::cluster::Cluster;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, until_not_overtaken};
 use crate::flags::object_name;
 use crate::output;
 use crate::prompt::Consent;
@@ -81,11 +81,15 @@ fn warning(doomed: &[Backup], all: &[Backup]) -> String {
 
 async fn delete(cluster: &Cluster, backup: &Backup) -> Result {
     // The question may have stood for a while.
-    let now: Backup = cluster.get(&backup.name_any()).await?;
-    if now.uid() != backup.uid() {
-        return Err(Error::new(format!("backup {:?} is another one now", backup.name_any()), "try again"));
-    }
-    let mut watch = Watch::new(cluster, cluster.change(&now, pg_api::object::doom(&now)).await?)?;
+    let doom = async || {
+        let now: Backup = cluster.get(&backup.name_any()).await?;
+        if now.uid() != backup.uid() {
+            return Err(Error::new(format!("backup {:?} is another one now", backup.name_any()), "try again"));
+        }
+        admit(cluster, &now, &cluster.list().await?).await?;
+        cluster.change(&now, pg_api::object::doom(&now)).await
+    };
+    let mut watch = Watch::new(cluster, until_not_overtaken(doom).await?)?;
     // The watch must be open by the time that the object goes, or its last words are lost.
     watch.advance().await?;
     cluster.delete(backup).await?;

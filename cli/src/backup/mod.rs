@@ -14,7 +14,7 @@ use pg_api::{Backup, BackupSchedule, BackupStore, Restore, Run, names, stock, te
 use serde_json::json;
 
 use crate::cluster::Cluster;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, until_not_overtaken};
 use crate::output::{self, Row};
 use crate::run::{self, Shown};
 
@@ -76,22 +76,22 @@ impl Command {
                 start.submit(cluster, Restore::verifying(&backup, &name, depth, limits.settings())).await
             }
             Self::Keep { backup, release } => {
-                let backup = Backup::find(cluster, &backup.name).await?;
-                if backup.metadata.deletion_timestamp.is_some() {
-                    return Err(Error::new(format!("backup {:?} is being deleted", backup.name_any()), "keep another"));
-                }
-                let patch =
-                    json!({"metadata": {"resourceVersion": backup.resource_version()}, "spec": {"keep": !release}});
-                output::changed(
-                    cluster,
-                    &cluster.change(&backup, patch).await?,
-                    if release { "is no longer pinned" } else { "will be kept" },
-                )
+                let kept = until_not_overtaken(async || keep(cluster, &backup.name, !release).await).await?;
+                output::changed(cluster, &kept, if release { "is no longer pinned" } else { "will be kept" })
             }
             Self::Delete(delete) => delete.run(cluster).await,
             Self::Shared(verb) => verb.run::<Backup>(cluster).await,
         }
     }
+}
+
+async fn keep(cluster: &Cluster, name: &str, keep: bool) -> Result<Backup> {
+    let backup = Backup::find(cluster, name).await?;
+    if backup.metadata.deletion_timestamp.is_some() {
+        return Err(Error::new(format!("backup {:?} is being deleted", backup.name_any()), "keep another"));
+    }
+    let patch = json!({"metadata": {"resourceVersion": backup.resource_version()}, "spec": {"keep": keep}});
+    cluster.change(&backup, patch).await
 }
 
 impl Row for Backup {

@@ -1,28 +1,41 @@
 //! The log of a run's executor.
 
+use std::time::{Duration, Instant};
+
 use futures::{AsyncBufReadExt, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::{ListParams, LogParams};
 use pg_api::{Failure, Phase, names, text};
+use tokio::time::sleep;
 
 use super::Shown;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::output;
 
+const PAUSE: Duration = Duration::from_millis(500);
+/// An executor can say that it runs before its kubelet does, which until then refuses the log.
+const KUBELET_LAG: Duration = Duration::from_secs(15);
+
 pub async fn print<R: Shown>(cluster: &Cluster, run: &R, follow: bool) -> Result {
     let pods = cluster.api::<Pod>()?;
     let mut run = run.clone();
     while follow && run.phase() == Phase::Pending && run.problem().is_none() {
-        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        sleep(PAUSE).await;
         run = cluster.get(&run.name_any()).await?;
     }
     let ours = ListParams::default().labels(&format!("{}={}", names::LABEL_RUN_UID, run.uid().unwrap_or_default()));
     let newest = pods.list(&ours).await?.items.into_iter().max_by_key(ResourceExt::creation_timestamp);
     let Some(pod) = newest.filter(|_| run.phase() != Phase::Pending) else { return Err(no_log(cluster, &run)) };
     let params = LogParams { container: Some(names::EXECUTOR_CONTAINER.into()), follow, ..Default::default() };
-    let mut lines = pods.log_stream(&pod.name_any(), &params).await?.lines();
+    let (name, patience) = (pod.name_any(), Instant::now() + KUBELET_LAG);
+    let mut lines = loop {
+        match pods.log_stream(&name, &params).await {
+            Err(kube::Error::Api(status)) if status.code == 400 && Instant::now() < patience => sleep(PAUSE).await,
+            stream => break stream?.lines(),
+        }
+    };
     while let Some(line) = lines.next().await {
         let line = line.map_err(|error| Error::new(format!("the log broke off: {error}"), "try again"))?;
         output::print(&text::printable(&line))?;
