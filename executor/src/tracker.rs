@@ -102,6 +102,8 @@ impl Tracker {
 
     pub fn blocking(&self, whom: Option<String>) {
         lock(&self.words).blocking = whom;
+        // It may be over by the next tick, and the log must still have it.
+        self.show();
     }
 
     pub fn moved(&self, rows: i64, bytes: i64) {

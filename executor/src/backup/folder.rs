@@ -70,9 +70,9 @@ impl Folder {
 
     pub async fn begin(&self, started: &Started) -> Result<()> {
         let json = serde_json::to_vec(started).map_err(Failure::internal)?;
-        self.s3.impatient().put_record(&self.url.join(layout::STARTED), json.into()).await?;
-        self.claim(layout::STARTED);
-        Ok(())
+        let written = self.s3.impatient().put_record(&self.claim(layout::STARTED), json.into()).await;
+        // A store that refuses this would refuse the tidying up too, and that would only blur the cause.
+        written.inspect_err(|_| lock(&self.written).clear())
     }
 
     pub async fn put(&self, path: &str, content: Vec<u8>) -> Result<Stored> {
