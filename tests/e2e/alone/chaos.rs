@@ -83,8 +83,11 @@ fn trial(seed: usize) -> String {
     let (is_restore, fills) = (step[0] == "GET" || step == OUT_OF_MEMORY && seed.is_multiple_of(2), seed / 2 % 2 == 1);
     let (mut scene, gate) = (Scene::new(if step == OUT_OF_MEMORY { 60 } else { 1 }), Gate::new(step));
     scene.server.sql("app", CONTENT);
-    let (before, (_, earlier)) =
-        (scene.server.reference("app", "before"), scene.namespace.taken("backup create earlier"));
+    // Another seed may have killed the controller, and a follower would not wait for the next.
+    scene.namespace.pg("backup create earlier --no-wait").ok();
+    let before = scene.server.reference("app", "before");
+    scene.namespace.wait_for_reason("pgbackup/earlier", "Succeeded");
+    let earlier = text(&scene.namespace.get("pgbackup/earlier")["status"]["url"]).to_owned();
     if fills {
         scene.server.create("copy", "");
     }

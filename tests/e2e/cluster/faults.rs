@@ -48,7 +48,7 @@ fn a_pod_that_dies_after_its_commit_is_followed_by_one_that_loads_nothing() {
 
 #[test]
 fn a_backup_finishes_while_the_api_server_is_away() {
-    let (scene, gate) = (Scene::new(1), Gate::new(&["PUT", "started.json"]));
+    let (scene, gate) = (Scene::new(1), Gate::new(&["PUT", "roles.sql"]));
     let firewall = scene.held(&gate, "pgbackup/b", "backup create b").cut_off_from_the_api();
     gate.open();
     wait_until("the manifest", || !scene.bucket.backups().is_empty());

@@ -84,6 +84,8 @@ fn odd_names_stay_text_and_no_credential_is_shown() {
     namespace.pg("store sync").ok();
     namespace.pg("backup create --database nowhere").fails(&["does not exist"]);
 
+    let has_ended = |pod: &serde_json::Value| pod["status"]["containerStatuses"][0]["state"]["terminated"].is_object();
+    wait_until("the pods to end", || namespace.list("pods").iter().all(has_ended));
     let mut seen = namespace.kubectl("get pg,jobs,pods,events -o json").ok().out;
     seen +=
         &namespace.kubectl("logs --tail=-1 -l app.kubernetes.io/managed-by=kubectl-pg").ok().says(&["backed up"]).out;

@@ -82,8 +82,10 @@ fn an_attempt_that_is_stopped_or_loses_its_sessions_leaves_nothing() {
 
     // Without the session that holds the locks, what has been read cannot be trusted.
     let backup = slow();
+    backup.signal("STOP");
     server.sql("app", "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'kubectl-pg'");
     server.sql("app", "TRUNCATE t");
+    backup.signal("CONT");
     let backup = backup.finish().ok().says(&["started over"]).json();
     assert!(backup["rows"] == 0 && bucket.objects().iter().all(|url| url.starts_with(text(&backup["url"]))));
 }

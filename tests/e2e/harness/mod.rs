@@ -53,7 +53,8 @@ pub fn unique(stem: &str) -> String {
 pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(20_000);
     let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
-    ports.find(|&port| std::net::TcpListener::bind((NODE, port)).is_ok()).unwrap()
+    // Binding it to find out would keep it taken for a moment, in any child that another thread is just starting.
+    ports.find(|&port| std::net::TcpStream::connect((NODE, port)).is_err()).unwrap()
 }
 
 /// The shell commands of a page of the manual, from the first block under a heading.

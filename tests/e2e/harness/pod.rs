@@ -74,11 +74,17 @@ impl Pod {
         Firewall::new(format!("INPUT -s {} {only} -j DROP", self.address()))
     }
 
+    /// As a drain does, it asks again while a disruption budget refuses.
     pub fn evict(&self) {
+        wait_for("the budget", || Some(self.try_to_evict()).filter(|said| !said.err.contains("disruption budget")))
+            .ok();
+    }
+
+    pub fn try_to_evict(&self) -> Finished {
         let path =
             format!("/api/v1/namespaces/{}/pods/{}/eviction", text(&self.0["metadata"]["namespace"]), self.name());
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": self.name()}});
-        run("kubectl create -f - --raw").arg(path).input(eviction.to_string()).ok();
+        run("kubectl create -f - --raw").arg(path).input(eviction.to_string()).finish()
     }
 
     /// Until the result is dropped, the pod cannot reach the API server.

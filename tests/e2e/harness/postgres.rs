@@ -43,7 +43,7 @@ impl Postgres {
         let mut server = Self::empty(major);
         server.initialize();
         server.write("data/pg_hba.conf", "host all all all scram-sha-256\nhost replication all all scram-sha-256\n");
-        let usual = "fsync = off\nunix_socket_directories = ''\nmax_prepared_transactions = 5\nshared_buffers = 32MB";
+        let usual = "fsync = off\nunix_socket_directories = ''\nmax_prepared_transactions = 5\nshared_buffers = 32MB\nwal_keep_size = 256MB";
         server.write("data/postgresql.auto.conf", &format!("{usual}\n{settings}\n"));
         server.up();
         server
