@@ -64,10 +64,12 @@ fn with_roles_alone_it_serves_the_namespaces_that_it_is_given() {
     ignored.pg("connection add db --secret db").ok();
     other.pg("connection add db --secret db").ok();
     other.wait_for_reason("pgconnection/db", "Configured");
+    other.pg("cluster create own --instances 1 --storage-size 1Gi --no-wait").ok();
     scene.namespace.pg("schedule create s --cron @yearly").ok();
     scene.namespace.pg("backup verify latest --quick").ok();
     scene.namespace.pg("backup delete --yes").arg(text(&before["metadata"]["name"])).ok();
     scene.namespace.wait_for_reason("pgschedule/s", "Configured");
+    other.wait_for_reason("pgcluster/own", "Healthy");
     assert_eq!(ignored.get("pgconnection/db")["status"], json!(null));
     install("--watch=");
     ignored.wait_for_reason("pgconnection/db", "Configured");

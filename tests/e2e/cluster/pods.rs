@@ -45,7 +45,7 @@ fn back_up_in_a_changed_pod(namespace: &Namespace, change: impl FnOnce(&mut Valu
     namespace.patch("pgstore/s3", json!({"pod": {"nodeSelector": {"no": "node"}}})).ok();
     namespace.pg("backup create b --no-wait").ok();
     namespace.wait_for_reason("pgbackup/b", "Unschedulable");
-    let mut pod = namespace.list("pods").remove(0);
+    let mut pod = namespace.get(&format!("pod/{}", namespace.names("pods")[0]));
     let [labels, annotations, owners] =
         ["labels", "annotations", "ownerReferences"].map(|field| pod["metadata"][field].take());
     pod["metadata"] =

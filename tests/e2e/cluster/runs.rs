@@ -114,5 +114,10 @@ fn a_run_waits_for_what_it_needs_in_whichever_order_that_comes() {
 #[test]
 fn the_demo_gets_its_rows_back() {
     let namespace = Namespace::new();
-    run("bash").arg(project("tests/demo")).arg(&namespace.name).ok().says(&["The rows are back", "make down"]);
+    run("bash")
+        .arg(project("tests/demo"))
+        .arg(&namespace.name)
+        .env("SCALE", "0.01")
+        .ok()
+        .says(&["The rows are back", "make down"]);
 }

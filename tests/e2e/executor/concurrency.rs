@@ -44,11 +44,11 @@ fn transfers_during_a_backup_leave_the_total_unchanged() {
 fn a_table_that_a_migration_waits_for_is_read_first_and_let_go() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
     let source = server.create("app", &[noise("large", 50), noise("a", 1), noise("b", 1)].concat());
-    let before = server.reference("app", "before");
-    let mut backup = bucket.back_up(&source, "--jobs 1 --max-rate 8MB").start();
+    let (before, mut session) = (server.reference("app", "before"), server.session("app"));
+    let mut backup = bucket.back_up(&source, "--jobs 1 --max-rate 6MB").start();
     backup.wait_to_say("copying rows");
-    server.sql("app", "TRUNCATE a");
-    server.sql("app", "ALTER TABLE b ALTER id TYPE bigint");
+    session.sql("TRUNCATE a");
+    session.sql("ALTER TABLE b ALTER id TYPE bigint");
     assert!(!backup.has_ended(), "the migrations waited for the whole backup");
 
     let backup = backup.finish().ok().says(&["waits for table public.a"]).json();
@@ -60,7 +60,7 @@ fn a_table_that_a_migration_waits_for_is_read_first_and_let_go() {
 #[test]
 fn a_backup_gives_way_to_a_migration_that_has_waited_long_enough() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
-    let source = server.create("app", &noise("large", 30));
+    let source = server.create("app", &noise("large", 10));
     let mut backup = bucket.back_up(&source, "--max-rate 200KB --give-way-after 1s").start();
     backup.wait_to_say("copying rows");
     server.sql("app", "TRUNCATE large; INSERT INTO large VALUES (1, 'after')");
@@ -108,9 +108,10 @@ fn an_enum_label_that_is_renamed_during_a_backup_starts_it_over() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
     let script = "CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE diary AS SELECT 'sad'::mood AS mood;";
     let source = server.create("app", &(noise("large", 10) + script));
+    let mut session = server.session("app");
     let mut backup = bucket.back_up(&source, "--jobs 1 --max-rate 3MB").start();
     backup.wait_to_say("copying rows");
-    server.sql("app", "ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'");
+    session.sql("ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'");
     let backup = backup.finish().ok().says(&["type \"mood\" was changed"]).json();
     restore(text(&backup["url"]), &server.url("copy")).ok();
     assert_same(&source, &server.url("copy"));
@@ -159,11 +160,12 @@ fn schemas_that_swap_names_and_swap_back_never_mix_their_rows() {
                  CREATE SCHEMA next; CREATE TABLE next.t AS SELECT -1 AS id;";
     let source = server.create("app", &[&noise("large", 4), twins, "CREATE TABLE last ()"].concat());
     let swap = "ALTER SCHEMA live RENAME TO old; ALTER SCHEMA next RENAME TO live; ALTER SCHEMA old RENAME TO next";
+    let mut session = server.session("app");
     let mut backup = bucket.back_up(&source, "--jobs 1 --max-rate 1MB").start();
     backup.wait_to_say("copying rows");
-    server.sql("app", swap);
+    session.sql(swap);
     backup.wait_to_say("was renamed during the backup");
-    server.sql("app", swap);
+    session.sql(swap);
     restore(text(&backup.finish().ok().json()["url"]), &server.url("copy")).ok();
     assert_same(&source, &server.url("copy"));
 }

@@ -68,7 +68,7 @@ fn a_refused_upload_fails_the_backup_and_leaves_nothing() {
 #[test]
 fn an_attempt_that_is_stopped_or_loses_its_sessions_leaves_nothing() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
-    let source = server.create("app", &noise("t", 60));
+    let source = server.create("app", &noise("t", 30));
     let slow = || {
         let mut backup = bucket.back_up(&source, "--max-rate 1MB").start();
         backup.wait_to_say("copying rows");

@@ -70,8 +70,8 @@ impl<'a> Cluster<'a> {
 
     /// A value of the Secret `app`, `superuser` or `tls`.
     pub fn secret(&self, which: &str, key: &str) -> String {
-        let template = format!("go-template={{{{index .data {key:?} | base64decode}}}}");
-        self.namespace.kubectl(&format!("get secret {}-{which} -o", self.name)).arg(template).ok().out
+        let secret = self.namespace.get(&format!("secret/{}-{which}", self.name));
+        String::from_utf8(openssl::base64::decode_block(text(&secret["data"][key])).unwrap()).unwrap()
     }
 
     /// The URI of one of its Secrets, with an address in place of the name that only pods can look up.

@@ -1,5 +1,6 @@
 //! What the tests set up: servers, buckets and namespaces of their own, so that they can run side by side.
 
+mod api;
 mod authority;
 mod bucket;
 mod cluster;
@@ -17,6 +18,7 @@ mod writers;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU16, Ordering};
 
+pub use self::api::*;
 pub use self::authority::*;
 pub use self::bucket::*;
 pub use self::cluster::*;

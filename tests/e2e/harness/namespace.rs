@@ -2,17 +2,26 @@
 
 use serde_json::{Value, json};
 
-use super::{Bucket, Cmd, NODE, PASSWORD, Postgres, noise, run, testbed, text, unique, wait_for};
+use super::{Bucket, Cmd, NODE, PASSWORD, Postgres, api, api_path, noise, run, testbed, text, unique, wait_for};
 
 pub struct Namespace {
     pub name: String,
+}
+
+/// What `kubectl get` gives for these words.
+pub fn look(namespace: &str, object: &str) -> Result<Value, String> {
+    if let Some(path) = api_path(namespace, object) {
+        return api("GET", &path, "");
+    }
+    let said = run("kubectl get -o json -n").arg(namespace).words(object).finish();
+    serde_json::from_str(&said.out).ok().filter(|_| said.code == Some(0)).ok_or(said.err)
 }
 
 impl Namespace {
     pub fn new() -> Self {
         let namespace = Self { name: unique("test") };
         let metadata = json!({"name": namespace.name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
-        namespace.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).ok();
+        api("POST", "/api/v1/namespaces", &json!({"metadata": metadata}).to_string()).unwrap();
         namespace
     }
 
@@ -58,7 +67,7 @@ impl Namespace {
 
     #[track_caller]
     pub fn get(&self, object: &str) -> Value {
-        self.kubectl("get -o json").words(object).json()
+        look(&self.name, object).unwrap()
     }
 
     #[track_caller]
@@ -79,8 +88,8 @@ impl Namespace {
     }
 
     pub fn secret(&self, name: &str, values: Value) {
-        self.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": values}))
-            .ok();
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": values});
+        api("PATCH", &api_path(&self.name, &format!("secret/{name}")).unwrap(), &secret.to_string()).unwrap();
     }
 
     pub fn patch_secret(&self, name: &str, values: Value) {
@@ -116,8 +125,7 @@ impl Namespace {
     /// Gives the object once this holds of it.
     #[track_caller]
     pub fn wait_for(&self, object: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        let probe = || serde_json::from_str(&self.kubectl("get -o json").words(object).finish().out).ok();
-        wait_for(&format!("{object}: {what}"), || probe().filter(&holds))
+        wait_for(&format!("{object}: {what}"), || look(&self.name, object).ok().filter(&holds))
     }
 
     /// Waits until a condition has this reason, and gives its message.
@@ -163,7 +171,7 @@ impl Drop for Namespace {
         if std::thread::panicking() {
             eprintln!("{}", self.kubectl("get pg,jobs,pods,events").finish().out);
         }
-        run("kubectl delete namespace --wait=false").arg(&self.name).finish();
+        api("DELETE", &format!("/api/v1/namespaces/{}", self.name), "").ok();
     }
 }
 

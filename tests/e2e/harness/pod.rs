@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Cmd, Finished, Namespace, run, testbed, text, wait_for};
+use super::{Cmd, Finished, Namespace, look, run, testbed, text, wait_for};
 
 pub const SYSTEM: &str = "kubectl-pg-system";
 
@@ -20,9 +20,7 @@ impl Namespace {
 impl Pod {
     /// The controller that holds the lease.
     pub fn leader() -> Self {
-        let get = |what: &str| {
-            serde_json::from_str::<Value>(&run(&format!("kubectl -n {SYSTEM} get -o json {what}")).finish().out).ok()
-        };
+        let get = |what: &str| look(SYSTEM, what).ok();
         let holder = || get(&format!("pod/{}", get("lease/pg-controller")?["spec"]["holderIdentity"].as_str()?));
         let is_up = |pod: &Value| {
             pod["status"]["containerStatuses"][0]["ready"] == true && pod["metadata"]["deletionTimestamp"].is_null()

@@ -43,7 +43,8 @@ impl Postgres {
         let mut server = Self::empty(major);
         server.initialize();
         server.write("data/pg_hba.conf", "host all all all scram-sha-256\nhost replication all all scram-sha-256\n");
-        let usual = "fsync = off\nunix_socket_directories = ''\nmax_prepared_transactions = 5\nshared_buffers = 32MB\nwal_keep_size = 256MB";
+        let usual = "fsync = off\nunix_socket_directories = ''\nmax_prepared_transactions = 5\nshared_buffers = 32MB\n\
+                     wal_keep_size = 256MB\nwal_init_zero = off";
         server.write("data/postgresql.auto.conf", &format!("{usual}\n{settings}\n"));
         server.up();
         server
@@ -239,7 +240,8 @@ impl Session {
 }
 
 pub fn same(flags: &str, a: &str, b: &str) -> Cmd {
-    run("python3").arg(project("tests/databases/same")).words(flags).arg(a).arg(b)
+    // Debian's, which the testbed installs. A version manager's stand-in can take longer than the comparison.
+    run("/usr/bin/python3").arg(project("tests/databases/same")).words(flags).arg(a).arg(b)
 }
 
 /// That two databases are equal in schema, rows, sequences and settings.
@@ -251,7 +253,7 @@ pub fn assert_same(a: &str, b: &str) {
 /// A table that does not compress, of about `megabytes`.
 pub fn noise(table: &str, megabytes: u32) -> String {
     format!(
-        "CREATE TABLE public.{table} AS SELECT i AS id, md5(i::text) || md5(i || 'a') || md5(i || 'b') AS body
+        "CREATE TABLE public.{table} AS SELECT i AS id, encode(sha384(int4send(i)), 'hex') AS body
          FROM pg_catalog.generate_series(1, {megabytes} * 7500) i;"
     )
 }

@@ -13,14 +13,15 @@ const PATIENCE: Duration = Duration::from_secs(300);
 /// Polls until `probe` has an answer.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let (start, mut pause) = (Instant::now(), Duration::from_millis(5));
+    let start = Instant::now();
     loop {
+        let asked = Instant::now();
         if let Some(found) = probe() {
             return found;
         }
         assert!(start.elapsed() < PATIENCE, "timed out waiting for {what}");
-        std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(200));
+        // The dearer the probe, the rarer, so that waiting takes little from what is waited for.
+        std::thread::sleep((asked.elapsed() * 10).clamp(Duration::from_millis(10), Duration::from_millis(400)));
     }
 }
 
