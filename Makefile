@@ -6,7 +6,7 @@ IMAGE := localhost/kubectl-pg:dev
 PROFILE ?= dev
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 BINARIES := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
-SCRIPTS := .ci/run fuzz/run release/archive release/krew-manifest release/static-rustc tests/bench/run tests/monitoring/check image/install-clients tests/demo tests/install-from-git tests/testbed/cluster $(wildcard tests/testbed/*.sh)
+SCRIPTS := .ci/run fuzz/run release/archive release/krew-manifest release/static-rustc tests/clippy-rustc tests/bench/run tests/monitoring/check image/install-clients tests/demo tests/install-from-git tests/testbed/cluster $(wildcard tests/testbed/*.sh)
 PYTHON := $(wildcard tests/bench/*.py)
 E2E := CARGO_INSTALLED=$(abspath $(TARGET))/installed $(TESTBED) exec cargo test --offline --locked --workspace --test e2e --
 ROOT := .
@@ -15,12 +15,15 @@ GENERATED := manifests/generated docs/reference
 RELEASE_URL ?= https://github.com/kubectl-pg/kubectl-pg
 LINTERS := $(or $(CLUSTER_TOOLS),/var/cache/testbed)/tools/bin
 
-ifeq ($(shell uname),Linux)
+# With CLIPPY=yes, building also lints: every target, with every feature.
+ifdef CLIPPY
+export RUSTC_WORKSPACE_WRAPPER := $(CURDIR)/tests/clippy-rustc
+else ifeq ($(shell uname),Linux)
 export RUSTC_WORKSPACE_WRAPPER := $(CURDIR)/release/static-rustc
 endif
 
 .NOTPARALLEL:
-.PHONY: build setup binaries lint generate check-generated unit e2e chaos failovers fuzz test cluster demo bench dist down
+.PHONY: build setup binaries lint style generate check-generated unit installed e2e chaos failovers fuzz test cluster demo bench dist down
 
 build:
 	cargo build --release --locked --workspace
@@ -30,11 +33,13 @@ setup:
 	$(TESTBED) install
 
 binaries: setup
-	cargo build --profile $(PROFILE) --locked --workspace $(if $(filter dev,$(PROFILE)),--all-targets)
+	cargo build --profile $(PROFILE) --locked --workspace $(if $(filter dev,$(PROFILE)),--all-targets) $(if $(CLIPPY),--all-features)
 
-lint: setup
-	cargo fmt --all --check
+lint: style
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+
+style: setup
+	cargo fmt --all --check
 	shellcheck -x $(SCRIPTS)
 	$(LINTERS)/ruff check --no-cache tests/databases/same $(PYTHON)
 	$(LINTERS)/mypy --strict --scripts-are-modules --cache-dir $(TARGET)/mypy $(PYTHON)
@@ -58,11 +63,13 @@ dist: build
 	release/krew-manifest dist $(RELEASE_URL) >krew-manifest.yaml
 
 unit: binaries
-	cargo test --locked --workspace --lib --bins
+	PROPTEST_RNG_SEED=$(or $(SEED),1) cargo test --locked --workspace --lib --bins
+
+installed: binaries
+	tests/install-from-git $(TARGET)/installed $(TARGET)
 
 # Against the testbed that `make cluster` left up. ONLY=word runs the tests that have the word in their names.
-e2e: binaries
-	$(if $(if $(ONLY),$(findstring $(ONLY),cluster::distribution::the_plugin_that_cargo_installs_from_git),all),tests/install-from-git $(TARGET)/installed $(TARGET))
+e2e: binaries $(if $(if $(ONLY),$(findstring $(ONLY),cluster::distribution::the_plugin_that_cargo_installs_from_git),all),installed)
 	$(E2E) --test-threads 4 --skip alone:: $(ONLY)
 	$(if $(ONLY),,$(E2E) --test-threads 1 alone::)
 
@@ -79,8 +86,13 @@ fuzz: setup
 
 # A testbed of its own, so that one left up by `make demo` is not lost.
 test: export CLUSTER_NAME := kubectl-pg-test
-test: lint check-generated unit
-	@trap '$(TESTBED) down' EXIT; $(MAKE) cluster e2e
+test: export CLIPPY := yes
+test: style
+	$(MAKE) check-generated unit
+	@trap '$(TESTBED) down' EXIT; \
+	  $(MAKE) -o binaries installed & installing=$$!; \
+	  $(MAKE) -o binaries cluster; started=$$?; \
+	  wait $$installing && [ $$started = 0 ] && $(MAKE) -o installed e2e
 
 cluster: binaries
 	$(TESTBED) up

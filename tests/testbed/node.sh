@@ -3,9 +3,9 @@
 
 write_config() {
   cd "$STATE" || exit
-  openssl req -x509 -newkey rsa:2048 -nodes -days 365 -subj /CN=testbed -keyout ca.key -out ca.crt 2>/dev/null
-  openssl genrsa -out sa.key 2048 2>/dev/null
-  local token
+  local token curve=ec_paramgen_curve:P-256
+  openssl req -x509 -newkey ec -pkeyopt $curve -nodes -days 365 -subj /CN=testbed -keyout ca.key -out ca.crt 2>/dev/null
+  openssl ecparam -genkey -name prime256v1 -noout -out sa.key
   token=$(openssl rand -hex 16)
   echo "$token,admin,admin,system:masters" >tokens.csv
   cat >kubeconfig <<END
@@ -17,7 +17,7 @@ contexts: [{name: testbed, context: {cluster: testbed, user: admin}}]
 current-context: testbed
 END
   # rustls refuses a CA certificate as a server's own, so the server gets a leaf.
-  openssl req -new -newkey rsa:2048 -nodes -subj /CN=kube-apiserver -keyout tls.key 2>/dev/null |
+  openssl req -new -newkey ec -pkeyopt $curve -nodes -subj /CN=kube-apiserver -keyout tls.key 2>/dev/null |
     openssl x509 -req -CA ca.crt -CAkey ca.key -CAcreateserial -days 365 -out tls.crt 2>/dev/null \
       -extfile <(echo "subjectAltName=IP:$NODE_IP,IP:10.96.0.1,DNS:kubernetes.default.svc")
 
@@ -100,6 +100,8 @@ node() {
     mount --bind "/run/${key##*/}" "/proc/sys/$key"
   done
 
+  # Cores are scarcer than memory.
+  export GOGC=400
   start() { "$@" >"log/$1.log" 2>&1 & }
   start etcd --data-dir /run/etcd
   start containerd --config containerd.toml
@@ -109,6 +111,7 @@ node() {
   start kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$NODE_IP" \
     --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv \
     --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 --allow-privileged \
+    --enable-priority-and-fairness=false \
     --enable-admission-plugins OwnerReferencesPermissionEnforcement \
     --audit-policy-file audit.yaml --audit-log-path log/controller-writes.json \
     --service-account-key-file sa.key --service-account-signing-key-file sa.key \
