@@ -127,7 +127,7 @@ pub struct ScheduleStatus {
     /// The first due time for which no backup has been started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub awaited_at: Option<Time>,
-    /// The generation of the spec at the last success. A changed rule of retention takes effect at the next one.
+    /// The generation of the spec at the last success. A changed rule of retention takes effect at the first success after the controller has seen it.
     pub succeeded_generation: i64,
     /// The Backup whose verification was last begun. Nothing is pruned until that has ended.
     #[serde(skip_serializing_if = "Option::is_none")]

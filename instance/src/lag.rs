@@ -18,10 +18,10 @@ impl Trail {
         }
     }
 
-    /// In bytes.
+    /// In bytes. WAL from before the first note is of no known age, and counts.
     pub fn lag(&self, replayed: u64) -> Option<u64> {
-        let ((then, due), (now, flushed)) = (*self.0.front()?, *self.0.back()?);
-        Some(if now - then >= ON_ITS_WAY && replayed < due { flushed.saturating_sub(replayed) } else { 0 })
+        let ((_, due), (_, flushed)) = (*self.0.front()?, *self.0.back()?);
+        Some(if replayed < due { flushed.saturating_sub(replayed) } else { 0 })
     }
 }
 
@@ -37,7 +37,7 @@ mod tests {
             trail.note(start + Duration::from_secs(second), 1000 + second * 100);
             [trail.lag(950 + second * 100), trail.lag(1050)].map(Option::unwrap)
         });
-        assert_eq!(lags, [[0, 0], [0, 0], [0, 0], [0, 0], [0, 350], [0, 450]]);
+        assert_eq!(lags, [[50, 0], [0, 0], [0, 0], [0, 0], [0, 350], [0, 450]]);
         assert_eq!(trail.0.len(), 4);
     }
 }

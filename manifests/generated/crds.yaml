@@ -2170,7 +2170,7 @@ spec:
                 default: 0
                 description: >-
                   The generation of the spec at the last success. A changed rule of retention
-                  takes effect at the next one.
+                  takes effect at the first success after the controller has seen it.
                 format: int64
                 type: integer
               unverifiedLeft:

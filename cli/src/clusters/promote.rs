@@ -17,7 +17,7 @@ use crate::prompt::Consent;
 pub struct Promote {
     #[command(flatten)]
     which: Which,
-    /// The replica's name or number [default: the one that lags least]
+    /// The replica's name or number [default: one that is caught up, or else the nearest]
     instance: Option<String>,
     /// End a failover that waits for instances which are gone for good. Commits that only they had are lost.
     #[arg(long, requires = "instance")]

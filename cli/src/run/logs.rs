@@ -29,7 +29,9 @@ pub async fn print<R: Shown>(cluster: &Cluster, run: &R, follow: bool) -> Result
     let newest = pods.list(&ours).await?.items.into_iter().max_by_key(ResourceExt::creation_timestamp);
     let Some(pod) = newest.filter(|_| run.phase() != Phase::Pending) else { return Err(no_log(cluster, &run)) };
     let params = LogParams { container: Some(names::EXECUTOR_CONTAINER.into()), follow, ..Default::default() };
-    let (name, patience) = (pod.name_any(), Instant::now() + KUBELET_LAG);
+    let is_starting = pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Pending"))
+        && pg_api::pod::obstacle(&pod).is_none();
+    let (name, patience) = (pod.name_any(), Instant::now() + if is_starting { KUBELET_LAG } else { Duration::ZERO });
     let mut lines = loop {
         match pods.log_stream(&name, &params).await {
             Err(kube::Error::Api(status)) if status.code == 400 && Instant::now() < patience => sleep(PAUSE).await,

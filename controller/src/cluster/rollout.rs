@@ -34,16 +34,12 @@ pub fn next_to_restart(instances: &[Instance]) -> Option<usize> {
     match () {
         () if instances.iter().any(|one| one.is_away) => None,
         () if ready == instances.len() => last(|one| !one.is_primary).or(last(|_| true)),
-        // One that has the change is unwell, so it must not reach another that may be unready only for a moment.
-        () if has_primary && instances.iter().any(|one| !one.is_ready && !one.is_outdated) => {
-            last(|one| one.cannot_start)
-        }
+        // A change that has broken one instance must not take the rest, which may be unready only for a moment.
+        () if instances.iter().any(|one| one.cannot_start && !one.is_outdated) => last(|one| one.cannot_start),
         // The change may be the cure, as for a wrong image or parameter.
         () if has_primary => last(|one| !one.is_ready),
-        // An election is left alone, and a change that has broken one instance must not take the rest.
-        () if instances.iter().any(|one| one.has_clients || one.cannot_start && !one.is_outdated) => {
-            last(|one| one.cannot_start)
-        }
+        // An election is left alone.
+        () if instances.iter().any(|one| one.has_clients) => last(|one| one.cannot_start),
         () => last(|_| true),
     }
 }
@@ -72,7 +68,7 @@ mod tests {
             [Some(1), Some(0), Some(2), None]
         );
         assert_eq!([["Po", "o", "!"], ["Po", "o", "-"], ["Po", "o", "o!"]].map(next), [None, None, Some(2)]);
-        assert_eq!([["Po", "o!", "!x"], ["Po", "o!", "!"], ["Po", "o!x", "!x"]].map(next), [None, None, Some(1)]);
+        assert_eq!([["Po", "o!", "!x"], ["Po", "o!", "!"], ["Po", "o!x", "!x"]].map(next), [None, Some(1), Some(1)]);
     }
 
     #[test]

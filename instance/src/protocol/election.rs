@@ -10,7 +10,7 @@ use super::{Action, View};
 
 /// How long one that could be promoted leaves the place to one that is preferred.
 const COURTESY: Duration = Duration::from_secs(5);
-/// Likewise for the one that the primary named. It was streaming a moment ago, and may only have WAL to replay.
+/// Likewise for the one that a person asked for. It was streaming a moment ago, and may only have WAL to replay.
 const DEFERENCE: Duration = Duration::from_secs(15);
 /// How long one that may lack commits waits for a primary that is known to have been alive.
 const RELUCTANCE: Duration = Duration::from_secs(30);
@@ -51,7 +51,8 @@ pub fn stand(view: &View, record: &Record, mine: Position) -> Action {
         );
         return Action::Wait((!absent.is_empty()).then_some(why));
     }
-    let patience = if successor.is_some() { DEFERENCE } else { COURTESY };
+    let is_asked_for = view.request.is_some_and(|request| successor.as_ref() == Some(&request.instance));
+    let patience = if is_asked_for { DEFERENCE } else { COURTESY };
     // A primary that lost its place may well lose it again.
     let is_liked = successor.map_or(me != former || quorum.acks == 0 && floor.is_none(), |name| name == me);
     let is_preferred = is_liked && !is_outrun && view.wanted.contains(&view.me.name);
