@@ -6,9 +6,11 @@ IMAGE := localhost/kubectl-pg:dev
 PROFILE ?= dev
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 BINARIES := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
-SCRIPTS := .ci/run fuzz/run release/archive release/krew-manifest release/static-rustc tests/clippy-rustc tests/bench/run tests/monitoring/check image/install-clients tests/demo tests/install-from-git tests/testbed/cluster $(wildcard tests/testbed/*.sh)
+SCRIPTS := .ci/run fuzz/run release/archive release/krew-manifest release/static-rustc tests/clippy-rustc tests/meanwhile tests/bench/run tests/monitoring/check image/install-clients tests/demo tests/install-from-git tests/testbed/cluster $(wildcard tests/testbed/*.sh)
 PYTHON := $(wildcard tests/bench/*.py)
 E2E := CARGO_INSTALLED=$(abspath $(TARGET))/installed $(TESTBED) exec cargo test --offline --locked --workspace --test e2e --
+# These need no controller and race with nothing, so they can use the cores that the tests in `alone::` leave idle.
+FILLERS := executor::histories:: executor::round_trip::
 ROOT := .
 GENERATED := manifests/generated docs/reference
 # The repository whose releases have the archives of `dist`.
@@ -70,8 +72,8 @@ installed: binaries
 
 # Against the testbed that `make cluster` left up. ONLY=word runs the tests that have the word in their names.
 e2e: binaries $(if $(if $(ONLY),$(findstring $(ONLY),cluster::distribution::the_plugin_that_cargo_installs_from_git),all),installed)
-	$(E2E) --test-threads 4 --skip alone:: $(ONLY)
-	$(if $(ONLY),,$(E2E) --test-threads 1 alone::)
+	$(E2E) --test-threads 4 --skip alone:: $(or $(ONLY),$(addprefix --skip ,$(FILLERS)))
+	$(if $(ONLY),,tests/meanwhile '$(E2E) --test-threads 1 alone::' '$(E2E) --test-threads 2 $(FILLERS)')
 
 # The fault suite at length, against the testbed that `make cluster` left up.
 chaos: binaries
@@ -88,11 +90,10 @@ fuzz: setup
 test: export CLUSTER_NAME := kubectl-pg-test
 test: export CLIPPY := yes
 test: style
+	tests/meanwhile '$(MAKE) -o setup binaries' '$(TESTBED) prepare 17 18'
 	$(MAKE) check-generated unit
 	@trap '$(TESTBED) down' EXIT; \
-	  $(MAKE) -o binaries installed & installing=$$!; \
-	  $(MAKE) -o binaries cluster; started=$$?; \
-	  wait $$installing && [ $$started = 0 ] && $(MAKE) -o installed e2e
+	  tests/meanwhile '$(MAKE) -o binaries cluster' '$(MAKE) -o binaries installed' && $(MAKE) -o installed e2e
 
 cluster: binaries
 	$(TESTBED) up
@@ -105,7 +106,7 @@ demo: cluster
 	$(TESTBED) exec tests/demo
 
 bench: setup build
-	CLUSTER_NAME=kubectl-pg-bench tests/bench/run $(TARGET)/release $(ONLY)
+	CLUSTER_NAME=kubectl-pg-bench CLUSTER_STOCK=yes tests/bench/run $(TARGET)/release $(ONLY)
 
 down:
 	$(TESTBED) down

@@ -56,7 +56,7 @@ micromamba_image() {
 }
 
 # Debian with conda-forge's PostgreSQL, the official image's user (999), paths and PGDATA, and no entrypoint.
-postgres_image() { # MAJOR
+postgres_archive() { # MAJOR
   local major=$1 file=$TOOLS/postgres-$1.tar prefix=/usr/lib/postgresql/$1 container root
   if [[ ! -f $file ]]; then
     debian_image
@@ -68,7 +68,19 @@ postgres_image() { # MAJOR
       --env PGDATA=/var/lib/postgresql/data --env LANG=C.UTF-8 "$container"
     commit "$container" "docker.io/library/postgres:$major" "$file"
   fi
-  load "$file"
+}
+
+postgres_image() { # MAJOR
+  postgres_archive "$1"
+  load "$TOOLS/postgres-$1.tar"
+}
+
+# What takes long, and needs neither our programs nor the node.
+prepare() { # MAJOR...
+  local major
+  for major in "$@"; do postgres_archive "$major"; done
+  micromamba_image
+  buildah build -q --layers --pull-never --isolation chroot --target clients "$HERE/../.." >/dev/null
 }
 
 # The project's Containerfile, with programs that are already compiled in place of its `binaries` stage.

@@ -101,7 +101,7 @@ node() {
   done
 
   # Cores are scarcer than memory.
-  export GOGC=400
+  [[ -n $STOCK ]] || export GOGC=400
   start() { "$@" >"log/$1.log" 2>&1 & }
   start etcd --data-dir /run/etcd
   start containerd --config containerd.toml
@@ -111,7 +111,6 @@ node() {
   start kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$NODE_IP" \
     --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv \
     --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 --allow-privileged \
-    --enable-priority-and-fairness=false \
     --enable-admission-plugins OwnerReferencesPermissionEnforcement \
     --audit-policy-file audit.yaml --audit-log-path log/controller-writes.json \
     --service-account-key-file sa.key --service-account-signing-key-file sa.key \

@@ -142,10 +142,10 @@ fn trial(seed: usize) -> String {
 
 #[test]
 fn whatever_strikes_a_run_it_ends_and_nothing_is_lost_or_falsely_good() {
-    let (first, runs) = (setting("FIRST_SEED", 7), setting("RUNS", BLOWS.len()));
+    let (first, runs) = (setting("FIRST_SEED", 7), setting("RUNS", 8));
     let (next, failed) = (AtomicUsize::new(first), AtomicUsize::new(0));
     std::thread::scope(|scope| {
-        for _ in BLOWS {
+        for _ in 0..6 {
             scope.spawn(|| {
                 for seed in
                     std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| *seed < first + runs)

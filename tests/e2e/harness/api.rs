@@ -1,4 +1,4 @@
-//! Plain requests to the API server, for setting up and for polling. Starting kubectl costs fifty times as much.
+//! Plain requests to the API server, for setting up and for polling. Starting kubectl for each would keep a core busy.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use openssl::ssl::{SslConnector, SslMethod};
 use serde_json::Value;
 
-use super::{NODE, testbed};
+use super::{NODE, PATIENCE, testbed};
 
 /// The group, version and plural of a kind, by the name that the tests give kubectl. Others are left to kubectl.
 fn resource(kind: &str) -> Option<(&'static str, &'static str)> {
@@ -59,8 +59,8 @@ pub fn api(method: &str, path: &str, body: &str) -> Result<Value, String> {
          Content-Length: {}\r\n\r\n{body}",
         body.len()
     );
-    let socket = TcpStream::connect((NODE, 6443)).unwrap();
-    socket.set_nodelay(true).unwrap();
+    let socket = TcpStream::connect((NODE, 6443)).map_err(|error| error.to_string())?;
+    socket.set_nodelay(true).and(socket.set_read_timeout(Some(PATIENCE))).unwrap();
     let mut stream = tls.connect(NODE, socket).map_err(|error| error.to_string())?;
     stream.write_all(request.as_bytes()).and(stream.read_to_string(&mut answer)).map_err(|error| error.to_string())?;
     let content = answer.split_once("\r\n\r\n").filter(|(head, _)| head.starts_with("HTTP/1.0 2"));

@@ -15,7 +15,9 @@ mod relay;
 mod terminal;
 mod writers;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 pub use self::api::*;
@@ -51,10 +53,20 @@ pub fn unique(stem: &str) -> String {
     format!("{stem}-{:08x}", rand::random::<u32>())
 }
 
-/// Below the ports that the kernel hands out, so that no client takes one while its server restarts.
+/// A file whose lock is shared with the other test processes on this testbed.
+pub fn lock_file(name: &str) -> File {
+    File::create(format!("{}/{name}.lock", testbed("CLUSTER_STATE"))).unwrap()
+}
+
+/// Below the ports that the kernel hands out, so that no client takes one while its server restarts. Each test process
+/// has a range of its own.
 pub fn free_port() -> u16 {
-    static NEXT: AtomicU16 = AtomicU16::new(20_000);
-    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
+    static RANGE: LazyLock<(AtomicU16, File)> = LazyLock::new(|| {
+        let mut ranges =
+            [20_000, 24_000, 28_000].map(|first| (first.into(), lock_file(&format!("ports-{first}")))).into_iter();
+        ranges.find(|(_, file)| file.try_lock().is_ok()).unwrap()
+    });
+    let mut ports = std::iter::repeat_with(|| RANGE.0.fetch_add(1, Ordering::Relaxed));
     // Binding it to find out would keep it taken for a moment, in any child that another thread is just starting.
     ports.find(|&port| std::net::TcpStream::connect((NODE, port)).is_err()).unwrap()
 }

@@ -74,15 +74,18 @@ impl Pod {
 
     /// As a drain does, it asks again while a disruption budget refuses.
     pub fn evict(&self) {
-        wait_for("the budget", || Some(self.try_to_evict()).filter(|said| !said.err.contains("disruption budget")))
-            .ok();
+        wait_for("the budget", || self.ask_to_evict("")).ok();
     }
 
-    pub fn try_to_evict(&self) -> Finished {
-        let path =
-            format!("/api/v1/namespaces/{}/pods/{}/eviction", text(&self.0["metadata"]["namespace"]), self.name());
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": self.name()}});
-        run("kubectl create -f - --raw").arg(path).input(eviction.to_string()).finish()
+    pub fn is_kept_by_its_budget(&self) -> bool {
+        self.ask_to_evict("?dryRun=All").is_none()
+    }
+
+    fn ask_to_evict(&self, query: &str) -> Option<Finished> {
+        let (namespace, name) = (text(&self.0["metadata"]["namespace"]), self.name());
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+        let ask = run(&format!("kubectl create -f - --raw /api/v1/namespaces/{namespace}/pods/{name}/eviction{query}"));
+        Some(ask.input(eviction.to_string()).finish()).filter(|said| !said.err.contains("disruption budget"))
     }
 
     /// Until the result is dropped, the pod cannot reach the API server.

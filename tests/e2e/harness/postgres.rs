@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
@@ -11,7 +11,7 @@ use postgres::{Client, NoTls, SimpleQueryMessage};
 use postgres_openssl::MakeTlsConnector;
 use tempfile::TempDir;
 
-use super::{Cmd, NODE, Process, free_port, project, run, testbed, wait_until};
+use super::{Cmd, NODE, Process, free_port, lock_file, project, run, testbed, wait_until};
 
 /// It has what breaks a password that is pasted into a URL, a shell or a password file.
 pub const PASSWORD: &str = r#"p@ss:/w\o'r"d $(x) #%41"#;
@@ -52,10 +52,11 @@ impl Postgres {
 
     /// Copying a new server's files is quicker than initdb. Servers that are made so share a system identifier.
     fn initialize(&self) {
-        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let template = format!("{}/initdb-{}", testbed("CLUSTER_STATE"), self.major);
-        let _turn = ONE_AT_A_TIME.lock();
+        let turn = lock_file(&format!("initdb-{}", self.major));
+        turn.lock().unwrap();
         if std::fs::exists(&template).unwrap() {
+            drop(turn);
             run("cp -a").arg(template).arg(self.path("data")).ok();
         } else {
             let init = self.program("initdb --no-sync --locale=C.UTF-8 -U postgres -A scram-sha-256 --pwfile");

@@ -48,8 +48,7 @@ fn a_new_minor_and_new_parameters_roll_out_with_one_switchover_and_a_bad_one_sto
     };
     assert_eq!(namespace.wait_for(&cluster.object, "the cause", is_told)["status"]["term"], 1);
     // A drain must not take a second instance.
-    namespace.wait_for("pdb/db", "the budget to be spent", |budget| budget["status"]["disruptionsAllowed"] == 0);
-    cluster.pods()[1].try_to_evict().fails(&["disruption budget"]);
+    wait_until("the budget to be spent", || cluster.pods()[1].is_kept_by_its_budget());
     writers.assert_sound(&cluster);
 
     // A standby cannot run with fewer connections than its primary has, so this one needs care.
