@@ -103,3 +103,49 @@ pub fn recollect(view: &View) -> Action {
         }),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use pg_api::cluster::record::{Holder, Quorum, Request};
+
+    use super::super::{Disk, Server};
+    use super::*;
+
+    /// After how many seconds `me` takes the place that db-0 has handed to db-1. Both replicas have all its WAL.
+    fn wait(me: &str, asked_for: Option<&str>) -> Option<u64> {
+        let wanted = ["db-0", "db-1", "db-2"].map(String::from);
+        let record = Record {
+            term: 2,
+            epochs: vec![Epoch { term: 1, primary: "db-0".into(), timeline: 1, fork: 0 }],
+            quorum: Quorum::of(wanted[1..].iter().cloned().collect()),
+            resignation: Some(Resignation { floor: Some(100), successor: Some("db-1".into()) }),
+            ..Default::default()
+        };
+        let request = asked_for.map(|name| Request { instance: name.into(), term: 1, is_forced: false });
+        (0..60).find(|&second| {
+            let view = View {
+                me: &Holder { name: me.into(), address: String::new() },
+                cluster: "uid",
+                wanted: &wanted,
+                request: request.as_ref(),
+                is_ending: false,
+                record: Some(&record),
+                reports: &BTreeMap::new(),
+                unchanged_for: Duration::from_secs(second),
+                term_for: Duration::from_secs(second),
+                is_pledged: false,
+                reign: None,
+                may_serve: false,
+                disk: &Disk::default(),
+                server: &Server::default(),
+            };
+            matches!(stand(&view, &record, Position { term: 1, lsn: 200 }), Action::Write(_))
+        })
+    }
+
+    #[test]
+    fn the_successor_goes_first_and_is_waited_for_longer_where_a_person_chose_it() {
+        assert_eq!([wait("db-1", None), wait("db-1", Some("db-1"))], [Some(0); 2]);
+        assert_eq!([None, Some("db-2"), Some("db-1")].map(|asked_for| wait("db-2", asked_for)), [5, 5, 15].map(Some));
+    }
+}

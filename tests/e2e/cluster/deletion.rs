@@ -1,5 +1,8 @@
 //! What deletes a backup's data, and what never does.
 
+use std::net::TcpStream;
+use std::sync::Once;
+
 use serde_json::json;
 
 use crate::harness::*;
@@ -25,6 +28,46 @@ fn delete_asks_first_and_respects_a_pin_and_the_stores_minimum_age() {
         assert_eq!((namespace.list("pgbackup").len(), bucket.backups().len()), (left, left));
     }
     assert_eq!(bucket.objects(), [""; 0]);
+}
+
+#[test]
+fn a_command_that_another_write_overtakes_looks_again_and_so_sees_a_new_pin() {
+    let Scene { namespace, bucket, .. } = &Scene::new(1);
+    namespace.pg("backup create b").ok();
+    let target = ("127.0.0.1", free_port());
+    let _api = run(&format!("kubectl proxy --port {}", target.1)).start();
+    wait_until("kubectl proxy", || TcpStream::connect(target).is_ok());
+    // `other` is run after the command has read the object, and before its first write arrives.
+    let overtaken = |command: &str, other: &str| {
+        let (other, once) = (format!("kubectl -n {} {other}", namespace.name), Once::new());
+        let proxy = Proxy::between(target.0, target, move |head| {
+            if head.starts_with("PATCH") || head.starts_with("PUT") {
+                once.call_once(|| drop(run(&other).ok()));
+            }
+            Fault::None
+        });
+        let config = json!({
+            "current-context": "it", "contexts": [{"name": "it", "context": {"cluster": "it"}}],
+            "clusters": [{"name": "it", "cluster": {"server": proxy.endpoint}}],
+        });
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, config.to_string()).unwrap();
+        namespace.pg(command).env("KUBECONFIG", file.path()).finish()
+    };
+
+    overtaken("backup delete b --yes", r#"patch pgbackup/b --type merge -p {"spec":{"keep":true}}"#)
+        .fails(&["marked to be kept"]);
+    assert_eq!(bucket.backups().len(), 1);
+    overtaken("backup keep b --release", "label pgbackup/b team=a").ok();
+    let backup = namespace.get("pgbackup/b");
+    assert!(backup["spec"]["keep"] != true && backup["metadata"]["labels"]["team"] == "a", "{backup}");
+    overtaken("connection add db --secret db --database other --no-check --overwrite", "label pgconnection/db team=a")
+        .ok();
+    let connection = namespace.get("pgconnection/db");
+    assert!(
+        connection["spec"]["database"] == "other" && connection["metadata"]["labels"]["team"] == "a",
+        "{connection}"
+    );
 }
 
 #[test]

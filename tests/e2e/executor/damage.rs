@@ -80,6 +80,13 @@ fn an_attempt_that_is_stopped_or_loses_its_sessions_leaves_nothing() {
     backup.finish().fails(&["told to stop"]);
     assert_eq!(bucket.objects(), [""; 0]);
 
+    let gate = Gate::new(&["PUT", "started.json", ANSWER]);
+    let backup = gate.hold(bucket.back_up(&source, ""));
+    assert_eq!(bucket.objects().len(), 1);
+    backup.signal("TERM");
+    backup.finish().fails(&["told to stop"]);
+    assert_eq!(bucket.objects(), [""; 0]);
+
     // Without the session that holds the locks, what has been read cannot be trusted.
     let backup = slow();
     backup.signal("STOP");

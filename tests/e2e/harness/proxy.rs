@@ -1,4 +1,4 @@
-//! A proxy in front of the real MinIO, which can hold, refuse or cut chosen requests.
+//! A proxy in front of the real MinIO or API server, which can hold, refuse or cut chosen requests.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -26,6 +26,7 @@ pub struct Proxy {
     closed: Arc<AtomicBool>,
 }
 
+type Target = (&'static str, u16);
 type Rule = dyn Fn(&str) -> Fault + Send + Sync;
 
 impl Proxy {
@@ -35,12 +36,16 @@ impl Proxy {
     }
 
     pub fn on(host: &str, rule: impl Fn(&str) -> Fault + Send + Sync + 'static) -> Self {
+        Self::between(host, (NODE, 9000), rule)
+    }
+
+    pub fn between(host: &str, target: Target, rule: impl Fn(&str) -> Fault + Send + Sync + 'static) -> Self {
         let (port, rule, closed) = (free_port(), Arc::new(rule) as Arc<Rule>, Arc::new(AtomicBool::new(false)));
         let (listener, is_closed) = (TcpListener::bind((host, port)).unwrap(), closed.clone());
         std::thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !is_closed.load(Ordering::Relaxed)) {
                 let rule = rule.clone();
-                std::thread::spawn(move || serve(&client, &*rule));
+                std::thread::spawn(move || serve(&client, target, &*rule));
             }
         });
         Self { endpoint: format!("http://{host}:{port}"), closed }
@@ -122,7 +127,7 @@ impl Drop for Proxy {
 }
 
 /// One request to a connection, which spares finding the end of the answer.
-fn serve(mut client: &TcpStream, rule: &Rule) -> std::io::Result<()> {
+fn serve(mut client: &TcpStream, target: Target, rule: &Rule) -> std::io::Result<()> {
     let (mut input, mut head) = (BufReader::new(client), String::new());
     while input.read_line(&mut head)? > 2 {}
     let length = head.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
@@ -141,7 +146,7 @@ fn serve(mut client: &TcpStream, rule: &Rule) -> std::io::Result<()> {
             return answer(status, &format!("<Error><Code>{code}</Code><Message>injected</Message></Error>"));
         }
     };
-    let mut server = TcpStream::connect((NODE, 9000))?;
+    let mut server = TcpStream::connect(target)?;
     server.write_all(format!("{}\r\nConnection: close\r\n\r\n", head.trim_end()).as_bytes())?;
     server.write_all(&body)?;
     server.peek(&mut [0])?;
