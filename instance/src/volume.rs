@@ -100,6 +100,16 @@ pub fn control(name: &str) -> Result<BTreeMap<String, String>> {
         .collect())
 }
 
+/// Says so if the programs are not of the data's major. The server itself would first trip over some setting.
+pub fn other_major() -> Option<String> {
+    let of_data = fs::read_to_string(path(DATA).join("PG_VERSION")).ok()?;
+    let said = String::from_utf8(Command::new("postgres").arg("--version").output().ok()?.stdout).ok()?;
+    let of_programs = said.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?;
+    let of_data = of_data.trim();
+    (of_data != of_programs)
+        .then(|| format!("its volume needs a cluster of version {of_data}, and this is {of_programs}"))
+}
+
 /// After a primary's clean stop: where the last record of its WAL begins.
 pub fn floor() -> Option<u64> {
     let control = control(DATA)

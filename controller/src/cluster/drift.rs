@@ -50,12 +50,21 @@ fn admit<K: Object>(cluster: &PostgresCluster, live: &K) -> Result<(), Failure> 
             "it is about to go",
         )),
         None if live.labels().get(LABEL_CLUSTER) == cluster.metadata.name.as_ref() => Ok(()),
-        None => Err(Failure::new(
-            Reason::InvalidConfiguration,
-            format!("there is a {subject} already, which is not this cluster's"),
-            "delete it, or give the cluster another name",
-        )),
+        None => Err(taken(cluster, &subject)),
     }
+}
+
+/// Either of the two may be in use, and only their user can tell.
+pub fn taken(cluster: &PostgresCluster, subject: &str) -> Failure {
+    let (name, namespace) = (cluster.name_any(), cluster.namespace().unwrap_or_default());
+    Failure::new(
+        Reason::InvalidConfiguration,
+        format!("there is a {subject} already, which is not this cluster's"),
+        format!(
+            "if nothing needs that one, delete it; or, if the cluster has no data yet, make it under another name \
+             after: kubectl pg cluster delete {name} -n {namespace}"
+        ),
+    )
 }
 
 fn drop_nulls(value: &mut Value) {

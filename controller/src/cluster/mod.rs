@@ -4,6 +4,7 @@
 mod backups;
 mod drift;
 mod objects;
+mod predecessor;
 mod rollout;
 mod secrets;
 mod status;
@@ -59,6 +60,11 @@ pub async fn reconcile(cluster: &PostgresCluster, context: &Context) -> Result<A
     let (record, volumes) = (board.record.as_ref(), volumes(cluster, context));
     let count =
         rollout::pods(cluster.spec.instances, record, &Vec::from_iter(volumes.iter().map(|claim| claim.name_any())));
+    if let problem @ Some(_) = leases.is_empty().then(|| predecessor::remains(cluster, context)).flatten() {
+        let pods = &Vec::from_iter(cluster.wanted().into_iter().map(|name| (name, None)));
+        let seen = Seen { board, pods, obstacle: None, problem, work: None };
+        return report(cluster, status::next(cluster, &seen, Timestamp::now()), context).await;
+    }
     let pod =
         |ordinal| (ours::instance(&name, ordinal), context.caches.pods.named(cluster, &ours::instance(&name, ordinal)));
     let pods = &Vec::from_iter((0..count).map(pod));
@@ -86,10 +92,13 @@ pub async fn reconcile(cluster: &PostgresCluster, context: &Context) -> Result<A
     };
     let obstacle = if is_whole { None } else { obstacle(cluster, pods, context).await? };
     let seen = Seen { board, pods, obstacle, problem, work };
-    let (next, now) = (status::next(cluster, &seen, Timestamp::now()), cluster.status.as_ref());
+    let next = status::next(cluster, &seen, Timestamp::now());
     let restored = cluster.spec.from_backup.is_some() && (is_restored && record.is_some() || next.restored);
-    let next = ClusterStatus { last_backup: last_backup(cluster, context), restored, ..next };
-    if now != Some(&next) {
+    report(cluster, ClusterStatus { last_backup: last_backup(cluster, context), restored, ..next }, context).await
+}
+
+async fn report(cluster: &PostgresCluster, next: ClusterStatus, context: &Context) -> Result<Action> {
+    if cluster.status.as_ref() != Some(&next) {
         announce(cluster, &next, context).await;
         context.apply_status(cluster, "", &next).await?;
     }
@@ -263,8 +272,9 @@ async fn obstacle(cluster: &PostgresCluster, pods: &Pods, context: &Context) -> 
 }
 
 fn last_backup(cluster: &PostgresCluster, context: &Context) -> Option<Outcome> {
-    let (connection, backups) =
-        (context.caches.connections.named(cluster, &cluster.name_any())?, context.caches.backups.beside(cluster));
+    let connection = context.caches.connections.named(cluster, &cluster.name_any());
+    let connection = connection.filter(|one| one.labels().get(LABEL_CLUSTER) == cluster.metadata.name.as_ref())?;
+    let backups = context.caches.backups.beside(cluster);
     let last = History::of_connection(backups.iter().map(|backup| &**backup), &connection).last_success()?;
     Some(Outcome { backup: last.name_any(), at: Time(last.started_at()) })
 }

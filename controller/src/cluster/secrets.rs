@@ -5,11 +5,12 @@ use k8s_openapi::jiff::{Timestamp, tz::TimeZone};
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, ResourceExt};
 use pg_api::cluster::names::{APP_ROLE, REPLICATION_PASSWORD};
-use pg_api::{Failure, PostgresCluster, Reason, names};
+use pg_api::{Failure, PostgresCluster, names};
 use rand::distr::{Alphanumeric, SampleString};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
 use serde_json::{Value, json};
 
+use super::drift;
 use super::objects::{self, host};
 use crate::context::{Context, Result};
 use crate::job::Unmade;
@@ -27,10 +28,7 @@ pub async fn ensure(
     let api = context.beside::<Secret>(cluster);
     // Ours are made in order, so the second alone is someone else's.
     if !has_volumes && !exists(cluster, PASSWORDS[0], &api).await? && exists(cluster, PASSWORDS[1], &api).await? {
-        let cause = format!("there is a Secret \"{}-app\" already, which is not this cluster's", cluster.name_any());
-        return Err(
-            Failure::new(Reason::InvalidConfiguration, cause, "delete it, or give the cluster another name").into()
-        );
+        return Err(drift::taken(cluster, &format!("Secret \"{}-app\"", cluster.name_any())).into());
     }
     for suffix in PASSWORDS.into_iter().chain(cluster.spec.tls_secret.is_none().then_some("-tls")) {
         if exists(cluster, suffix, &api).await? {

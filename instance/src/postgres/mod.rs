@@ -148,6 +148,7 @@ impl Postgres {
         };
         // A server that had opened says nothing of the next start, and its log has its clients' errors.
         if !has_succeeded && mode != Mode::Stopping && run.tended_at.is_none() {
+            let complaint = volume::other_major().or(complaint);
             let words = format!("{} failed: {}", run.task, complaint.unwrap_or("see its log".into()));
             say(&words);
             self.failure = Some((words, Instant::now() + Duration::from_millis(200 << self.failures.min(5))));
