@@ -68,6 +68,17 @@ pub fn verdict(object: &impl Settings) -> Result<String> {
     said.and_then(condition::failure).map_or_else(|| Ok(output::said(said)), |failure| Err(failure.into()))
 }
 
+/// For lists. Settings that are valid may still not work, and only a check can tell.
+pub fn state(object: &impl Settings) -> String {
+    let conditions = object.status().map_or(&[][..], |status| &status.conditions);
+    match (condition::find_ready(conditions), condition::find(conditions, CHECKED)) {
+        (Some(ready), _) if ready.status != "True" => ready.reason.clone(),
+        (_, Some(check)) if check.status == "True" => "Checked".into(),
+        (_, Some(_)) => "CheckFailed".into(),
+        (_, None) => "Unchecked".into(),
+    }
+}
+
 /// `connection check` and `store check`.
 pub async fn run<K: Settings>(cluster: &Cluster, name: Option<&str>) -> Result {
     let asked = ask(cluster, &cluster.choose::<K>(name, "its name").await?).await?;
@@ -109,9 +120,13 @@ impl Adding {
                 Ok(summary) => format!(", and it works: {summary}"),
                 Err(Error::Failed { cause, hint }) => {
                     let again = cluster.command(&format!("{} check {name}", K::COMMAND));
+                    let delete = cluster.command(&format!("{} delete {name}", K::COMMAND));
                     return Err(Error::new(
                         format!("{} {name:?} was {what}, but its check failed: {cause}", K::COMMAND),
-                        format!("{hint}\nthen run `{again}`, or this command with --overwrite to change its settings"),
+                        format!(
+                            "{hint}\nthen run `{again}`, or this command with --overwrite to change its settings\n\
+                                 to be rid of it: {delete}"
+                        ),
                     ));
                 }
                 Err(other) => return Err(other),

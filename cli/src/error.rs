@@ -93,6 +93,7 @@ impl From<kube::Error> for Error {
             403 => "ask the cluster's admin for this right",
             404 => "check the name and the namespace",
             409 if status.is_conflict() => return Self::Overtaken(status.message),
+            409 if status.message.starts_with("object is being deleted") => "try again once it is gone",
             409 => {
                 "choose another name, or change the existing one with kubectl edit; to `add`, you can give --overwrite"
             }

@@ -14,6 +14,7 @@ mod install;
 mod output;
 mod prompt;
 mod reference;
+mod removal;
 mod restore;
 mod run;
 mod schedule;

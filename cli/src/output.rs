@@ -6,7 +6,7 @@ use console::{Alignment, measure_text_width, pad_str};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::{condition, text};
+use pg_api::text;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Kind};
@@ -182,12 +182,6 @@ pub fn fields(fields: &[(&str, String)]) -> String {
 
 pub fn age(since: Option<Time>) -> String {
     since.map(|time| text::duration(Timestamp::now().duration_since(time.0).as_secs())).unwrap_or_default()
-}
-
-/// `True`, or the reason why not.
-pub fn readiness(conditions: &[Condition]) -> String {
-    let shown = |ready: &Condition| if ready.status == "True" { ready.status.clone() } else { ready.reason.clone() };
-    condition::find_ready(conditions).map(shown).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -1,8 +1,9 @@
 //! Credentials: given once, or read from a mounted Secret each time that they are needed, so that they can rotate.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use pg_api::login::Login;
+use pg_api::task::mounts;
 use pg_api::{Failure, Reason, text};
 
 use crate::Result;
@@ -51,12 +52,16 @@ impl MountedSecret {
     }
 
     pub fn required(&self, key: &str) -> Result<String> {
+        let hint = if self.folder == Path::new(mounts::CONNECTION) {
+            "add that key, name another in spec.secret.keys, or give the host, database and username in its spec"
+        } else {
+            "add that key, or name another in the spec that refers to this Secret"
+        };
         self.optional(key)?.ok_or_else(|| {
             Failure::new(
                 Reason::InvalidConfiguration,
                 format!("Secret {:?} has no key {key:?}; its keys are: {}", self.name, text::some_of(&self.keys())),
-                "add that key, name another in the connection's or store's spec.secret.keys, \
-                 or give a connection's host, database and username in its spec",
+                hint,
             )
         })
     }

@@ -8,11 +8,11 @@ use pg_api::retention::Retention;
 use pg_api::{Backup, BackupStore, PostgresCluster, text};
 
 use super::Patience;
+use crate::backup::latest;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::flags::{DryRun, object_name};
 use crate::output;
-use crate::run::Shown;
 
 const NEWEST_MAJOR: u32 = 18;
 const EXAMPLES: &str = "\
@@ -21,7 +21,7 @@ Examples:
     --backup-schedule '0 2 * * *' --keep-daily 14
 
   # The way to a newer major
-  kubectl pg cluster create shop18 --version 18 --from-backup latest";
+  kubectl pg cluster create shop18 --version 18 --from-backup latest --from shop";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -44,6 +44,9 @@ pub struct Create {
     /// Begin with the databases and roles of this backup, or of `latest`.
     #[arg(long, value_name = "BACKUP", value_parser = object_name)]
     from_backup: Option<String>,
+    /// The connection whose latest backup is meant [default: the only one that has backups]
+    #[arg(long, value_name = "CONNECTION", value_parser = object_name, requires = "from_backup")]
+    from: Option<String>,
     /// The database of the role `app` [default: app, or the backup's]
     #[arg(long, value_name = "NAME")]
     database: Option<String>,
@@ -91,7 +94,13 @@ fn parameter(typed: &str) -> Result<(String, String), &'static str> {
 
 impl Create {
     pub async fn run(self, cluster: &Cluster) -> Result {
-        let backup = if let Some(name) = &self.from_backup { Some(Backup::find(cluster, name).await?) } else { None };
+        if self.backup_schedule.is_none() && self.retention != Retention::default() {
+            return Err(Error::new("a --keep rule alone takes no backups", "also give --backup-schedule '0 2 * * *'"));
+        }
+        let backup = match self.from_backup.as_deref() {
+            Some(name) => Some(latest::choose(cluster, Some(name), self.from.as_deref(), None).await?),
+            None => None,
+        };
         let version = self.version.unwrap_or(backup.as_ref().map_or(NEWEST_MAJOR, Backup::major).to_string());
         if let Some(backup) = &backup {
             backup.restorable_url()?;
@@ -137,11 +146,19 @@ impl Create {
         };
         spec.validate()?;
         let made = cluster.create(PostgresCluster::new(&self.name, spec)).await?;
-        let is_backed_up = made.spec.backup_schedule.is_some();
+        let (is_backed_up, is_restored) = (made.spec.backup_schedule.is_some(), made.spec.from_backup.is_some());
         self.patience.tell(cluster, made, "created", |_| true).await?;
         let name = &self.name;
         if !cluster.is_dry_run() && output::is_for_people(cluster) {
-            eprintln!("Applications connect to {name}-rw, with the Secret {name}-app.");
+            let login = if is_restored {
+                format!(
+                    "Applications connect to {name}-rw. The backup's roles keep their rights, so `app` of the Secret \
+                     {name}-app can use only what it could there. {name}-superuser can grant it more."
+                )
+            } else {
+                format!("Applications connect to {name}-rw, with the Secret {name}-app.")
+            };
+            eprint!("{}", output::hanging("", &login));
         }
         let schedule = format!("schedule create {name} --connection {name} --cron '0 2 * * *' --keep-daily 7");
         output::suggest(

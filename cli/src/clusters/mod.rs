@@ -1,6 +1,7 @@
 //! `kubectl pg cluster`.
 
 mod create;
+mod delete;
 mod describe;
 mod promote;
 
@@ -10,7 +11,6 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, ResourceExt};
-use pg_api::backup::DeletionPolicy;
 use pg_api::cluster::names::{ANNOTATION_RESTART, CONTAINER};
 use pg_api::cluster::{ClusterStatus, MAX_INSTANCES};
 use pg_api::run::Progress;
@@ -21,7 +21,6 @@ use crate::cluster::Cluster;
 use crate::error::{self, Error, Result};
 use crate::flags::object_name;
 use crate::output;
-use crate::prompt::Consent;
 use crate::watch::Watch;
 
 const CONTROLLER_SILENCE: Duration = Duration::from_secs(25);
@@ -69,17 +68,7 @@ pub enum Command {
         arguments: Vec<String>,
     },
     /// Delete a cluster. Its volumes and passwords stay, for a new one of its name.
-    #[command(after_help = "Example:\n  kubectl pg cluster delete shop")]
-    Delete {
-        /// The cluster's name.
-        #[arg(value_parser = object_name)]
-        name: String,
-        /// Delete its volumes and passwords too. Its backups stay.
-        #[arg(long)]
-        delete_data: bool,
-        #[command(flatten)]
-        consent: Consent,
-    },
+    Delete(delete::Delete),
 }
 
 #[derive(clap::Args)]
@@ -140,7 +129,7 @@ impl Command {
                 patience.tell(cluster, asked, "restarted", is_over).await
             }
             Self::Psql { which, arguments } => psql(cluster, &which.find(cluster).await?, &arguments),
-            Self::Delete { name, delete_data, consent } => delete(cluster, &name, delete_data, &consent).await,
+            Self::Delete(delete) => delete.run(cluster).await,
         }
     }
 }
@@ -253,27 +242,4 @@ fn psql(cluster: &Cluster, one: &PostgresCluster, arguments: &[String]) -> Resul
     } else {
         Err(Error::Passed(status.code().and_then(|code| code.try_into().ok()).unwrap_or(1)))
     }
-}
-
-async fn delete(cluster: &Cluster, name: &str, delete_data: bool, consent: &Consent) -> Result {
-    let one: PostgresCluster = cluster.get(name).await?;
-    let is_doomed = delete_data || one.spec.deletion_policy == DeletionPolicy::Delete;
-    let last = one.status.as_ref().and_then(|status| status.last_backup.as_ref());
-    let backup = last.map_or("It has NO BACKUP.".into(), |last| {
-        format!("Its last backup is {} old.", output::age(Some(last.at.clone())))
-    });
-    let data = if is_doomed { "DELETES ITS VOLUMES, for good" } else { "keeps its volumes and passwords" };
-    consent.require(cluster, &format!("This stops cluster {name:?}, and {data}. {backup}"))?;
-    if is_doomed {
-        let now: PostgresCluster = cluster.get(name).await?;
-        let mut patch = pg_api::object::doom(&now);
-        patch["metadata"]["uid"] = json!(one.uid());
-        cluster.change(&now, patch).await?;
-    }
-    cluster.delete(&one).await?;
-    output::changed(
-        cluster,
-        &one,
-        if is_doomed { "deleted, with its volumes" } else { "deleted; a new cluster of its name takes up its volumes" },
-    )
 }

@@ -29,7 +29,15 @@ pub struct Promote {
 }
 
 impl Promote {
-    pub async fn run(self, cluster: &Cluster) -> Result {
+    pub async fn run(mut self, cluster: &Cluster) -> Result {
+        // An instance's name says which cluster it is of.
+        if let (Some(typed), None) = (self.which.name.clone(), &self.instance) {
+            let all = cluster.list::<PostgresCluster>().await?;
+            let owner = all.iter().find(|one| one.wanted().contains(&typed));
+            if let Some(owner) = owner.filter(|_| all.iter().all(|one| one.name_any() != typed)) {
+                (self.which.name, self.instance) = (Some(owner.name_any()), Some(typed));
+            }
+        }
         let one = self.which.find(cluster).await?;
         let status = one.status.clone().unwrap_or_default();
         let instance = self.choose(&one, &status, &cluster.command(&format!("cluster describe {}", one.name_any())))?;

@@ -15,6 +15,7 @@ use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::flags::{object_name, one_of};
 use crate::output::{self, Row};
+use crate::removal;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,6 +43,9 @@ pub enum Command {
         /// The connection's name [default: the only one]
         name: Option<String>,
     },
+    /// Delete a connection. Its database and its backups stay.
+    #[command(after_help = "Example:\n  kubectl pg connection delete old")]
+    Delete(removal::Delete),
 }
 
 #[derive(clap::Args)]
@@ -105,6 +109,7 @@ impl Command {
         match self {
             Self::Add(add) => add.run(cluster).await,
             Self::Check { name } => check::run::<PostgresConnection>(cluster, name.as_deref()).await,
+            Self::Delete(delete) => delete.run::<PostgresConnection>(cluster, |[connection, _]| connection).await,
             Self::List => output::list(cluster, &cluster.list::<PostgresConnection>().await?),
         }
     }
@@ -163,7 +168,7 @@ impl Add {
 
 impl Row for PostgresConnection {
     const COLUMNS: &'static [&'static str] =
-        &["HOST", "DATABASE", "SECRET", "RESTORE", "READY", "AGE", "USERNAME", "TLS"];
+        &["HOST", "DATABASE", "SECRET", "RESTORE", "STATE", "AGE", "USERNAME", "TLS"];
     const WIDE: usize = 2;
 
     fn cells(&self) -> Vec<String> {
@@ -173,7 +178,7 @@ impl Row for PostgresConnection {
             or_secret(&spec.database),
             spec.secret.name.clone(),
             spec.restore.allow.to_string(),
-            output::readiness(self.status.as_ref().map_or(&[], |status| &status.conditions)),
+            check::state(self),
             output::age(self.creation_timestamp()),
             or_secret(&spec.username),
             spec.tls.mode.to_string(),

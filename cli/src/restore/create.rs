@@ -5,15 +5,15 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use pg_api::manner::Manner;
 use pg_api::restore::{RestoreSpec, Source, Target};
-use pg_api::{Backup, BackupStore, PostgresConnection, Reason, Restore, names};
+use pg_api::{BackupStore, PostgresConnection, Reason, Restore};
 
 use super::replace;
 use crate::backup::latest;
 use crate::cluster::Cluster;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::flags::{self, object_name};
 use crate::prompt::Consent;
-use crate::{output, run};
+use crate::run;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -74,7 +74,7 @@ pub struct Create {
 impl Create {
     pub async fn run(self, cluster: &Cluster) -> Result {
         self.manner.validate(self.all_databases)?;
-        let backup = self.backup(cluster).await?;
+        let backup = latest::choose(cluster, self.backup.as_deref(), self.from.as_deref(), self.before).await?;
         let target = self.to.unwrap_or(backup.spec.connection.clone());
         let connection = cluster.get::<PostgresConnection>(&target).await?;
         connection.admit_restore(&backup.spec.connection)?;
@@ -112,30 +112,5 @@ impl Create {
         }
         spec.start_before = spec.manner.replace.then(|| Time(Timestamp::now() + TIME_TO_START));
         self.start.submit(cluster, Restore::new(&name, spec)).await
-    }
-
-    async fn backup(&self, cluster: &Cluster) -> Result<Backup> {
-        let Some(name) = self.backup.as_ref().filter(|name| *name != names::LATEST) else {
-            let backup = latest::find(cluster, self.from.as_deref(), self.before).await?;
-            let before =
-                self.before.map(|time| time.strftime(" before %Y-%m-%d %H:%M:%S UTC").to_string()).unwrap_or_default();
-            eprintln!(
-                "latest{before} is backup {:?}, taken {}",
-                backup.name_any(),
-                output::moment(Some(Time(backup.started_at())))
-            );
-            return Ok(backup);
-        };
-        if self.before.is_some() {
-            return Err(Error::new("--before chooses the backup, and --backup names one", "leave out one of them"));
-        }
-        let backup: Backup = cluster.get(name).await?;
-        match self.from.as_ref().filter(|from| **from != backup.spec.connection) {
-            Some(from) => Err(Error::new(
-                format!("backup {name:?} is of connection {:?}, not of {from:?}", backup.spec.connection),
-                "leave out --from, or name another backup",
-            )),
-            None => Ok(backup),
-        }
     }
 }

@@ -13,6 +13,7 @@ use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::flags::{DryRun, object_name, one_of};
 use crate::output::{self, Row};
+use crate::removal;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -37,6 +38,9 @@ pub enum Command {
     },
     /// Make the Backup objects agree with the bucket: import what is missing, and mark what is gone.
     Sync(sync::Sync),
+    /// Delete a store. Nothing in its bucket is touched.
+    #[command(after_help = "Example:\n  kubectl pg store delete old")]
+    Delete(removal::Delete),
 }
 
 #[derive(clap::Args)]
@@ -118,6 +122,7 @@ impl Command {
             }
             Self::Check { name } => check::run::<BackupStore>(cluster, name.as_deref()).await,
             Self::Sync(sync) => sync.run(cluster).await,
+            Self::Delete(delete) => delete.run::<BackupStore>(cluster, |[_, store]| store).await,
             Self::List => output::list(cluster, &cluster.list::<BackupStore>().await?),
         }
     }
@@ -155,7 +160,7 @@ impl Add {
 }
 
 impl Row for BackupStore {
-    const COLUMNS: &'static [&'static str] = &["URL", "MODE", "READY", "AGE", "ENDPOINT", "REGION", "SECRET"];
+    const COLUMNS: &'static [&'static str] = &["URL", "MODE", "STATE", "AGE", "ENDPOINT", "REGION", "SECRET"];
     const WIDE: usize = 3;
 
     fn cells(&self) -> Vec<String> {
@@ -163,7 +168,7 @@ impl Row for BackupStore {
         vec![
             spec.url().map(|url| url.to_string()).unwrap_or_default(),
             spec.mode.to_string(),
-            output::readiness(self.status.as_ref().map_or(&[], |status| &status.conditions)),
+            check::state(self),
             output::age(self.creation_timestamp()),
             spec.endpoint.clone().unwrap_or_default(),
             spec.region.clone(),

@@ -121,6 +121,7 @@ fn a_check_that_fails_says_why_and_the_settings_can_be_given_again() {
         "you may look, back up",
     ]);
     assert_eq!(sick.code, Some(3));
+    namespace.pg("store list").ok().says(&["CheckFailed", " Checked "]);
 
     namespace.pg(&store).words("--mode AppendOnly --overwrite").ok().says(&["changed, and it works"]);
     server.sql("app", "GRANT pg_read_all_data TO weak");
@@ -129,6 +130,28 @@ fn a_check_that_fails_says_why_and_the_settings_can_be_given_again() {
     wait_until("the role", || namespace.pg("backup list --as v").finish().code == Some(0));
     namespace.pg("doctor --as v").ok().says(&["you may not back up", "kubectl-pg-operator", "not checked now"]);
     assert_eq!(namespace.pg("version -o json").json()["controller"]["image"], IMAGE);
+}
+
+#[test]
+fn a_connection_or_a_store_is_deleted_unless_a_schedule_needs_it_and_its_backups_stay() {
+    let Scene { namespace, bucket, .. } = &Scene::new(1);
+    namespace.pg("backup create b").ok();
+    namespace.pg("schedule create yearly --cron @yearly").ok();
+    namespace.pg("connection add s3 --secret typo").ok();
+    namespace.pg("connection list").ok().says(&["Unchecked"]);
+    namespace.pg("connection delete s3").ok();
+    for command in ["connection delete db", "store delete s3"] {
+        namespace.pg(command).arg("--yes").fails(&["schedule \"yearly\" needs", "schedule delete yearly"]);
+    }
+    namespace.pg("schedule delete yearly").ok();
+    for command in ["connection delete db", "store delete s3"] {
+        namespace.pg(command).fails(&["has 1 backup", "--yes"]);
+        namespace.pg(command).arg("--dry-run").ok();
+        namespace.pg(command).arg("--yes").ok();
+    }
+    assert!(namespace.list("pgconnection").is_empty() && namespace.list("pgstore").is_empty());
+    namespace.store("s3", &bucket.url(), "");
+    namespace.pg("backup verify b --quick").ok();
 }
 
 #[test]

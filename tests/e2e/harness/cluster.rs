@@ -12,10 +12,14 @@ pub struct Cluster<'a> {
 }
 
 impl<'a> Cluster<'a> {
+    pub fn named(namespace: &'a Namespace, name: &'a str) -> Self {
+        Self { namespace, name, object: format!("pgcluster/{name}") }
+    }
+
     /// It is ready when this returns.
     #[track_caller]
     pub fn create(namespace: &'a Namespace, name: &'a str, flags: &str) -> Self {
-        let cluster = Self { namespace, name, object: format!("pgcluster/{name}") };
+        let cluster = Self::named(namespace, name);
         cluster.pg("create").words("--storage-size 1Gi").words(flags).ok();
         cluster
     }

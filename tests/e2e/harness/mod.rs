@@ -64,7 +64,8 @@ pub fn free_port() -> u16 {
     static RANGE: LazyLock<(AtomicU16, File)> = LazyLock::new(|| {
         let mut ranges =
             [20_000, 24_000, 28_000].map(|first| (first.into(), lock_file(&format!("ports-{first}")))).into_iter();
-        ranges.find(|(_, file)| file.try_lock().is_ok()).unwrap()
+        let free = ranges.find(|(_, file)| file.try_lock().is_ok());
+        free.unwrap_or_else(|| panic!("a testbed has ports for only three test processes"))
     });
     let mut ports = std::iter::repeat_with(|| RANGE.0.fetch_add(1, Ordering::Relaxed));
     // Binding it to find out would keep it taken for a moment, in any child that another thread is just starting.

@@ -44,6 +44,58 @@ fn a_cluster_is_backed_up_from_birth_and_a_newer_major_starts_from_its_backup() 
 }
 
 #[test]
+fn another_servers_backup_keeps_its_logins_and_volumes_keep_their_major() {
+    let (server, bucket) = (Postgres::start(17), Bucket::new());
+    server.role("shop_owner", "");
+    server.create("shop", "CREATE TABLE orders AS SELECT 7 AS n; ALTER TABLE orders OWNER TO shop_owner");
+    let namespace = Namespace::with(&server, "shop", &bucket);
+    namespace.connection("other", &server, "postgres", "");
+    for connection in ["db", "other"] {
+        namespace.pg("backup create --connection").arg(connection).ok();
+    }
+    namespace.pg("cluster create db --instances 1").fails(&["PostgresConnection \"db\" already"]);
+    assert!(namespace.get("pgcluster/db")["status"]["lastBackup"].is_null());
+    namespace.pg("cluster delete db --delete-data --yes").ok();
+
+    let create = |flags: &str| namespace.pg("cluster create new --instances 1 --storage-size 1Gi").words(flags);
+    create("--from-backup latest").fails(&["several connections", "--from CONNECTION"]);
+    create("--from-backup latest --from db --version 18").ok().says(&["roles keep their rights"]);
+    let new = Cluster::named(&namespace, "new");
+    assert!(new.session().try_sql("TABLE orders").is_err());
+    let login = format!("host={} user=shop_owner dbname=shop", new.service("rw"));
+    assert_eq!(run("psql -XwAtc").arg("TABLE orders").arg(login).env("PGPASSWORD", PASSWORD).ok().out, "7\n");
+    new.pg("psql").words("-- -c").arg("GRANT shop_owner TO app").ok();
+    assert_eq!(new.session().sql("TABLE orders"), "7");
+
+    new.pg("delete").arg("--yes").ok();
+    create("--version 17").fails(&["needs a cluster of version 18, and this is 17"]);
+    new.pg("delete").arg("--yes").ok();
+    create("--version 18").ok();
+    assert_eq!(new.session().sql("TABLE orders"), "7");
+    // The next cluster of the name makes no Lease that the last one's instance could write to.
+    let hold = |finalizers: &str| {
+        let patch = format!(r#"{{"metadata": {{"finalizers": {finalizers}}}}}"#);
+        namespace.kubectl("patch pod new-0 --type merge -p").arg(patch).ok();
+    };
+    hold(r#"["example.com/hold"]"#);
+    new.pg("delete").words("--delete-data --yes").ok();
+    create("--version 17 --no-wait").ok();
+    namespace.wait_for(&new.object, "the wait for the old pod", |found| {
+        condition(found, "Ready")["message"].as_str().is_some_and(|said| said.contains("pod/new-0 of an earlier"))
+    });
+    wait_until("the end of the old Leases", || namespace.list("leases").is_empty());
+    hold("null");
+    new.healthy_from(1);
+    assert_eq!(new.session().sql("SELECT current_database(), to_regclass('orders')"), "app|");
+    new.pg("delete").arg("--yes").ok();
+    // `db` never ran, so it has left its passwords too.
+    for name in ["new", "db"] {
+        namespace.kubectl(&format!("delete pvc,secret -l kubectl-pg.dev/cluster={name}")).ok();
+    }
+    assert_eq!(namespace.names("secrets"), ["db", "other", "s3"]);
+}
+
+#[test]
 fn a_failover_goes_ahead_while_a_backup_holds_up_a_replica() {
     let (namespace, bucket, gate) = (Namespace::new(), Bucket::new(), Gate::new(&["PUT", "/data/"]));
     namespace.store("s3", &bucket.url(), "");

@@ -32,9 +32,10 @@ fn mistakes_in_a_cluster_are_refused_or_reported_with_what_to_do() {
     namespace.pg("cluster create taken").fails(&["Service \"taken-rw\" already", "another name"]);
     assert_eq!(namespace.get("service/taken-rw")["spec"]["selector"], Value::Null);
     namespace.secret("mine-app", json!({"password": "of an application"}));
-    namespace.pg("cluster create mine").fails(&["Secret \"mine-app\" already"]);
+    namespace.pg("cluster create mine").fails(&["Secret \"mine-app\" already", "cluster delete mine"]);
+    namespace.pg("cluster create other --keep-daily 3").fails(&["--backup-schedule"]);
     namespace.pg("cluster delete mine --delete-data --yes").ok();
-    wait_until("its end", || !namespace.names("pgcluster").contains(&"mine".into()));
+    assert!(!namespace.names("pgcluster").contains(&"mine".into()));
     namespace.get("secret/mine-app");
     namespace.pg("cluster create bare --instances 1 --tls-secret mine-app").fails(&["cannot read", "tls.crt"]);
     namespace.pg("cluster create lost --instances 1 --image localhost:1/no-such-image").fails(&["no-such-image"]);
@@ -45,7 +46,8 @@ fn drift_is_repaired_and_only_the_volumes_and_passwords_outlive_the_cluster() {
     let namespace = Namespace::new();
     let cluster = Cluster::create(&namespace, "db", "");
     cluster.session().sql("CREATE TABLE t AS SELECT 7 AS n");
-    cluster.pg("promote").ok();
+    namespace.pg("cluster promote db-1").ok().says(&["has the primary db-1"]);
+    namespace.pg("connection delete db").fails(&["part of cluster"]);
     let password = cluster.secret("app", "password");
     let ca = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&ca, cluster.secret("tls", "ca.crt")).unwrap();
