@@ -58,9 +58,11 @@ impl MountedSecret {
             "add that key, or name another in the spec that refers to this Secret"
         };
         self.optional(key)?.ok_or_else(|| {
+            let keys = self.keys();
+            let found = if keys.is_empty() { "none".into() } else { text::some_of(&keys) };
             Failure::new(
                 Reason::InvalidConfiguration,
-                format!("Secret {:?} has no key {key:?}; its keys are: {}", self.name, text::some_of(&self.keys())),
+                format!("Secret {:?} has no key {key:?}; of the keys that we read, it has: {found}", self.name),
                 hint,
             )
         })

@@ -1,5 +1,7 @@
 //! Why a Job's pod is stuck or dead, read from what Kubernetes says of it.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, Event, Pod};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -102,13 +104,30 @@ pub async fn inspect(context: &Context, job: &Job, pod: Option<&Pod>) -> Result<
 
 /// Why a pod does not start, or a Job has none. `warnings` are the pod's or else the Job's, newest first.
 pub fn obstacle(pod: Option<&Pod>, warnings: &[Event]) -> Option<Failure> {
-    pod.and_then(pg_api::pod::obstacle).or_else(|| warnings.iter().find_map(from_warning))
+    pod.and_then(pg_api::pod::obstacle).or_else(|| warnings.iter().find_map(|event| from_warning(event, pod)))
 }
 
-fn from_warning(event: &Event) -> Option<Failure> {
+/// In words, the Secret from which the pod must have this key.
+fn secret_with_key(pod: Option<&Pod>, key: &str) -> String {
+    let volumes = pod.and_then(|pod| pod.spec.as_ref()?.volumes.as_ref()).into_iter().flatten();
+    let sources = volumes.filter_map(|volume| volume.projected.as_ref()?.sources.as_ref()).flatten();
+    let secrets = sources.filter_map(|source| source.secret.as_ref()).filter(|secret| secret.optional != Some(true));
+    let with_key = secrets.filter(|secret| secret.items.iter().flatten().any(|item| item.key == key));
+    let names = BTreeSet::from_iter(with_key.map(|secret| format!("{:?}", secret.name)));
+    if names.is_empty() { "a Secret".into() } else { format!("Secret {}", Vec::from_iter(names).join(" or ")) }
+}
+
+/// Kubernetes tells of these obstacles only in words. Any words that are not known still give an obstacle.
+fn from_warning(event: &Event, pod: Option<&Pod>) -> Option<Failure> {
     let message = event.message.as_deref()?;
     let missing_secret = message.split_once("secret \"").and_then(|(_, rest)| rest.strip_suffix("\" not found"));
+    let missing_key = message.rsplit_once("references non-existent secret key: ").map(|(_, key)| key);
     match (event.reason.as_deref()?, missing_secret) {
+        ("FailedMount", _) if let Some(key) = missing_key => Some(Failure::new(
+            Reason::SecretNotFound,
+            format!("{} has no key {key:?}", secret_with_key(pod, key)),
+            "add that key, or name another in the connection or the store and make a new run",
+        )),
         ("FailedMount", Some(secret)) => Some(Failure::new(
             Reason::SecretNotFound,
             format!("there is no Secret {secret:?} in namespace {:?}", event.namespace().unwrap_or_default()),

@@ -1,9 +1,14 @@
-//! What an executor has mounted. Each task gets only the Secrets that it needs.
+//! What an executor has mounted. Each task gets only the Secrets that it needs, and of each only the keys that it reads.
+
+use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{
-    ConfigMapProjection, DownwardAPIProjection, DownwardAPIVolumeFile, EmptyDirVolumeSource, ObjectFieldSelector,
-    ProjectedVolumeSource, SecretVolumeSource, ServiceAccountTokenProjection, Volume, VolumeMount, VolumeProjection,
+    ConfigMapProjection, DownwardAPIProjection, DownwardAPIVolumeFile, EmptyDirVolumeSource, KeyToPath,
+    ObjectFieldSelector, ProjectedVolumeSource, SecretProjection, ServiceAccountTokenProjection, Volume, VolumeMount,
+    VolumeProjection,
 };
+use pg_api::connection::{CaSecret, LoginSecret, PostgresConnectionSpec};
+use pg_api::store::BackupStoreSpec;
 use pg_api::task::{Task, Work, mounts};
 use pg_api::verification::Depth;
 
@@ -20,25 +25,112 @@ pub fn in_memory() -> Volume {
     }
 }
 
+/// Some keys of a Secret. With no key named, it is all of them.
+struct SecretKeys<'a> {
+    path: &'static str,
+    secret: &'a str,
+    /// The pod waits until the Secret has these.
+    required: Vec<&'a str>,
+    optional: Vec<&'a str>,
+}
+
+impl<'a> SecretKeys<'a> {
+    fn required(path: &'static str, secret: &'a str, required: Vec<&'a str>) -> Self {
+        Self { path, secret, required, optional: Vec::new() }
+    }
+
+    fn of_authority(path: &'static str, authority: &'a CaSecret) -> Self {
+        Self::required(path, &authority.name, vec![&authority.key])
+    }
+
+    /// The Secret's URL, if it has one, and no other key yet.
+    fn of_login(path: &'static str, login: &'a LoginSecret) -> Self {
+        Self::required(path, &login.name, Vec::from_iter(login.keys.url.as_deref()))
+    }
+
+    /// A URL or a client certificate can take the password's place.
+    fn add_password(&mut self, login: &'a LoginSecret, has_certificate: bool) {
+        let keys = if login.keys.url.is_some() || has_certificate { &mut self.optional } else { &mut self.required };
+        keys.push(&login.keys.password);
+    }
+
+    /// Kubernetes makes all keys of a source optional or none, so each kind has a source of its own.
+    fn mount(self) -> (Volume, VolumeMount) {
+        let required = BTreeSet::from_iter(self.required);
+        let optional = &BTreeSet::from_iter(self.optional) - &required;
+        let source = |keys: &BTreeSet<&str>, is_optional: bool| {
+            let item = |key: &&str| KeyToPath { key: key.to_string(), path: key.to_string(), mode: None };
+            let items = (!keys.is_empty()).then(|| keys.iter().map(item).collect());
+            let secret = SecretProjection { name: self.secret.into(), items, optional: is_optional.then_some(true) };
+            VolumeProjection { secret: Some(secret), ..Default::default() }
+        };
+        let mut sources = Vec::new();
+        if !required.is_empty() || optional.is_empty() {
+            sources.push(source(&required, false));
+        }
+        if !optional.is_empty() {
+            sources.push(source(&optional, true));
+        }
+        let projected = Some(ProjectedVolumeSource { sources: Some(sources), default_mode: None });
+        let name = self.path.rsplit('/').next().unwrap_or_default();
+        mounted(name, self.path, Volume { projected, ..Default::default() })
+    }
+}
+
 pub fn of_executor(task: &Task) -> Vec<(Volume, VolumeMount)> {
-    let (store, restores) = (&task.store, matches!(task.work, Work::Restore { .. }));
-    let connection = Some(&task.connection).filter(|_| task.work.logs_in());
+    let restores = matches!(task.work, Work::Restore { .. });
     let decrypts = restores || matches!(task.work, Work::Verify { depth: Depth::Full, .. });
-    let secrets = [
-        (mounts::CONNECTION, connection.map(|c| &c.secret.name)),
-        (mounts::RESTORE_LOGIN, connection.and_then(|c| Some(&c.restore.secret.as_ref()?.name)).filter(|_| restores)),
-        (mounts::CONNECTION_CA, connection.and_then(|c| Some(&c.tls.ca.as_ref()?.name))),
-        (mounts::CLIENT_CERTIFICATE, connection.and_then(|c| c.tls.client_certificate_secret.as_ref())),
-        (mounts::STORE, store.secret.as_ref().map(|secret| &secret.name)),
-        (mounts::STORE_CA, store.ca.as_ref().map(|secret| &secret.name)),
-        (mounts::IDENTITY, store.encryption.identity.as_ref().map(|secret| &secret.name).filter(|_| decrypts)),
-    ];
-    let secrets = secrets.into_iter().filter_map(|(path, secret)| {
-        let source = SecretVolumeSource { secret_name: Some(secret?.clone()), ..Default::default() };
-        Some(mounted(path.rsplit('/').next()?, path, Volume { secret: Some(source), ..Default::default() }))
-    });
+    let mut secrets = if task.work.logs_in() { of_connection(&task.connection, restores) } else { Vec::new() };
+    secrets.extend(of_store(&task.store, decrypts));
     // pg_restore reads the table of contents from a file in /tmp. Rows never go there.
-    secrets.chain([mounted("tmp", "/tmp", in_memory()), api_token()]).collect()
+    secrets.into_iter().map(SecretKeys::mount).chain([mounted("tmp", "/tmp", in_memory()), api_token()]).collect()
+}
+
+fn of_connection(connection: &PostgresConnectionSpec, restores: bool) -> Vec<SecretKeys<'_>> {
+    let certificate = connection.tls.client_certificate_secret.as_deref();
+    let keys = &connection.secret.keys;
+    let mut own = SecretKeys::of_login(mounts::CONNECTION, &connection.secret);
+    own.optional.extend([keys.host.as_str(), &keys.port, &keys.database]);
+    let mut secrets = Vec::new();
+    match connection.restore.secret.as_ref().filter(|_| restores) {
+        Some(login) => {
+            let mut for_restores = SecretKeys::of_login(mounts::RESTORE_LOGIN, login);
+            for_restores.optional.push(&login.keys.username);
+            for_restores.add_password(login, certificate.is_some());
+            secrets.push(for_restores);
+        }
+        None => {
+            own.optional.push(&keys.username);
+            own.add_password(&connection.secret, certificate.is_some());
+        }
+    }
+    secrets.insert(0, own);
+    if let Some(authority) = &connection.tls.ca {
+        secrets.push(SecretKeys::of_authority(mounts::CONNECTION_CA, authority));
+    }
+    if let Some(secret) = certificate {
+        secrets.push(SecretKeys::required(mounts::CLIENT_CERTIFICATE, secret, vec!["tls.crt", "tls.key"]));
+    }
+    secrets
+}
+
+fn of_store(store: &BackupStoreSpec, decrypts: bool) -> Vec<SecretKeys<'_>> {
+    let mut secrets = Vec::new();
+    if let Some(secret) = &store.secret {
+        secrets.push(SecretKeys {
+            path: mounts::STORE,
+            secret: &secret.name,
+            required: vec![&secret.keys.access_key_id, &secret.keys.secret_access_key],
+            optional: vec![&secret.keys.session_token],
+        });
+    }
+    if let Some(authority) = &store.ca {
+        secrets.push(SecretKeys::of_authority(mounts::STORE_CA, authority));
+    }
+    if let Some(identity) = store.encryption.identity.as_ref().filter(|_| decrypts) {
+        secrets.push(SecretKeys::required(mounts::IDENTITY, &identity.name, Vec::from_iter(identity.key.as_deref())));
+    }
+    secrets
 }
 
 /// What Kubernetes would mount into every container of the pod, for the executor's alone.
@@ -66,33 +158,45 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn each_task_has_only_the_secrets_that_it_needs() {
-        let secrets = |work| {
-            let task = Task {
-                namespace: "n".into(),
-                name: "r".into(),
-                uid: "u".into(),
-                installation: "i".into(),
-                connection: from_value(
-                    json!({"secret": {"name": "reader"}, "restore": {"secret": {"name": "writer"}}}),
-                )
-                .unwrap(),
-                store: from_value(json!({"bucket": "b", "encryption": {"identity": {"name": "key"}}})).unwrap(),
-                work,
-            };
-            of_executor(&task).into_iter().filter_map(|(volume, _)| volume.secret?.secret_name).collect::<Vec<_>>()
+    /// Each key that is mounted as SECRET/KEY, with a `?` where it is optional.
+    fn mounted_keys(work: Work) -> Vec<String> {
+        let connection = json!({
+            "secret": {"name": "reader"},
+            "restore": {"secret": {"name": "writer", "keys": {"url": "uri"}}},
+            "tls": {"ca": {"name": "ca"}},
+        });
+        let task = Task {
+            namespace: "n".into(),
+            name: "r".into(),
+            uid: "u".into(),
+            installation: "i".into(),
+            connection: from_value(connection).unwrap(),
+            store: from_value(json!({"bucket": "b", "encryption": {"identity": {"name": "age"}}})).unwrap(),
+            work,
         };
+        let sources = of_executor(&task).into_iter().filter_map(|(volume, _)| volume.projected?.sources).flatten();
+        let mut keys = Vec::new();
+        for secret in sources.filter_map(|source| source.secret) {
+            let mark = if secret.optional == Some(true) { "?" } else { "" };
+            let names = secret.items.map_or(vec!["*".into()], |items| items.into_iter().map(|item| item.key).collect());
+            keys.extend(names.iter().map(|key| format!("{}/{key}{mark}", secret.name)));
+        }
+        keys
+    }
+
+    #[test]
+    fn each_task_has_only_the_keys_that_it_needs() {
         let verify = |depth| Work::Verify { backup: "b".into(), url: String::new(), major: 18, depth, jobs: None };
-        assert_eq!(secrets(Work::Backup(Default::default())), ["reader"]);
         assert_eq!(
-            secrets(Work::Restore { url: String::new(), spec: Default::default() }),
-            ["reader", "writer", "key"]
+            mounted_keys(Work::Backup(Default::default())).join(" "),
+            "reader/password reader/dbname? reader/host? reader/port? reader/username? ca/ca.crt"
         );
-        assert_eq!(secrets(verify(Depth::Full)), ["key"]);
-        assert!(
-            secrets(verify(Depth::Quick)).is_empty()
-                && secrets(Work::Chore(Chore::Delete { url: String::new() })).is_empty()
+        assert_eq!(
+            mounted_keys(Work::Restore { url: String::new(), spec: Default::default() }).join(" "),
+            "reader/dbname? reader/host? reader/port? writer/uri writer/password? writer/username? ca/ca.crt age/*"
         );
+        assert_eq!(mounted_keys(verify(Depth::Full)), ["age/*"]);
+        assert!(mounted_keys(verify(Depth::Quick)).is_empty());
+        assert!(mounted_keys(Work::Chore(Chore::Delete { url: String::new() })).is_empty());
     }
 }

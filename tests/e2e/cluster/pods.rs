@@ -97,7 +97,7 @@ fn a_job_with_no_keys_takes_the_web_identity_of_the_stores_service_account() {
 fn a_client_certificate_takes_the_place_of_a_password() {
     let (mut server, bucket, authority, namespace) =
         (Postgres::start(18), Bucket::new(), Authority::new(), Namespace::new());
-    server.create("app", &noise("t", 1));
+    server.create("app", &noise("t", 5));
     server.down("INT");
     server.require_tls(&authority, &format!("IP:{NODE}"), "cert");
     authority.issue("postgres", "DNS:client");
@@ -109,6 +109,12 @@ fn a_client_certificate_takes_the_place_of_a_password() {
     namespace
         .pg(&format!("connection add db --secret tls --ca-secret tls --client-certificate-secret tls {place}"))
         .ok();
+    namespace.pg("backup create b --max-rate 10KB --no-wait").ok();
+    namespace.wait_for_step("pgbackup/b", "copying rows");
+    let job = namespace.get("pgbackup/b")["status"]["job"].take();
+    let mounted = namespace.kubectl(&format!("exec job/{} -- ls /var/run/kubectl-pg/connection-ca", text(&job))).ok();
+    assert_eq!(mounted.out, "ca.crt\n");
+    namespace.pg("backup cancel b").ok();
     namespace.pg("backup create").ok();
     namespace.pg("restore create --backup latest --database copy").ok();
     let files = format!("?sslcert={}&sslkey={}", authority.path("postgres.crt"), authority.path("postgres.key"));
