@@ -7,10 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::{self, VERIFIED};
+use crate::coverage::Coverage;
+use crate::health::History;
 use crate::names::{self, OBJECT_NAME};
 use crate::reading::Reading;
 use crate::run::{RunSettings, RunStatus};
-use crate::selection::{self, Selection};
+use crate::selection::{self, Filter, Selection};
 use crate::verification::Verified;
 use crate::{Failure, Phase, Reason, Run};
 
@@ -106,12 +108,24 @@ pub struct BackupStatus {
     /// The server's system identifier, which changes when it is set up anew.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub system_identifier: Option<String>,
+    /// Where the server's WAL ended when the backup began. It goes back if the server is recovered to an earlier time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wal_position: Option<i64>,
+    /// The database that the connection named when the backup was taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connection_database: Option<String>,
+    /// The databases that were on the server and are not in the backup, apart from `postgres` and templates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_databases: Option<Vec<String>>,
     /// The installation of kubectl pg that took it. No other ever deletes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub installation: Option<String>,
     /// Whether a filter left out part of a database.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
+    /// The filter that made it partial.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<Filter>,
     /// Whether it is encrypted with age.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub encrypted: bool,
@@ -199,6 +213,11 @@ impl Backup {
         self.restorable_url().is_ok() && !verdict.is_some_and(Reason::is_damage)
     }
 
+    /// Why its last verification failed, if it did.
+    pub fn verification_failure(&self) -> Option<Failure> {
+        condition::failure(condition::find(self.conditions(), VERIFIED)?)
+    }
+
     /// The server's major, or 0 before the backup has succeeded.
     pub fn major(&self) -> u32 {
         let version = self.status.as_ref().and_then(|status| status.server_version.as_deref()).unwrap_or_default();
@@ -209,9 +228,34 @@ impl Backup {
         !self.spec.selection.filter.is_empty() || self.status.as_ref().is_some_and(|status| status.partial)
     }
 
-    /// When a restore last proved it, unless it has been found damaged since.
+    /// When a restore last proved it, unless a verification has failed since.
     pub fn verified_at(&self) -> Option<Timestamp> {
-        Some(self.status.as_ref().filter(|_| self.is_good())?.verified.as_ref()?.at.0)
+        let is_proved = self.is_good() && self.verification_failure().is_none();
+        Some(self.status.as_ref().filter(|_| is_proved)?.verified.as_ref()?.at.0)
+    }
+
+    /// True if a sync found it in the bucket, and it was not run here.
+    pub fn is_import(&self) -> bool {
+        self.spec.folder.is_some()
+    }
+
+    /// True if it stands for a folder that no sync has looked at yet. The folder may well hold a backup.
+    pub fn awaits_sync(&self) -> bool {
+        self.folder().is_some() && !self.phase().is_final() && self.problem() != Some(Reason::BackupGone)
+    }
+
+    /// The database that its connection named when it was taken, where that is known.
+    pub fn connection_database(&self) -> Option<&str> {
+        let status = self.status.as_ref()?;
+        let selection = &self.spec.selection;
+        let took_the_default = !self.is_import() && selection.databases.is_empty() && !selection.all_databases;
+        let only = status.databases.first().filter(|_| took_the_default).map(|database| database.name.as_str());
+        status.connection_database.as_deref().or(only)
+    }
+
+    /// The server's databases that it is known to lack.
+    pub fn other_databases(&self) -> &[String] {
+        self.status.as_ref().and_then(|status| status.other_databases.as_deref()).unwrap_or_default()
     }
 
     /// The folder that this object stands for, and that it must therefore never be run for. A Backup that has succeeded
@@ -233,6 +277,21 @@ impl Backup {
     pub fn written_folder(&self) -> Option<&str> {
         let url = self.status.as_ref()?.url.as_deref()?;
         Some(&url[url.rmatch_indices('/').nth(2)?.0 + 1..])
+    }
+
+    /// The namespace that wrote it, or is to.
+    pub fn source_namespace(&self) -> &str {
+        let of_folder = self.written_folder().or(self.spec.folder.as_deref()).and_then(|path| path.split('/').next());
+        of_folder.or(self.metadata.namespace.as_deref()).unwrap_or_default()
+    }
+
+    /// Its connection, as NAMESPACE/CONNECTION where that is another namespace's.
+    pub fn source(&self) -> String {
+        if self.is_foreign() {
+            format!("{}/{}", self.source_namespace(), self.spec.connection)
+        } else {
+            self.spec.connection.clone()
+        }
     }
 
     /// Whether it is in another namespace's folder, where this one may only read.
@@ -267,12 +326,18 @@ pub fn gone(url: &str) -> Failure {
     )
 }
 
-/// A connection's good and whole backups, newest first. Age goes by the start, since that is the moment the data shows.
+/// The good backups of a connection's name that hold all of the database which it named at the time, newest first.
 pub fn good_backups<'a>(backups: &'a [Backup], connection: &str) -> Vec<&'a Backup> {
-    let mut good: Vec<_> =
-        backups.iter().filter(|b| b.spec.connection == connection && b.is_good() && !b.is_partial()).collect();
-    good.sort_by_key(|b| std::cmp::Reverse((b.started_at(), b.created_at(), b.name_any())));
-    good
+    let is_wanted = |backup: &&Backup| {
+        backup.spec.connection == connection && backup.is_good() && !backup.is_partial() && holds_its_default(backup)
+    };
+    History::new(backups.iter().filter(is_wanted)).0
+}
+
+/// False if it is known to lack the database that its connection named when it was taken.
+pub fn holds_its_default(backup: &Backup) -> bool {
+    let coverage = Coverage::of(backup);
+    backup.connection_database().zip(coverage).is_none_or(|(name, coverage)| coverage.database(name).is_some())
 }
 
 /// The newest of `good` that came from another server than the first of them did. After a disaster the first may

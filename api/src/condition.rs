@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Failure;
 
 pub const READY: &str = "Ready";
-/// Of a Backup: whether restoring it has proved it.
+/// Of a Backup: whether restoring it has proved it. Of a schedule: that a verification has failed.
 pub const VERIFIED: &str = "Verified";
 /// Of a Backup that is being deleted: whether its data is gone.
 pub const DATA_DELETED: &str = "DataDeleted";
@@ -97,11 +97,28 @@ pub fn failure(condition: &Condition) -> Option<Failure> {
     Some(Failure::new(condition.reason.parse().ok()?, cause, hint.unwrap_or_default()))
 }
 
+impl SettingsStatus {
+    /// Why the settings are not valid, or why their last check failed unless that was before `time`.
+    pub fn problem_since(&self, time: Timestamp) -> Option<Failure> {
+        match find(&self.conditions, CHECKED).and_then(failure) {
+            Some(_) if self.check.as_ref().is_some_and(|check| check.at.0 < time) => None,
+            Some(failure) => Some(failure),
+            None => failure(find_ready(&self.conditions)?),
+        }
+    }
+
+    /// True while the first check of the present settings runs.
+    pub fn is_being_checked(&self) -> bool {
+        find_ready(&self.conditions).is_none_or(|ready| ready.status == "Unknown")
+    }
+}
+
 /// What the controller makes of the settings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SettingsStatus {
-    /// `Ready` is true when the settings are valid. Otherwise its message gives the cause and the fix.
+    /// `Ready` is unknown while new settings are being checked, and false if they are not valid or their check has
+    /// failed. Its message then gives the cause and the fix.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -114,6 +131,38 @@ pub struct SettingsStatus {
     /// For a connection: the server's logical replication slots, at its last check.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub logical_slots: Vec<Slot>,
+    /// For a connection: what its last check found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<CheckedServer>,
+    /// For a connection: since when its spec has led to the present server and database.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<Address>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CheckedServer {
+    /// The server's system identifier, where the login may read it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system_identifier: Option<String>,
+    /// The connection's database.
+    pub database: String,
+    /// Its OID.
+    pub database_oid: i64,
+    /// The server's other databases, apart from `postgres` and templates. A long list is cut short.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_databases: Vec<String>,
+    /// The copies that restores have kept of the databases which they replaced.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaced_databases: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Address {
+    /// A hash of the fields that say where the database is.
+    pub digest: String,
+    /// When they got these values.
+    pub since: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,11 +1,13 @@
 //! PostgresConnection: where a server is, how to log in, and what may be restored into it.
 
+use k8s_openapi::jiff::Timestamp;
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::SettingsStatus;
-use crate::names::{OBJECT_NAME, SECRET_KEY};
+use crate::names::{self, OBJECT_NAME, SECRET_KEY};
+use crate::selection::Filter;
 use crate::verification::Verification;
 use crate::{Failure, Reason};
 
@@ -62,6 +64,10 @@ pub struct PostgresConnectionSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = i32::MAX))]
     pub overdue_after_seconds: Option<i64>,
+    /// A filter that leaves out nothing of value, such as the rows of a log. A backup that takes all that this one
+    /// does counts as complete: it can be `latest`, and it keeps the connection from being overdue.
+    #[serde(default, skip_serializing_if = "Filter::is_empty")]
+    pub complete_filter: Filter,
     /// How backups of this server are verified.
     #[serde(default)]
     pub verification: Verification,
@@ -260,9 +266,26 @@ impl PostgresConnectionSpec {
         self.host.iter().chain(&self.replicas).try_for_each(|host| check_host(host))?;
         self.database.as_deref().map_or(Ok(()), check_database_name)
     }
+
+    /// It changes when the spec may lead to another server or database.
+    pub fn address_digest(&self) -> String {
+        let LoginKeys { host, port, database, url, .. } = &self.secret.keys;
+        let given = (&self.host, &self.port, &self.database);
+        names::spec_digest(&(given, &self.secret.name, host, port, database, url))
+    }
 }
 
 impl PostgresConnection {
+    /// What was seen of the server before this time may have been of another. It is in the future while the
+    /// controller has yet to see a change.
+    pub fn address_changed_at(&self) -> Timestamp {
+        match self.status.as_ref().and_then(|status| status.address.as_ref()) {
+            Some(address) if address.digest == self.spec.address_digest() => address.since.0,
+            Some(_) => Timestamp::MAX,
+            None => self.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
+        }
+    }
+
     pub fn admit_replacement(&self) -> Result<(), Failure> {
         if self.spec.restore.allow == AllowRestore::Replace {
             return Ok(());

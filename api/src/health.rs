@@ -1,9 +1,13 @@
 //! How well a connection or a schedule is backed up, for the metrics and for people.
 
+use std::collections::HashSet;
+
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::{Backup, BackupSchedule, Phase, PostgresConnection, Run};
+use crate::condition::{self, VERIFIED};
+use crate::protection::Protection;
+use crate::{Backup, BackupSchedule, Failure, Phase, PostgresConnection, Reason, Run};
 
 /// What a due backup is given to finish in.
 const SLACK_SECONDS: i64 = 2 * 3600;
@@ -12,20 +16,21 @@ const SLACK_SECONDS: i64 = 2 * 3600;
 pub struct History<'a>(pub Vec<&'a Backup>);
 
 impl<'a> History<'a> {
+    /// Age goes by the start, since that is the moment the data shows. A backup comes before an import of its copy.
     pub fn new(backups: impl IntoIterator<Item = &'a Backup>) -> Self {
         let mut backups = Vec::from_iter(backups);
-        backups.sort_by(|a, b| (b.started_at(), &b.metadata.name).cmp(&(a.started_at(), &a.metadata.name)));
+        backups.sort_by_key(|backup| {
+            std::cmp::Reverse((backup.started_at(), !backup.is_import(), backup.created_at(), &backup.metadata.name))
+        });
         Self(backups)
     }
 
-    /// A backup that is partial, or another namespace's, does not make a connection safe.
+    /// Those that count for the connection, whatever has become of their stores.
     pub fn of_connection(backups: impl IntoIterator<Item = &'a Backup>, connection: &PostgresConnection) -> Self {
-        Self::new(backups.into_iter().filter(|backup| {
-            (Some(&backup.spec.connection), &backup.metadata.namespace)
-                == (connection.metadata.name.as_ref(), &connection.metadata.namespace)
-                && !backup.is_foreign()
-                && !backup.is_partial()
-        }))
+        let backups = Vec::from_iter(backups);
+        let counted = Protection::of(connection, backups.iter().copied(), None).history.0;
+        let counted: HashSet<_> = counted.into_iter().map(std::ptr::from_ref).collect();
+        Self::new(backups.into_iter().filter(|&backup| counted.contains(&std::ptr::from_ref(backup))))
     }
 
     fn newest(&self, wanted: impl Fn(&Backup) -> bool) -> Option<&'a Backup> {
@@ -46,6 +51,28 @@ impl<'a> History<'a> {
 
     pub fn last_verified_at(&self) -> Option<Timestamp> {
         self.0.iter().filter_map(|backup| backup.verified_at()).max()
+    }
+
+    /// The newest backup that failed its verification, unless a newer one in its store has passed the same test.
+    /// Until then, the backups after it may well have the same fault.
+    pub fn failed_verification(&self) -> Option<(&'a Backup, Failure)> {
+        let mut restored_from = HashSet::new();
+        let mut hashed_in = HashSet::new();
+        for &backup in self.0.iter().filter(|backup| backup.restorable_url().is_ok()) {
+            let store = &backup.spec.store;
+            if let Some(failure) = backup.verification_failure() {
+                let shows_in_hashes = matches!(failure.reason, Reason::BackupDamaged | Reason::BackupNotFound);
+                let is_settled = restored_from.contains(store) || shows_in_hashes && hashed_in.contains(store);
+                if !is_settled {
+                    return Some((backup, failure));
+                }
+            } else if backup.verified_at().is_some() {
+                restored_from.insert(store);
+            } else if condition::find(backup.conditions(), VERIFIED).is_some() {
+                hashed_in.insert(store);
+            }
+        }
+        None
     }
 }
 

@@ -32,6 +32,12 @@ pub const ANNOTATION_FOLDER: &str = "kubectl-pg.dev/folder";
 pub const ANNOTATION_SYNC: &str = "kubectl-pg.dev/sync";
 /// On a connection or a store: each new value asks for a check.
 pub const ANNOTATION_CHECK: &str = "kubectl-pg.dev/check";
+/// On a connection or a store that is not to be checked automatically: the [`spec_digest`] of the settings that this
+/// holds for, or [`ALWAYS`].
+pub const ANNOTATION_SKIP_CHECK: &str = "kubectl-pg.dev/skip-check";
+pub const ALWAYS: &str = "always";
+/// On a chore's Job: which chore it is.
+pub const LABEL_CHORE: &str = "kubectl-pg.dev/chore";
 /// On the Job of a chore that was given up: why, as JSON.
 pub const ANNOTATION_FAILURE: &str = "kubectl-pg.dev/failure";
 /// On a Backup or a cluster whose data goes with it.
@@ -48,6 +54,11 @@ pub fn digest(text: &str, length: usize) -> String {
     let mut digits = hex::encode(Sha256::digest(text));
     digits.truncate(length);
     digits
+}
+
+/// Tells some settings from others.
+pub fn spec_digest(spec: &impl serde::Serialize) -> String {
+    digest(&serde_json::json!(spec).to_string(), 12)
 }
 
 /// An object name of at most `limit` characters. Names that are cut stay distinct through a hash.

@@ -5,6 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Failure, connection};
 
+/// Of each kind in a filter.
+pub const MAX_PATTERNS: usize = 64;
+pub const MAX_PATTERN_LENGTH: usize = 300;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(rename_all = "camelCase")]
 pub struct Selection {
@@ -31,27 +35,27 @@ pub struct Selection {
 pub struct Filter {
     /// Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64), inner(length(min = 1, max = 300)))]
+    #[schemars(length(max = MAX_PATTERNS), inner(length(min = 1, max = MAX_PATTERN_LENGTH)))]
     #[arg(long = "schema", value_name = "PATTERN", help_heading = FILTERS)]
     pub schemas: Vec<String>,
     /// Only the tables that match, with their partitions and children, and what they need.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64), inner(length(min = 1, max = 300)))]
+    #[schemars(length(max = MAX_PATTERNS), inner(length(min = 1, max = MAX_PATTERN_LENGTH)))]
     #[arg(long = "table", value_name = "PATTERN", help_heading = FILTERS)]
     pub tables: Vec<String>,
     /// Not the schemas that match.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64), inner(length(min = 1, max = 300)))]
+    #[schemars(length(max = MAX_PATTERNS), inner(length(min = 1, max = MAX_PATTERN_LENGTH)))]
     #[arg(long = "exclude-schema", value_name = "PATTERN", help_heading = FILTERS)]
     pub exclude_schemas: Vec<String>,
     /// Not the tables that match, nor their partitions and children.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64), inner(length(min = 1, max = 300)))]
+    #[schemars(length(max = MAX_PATTERNS), inner(length(min = 1, max = MAX_PATTERN_LENGTH)))]
     #[arg(long = "exclude-table", value_name = "PATTERN", help_heading = FILTERS)]
     pub exclude_tables: Vec<String>,
     /// The definitions of the tables that match, without their rows.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64), inner(length(min = 1, max = 300)))]
+    #[schemars(length(max = MAX_PATTERNS), inner(length(min = 1, max = MAX_PATTERN_LENGTH)))]
     #[arg(long = "exclude-table-data", value_name = "PATTERN", help_heading = FILTERS)]
     pub exclude_table_data: Vec<String>,
 }
@@ -66,6 +70,28 @@ impl Filter {
     /// Whether it takes only what it names.
     pub fn is_exclusive(&self) -> bool {
         !self.schemas.is_empty() || !self.tables.is_empty()
+    }
+
+    /// True if this is sure to take all that `other` takes. Patterns are compared as text.
+    pub fn takes_all_of(&self, other: &Filter) -> bool {
+        let has_all = |all: &[String], some: &[String]| some.iter().all(|pattern| all.contains(pattern));
+        let names_as_much =
+            other.is_exclusive() && has_all(&self.schemas, &other.schemas) && has_all(&self.tables, &other.tables);
+        let other_lacks_rows =
+            |pattern: &String| other.exclude_table_data.contains(pattern) || other.exclude_tables.contains(pattern);
+        (!self.is_exclusive() || names_as_much)
+            && has_all(&other.exclude_schemas, &self.exclude_schemas)
+            && has_all(&other.exclude_tables, &self.exclude_tables)
+            && self.exclude_table_data.iter().all(other_lacks_rows)
+    }
+
+    /// As flags, for a message.
+    pub fn flags(&self) -> String {
+        let mut flags = Vec::new();
+        for (flag, patterns) in self.by_flag() {
+            flags.extend(patterns.iter().map(|pattern| format!("{flag} {pattern:?}")));
+        }
+        flags.join(" ")
     }
 
     /// Each kind of pattern, with its flag.
@@ -91,5 +117,34 @@ pub(crate) fn rule() -> serde_json::Value {
 impl Selection {
     pub fn validate(&self) -> Result<(), Failure> {
         self.databases.iter().try_for_each(|name| connection::check_database_name(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn takes_all_of(one: &Value, other: &Value) -> bool {
+        let filter = |value: &Value| from_value::<Filter>(value.clone()).unwrap();
+        filter(one).takes_all_of(&filter(other))
+    }
+
+    #[test]
+    fn a_filter_takes_all_of_another_only_if_it_names_as_much_and_excludes_no_more() {
+        for (wider, narrower) in [
+            (json!({}), json!({"schemas": ["hr"]})),
+            (json!({"schemas": ["sales", "hr"]}), json!({"schemas": ["hr"]})),
+            (json!({"schemas": ["hr"], "tables": ["t"]}), json!({"tables": ["t"]})),
+            (json!({"excludeTableData": ["log"]}), json!({"excludeTableData": ["audit", "log"]})),
+            (json!({"excludeTableData": ["log"]}), json!({"excludeTables": ["log"]})),
+        ] {
+            assert!(takes_all_of(&wider, &narrower) && !takes_all_of(&narrower, &wider), "{wider} {narrower}");
+        }
+        for other in [json!({"schemas": ["sales"]}), json!({"excludeSchemas": ["tmp"]}), json!({"tables": ["hr"]})] {
+            let hr = json!({"schemas": ["hr"]});
+            assert!(!takes_all_of(&hr, &other) && !takes_all_of(&other, &hr), "{other}");
+        }
     }
 }

@@ -1,15 +1,16 @@
 //! The commands that fetch and restore one backup with stock tools, as docs/stock-tools.md explains them.
 
 use crate::store::BackupStoreSpec;
+use crate::text::shell_word;
 use crate::{Backup, names};
 
 /// Nothing for a backup that cannot be restored. Each database gets its old name with `_restored` after it.
 pub fn commands(backup: &Backup, store: Option<&BackupStoreSpec>) -> Vec<String> {
     let (Ok(url), Some(status)) = (backup.restorable_url(), &backup.status) else { return Vec::new() };
     let endpoint =
-        store.and_then(|store| store.endpoint.as_deref()).map(|url| format!(" --endpoint-url {}", quoted(url)));
+        store.and_then(|store| store.endpoint.as_deref()).map(|url| format!(" --endpoint-url {}", shell_word(url)));
     let mut commands = vec![
-        format!("aws s3 cp{} --recursive --only-show-errors {} backup", endpoint.unwrap_or_default(), quoted(url)),
+        format!("aws s3 cp{} --recursive --only-show-errors {} backup", endpoint.unwrap_or_default(), shell_word(url)),
         "cd backup && test -f manifest.json && sha256sum --check --quiet SHA256SUMS".into(),
     ];
     if status.encrypted {
@@ -22,7 +23,7 @@ pub fn commands(backup: &Backup, store: Option<&BackupStoreSpec>) -> Vec<String>
         // A name in PGDATABASE is never read as a connection string, as one after --dbname is.
         let name = format!("{}_restored", &database.name[..database.name.floor_char_boundary(54)]);
         commands.extend([
-            format!("export PGDATABASE={} && createdb -T template0", quoted(&name)),
+            format!("export PGDATABASE={} && createdb -T template0", shell_word(&name)),
             format!("pg_restore -e -j 4 -d '' {folder}"),
             format!("test ! -f {folder}/large-objects.dump || pg_restore -e -d '' {folder}/large-objects.dump"),
             format!("psql -Xq -v ON_ERROR_STOP=1 -c ANALYZE -f {folder}/database.sql"),
@@ -31,23 +32,10 @@ pub fn commands(backup: &Backup, store: Option<&BackupStoreSpec>) -> Vec<String>
     commands
 }
 
-/// One word of bash, on one line.
-fn quoted(word: &str) -> String {
-    if word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:".contains(&byte)) {
-        return word.into();
-    }
-    let escape = |c: char| match c {
-        '\'' | '\\' => format!("\\{c}"),
-        _ if c.is_control() => format!("\\u{:04x}", u32::from(c)),
-        _ => c.into(),
-    };
-    format!("$'{}'", word.chars().map(escape).collect::<String>())
-}
-
 #[cfg(test)]
 mod tests {
     #[test]
     fn a_name_stays_one_word() {
-        assert_eq!(super::quoted("a'; $(x)\n\\"), r"$'a\'; $(x)\u000a\\'");
+        assert_eq!(super::shell_word("a'; $(x)\n\\"), r"$'a\'; $(x)\u000a\\'");
     }
 }

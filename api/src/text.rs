@@ -78,6 +78,24 @@ pub fn some_of<T: AsRef<str>>(items: &[T]) -> String {
     if items.len() > SHOWN { format!("{shown} and {} more", items.len() - SHOWN) } else { shown }
 }
 
+/// Like [`some_of`], for names that are to stand in quotes.
+pub fn some_quoted<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    some_of(&Vec::from_iter(names.into_iter().map(|name| format!("{:?}", name.as_ref()))))
+}
+
+/// One word of bash, on one line.
+pub fn shell_word(word: &str) -> String {
+    if word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:".contains(&byte)) {
+        return word.into();
+    }
+    let escape = |c: char| match c {
+        '\'' | '\\' => format!("\\{c}"),
+        _ if c.is_control() => format!("\\u{:04x}", u32::from(c)),
+        _ => c.into(),
+    };
+    format!("$'{}'", word.chars().map(escape).collect::<String>())
+}
+
 /// The innermost source of an error. Network libraries keep the useful words there.
 pub fn root_cause(mut error: &dyn Error) -> String {
     while let Some(source) = error.source() {

@@ -6,6 +6,7 @@ mod bucket;
 mod check;
 mod encryption;
 pub mod format;
+mod inventory;
 mod job;
 mod marks;
 mod postgres;

@@ -1,5 +1,6 @@
 //! `kubectl pg connection`.
 
+pub mod complete_filter;
 mod detect;
 
 use kube::ResourceExt;
@@ -86,6 +87,10 @@ pub struct Add {
     /// How old the newest good backup may be. 0 means that none is needed [default: 26h, or as the schedules need]
     #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
     overdue_after: Option<i64>,
+    /// A backup filter that leaves out nothing of value, such as exclude-table-data=log. Backups that are filtered
+    /// no further count as complete. It can be repeated.
+    #[arg(long, value_name = "FILTER=PATTERN", value_parser = complete_filter::parse, allow_hyphen_values = true)]
+    complete_filter: Vec<complete_filter::Pattern>,
     /// What restores may do here.
     #[arg(long, value_name = "WHAT", default_value_t, value_parser = one_of::<AllowRestore>(), ignore_case = true)]
     allow_restore: AllowRestore,
@@ -147,6 +152,7 @@ impl Add {
                 client_certificate_secret: self.client_certificate_secret.clone(),
             },
             overdue_after_seconds: self.overdue_after,
+            complete_filter: complete_filter::of(&self.complete_filter),
             verification: Verification {
                 image: self.verify_image.clone(),
                 checks: self

@@ -6,15 +6,11 @@ use pg_api::{Failure, Reason, text};
 
 use super::Request;
 use super::scope::Scope;
-use crate::Result;
 use crate::format::manifest;
 use crate::postgres::Session;
 use crate::postgres::errors::Doing;
-use crate::restore::is_our_name;
 use crate::tracker::Tracker;
-
-/// Managed services keep these for themselves, and let no customer in.
-const PROVIDERS_OWN: [&str; 4] = ["rdsadmin", "cloudsqladmin", "alloydbadmin", "azure_maintenance"];
+use crate::{Result, inventory};
 
 pub struct Survey {
     pub server: manifest::Server,
@@ -26,14 +22,9 @@ pub struct Survey {
 pub async fn take(session: &Session, request: &Request, tracker: &Tracker) -> Result<Survey> {
     let facts = "SELECT current_setting('server_version'), has_table_privilege('pg_authid', 'SELECT')";
     let facts = session.query_one(facts, &[]).await.doing("read the server's version")?;
-    let identifier = session.query_one("SELECT system_identifier::text FROM pg_control_system()", &[]).await;
-    let server = manifest::Server {
-        major: session.major,
-        version: facts.get(0),
-        system_identifier: identifier.ok().map(|row| row.get(0)),
-    };
+    let on_server = inventory::databases(session).await?;
     let mut names = match (request.selection.all_databases, &request.selection.databases[..]) {
-        (true, _) => all_databases(session, tracker).await?,
+        (true, _) => all_databases(&on_server, tracker)?,
         (false, []) => vec![request.server.database.clone()],
         (false, named) => named.to_vec(),
     };
@@ -46,6 +37,16 @@ pub async fn take(session: &Session, request: &Request, tracker: &Tracker) -> Re
     if !request.selection.filter.is_empty() {
         databases = matching(databases, request, tracker).await?;
     }
+    let is_taken = |name: &String| databases.iter().any(|(taken, _)| taken == name);
+    let others = on_server.into_iter().filter(|database| database.is_worth_naming() && !is_taken(&database.name));
+    let server = manifest::Server {
+        major: session.major,
+        version: facts.get(0),
+        other_databases: Some(others.map(|database| database.name).collect()),
+        system_identifier: inventory::system_identifier(session).await,
+        wal_position: inventory::wal_position(session).await,
+        connection_database: Some(request.server.database.clone()),
+    };
     Ok(Survey { server, may_read_passwords: facts.get(1), databases })
 }
 
@@ -75,15 +76,13 @@ async fn matching(databases: Vec<(String, i64)>, request: &Request, tracker: &Tr
     Ok(taken)
 }
 
-async fn all_databases(session: &Session, tracker: &Tracker) -> Result<Vec<String>> {
-    // A limit of -2 marks a database whose DROP was interrupted.
-    let query = "SELECT datname::text, datallowconn FROM pg_database WHERE NOT datistemplate AND datconnlimit <> -2";
+fn all_databases(on_server: &[inventory::Database], tracker: &Tracker) -> Result<Vec<String>> {
     let mut names = Vec::new();
-    for row in session.query(query, &[]).await.doing("list the databases")? {
-        match (row.get::<_, String>(0), row.get(1)) {
-            (name, _) if is_our_name(&name) || PROVIDERS_OWN.contains(&name.as_str()) => {}
-            (name, false) => tracker.warn(format!("database {name:?} takes no connections, and was left out")),
-            (name, true) => names.push(name),
+    for database in on_server.iter().filter(|database| database.is_users()) {
+        if database.takes_connections {
+            names.push(database.name.clone());
+        } else {
+            tracker.warn(format!("database {:?} takes no connections, and was left out", database.name));
         }
     }
     if names.is_empty() {

@@ -67,6 +67,15 @@ pub struct Server {
     /// Absent where the role may not read it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub system_identifier: Option<String>,
+    /// Where its WAL ended when the backup began, in bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wal_position: Option<i64>,
+    /// The database that the connection named.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connection_database: Option<String>,
+    /// Its databases that are not in the backup, apart from `postgres` and templates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_databases: Option<Vec<String>>,
 }
 
 /// An object, as it is in the bucket.

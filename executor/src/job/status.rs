@@ -5,6 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use pg_api::backup::{BackupStatus, DatabaseSummary, TableSummary};
 use pg_api::run::RunStatus;
+use pg_api::selection::{Filter, MAX_PATTERN_LENGTH, MAX_PATTERNS, Selection};
 use pg_api::store::S3Url;
 use pg_api::text;
 
@@ -12,6 +13,7 @@ use crate::format::manifest::{Database, Manifest, Table};
 
 /// Keeps an object far below the size that the API server takes.
 const MAX_DATABASES: usize = 1000;
+pub const MAX_OTHER_DATABASES: usize = 100;
 const LARGEST_TABLES: usize = 10;
 
 pub fn time(moment: DateTime<Utc>) -> Time {
@@ -47,6 +49,12 @@ pub fn of_manifest(url: &S3Url, manifest: &Manifest) -> BackupStatus {
         rows: database.rows(),
         bytes: database.bytes(),
     };
+    let selection = selection(manifest);
+    let connection_database = connection_database(manifest, selection.as_ref());
+    let is_listed =
+        |(index, database): &(usize, &Database)| *index < MAX_DATABASES || Some(&database.name) == connection_database;
+    let others = manifest.server.other_databases.as_ref();
+    let filter = selection.map(|selection| selection.filter);
     BackupStatus {
         run: RunStatus {
             started_at: Some(time(manifest.started.started_at)),
@@ -62,12 +70,33 @@ pub fn of_manifest(url: &S3Url, manifest: &Manifest) -> BackupStatus {
         reuse: manifest.reuse.as_ref().map(|reuse| text::clip(reuse, 1000)),
         server_version: Some(short(&manifest.server.version)),
         system_identifier: manifest.server.system_identifier.as_ref().map(short),
+        wal_position: manifest.server.wal_position,
+        connection_database: connection_database.map(short),
+        other_databases: others.map(|names| names.iter().take(MAX_OTHER_DATABASES).map(short).collect()),
+        filter: filter.filter(|filter| !filter.is_empty() && fits_the_schema(filter)),
         installation: manifest.started.origin.as_ref().map(|origin| short(&origin.installation)),
         partial: manifest.partial,
         encrypted: manifest.is_encrypted(),
         kept_in_bucket: None,
         kept_generation: None,
         verified: None,
-        databases: manifest.databases.iter().take(MAX_DATABASES).map(database).collect(),
+        databases: manifest.databases.iter().enumerate().filter(is_listed).map(|(_, one)| database(one)).collect(),
     }
+}
+
+/// What its Backup object asked for, if it had one.
+fn selection(manifest: &Manifest) -> Option<Selection> {
+    serde_json::from_value(manifest.started.origin.as_ref()?.spec.clone()).ok()
+}
+
+/// Where the manifest does not record it, a backup that named no database has just that one.
+fn connection_database<'a>(manifest: &'a Manifest, selection: Option<&Selection>) -> Option<&'a String> {
+    let took_the_default = selection.is_some_and(|asked| asked.databases.is_empty() && !asked.all_databases);
+    let only = manifest.databases.first().filter(|_| took_the_default).map(|database| &database.name);
+    manifest.server.connection_database.as_ref().or(only)
+}
+
+fn fits_the_schema(filter: &Filter) -> bool {
+    let fits = |pattern: &String| (1..=MAX_PATTERN_LENGTH).contains(&pattern.chars().count());
+    filter.by_flag().iter().all(|(_, patterns)| patterns.len() <= MAX_PATTERNS && patterns.iter().all(fits))
 }
