@@ -1,6 +1,6 @@
 //! Which of a schedule's backups stay, and why. The controller acts on this plan, and `describe` prints it.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use chrono_tz::Tz;
 use k8s_openapi::jiff::Timestamp;
@@ -8,7 +8,8 @@ use kube::ResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::backup::{BackupStatus, DatabaseSummary};
+use crate::coverage::Coverage;
+use crate::health::History;
 use crate::{Backup, BackupStore, Restore, Run, cron};
 
 /// How many failed runs of a schedule stay to be looked at.
@@ -85,55 +86,136 @@ pub fn plan<'a>(
     backups: impl IntoIterator<Item = &'a Backup>,
     situation: &Situation,
 ) -> Vec<(&'a Backup, Vec<String>)> {
-    let mut backups: Vec<_> =
-        backups.into_iter().filter(|backup| backup.metadata.deletion_timestamp.is_none()).collect();
-    backups.sort_by_cached_key(|backup| std::cmp::Reverse((backup.started_at(), backup.name_any())));
-    // Only a success replaces anything, and only this installation's. So while runs fail, nothing more goes.
-    let is_ours = |backup: &Backup| {
-        let taken_by = backup.status.as_ref().and_then(|status| status.installation.as_deref());
-        !backup.is_foreign() && (situation.installation.is_none() || taken_by == situation.installation)
-    };
-    let newest = backups.iter().find(|backup| backup.is_good() && is_ours(backup)).copied();
-    let mut rules: Vec<_> = situation.retention.rules().into_iter().map(|rule| (rule, HashSet::new())).collect();
-    let (mut failed, mut has_verified, mut has_good) = (0, false, false);
-    let mut reasons_for = |backup: &Backup| {
+    let history = History::new(backups.into_iter().filter(|backup| backup.metadata.deletion_timestamp.is_none()));
+    let mut stores = HashMap::new();
+    let mut failures = 0;
+    let mut plan = Vec::new();
+    for &backup in &history.0 {
         let mut reasons = Vec::new();
-        let mut because = |holds: bool, reason: &str| reasons.extend(holds.then(|| reason.to_owned()));
-        because(backup.spec.keep, "marked keep");
-        because(is_being_restored(backup, situation.restores), "being restored or verified");
-        because(!backup.phase().is_final(), "not finished");
-        if backup.phase().is_final() && backup.restorable_url().is_err() {
-            failed += 1;
-            because(failed <= FAILED_RUNS, "a recent failure");
-        } else if backup.phase().is_final() {
-            let is_replaced = newest.is_some_and(|newest| newest.uid() == backup.uid() || replaces(newest, backup));
-            because(!is_replaced, "no newer backup is of the same server, databases and installation");
-            because(rules.is_empty(), "there is no retention rule");
-            because(!has_good && !backup.is_good(), "damaged, with no newer good one");
-            if is_replaced && backup.is_good() {
-                because(!std::mem::replace(&mut has_good, true), "newest");
-                because(
-                    backup.verified_at().is_some() && !std::mem::replace(&mut has_verified, true),
-                    "newest verified",
-                );
-                for ((rule, count, period), seen) in &mut rules {
-                    let period = cron::local(backup.started_at(), situation.zone).format(period).to_string();
-                    // Two objects of one folder take one place. The other goes, and its finalizer keeps the data.
-                    let key = if period.is_empty() {
-                        backup.restorable_url().unwrap_or_default().into()
-                    } else {
-                        period.clone()
-                    };
-                    because(seen.len() < *count && seen.insert(key), format!("{rule} {period}").trim());
-                }
+        if backup.spec.keep {
+            reasons.push("marked keep".into());
+        }
+        if is_being_restored(backup, situation.restores) {
+            reasons.push("being restored or verified".into());
+        }
+        if !backup.phase().is_final() {
+            reasons.push("not finished".into());
+        } else if backup.restorable_url().is_err() {
+            failures += 1;
+            if failures <= FAILED_RUNS {
+                reasons.push("a recent failure".into());
             }
+        } else {
+            let store = &backup.spec.store;
+            let store = stores.entry(store).or_insert_with(|| StorePlan::new(&history, store, situation));
+            reasons.extend(store.reasons_to_keep(backup));
             if reasons.is_empty() {
                 reasons.extend(refusal(backup, situation));
             }
         }
+        plan.push((backup, reasons));
+    }
+    plan
+}
+
+/// The plan for one store, which is given that store's backups newest first.
+struct StorePlan<'a> {
+    /// Only the newest good backup of this installation replaces others. So while runs fail, nothing more goes.
+    newest: Option<&'a Backup>,
+    failed_verification: Option<&'a Backup>,
+    has_passed_newest: bool,
+    verified: Vec<Coverage<'a>>,
+    rules: Vec<Rule<'a>>,
+    zone: Tz,
+}
+
+impl<'a> StorePlan<'a> {
+    fn new(all: &History<'a>, store: &str, situation: &Situation) -> Self {
+        let is_ours = |backup: &Backup| {
+            let taken_by = backup.status.as_ref().and_then(|status| status.installation.as_deref());
+            !backup.is_foreign() && (situation.installation.is_none() || taken_by == situation.installation)
+        };
+        let ours = all.0.iter().copied().filter(|backup| backup.spec.store == store && is_ours(backup));
+        let ours = History(ours.collect());
+        let rule = |(name, count, period)| Rule { name, count, period, kept: Vec::new() };
+        Self {
+            newest: ours.last_success(),
+            failed_verification: ours.failed_verification().map(|(backup, _)| backup),
+            has_passed_newest: false,
+            verified: Vec::new(),
+            rules: situation.retention.rules().into_iter().map(rule).collect(),
+            zone: situation.zone,
+        }
+    }
+
+    fn reasons_to_keep(&mut self, backup: &'a Backup) -> Vec<String> {
+        let is_newest = self.newest.is_some_and(|newest| std::ptr::eq(newest, backup));
+        self.has_passed_newest |= is_newest;
+        let newest = self.newest.filter(|_| self.has_passed_newest).and_then(Coverage::of);
+        let is_replaced = |coverage: &Coverage| newest.as_ref().is_some_and(|newest| newest.replaces(coverage));
+
+        let mut reasons = Vec::new();
+        if is_newest {
+            reasons.push("newest".into());
+        }
+        match Coverage::of(backup).filter(|coverage| is_newest || is_replaced(coverage)) {
+            None if !backup.is_good() && !self.has_passed_newest => {
+                reasons.push("damaged, with no newer good one".into());
+            }
+            None => reasons.push("no newer backup is of the same server, databases, filter and installation".into()),
+            // One that failed its verification takes no other's place.
+            Some(_) if backup.verification_failure().is_some() => {}
+            Some(coverage) => reasons.extend(self.places_of(backup, &coverage)),
+        }
+        if self.rules.is_empty() {
+            reasons.push("there is no retention rule".into());
+        }
+        if let Some(failed) = self.failed_verification.filter(|_| reasons.is_empty()) {
+            reasons.push(format!("nothing is pruned: backup {:?} failed its verification", failed.name_any()));
+        }
         reasons
-    };
-    backups.into_iter().map(|backup| (backup, reasons_for(backup))).collect()
+    }
+
+    /// Gives a good backup each place that is still free for it.
+    fn places_of(&mut self, backup: &Backup, coverage: &Coverage<'a>) -> Vec<String> {
+        let mut places = Vec::new();
+        if backup.verified_at().is_some() && !self.verified.iter().any(|newer| newer.replaces(coverage)) {
+            self.verified.push(coverage.clone());
+            places.push("newest verified".into());
+        }
+        for rule in &mut self.rules {
+            places.extend(rule.place_of(backup, coverage, self.zone));
+        }
+        places
+    }
+}
+
+/// One `--keep` rule.
+struct Rule<'a> {
+    name: &'static str,
+    count: usize,
+    /// The format that names a backup's period. Empty where each backup is a period of its own.
+    period: &'static str,
+    /// The backups that it keeps so far, newest first, each with its period.
+    kept: Vec<(String, Coverage<'a>)>,
+}
+
+impl<'a> Rule<'a> {
+    /// Only the backups that replace this one count against it. One that holds less takes no place from it.
+    fn place_of(&mut self, backup: &Backup, coverage: &Coverage<'a>, zone: Tz) -> Option<String> {
+        let period = cron::local(backup.started_at(), zone).format(self.period).to_string();
+        let place = format!("{} {period}", self.name).trim().to_owned();
+        // Two objects of one folder take one place. The other goes, and its finalizer keeps the data.
+        let key = if period.is_empty() { backup.restorable_url().unwrap_or_default().into() } else { period };
+        let rivals = self.kept.iter().filter(|(_, newer)| newer.replaces(coverage));
+        let mut taken = Vec::from_iter(rivals.map(|(key, _)| key));
+        taken.dedup();
+        if taken.len() >= self.count || taken.contains(&&key) {
+            return None;
+        }
+        self.kept.push((key, coverage.clone()));
+        Some(place)
+    }
 }
 
 pub fn is_being_restored(backup: &Backup, restores: &[&Restore]) -> bool {
@@ -146,23 +228,6 @@ fn refusal(backup: &Backup, situation: &Situation) -> Option<String> {
         Some(store) => store.admit_deletion(backup, situation.installation, situation.now).err().map(|f| f.cause),
         None => Some(format!("there is no store {:?}", backup.spec.store)),
     }
-}
-
-/// After a disaster, an empty database may come up under the old name. It is on another server, or was made anew,
-/// or at the least has no rows.
-fn replaces(newer: &Backup, older: &Backup) -> bool {
-    let (Some(new), Some(old)): (Option<&BackupStatus>, _) = (newer.status.as_ref(), older.status.as_ref()) else {
-        return false;
-    };
-    let is_covered = |old: &DatabaseSummary| {
-        new.databases.iter().any(|new| (&new.name, new.oid) == (&old.name, old.oid) && (new.rows > 0 || old.rows == 0))
-    };
-    new.system_identifier.is_some()
-        && (&new.system_identifier, &new.installation) == (&old.system_identifier, &old.installation)
-        && newer.spec.connection == older.spec.connection
-        && !older.is_foreign()
-        && (!new.partial || old.partial)
-        && old.databases.iter().all(is_covered)
 }
 
 #[cfg(test)]

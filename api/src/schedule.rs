@@ -108,7 +108,9 @@ impl Default for Verify {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ScheduleStatus {
-    /// `Ready` is true when the CronJob is in place. `UpToDate` is false when a due backup is missing or has failed.
+    /// `Ready` is true when the CronJob is in place, and the connection and the store have passed their checks.
+    /// `UpToDate` is false when a due backup is missing or has failed. `Verified` is there, and false, while a failed
+    /// verification keeps the schedule from pruning.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -129,7 +131,7 @@ pub struct ScheduleStatus {
     pub awaited_at: Option<Time>,
     /// The generation of the spec at the last success. A changed rule of retention takes effect at the first success after the controller has seen it.
     pub succeeded_generation: i64,
-    /// The Backup whose verification was last begun. Nothing is pruned until that has ended.
+    /// The Backup whose verification was last begun. Nothing is pruned until that has passed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_verification: Option<String>,
     /// How many more successes pass before one is verified.
@@ -163,8 +165,10 @@ impl BackupSchedule {
         Backup::new(name, BackupSpec { schedule: Some(self.name_any()), ..self.spec.backup.spec() })
     }
 
+    /// A copy of one of its backups in another store is not its own, and neither is one from before it changed stores.
     pub fn has_made(&self, backup: &Backup) -> bool {
         backup.spec.schedule == self.metadata.name
+            && backup.spec.store == self.spec.backup.store
             && backup.metadata.namespace == self.metadata.namespace
             && !backup.is_foreign()
     }

@@ -4,6 +4,8 @@ use serde_json::{Value, from_value, json};
 
 use super::*;
 
+mod last_copy;
+
 const HOUR: i64 = 3600;
 /// A Friday, at midnight UTC.
 const NOW: i64 = 1_798_156_800;
@@ -73,7 +75,7 @@ fn the_store_has_the_last_word() {
 fn an_empty_database_under_the_old_name_never_replaces_the_real_one() {
     let database =
         |oid, rows| json!({"databases": [{"name": "app", "oid": oid, "tables": 1, "rows": rows, "bytes": 1}]});
-    for newcomer in [json!({"systemIdentifier": "2"}), database(6, 1), database(5, 0), json!({"partial": true})] {
+    for newcomer in [json!({"systemIdentifier": "2"}), database(6, 1), database(5, 0), json!({"partial": true, "filter": {"tables": ["t"]}})] {
         let backups = [vec![backup(1, newcomer.clone()), backup(2, newcomer)], good(&[3, 4])].concat();
         assert_eq!(kept(&backups, json!({"keepLast": 1}), json!({}), None), [1, 3, 4]);
     }
@@ -82,8 +84,46 @@ fn an_empty_database_under_the_old_name_never_replaces_the_real_one() {
 #[test]
 fn failures_take_no_good_backups_place_and_only_the_newest_stay() {
     let failed = (1..=7).map(|age| backup(age, json!({"phase": "Failed"})));
-    let backups = [failed.collect(), vec![backup(8, verified("False", "BackupDamaged"))], good(&[9, 10, 11])].concat();
-    assert_eq!(kept(&backups, json!({"keepLast": 2}), json!({}), None), [1, 2, 3, 4, 5, 8, 9, 10]);
+    let backups = [failed.collect(), good(&[9, 10, 11])].concat();
+    assert_eq!(kept(&backups, json!({"keepLast": 2}), json!({}), None), [1, 2, 3, 4, 5, 9, 10]);
+}
+
+#[test]
+fn after_a_failed_verification_nothing_goes_until_a_newer_backup_passes_that_test() {
+    let last_two = |backups: &[Backup]| kept(backups, json!({"keepLast": 2}), json!({}), None);
+    for reason in ["DatabaseError", "CheckFailed", "WrongKey", "ExtensionMissing", "ContentDiffers", "BackupDamaged"] {
+        let mut backups = [good(&[3, 5, 6, 7]), vec![backup(4, verified("False", reason))]].concat();
+        assert_eq!(last_two(&backups), [3, 4, 5, 6, 7], "{reason}");
+        backups.push(backup(2, verified("Unknown", "HashesMatch")));
+        assert_eq!(last_two(&backups).len(), if reason == "BackupDamaged" { 2 } else { 6 }, "{reason}");
+        backups.push(backup(1, verified("True", "Restored")));
+        assert_eq!(last_two(&backups), [1, 2], "{reason}");
+    }
+}
+
+#[test]
+fn a_copy_in_another_store_takes_no_place_from_the_original() {
+    let mut copy = backup(2, json!({"url": "s3://mirror/n/db/2"}));
+    copy.metadata.name = Some("9".into());
+    copy.spec.store = "mirror".into();
+    let backups = [vec![copy], good(&[2])].concat();
+    assert_eq!(kept(&backups, json!({"keepDaily": 7}), json!({}), None), [9, 2]);
+}
+
+#[test]
+fn a_backup_replaces_only_those_whose_filter_it_covers() {
+    let of = |age, schemas: &[&str]| backup(age, json!({"partial": true, "filter": {"schemas": schemas}}));
+    let last = |count, backups: &[Backup]| kept(backups, json!({"keepLast": count}), json!({}), None);
+    assert_eq!(last(1, &[of(1, &["hr"]), of(2, &["hr"]), of(3, &["sales"]), of(4, &["sales"])]), [1, 3, 4]);
+    assert_eq!(last(1, &[of(1, &["hr", "sales"]), of(2, &["hr"]), of(3, &["sales"])]), [1]);
+    // The narrow one in between does not use up the second place of the whole ones.
+    assert_eq!(last(2, &[good(&[1, 3, 4]), vec![of(2, &["hr"])]].concat()), [1, 2, 3]);
+}
+
+#[test]
+fn a_server_that_was_recovered_to_an_earlier_time_replaces_nothing_from_after_that_time() {
+    let backups = [(1, 150), (2, 300), (3, 100)].map(|(age, position)| backup(age, json!({"walPosition": position})));
+    assert_eq!(kept(&backups, json!({"keepLast": 1}), json!({}), None), [1, 2]);
 }
 
 proptest! {
