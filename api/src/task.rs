@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::backup::BackupSpec;
-use crate::condition::Slot;
+use crate::condition::{CheckedServer, Slot};
 use crate::connection::PostgresConnectionSpec;
 use crate::restore::RestoreSpec;
 use crate::store::BackupStoreSpec;
@@ -83,11 +83,13 @@ pub struct Done {
     pub summary: String,
     #[serde(default)]
     pub slots: Vec<Slot>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<CheckedServer>,
 }
 
 impl From<String> for Done {
     fn from(summary: String) -> Self {
-        Self { summary, slots: Vec::new() }
+        Self { summary, slots: Vec::new(), server: None }
     }
 }
 

@@ -18,11 +18,17 @@ const CONTROLLER_SILENCE: Duration = Duration::from_secs(25);
 
 pub trait Settings: Kind {
     fn status(&self) -> Option<&SettingsStatus>;
+
+    fn spec_digest(&self) -> String;
 }
 
 impl Settings for PostgresConnection {
     fn status(&self) -> Option<&SettingsStatus> {
         self.status.as_ref()
+    }
+
+    fn spec_digest(&self) -> String {
+        names::spec_digest(&self.spec)
     }
 }
 
@@ -30,11 +36,18 @@ impl Settings for BackupStore {
     fn status(&self) -> Option<&SettingsStatus> {
         self.status.as_ref()
     }
+
+    fn spec_digest(&self) -> String {
+        names::spec_digest(&self.spec)
+    }
+}
+
+fn new_request() -> String {
+    format!("{:08x}", rand::random::<u32>())
 }
 
 pub async fn ask<K: Settings>(cluster: &Cluster, object: &K) -> Result<K> {
-    let request = format!("{:08x}", rand::random::<u32>());
-    cluster.change(object, json!({"metadata": {"annotations": {names::ANNOTATION_CHECK: request}}})).await
+    cluster.change(object, json!({"metadata": {"annotations": {names::ANNOTATION_CHECK: new_request()}}})).await
 }
 
 /// The object once its check is over. If another was asked for meanwhile, that one serves.
@@ -72,9 +85,10 @@ pub fn verdict(object: &impl Settings) -> Result<String> {
 pub fn state(object: &impl Settings) -> String {
     let conditions = object.status().map_or(&[][..], |status| &status.conditions);
     match (condition::find_ready(conditions), condition::find(conditions, CHECKED)) {
-        (Some(ready), _) if ready.status != "True" => ready.reason.clone(),
         (_, Some(check)) if check.status == "True" => "Checked".into(),
         (_, Some(_)) => "CheckFailed".into(),
+        (Some(ready), None) if ready.status == "False" => ready.reason.clone(),
+        (Some(ready), None) if ready.status == "Unknown" => "Checking".into(),
         (_, None) => "Unchecked".into(),
     }
 }
@@ -95,25 +109,32 @@ pub struct Adding {
     /// If one of this name exists, give it these settings in place of all that it has.
     #[arg(long)]
     overwrite: bool,
-    /// Do not try it from a Job.
+    /// Do not try it from a Job. A later change of its settings is checked.
     #[arg(long)]
     no_check: bool,
 }
 
 impl Adding {
-    /// There is no check while its Secret is known to be missing.
-    pub async fn add<K: Settings>(&self, cluster: &Cluster, object: K, secret: Option<&str>, next: &str) -> Result {
+    /// It does not wait for the check while its Secret is known to be missing.
+    pub async fn add<K: Settings>(&self, cluster: &Cluster, mut object: K, secret: Option<&str>, next: &str) -> Result {
         let name = object.name_any();
+        let is_missing = if let Some(secret) = secret { cluster.warn_if_missing(secret).await } else { false };
+        let awaits_check = !(self.no_check || is_missing || cluster.is_dry_run());
+        if self.no_check {
+            let digest = object.spec_digest();
+            object.annotations_mut().insert(names::ANNOTATION_SKIP_CHECK.into(), digest);
+        } else if awaits_check {
+            object.annotations_mut().insert(names::ANNOTATION_CHECK.into(), new_request());
+        }
         let mut object = if self.overwrite {
             crate::error::until_not_overtaken(async || cluster.overwrite(object.clone()).await).await?
         } else {
             cluster.create(object).await?
         };
-        let is_missing = if let Some(secret) = secret { cluster.warn_if_missing(secret).await } else { false };
         let mut what = String::from(if object.meta().generation > Some(1) { "changed" } else { "created" });
-        if !(self.no_check || is_missing || cluster.is_dry_run()) {
+        if awaits_check {
             let checked = async {
-                object = answer(cluster, ask(cluster, &object).await?).await?;
+                object = answer(cluster, object.clone()).await?;
                 verdict(&object)
             };
             what += &match checked.await {

@@ -166,13 +166,15 @@ impl Cluster {
         if self.flags.dry_run == DryRun::Client { Ok(object) } else { Ok(self.api()?.create(&params, &object).await?) }
     }
 
-    /// Creates the object, or gives its spec to the one that has its name.
+    /// Creates the object, or gives its spec and annotations to the one that has its name.
     pub async fn overwrite<K: Kind>(&self, object: K) -> Result<K> {
         let name = object.name_any();
         let there = if self.flags.dry_run == DryRun::Client { None } else { self.api::<K>()?.get_opt(&name).await? };
         let Some(there) = there else { return self.create(object).await };
         let mut new = object;
+        let annotations = std::mem::take(new.annotations_mut());
         *new.meta_mut() = there.meta().clone();
+        new.annotations_mut().extend(annotations);
         let params = PostParams { dry_run: self.is_dry_run(), field_manager: Some("kubectl-pg".into()) };
         Ok(self.api()?.replace(&name, &params, &new).await?)
     }

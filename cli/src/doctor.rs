@@ -179,9 +179,10 @@ async fn ask<K: Settings>(report: &mut Report<'_>) -> Result<Vec<K>> {
             continue;
         }
         let last = Finding::from_result(&subject(object), check::verdict(object))?;
-        let message = match object.status().and_then(|status| status.check.clone()) {
+        let message = match object.status().and_then(|status| status.check.clone()).filter(|_| !last.message.is_empty())
+        {
             Some(check) => format!("not checked now; {} ago: {}", output::age(Some(check.at)), last.message),
-            None => "never checked, and only an admin can ask for that".into(),
+            None => "not checked, and only an admin can ask for that".into(),
         };
         report.add(Finding {
             level: if last.level == Level::Ok { Level::Note } else { last.level },

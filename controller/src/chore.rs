@@ -6,7 +6,7 @@ use k8s_openapi::api::batch::v1::JobSpec;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::task::{Chore, Done, Task, Work};
-use pg_api::{Failure, Reason, names};
+use pg_api::{Failure, Reason, names, object};
 use serde_json::json;
 
 use crate::context::{Context, Object, Result};
@@ -38,9 +38,28 @@ pub struct Errand<'a, S, O> {
 }
 
 impl<S: Object, O: Object> Errand<'_, S, O> {
+    fn verb(&self) -> &str {
+        if let Work::Chore(chore) = &self.task.work { chore.as_ref() } else { "" }
+    }
+
     pub fn job_name(&self) -> String {
-        let verb = if let Work::Chore(chore) = &self.task.work { chore.as_ref() } else { "" };
-        names::job(verb, &self.subject.name_any(), &format!("{}/{}", self.task.uid, self.request))
+        names::job(self.verb(), &self.subject.name_any(), &format!("{}/{}", self.task.uid, self.request))
+    }
+
+    /// Deletes the owner's unfinished Jobs for earlier requests of this kind. One that waits for a Secret would
+    /// otherwise hold up other chores until its deadline.
+    pub async fn cancel_others(&self, context: &Context) -> Result {
+        let own = self.job_name();
+        for job in context.caches.jobs.beside(self.subject) {
+            let is_of_this_kind = job.labels().get(names::LABEL_CHORE).is_some_and(|verb| verb == self.verb());
+            let is_earlier = is_of_this_kind && object::is_owned_by(&*job, self.owner) && job.name_any() != own;
+            let has_ended = diagnosis::is_finished(&job)
+                || context.caches.pod_of(&job).is_some_and(|pod| diagnosis::is_over(&pod, Timestamp::now()));
+            if is_earlier && !has_ended && job.metadata.deletion_timestamp.is_none() {
+                context.delete(&*job, false).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes the Job if there is none, and says how far it is.
@@ -53,7 +72,9 @@ impl<S: Object, O: Object> Errand<'_, S, O> {
                 ttl_seconds_after_finished: Some(KEPT_SECONDS),
                 ..Default::default()
             };
-            let parts = (job::metadata(name, self.noun, self.subject, self.owner), spec);
+            let mut metadata = job::metadata(name, self.noun, self.subject, self.owner);
+            metadata.labels.get_or_insert_default().insert(names::LABEL_CHORE.into(), self.verb().into());
+            let parts = (metadata, spec);
             return match job::create(context, &self.task, parts, queue::of_chore(self.subject, &self.task.name), &[])
                 .await
             {

@@ -28,4 +28,7 @@ data:
             return {status = "Degraded", message = said[kind].message}
           end
         end
+        if ready.status == "Unknown" then
+          return {status = "Progressing", message = ready.message}
+        end
         return {status = "Healthy", message = ready.message}

@@ -20,3 +20,7 @@ assert(health("BackupSchedule", nil, {suspend = true}, {Ready = "True"}) == "Sus
 assert(health("PostgresCluster", nil, {}, {Ready = "True", Synchronous = "False"}) == "Healthy")
 assert(health("PostgresCluster", nil, {}, {Ready = "False"}) == "Degraded")
 assert(health("BackupStore", nil, {}, {Ready = "True"}) == "Healthy")
+assert(health("BackupStore", nil, {}, {Ready = "Unknown"}) == "Progressing")
+assert(health("PostgresConnection", nil, {}, {Ready = "False", Checked = "False"}) == "Degraded")
+assert(health("BackupSchedule", nil, {}, {Ready = "Unknown", UpToDate = "Unknown"}) == "Progressing")
+assert(health("BackupSchedule", nil, {}, {Ready = "True", Verified = "False"}) == "Degraded")

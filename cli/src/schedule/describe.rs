@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::condition::{self, UP_TO_DATE};
+use pg_api::condition::{self, UP_TO_DATE, VERIFIED};
 use pg_api::health::History;
 use pg_api::retention::{self, Situation};
 use pg_api::schedule::Outcome;
@@ -34,7 +34,8 @@ pub async fn print(cluster: &Cluster, schedule: &BackupSchedule) -> Result {
     output::print(&output::fields(&[
         ("Name", schedule.name_any()),
         ("Namespace", schedule.namespace().unwrap_or_default()),
-        ("Problem", output::said(condition::find_ready(&status.conditions).filter(|ready| ready.status != "True"))),
+        ("Problem", output::said(condition::find_ready(&status.conditions).filter(|ready| ready.status == "False"))),
+        ("Pruning", output::said(condition::find(&status.conditions, VERIFIED))),
         ("State", state.unwrap_or_default()),
         ("Cron", format!("{} ({})", spec.cron, spec.time_zone)),
         ("Next runs", next_runs(schedule)),

@@ -179,7 +179,7 @@ impl Row for BackupSchedule {
 
     fn cells(&self) -> Vec<String> {
         let status = self.status.clone().unwrap_or_default();
-        let problem = condition::find_ready(&status.conditions).filter(|ready| ready.status != "True");
+        let problem = condition::find_ready(&status.conditions).filter(|ready| ready.status == "False");
         let state = problem.or(condition::find(&status.conditions, UP_TO_DATE)).map(|said| said.reason.clone());
         vec![
             self.spec.cron.clone(),

@@ -10,12 +10,13 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::PostParams;
 use kube::runtime::controller::Action;
+use pg_api::condition::{self, SettingsStatus, VERIFIED};
 use pg_api::health::History;
 use pg_api::retention::{self, Situation};
 use pg_api::schedule::ScheduleStatus;
-use pg_api::{Backup, BackupSchedule, Failure, Reason, Restore, Run, cron, names};
+use pg_api::{Backup, BackupSchedule, Failure, Phase, Reason, Restore, Run, cron, names};
 
-use self::status::Seen;
+use self::status::{Checks, Seen};
 use crate::context::{Context, Result};
 use crate::job::{Unmade, diagnosis, history};
 use crate::{account, events};
@@ -39,7 +40,10 @@ pub async fn reconcile(schedule: &BackupSchedule, context: &Context) -> Result<A
         .map(|backup| &**backup)
         .filter(|b| schedule.has_made(b) && b.metadata.deletion_timestamp.is_none());
     let history = &History::new(made);
-    let (status, to_verify) = status::next(schedule, &Seen { history, problem, obstacle, now });
+    let checks = checks(schedule, history, context);
+    let failed_verification = failed_verification(schedule, history, context);
+    let seen = Seen { history, problem, checks, obstacle, failed_verification, now };
+    let (status, to_verify) = status::next(schedule, &seen);
     if let Some((backup, verify)) = to_verify.zip(schedule.spec.verify.as_ref()) {
         let restore = Restore::verifying(backup, &verification_of(backup), verify.depth, Default::default());
         match context.beside(schedule).create(&PostParams::default(), &restore).await {
@@ -62,6 +66,47 @@ pub async fn reconcile(schedule: &BackupSchedule, context: &Context) -> Result<A
 
 fn verification_of(backup: &Backup) -> String {
     names::shorten(&format!("{}-verify", backup.name_any()), 253)
+}
+
+/// How the checks of its connection and its store went. A backup that has succeeded since outweighs a failed one.
+fn checks(schedule: &BackupSchedule, history: &History, context: &Context) -> Checks {
+    let template = &schedule.spec.backup;
+    let last_success = history.last_success().map_or(Timestamp::MIN, Backup::started_at);
+    let connection = context.caches.connections.named(schedule, &template.connection);
+    let store = context.caches.stores.named(schedule, &template.store);
+    let statuses: [(&str, &String, Option<&SettingsStatus>); 2] = [
+        ("connection", &template.connection, connection.as_ref().and_then(|connection| connection.status.as_ref())),
+        ("store", &template.store, store.as_ref().and_then(|store| store.status.as_ref())),
+    ];
+    let mut checks = Checks::Passed;
+    for (noun, name, status) in statuses {
+        match status.and_then(|status| status.problem_since(last_success)) {
+            Some(failure) => return Checks::Failed(failure.within(&format!("{noun} {name:?}"))),
+            None if status.is_none_or(SettingsStatus::is_being_checked) => checks = Checks::UnderWay,
+            None => {}
+        }
+    }
+    checks
+}
+
+/// Either a verdict on a backup, or the schedule's last verification that ended without one.
+fn failed_verification(schedule: &BackupSchedule, history: &History, context: &Context) -> Option<Failure> {
+    let without_verdict = || {
+        let name = schedule.status.as_ref()?.last_verification.as_ref().filter(|_| schedule.spec.verify.is_some())?;
+        let at = history.0.iter().position(|backup| backup.metadata.name.as_ref() == Some(name))?;
+        let has_verdict = |backup: &&Backup| condition::find(backup.conditions(), VERIFIED).is_some();
+        if history.0[..=at].iter().any(has_verdict) {
+            return None;
+        }
+        let backup = history.0[at];
+        let run = context.caches.restores.named(backup, &verification_of(backup))?;
+        Some((backup, condition::failure(run.ready().filter(|_| run.phase() == Phase::Failed)?)?))
+    };
+    let (backup, failure) = history.failed_verification().or_else(without_verdict)?;
+    Some(
+        failure
+            .within(&format!("nothing is pruned, because the verification of backup {:?} failed", backup.name_any())),
+    )
 }
 
 /// A CronJob that is there stays as it is while the schedule is not valid, so that backups go on.
@@ -117,12 +162,13 @@ async fn prune(schedule: &BackupSchedule, status: &ScheduleStatus, history: &His
         installation: Some(&context.installation),
         now: Timestamp::now(),
     };
-    let awaits_its_verdict = |backup: &Backup| {
-        let has_ended =
-            context.caches.restores.named(backup, &verification_of(backup)).is_some_and(|run| run.phase().is_final());
-        status.last_verification == backup.metadata.name && !has_ended && backup.verified_at().is_none()
+    let awaits_its_verdict = |backup: &&Backup| {
+        let is_to_be_verified = schedule.spec.verify.is_some() && status.last_verification == backup.metadata.name;
+        is_to_be_verified && condition::find(backup.conditions(), VERIFIED).is_none()
     };
-    let after_a_success = history.last_finished().is_some_and(|last| last.is_good() && !awaits_its_verdict(last))
+    let mut since_last_verdict = history.0.iter().take_while(|backup| backup.verified_at().is_none());
+    let after_a_success = history.last_finished().is_some_and(Backup::is_good)
+        && !since_last_verdict.any(awaits_its_verdict)
         && Some(status.succeeded_generation) == schedule.metadata.generation;
     let unwanted =
         retention::plan(history.0.iter().copied(), &situation).into_iter().filter(|(_, reasons)| reasons.is_empty());

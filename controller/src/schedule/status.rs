@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use pg_api::condition::{self, Readiness, Statement, UP_TO_DATE, VERIFIED};
+use pg_api::condition::{self, READY, Statement, UP_TO_DATE, VERIFIED};
 use pg_api::health::History;
 use pg_api::schedule::{Outcome, ScheduleStatus};
 use pg_api::{Backup, BackupSchedule, Failure, Reason, Run, names};
@@ -11,12 +11,22 @@ use pg_api::{Backup, BackupSchedule, Failure, Reason, Run, names};
 /// How long after its due time a backup may take to appear.
 pub const GRACE: SignedDuration = SignedDuration::from_mins(2);
 
+/// Of the schedule's connection and store.
+pub enum Checks {
+    /// Or there are to be none.
+    Passed,
+    UnderWay,
+    Failed(Failure),
+}
+
 pub struct Seen<'a> {
     pub history: &'a History<'a>,
     /// Why the CronJob is not in place, or its backups cannot start.
     pub problem: Option<Failure>,
+    pub checks: Checks,
     /// Why the CronJob's own pod cannot start.
     pub obstacle: Option<Failure>,
+    pub failed_verification: Option<Failure>,
     pub now: Timestamp,
 }
 
@@ -46,12 +56,10 @@ pub fn next<'a>(schedule: &BackupSchedule, seen: &Seen<'a>) -> (ScheduleStatus, 
     let every = schedule.spec.verify.as_ref().map_or(0, |verify| verify.every);
     let left = before.unverified_left.min(every - 1);
     let to_verify = new_success.filter(|backup| left == 0 && condition::find(backup.conditions(), VERIFIED).is_none());
-    let readiness = seen.problem.clone().map_or(Readiness::Configured, Readiness::Problem);
+    let verified = seen.failed_verification.as_ref().map(|failure| Statement::denied(VERIFIED, failure));
+    let statements = [readiness(seen), up_to_date(schedule, seen, awaited)].into_iter().chain(verified);
     let status = ScheduleStatus {
-        conditions: vec![
-            readiness.condition(&before.conditions, generation, seen.now),
-            up_to_date(schedule, seen, awaited).condition(&before.conditions, generation, seen.now),
-        ],
+        conditions: statements.map(|said| said.condition(&before.conditions, generation, seen.now)).collect(),
         cron_job: Some(names::cron_job(&schedule.name_any())),
         last_success: success.map(outcome),
         last_failure: seen.history.last_failure().map(outcome).or(before.last_failure.clone()),
@@ -66,6 +74,17 @@ pub fn next<'a>(schedule: &BackupSchedule, seen: &Seen<'a>) -> (ScheduleStatus, 
         unverified_left: new_success.map_or(left, |_| if left == 0 { every - 1 } else { left - 1 }).max(0),
     };
     (status, to_verify)
+}
+
+fn readiness(seen: &Seen) -> Statement {
+    let configured = |truth, message| Statement::new(READY, truth, "Configured", message);
+    match (&seen.problem, &seen.checks) {
+        (Some(failure), _) | (None, Checks::Failed(failure)) => Statement::denied(READY, failure),
+        (None, Checks::UnderWay) => {
+            configured(None, "the CronJob is in place; its connection or store is being checked")
+        }
+        (None, Checks::Passed) => configured(Some(true), "the CronJob is in place"),
+    }
 }
 
 fn up_to_date(schedule: &BackupSchedule, seen: &Seen, awaited: Option<Timestamp>) -> Statement {
@@ -139,8 +158,17 @@ mod tests {
         /// The reason of `UpToDate`, and whether a backup is to be verified.
         fn look(&mut self, minute: i64) -> (String, bool) {
             let history = &History::new(&self.backups);
-            let (status, to_verify) =
-                next(&self.schedule, &Seen { history, problem: None, obstacle: None, now: at(minute) });
+            let (status, to_verify) = next(
+                &self.schedule,
+                &Seen {
+                    history,
+                    problem: None,
+                    checks: Checks::Passed,
+                    obstacle: None,
+                    failed_verification: None,
+                    now: at(minute),
+                },
+            );
             (self.schedule.status.insert(status).conditions[1].reason.clone(), to_verify.is_some())
         }
     }

@@ -1,41 +1,78 @@
 //! Trying a connection or a store from where runs do, before a run needs it.
 
-use pg_api::condition::Slot;
+use pg_api::condition::{CheckedServer, Slot};
 use pg_api::store::StoreMode;
 use pg_api::task::{Done, Task};
-use pg_api::{Failure, Reason};
+use pg_api::{Failure, Reason, replaced};
 
 use super::login;
+use super::status::MAX_OTHER_DATABASES;
 use crate::bucket::S3;
 use crate::bucket::source::Source;
 use crate::encryption::Recipients;
 use crate::postgres::Session;
 use crate::postgres::errors::Doing;
 use crate::postgres::programs::Programs;
-use crate::{Result, backup};
+use crate::{Result, backup, inventory};
 
 /// No connection can have this name, so no sync looks here.
 const FOLDER: &str = "_check";
-/// The result must fit in a pod's termination message.
+/// The result must fit in a pod's termination message, which has 4096 bytes.
+const MAX_RESULT_BYTES: usize = 4000;
 const SLOTS: &str = "SELECT database::text, slot_name::text FROM pg_replication_slots WHERE database IS NOT NULL ORDER BY 1, 2 LIMIT 16";
 
 pub async fn connection(task: &Task) -> Result<Done> {
     let (server, action) = (login::for_backup(&task.connection)?, "look at the server");
+    let filter = &task.connection.complete_filter;
     let session = Session::first(&server, &server.database).await?;
     Programs::find(session.major).await?;
-    backup::readable_tables(&session, &Default::default()).await?;
+    backup::readable_tables(&session, filter).await?;
     let facts = "SELECT split_part(current_setting('server_version'), ' ', 1), pg_is_in_recovery()";
     let facts = session.query_one(facts, &[]).await.doing(action)?;
     let summary = format!(
-        "PostgreSQL {}{} at {}; {:?} can read every table of database {:?}",
+        "PostgreSQL {}{} at {}; {:?} can read every table of database {:?}{}",
         facts.get::<_, &str>(0),
         if facts.get(1) { ", a standby," } else { "" },
         server.address(),
         server.username()?,
         server.database,
+        if filter.is_empty() { "" } else { " that its complete filter takes" },
     );
     let slots = session.query(SLOTS, &[]).await.doing(action)?;
-    Ok(Done { summary, slots: slots.iter().map(|row| Slot { database: row.get(0), name: row.get(1) }).collect() })
+    let slots = slots.iter().map(|row| Slot { database: row.get(0), name: row.get(1) }).collect();
+    Ok(cut_to_fit(Done { summary, slots, server: Some(look_at_server(&session, &server.database).await?) }))
+}
+
+async fn look_at_server(session: &Session, database: &str) -> Result<CheckedServer> {
+    let mut server = CheckedServer {
+        system_identifier: inventory::system_identifier(session).await,
+        database: database.into(),
+        ..Default::default()
+    };
+    // Behind a pooler, the name in the connection may be an alias.
+    let own = "SELECT oid FROM pg_database WHERE datname = current_database()";
+    let oid: u32 = session.query_one(own, &[]).await.doing("look at the database")?.get(0);
+    server.database_oid = oid.into();
+    for other in inventory::databases(session).await?.into_iter().filter(|other| other.oid != oid) {
+        if replaced::original_of(&other.name).is_some() {
+            server.replaced_databases.push(other.name);
+        } else if other.is_worth_naming() && server.other_databases.len() < MAX_OTHER_DATABASES {
+            server.other_databases.push(other.name);
+        }
+    }
+    Ok(server)
+}
+
+/// Shortens its lists, the least important first.
+fn cut_to_fit(mut done: Done) -> Done {
+    while serde_json::json!(done).to_string().len() > MAX_RESULT_BYTES {
+        let Some(server) = &mut done.server else { break };
+        let database = server.other_databases.pop().or_else(|| server.replaced_databases.pop());
+        if database.is_none() && done.slots.pop().is_none() {
+            break;
+        }
+    }
+    done
 }
 
 pub async fn store(task: &Task, s3: &S3) -> Result<String> {

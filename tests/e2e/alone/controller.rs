@@ -61,8 +61,8 @@ fn with_roles_alone_it_serves_the_namespaces_that_it_is_given() {
     let before = scene.namespace.pg("backup create -o json").json();
     install(&format!("--watch {},{}", scene.namespace.name, other.name));
     assert_eq!(run("kubectl get clusterrolebinding kubectl-pg-controller --ignore-not-found").ok().out, "");
-    ignored.pg("connection add db --secret db").ok();
-    other.pg("connection add db --secret db").ok();
+    ignored.pg("connection add db --secret db --no-check").ok();
+    other.pg("connection add db --secret db --no-check").ok();
     other.wait_for_reason("pgconnection/db", "Configured");
     other.pg("cluster create own --instances 1 --storage-size 1Gi --no-wait").ok();
     scene.namespace.pg("schedule create s --cron @yearly").ok();

@@ -137,7 +137,7 @@ fn a_connection_or_a_store_is_deleted_unless_a_schedule_needs_it_and_its_backups
     let Scene { namespace, bucket, .. } = &Scene::new(1);
     namespace.pg("backup create b").ok();
     namespace.pg("schedule create yearly --cron @yearly").ok();
-    namespace.pg("connection add s3 --secret typo").ok();
+    namespace.pg("connection add s3 --secret typo --no-check").ok();
     namespace.pg("connection list").ok().says(&["Unchecked"]);
     namespace.pg("connection delete s3").ok();
     for command in ["connection delete db", "store delete s3"] {

@@ -8,8 +8,8 @@ use crate::harness::*;
 fn the_examples_are_valid() {
     let namespace = Namespace::new();
     namespace.kubectl("apply -f").arg(project("manifests/examples")).ok();
-    namespace.wait_for_reason("pgconnection/db", "Configured");
-    namespace.wait_for_reason("pgstore/s3", "Configured");
+    namespace.wait_for_reason("pgconnection/db", "SecretNotFound");
+    namespace.wait_for_reason("pgstore/s3", "SecretNotFound");
     namespace.kubectl("get pg").ok().says(&["INSTANCES", "CONNECTION", "BUCKET", "before-migration", "undo-migration"]);
     run("kubectl explain pgbackup.spec.incremental").ok().says(&["Have S3 copy what has not changed"]);
 }

@@ -109,6 +109,14 @@ impl Namespace {
     pub fn connection(&self, name: &str, server: &Postgres, database: &str, flags: &str) {
         self.login(name, server, "postgres", database);
         self.pg(&format!("connection add {name} --secret {name} --no-check {flags}")).ok();
+        self.never_check("pgconnection", "PostgresConnection", name);
+    }
+
+    /// So that a test can change its settings, and then sees only the Jobs that it asks for.
+    fn never_check(&self, short_name: &str, kind: &str, name: &str) {
+        let metadata = json!({"name": name, "annotations": {"kubectl-pg.dev/skip-check": "always"}});
+        let object = json!({"apiVersion": "kubectl-pg.dev/v1alpha1", "kind": kind, "metadata": metadata});
+        api("PATCH", &api_path(&self.name, &format!("{short_name}/{name}")).unwrap(), &object.to_string()).unwrap();
     }
 
     pub fn keys(&self, name: &str, id: &str, key: &str) {
@@ -120,6 +128,7 @@ impl Namespace {
         self.keys(name, &testbed("AWS_ACCESS_KEY_ID"), &testbed("AWS_SECRET_ACCESS_KEY"));
         let endpoint = testbed("AWS_ENDPOINT_URL");
         self.pg(&format!("store add {name} --url {url} --endpoint {endpoint} --secret {name} --no-check {flags}")).ok();
+        self.never_check("pgstore", "BackupStore", name);
     }
 
     /// Gives the object once this holds of it.
