@@ -113,6 +113,9 @@ pub struct RestoreStatus {
     /// The name that the replaced database is kept under.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kept_as: Option<String>,
+    /// The copies from earlier replacements that this one dropped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dropped: Vec<String>,
     /// The transactions that finish its databases, noted before each commits. A pod that takes over from a dead one
     /// asks the server about them, and so never restores a database twice.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -211,7 +214,7 @@ impl Choice {
             }),
         };
         let Some(index) = found else {
-            let names = text::some_of(&available.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>());
+            let names = text::some_quoted(available);
             let cause = match &self.source {
                 Some(source) => format!("the backup has no database {source:?}, only {names}"),
                 None => format!("the backup has several databases: {names}"),

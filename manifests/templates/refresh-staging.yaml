@@ -1,5 +1,6 @@
 # Each Sunday, replaces the database of the connection `staging` with the latest backup of the connection `prod`.
 # Add that connection with: --restore-from prod --allow-restore Replace. Set the image, the times and the flags.
+# It reads the two databases' names from the connections' Secrets. Name yours below, or give each a `value`.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -47,7 +48,23 @@ spec:
             - name: refresh
               image: REGISTRY/kubectl-pg:0.1.0
               command: [kubectl-pg, restore, create]
-              args: [--backup=latest, --from=prod, --to=staging, --replace, --yes, --no-owner, --no-acl]
+              args:
+                - --backup=latest
+                - --from=prod
+                - --source-database=$(PROD_DATABASE)
+                - --to=staging
+                - --database=$(STAGING_DATABASE)
+                - --replace
+                - --yes
+                - --no-owner
+                - --no-acl
+              env:
+                - name: PROD_DATABASE
+                  valueFrom:
+                    secretKeyRef: {name: prod, key: dbname}
+                - name: STAGING_DATABASE
+                  valueFrom:
+                    secretKeyRef: {name: staging, key: dbname}
               resources:
                 requests: {cpu: 10m, memory: 16Mi}
                 limits: {memory: 64Mi}

@@ -38,13 +38,15 @@ pub async fn run(task: &Task, url: &str, spec: &RestoreSpec, tracker: &Arc<Track
     reporter.during(tracker, Box::pin(work)).await
 }
 
-pub fn status(url: &str, Restored { databases, rows, bytes, kept_as }: Restored) -> Value {
+pub fn status(url: &str, restored: Restored) -> Value {
+    let Restored { databases, rows, bytes, kept_as, earlier_copies, .. } = restored;
     json!(RestoreStatus {
         url: Some(url.into()),
         rows: Some(rows),
         bytes: Some(bytes),
         databases,
         kept_as,
+        dropped: earlier_copies.dropped,
         ..Default::default()
     })
 }

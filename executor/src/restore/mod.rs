@@ -2,6 +2,7 @@
 
 mod build;
 mod contents;
+mod default_name;
 mod existing;
 mod fresh;
 pub mod journal;
@@ -17,8 +18,10 @@ mod target;
 
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use pg_api::connection::MissingRoles;
 use pg_api::manner::Manner;
+use pg_api::replaced::EarlierCopies;
 use pg_api::restore::Choice;
 use pg_api::{Failure, Reason, text};
 
@@ -56,20 +59,38 @@ pub struct Restored {
     pub rows: i64,
     pub bytes: i64,
     pub kept_as: Option<String>,
+    pub earlier_copies: EarlierCopies,
+    /// For one database: its name in the backup, and the moment that its rows show.
+    pub source: Option<(String, DateTime<Utc>)>,
 }
 
 impl Restored {
     pub fn summary(&self, manner: &Manner) -> String {
-        let names = text::some_of(&self.databases.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>());
+        let names = text::some_quoted(&self.databases);
         let noun = if self.databases.len() == 1 { "database" } else { "databases" };
-        let kept = self.kept_as.as_ref().map(|name| format!("; the old one is kept as {name:?}")).unwrap_or_default();
         let part = Some([&manner.tables[..], &manner.schemas].concat()).filter(|part| !part.is_empty());
         let part = part.map(|part| format!(" of {}", text::some_of(&part))).unwrap_or_default();
         let table = manner.into.as_ref().map(|name| {
             format!("the new table {name}{} in ", if name.contains('.') { "" } else { ", in the same schema," })
         });
         let table = table.unwrap_or_default();
-        format!("restored {}{part} into {table}{noun} {names}{kept}", text::count(self.rows, "row"))
+        let mut summary = format!("restored {}{part} into {table}{noun} {names}", text::count(self.rows, "row"));
+        if let Some((source, at)) =
+            self.source.as_ref().filter(|(name, _)| manner.replace || !self.databases.contains(name))
+        {
+            let age = text::duration((Utc::now() - at).num_seconds());
+            summary += &format!(", from database {source:?} as it was {age} ago ({})", at.format("%F %T UTC"));
+        }
+        if let Some(name) = &self.kept_as {
+            summary += &format!("; the old one is kept as {name:?}");
+        }
+        if let Some(name) = &self.earlier_copies.kept {
+            summary += &format!("; the earlier copy {name:?} is kept too");
+        }
+        for name in &self.earlier_copies.dropped {
+            summary += &format!("; dropped the earlier copy {name:?}");
+        }
+        summary
     }
 }
 
@@ -93,17 +114,20 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<Restored> {
         }
     }
     let mut restored = Restored::default();
+    if let [(database, _)] = &chosen[..] {
+        restored.source = Some((database.name.clone(), database.snapshot_at));
+    }
     for (database, name) in chosen {
         tracker.database(Some(name));
-        persist(&request, &archive, database, name, tracker).await.map_err(
-            |failure| match &restored.databases[..] {
+        restored.earlier_copies = persist(&request, &archive, database, name, tracker).await.map_err(|failure| {
+            match &restored.databases[..] {
                 [] => failure,
                 done => Failure {
                     cause: format!("{} (already restored, and kept: {})", failure.cause, text::some_of(done)),
                     ..failure
                 },
-            },
-        )?;
+            }
+        })?;
         restored.databases.push(name.into());
         let commit = request.journal.last(name).unwrap_or_default();
         restored.rows += commit.rows;
@@ -120,11 +144,11 @@ async fn persist(
     database: &Database,
     name: &str,
     tracker: &Arc<Tracker>,
-) -> Result<()> {
+) -> Result<EarlierCopies> {
     let (mut tries, mut expected) = (u32::from(request.journal.is_taking_over), database.bytes_to_move());
     loop {
         if tracker.unless_stopped(request.journal.has_committed(&request.server, name)).await? {
-            return Ok(());
+            return Ok(EarlierCopies::default());
         }
         tracker.step("checking the target");
         // The sessions of a try that died may hold the claim for a little longer.
@@ -134,6 +158,9 @@ async fn persist(
         let (target, mut contents) = tracker
             .unless_stopped(async { tokio::try_join!(claim, Contents::fetch(archive, database, &request.manner)) })
             .await?;
+        if !request.databases.all && request.databases.target.is_none() {
+            tracker.unless_stopped(default_name::check(&target, &archive.manifest, database, tracker)).await?;
+        }
         let addition = tracker.unless_stopped(part::narrow(&mut contents, &target, tracker)).await?;
         tracker.expect(contents.bytes_to_move() - std::mem::replace(&mut expected, contents.bytes_to_move()));
         let before = tracker.progress();
@@ -159,7 +186,7 @@ async fn one(
     contents: &Contents<'_>,
     addition: Option<part::Addition>,
     tracker: &Arc<Tracker>,
-) -> Result<()> {
+) -> Result<EarlierCopies> {
     let name = &target.name;
     let ready = async {
         let programs = Programs::find(target.session.major).await?;
@@ -170,10 +197,10 @@ async fn one(
     let (programs, workers) = tracker.unless_stopped(ready).await?;
     let builder = Builder { archive, contents, target, programs: &programs, workers, tracker };
     let result = match &addition {
-        Some(addition) => addition.add(&builder, &request.journal).await,
+        Some(addition) => addition.add(&builder, &request.journal).await.map(|()| EarlierCopies::default()),
         None => match tracker.unless_stopped(Box::pin(builder.build())).await {
             Ok(()) => target.commit(contents, &request.journal, tracker).await,
-            failed => failed,
+            Err(failure) => Err(failure),
         },
     };
     // The answer to a COMMIT can be lost.
@@ -181,7 +208,7 @@ async fn one(
         && target.session.is_closed()
         && tracker.unless_stopped(request.journal.has_committed(&request.server, name)).await?
     {
-        return Ok(());
+        return Ok(EarlierCopies::default());
     }
     // An addition is one transaction, which goes with its session.
     if result.is_err() && addition.is_none() {

@@ -1,8 +1,10 @@
 //! Taking the place of a database. The old one gets a dated name in the transaction that gives the new one its own.
 
-use chrono::{DateTime, NaiveDateTime, TimeDelta, Utc};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use pg_api::manner::Manner;
-use pg_api::{Failure, Reason, names, text};
+pub use pg_api::replaced::original_of;
+use pg_api::replaced::{self, EarlierCopies};
+use pg_api::{Failure, Reason, text};
 
 use super::subscriptions;
 use super::target::Target;
@@ -10,23 +12,6 @@ use crate::Result;
 use crate::postgres::errors::Doing;
 use crate::postgres::sql;
 use crate::tracker::Tracker;
-
-const INFIX: &str = "_pg_replaced_";
-const DATE: &str = "%Y%m%d_%H%M%S";
-
-/// What fits before the infix and the date in 63 bytes.
-fn stem(name: &str) -> String {
-    names::shorten(name, 35)
-}
-
-fn kept_name(name: &str, time: DateTime<Utc>) -> String {
-    format!("{}{INFIX}{}", stem(name), time.format(DATE))
-}
-
-/// For the name of a replaced database, the stem of the one that it had.
-pub fn original_of(name: &str) -> Option<&str> {
-    name.rsplit_once(INFIX).filter(|(_, date)| NaiveDateTime::parse_from_str(date, DATE).is_ok()).map(|(stem, _)| stem)
-}
 
 pub async fn check(target: &Target) -> Result<()> {
     let query =
@@ -80,44 +65,37 @@ pub async fn hand_down_rights(target: &Target, manner: &Manner) -> Result<()> {
     Ok(())
 }
 
-async fn copies(target: &Target) -> Result<Vec<String>> {
-    let mut all = target.session.texts("SELECT datname::text FROM pg_database", "list the databases").await?;
-    all.retain(|other| original_of(other) == Some(&stem(&target.name)));
-    Ok(all)
+async fn database_names(target: &Target) -> Result<Vec<String>> {
+    target.session.texts("SELECT datname::text FROM pg_database", "list the databases").await
+}
+
+/// What the restore is to do with the copies that earlier ones kept. It goes by when it began, as its prompt does.
+pub async fn earlier_copies(target: &Target) -> Result<EarlierCopies> {
+    Ok(EarlierCopies::plan(&target.name, &database_names(target).await?, target.claimed_at))
 }
 
 /// A name for the old database that no earlier copy has.
 pub async fn free_name(target: &Target) -> Result<String> {
-    let (taken, mut time) = (copies(target).await?, Utc::now());
-    while taken.contains(&kept_name(&target.name, time)) {
-        time += TimeDelta::seconds(1);
+    let taken = database_names(target).await?;
+    let mut time = Timestamp::now();
+    while taken.contains(&replaced::copy_name(&target.name, time)) {
+        time += SignedDuration::from_secs(1);
     }
-    Ok(kept_name(&target.name, time))
+    Ok(replaced::copy_name(&target.name, time))
 }
 
-/// The restore has committed, so nothing here can fail it. A copy that is in use stays.
-pub async fn drop_earlier_copies(target: &Target, kept: &str, tracker: &Tracker) {
-    for copy in copies(target).await.unwrap_or_default().iter().filter(|copy| *copy != kept) {
-        let dropped = async {
-            subscriptions::drop_idle(target, copy).await?;
-            target.session.batch_execute(&format!("DROP DATABASE {}", sql::identifier(copy))).await.doing("drop it")
+/// Gives those that it did drop. The restore has committed, so nothing here can fail it. A copy that is in use stays.
+pub async fn drop_copies(target: &Target, copies: Vec<String>, tracker: &Tracker) -> Vec<String> {
+    let mut dropped = Vec::new();
+    for copy in copies {
+        let result = async {
+            subscriptions::drop_idle(target, &copy).await?;
+            target.session.batch_execute(&format!("DROP DATABASE {}", sql::identifier(&copy))).await.doing("drop it")
         };
-        match dropped.await {
-            Ok(()) => tracker.say(&format!("dropped the earlier copy {copy:?}")),
+        match result.await {
+            Ok(()) => dropped.push(copy),
             Err(failure) => tracker.warn(format!("the earlier copy {copy:?} is still there: {}", failure.cause)),
         }
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_kept_name_fits_and_leads_back_to_its_own_database_alone() {
-        assert_eq!(kept_name("shop", DateTime::UNIX_EPOCH), "shop_pg_replaced_19700101_000000");
-        let [a, b] = ["a", "b"].map(|end| kept_name(&("ü".repeat(31) + end), DateTime::UNIX_EPOCH));
-        assert!(a.len() <= 63 && original_of(&a).is_some() && original_of(&a) != original_of(&b));
-        assert_eq!(["shop", "shop_pg_replaced_by_hand"].map(original_of), [None, None]);
-    }
+    dropped
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
 use pg_api::manner::Manner;
+use pg_api::replaced::EarlierCopies;
 use pg_api::restore::Commit;
 use pg_api::{Failure, Reason, names};
 
@@ -38,6 +40,7 @@ pub struct Target {
     pub replaces: bool,
     /// Holds the claim. It is in the target where that exists.
     pub session: Arc<Session>,
+    pub claimed_at: Timestamp,
 }
 
 impl Target {
@@ -61,7 +64,14 @@ impl Target {
         let query = "SELECT EXISTS (SELECT FROM pg_database WHERE datname = $1)";
         let replaces =
             manner.replace && session.query_one(query, &[&name]).await.doing("look for the database")?.get(0);
-        let target = Self { server, name: name.into(), exists, replaces, session: Arc::new(session) };
+        let target = Self {
+            server,
+            name: name.into(),
+            exists,
+            replaces,
+            session: Arc::new(session),
+            claimed_at: Timestamp::now(),
+        };
         existing::refuse_a_template(&target).await?;
         match exists {
             true if manner.is_part() => {}
@@ -90,12 +100,14 @@ impl Target {
     }
 
     /// In one transaction: the database's own settings, and the end of its being unfinished.
-    pub async fn commit(&self, contents: &Contents<'_>, journal: &Journal, tracker: &Tracker) -> Result<()> {
+    /// Says what then became of the copies that earlier replacements kept.
+    pub async fn commit(&self, contents: &Contents<'_>, journal: &Journal, tracker: &Tracker) -> Result<EarlierCopies> {
         tracker.step("finishing");
         let (session, action, working) = (&self.session, "finish the restore", &self.working_name());
         let oid =
             session.query_one("SELECT oid FROM pg_database WHERE datname = $1", &[working]).await.doing(action)?;
         let kept_as = if self.replaces { Some(replace::free_name(self).await?) } else { None };
+        let earlier = if self.replaces { replace::earlier_copies(self).await? } else { EarlierCopies::default() };
         session.batch_execute(BEGIN_DURABLY).await.doing(action)?;
         let commit = Commit { kept_as: kept_as.clone(), ..contents.commit(&self.name, oid.get(0)) };
         tracker.unless_stopped(journal.note(session, commit)).await?;
@@ -112,10 +124,8 @@ impl Target {
             fresh::rename(self, working, &self.name).await?
         }
         session.batch_execute("COMMIT").await.doing(action)?;
-        if let Some(kept) = &kept_as {
-            replace::drop_earlier_copies(self, kept, tracker).await;
-        }
-        Ok(())
+        let dropped = replace::drop_copies(self, earlier.dropped, tracker).await;
+        Ok(EarlierCopies { kept: earlier.kept, dropped })
     }
 
     pub async fn abandon(&self, contents: &Contents<'_>) -> Result<()> {

@@ -7,7 +7,7 @@ fn rows(server: &Postgres, database: &str) -> String {
 }
 
 #[test]
-fn an_owner_replaces_a_database_that_is_in_use_and_one_copy_is_kept() {
+fn an_owner_replaces_a_database_that_is_in_use_and_a_correction_keeps_the_original() {
     let (server, bucket) = (Postgres::start_with(18, "wal_level = logical"), Bucket::new());
     server.role("app", "CREATEDB");
     server.sql("postgres", "CREATE DATABASE app OWNER app");
@@ -26,8 +26,10 @@ fn an_owner_replaces_a_database_that_is_in_use_and_one_copy_is_kept() {
     let first = server.databases().remove(1);
     assert_eq!([rows(&server, "app"), rows(&server, &first)], ["3", "4"]);
 
-    restore(&backup, &url).words("--replace").ok().says(&["dropped the earlier copy"]);
-    assert!(server.databases().len() == 2 && !server.databases().contains(&first));
+    restore(&backup, &url).words("--replace").ok().says(&[&format!("the earlier copy {first:?} is kept too")]);
+    let second = server.databases().remove(2);
+    restore(&backup, &url).words("--replace").ok().says(&[&format!("dropped the earlier copy {second:?}")]);
+    assert_eq!((server.databases().len(), rows(&server, &first).as_str()), (3, "4"));
     assert_eq!(
         bucket.back_up(&server.url("app"), "--all-databases").json()["databases"],
         serde_json::json!(["app", "postgres"])
@@ -37,7 +39,7 @@ fn an_owner_replaces_a_database_that_is_in_use_and_one_copy_is_kept() {
     let mut admin = server.session("app");
     admin.sql("INSERT INTO t VALUES (5)");
     restore(&backup, &url).words("--replace").fails(&["being accessed", "pg_signal_backend"]);
-    assert_eq!((admin.sql("SELECT count(*) FROM t"), server.databases().len()), ("4".into(), 2));
+    assert_eq!((admin.sql("SELECT count(*) FROM t"), server.databases().len()), ("4".into(), 3));
     server.create("theirs", "");
     restore(&backup, &server.url_as("app", "theirs")).words("--replace").fails(&["only its owner"]);
 }
