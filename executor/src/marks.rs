@@ -3,7 +3,7 @@
 
 use chrono::{DateTime, Utc};
 use pg_api::Failure;
-use pg_api::store::S3Url;
+use pg_api::store::{BackupStoreSpec, S3Url};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -25,6 +25,17 @@ pub struct Verdict {
     /// Present where it was restored and found equal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restore_seconds: Option<i64>,
+    /// The [`location`] that was read. A mirror of the bucket has the mark too, though nobody has read its data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+}
+
+/// Tells a folder from its copies, also from one in a bucket of the same name at another service.
+pub fn location(store: &BackupStoreSpec, folder: &str) -> String {
+    match &store.endpoint {
+        Some(endpoint) => format!("{folder} at {}", endpoint.trim_end_matches('/')),
+        None => folder.into(),
+    }
 }
 
 async fn write(s3: &S3, folder: &S3Url, kind: &str, content: &impl Serialize) -> Result<()> {

@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -26,13 +27,16 @@ def set_up(namespace: str) -> str:
     return there
 
 
-def plant(manifest: str, numbers: range, scratch: Path) -> None:
-    """Folders with copies of a real manifest, which is all that a sync reads."""
+def plant(url: str, numbers: range, scratch: Path) -> None:
+    """Copies of a real backup's folder, each under a name of its own."""
+    original = scratch / "original"
+    shell(f"{S5CMD} cp '{url}/*' {original}/")
+    manifest = (original / "manifest.json").read_text()
     for number in numbers:
         folder = scratch / f"planted/20260101T000000Z-b{number}-00000000"
-        folder.mkdir(parents=True)
+        shutil.copytree(original, folder)
         (folder / "manifest.json").write_text(manifest.replace('"name":"first"', f'"name":"b{number}"'))
-    shell(f"{S5CMD} cp '{scratch}/planted/*' {BUCKET}/crowd/db/; rm -r {scratch}/planted")
+    shell(f"{S5CMD} cp '{scratch}/planted/*' {BUCKET}/crowd/db/; rm -r {scratch}/planted {original}")
 
 
 def versions(there: str) -> str:
@@ -68,9 +72,9 @@ def seconds_to_a_job(there: str, name: str) -> float:
 def crowd(scratch: Path) -> None:
     there = set_up("crowd")
     url = json.loads(shell(f"kubectl pg {there} backup create first -o json"))["status"]["url"]
-    manifest, sync = shell(f"{S5CMD} cat {url}/manifest.json"), f"kubectl pg {there} store sync"
+    sync = f"kubectl pg {there} store sync"
     print("\n### Many objects")
-    plant(manifest, range(2000), scratch)
+    plant(url, range(2000), scratch)
     first, said = once(sync)
     target(f"Seconds to sync ({said})", first.wall, 60)
     before = versions(there)
@@ -78,7 +82,7 @@ def crowd(scratch: Path) -> None:
     changed = sum(a != b for a, b in zip(before.split(), versions(there).split(), strict=True))
     target(f"Objects that a second sync changed, in {second.wall:.0f} s", changed, 0)
 
-    plant(manifest, range(2000, 10_000), scratch)
+    plant(url, range(2000, 10_000), scratch)
     shell(sync)
     running = peak_mebibytes()
     shell(f"{SYSTEM} rollout restart deployment/pg-controller; {SYSTEM} rollout status deployment/pg-controller")

@@ -15,10 +15,12 @@ use serde_json::json;
 
 use super::cluster::{self, PATIENCE_AT_START, ask, insist};
 use super::{status, verify};
+use crate::archive::Archive;
 use crate::bucket::S3;
 use crate::bucket::source::Source;
 use crate::format::layout::MANIFEST;
-use crate::format::manifest::{self, Manifest};
+use crate::format::manifest::Manifest;
+use crate::marks::Verdict;
 use crate::tracker::Tracker;
 use crate::{Result, marks};
 
@@ -40,13 +42,15 @@ struct Syncing<'a> {
     api: Api<Backup>,
     by_folder: HashMap<&'a str, &'a Backup>,
     unfinished: HashSet<String>,
+    /// The folders that Backups stand for in other buckets, or under other prefixes.
+    elsewhere: HashSet<String>,
     tracker: &'a Tracker,
 }
 
 pub async fn run(task: &Task, s3: &S3, namespaces: &[String], tracker: &Tracker) -> Result<String> {
     let (api, root) = (cluster::api::<Backup>(task).await?, task.store.url()?);
     // The objects come first. One that has succeeded by then has its manifest in the listing that follows.
-    let mut backups = list(&api).await?;
+    let backups = list(&api).await?;
     let unfinished = backups.iter().filter(|backup| !backup.phase().is_final()).filter_map(ResourceExt::uid).collect();
     let is_here = |backup: &Backup| {
         let url = backup.status.as_ref().and_then(|status| status.url.as_ref());
@@ -54,10 +58,11 @@ pub async fn run(task: &Task, s3: &S3, namespaces: &[String], tracker: &Tracker)
             *url == root.join(backup.written_folder().unwrap_or_default()).to_string()
         })
     };
-    backups.retain(is_here);
+    let (backups, others): (Vec<_>, Vec<_>) = backups.into_iter().partition(is_here);
+    let elsewhere = others.iter().filter_map(Backup::written_folder).map(String::from).collect();
     let by_folder =
         backups.iter().filter_map(|backup| Some((backup.written_folder().or(backup.folder())?, backup))).collect();
-    let sync = &Syncing { task, s3, root: root.clone(), api, by_folder, unfinished, tracker };
+    let sync = &Syncing { task, s3, root: root.clone(), api, by_folder, unfinished, elsewhere, tracker };
 
     let folders = sync.folders(namespaces).await?;
     tracker.step_of("reading the bucket", folders.len());
@@ -105,6 +110,15 @@ async fn list(api: &Api<Backup>) -> Result<Vec<Backup>> {
     }
 }
 
+/// `paths` are those of the backup's folder.
+fn missing_objects(manifest: &Manifest, paths: &[String]) -> Option<Failure> {
+    let there: HashSet<_> = paths.iter().collect();
+    let missing = Vec::from_iter(manifest.objects().map(|(path, _)| path).filter(|path| !there.contains(path)));
+    let cause = format!("the bucket lacks {}", text::some_of(&missing));
+    let hint = "if the folder was still being copied, verify the backup once that is done";
+    (!missing.is_empty()).then(|| Failure::new(Reason::BackupDamaged, cause, hint))
+}
+
 /// As the schema wants the last part of `spec.folder`.
 fn is_folder_name(name: &str) -> bool {
     name.len() < 200
@@ -130,27 +144,27 @@ impl Syncing<'_> {
 
     async fn folder(&self, folder: &str) -> Result<Found> {
         let (url, known) = (self.root.join(folder), self.by_folder.get(folder).copied());
-        // One request finds both the manifest and the marks.
-        let paths = self.s3.paths(&url, "ma").await?;
-        if !paths.iter().any(|path| path == MANIFEST) {
+        if !self.s3.paths(&url, MANIFEST).await?.iter().any(|path| path == MANIFEST) {
             return Ok(Found::NoBackup);
         }
         if known.is_some_and(|backup| backup.restorable_url().is_ok() || backup.phase() == Phase::Failed) {
             return Ok(Found::Known);
         }
         let source = Source::Bucket(self.s3.clone(), url.clone());
-        let Some(json) = source.read(MANIFEST, manifest::MAX_BYTES).await? else { return Ok(Found::NoBackup) };
-        let manifest = match Manifest::parse(&json) {
-            Ok(manifest) => manifest,
-            Err(failure) => {
-                self.tracker.warn(format!("{url}: {}", failure.cause));
+        let manifest = match Archive::open(source.clone()).await {
+            Ok(archive) => archive.manifest,
+            Err(Failure { reason: Reason::BackupNotFound, .. }) => return Ok(Found::NoBackup),
+            Err(Failure { reason: Reason::BackupDamaged | Reason::UnsupportedFormat, cause, .. }) => {
+                self.tracker.warn(format!("{url}: {cause}"));
                 return Ok(Found::Unreadable);
             }
+            Err(failure) => return Err(failure),
         };
         // Its own executor is about to say so.
         if manifest.started.origin.as_ref().is_some_and(|origin| self.unfinished.contains(&origin.uid)) {
             return Ok(Found::Known);
         }
+        let paths = self.s3.paths(&url, "").await?;
         let keep = marks::is_kept(&paths);
         let backup = match known {
             Some(backup) => backup.clone(),
@@ -163,12 +177,32 @@ impl Syncing<'_> {
         // An object that was saved before the backup was marked must not take the mark away.
         (status.run.phase, status.kept_in_bucket) = (Some(Phase::Succeeded), Some(keep && backup.spec.keep));
         status.kept_generation = backup.metadata.generation.filter(|_| keep);
-        if let Some(verdict) = marks::verdict(&source, &paths).await? {
+        if let Some(damage) = missing_objects(&manifest, &paths) {
+            let verdict = Verdict {
+                at: chrono::Utc::now(),
+                reason: damage.reason.to_string(),
+                restore_seconds: None,
+                location: None,
+            };
+            verify::add_verdict(&mut status, &backup, &verdict, damage.to_string());
+        } else if let Some(verdict) = marks::verdict(&source, &paths).await?
+            && self.holds_here(&verdict, folder)
+        {
             verify::add_verdict(&mut status, &backup, &verdict, "as the bucket records".into());
         }
         insist(PATIENCE_AT_START, || cluster::apply_status(&self.api, &backup, "run", &status))
             .await
             .map(|()| Found::Imported)
+    }
+
+    /// A failure holds for every copy of a backup, and a success only for the copy that was read.
+    fn holds_here(&self, verdict: &Verdict, folder: &str) -> bool {
+        let is_a_failure = verdict.reason.parse::<Reason>().is_ok();
+        let was_read_here = match &verdict.location {
+            Some(location) => *location == marks::location(&self.task.store, &self.root.join(folder).to_string()),
+            None => !self.elsewhere.contains(folder),
+        };
+        is_a_failure || was_read_here
     }
 
     /// It gets its old name where that is free. Of the manifest's spec, only what describes the backup is taken.
@@ -218,7 +252,7 @@ impl Syncing<'_> {
         let status = json!({"phase": backup.phase(), "conditions": [gone.condition(backup.conditions(), backup.metadata.generation, Timestamp::now())]});
         match insist(PATIENCE_AT_START, || cluster::apply_status(&self.api, backup, "sync", &status)).await {
             // It was deleted meanwhile, with its data.
-            Err(failure) if failure == cluster::over() => Ok(0),
+            Err(Failure { reason: Reason::Cancelled, .. }) => Ok(0),
             result => result.map(|()| 1),
         }
     }

@@ -47,7 +47,8 @@ pub async fn run(
             Err(failure) if is_a_verdict(failure) => (failure.reason.to_string(), failure.to_string(), None),
             Err(failure) => return Err(failure.clone()),
         };
-        let verdict = Verdict { at: Utc::now(), reason, restore_seconds };
+        let location = Some(marks::location(&task.store, url));
+        let verdict = Verdict { at: Utc::now(), reason, restore_seconds, location };
         tracker.unless_stopped(record(task, backup, (&s3, url), &verdict, message, tracker)).await?;
         result.map(|(success, _)| success)
     };
@@ -83,7 +84,7 @@ async fn quickly(source: Source, tracker: &Tracker) -> Result<(Success, Option<i
     ))
 }
 
-/// Whether a failure speaks of the backup, and not of the night.
+/// True if the backup may be at fault, and not only the verification's environment.
 fn is_a_verdict(failure: &Failure) -> bool {
     use Reason::*;
     matches!(
@@ -162,7 +163,7 @@ mod tests {
             add_verdict(
                 &mut status,
                 &backup,
-                &Verdict { at: Utc::now(), reason: before.into(), restore_seconds: None },
+                &Verdict { at: Utc::now(), reason: before.into(), restore_seconds: None, location: None },
                 String::new(),
             );
             backup.status = Some(status);
