@@ -2,8 +2,8 @@
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::backup::good_backups;
 use pg_api::condition::{self, DATA_DELETED};
+use pg_api::coverage::Coverage;
 use pg_api::{Backup, BackupStore, Restore, Run, retention};
 
 use crate::cluster::Cluster;
@@ -50,6 +50,13 @@ async fn admit(cluster: &Cluster, backup: &Backup, restores: &[Restore]) -> Resu
             cluster.command(&format!("backup cancel {name}")),
         ));
     }
+    if backup.awaits_sync() {
+        let sync = cluster.command(&format!("store sync {}", backup.spec.store));
+        return Err(Error::new(
+            format!("backup {name:?} stands for a folder in the bucket that no sync has looked at"),
+            format!("to delete its data, first run: {sync}\nto delete only the object: kubectl delete pgbackup {name}"),
+        ));
+    }
     if retention::is_being_restored(backup, &Vec::from_iter(restores)) {
         return Err(Error::new(
             format!("backup {name:?} is being restored or verified"),
@@ -66,13 +73,17 @@ fn warning(doomed: &[Backup], all: &[Backup]) -> String {
     let line = |backup: &Backup| match backup.restorable_url() {
         Err(_) => format!("This deletes backup {:?}, which has no data.", backup.name_any()),
         Ok(url) => {
-            let stays = |other: &&Backup| doomed.iter().all(|doomed| doomed.uid() != other.uid());
-            let is_last = !good_backups(all, &backup.spec.connection).iter().any(stays);
-            let last = if is_last {
-                format!("\nConnection {:?} will have NO GOOD BACKUP left.", backup.spec.connection)
-            } else {
-                String::new()
-            };
+            let stays = |other: &&Backup| other.is_good() && doomed.iter().all(|doomed| doomed.uid() != other.uid());
+            let mut others = all.iter().filter(stays).filter_map(Coverage::of);
+            let uncovered = Coverage::of(backup).filter(|own| !others.any(|other| other.holds_data_of(own)));
+            let last = uncovered.map(|own| {
+                let databases = own.database_names();
+                format!(
+                    "\nNO GOOD BACKUP will be left that holds all it does of {databases}, of connection {:?}.",
+                    backup.source()
+                )
+            });
+            let last = last.unwrap_or_default();
             format!("This deletes backup {:?} and its data, for good: {url}{last}", backup.name_any())
         }
     };

@@ -51,14 +51,21 @@ pub async fn reconcile(backup: &Backup, store: Option<&BackupStore>, context: &C
 fn is_for_good(failure: &Failure) -> bool {
     matches!(
         failure.reason,
-        Reason::NotAllowed | Reason::StoreNotFound | Reason::InvalidConfiguration | Reason::UnsupportedFormat
-    ) || failure.cause.contains("being terminated")
+        Reason::NotAllowed
+            | Reason::StoreNotFound
+            | Reason::NotSynced
+            | Reason::InvalidConfiguration
+            | Reason::UnsupportedFormat
+    )
 }
 
 async fn delete(backup: &Backup, store: Option<&BackupStore>, context: &Context) -> Result<State> {
     let refuse = |reason, cause: String| {
         Ok(State::Over(Err(Failure::new(reason, cause, "kubectl pg store sync brings the object back"))))
     };
+    if backup.awaits_sync() {
+        return refuse(Reason::NotSynced, "no sync had found its folder, so nothing in the bucket was touched".into());
+    }
     // A run that is under way removes its own folder when its Job goes.
     let Ok(url) = backup.restorable_url() else { return Ok(State::Over(Ok(String::from("it had no data").into()))) };
     let Some(store) = store else {

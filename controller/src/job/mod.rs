@@ -13,7 +13,7 @@ use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use pg_api::task::{self, Chore, Task, Work};
 use pg_api::verification::Depth;
-use pg_api::{Failure, names};
+use pg_api::{Failure, Reason, names};
 
 use crate::account;
 use crate::context::{Context, Object};
@@ -33,7 +33,17 @@ impl From<Failure> for Unmade {
 
 impl From<kube::Error> for Unmade {
     fn from(error: kube::Error) -> Self {
+        let is_namespace_going = |status: &kube::core::Status| {
+            status
+                .details
+                .iter()
+                .flat_map(|details| &details.causes)
+                .any(|cause| cause.reason == "NamespaceTerminating")
+        };
         match error {
+            kube::Error::Api(status) if is_namespace_going(&status) => {
+                Failure::new(Reason::NotAllowed, "the namespace is being deleted", "use another namespace").into()
+            }
             kube::Error::Api(status) if matches!(status.code, 400 | 403 | 422) => {
                 diagnosis::refusal(&status.message).into()
             }

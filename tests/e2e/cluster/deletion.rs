@@ -92,6 +92,11 @@ fn data_that_another_object_stands_for_stays() {
     let Scene { namespace, bucket, .. } = &Scene::new(1);
     let (_, url) = namespace.taken("backup create first");
     let folder = url.splitn(4, '/').last().unwrap();
+    let unsynced = json!({"connection": "db", "store": "s3", "folder": folder, "deletionPolicy": "Delete"});
+    namespace.put("Backup", "unsynced", unsynced).ok();
+    namespace.wait_for("pgbackup/unsynced", "the finalizer", |backup| backup["metadata"]["finalizers"].is_array());
+    namespace.kubectl("delete pgbackup/unsynced").ok();
+    namespace.kubectl("get events").ok().says(&["the data is not deleted: no sync had found its folder"]);
     namespace.put("Backup", "twin", json!({"connection": "db", "store": "s3", "folder": folder})).ok();
     namespace.pg("store sync").ok().says(&["1 imported"]);
     namespace.pg("backup delete twin --yes").fails(&["backup \"first\" stands for the same folder"]);

@@ -67,6 +67,7 @@ fn a_sync_rebuilds_objects_with_their_marks_and_notices_what_is_gone() {
     namespace.kubectl("delete pgbackup marked saved").ok();
     namespace.apply(saved).ok();
     namespace.wait_for_reason("pgbackup/saved", "NotSynced");
+    namespace.pg("backup delete saved --yes").fails(&["no sync has looked at", "store sync s3"]);
     mc(&format!("mv {lost}/manifest.json {lost}/aside")).ok();
     write_object(
         &format!("{}/{}/db/1-later/manifest.json", bucket.url(), namespace.name),
