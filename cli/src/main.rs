@@ -17,6 +17,8 @@ mod reference;
 mod removal;
 mod restore;
 mod run;
+#[cfg(test)]
+mod samples;
 mod schedule;
 mod status;
 mod store;

@@ -2,6 +2,7 @@
 
 pub mod create;
 mod delete;
+pub mod lacking;
 pub mod latest;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -9,6 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::backup::{DatabaseSummary, TableSummary};
 use pg_api::condition::{self, VERIFIED};
+use pg_api::coverage::Extent;
 use pg_api::verification::Depth;
 use pg_api::{Backup, BackupSchedule, BackupStore, Restore, Run, names, stock, text};
 use serde_json::json;
@@ -106,7 +108,7 @@ impl Row for Backup {
     fn cells(&self) -> Vec<String> {
         let status = self.status.clone().unwrap_or_default();
         vec![
-            self.spec.connection.clone(),
+            self.source(),
             run::state(self) + if self.is_partial() { ":Partial" } else { "" },
             status.size.unwrap_or_default().replace(' ', ""),
             verified(self),
@@ -121,7 +123,7 @@ impl Row for Backup {
 
 impl Shown for Backup {
     async fn find(cluster: &Cluster, name: &str) -> Result<Self> {
-        if name == names::LATEST { latest::find(cluster, None, None).await } else { cluster.get(name).await }
+        if name == names::LATEST { latest::find(cluster, &Default::default()).await } else { cluster.get(name).await }
     }
 
     async fn details(&self, cluster: &Cluster) -> Vec<(&'static str, String)> {
@@ -138,12 +140,11 @@ impl Shown for Backup {
                 .collect()
         };
         let largest = output::table(largest.into_iter().map(row).collect());
-        let filter = self
-            .spec
-            .selection
-            .filter
-            .by_flag()
-            .map(|(flag, all)| all.iter().map(|one| format!("{flag} {one:?} ")).collect::<String>());
+        let partial = match Extent::of(self) {
+            Extent::Whole => String::new(),
+            Extent::Filtered(filter) => filter.flags(),
+            Extent::UnknownPart => "yes".into(),
+        };
         let databases = status.databases.into_iter().map(|database| {
             vec![
                 database.name,
@@ -153,7 +154,7 @@ impl Shown for Backup {
             ]
         });
         vec![
-            ("Connection", self.spec.connection.clone()),
+            ("Connection", self.source()),
             ("Store", self.spec.store.clone()),
             ("URL", status.url.unwrap_or_default()),
             (
@@ -181,11 +182,9 @@ impl Shown for Backup {
                 "Server",
                 status.server_version.map(|version| format!("PostgreSQL {version}{identifier}")).unwrap_or_default(),
             ),
-            (
-                "Partial",
-                if status.partial { format!("{}(so `latest` passes it over)", filter.concat()) } else { String::new() },
-            ),
+            ("Partial", partial),
             ("Databases", output::table(databases.collect())),
+            ("Not in it", text::some_quoted(self.other_databases())),
             ("Largest", largest),
         ]
     }

@@ -8,7 +8,7 @@ use pg_api::retention::Retention;
 use pg_api::{Backup, BackupStore, PostgresCluster, text};
 
 use super::Patience;
-use crate::backup::latest;
+use crate::backup::{lacking, latest};
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::flags::{DryRun, object_name};
@@ -47,6 +47,9 @@ pub struct Create {
     /// The connection whose latest backup is meant [default: the only one that has backups]
     #[arg(long, value_name = "CONNECTION", value_parser = object_name, requires = "from_backup")]
     from: Option<String>,
+    /// The namespace that its backups came from, where they are of several.
+    #[arg(long, value_name = "NAMESPACE", value_parser = object_name, requires = "from_backup")]
+    from_namespace: Option<String>,
     /// The database of the role `app` [default: app, or the backup's]
     #[arg(long, value_name = "NAME")]
     database: Option<String>,
@@ -97,8 +100,13 @@ impl Create {
         if self.backup_schedule.is_none() && self.retention != Retention::default() {
             return Err(Error::new("a --keep rule alone takes no backups", "also give --backup-schedule '0 2 * * *'"));
         }
+        let wanted = latest::Wanted {
+            connection: self.from.as_deref(),
+            namespace: self.from_namespace.as_deref(),
+            ..Default::default()
+        };
         let backup = match self.from_backup.as_deref() {
-            Some(name) => Some(latest::choose(cluster, Some(name), self.from.as_deref(), None).await?),
+            Some(name) => Some(latest::choose(cluster, Some(name), &wanted).await?),
             None => None,
         };
         let version = self.version.unwrap_or(backup.as_ref().map_or(NEWEST_MAJOR, Backup::major).to_string());
@@ -117,6 +125,7 @@ impl Create {
                 );
                 return Err(Error::new(cause, format!("give --version {} or later", backup.major())));
             }
+            lacking::warn(cluster, backup).await;
         }
         let mut backup_store = self.backup_store;
         if let Some(cron) = &self.backup_schedule {

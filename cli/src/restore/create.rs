@@ -1,14 +1,14 @@
 //! `kubectl pg restore create`.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::manner::Manner;
 use pg_api::restore::{RestoreSpec, Source, Target};
-use pg_api::{BackupStore, PostgresConnection, Reason, Restore};
+use pg_api::{BackupStore, PostgresConnection, Reason, Restore, names};
 
-use super::replace;
-use crate::backup::latest;
+use super::replace::{Replacement, TIME_TO_START};
+use crate::backup::{lacking, latest};
 use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::flags::{self, object_name};
@@ -29,10 +29,7 @@ Examples:
 
   # Into another server, whose connection has --restore-from prod
   kubectl pg restore create --backup latest --from prod --to staging \\
-    --no-owner --no-acl";
-
-/// How long a Restore that replaces may wait for its turn.
-const TIME_TO_START: SignedDuration = SignedDuration::from_hours(1);
+    --database shop_staging --no-owner --no-acl";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -49,10 +46,13 @@ pub struct Create {
     /// The connection that the backup is of. `latest` needs it where there are several.
     #[arg(long, value_name = "CONNECTION", value_parser = object_name)]
     from: Option<String>,
+    /// The namespace that the backup came from. `latest` needs it where there are several.
+    #[arg(long, value_name = "NAMESPACE", value_parser = object_name)]
+    from_namespace: Option<String>,
     /// The connection to restore into [default: the backup's own]
     #[arg(long, value_name = "CONNECTION", value_parser = object_name)]
     to: Option<String>,
-    /// The database to restore into [default: the name it had]
+    /// The database to restore into [default: the name it had, and not the connection's]
     #[arg(long, value_name = "NAME")]
     database: Option<String>,
     /// Which of the backup's databases, where it has several.
@@ -74,7 +74,14 @@ pub struct Create {
 impl Create {
     pub async fn run(self, cluster: &Cluster) -> Result {
         self.manner.validate(self.all_databases)?;
-        let backup = latest::choose(cluster, self.backup.as_deref(), self.from.as_deref(), self.before).await?;
+        let wanted = latest::Wanted {
+            connection: self.from.as_deref(),
+            namespace: self.from_namespace.as_deref(),
+            database: self.source_database.as_deref(),
+            before: self.before,
+        };
+        let backup = latest::choose(cluster, self.backup.as_deref(), &wanted).await?;
+        let is_latest = self.backup.as_deref().is_none_or(|name| name == names::LATEST);
         let target = self.to.unwrap_or(backup.spec.connection.clone());
         let connection = cluster.get::<PostgresConnection>(&target).await?;
         connection.admit_restore(&backup.spec.connection)?;
@@ -96,16 +103,21 @@ impl Create {
             Err(failure) if failure.reason == Reason::BackupNotReady && !spec.manner.replace => {}
             Err(failure) => return Err(failure.into()),
             Ok(_) => {
-                let databases = backup.status.iter().flat_map(|status| &status.databases);
-                let chosen =
-                    spec.choice().resolve(&databases.map(|database| database.name.as_str()).collect::<Vec<_>>())?;
-                for (_, database) in chosen.iter().filter(|_| spec.manner.replace) {
+                let databases = backup.status.as_ref().map_or(&[][..], |status| &status.databases);
+                let names = Vec::from_iter(databases.iter().map(|database| database.name.as_str()));
+                let chosen = spec.choice().resolve(&names)?;
+                if spec.source.all_databases {
+                    lacking::warn(cluster, &backup).await;
+                }
+                for (index, database) in chosen.iter().filter(|_| spec.manner.replace) {
                     connection.admit_replacement()?;
+                    let source = &databases[*index];
+                    let replacement = Replacement { spec: &spec, backup: &backup, source, database };
+                    if is_latest {
+                        replacement.refuse_if_unclear(&cluster.list().await?)?;
+                    }
                     if self.consent.would_ask(cluster) {
-                        self.consent.require(
-                            cluster,
-                            &replace::warning(cluster, &connection, database, &backup, &spec.manner).await?,
-                        )?;
+                        self.consent.require(cluster, &replacement.warning(cluster, &connection).await?)?;
                     }
                 }
             }

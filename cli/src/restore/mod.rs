@@ -92,6 +92,7 @@ impl Shown for Restore {
             ("Only", [&self.spec.manner.tables[..], &self.spec.manner.schemas].concat().join(", ")),
             ("Into", self.spec.manner.into.clone().unwrap_or_default()),
             ("Old one", status.kept_as.unwrap_or_default()),
+            ("Dropped", status.dropped.join(", ")),
             ("Rows", status.rows.map(text::number).unwrap_or_default()),
         ]
     }

@@ -1,54 +1,132 @@
 //! What a user is told before a database is replaced.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use pg_api::manner::Manner;
-use pg_api::{Backup, PostgresConnection, text};
+use pg_api::backup::DatabaseSummary;
+use pg_api::condition::SettingsStatus;
+use pg_api::coverage::Coverage;
+use pg_api::replaced::EarlierCopies;
+use pg_api::restore::RestoreSpec;
+use pg_api::{Backup, PostgresConnection, Restore, text};
 
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::{check, output};
 
-pub async fn warning(
-    cluster: &Cluster,
-    connection: &PostgresConnection,
-    database: &str,
-    backup: &Backup,
-    manner: &Manner,
-) -> Result<String> {
-    let mut lines = vec![
-        format!(
-            "This REPLACES database {database:?} of connection {:?} with backup {:?}, taken {}.",
-            connection.name_any(),
-            backup.name_any(),
-            output::moment(Some(Time(backup.started_at())))
-        ),
-        format!("Its sessions are ended. It is kept as {database}_pg_replaced_DATE_TIME."),
-        "If an earlier --replace left such a copy, that one is DROPPED.".into(),
-    ];
-    if backup.is_partial() || manner.schema_only {
-        lines.push(
-            "The new database will LACK TABLES OR ROWS: the backup is partial, or --schema-only is given.".into(),
-        );
-    }
-    lines.extend(match slots(cluster, connection, database).await {
-        Ok(slots) if slots.is_empty() => None,
-        Ok(slots) => Some(format!(
-            "These logical slots stay with the old database, and their consumers stop: {}.",
-            text::some_of(&slots)
-        )),
-        Err(Error::Failed { .. }) => {
-            Some("Any logical slots stay with the old database. The restore names them as it begins.".into())
+/// How long a Restore that replaces may wait for its turn.
+pub const TIME_TO_START: SignedDuration = SignedDuration::from_hours(1);
+
+pub struct Replacement<'a> {
+    pub spec: &'a RestoreSpec,
+    pub backup: &'a Backup,
+    /// The backup's database that takes the place.
+    pub source: &'a DatabaseSummary,
+    /// The one that is replaced.
+    pub database: &'a str,
+}
+
+impl Replacement<'_> {
+    /// For a backup that was found as `latest`. If the database has backups of its own, the user may mean those.
+    pub fn refuse_if_unclear(&self, backups: &[Backup]) -> Result {
+        let Self { database, .. } = *self;
+        let source = &self.source.name;
+        let is_same_connection = self.spec.target.connection.as_ref() == Some(&self.backup.spec.connection);
+        if source == database || self.spec.source.database.is_some() || !is_same_connection {
+            return Ok(());
         }
-        Err(other) => return Err(other),
-    });
-    Ok(lines.join("\n"))
+        let is_its_own = |other: &&Backup| {
+            let holds_it = Coverage::of(other).is_some_and(|coverage| coverage.database(database).is_some());
+            other.source() == self.backup.source() && other.is_good() && holds_it
+        };
+        let Some(own) = backups.iter().filter(is_its_own).max_by_key(|backup| backup.started_at()) else {
+            return Ok(());
+        };
+        let flag = |name: &str| format!("--source-database {}", text::shell_word(name));
+        Err(Error::new(
+            format!(
+                "this would put database {source:?} in the place of {database:?}, which has a backup of its own: {:?}",
+                own.name_any()
+            ),
+            format!("say which one you mean: {}, or {}", flag(database), flag(source)),
+        ))
+    }
+
+    pub async fn warning(&self, cluster: &Cluster, connection: &PostgresConnection) -> Result<String> {
+        let Self { database, backup, .. } = *self;
+        let checked = match check_now(cluster, connection).await {
+            Ok(status) => Some(status),
+            Err(Error::Failed { .. }) => None,
+            Err(other) => return Err(other),
+        };
+        let taken = self.source.snapshot_at.clone().unwrap_or(Time(backup.started_at()));
+        let mut lines = vec![
+            format!("This REPLACES database {database:?} of connection {:?}", connection.name_any()),
+            format!(
+                "with database {:?} of connection {:?}, from backup {:?}, taken {}.",
+                self.source.name,
+                backup.source(),
+                backup.name_any(),
+                output::moment(Some(taken))
+            ),
+            format!("Its sessions are ended. It is kept as {database}_pg_replaced_DATE_TIME."),
+        ];
+        let last_seen = checked.as_ref().or(connection.status.as_ref()).and_then(|status| status.server.as_ref());
+        let connections_own = connection.spec.database.as_ref().or(last_seen.map(|server| &server.database));
+        if let Some(own) = connections_own.filter(|own| self.spec.target.database.is_none() && *own != database) {
+            let flag = format!("--database {}", text::shell_word(own));
+            lines.push(format!("That is NOT the connection's own database, {own:?}. For that one, give {flag}."));
+        }
+        match checked.as_ref().and_then(|status| status.server.as_ref()) {
+            Some(server) => lines.extend(self.fate_of_copies(&server.replaced_databases)),
+            None => {
+                let restores = cluster.list::<Restore>().await.unwrap_or_default();
+                lines.extend(self.fate_of_copies(&copies_left_by(&restores, &connection.name_any())));
+                lines.push("Any other such copy that is older than 12 hours is DROPPED.".into());
+            }
+        }
+        if backup.is_partial() || self.spec.manner.schema_only {
+            lines.push(
+                "The new database will LACK TABLES OR ROWS: the backup is partial, or --schema-only is given.".into(),
+            );
+        }
+        lines.extend(self.fate_of_slots(checked.as_ref()));
+        Ok(lines.join("\n"))
+    }
+
+    /// It goes by the last moment at which the restore may begin, so that it never promises too much.
+    fn fate_of_copies(&self, names: &[String]) -> Vec<String> {
+        let copies = EarlierCopies::plan(self.database, names, Timestamp::now() + TIME_TO_START);
+        let kept = copies.kept.map(|name| format!("The earlier copy {name:?} is kept too."));
+        let dropped = copies.dropped.iter().map(|name| format!("The earlier copy {name:?} is DROPPED."));
+        kept.into_iter().chain(dropped).collect()
+    }
+
+    fn fate_of_slots(&self, checked: Option<&SettingsStatus>) -> Option<String> {
+        let Some(status) = checked else {
+            return Some("Any logical slots stay with the old database. The restore names them as it begins.".into());
+        };
+        let slots = status.logical_slots.iter().filter(|slot| slot.database == self.database);
+        let names = Vec::from_iter(slots.map(|slot| &slot.name));
+        let line = format!(
+            "These logical slots stay with the old database, and their consumers stop: {}.",
+            text::some_of(&names)
+        );
+        (!names.is_empty()).then_some(line)
+    }
 }
 
 /// Only a Job can ask the server, and only an admin may ask for a check.
-async fn slots(cluster: &Cluster, connection: &PostgresConnection, database: &str) -> Result<Vec<String>> {
+async fn check_now(cluster: &Cluster, connection: &PostgresConnection) -> Result<SettingsStatus> {
     let checked = check::answer(cluster, check::ask(cluster, connection).await?).await?;
     check::verdict(&checked)?;
-    let slots = checked.status.into_iter().flat_map(|status| status.logical_slots);
-    Ok(slots.filter(|slot| slot.database == database).map(|slot| slot.name).collect())
+    Ok(checked.status.unwrap_or_default())
+}
+
+/// The copies that the restores into a connection say they kept, and that none says it dropped.
+fn copies_left_by(restores: &[Restore], connection: &str) -> Vec<String> {
+    let into_it = restores.iter().filter(|restore| restore.spec.target.connection.as_deref() == Some(connection));
+    let results = Vec::from_iter(into_it.filter_map(|restore| restore.status.as_ref()));
+    let is_dropped = |name: &String| results.iter().any(|result| result.dropped.contains(name));
+    results.iter().filter_map(|result| result.kept_as.clone()).filter(|name| !is_dropped(name)).collect()
 }

@@ -20,6 +20,14 @@ fn a_table_is_found_by_time_and_comes_back() {
     namespace.pg("backup describe good").ok().says(&["Largest:", "public.invoices   7,500 rows"]);
     namespace.pg("backup describe part").ok().says(&["--exclude-table-data \"since\""]);
     namespace.pg("restore create --before 2h").fails(&["no good backup", "from before"]);
+    let wall_clock = run("date -u -d +9hours +%FT%R").ok().out.trim().to_owned();
+    let in_tokyo = namespace.pg(&format!("restore create --before {wall_clock} --dry-run")).env("TZ", "JST-9");
+    in_tokyo.ok().says(&[
+        "in the FUTURE",
+        ":00 UTC (",
+        "+09:00 local time)",
+        &format!("--before {wall_clock}:00+09:00"),
+    ]);
     namespace.pg("restore create --backup latest --table invoices").fails(&[
         "latest is backup \"bad\"",
         "no table",
@@ -47,12 +55,16 @@ fn replacing_needs_leave_asks_first_and_is_not_done_again_later() {
 
     namespace.patch("pgconnection/db", json!({"restore": {"allow": "Replace"}})).ok();
     server.sql("app", "UPDATE t SET n = 2");
-    namespace.pg("restore create --backup b --replace").fails(&["no terminal", "--yes"]);
+    server.create("app_pg_replaced_20200101_000000", "");
+    let dropped = "The earlier copy \"app_pg_replaced_20200101_000000\" is DROPPED";
+    namespace.pg("restore create --backup b --replace").fails(&["with database \"app\"", "s ago)", dropped, "--yes"]);
     let terminal =
         Terminal::start(200, &format!("kubectl pg restore create r --backup b --replace -n {}", namespace.name));
     assert_says(&terminal.screen("Go on?"), &["This REPLACES database \"app\"", "their consumers stop: feed"]);
     terminal.press("y Enter");
     assert_says(&terminal.screen("exit 0"), &["the old one is kept as"]);
+    let result = namespace.wait_for_reason("pgrestore/r", "Succeeded");
+    assert_says(&result, &["from database \"app\" as it was ", "dropped the earlier copy \"app_pg_replaced_2020"]);
     assert_eq!(server.sql("app", "UPDATE t SET n = n + 10 RETURNING n"), "11");
 
     let limit = text(&namespace.get("pgrestore/r")["spec"]["startBefore"]).to_owned();
@@ -64,23 +76,34 @@ fn replacing_needs_leave_asks_first_and_is_not_done_again_later() {
 }
 
 #[test]
-fn the_template_refreshes_staging_from_production() {
-    let (production, staging, bucket, namespace) =
-        (Postgres::start(16), Postgres::start(18), Bucket::new(), Namespace::new());
-    production.create("app", "CREATE TABLE t AS SELECT 'real' AS v; CREATE ROLE boss; ALTER TABLE t OWNER TO boss");
-    staging.create("app", "CREATE TABLE stale ()");
-    staging.sql("app", "CREATE ROLE dev; ALTER DATABASE app OWNER TO dev; REVOKE ALL ON DATABASE app FROM PUBLIC");
+fn the_template_refreshes_stagings_own_database_and_never_production() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let elsewhere = Postgres::start(17);
+    let namespace = Namespace::new();
+    elsewhere.create("app", "CREATE TABLE t AS SELECT 'real' AS v; CREATE ROLE boss; ALTER TABLE t OWNER TO boss");
+    server.create("staging", "CREATE TABLE stale ()");
+    server.sql("staging", "CREATE ROLE dev; ALTER DATABASE staging OWNER TO dev");
+    server.sql("staging", "REVOKE ALL ON DATABASE staging FROM PUBLIC");
     namespace.store("s3", &bucket.url(), "");
-    namespace.connection("prod", &production, "app", "");
-    namespace.connection("staging", &staging, "app", "--restore-from prod --allow-restore Replace");
+    namespace.connection("prod", &elsewhere, "app", "--allow-restore None");
+    namespace.connection("staging", &server, "staging", "--restore-from prod --allow-restore Replace");
     namespace.pg("backup create --connection prod").ok();
     namespace.kubectl("apply -f -").input(template("refresh-staging.yaml")).ok();
     namespace.kubectl("create job now --from cronjob/pg-refresh").ok();
     let job = namespace.wait_for("job/now", "its end", |job| job["status"]["conditions"].is_array());
     assert_eq!(job["status"]["failed"], json!(null), "{}", namespace.kubectl("logs job/now").finish().out);
-    assert_eq!(staging.sql("app", "SELECT v, to_regclass('stale'), to_regrole('boss') FROM t"), "real||");
+    assert_eq!(server.sql("staging", "SELECT v, to_regclass('stale'), to_regrole('boss') FROM t"), "real||");
     assert_eq!(
-        staging.sql("app", "SELECT datdba::regrole, datacl FROM pg_database WHERE datname = 'app'"),
+        server.sql("staging", "SELECT datdba::regrole, datacl FROM pg_database WHERE datname = 'staging'"),
         "dev|{dev=CTc/dev}"
     );
+
+    let with_no_database = || namespace.pg("restore create --backup latest --from prod --to staging --replace --yes");
+    with_no_database().ok().says(&["goes into database \"app\"", "NOT into the connection's own database \"staging\""]);
+    elsewhere.create("staging", "");
+    elsewhere.sql("app", "UPDATE t SET v = 'newer'");
+    namespace.patch("pgconnection/staging", json!({"port": elsewhere.port})).ok();
+    with_no_database().fails(&["the very database that was backed up", "--database staging"]);
+    assert_eq!(elsewhere.sql("app", "TABLE t"), "newer");
+    assert_eq!(elsewhere.databases(), ["app", "staging"]);
 }
