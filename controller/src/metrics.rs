@@ -11,7 +11,8 @@ use kube::ResourceExt;
 use pg_api::cluster::WRITABLE;
 use pg_api::condition::{self, UP_TO_DATE, VERIFIED};
 use pg_api::health::{self, History};
-use pg_api::{Backup, Phase, PostgresCluster, Run};
+use pg_api::protection::Protection;
+use pg_api::{Backup, BackupSchedule, Phase, PostgresCluster, Run};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -85,18 +86,18 @@ impl Gauges {
         let mut by_namespace: HashMap<_, Vec<&Backup>> = HashMap::new();
         backups.iter().for_each(|backup| by_namespace.entry(&backup.metadata.namespace).or_default().push(backup));
         let beside = |namespace| by_namespace.get(&namespace).cloned().unwrap_or_default();
+        let stores = caches.stores.state();
+        let stores = Vec::from_iter(stores.iter().map(|store| &**store));
         let connections = caches.connections.state();
         for connection in &connections {
             let labels =
                 vec![("namespace", connection.namespace().unwrap_or_default()), ("connection", connection.name_any())];
-            self.of_history(
-                "connection",
-                &labels,
-                &History::of_connection(beside(&connection.metadata.namespace), connection),
-            );
+            let protection = Protection::of(connection, beside(&connection.metadata.namespace), Some(&stores));
+            let mut own = health::schedules_of(schedules.iter().map(|schedule| &**schedule), connection);
+            self.of_history("connection", &labels, &protection.history, &own);
             let created = connection.creation_timestamp().map_or(0, |time| time.0.as_second());
             self.set("connection_created_timestamp_seconds", "When it was created", &labels, created);
-            let own = health::schedules_of(schedules.iter().map(|schedule| &**schedule), connection);
+            own.retain(|schedule| protection.subject.is_taken_by(&schedule.spec.backup.selection));
             if let Some(seconds) = health::overdue_after(connection, &own, Timestamp::now()) {
                 self.set("connection_overdue_after_seconds", "How old its newest good backup may be", &labels, seconds);
             }
@@ -105,7 +106,7 @@ impl Gauges {
             let labels =
                 vec![("namespace", schedule.namespace().unwrap_or_default()), ("schedule", schedule.name_any())];
             let made = beside(&schedule.metadata.namespace).into_iter().filter(|backup| schedule.has_made(backup));
-            self.of_history("schedule", &labels, &History::new(made));
+            self.of_history("schedule", &labels, &History::new(made), &[schedule]);
             let is_behind =
                 condition::find(schedule.conditions(), UP_TO_DATE).is_some_and(|found| found.status == "False");
             self.set("schedule_behind", "1 when a due backup is missing or has failed", &labels, is_behind.into());
@@ -135,16 +136,21 @@ impl Gauges {
         }
     }
 
-    fn of_history(&mut self, of: &str, labels: &Labels, history: &History) {
+    fn of_history(&mut self, of: &str, labels: &Labels, history: &History, schedules: &[&BackupSchedule]) {
         let mut set = |name, help, labels: &Labels, value| self.set(&format!("{of}_{name}"), help, labels, value);
         let (last, second) = (history.last_success(), |time: Option<Timestamp>| time.map_or(0, Timestamp::as_second));
         let began = second(last.map(Backup::started_at));
         set("last_success_timestamp_seconds", "When the newest good backup began, or 0", labels, began);
         let verified = second(history.last_verified_at());
         set("last_verification_timestamp_seconds", "When a restore last proved a backup, or 0", labels, verified);
-        let verdict = history.0.iter().find_map(|backup| condition::find(backup.conditions(), VERIFIED));
-        let has_failed = verdict.is_some_and(|verdict| verdict.status == "False");
-        set("verification_failed", "1 when the newest backup to be verified failed that", labels, has_failed.into());
+        let says_so = |schedule: &&BackupSchedule| condition::find(schedule.conditions(), VERIFIED).is_some();
+        let has_failed = history.failed_verification().is_some() || schedules.iter().any(says_so);
+        set(
+            "verification_failed",
+            "1 from a failed verification until a newer backup passes",
+            labels,
+            has_failed.into(),
+        );
         if let Some(status) = last.and_then(|backup| backup.status.as_ref()) {
             let took = second(status.run.completed_at.as_ref().map(|time| time.0)) - began;
             set("last_backup_duration_seconds", "How long the newest good backup took", labels, took);

@@ -24,6 +24,7 @@ mod executor {
 mod cluster {
     mod access;
     mod commands;
+    mod coverage;
     mod deletion;
     mod distribution;
     mod failures;

@@ -1,15 +1,16 @@
 //! Whether a connection is safe, from the objects alone.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::backup::last_of_another_server;
 use pg_api::cluster::SYNCHRONOUS;
-use pg_api::condition::{self, CHECKED, READY, UP_TO_DATE, VERIFIED};
+use pg_api::condition::{self, READY, UP_TO_DATE, VERIFIED};
 use pg_api::health::{self, History};
-use pg_api::{Backup, BackupSchedule, Phase, PostgresCluster, PostgresConnection, Reason, Run, text};
+use pg_api::protection::Protection;
+use pg_api::{Backup, BackupSchedule, BackupStore, Failure, Phase, PostgresCluster, PostgresConnection, Reason, Run};
 use serde::Serialize;
 
+use super::gaps;
 use crate::findings::{Finding, Level};
 
 const RECENT: usize = 10;
@@ -28,87 +29,63 @@ pub struct Assessment {
     pub findings: Vec<Finding>,
 }
 
-/// `command` spells a command for the connection's namespace.
-pub fn connection(
-    connection: &PostgresConnection,
-    backups: &[Backup],
-    schedules: &[BackupSchedule],
-    now: Timestamp,
-    command: impl Fn(&str) -> String,
-) -> Assessment {
-    let (name, history, schedules) = (
-        connection.name_any(),
-        History::of_connection(backups, connection),
-        health::schedules_of(schedules, connection),
-    );
-    let (good, limit) = (history.last_success(), health::overdue_after(connection, &schedules, now));
-    let next_run_at =
-        schedules.iter().filter(|one| !one.spec.suspend).filter_map(|one| one.cron().ok()?.next_after(now)).min();
+/// Of one namespace, or of all.
+pub struct Objects<'a> {
+    pub backups: &'a [Backup],
+    pub schedules: &'a [BackupSchedule],
+    pub stores: &'a [BackupStore],
+}
+
+/// Spells a command for the connection's namespace.
+pub type Command<'a> = &'a dyn Fn(&str) -> String;
+
+pub fn connection(connection: &PostgresConnection, objects: &Objects, now: Timestamp, command: Command) -> Assessment {
+    let name = connection.name_any();
+    let namespace = &connection.metadata.namespace;
+    let backups = Vec::from_iter(objects.backups.iter().filter(|backup| backup.metadata.namespace == *namespace));
+    let stores = Vec::from_iter(objects.stores.iter().filter(|store| store.metadata.namespace == *namespace));
+    let protection = Protection::of(connection, backups.iter().copied(), Some(&stores));
+    let history = &protection.history;
+    let good = history.last_success();
+    let schedules = health::schedules_of(objects.schedules, connection);
+    let mut protecting = schedules.clone();
+    protecting.retain(|schedule| protection.subject.is_taken_by(&schedule.spec.backup.selection));
+    let limit = health::overdue_after(connection, &protecting, now);
+    let active = protecting.iter().filter(|schedule| !schedule.spec.suspend);
+    let next_run_at = active.filter_map(|schedule| schedule.cron().ok()?.next_after(now)).min();
+
     let mut findings = Vec::new();
-    let mut found = |level: Level, message: String, hint: String| findings.push(level.of(&name, message, hint));
-
-    let back_up = command(&format!("backup create --connection {name}"));
-    match (good.map(|backup| now.duration_since(backup.started_at()).as_secs()), limit) {
-        (None, Some(_)) => found(Level::Problem, "it has no good backup".into(), back_up),
-        (Some(age), Some(limit)) if age > limit => {
-            let message = format!(
-                "its last good backup is {} old, and should be at most {}",
-                text::duration(age),
-                text::duration(limit)
-            );
-            found(Level::Problem, message, back_up)
-        }
-        _ => {}
+    if let Some(limit) = limit {
+        findings.extend(gaps::missing_backup(connection, &protection, limit, now, command));
     }
-    let is_since = |time: Timestamp| good.is_none_or(|good| good.started_at() <= time);
-    let checked_at = connection.status.as_ref().and_then(|status| Some(status.check.as_ref()?.at.0));
-    let own = connection.status.iter().flat_map(|status| &status.conditions);
-    let mut troubles: Vec<(String, &Condition)> = own
-        .filter(|said| said.type_ == READY || said.type_ == CHECKED && checked_at.is_some_and(is_since))
-        .map(|said| (if said.type_ == READY { "its settings" } else { "its last check" }.into(), said))
-        .collect();
-    let is_unfinished = |backup: &&Backup| !backup.phase().is_final() && backup.folder().is_none();
-    for backup in history.0.iter().copied().find(is_unfinished).into_iter().chain(history.last_finished()) {
-        troubles.extend(backup.ready().map(|said| (format!("backup {:?}", backup.name_any()), said)));
-    }
-    let verdict =
-        |backup: &&'_ Backup| Some((backup.name_any(), condition::find(backup.conditions(), VERIFIED)?.clone()));
-    let verdict = history.0.iter().find_map(verdict);
-    troubles.extend(verdict.as_ref().map(|(backup, said)| (format!("the verification of backup {backup:?}"), said)));
+    let mut troubles = Troubles::default();
+    troubles.of_settings(connection, &stores, history);
+    troubles.of_runs(history, command);
     for schedule in &schedules {
-        let said = schedule.conditions().iter().filter(|said| [READY, UP_TO_DATE].contains(&said.type_.as_str()));
-        troubles.extend(said.map(|said| (format!("schedule {:?}", schedule.name_any()), said)));
+        troubles.of_schedule(schedule, &backups, command);
     }
-    let mut reasons = vec![Reason::Queued, Reason::Cancelled, Reason::BackupFailed];
-    for (of, failure) in troubles.into_iter().filter_map(|(of, said)| Some((of, condition::failure(said)?))) {
-        // A schedule repeats what its backup says.
-        if !reasons.contains(&failure.reason) {
-            reasons.push(failure.reason);
-            found(Level::Problem, failure.clone().within(&of).cause, failure.hint);
-        }
-    }
+    findings
+        .extend(troubles.found.into_iter().map(|(_, failure)| Level::Problem.of(&name, failure.cause, failure.hint)));
 
-    let good_ones = Vec::from_iter(history.0.iter().copied().filter(|backup| backup.is_good()));
-    if let Some(older) = last_of_another_server(&good_ones) {
+    let mut note = |message: String, hint: String| findings.push(Level::Note.of(&name, message, hint));
+    let all_good = history.0.iter().copied().chain(protection.passed_over.iter().map(|(backup, _)| *backup));
+    let all_good = History::new(all_good.filter(|backup| backup.is_good()));
+    if let Some(older) = last_of_another_server(&all_good.0) {
         let message = format!("its backups since {:?} are of ANOTHER SERVER", older.name_any());
-        found(Level::Note, message, "if the database was lost and set up anew, your data is in that one".into());
+        note(message, "if the database was lost and set up anew, your data is in that one".into());
     }
     if limit.is_some() && next_run_at.is_none() {
         let create = format!("schedule create {name} --connection {name} --cron '0 2 * * *' --keep-daily 7");
-        let hint =
-            command(&schedules.first().map_or(create, |suspended| format!("schedule resume {}", suspended.name_any())));
-        found(Level::Note, "no schedule will back it up".into(), hint);
+        let resume = protecting.first().map(|suspended| format!("schedule resume {}", suspended.name_any()));
+        let whole = if schedules.len() > protecting.len() { " completely" } else { "" };
+        note(format!("no schedule will back it up{whole}"), command(&resume.unwrap_or(create)));
     }
     if let Some(good) = good.filter(|_| history.last_verified_at().is_none()) {
-        found(
-            Level::Note,
-            "no restore has proved a backup yet".into(),
-            command(&format!("backup verify {}", good.name_any())),
-        );
+        note("no restore has proved a backup yet".into(), command(&format!("backup verify {}", good.name_any())));
     }
-    let glance = |backup: &&Backup| {
-        if backup.phase() == Phase::Succeeded && !backup.is_good() { Phase::Failed } else { backup.phase() }
-    };
+    if limit.is_some() && good.is_some() {
+        findings.extend(gaps::databases_in_no_backup(connection, &protection, &backups, &stores, command));
+    }
     Assessment {
         namespace: connection.namespace().unwrap_or_default(),
         name,
@@ -116,8 +93,91 @@ pub fn connection(
         last_good_backup_at: good.map(Backup::started_at),
         last_verified_at: history.last_verified_at(),
         next_run_at,
-        recent: history.0.iter().take(RECENT).rev().map(glance).collect(),
+        recent: recent(history),
         findings,
+    }
+}
+
+/// Oldest first. A copy of a backup is not another run.
+fn recent(history: &History) -> Vec<Phase> {
+    let mut runs = history.0.clone();
+    runs.dedup_by(|copy, first| first.written_folder().is_some() && copy.written_folder() == first.written_folder());
+    let phase = |backup: &&Backup| match backup.phase() {
+        Phase::Succeeded if !backup.is_good() => Phase::Failed,
+        phase => phase,
+    };
+    runs.iter().take(RECENT).rev().map(phase).collect()
+}
+
+/// What has failed or is stuck, each with what it is of.
+#[derive(Default)]
+struct Troubles {
+    found: Vec<(String, Failure)>,
+}
+
+impl Troubles {
+    fn add(&mut self, of: String, failure: Failure) {
+        let is_harmless = matches!(failure.reason, Reason::Queued | Reason::Cancelled);
+        let is_known = self.found.iter().any(|(other, known)| *other == of && known.reason == failure.reason);
+        if !is_harmless && !is_known {
+            let failure = failure.within(&of);
+            self.found.push((of, failure));
+        }
+    }
+
+    fn has(&self, reason: Reason) -> bool {
+        self.found.iter().any(|(_, failure)| failure.reason == reason)
+    }
+
+    /// A backup that has succeeded since outweighs a failed check.
+    fn of_settings(&mut self, connection: &PostgresConnection, stores: &[&BackupStore], history: &History) {
+        let good = history.last_success();
+        let since = good.map_or(Timestamp::MIN, Backup::started_at);
+        if let Err(failure) = connection.spec.validate() {
+            self.add("its settings".into(), failure);
+        } else if let Some(failure) = connection.status.as_ref().and_then(|status| status.problem_since(since)) {
+            self.add("its last check".into(), failure);
+        }
+        for store in stores.iter().filter(|store| good.is_some_and(|good| good.spec.store == store.name_any())) {
+            if let Some(failure) = store.status.as_ref().and_then(|status| status.problem_since(since)) {
+                self.add(format!("store {:?}", store.name_any()), failure);
+            }
+        }
+    }
+
+    fn of_runs(&mut self, history: &History, command: Command) {
+        let unfinished =
+            history.0.iter().copied().find(|backup| !backup.phase().is_final() && backup.folder().is_none());
+        for backup in unfinished.into_iter().chain(history.last_finished()) {
+            if let Some(failure) = backup.ready().and_then(condition::failure) {
+                self.add(format!("backup {:?}", backup.name_any()), failure);
+            }
+        }
+        if let Some((backup, failure)) = history.failed_verification() {
+            let name = backup.name_any();
+            let again = command(&format!("backup verify {name}"));
+            let hint = format!(
+                "{}\nthen verify it or a newer one; until that passes, its schedule prunes nothing: {again}",
+                failure.hint
+            );
+            self.add(format!("the verification of backup {name:?}"), failure.with_hint(hint.trim_start()));
+        }
+    }
+
+    /// Each schedule answers for itself, whatever other backups of the connection have succeeded.
+    fn of_schedule(&mut self, schedule: &BackupSchedule, backups: &[&Backup], command: Command) {
+        if !schedule.spec.suspend {
+            self.of_runs(&History::new(backups.iter().copied().filter(|backup| schedule.has_made(backup))), command);
+        }
+        for kind in [READY, UP_TO_DATE, VERIFIED] {
+            let Some(failure) = condition::find(schedule.conditions(), kind).and_then(condition::failure) else {
+                continue;
+            };
+            let repeats_a_backup = failure.reason == Reason::BackupFailed;
+            if !repeats_a_backup && !self.has(failure.reason) {
+                self.add(format!("schedule {:?}", schedule.name_any()), failure);
+            }
+        }
     }
 }
 
@@ -134,28 +194,4 @@ pub fn cluster(cluster: &PostgresCluster, name: &str) -> Option<Finding> {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::{from_value, json};
-
-    use super::*;
-
-    #[test]
-    fn a_connection_is_unsafe_once_its_last_whole_backup_is_overdue() {
-        let problems = |hours: i64, partial: bool| {
-            let status = json!({"phase": "Succeeded", "url": "s3://b/n/db/f", "startedAt": Timestamp::UNIX_EPOCH, "partial": partial});
-            let metadata = json!({"name": "db", "namespace": "n"});
-            let backup =
-                from_value(json!({"metadata": metadata, "spec": {"connection": "db", "store": "s"}, "status": status}))
-                    .unwrap();
-            let db = from_value(json!({"metadata": metadata, "spec": {"secret": {"name": "s"}}})).unwrap();
-            let found =
-                connection(&db, &[backup], &[], Timestamp::from_second(hours * 3600).unwrap(), str::to_owned).findings;
-            Vec::from_iter(
-                found.into_iter().filter(|finding| finding.level == Level::Problem).map(|finding| finding.message),
-            )
-        };
-        assert_eq!(problems(26, false), [""; 0]);
-        assert_eq!(problems(27, false), ["its last good backup is 1d3h old, and should be at most 1d2h"]);
-        assert_eq!(problems(1, true), ["it has no good backup"]);
-    }
-}
+mod tests;

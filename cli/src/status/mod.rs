@@ -1,14 +1,15 @@
 //! `kubectl pg status`: am I safe?
 
 mod assess;
+mod gaps;
 
 use console::style;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::{Backup, BackupSchedule, Phase, PostgresCluster, PostgresConnection, text};
+use pg_api::{Backup, BackupSchedule, BackupStore, Phase, PostgresCluster, PostgresConnection, text};
 use serde_json::json;
 
-use self::assess::Assessment;
+use self::assess::{Assessment, Objects};
 use crate::cluster::Cluster;
 use crate::clusters;
 use crate::error::{Error, Result};
@@ -25,16 +26,18 @@ RECENT has the last backups, oldest first: + succeeded, x failed, . not finished
 The exit code is 0 when all is well, 3 when there is a problem, and 1 when it cannot tell.";
 
 pub async fn run(cluster: &Cluster) -> Result {
-    let (mut connections, backups, schedules) = tokio::try_join!(
+    let (mut connections, backups, schedules, stores) = tokio::try_join!(
         cluster.list::<PostgresConnection>(),
         cluster.list::<Backup>(),
-        cluster.list::<BackupSchedule>()
+        cluster.list::<BackupSchedule>(),
+        cluster.list::<BackupStore>()
     )?;
+    let objects = Objects { backups: &backups, schedules: &schedules, stores: &stores };
     connections.sort_by_key(|connection| (connection.namespace(), connection.name_any()));
     let (everywhere, now) = (cluster.flags.all_namespaces, Timestamp::now());
     let assess = |connection: &PostgresConnection| {
         let namespace = if everywhere { connection.namespace() } else { cluster.flags.namespace.clone() };
-        assess::connection(connection, &backups, &schedules, now, |words| cluster.command_in(namespace.clone(), words))
+        assess::connection(connection, &objects, now, &|words| cluster.command_in(namespace.clone(), words))
     };
     let (all, mut general) = (Vec::from_iter(connections.iter().map(assess)), Vec::new());
     if all.is_empty() {
