@@ -8,8 +8,10 @@ use crate::harness::*;
 fn the_examples_are_valid() {
     let namespace = Namespace::new();
     namespace.kubectl("apply -f").arg(project("manifests/examples")).ok();
-    namespace.wait_for_reason("pgconnection/db", "SecretNotFound");
-    namespace.wait_for_reason("pgstore/s3", "SecretNotFound");
+    for settings in ["pgconnection/db", "pgstore/s3"] {
+        let found = namespace.wait_for(settings, "its status", |found| condition(found, "Ready").is_object());
+        assert_ne!(condition(&found, "Ready")["reason"], "InvalidConfiguration", "{found}");
+    }
     namespace.kubectl("get pg").ok().says(&["INSTANCES", "CONNECTION", "BUCKET", "before-migration", "undo-migration"]);
     run("kubectl explain pgbackup.spec.incremental").ok().says(&["Have S3 copy what has not changed"]);
 }
