@@ -8,6 +8,7 @@ mod harness;
 mod executor {
     mod concurrency;
     mod damage;
+    mod diagnostics;
     mod encryption;
     mod histories;
     mod incremental;

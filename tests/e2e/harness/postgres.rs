@@ -104,7 +104,9 @@ impl Postgres {
 
     /// `signal` is INT for a clean stop, or QUIT for none.
     pub fn down(&mut self, signal: &str) {
-        if let Some(process) = self.process.take() {
+        if let Some(mut process) = self.process.take()
+            && !process.has_ended()
+        {
             process.signal(signal);
             process.finish();
         }
@@ -194,9 +196,6 @@ impl Postgres {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        if let Some(process) = self.process.as_ref().filter(|_| std::thread::panicking()) {
-            eprintln!("--- the server's last words\n{}", process.last_errors());
-        }
         self.down("QUIT");
     }
 }

@@ -1,8 +1,10 @@
 //! Running programs, and waiting for what they do.
 
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::io::{Read, Seek, Write};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -126,6 +128,10 @@ fn content(file: &tempfile::NamedTempFile) -> Vec<u8> {
 }
 
 impl Process {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn signal(&self, name: &str) {
         run(&format!("kill -{name} {}", self.child.id())).ok();
     }
@@ -142,9 +148,15 @@ impl Process {
         String::from_utf8_lossy(&content(&self.stderr)).into()
     }
 
-    pub fn last_errors(&self) -> String {
-        let errors = self.errors();
-        Vec::from_iter(errors.lines().skip(errors.lines().count().saturating_sub(6))).join("\n")
+    /// How it has ended, and the end of its log.
+    fn report(&mut self) -> String {
+        let status = self.child.try_wait().ok().flatten();
+        let ending = status.map_or("still running".into(), |status| status.to_string());
+        let mut report = format!("--- {}: {ending}\n{}", self.title, tail(&self.errors()));
+        if !status.is_some_and(|status| status.success()) {
+            report += &tail(&self.output());
+        }
+        report
     }
 
     #[track_caller]
@@ -165,12 +177,58 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if std::thread::panicking() && !self.has_ended() {
-            eprintln!("--- {}\n{}", self.title, self.last_errors());
-        }
+        show_if_the_test_fails(self.report());
         self.child.kill().ok();
         self.child.wait().ok();
     }
+}
+
+fn tail(log: &str) -> String {
+    const LINES: usize = 200;
+    const COLUMNS: usize = 1000;
+    let left_out = log.lines().count().saturating_sub(LINES);
+    let mut tail = if left_out > 0 { format!("({left_out} earlier lines)\n") } else { String::new() };
+    for line in log.lines().skip(left_out) {
+        tail.extend(line.chars().take(COLUMNS));
+        tail.push('\n');
+    }
+    tail
+}
+
+thread_local! {
+    /// The reports of this thread's programs.
+    static REPORTS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The test runner keeps what a test and its threads print, and shows it only if the test fails. Where that is turned
+/// off, as for the long runs, a thread's reports are held back until it panics.
+fn show_if_the_test_fails(report: String) {
+    static IS_CAPTURED: LazyLock<bool> = LazyLock::new(|| {
+        let is_captured = !std::env::args().any(|flag| flag == "--nocapture" || flag == "--no-capture");
+        if !is_captured {
+            let usual = std::panic::take_hook();
+            std::panic::set_hook(Box::new(move |panic| {
+                eprint!("{}", REPORTS.take().concat());
+                usual(panic);
+            }));
+        }
+        is_captured
+    });
+    if std::thread::panicking() {
+        eprint!("{report}");
+        return;
+    }
+    REPORTS.with_borrow_mut(|reports| {
+        // A poll runs one program many times.
+        if reports.last() == Some(&report) {
+            return;
+        }
+        if *IS_CAPTURED {
+            eprint!("{report}");
+            reports.clear();
+        }
+        reports.push(report);
+    });
 }
 
 pub struct Finished {
