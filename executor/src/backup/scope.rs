@@ -39,6 +39,19 @@ const USERS: &str = "
     WHERE refclassid = 'pg_class'::regclass AND refobjid = ANY ($1)
        OR refclassid = 'pg_type'::regclass AND refobjid IN (SELECT reltype FROM pg_class WHERE oid = ANY ($1))";
 
+#[derive(Clone, Copy, PartialEq)]
+enum Subject {
+    Schemas,
+    Tables,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    Include,
+    Exclude,
+    ExcludeRows,
+}
+
 /// The sets have the OIDs of schemas and of relations alike.
 #[derive(Default)]
 pub struct Scope {
@@ -66,10 +79,19 @@ impl Scope {
             .texts("SELECT pg_catalog.unnest(pg_catalog.current_schemas(false))::pg_catalog.text", action)
             .await?;
         session.batch_execute("SET search_path = ''").await.doing(action)?;
-        for (flag, pattern) in
-            filter.by_flag().into_iter().flat_map(|(flag, all)| all.iter().map(move |one| (flag, one)))
-        {
-            let (shown, of_schemas) = (format!("{flag} {pattern:?}"), flag.ends_with("schema"));
+        let flags = [
+            ("--schema", &filter.schemas, Subject::Schemas, Effect::Include),
+            ("--table", &filter.tables, Subject::Tables, Effect::Include),
+            ("--exclude-schema", &filter.exclude_schemas, Subject::Schemas, Effect::Exclude),
+            ("--exclude-table", &filter.exclude_tables, Subject::Tables, Effect::Exclude),
+            ("--exclude-table-data", &filter.exclude_table_data, Subject::Tables, Effect::ExcludeRows),
+        ];
+        let each_pattern = flags.into_iter().flat_map(|(flag, patterns, subject, effect)| {
+            patterns.iter().map(move |pattern| (flag, pattern, subject, effect))
+        });
+        for (flag, pattern, subject, effect) in Vec::from_iter(each_pattern) {
+            let shown = format!("{flag} {pattern:?}");
+            let of_schemas = subject == Subject::Schemas;
             let found = match patterns::expressions(pattern) {
                 Some((None, name)) if of_schemas => session.query(SCHEMAS, &[&name]).await,
                 Some((schema, name)) if !of_schemas => session.query(MATCHING_TABLES, &[&schema, &name, &path]).await,
@@ -81,13 +103,16 @@ impl Scope {
             let mut found = found.doing(&format!("match {shown}"))?;
             scope.unmatched.extend(found.is_empty().then_some(shown));
             // Its tables may have partitions in other schemas.
-            if let ("--schema", Some((_, schema))) = (flag, patterns::expressions(pattern)) {
+            if of_schemas
+                && effect == Effect::Include
+                && let Some((_, schema)) = patterns::expressions(pattern)
+            {
                 found.extend(session.query(MATCHING_TABLES, &[&schema, &"", &path]).await.doing(action)?);
             }
-            let set = match flag {
-                "--schema" | "--table" => &mut scope.included,
-                "--exclude-table-data" => &mut scope.rowless,
-                _ => &mut scope.excluded,
+            let set = match effect {
+                Effect::Include => &mut scope.included,
+                Effect::Exclude => &mut scope.excluded,
+                Effect::ExcludeRows => &mut scope.rowless,
             };
             set.extend(found.iter().map(|row| row.get::<_, u32>(0)));
         }

@@ -9,9 +9,9 @@ use pg_api::{Failure, Reason, text};
 
 use super::S3;
 
-pub fn asks_for_md5<E: ProvideErrorMetadata>(error: &SdkError<E>) -> bool {
-    error.code() == Some("MissingContentMD5")
-        || error.message().is_some_and(|message| message.to_lowercase().contains("content-md5"))
+/// A bucket with object lock wants Content-MD5, and some stores give that refusal only a general code.
+pub fn may_want_md5<E: ProvideErrorMetadata>(error: &SdkError<E>) -> bool {
+    matches!(error.code(), Some("MissingContentMD5" | "InvalidRequest" | "InvalidArgument" | "BadRequest"))
 }
 
 impl S3 {

@@ -38,7 +38,7 @@ pub struct S3 {
     kms_key: Option<String>,
     /// That of data. What describes a backup stays in the default class.
     storage_class: Option<StorageClass>,
-    /// Set once the store has asked for Content-MD5, as a bucket with object lock does. It is not free to compute.
+    /// Set once the store seems to ask for Content-MD5, as a bucket with object lock does. It is not free to compute.
     wants_md5: Arc<AtomicBool>,
 }
 
@@ -70,7 +70,7 @@ impl S3 {
                 Ok(Err(error)) => error,
                 Err(late) => SdkError::timeout_error(late),
             };
-            if !had_md5 && errors::asks_for_md5(&error) {
+            if !had_md5 && errors::may_want_md5(&error) {
                 self.wants_md5.store(true, Relaxed);
                 continue;
             }

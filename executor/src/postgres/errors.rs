@@ -2,7 +2,7 @@
 
 use std::error::Error as _;
 
-use pg_api::{Failure, Reason, text};
+use pg_api::{Failure, Reason};
 use tokio_postgres::Error;
 use tokio_postgres::error::SqlState;
 
@@ -37,12 +37,13 @@ pub fn words(error: &Error) -> String {
 
 pub fn failure(action: &str, error: &Error) -> Failure {
     let (reason, hint) = match error.code().map(SqlState::code) {
-        None | Some("57P01" | "57P02" | "57P03") if error.is_closed() || !is_ours(error) => {
-            (Reason::DatabaseUnreachable, SERVER_GONE)
-        }
+        None if !is_from_the_library(error) => (Reason::DatabaseUnreachable, SERVER_GONE),
+        Some("57P01" | "57P02" | "57P03") => (Reason::DatabaseUnreachable, SERVER_GONE),
         Some("42501") => (Reason::PermissionDenied, "grant the role what the message names, or log in as another"),
-        Some(_) if words(error).contains("conflict with recovery") => (Reason::ConcurrentChange, STANDBY_CONFLICT),
-        Some("55P03" | "40P01" | "40001") => (Reason::ConcurrentChange, BUSY_SCHEMA),
+        Some("55P03" | "40P01" | "40001" | "57P04") => {
+            let hint = if words(error).contains("conflict with recovery") { STANDBY_CONFLICT } else { BUSY_SCHEMA };
+            (Reason::ConcurrentChange, hint)
+        }
         Some("53100") => (Reason::DatabaseError, "give the server more disk space"),
         _ => {
             (Reason::DatabaseError, error.as_db_error().and_then(|reported| reported.hint()).unwrap_or(SEE_SERVER_LOG))
@@ -52,12 +53,37 @@ pub fn failure(action: &str, error: &Error) -> Failure {
 }
 
 /// An error of the client library that no broken connection caused.
-fn is_ours(error: &Error) -> bool {
-    error.code().is_none() && !error.source().is_some_and(|source| source.is::<std::io::Error>())
+pub fn is_from_the_library(error: &Error) -> bool {
+    error.code().is_none() && !error.is_closed() && !error.source().is_some_and(|source| source.is::<std::io::Error>())
 }
 
-pub fn is_tls(error: &Error) -> bool {
-    error.to_string().contains("TLS")
+/// Whether the same statement may succeed later. Such an error is never a reason to leave something out.
+pub fn may_pass(error: &Error) -> bool {
+    // Two sessions that create the same object at once collide in a catalog's index.
+    let is_collision = error.code() == Some(&SqlState::UNIQUE_VIOLATION)
+        && error.as_db_error().is_some_and(|reported| reported.schema() == Some("pg_catalog"));
+    is_collision || error.code().is_none_or(|state| code_may_pass(state.code()))
+}
+
+fn code_may_pass(code: &str) -> bool {
+    match code {
+        // A lock that is not available, and an object that is in use.
+        "55P03" | "55006" => true,
+        // A missing file, such as an extension's.
+        "58P01" => false,
+        // Connections, rollbacks, resources, an operator's intervention and the system.
+        _ => matches!(code.get(..2), Some("08" | "40" | "53" | "57" | "58")),
+    }
+}
+
+/// The failure for an error that `may_pass`. It starts the run over, unless the server lacks disk or memory.
+pub fn passing(action: &str, error: &Error) -> Failure {
+    let failure = failure(action, error);
+    let lacks_resources = error.code().is_some_and(|state| state.code().starts_with("53"));
+    if failure.reason == Reason::DatabaseError && !lacks_resources {
+        return Failure { reason: Reason::ConcurrentChange, ..failure };
+    }
+    failure
 }
 
 pub fn unreachable(server: &Server, why: &str) -> Failure {
@@ -79,32 +105,17 @@ pub fn landed_elsewhere(server: &Server) -> Failure {
     )
 }
 
-pub fn login(server: &Server, username: &str, password: &str, error: &Error) -> Failure {
-    let root = text::root_cause(error);
-    let (reason, hint) = match error.code().map(SqlState::code) {
-        Some("28P01") if password.ends_with(['\n', '\r']) => {
-            (Reason::AuthenticationFailed, "the password ends in a newline; if that is not meant, store it without one")
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_error_about_the_moment_may_pass() {
+        for code in ["55P03", "55006", "40P01", "40001", "57014", "57P01", "53100", "53200", "58030", "08006"] {
+            assert!(code_may_pass(code), "{code}");
         }
-        Some("28P01") => (Reason::AuthenticationFailed, "check the username and the password"),
-        None if root == "password missing" => {
-            (Reason::AuthenticationFailed, "give a password: the server asks for one")
+        for code in ["23503", "42P01", "42501", "22012", "55000", "58P01", "P0001"] {
+            assert!(!code_may_pass(code), "{code}");
         }
-        // A pooler gives all its refusals one code.
-        Some("08P01") if root.contains("does not exist") || root.contains("no such database") => {
-            (Reason::DatabaseNotFound, "check the database's name")
-        }
-        Some("08P01") if root.contains("authentication") => {
-            (Reason::AuthenticationFailed, "check the username and the password")
-        }
-        Some("28000") => (Reason::AuthenticationFailed, "check the role, the server's pg_hba.conf and the TLS mode"),
-        Some("3D000") => (Reason::DatabaseNotFound, "check the database's name"),
-        Some("42501") => (Reason::PermissionDenied, "GRANT CONNECT on the database to the role"),
-        Some("53300") => (Reason::DatabaseError, "close idle sessions, or raise the limit on connections"),
-        None if is_tls(error) => {
-            (Reason::InvalidConfiguration, "check the TLS mode, the CA, and the name in the server's certificate")
-        }
-        None | Some("57P03") => return unreachable(server, &words(error)),
-        Some(_) => (Reason::DatabaseError, SEE_SERVER_LOG),
-    };
-    Failure::new(reason, format!("cannot log in to {} as {username:?}: {}", server.address(), words(error)), hint)
+    }
 }

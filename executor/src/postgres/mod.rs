@@ -1,6 +1,8 @@
 //! Talking to PostgreSQL: our own sessions, and its client programs.
 
 pub mod errors;
+pub mod interruption;
+pub mod login;
 pub mod patterns;
 mod pooler;
 pub mod programs;

@@ -2,21 +2,24 @@
 //! `search_path`, would stay behind for the application.
 
 use pg_api::{Failure, Reason};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::Server;
 use super::errors::Doing;
 use crate::Result;
 
+const BEGIN: &str = "BEGIN;";
 const BACKEND: &str = "SELECT pg_catalog.pg_backend_pid(), pg_catalog.pg_postmaster_start_time()";
 
 /// While one client holds a backend in a transaction, a pooler must give the other a different one. So over these
 /// turns one of them gets a backend that is not its first, or both get the same.
 pub async fn require_own_sessions(server: &Server, own: &Client, other: &Client) -> Result<()> {
     let (clients, mut backends) = ([own, other], [None, None]);
-    for (who, before) in [(0, ""), (1, "BEGIN;"), (0, ""), (1, "COMMIT;"), (1, ""), (0, "")] {
+    for (who, before) in [(0, ""), (1, BEGIN), (0, ""), (1, "COMMIT;"), (1, ""), (0, "")] {
         let answers = clients[who].simple_query(&format!("{before}{BACKEND}")).await;
-        if answers.as_ref().is_err_and(|error| super::errors::words(error).contains("pooling")) {
+        // A pooler in statement mode refuses to begin a transaction.
+        if before == BEGIN && answers.as_ref().is_err_and(|error| error.code() == Some(&SqlState::PROTOCOL_VIOLATION)) {
             return Err(refusal(server));
         }
         let backend = answers.doing("look at the session")?.iter().find_map(|answer| match answer {

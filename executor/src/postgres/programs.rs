@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Server, errors, session, tls};
+use super::{Server, errors, login, tls};
 use crate::Result;
 
 pub const MAJORS: std::ops::RangeInclusive<u32> = 13..=18;
@@ -87,7 +87,7 @@ async fn major_in(folder: &Path) -> Option<u32> {
 /// libpq reads a bare name that has `=` in it as a connection string, which could name another host.
 pub fn connection_string(database: &str) -> String {
     let quoted = database.replace('\\', r"\\").replace('\'', r"\'");
-    format!("dbname='{quoted}' keepalives_idle={}", session::KEEPALIVE_IDLE.as_secs())
+    format!("dbname='{quoted}' keepalives_idle={}", login::KEEPALIVE_IDLE.as_secs())
 }
 
 /// A program that is running. It is killed when this is dropped.
@@ -159,6 +159,8 @@ impl Complaints {
                 _ => Failure::new(Reason::DatabaseError, cause, errors::SEE_SERVER_LOG),
             };
         };
+        // The words can quote anything. They choose how the failure is explained, but never a reason that starts a
+        // run over: the caller finds those from facts.
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| error.contains(phrase));
         let (reason, hint) = if says(&[
             "permission denied",
@@ -169,11 +171,11 @@ impl Complaints {
         ]) {
             (Reason::PermissionDenied, "log in as a role that has this right, such as a superuser")
         } else if says(&["conflict with recovery"]) {
-            (Reason::ConcurrentChange, errors::STANDBY_CONFLICT)
+            (Reason::DatabaseError, errors::STANDBY_CONFLICT)
         } else if program == "pg_dump"
             && says(&["statement timeout", "cache lookup failed", "does not exist", "could not open relation"])
         {
-            (Reason::ConcurrentChange, errors::BUSY_SCHEMA)
+            (Reason::DatabaseError, errors::BUSY_SCHEMA)
         } else if says(&["password authentication failed"]) {
             (Reason::AuthenticationFailed, "check the username and the password")
         } else if says(&[
@@ -184,7 +186,7 @@ impl Complaints {
             "the database system is",
             "Connection reset",
         ]) {
-            (Reason::DatabaseUnreachable, errors::SERVER_GONE)
+            (Reason::DatabaseError, errors::SERVER_GONE)
         } else {
             (Reason::DatabaseError, errors::SEE_SERVER_LOG)
         };

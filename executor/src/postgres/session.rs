@@ -3,26 +3,19 @@
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
-use pg_api::connection::SslMode;
 use pg_api::{Failure, Reason};
-use tokio::io::BufReader;
-use tokio::net::TcpStream;
 use tokio::sync::oneshot;
-use tokio_postgres::config::SslMode as Negotiation;
-use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, Config, SimpleQueryMessage};
+use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::errors::{self, Doing};
-use super::tls::Tls;
+use super::login::{Connected, connect};
 use super::{Server, pooler};
 use crate::Result;
 use crate::secret::Credential;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// A new pod's network, or a mesh's sidecar, may need a moment.
 const FIRST_CONTACT: Duration = Duration::from_secs(8);
 pub const PATIENCE: Duration = Duration::from_secs(180);
-pub const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
 
 /// The timeouts come first, as one may be short enough to end the rest.
 const SET_UP: &str = "
@@ -62,7 +55,7 @@ impl Session {
         Self::set_up(connect(server, database).await?).await
     }
 
-    async fn set_up((client, hang_up): (Client, oneshot::Sender<()>)) -> Result<Self> {
+    async fn set_up((client, hang_up): Connected) -> Result<Self> {
         let answers = client.simple_query(SET_UP).await.doing("set up the session")?;
         let facts = answers.iter().rev().find_map(|answer| match answer {
             SimpleQueryMessage::Row(row) => {
@@ -151,70 +144,4 @@ pub async fn retry<T, F: Future<Output = Result<T>>>(
             result => return result,
         }
     }
-}
-
-async fn connect(server: &Server, database: &str) -> Result<(Client, oneshot::Sender<()>)> {
-    let timed_out = |_| errors::unreachable(server, "no answer within 8 s");
-    tokio::time::timeout(CONNECT_TIMEOUT, Box::pin(log_in(server, database))).await.map_err(timed_out)?
-}
-
-/// As libpq, `allow` and `prefer` try the other way when the server turns the first one down.
-async fn log_in(server: &Server, database: &str) -> Result<(Client, oneshot::Sender<()>)> {
-    let (first, second) = match server.ssl_mode {
-        SslMode::Disable => (Negotiation::Disable, None),
-        SslMode::Allow => (Negotiation::Disable, Some(Negotiation::Require)),
-        SslMode::Prefer => (Negotiation::Prefer, Some(Negotiation::Disable)),
-        SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => (Negotiation::Require, None),
-    };
-    let (username, password) = (server.username()?, server.password.read()?);
-    let mut config = Config::new();
-    config.user(&username).dbname(database).application_name(&server.application);
-    if !password.is_empty() {
-        config.password(&password);
-    }
-    let error = match start(server, config.ssl_mode(first)).await? {
-        Ok(connected) => return Ok(connected),
-        Err(error) => error,
-    };
-    let turned_down = errors::is_tls(&error) || error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
-    let error = match second.filter(|_| turned_down) {
-        None => error,
-        Some(second) => match start(server, config.ssl_mode(second)).await? {
-            Ok(connected) => return Ok(connected),
-            Err(later) if later.code() == Some(&SqlState::INVALID_PASSWORD) => later,
-            Err(_) => error,
-        },
-    };
-    Err(errors::login(server, &username, &password, &error))
-}
-
-async fn start(
-    server: &Server,
-    config: &Config,
-) -> Result<Result<(Client, oneshot::Sender<()>), tokio_postgres::Error>> {
-    let socket = dial(server).await.map_err(|error| errors::unreachable(server, &error.to_string()))?;
-    let connected = config.connect_raw(BufReader::with_capacity(256 << 10, socket), Tls(server.clone())).await;
-    Ok(connected.map(|(client, connection)| {
-        let (hang_up, dropped) = oneshot::channel();
-        // An idle connection says goodbye by itself. A busy one would first read its COPY to the end.
-        let cut_off = async {
-            dropped.await.ok();
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        };
-        tokio::spawn(async {
-            tokio::select! {
-                _ = connection => {}
-                () = cut_off => {}
-            }
-        });
-        (client, hang_up)
-    }))
-}
-
-async fn dial(server: &Server) -> std::io::Result<TcpStream> {
-    let socket = TcpStream::connect((server.host.as_str(), server.port)).await?;
-    socket.set_nodelay(true)?;
-    let keepalive = socket2::TcpKeepalive::new().with_time(KEEPALIVE_IDLE).with_interval(Duration::from_secs(10));
-    socket2::SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
-    Ok(socket)
 }

@@ -11,6 +11,7 @@ use openssl::x509::store::X509StoreBuilder;
 use pg_api::connection::SslMode;
 use postgres_openssl::{TlsConnector, TlsStream};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::watch;
 use tokio_postgres::tls::TlsConnect;
 
 use super::Server;
@@ -28,7 +29,25 @@ pub fn authorities(server: &Server) -> Option<PathBuf> {
 }
 
 /// Sets OpenSSL up only once a server agrees to TLS, since that takes tens of milliseconds.
-pub struct Tls(pub Server);
+pub struct Tls {
+    server: Server,
+    handshake: watch::Sender<Handshake>,
+}
+
+/// How far a connection has come. The client library's errors tell that only in words.
+#[derive(Clone, Copy)]
+pub enum Handshake {
+    NotBegun,
+    Begun,
+    Done,
+}
+
+impl Tls {
+    pub fn new(server: &Server) -> (Self, watch::Receiver<Handshake>) {
+        let (handshake, progress) = watch::channel(Handshake::NotBegun);
+        (Self { server: server.clone(), handshake }, progress)
+    }
+}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Debug + Send + 'static> TlsConnect<S> for Tls {
     type Stream = TlsStream<S>;
@@ -37,9 +56,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Debug + Send + 'static> TlsConnect<S> f
 
     fn connect(self, stream: S) -> Self::Future {
         async move {
-            let session = connector((authorities(&self.0), self.0.certificate.clone()))?.configure()?;
-            let session = session.verify_hostname(self.0.ssl_mode == SslMode::VerifyFull);
-            TlsConnector::new(session, &self.0.host).connect(stream).await
+            let Self { server, handshake } = self;
+            handshake.send_replace(Handshake::Begun);
+            let session = connector((authorities(&server), server.certificate.clone()))?.configure()?;
+            let session = session.verify_hostname(server.ssl_mode == SslMode::VerifyFull);
+            let stream = TlsConnector::new(session, &server.host).connect(stream).await?;
+            handshake.send_replace(Handshake::Done);
+            Ok(stream)
         }
         .boxed()
     }

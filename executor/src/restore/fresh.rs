@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use pg_api::{Failure, Reason, names};
+use tokio_postgres::error::SqlState;
 
 use super::contents::Contents;
 use super::schema::TABLESPACES;
@@ -10,7 +11,7 @@ use super::subscriptions;
 use super::target::Target;
 use crate::Result;
 use crate::format::damaged;
-use crate::postgres::errors::Doing;
+use crate::postgres::errors::{self, Doing};
 use crate::postgres::{Session, sql};
 
 const SCRATCH_PREFIX: &str = "kubectl_pg_unfinished_";
@@ -113,11 +114,17 @@ pub async fn rename(target: &Target, from: &str, to: &str) -> Result<()> {
     let statement = format!("ALTER DATABASE {} RENAME TO {}", sql::identifier(from), sql::identifier(to));
     tokio::select! {
         failure = evict => failure,
-        renamed = target.session.batch_execute(&statement) => renamed.doing(action).map_err(|failure| match failure.cause.contains("being accessed") {
-            true => Failure::new(Reason::TargetBusy, failure.cause, "end its sessions and prepared transactions, or GRANT pg_signal_backend to the role that restores"),
-            false => failure,
-        }),
+        renamed = target.session.batch_execute(&statement) => renamed.map_err(|error| rename_failure(action, &error)),
     }
+}
+
+fn rename_failure(action: &str, error: &tokio_postgres::Error) -> Failure {
+    let failure = errors::failure(action, error);
+    if error.code() != Some(&SqlState::OBJECT_IN_USE) {
+        return failure;
+    }
+    let hint = "end its sessions and prepared transactions, or GRANT pg_signal_backend to the role that restores";
+    Failure::new(Reason::TargetBusy, failure.cause, hint)
 }
 
 pub async fn remove(target: &Target) -> Result<()> {

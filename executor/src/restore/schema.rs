@@ -14,8 +14,9 @@ use super::existing::Kept;
 use crate::Result;
 use crate::format::manifest::Stored;
 use crate::format::toc::Entry;
-use crate::postgres::Session;
+use crate::postgres::interruption::Interruptions;
 use crate::postgres::programs::{Running, connection_string};
+use crate::postgres::{Session, login};
 use crate::tracker::Tracker;
 
 pub const TABLESPACES: &str = "SELECT spcname::text FROM pg_tablespace";
@@ -25,6 +26,7 @@ pub struct Schema<'a> {
     /// Holds `toc.dat` and the lists, and never a row.
     folder: TempDir,
     options: String,
+    interruptions: Interruptions<'a>,
     has_tablespaces: bool,
     before_rows: Vec<i32>,
     /// Sequence values, indexes, constraints, triggers, refreshes, and all grants, since one may deny the load.
@@ -52,14 +54,29 @@ impl<'a> Schema<'a> {
         let folder = tempfile::tempdir().map_err(scratch_failure)?;
         std::fs::write(folder.path().join("toc.dat"), contents.toc.to_bytes()).map_err(scratch_failure)?;
         let escaped = |value: &str| value.replace('\\', r"\\").replace(' ', r"\ ");
-        let options = settings.iter().map(|(name, value)| format!("-c {name}={} ", escaped(value))).collect();
+        let mut options: String =
+            settings.iter().map(|(name, value)| format!("-c {name}={} ", escaped(value))).collect();
+        let target = builder.target;
+        let database = target.working_name();
+        if !login::accepts_options(&target.worker_server(), &database, &options).await? {
+            options.clear();
+        }
+        let interruptions = Interruptions::watch(&target.session, &target.server, &database).await?;
         let there = session.texts(TABLESPACES, "list the tablespaces").await?;
         let mut used = contents.toc.entries.iter().map(|entry| String::from_utf8_lossy(entry.tablespace()));
         let lacking = used.find(|name| !name.is_empty() && !there.iter().any(|other| other == name));
         lacking.iter().for_each(|name| {
             builder.tracker.warn(format!("the server has no tablespace {name:?}, so all goes in the default one"))
         });
-        Ok(Self { builder, folder, options, has_tablespaces: lacking.is_none(), before_rows, after_rows })
+        Ok(Self {
+            builder,
+            folder,
+            options,
+            interruptions,
+            has_tablespaces: lacking.is_none(),
+            before_rows,
+            after_rows,
+        })
     }
 
     pub async fn before_rows(&self) -> Result<()> {
@@ -86,7 +103,7 @@ impl<'a> Schema<'a> {
         };
         archive.stream(&contents.database.paths().large_objects(), stored, feed).await?;
         drop(input);
-        running.finish("restore the large objects").await
+        self.finish(running, "restore the large objects").await
     }
 
     async fn command(&self) -> Result<Command> {
@@ -113,20 +130,17 @@ impl<'a> Schema<'a> {
         let mut list = tempfile::NamedTempFile::new_in(&self.folder).map_err(scratch_failure)?;
         list.write_all(entries.iter().map(|id| format!("{id};\n")).collect::<String>().as_bytes())
             .map_err(scratch_failure)?;
-        let run_with = async |options: &str| {
-            let mut command = self.command().await?;
-            command
-                .env("PGOPTIONS", options)
-                .arg(format!("--jobs={jobs}"))
-                .arg("--use-list")
-                .arg(list.path())
-                .arg(self.folder.path());
-            Running::start(command, counter(self.builder.tracker.clone(), jobs > 1))?.finish(action).await
-        };
-        match run_with(&self.options).await {
-            // PgBouncer refuses them at the login, before anything is done.
-            Err(failure) if failure.cause.contains("unsupported startup parameter") => run_with("").await,
-            result => result,
+        let mut command = self.command().await?;
+        command.env("PGOPTIONS", &self.options).arg(format!("--jobs={jobs}"));
+        command.arg("--use-list").arg(list.path()).arg(self.folder.path());
+        let running = Running::start(command, counter(self.builder.tracker.clone(), jobs > 1))?;
+        self.finish(running, action).await
+    }
+
+    async fn finish(&self, running: Running, action: &str) -> Result<()> {
+        match running.finish(action).await {
+            Ok(()) => Ok(()),
+            Err(failure) => Err(self.interruptions.explain(failure).await),
         }
     }
 }
