@@ -12,6 +12,7 @@ mod executor {
     mod encryption;
     mod histories;
     mod incremental;
+    mod migrations;
     mod parts;
     mod replacing;
     mod round_trip;

@@ -19,6 +19,7 @@ const WAITERS: &str = "
     WHERE NOT l.granted AND l.locktype = 'relation' AND l.mode = 'AccessExclusiveLock'
       AND CASE WHEN NOT l.granted THEN $1 = ANY (pg_blocking_pids(l.pid)) END";
 
+#[derive(Default)]
 pub struct Contention {
     /// The backend that holds the locks at present.
     pub guard: watch::Sender<i32>,
@@ -27,10 +28,6 @@ pub struct Contention {
 }
 
 impl Contention {
-    pub fn new(guard: i32) -> Self {
-        Self { guard: watch::Sender::new(guard), tables: watch::Sender::default() }
-    }
-
     /// Ends only to give way, or when the server cannot be asked.
     pub async fn watch<T>(&self, attempt: &Attempt, observer: &Session) -> Result<T> {
         let action = "look for sessions that wait for the backup";

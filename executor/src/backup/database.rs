@@ -3,23 +3,25 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use chrono::Utc;
 use pg_api::{Failure, Reason, names, text};
 
 use super::catalog::{self, Catalog};
+use super::changes::Changes;
 use super::contention::Contention;
 use super::dump::Dumper;
 use super::plan::{self, TablePlan};
 use super::previous::Previous;
 use super::reuse::Doubt;
 use super::rows::{self, Earlier, Plan};
+use super::schema::{self, Schema};
 use super::snapshot::{self, Guard};
 use super::{Attempt, settings};
 use crate::format::layout::{self, DatabasePaths};
-use crate::format::manifest::{Database, Pages, Table};
+use crate::format::manifest::{Database, Pages, Stored, Table};
 use crate::format::toc::Toc;
+use crate::postgres::interruption::Interruptions;
 use crate::postgres::programs::Programs;
-use crate::postgres::{Session, sql};
+use crate::postgres::{Session, errors, sql};
 use crate::{Result, workers};
 
 /// `estimate` is what the database has so far counted for in the total.
@@ -33,11 +35,10 @@ pub async fn back_up(
     let server = &attempt.request.server;
     attempt.tracker.step("locking tables");
     let observer = Session::patiently(server, name).await?;
-    let session = Session::open_on(&observer.postmaster, server, name).await?;
-    let contention = Contention::new(session.pid);
+    let contention = Contention::default();
     let work = Work { attempt, programs, name, observer: &observer, contention: &contention };
     let (mut database, toc, settings) = tokio::select! {
-        read = work.read(session, previous, estimate) => read?,
+        read = work.read(previous, estimate) => read?,
         failure = contention.watch(attempt, &observer) => return failure,
     };
     attempt.tracker.blocking(None);
@@ -59,23 +60,15 @@ struct Work<'a> {
 
 impl Work<'_> {
     /// Everything that needs the snapshot. The locks are gone when this returns.
-    async fn read(&self, session: Session, previous: &mut Previous, estimate: i64) -> Result<(Database, Toc, String)> {
+    async fn read(&self, previous: &mut Previous, estimate: i64) -> Result<(Database, Toc, String)> {
         let Self { attempt, programs, name, observer, contention } = *self;
         let Attempt { request, tracker, .. } = &**attempt;
         let encoding = observer.texts("SELECT current_setting('server_encoding')", "read the encoding").await?.concat();
-        let workers = workers::count(request.jobs, workers::cpus(), observer.free_connections().await?);
-        let (guard, scope) = Guard::take(session, &request.selection.filter).await?;
-        let snapshot_at = Utc::now();
+        // The guard takes one of them.
+        let free_connections = observer.free_connections().await?.saturating_sub(1);
+        let workers = workers::count(request.jobs, workers::cpus(), free_connections);
 
-        tracker.step("reading the schema");
-        let dumper = Dumper {
-            programs,
-            server: &request.server,
-            database: name,
-            snapshot: &guard.snapshot,
-            encoding: &encoding,
-            observer,
-        };
+        let dumper = Dumper { programs, server: &request.server, database: name, encoding: &encoding, observer };
         let find_earlier = async {
             Ok(match (request.reading.incremental, attempt.is_distrusted()) {
                 (true, false) => previous.find(request, name).await,
@@ -83,16 +76,9 @@ impl Work<'_> {
                 (false, _) => Err(Doubt::NoPrevious),
             })
         };
-        let (mut toc, catalog, mut earlier) = tokio::try_join!(
-            dumper.table_of_contents(&scope),
-            catalog::read(&guard, request.reading.incremental),
-            find_earlier
-        )?;
-        for warning in
-            scope.trim(&mut toc, &guard.session, &snapshot::oids(&guard.locked).into_iter().collect()).await?
-        {
-            tracker.warn(format!("database {name:?}: {warning}"));
-        }
+        let (schema, mut earlier) =
+            tokio::try_join!(Box::pin(schema::read(attempt, &dumper, contention)), find_earlier)?;
+        let Schema { guard, snapshot_at, scope, mut toc, coverage, catalog } = schema;
         let large_objects = catalog.large_objects.filter(|_| !scope.is_exclusive);
         let earlier_tables =
             earlier.as_mut().map(|(_, database)| std::mem::take(&mut database.tables)).unwrap_or_default();
@@ -113,7 +99,7 @@ impl Work<'_> {
         };
         if let Some(expected) = large_objects {
             tracker.step("copying large objects");
-            let stored = database.large_objects.insert(dumper.large_objects(attempt, expected).await?);
+            let stored = database.large_objects.insert(self.large_objects(&dumper, &guard, expected).await?);
             tracker.expect(stored.bytes - expected);
         }
 
@@ -125,6 +111,9 @@ impl Work<'_> {
         guard.check_locks().await?;
         snapshot::check_names(observer, &guard.locked).await?;
         catalog.types.check_unchanged(observer).await?;
+        if catalog.types.may_print_names() {
+            Changes { in_snapshot: &guard.session, outside: observer }.check_names(&coverage).await?;
+        }
 
         database.tables.iter_mut().zip(ranges).for_each(|(table, ranges)| table.ranges = ranges);
         let by_entry: HashMap<_, _> = database.tables.iter().map(|table| (table.entry, table)).collect();
@@ -133,6 +122,19 @@ impl Work<'_> {
             (table.chunks().map(|chunk| layout::chunk_in_toc(chunk.file)).collect(), table.extension)
         });
         Ok((database, toc, settings))
+    }
+
+    async fn large_objects(&self, dumper: &Dumper<'_>, guard: &Guard, expected: i64) -> Result<Stored> {
+        let changes = Changes { in_snapshot: &guard.session, outside: self.observer };
+        let interruptions = Interruptions::watch(self.observer, dumper.server, self.name).await?;
+        match dumper.large_objects(guard, self.attempt, expected).await? {
+            Ok(stored) => changes.check_roles_of_large_objects().await.map(|()| stored),
+            // pg_dump reads much of the schema, even for this.
+            Err(failure) if changes.are_any_permanent().await? => {
+                Err(Failure::new(Reason::ConcurrentChange, failure.cause, errors::BUSY_SCHEMA))
+            }
+            Err(failure) => Err(interruptions.explain(failure).await),
+        }
     }
 
     /// pg_dump decides which tables' rows belong in the backup.

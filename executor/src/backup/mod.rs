@@ -1,6 +1,7 @@
 //! Taking a backup. Each attempt has a folder of its own, and counts only once its manifest is written.
 
 mod catalog;
+mod changes;
 mod contention;
 mod database;
 mod dump;
@@ -11,6 +12,7 @@ mod queue;
 mod reader;
 mod reuse;
 mod rows;
+mod schema;
 mod scope;
 mod settings;
 mod snapshot;

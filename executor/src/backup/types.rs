@@ -62,6 +62,11 @@ impl Types {
         self.0.contains_key(&MONEY)
     }
 
+    /// Whether some values may print as the present name of another object.
+    pub fn may_print_names(&self) -> bool {
+        self.0.values().any(|found| found.prints_unsteadily)
+    }
+
     /// Text that is the same for two snapshots only if stored values of these types print the same in both.
     /// `None` where that cannot be told.
     pub fn describe(&self, columns: &[u32]) -> Option<String> {

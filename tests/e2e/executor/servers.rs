@@ -1,5 +1,8 @@
 //! PostgreSQL as it really is: managed, pooled, extended, restarting, and replaying.
 
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
 use crate::harness::*;
 
 #[test]
@@ -59,12 +62,90 @@ fn a_transaction_pooler_is_refused_untouched_and_a_session_pooler_works() {
         if mode == "session" {
             restore(&bucket.backup_of(&pooled("app"), ""), &pooled("copy")).ok();
             assert_same(&source, &server.url("copy"));
+            bucket.back_up(&pooled("none"), "").fails(&["does not exist", "check the database's name"]);
+            bucket.back_up(&pooled("app").replace('@', "x@"), "").fails(&["check the username and the password"]);
         } else {
             bucket.back_up(&pooled("app"), "").fails(&["is a pooler that shares sessions", "session mode"]);
         }
         for _ in 0..3 {
             assert_eq!(run("psql -XAtc").arg("SHOW search_path").arg(pooled("app")).ok().out, "\"$user\", public\n");
         }
+    }
+}
+
+/// PgBouncer 1.18 and 1.19.0 exit when the sender of a cancel request goes away before it is answered.
+#[test]
+fn pg_dump_is_ended_without_sending_a_cancel_request() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    // pg_dump cancels only while it is in a COPY, so that must be more than its output can take.
+    let source = server.create("app", &noise("t", 2));
+    let cancels = Arc::new(AtomicUsize::new(0));
+    let executor = Arc::new(AtomicU32::new(0));
+    let counter = cancels.clone();
+    let pid = executor.clone();
+    // While pg_dump copies, the executor yields their one CPU to it. So pg_dump acts on whatever it can notice.
+    let relay = Relay::watching(server.port, move |asked| {
+        let schedule = |policy| run(&format!("chrt {policy} --all-tasks --pid 0 {}", pid.load(Relaxed))).finish();
+        match asked {
+            Asked::Cancel => drop(counter.fetch_add(1, Relaxed)),
+            Asked::Statement { sql, .. } if sql.starts_with("COPY public.t ") => drop(schedule("--idle").ok()),
+            Asked::Statement { sql, .. } if sql.contains("SAVEPOINT") => drop(schedule("--other")),
+            Asked::Statement { .. } => {}
+        }
+        Verdict::Pass
+    });
+    for _ in 0..3 {
+        let on_one_cpu = r#"cpus=$(taskset -pc $$); exec taskset -c "${cpus##*[ ,-]}" "$@""#;
+        let backup = run("bash -c").arg(on_one_cpu).words("- pg-executor backup --from").arg(relay.route(&source));
+        let backup = backup.arg("--to").arg(bucket.url()).start();
+        executor.store(backup.id(), Relaxed);
+        backup.finish().ok();
+    }
+    assert_eq!(cancels.load(Relaxed), 0);
+}
+
+#[test]
+fn a_client_program_that_loses_its_session_is_run_again() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let script = "CREATE TABLE t AS SELECT 1 AS n; CREATE INDEX ON t (n); SELECT lo_from_bytea(0, 'large')";
+    let source = server.create("app", script);
+    let admin = Mutex::new(server.session("postgres"));
+    // The first statement with these words loses its connection, or has its session terminated.
+    let cut = ["FROM pg_authid", "FROM pg_extension x"];
+    let terminated = ["lo_open", "CREATE INDEX"];
+    let to_come = Arc::new(Mutex::new([cut, terminated].concat()));
+    let faults = to_come.clone();
+    let relay = Relay::watching(server.port, move |asked| {
+        let Asked::Statement { application, sql } = asked else { return Verdict::Pass };
+        let fault = faults.lock().unwrap().extract_if(.., |words| sql.contains(*words)).next();
+        match fault {
+            Some(words) if cut.contains(&words) => return Verdict::HangUp,
+            Some(_) => {
+                let sessions = format!("pg_stat_activity WHERE application_name = '{application}'");
+                admin.lock().unwrap().sql(&format!("SELECT pg_terminate_backend(pid, 60000) FROM {sessions}"));
+            }
+            None => {}
+        }
+        Verdict::Pass
+    });
+    restore(&bucket.backup_of(&relay.route(&source), ""), &relay.route(&server.url("copy"))).ok();
+    assert_eq!(*to_come.lock().unwrap(), [""; 0]);
+    assert_same(&source, &server.url("copy"));
+}
+
+#[test]
+fn an_error_that_only_sounds_like_a_passing_one_is_not_tried_again() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let script = "CREATE FUNCTION f(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+                      IF current_database() = 'app' THEN RETURN true; END IF;
+                      RAISE 'conflict with recovery: server closed the connection: unsupported startup parameter';
+                  END $$;
+                  CREATE TABLE checked (n int CHECK (f(n))); INSERT INTO checked VALUES (1);
+                  CREATE TABLE indexed AS SELECT 1 AS n; CREATE INDEX ON indexed (f(n))";
+    let backup = bucket.backup_of(&server.create("app", script), "");
+    for table in ["checked", "indexed"] {
+        let failed = restore(&backup, &server.url("copy")).arg("--table").arg(table).fails(&["conflict with recovery"]);
+        assert!(!failed.err.contains("started over"), "{}", failed.err);
     }
 }
 
