@@ -16,6 +16,7 @@ use crate::postgres::Session;
 const DATA: &[&str] = &["TABLE DATA", "SEQUENCE SET", "MATERIALIZED VIEW DATA"];
 
 pub struct Contents<'a> {
+    pub archive: &'a Archive,
     pub database: &'a Database,
     pub manner: &'a Manner,
     pub toc: Toc,
@@ -29,13 +30,13 @@ pub struct Contents<'a> {
 }
 
 impl<'a> Contents<'a> {
-    pub async fn fetch(archive: &Archive, database: &'a Database, manner: &'a Manner) -> Result<Self> {
+    pub async fn fetch(archive: &'a Archive, database: &'a Database, manner: &'a Manner) -> Result<Self> {
         let path = database.paths().settings();
         let (mut toc, settings) = tokio::try_join!(archive.toc(database), archive.read(&path, &database.settings))?;
         let encoding = toc.encoding().ok_or_else(|| damaged("toc.dat names no encoding"))?.into();
         let settings = String::from_utf8(settings).map_err(|_| damaged(format!("{path} is not UTF-8")))?;
         let subscriptions = if manner.is_part() { Vec::new() } else { subscriptions::disown_slots(&mut toc) };
-        Ok(Self { database, manner, toc, encoding, settings, part: None, subscriptions })
+        Ok(Self { archive, database, manner, toc, encoding, settings, part: None, subscriptions })
     }
 
     /// One of the table of contents' strings.

@@ -1,5 +1,8 @@
 //! A restore makes a database or fills an empty one, and never harms what was there.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use crate::harness::*;
 
 const APP: &str = "
@@ -89,6 +92,51 @@ fn a_killed_restore_into_an_empty_database_is_cleared_unless_someone_has_written
     restore(&backup, &target).fails(&["unfinished restore", "rows have been written to public.cart"]);
     assert_eq!(server.sql("empty", "DELETE FROM cart WHERE id = -1 RETURNING id"), "-1");
 
+    restore(&backup, &target).ok();
+    assert_same(&server.url("app"), &server.url("empty"));
+}
+
+#[test]
+fn a_large_object_that_was_stored_or_changed_after_a_killed_restore_is_never_deleted() {
+    let bucket = Bucket::new();
+    let (server, _) = with_an_owner(&bucket, "empty");
+    let two_pieces = "SELECT lo_from_bytea(78, convert_to(repeat('x', 1 << 21), 'UTF8')), lo_create(79)";
+    server.sql("app", &format!("SET ROLE app; {two_pieces}"));
+    let backup = bucket.backup_of(&server.url_as("app", "app"), "");
+    let target = server.url_as("app", "empty");
+
+    // It is killed once its large objects are loaded.
+    let is_loaded = Arc::new(AtomicBool::new(false));
+    let is_killed = Arc::new(AtomicBool::new(false));
+    let flags = [is_loaded.clone(), is_killed.clone()];
+    let relay = Relay::watching(server.port, move |asked| {
+        let [is_loaded, is_killed] = &flags;
+        if !matches!(asked, Asked::Statement { sql, .. } if sql.contains("ADD CONSTRAINT")) {
+            return Verdict::Pass;
+        }
+        is_loaded.store(true, Relaxed);
+        wait_until("the kill", || is_killed.load(Relaxed));
+        Verdict::HangUp
+    });
+    let killed = restore(&backup, &relay.route(&target)).start();
+    wait_until("the large objects", || is_loaded.load(Relaxed));
+    drop(killed);
+    is_killed.store(true, Relaxed);
+    wait_until("the claim to go", || {
+        server.sql("app", "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == "0"
+    });
+
+    let content = "SELECT oid, md5(lo_get(oid)) FROM pg_largeobject_metadata ORDER BY oid";
+    for (write, named, undo) in [
+        ("lo_from_bytea(5, 'mine')", "large object 5", "lo_unlink(5)"),
+        ("lo_put(78, 2000000, 'y')", "large object 78", "lo_put(78, 2000000, 'x')"),
+    ] {
+        server.sql("empty", &format!("SET ROLE app; SELECT {write}"));
+        let written = server.sql("empty", content);
+        restore(&backup, &target).fails(&["unfinished restore", named]);
+        assert_eq!(server.sql("empty", content), written);
+        server.sql("empty", &format!("SELECT {undo}"));
+    }
     restore(&backup, &target).ok();
     assert_same(&server.url("app"), &server.url("empty"));
 }

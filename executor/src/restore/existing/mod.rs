@@ -1,11 +1,14 @@
 //! A database that exists and is empty. The restore marks it with a schema, and records there which transactions
 //! are its own. So a retry can tell the restore's rows from any that someone has written since, and clears only
-//! when there are none of those.
+//! when there are none of those. The same goes for large objects.
+
+mod large_objects;
 
 use std::collections::HashSet;
 
 use pg_api::{Failure, Reason, text};
 
+use self::large_objects::LargeObjects;
 use super::contents::Contents;
 use super::subscriptions;
 use super::target::Target;
@@ -119,17 +122,21 @@ pub async fn clear(target: &Target, contents: &Contents<'_>) -> Result<()> {
     }
     target.end_other_restores().await?;
     require_no_foreign_rows(target).await?;
+    let large_objects = LargeObjects::find(target, contents).await?;
+    if let Some(oid) = large_objects.first_foreign(session).await? {
+        return Err(not_empty(format!(
+            "database {:?} holds an unfinished restore, and large object {oid} has been written since or is of another \
+             backup (if it is not wanted, remove it with SELECT lo_unlink({oid}))",
+            target.name
+        )));
+    }
     let kept = Kept::read(session).await?;
     let filled = "SELECT id::regclass::text FROM pg_extension, unnest(extconfig) id JOIN pg_class c ON c.oid = id
                   WHERE c.relkind = 'r' AND has_table_privilege(id, 'DELETE')";
     for table in session.texts(filled, action).await?.iter().rev() {
         session.batch_execute(&format!("DELETE FROM ONLY {table} WHERE {IS_LOADED}")).await.doing(action)?;
     }
-    if contents.database.large_objects.is_some() {
-        // Each takes a lock, and the server's table of locks is small.
-        let unlink = "SELECT lo_unlink(oid) FROM (SELECT oid FROM pg_largeobject_metadata LIMIT 1000) batch";
-        while session.execute(unlink, &[]).await.doing(action)? > 0 {}
-    }
+    large_objects.remove_own(session).await?;
     let subscribed = subscriptions::names(session, &target.name).await?;
     for entry in contents.toc.entries.iter().rev().filter(|entry| !entry.is("DATABASE") && !entry.is_of_the_database())
     {
