@@ -10,7 +10,7 @@ use super::schema::Schema;
 use super::target::Target;
 use crate::archive::Archive;
 use crate::postgres::Session;
-use crate::postgres::errors::Doing;
+use crate::postgres::errors::{self, Doing};
 use crate::postgres::programs::Programs;
 use crate::tracker::{Tracker, lock};
 use crate::{Result, workers};
@@ -97,7 +97,12 @@ impl Builder<'_> {
 async fn analyze_all(session: Session, tables: Arc<Mutex<Vec<String>>>, tracker: Arc<Tracker>) -> Result<()> {
     loop {
         let Some(table) = lock(&tables).pop() else { return Ok(()) };
-        match session.batch_execute(&format!("ANALYZE {table}")).await.doing(&format!("analyze {table}")) {
+        let statement = format!("ANALYZE {table}");
+        let mut result = session.batch_execute(&statement).await;
+        if result.as_ref().is_err_and(errors::may_pass) {
+            result = session.batch_execute(&statement).await;
+        }
+        match result.doing(&format!("analyze {table}")) {
             Err(failure) if failure.reason == Reason::DatabaseUnreachable => return Err(failure),
             // The data is whole without statistics.
             Err(failure) => tracker.warn(failure.cause),

@@ -22,6 +22,9 @@ pub async fn apply(target: &Target, contents: &Contents<'_>, tracker: &Tracker) 
         let Err(error) = session.batch_execute(&for_database(&statement, &target.working_name())).await else {
             continue;
         };
+        if errors::may_pass(&error) {
+            return Err(errors::passing(action, &error));
+        }
         let is_setting = statement.starts_with(&["ALTER"]) && !is_owner;
         let is_denied = error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE);
         if !(is_setting || is_denied && (is_owner || statement.starts_with(&["COMMENT"]))) {

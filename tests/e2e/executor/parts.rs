@@ -111,6 +111,57 @@ fn rows_that_are_there_are_never_overwritten_and_what_cannot_come_back_is_named(
 }
 
 #[test]
+fn a_passing_error_starts_a_table_over_and_never_costs_it_a_foreign_key() {
+    let bucket = Bucket::new();
+    let (server, backup) = store(18, &bucket);
+    for (lock_timeout, interruption) in [(true, "lock timeout"), (false, "user request")] {
+        server.sql("app", "DROP TABLE sales.orders CASCADE");
+        let mut application = server.session("app");
+        application.sql("BEGIN; LOCK TABLE customers IN ROW EXCLUSIVE MODE");
+        let mut restoring = restore(&backup, &server.url("app")).words("--table orders").start();
+        if !lock_timeout {
+            server.wait_for_session("wait_event_type = 'Lock'");
+            server.sql("app", "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event_type = 'Lock'");
+        }
+        restoring.wait_to_say(interruption);
+        application.sql("COMMIT");
+        let done = restoring.finish().ok();
+        assert_same(&server.url("before"), &server.url("app"));
+        done.says(&["started over"]);
+    }
+}
+
+#[test]
+fn a_restored_sequence_moves_past_every_value_that_still_refers_to_it() {
+    let (server, bucket) = (Postgres::start(13), Bucket::new());
+    let url = server.create(
+        "app",
+        r#"CREATE TABLE customers (id serial PRIMARY KEY); CREATE TABLE orders (customer int REFERENCES customers);
+           CREATE TABLE "Down" (kind int DEFAULT 0, "I'd" int GENERATED ALWAYS AS IDENTITY (INCREMENT -1), UNIQUE (kind, "I'd"));
+           CREATE TABLE below ("a, b" int, "Down" int8, FOREIGN KEY ("a, b", "Down") REFERENCES "Down" (kind, "I'd"));
+           CREATE TABLE people (id serial PRIMARY KEY); CREATE TABLE profiles (id int PRIMARY KEY REFERENCES people);
+           CREATE TABLE photos (profile int REFERENCES profiles);
+           CREATE TABLE invoices (id serial); CREATE TABLE credits (note numeric(4, 1), id int DEFAULT nextval('invoices_id_seq'));
+           CREATE TABLE teams (id serial PRIMARY KEY); CREATE TABLE members (team int REFERENCES teams);
+           INSERT INTO customers DEFAULT VALUES; INSERT INTO teams VALUES (DEFAULT), (9999)"#,
+    );
+    let backup = bucket.backup_of(&url, "");
+    server.sql(
+        "app",
+        r#"INSERT INTO customers VALUES (DEFAULT), (DEFAULT); INSERT INTO orders VALUES (1), (3);
+           INSERT INTO "Down" VALUES (0), (0); INSERT INTO below VALUES (0, -1), (0, -2);
+           INSERT INTO people DEFAULT VALUES; INSERT INTO profiles VALUES (1); INSERT INTO photos VALUES (1);
+           INSERT INTO credits VALUES (0), (0), (0), (0); INSERT INTO members VALUES (1), (9999);
+           DROP TABLE customers, "Down", people, profiles, invoices, teams CASCADE"#,
+    );
+    restore(&backup, &url).words("--schema public").ok().says(&["\"customers_id_seq\" was moved on to 3", "orders"]);
+    let next = r#"INSERT INTO customers DEFAULT VALUES RETURNING id; INSERT INTO "Down" DEFAULT VALUES RETURNING "I'd";
+                  INSERT INTO people DEFAULT VALUES RETURNING id; INSERT INTO invoices DEFAULT VALUES RETURNING id;
+                  INSERT INTO teams DEFAULT VALUES RETURNING id"#;
+    assert_eq!(server.sql("app", next), "4\n-3\n2\n5\n2");
+}
+
+#[test]
 fn a_table_that_is_killed_or_damaged_on_its_way_leaves_the_live_database_as_it_was() {
     let (bucket, gate) = (Bucket::new(), Gate::new(&["GET", "/data/"]));
     let (server, backup) = store(18, &bucket);

@@ -4,7 +4,9 @@
 use pg_api::{Failure, Reason};
 use tokio_postgres::error::SqlState;
 
+use super::attempt::attempt;
 use super::beside::Beside;
+use super::sequences::Sequences;
 use crate::Result;
 use crate::format::outline::{Ids, Outline, RELATIONS};
 use crate::format::toc::Entry;
@@ -111,6 +113,7 @@ impl<'a> Adding<'a> {
             .all(loads, std::slice::from_ref(&target.session))
             .await?;
         self.run(&late, "building indexes and constraints").await?;
+        self.sequences().move_past_live_values(&self.new_sequences().await?, &tables).await?;
         tracker.step("analyzing");
         for table in &tables {
             self.attempt(&format!("ANALYZE {table}")).await?;
@@ -159,22 +162,19 @@ impl<'a> Adding<'a> {
         Ok(())
     }
 
-    /// A sequence that has survived is never changed, and may be about to repeat values that the restored rows have.
-    async fn check_sequence(&self, entry: &Entry) -> Result<()> {
-        let (name, set) =
-            (self.name(entry).await?, self.builder.contents.text(self.session, entry.definition()).await?);
-        let Some(value) = set.rsplit(", ").nth(1).and_then(|value| value.parse::<i64>().ok()) else { return Ok(()) };
-        let is_behind = format!(
-            "SELECT 1 / (sign(seqincrement) * (last_value::numeric - {value}) >= 0)::int FROM {name}, pg_sequence WHERE seqrelid = {}::regclass",
-            sql::literal(&name)
-        );
-        if self.attempt(&is_behind).await?.is_some_and(|error| error.code() == Some(&SqlState::DIVISION_BY_ZERO)) {
-            self.builder.tracker.warn(format!(
-                "sequence {name} is behind the backup's, and was left so; to move it on: {}",
-                set.trim()
-            ));
+    fn sequences(&self) -> Sequences<'_> {
+        Sequences { session: self.session, contents: self.builder.contents, tracker: self.builder.tracker }
+    }
+
+    async fn new_sequences(&self) -> Result<Vec<String>> {
+        let contents = self.builder.contents;
+        let mut names = Vec::new();
+        for entry in contents.toc.entries.iter().filter(|entry| entry.is("SEQUENCE") && contents.takes(entry)) {
+            if self.made.contains(&self.outline.head(entry.id)) {
+                names.push(self.name(entry).await?);
+            }
         }
-        Ok(())
+        Ok(names)
     }
 
     fn joins_a_live_table(&self, table: i32) -> bool {
@@ -231,7 +231,7 @@ impl<'a> Adding<'a> {
             let head = self.outline.head(entry.id);
             let is_a_note = head != entry.id || is_of_public(entry);
             if entry.is("SEQUENCE SET") && !self.made.contains(&head) && !self.addition.chosen.is_empty() {
-                self.check_sequence(entry).await?;
+                self.sequences().check_survivor(&self.name(entry).await?, entry).await?;
             }
             let is_of_an_old_schema =
                 entry.is("DEFAULT ACL") && !entry.dependencies.iter().any(|id| self.made.contains(id));
@@ -288,13 +288,8 @@ impl<'a> Adding<'a> {
         Ok(script)
     }
 
-    /// Gives the server's refusal, after which the transaction goes on.
     async fn attempt(&self, script: &str) -> Result<Option<tokio_postgres::Error>> {
-        let action = "restore the schema";
-        self.session.batch_execute("SAVEPOINT entry").await.doing(action)?;
-        let refusal = self.session.batch_execute(script).await.err();
-        let end = if refusal.is_some() { "ROLLBACK TO entry; RELEASE entry" } else { "RELEASE entry" };
-        self.session.batch_execute(end).await.doing(action).map(|()| refusal)
+        attempt(self.session, script).await
     }
 }
 

@@ -1,7 +1,10 @@
 //! Restoring only some tables or schemas: finding them, and what comes with them.
 
 mod addition;
+mod attempt;
 mod beside;
+mod references;
+mod sequences;
 
 use pg_api::{Failure, Reason, text};
 
