@@ -1,5 +1,7 @@
 //! Removing folders from the bucket: a backup that is no longer wanted, and attempts that are surely dead.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, TimeDelta, Utc};
 use futures::{StreamExt, TryStreamExt};
 use pg_api::store::{S3Url, of_another_installation};
@@ -7,22 +9,53 @@ use pg_api::{Failure, Reason, text};
 
 use crate::bucket::source::Source;
 use crate::bucket::{S3, Upload};
-use crate::format::layout::{MANIFEST, STARTED};
+use crate::format::layout::{MANIFEST, STARTED, SUMS, SWEPT};
 use crate::format::manifest::Started;
 use crate::{Result, marks};
 
 /// For clocks that differ, and for a manifest that is on its way when the deadline comes.
 const MARGIN: TimeDelta = TimeDelta::minutes(30);
 
-/// The manifest goes first, so that what is left never looks like a backup. `started.json` goes last, so that what
-/// is left can still be told to be ours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum DeletionOrder {
+    /// First, so that what is left never looks like a backup.
+    Manifest,
+    /// Next, so that a manifest that arrives late is never accepted.
+    Sums,
+    Data,
+    /// After the data, so that what is left can still be told to be ours.
+    StartMarker,
+    /// Last, so that a writer always finds either this or no start marker.
+    SweepMarker,
+}
+
+impl DeletionOrder {
+    fn of(path: &str) -> Self {
+        match path {
+            MANIFEST => Self::Manifest,
+            SUMS => Self::Sums,
+            STARTED => Self::StartMarker,
+            SWEPT => Self::SweepMarker,
+            _ => Self::Data,
+        }
+    }
+}
+
 pub async fn in_order(s3: &S3, folder: &S3Url, paths: &[String]) -> Result<()> {
-    let turn = |path: &str| [path == MANIFEST, path != STARTED, true].iter().position(|&is| is);
-    for now in 0..3 {
-        s3.delete_all(paths.iter().filter(|path| turn(path) == Some(now)).map(|path| folder.join(path)).collect())
-            .await?;
+    let mut turns: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for path in paths {
+        turns.entry(DeletionOrder::of(path)).or_default().push(folder.join(path));
+    }
+    for urls in turns.into_values() {
+        s3.delete_all(urls).await?;
     }
     Ok(())
+}
+
+/// Whether a sweep of this attempt has begun or is over. The markers are read in the reverse of their deletion order.
+pub async fn is_swept(s3: &S3, folder: &S3Url) -> Result<bool> {
+    let source = Source::Bucket(s3.clone(), folder.clone());
+    Ok(source.read(SWEPT, 0).await?.is_some() || source.read(STARTED, 0).await?.is_none())
 }
 
 pub async fn read_started(s3: &S3, folder: &S3Url) -> Result<Option<Started>> {
@@ -59,7 +92,10 @@ pub async fn delete_backup(s3: &S3, folder: &S3Url, installation: &str, minimum_
 }
 
 /// Removes this installation's folders in `parent` that will never get a manifest. `run` is the UID of the run that
-/// calls this, whose earlier pods are known to have ended.
+/// calls this, which is over.
+///
+/// An earlier pod of that run may still be writing. So the sweep writes its marker and then looks for a manifest, and
+/// the writer writes its manifest and then looks for the marker. At least one of them sees the other, and gives way.
 pub async fn sweep(s3: &S3, parent: &S3Url, installation: &str, run: &str) -> Result<Vec<S3Url>> {
     let sweep_one = |name: String| async move {
         let folder = parent.join(&name);
@@ -70,12 +106,17 @@ pub async fn sweep(s3: &S3, parent: &S3Url, installation: &str, run: &str) -> Re
             let origin = started.origin.as_ref().filter(|origin| origin.installation == installation);
             origin.is_some_and(|origin| origin.uid == run || is_past_deadline(started, Utc::now() - MARGIN))
         };
-        let paths = if read_started(s3, &folder).await?.as_ref().is_some_and(is_dead) {
-            s3.paths(&folder, "").await?
-        } else {
-            Vec::new()
-        };
-        if paths.is_empty() || paths.iter().any(|path| path == MANIFEST) || marks::is_kept(&paths) {
+        if !read_started(s3, &folder).await?.as_ref().is_some_and(is_dead) {
+            return Ok(None);
+        }
+        // Asked twice, so that a folder that stays gets a marker only in a race.
+        if !may_be_swept(&s3.paths(&folder, "").await?) {
+            return Ok(None);
+        }
+        let marker = serde_json::json!({"at": Utc::now()}).to_string();
+        s3.put_record(&folder.join(SWEPT), marker.into()).await?;
+        let paths = s3.paths(&folder, "").await?;
+        if !may_be_swept(&paths) {
             return Ok(None);
         }
         // Not every store, or every key, can list these.
@@ -86,4 +127,20 @@ pub async fn sweep(s3: &S3, parent: &S3Url, installation: &str, run: &str) -> Re
     };
     let swept = futures::stream::iter(s3.folders(parent).await?).map(sweep_one).buffer_unordered(8);
     swept.try_filter_map(|folder| std::future::ready(Ok(folder))).try_collect().await
+}
+
+fn may_be_swept(paths: &[String]) -> bool {
+    !paths.is_empty() && !paths.iter().any(|path| path == MANIFEST) && !marks::is_kept(paths)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_makes_a_folder_a_backup_goes_first_and_its_markers_go_last() {
+        let mut paths = [SWEPT, STARTED, "roles.sql", SUMS, MANIFEST];
+        paths.sort_by_key(|path| DeletionOrder::of(path));
+        assert_eq!(paths, [MANIFEST, SUMS, "roles.sql", STARTED, SWEPT]);
+    }
 }

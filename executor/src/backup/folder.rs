@@ -120,6 +120,21 @@ impl Folder {
         Ok(Chunk { file, etag, ..chunk.clone() })
     }
 
+    /// Names an earlier backup's chunk that would be copied, since it has its recorded ETag, and yet has other bytes.
+    /// One that cannot be read is left to the copy, which has the range read if it fails too.
+    pub async fn damaged_source(&self, from: &S3Url, paths: &DatabasePaths, chunk: &Chunk) -> Option<S3Url> {
+        let url = from.join(&self.stored_as(&paths.chunk(chunk.file)));
+        let mut object = self.s3.impatient().get(&url, 0).await.ok()??;
+        if object.e_tag != chunk.etag {
+            return None;
+        }
+        let mut hash = openssl::sha::Sha256::new();
+        while let Some(piece) = object.body.try_next().await.ok()? {
+            hash.update(&piece);
+        }
+        (hex::encode(hash.finish()) != chunk.stored.sha256).then_some(url)
+    }
+
     /// Writes an object of about `expected` bytes, a part at a time. `each_part` is told the size of each.
     pub async fn put_stream<F: Future<Output = ()>>(
         &self,
@@ -176,7 +191,30 @@ impl Folder {
         // A backup that this release would refuse to restore must not pass for good.
         Manifest::parse(&json)?;
         self.s3.put_record(&self.claim(layout::SUMS), manifest.sums().into()).await?;
-        self.s3.put_record(&self.claim(layout::MANIFEST), json.into()).await
+        // The first check spares a swept folder its manifest. The second sees a sweep that began in between.
+        self.check_not_swept().await?;
+        self.s3.put_record(&self.claim(layout::MANIFEST), json.into()).await?;
+        self.check_not_swept().await
+    }
+
+    /// A pod that the cluster has given up may still be running, while the run's next pod sweeps its folder.
+    async fn check_not_swept(&self) -> Result<()> {
+        if !self.may_delete {
+            return Ok(());
+        }
+        match removal::is_swept(&self.s3, &self.url).await {
+            Ok(false) => Ok(()),
+            Ok(true) => {
+                self.claim(layout::SWEPT);
+                let cause = format!("{} was removed while it was being written", self.url);
+                let hint =
+                    "make a new backup; if no other pod had taken this one over, check the bucket's lifecycle rules";
+                Err(Failure::new(Reason::StoreError, cause, hint))
+            }
+            // Keys that cannot look into the folder cannot sweep it either.
+            Err(failure) if failure.reason == Reason::StoreAccessDenied => Ok(()),
+            Err(failure) => Err(failure),
+        }
     }
 
     /// Removes a failed attempt.

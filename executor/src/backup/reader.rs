@@ -138,16 +138,26 @@ impl Reader {
         earlier: Option<&Range>,
     ) -> Result<()> {
         let content = self.read(session, table, unit).await?.digest();
-        if earlier.and_then(|range| range.proof.as_ref()).is_some_and(|proof| proof.content == content) {
-            self.rows.queue.change(|queue| queue.finish(unit));
-            return Ok(());
-        }
+        let is_same = |range: &&Range| range.proof.as_ref().is_some_and(|proof| proof.content == content);
+        let cause = match earlier.filter(is_same) {
+            None => format!(
+                "rows of table {:?} differ from the previous backup though they looked unchanged, so this is a full \
+                 backup; check the server for corruption, and do not rely on incremental backups since the last full one",
+                table.relation.label()
+            ),
+            Some(range) => match self.rows.damaged_chunk(range).await {
+                Some(url) => format!(
+                    "{url} does not match its SHA-256, so this is a full backup; check the store, and verify the \
+                     incremental backups since the last full one"
+                ),
+                None => {
+                    self.rows.queue.change(|queue| queue.finish(unit));
+                    return Ok(());
+                }
+            },
+        };
         self.rows.attempt.distrust.store(true, Ordering::Relaxed);
-        Err(start_over(format!(
-            "rows of table {:?} differ from the previous backup though they looked unchanged, so this is a full backup; \
-             check the server for corruption, and do not rely on incremental backups since the last full one",
-            table.relation.label()
-        )))
+        Err(start_over(cause))
     }
 
     async fn read(&mut self, session: &Session, table: &TablePlan, unit: Unit) -> Result<Read> {

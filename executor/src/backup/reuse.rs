@@ -15,6 +15,7 @@ const MAX_XIDS: u64 = 1_000_000_000;
 pub enum Doubt {
     NoPrevious,
     PreviousUnreadable(String),
+    PreviousDamaged,
     Distrusted,
     LifeUnknown,
     OtherLife,
@@ -32,7 +33,8 @@ impl Doubt {
         let words = match self {
             Self::NoPrevious => "there is no earlier incremental backup",
             Self::PreviousUnreadable(cause) => return format!("earlier backups cannot be read ({cause})"),
-            Self::Distrusted => "a range that looked unchanged was not",
+            Self::PreviousDamaged => "an earlier backup was found damaged",
+            Self::Distrusted => "the range that was read as a sample did not match the earlier backup",
             Self::LifeUnknown => "the server does not tell when it last started",
             Self::OtherLife => "the server restarted, or is another one",
             Self::TooManyTransactions => "a billion transactions have passed",

@@ -8,6 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use pg_api::Failure;
 use pg_api::store::S3Url;
+use rand::seq::IndexedRandom;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -180,6 +181,13 @@ impl Rows {
             Ok(Outcome::Chunk(unit, rows.attempt.folder.put_chunk(&rows.paths, file, sealed).await?))
         });
         Ok(())
+    }
+
+    /// Downloads one chunk of the earlier backup's range, and names it if it is damaged.
+    pub async fn damaged_chunk(&self, range: &Range) -> Option<S3Url> {
+        let from = &self.earlier.as_ref().ok()?.url;
+        let chunk = range.chunks.choose(&mut rand::rng())?;
+        self.attempt.folder.damaged_source(from, &self.paths, chunk).await
     }
 
     pub fn copy(self: &Arc<Self>, unit: Unit, earlier: Range) -> Result<()> {

@@ -1,16 +1,20 @@
 //! The names of a backup's folder and objects. They are always derived, never read from a manifest, so no
 //! manifest can point outside its folder.
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, NaiveDateTime, Utc};
 pub use pg_api::names::segment;
 
 pub const STARTED: &str = "started.json";
 pub const MANIFEST: &str = "manifest.json";
 pub const SUMS: &str = "SHA256SUMS";
+/// Written by a sweep before it removes an attempt, so that a writer that is still alive gives up.
+pub const SWEPT: &str = "swept.json";
 pub const MARKS: &str = "marks/";
 pub const ROLES: &str = "roles.sql";
 /// How `database.sql` names its database. psql fills in the one that it is connected to.
 pub const THIS_DATABASE: &str = ":\"DBNAME\"";
+
+const FOLDER_TIME: &str = "%Y%m%dT%H%M%SZ";
 
 /// The name of an object that holds data.
 pub fn as_stored(path: &str, is_encrypted: bool) -> String {
@@ -19,7 +23,12 @@ pub fn as_stored(path: &str, is_encrypted: bool) -> String {
 
 /// Folders sort by time. The random part keeps any two attempts apart.
 pub fn folder(started: DateTime<Utc>, name: &str, random: u32) -> String {
-    format!("{}-{}-{random:08x}", started.format("%Y%m%dT%H%M%SZ"), pg_api::names::shorten(name, 63))
+    format!("{}-{}-{random:08x}", started.format(FOLDER_TIME), pg_api::names::shorten(name, 63))
+}
+
+/// When the attempt in a folder started, to the second.
+pub fn folder_time(folder: &str) -> Option<DateTime<Utc>> {
+    Some(NaiveDateTime::parse_and_remainder(folder, FOLDER_TIME).ok()?.0.and_utc())
 }
 
 /// The paths of one database's objects.

@@ -108,3 +108,22 @@ fn row_security_fails_the_backup_and_never_filters_it() {
     restore(&bucket.backup_of(&source, ""), &server.url("copy")).ok();
     assert_same(&server.url("app"), &server.url("copy"));
 }
+
+#[test]
+fn a_backup_whose_folder_is_swept_under_it_fails_and_leaves_no_manifest() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let source = server.create("app", &noise("t", 1));
+    type Sweep = fn(&str);
+    let whole: Sweep = |folder| drop(mc(&format!("rm --recursive --force {folder}")).ok());
+    let just_begun: Sweep = |folder| write_object(&format!("{folder}/swept.json"), b"{}".into());
+    for (held, sweep) in
+        [(&["PUT", "SHA256SUMS"], whole), (&["PUT", "manifest.json"], whole), (&["PUT", "manifest.json"], just_begun)]
+    {
+        let gate = Gate::new(held);
+        let backup = gate.hold(bucket.back_up(&source, ""));
+        sweep(bucket.objects().iter().find_map(|url| url.strip_suffix("/started.json")).unwrap());
+        gate.open();
+        backup.finish().fails(&["was removed while it was being written"]);
+        assert_eq!(bucket.backups(), [""; 0]);
+    }
+}

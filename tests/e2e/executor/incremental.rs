@@ -78,6 +78,46 @@ fn a_previous_manifest_that_was_altered_is_not_built_upon() {
 }
 
 #[test]
+fn nothing_is_copied_from_a_backup_that_was_found_damaged_or_from_a_copy_of_one() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let source = server.create("app", &noise("t", 1));
+    let back_up = || bucket.back_up(&source, "--incremental").json();
+    let mark = |backup: &serde_json::Value, reason: &str| {
+        let now = run("date -u +%FT%T.%6NZ").ok().out;
+        let verdict = serde_json::json!({"at": now.trim(), "reason": reason});
+        write_object(&format!("{}/marks/1-verified.json", text(&backup["url"])), verdict.to_string().into());
+    };
+    let damaged = "reused 0 of 1 range; read 1: an earlier backup was found damaged";
+
+    mark(&back_up(), "BackupDamaged");
+    let full = back_up();
+    assert_eq!(full["reuse"], damaged);
+    // This verdict is about the verification's server, and not about the backup.
+    mark(&full, "ExtensionMissing");
+    assert_eq!(back_up()["reuse"], "reused 1 of 1 range");
+    mark(&full, "ContentDiffers");
+    assert_eq!(back_up()["reuse"], damaged);
+}
+
+#[test]
+fn a_chunk_that_went_bad_under_its_etag_makes_it_a_full_backup() {
+    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let source = server.create("app", &noise("t", 1));
+    let first = bucket.backup_of(&source, "--incremental");
+    let chunk = &bucket.chunks(&first)[0];
+    flip_a_byte(chunk);
+    let etag = format!("\"{}\"", text(&mc(&format!("stat --json {chunk}")).json()["etag"]));
+    edit_json(&format!("{first}/manifest.json"), |manifest| {
+        manifest["databases"][0]["tables"][0]["ranges"][0]["chunks"][0]["etag"] = etag.into()
+    });
+
+    let second = bucket.back_up(&source, "--incremental").ok();
+    restore(text(&second.json()["url"]), &server.url("copy")).ok();
+    assert_same(&source, &server.url("copy"));
+    second.says(&["does not match its SHA-256", "full backup"]);
+}
+
+#[test]
 fn tables_are_split_unless_that_is_turned_off() {
     let (server, bucket) = (Postgres::start(14), Bucket::new());
     let source = server.create("app", &noise("t", 40));
