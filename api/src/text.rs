@@ -88,6 +88,9 @@ pub fn shell_word(word: &str) -> String {
     if word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:".contains(&byte)) {
         return word.into();
     }
+    if !word.contains(|c: char| c == '\'' || c.is_control()) {
+        return format!("'{word}'");
+    }
     let escape = |c: char| match c {
         '\'' | '\\' => format!("\\{c}"),
         _ if c.is_control() => format!("\\u{:04x}", u32::from(c)),

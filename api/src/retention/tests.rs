@@ -75,7 +75,12 @@ fn the_store_has_the_last_word() {
 fn an_empty_database_under_the_old_name_never_replaces_the_real_one() {
     let database =
         |oid, rows| json!({"databases": [{"name": "app", "oid": oid, "tables": 1, "rows": rows, "bytes": 1}]});
-    for newcomer in [json!({"systemIdentifier": "2"}), database(6, 1), database(5, 0), json!({"partial": true, "filter": {"tables": ["t"]}})] {
+    for newcomer in [
+        json!({"systemIdentifier": "2"}),
+        database(6, 1),
+        database(5, 0),
+        json!({"partial": true, "filter": {"tables": ["t"]}}),
+    ] {
         let backups = [vec![backup(1, newcomer.clone()), backup(2, newcomer)], good(&[3, 4])].concat();
         assert_eq!(kept(&backups, json!({"keepLast": 1}), json!({}), None), [1, 3, 4]);
     }

@@ -72,6 +72,10 @@ fn remedy(connection: &PostgresConnection, backup: &Backup, gap: Gap, command: C
             let add = command(&format!("store add {} --url {root} --secret SECRET", backup.spec.store));
             Some(format!("first add the store again: {add}"))
         }
+        (Gap::OtherServer | Gap::EarlierDatabase, _) => {
+            let restore = command(&format!("restore create --backup {}", backup.name_any()));
+            Some(format!("if the database was lost, that backup can still be restored: {restore}"))
+        }
         _ => None,
     }
 }

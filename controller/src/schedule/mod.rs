@@ -89,7 +89,7 @@ fn checks(schedule: &BackupSchedule, history: &History, context: &Context) -> Ch
     checks
 }
 
-/// Either a verdict on a backup, or the schedule's last verification that ended without one.
+/// Either a verdict on a backup, or the schedule's last verification that ended without one or cannot start.
 fn failed_verification(schedule: &BackupSchedule, history: &History, context: &Context) -> Option<Failure> {
     let without_verdict = || {
         let name = schedule.status.as_ref()?.last_verification.as_ref().filter(|_| schedule.spec.verify.is_some())?;
@@ -100,7 +100,9 @@ fn failed_verification(schedule: &BackupSchedule, history: &History, context: &C
         }
         let backup = history.0[at];
         let run = context.caches.restores.named(backup, &verification_of(backup))?;
-        Some((backup, condition::failure(run.ready().filter(|_| run.phase() == Phase::Failed)?)?))
+        let failure = condition::failure(run.ready()?)?;
+        let has_failed = run.phase() == Phase::Failed && failure.reason != Reason::Cancelled;
+        (has_failed || failure.reason.needs_a_person()).then_some((backup, failure))
     };
     let (backup, failure) = history.failed_verification().or_else(without_verdict)?;
     Some(

@@ -82,6 +82,9 @@ pub fn latest<'a>(objects: &Objects<'a>, wanted: &Wanted, namespace: &str, list:
     if backup.is_partial() {
         warnings.push(format!("backup {:?} {}", backup.name_any(), complete_filter::is_partial(backup)));
     }
+    if let Some(older) = last_with_rows(backup, &complete) {
+        warnings.push(format!("it has NO ROWS, and backup {:?} is the last that has any", older.name_any()));
+    }
     let of_its_series = |other: &&Backup| other.spec.store == backup.spec.store && other.source() == backup.source();
     let mut series = History::new(objects.backups.iter().filter(of_its_series));
     series.0.retain(|other| other.started_at() <= backup.started_at());
@@ -137,6 +140,18 @@ fn leave_out_other_clusters(good: &mut Vec<&Backup>) {
 
 fn holds(backup: &Backup, database: &str) -> bool {
     Coverage::of(backup).is_some_and(|coverage| coverage.database(database).is_some())
+}
+
+/// For a backup of empty databases, the newest older one that has rows of any of them.
+fn last_with_rows<'a>(backup: &Backup, newest_first: &[&'a Backup]) -> Option<&'a Backup> {
+    let empty = Coverage::of(backup)?.databases;
+    if empty.iter().any(|database| database.rows > 0) {
+        return None;
+    }
+    let has_rows =
+        |other: Coverage| empty.iter().filter_map(|ours| other.database(&ours.name)).any(|theirs| theirs.rows > 0);
+    let mut older = newest_first.iter().copied().filter(|other| other.started_at() <= backup.started_at());
+    older.find(|other| Coverage::of(other).is_some_and(has_rows))
 }
 
 /// True if it has the database that its connection named at the time. A connection to `postgres` is often only a way

@@ -89,3 +89,10 @@ fn a_backup_after_one_that_failed_its_verification_comes_with_a_warning() {
     let said = pick(&[failed, backup("next", 2, json!({}))], json!({}), Wanted::default());
     assert_eq!(said, r#"next; no backup has passed a verification since "failed" failed one: why"#);
 }
+
+#[test]
+fn a_backup_of_a_database_that_came_back_empty_comes_with_a_warning() {
+    let empty = json!({"status": {"databases": [{"name": "app", "oid": 6, "tables": 1, "rows": 0, "bytes": 1}]}});
+    let said = pick(&[backup("real", 1, json!({})), backup("empty", 2, empty)], json!({}), Wanted::default());
+    assert_eq!(said, r#"empty; it has NO ROWS, and backup "real" is the last that has any"#);
+}
