@@ -20,13 +20,13 @@ use crate::postgres::{Session, sql};
 const ACTION: &str = "look for changes to the schema";
 
 /// The database's catalogs, apart from those that hold data or statistics. Those that a login cannot read, pg_dump
-/// reads through views, which show the snapshot.
+/// reads through views, which show the snapshot. The bound on OIDs spares a scan of the user's tables.
 const CATALOGS: &str = "
     SELECT c.relname::text, bool_or(attname = 'oid'), min(attname::text) FILTER (WHERE attnum = 1),
            (array_agg(attname::text ORDER BY attnum) FILTER (WHERE atttypid = 'name'::regtype))[1],
            min(attname::text) FILTER (WHERE attname LIKE '%namespace')
-    FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0
-    WHERE c.relnamespace = 'pg_catalog'::regnamespace AND c.relkind = 'r' AND NOT c.relisshared
+    FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attrelid < 16384 AND attnum > 0
+    WHERE c.oid < 16384 AND c.relnamespace = 'pg_catalog'::regnamespace AND c.relkind = 'r' AND NOT c.relisshared
       AND c.relname NOT IN ('pg_statistic', 'pg_statistic_ext_data', 'pg_largeobject', 'pg_largeobject_metadata',
                             'pg_subscription_rel')
       AND has_table_privilege(c.oid, 'SELECT')

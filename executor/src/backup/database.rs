@@ -21,7 +21,7 @@ use crate::format::manifest::{Database, Pages, Stored, Table};
 use crate::format::toc::Toc;
 use crate::postgres::interruption::Interruptions;
 use crate::postgres::programs::Programs;
-use crate::postgres::{Session, errors, sql};
+use crate::postgres::{Session, sql};
 use crate::{Result, workers};
 
 /// `estimate` is what the database has so far counted for in the total.
@@ -131,7 +131,7 @@ impl Work<'_> {
             Ok(stored) => changes.check_roles_of_large_objects().await.map(|()| stored),
             // pg_dump reads much of the schema, even for this.
             Err(failure) if changes.are_any_permanent().await? => {
-                Err(Failure::new(Reason::ConcurrentChange, failure.cause, errors::BUSY_SCHEMA))
+                Err(Failure { reason: Reason::ConcurrentChange, ..failure })
             }
             Err(failure) => Err(interruptions.explain(failure).await),
         }

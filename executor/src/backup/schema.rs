@@ -15,7 +15,7 @@ use super::scope::Scope;
 use super::snapshot::{self, Guard};
 use crate::Result;
 use crate::format::toc::Toc;
-use crate::postgres::{Session, errors};
+use crate::postgres::Session;
 
 /// For each attempt. Each begins right after the migration that ended the last, which is the best moment on a server
 /// that runs one every few seconds.
@@ -70,7 +70,7 @@ async fn read_on(guard: Guard, scope: Scope, attempt: &Attempt, dumper: &Dumper<
     let mut toc = match toc {
         Ok(toc) => toc,
         Err(failure) if failure.reason != Reason::ConcurrentChange && changes.are_any().await? => {
-            return Err(Failure::new(Reason::ConcurrentChange, failure.cause, errors::BUSY_SCHEMA));
+            return Err(Failure { reason: Reason::ConcurrentChange, ..failure });
         }
         Err(failure) => return Err(failure),
     };

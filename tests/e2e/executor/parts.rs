@@ -127,7 +127,7 @@ fn a_passing_error_starts_a_table_over_and_never_costs_it_a_foreign_key() {
         application.sql("COMMIT");
         let done = restoring.finish().ok();
         assert_same(&server.url("before"), &server.url("app"));
-        done.says(&["started over"]);
+        done.says(&["started over: foreign key sales.orders orders_customer_fkey"]);
     }
 }
 

@@ -238,7 +238,8 @@ impl<'a> Adding<'a> {
             if is_of_an_old_schema || is_a_note && !self.made.contains(&head) || self.is_there(entry).await? {
                 continue;
             }
-            let Some(error) = self.attempt(&self.script(entry).await?).await? else {
+            let refusal = self.attempt(&self.script(entry).await?).await;
+            let Some(error) = refusal.map_err(|failure| failure.within(&entry.label()))? else {
                 self.made.insert(head);
                 continue;
             };
