@@ -1,6 +1,7 @@
 //! PostgresCluster: a replicated PostgreSQL that heals itself.
 
 pub mod names;
+pub mod parameters;
 pub mod record;
 
 use std::collections::BTreeMap;
@@ -10,50 +11,18 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Failure;
 use crate::backup::DeletionPolicy;
 use crate::names::OBJECT_NAME;
 use crate::pod::PodSettings;
 use crate::retention::Retention;
 use crate::schedule::Outcome;
-use crate::{Failure, Reason};
 
 pub const MAX_INSTANCES: i32 = 5;
 /// Whether the primary can commit.
 pub const WRITABLE: &str = "Writable";
 /// Whether a failover keeps every acknowledged commit.
 pub const SYNCHRONOUS: &str = "Synchronous";
-
-/// Settings that replication, failover or logins rest on.
-const RESERVED: [&str; 28] = [
-    "config_file",
-    "data_directory",
-    "fsync",
-    "full_page_writes",
-    "hba_file",
-    "hot_standby",
-    "ident_file",
-    "include",
-    "include_dir",
-    "include_if_exists",
-    "lc_messages",
-    "listen_addresses",
-    "log_destination",
-    "log_min_messages",
-    "logging_collector",
-    "password_encryption",
-    "port",
-    "primary_conninfo",
-    "primary_slot_name",
-    "promote_trigger_file",
-    "restore_command",
-    "ssl",
-    "ssl_cert_file",
-    "ssl_key_file",
-    "synchronous_standby_names",
-    "unix_socket_directories",
-    "wal_log_hints",
-    "wal_retrieve_retry_interval",
-];
 
 /// How many instances, of which version, and how they are backed up.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -111,7 +80,8 @@ pub struct PostgresClusterSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = "^[a-zA-Z_][-_a-zA-Z0-9]*$"))]
     pub database: Option<String>,
-    /// Settings of postgresql.conf, with the values in quotes. A change restarts the instances one by one.
+    /// Settings of postgresql.conf, with the values in quotes. A change is tried on an empty server, and then
+    /// restarts the instances one by one. A value that is not safe for replication or failover is refused.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub parameters: BTreeMap<String, String>,
     /// The instances' image, resources and placement. A change restarts them one by one.
@@ -209,7 +179,7 @@ pub struct Member {
     /// While there is no primary: where its WAL ends. A later term counts for more than a later position.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wal_end: Option<String>,
-    /// Why it is not ready.
+    /// Why it is not ready, or what has failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }
@@ -220,29 +190,7 @@ impl PostgresClusterSpec {
     }
 
     pub fn validate(&self) -> Result<(), Failure> {
-        for (name, value) in &self.parameters {
-            let lower = name.to_lowercase();
-            let why = if name.is_empty() || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.".contains(&b)) {
-                "is not the name of a setting"
-            } else if RESERVED.contains(&lower.as_str())
-                || lower.starts_with("recovery_target")
-                || lower == "recovery_min_apply_delay"
-            {
-                "is one that replication or failover rests on"
-            } else if lower == "wal_level" && !matches!(value.as_str(), "replica" | "logical") {
-                "must be replica or logical"
-            } else if lower == "synchronous_commit" && !matches!(value.as_str(), "on" | "remote_apply") {
-                "would let a failover lose commits; set it for a role or a transaction where that is acceptable"
-            } else {
-                continue;
-            };
-            return Err(Failure::new(
-                Reason::InvalidConfiguration,
-                format!("the parameter {name:?} {why}"),
-                "take it out of spec.parameters",
-            ));
-        }
-        Ok(())
+        parameters::check_all(&self.parameters)
     }
 
     /// 0 where the size is not one that the schema allows.
@@ -270,28 +218,4 @@ pub struct Setup {
     /// To make at the very start. `None` where a restore brings the databases.
     pub database: Option<String>,
     pub parameters: BTreeMap<String, String>,
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_parameter_that_failover_rests_on_is_refused_in_any_spelling() {
-        let is_valid = |(name, value): (&str, &str)| {
-            PostgresClusterSpec { parameters: [(name.into(), value.into())].into(), ..Default::default() }
-                .validate()
-                .is_ok()
-        };
-        assert!(
-            [("work_mem", "8MB"), ("wal_level", "logical"), ("auto_explain.log_format", "'\n")]
-                .into_iter()
-                .all(is_valid)
-        );
-        assert!(
-            ![("FSync", "off"), ("a\nfsync", "off"), ("synchronous_commit", "local"), ("include", "x")]
-                .into_iter()
-                .any(is_valid)
-        );
-    }
 }
