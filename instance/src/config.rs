@@ -7,11 +7,14 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use pg_api::cluster::names::{self, REPLICATION_PASSWORD, mounts};
+use pg_api::cluster::parameters::{self, Parameters, value};
 use pg_api::cluster::record::Quorum;
 
-use crate::{Result, volume};
+use crate::{Result, secrets, volume};
 
 pub const REPLICATION_ROLE: &str = "kubectl_pg_replication";
+/// The one database in which that role may read the files that pg_rewind needs.
+pub const REWIND_DATABASE: &str = "kubectl_pg_rewind";
 pub const SLOT_PREFIX: &str = "kubectl_pg_";
 
 /// A standby cannot run with less of these than its primary had. Each has its name in pg_controldata, and its default.
@@ -47,7 +50,8 @@ lc_messages = C
 #[derive(Clone, Default)]
 pub struct Config {
     pub me: String,
-    pub parameters: BTreeMap<String, String>,
+    /// Only safe ones.
+    pub parameters: Parameters,
     pub volume_bytes: i64,
     pub raised: Vec<(&'static str, u32)>,
     /// The address and the term of the primary to stream from.
@@ -58,12 +62,6 @@ pub struct Config {
 
 pub fn file(name: &str) -> PathBuf {
     Path::new(mounts::RUN).join(name)
-}
-
-pub fn secret(folder: &str, key: &str) -> Result<String> {
-    let value = fs::read_to_string(Path::new(folder).join(key))
-        .map_err(|error| format!("cannot read {folder}/{key}: {error}"))?;
-    Ok(value.trim_end_matches(['\r', '\n']).into())
 }
 
 /// A slot is for one term, so a replica that has missed an election cannot stream, and so cannot acknowledge.
@@ -78,7 +76,7 @@ pub fn connection(address: &str) -> String {
     format!(
         "host={address} user={REPLICATION_ROLE} dbname=postgres passfile={} sslmode=require channel_binding=require \
          connect_timeout=3 keepalives_idle=5 keepalives_interval=2 keepalives_count=3 tcp_user_timeout=20000 \
-         options=-ctcp_user_timeout=15000",
+         options='-ctcp_user_timeout=15000 -cstatement_timeout=0'",
         passfile.display()
     )
 }
@@ -87,21 +85,64 @@ fn line(name: &str, value: &str) -> String {
     format!("{name} = '{}'\n", value.replace('\\', r"\\").replace('\'', "''").replace('\n', r"\n").replace('\r', r"\r"))
 }
 
+/// The value of synchronous_standby_names.
+pub fn standby_names(quorum: &Quorum) -> String {
+    if quorum.acks == 0 {
+        return String::new();
+    }
+    let names = Vec::from_iter(quorum.replicas.iter().map(|name| format!("\"{name}\"")));
+    format!("ANY {} ({})", quorum.acks, names.join(", "))
+}
+
+/// Says whether the file has changed.
+fn write_file(name: &str, content: &str) -> Result<bool> {
+    if fs::read_to_string(file(name)).is_ok_and(|there| there == content) {
+        return Ok(false);
+    }
+    let mut new = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(file("new"))?;
+    new.write_all(content.as_bytes())?;
+    fs::rename(file("new"), file(name))?;
+    Ok(true)
+}
+
+/// Says whether it has changed.
+pub fn write_certificate() -> Result<bool> {
+    let certificate = secrets::read(mounts::TLS, "tls.crt")?;
+    let key = secrets::read(mounts::TLS, "tls.key")?;
+    Ok(write_file("tls.crt", &certificate)? | write_file("tls.key", &key)?)
+}
+
 impl Config {
+    /// Whoever made the pod, the server never runs with an unsafe parameter.
+    pub fn new(me: &str, given: &Parameters) -> Self {
+        Self { me: me.into(), parameters: parameters::only_safe(given), ..Default::default() }
+    }
+
+    /// Of two spellings of a name, the later one counts.
+    fn parameter(&self, name: &str) -> Option<&str> {
+        self.parameters.iter().rfind(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+    }
+
+    /// The server's arguments. ALTER SYSTEM cannot override what is set here, not even for a moment.
+    pub fn arguments(&self) -> [String; 4] {
+        [
+            format!("--config-file={}", file("postgresql.conf").display()),
+            format!("--synchronous-commit={}", self.parameter("synchronous_commit").unwrap_or("on")),
+            "--fsync=on".into(),
+            "--full-page-writes=on".into(),
+        ]
+    }
+
     /// The limits that must be higher than the parameters have them, for a standby with this pg_controldata.
     pub fn to_raise(&self, control: &BTreeMap<String, String>) -> Vec<(&'static str, u32)> {
         let raise = |(name, field, default): (&'static str, &str, u32)| {
-            let own = self
-                .parameters
-                .iter()
-                .find(|(other, _)| other.eq_ignore_ascii_case(name))
-                .and_then(|(_, value)| value.parse().ok());
+            let own = self.parameter(name).and_then(|text| value::integer(text)?.try_into().ok());
             Some((name, control.get(field)?.parse().ok()?)).filter(|(_, needed)| *needed > own.unwrap_or(default))
         };
         LIMITS.into_iter().filter_map(raise).collect()
     }
 
-    fn settings(&self) -> String {
+    pub fn settings(&self) -> String {
         // WAL that is kept for a replica must never fill the volume.
         let share = |parts: i64, most: i64| format!("{}MB", ((self.volume_bytes >> 20) / parts).clamp(32, most));
         // initdb's own file has the locale, the text search language and the usual sizes.
@@ -122,10 +163,7 @@ impl Config {
         ];
         text.extend(files.map(|(name, base)| line(name, &file(base).display().to_string())));
         text += &line("unix_socket_directories", mounts::RUN);
-        if self.quorum.acks > 0 {
-            let names = Vec::from_iter(self.quorum.replicas.iter().map(|name| format!("\"{name}\"")));
-            text += &line("synchronous_standby_names", &format!("ANY {} ({})", self.quorum.acks, names.join(", ")));
-        }
+        text += &line("synchronous_standby_names", &standby_names(&self.quorum));
         if let Some((address, term)) = &self.upstream {
             text += &line("primary_conninfo", &format!("{} application_name={}", connection(address), self.me));
             text += &line("primary_slot_name", &slot(&self.me, *term));
@@ -136,33 +174,22 @@ impl Config {
     fn logins(&self) -> String {
         let clients = if self.lets_clients_in { "hostssl all all all scram-sha-256\n" } else { "" };
         format!(
-            "local all postgres trust\nhostssl replication,postgres {REPLICATION_ROLE} all scram-sha-256\n{clients}"
+            "local all postgres trust\n\
+             hostssl replication,postgres,{REWIND_DATABASE} {REPLICATION_ROLE} all scram-sha-256\n{clients}"
         )
     }
 
     /// Says whether any file has changed.
     pub fn write(&self) -> Result<bool> {
-        let password = secret(mounts::SUPERUSER, REPLICATION_PASSWORD)?.replace('\\', r"\\").replace(':', r"\:");
-        let mut has_changed = false;
+        let password = secrets::read(mounts::SUPERUSER, REPLICATION_PASSWORD)?.replace('\\', r"\\").replace(':', r"\:");
+        let mut has_changed = write_certificate()?;
         for (name, content) in [
             ("postgresql.conf", self.settings()),
             ("pg_hba.conf", self.logins()),
             ("pg_ident.conf", String::new()),
             ("pgpass", format!("*:*:*:{REPLICATION_ROLE}:{password}\n")),
-            ("tls.crt", secret(mounts::TLS, "tls.crt")?),
-            ("tls.key", secret(mounts::TLS, "tls.key")?),
         ] {
-            if fs::read_to_string(file(name)).ok().as_ref() != Some(&content) {
-                fs::File::options()
-                    .write(true)
-                    .create(true)
-                    .truncate(true)
-                    .mode(0o600)
-                    .open(file("new"))?
-                    .write_all(content.as_bytes())?;
-                fs::rename(file("new"), file(name))?;
-                has_changed = true;
-            }
+            has_changed |= write_file(name, &content)?;
         }
         Ok(has_changed)
     }
@@ -175,6 +202,14 @@ mod tests {
     #[test]
     fn a_parameters_value_cannot_add_a_setting() {
         assert_eq!(line("a", "x'\nfsync = off #\\"), "a = 'x''\\nfsync = off #\\\\'\n");
+    }
+
+    #[test]
+    fn an_unsafe_parameter_of_a_stored_cluster_never_reaches_the_server() {
+        let given = [("max_wal_senders", "0"), ("Max_Replication_Slots", "1"), ("work_mem", "8MB")];
+        let settings = Config::new("db-0", &given.map(|(a, b)| (a.into(), b.into())).into()).settings();
+        assert!(settings.contains("work_mem = '8MB'"));
+        assert!(!settings.contains("max_wal_senders") && !settings.contains("Max_Replication_Slots"), "{settings}");
     }
 
     #[test]

@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::protocol::RENEWAL;
 use crate::protocol::fence::Fence;
-use crate::{Result, config, lock, process, say};
+use crate::{Result, lock, process, say, secrets};
 
 /// The kubelet restarts an agent that has not taken a turn for this long.
 const STUCK: Duration = Duration::from_secs(60);
@@ -99,7 +99,7 @@ impl Shared {
 /// Only an instance of this cluster can make it, and it is of use with only one replica in one term. An address may
 /// have passed to another pod.
 fn token(purpose: &str, replica: &str, term: u64) -> Result<String> {
-    let password = config::secret(mounts::SUPERUSER, REPLICATION_PASSWORD)?;
+    let password = secrets::read(mounts::SUPERUSER, REPLICATION_PASSWORD)?;
     Ok(pg_api::names::digest(&format!("{purpose} {replica} {term} {password}"), 32))
 }
 

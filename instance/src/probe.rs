@@ -3,28 +3,31 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use pg_api::cluster::names::{APP_ROLE, REPLICATION_PASSWORD, mounts};
+use pg_api::cluster::names::{APP_ROLE, REPLICATION_PASSWORD, RESTORE_ROLE, mounts};
 use tokio_postgres::types::PgLsn;
 use tokio_postgres::{Client, Config, NoTls};
 
-use crate::Result;
-use crate::config::{self, REPLICATION_ROLE, SLOT_PREFIX};
+use crate::config::{REPLICATION_ROLE, SLOT_PREFIX};
+use crate::{Result, roles, secrets};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// A session goes on answering under a postmaster that hangs, so none is kept for long.
 const SESSION: Duration = Duration::from_secs(3);
-const OPTIONS: &str = "-c search_path=pg_catalog -c synchronous_commit=local -c statement_timeout=0 -c lock_timeout=1s \
+pub const OPTIONS: &str = "-c search_path=pg_catalog -c synchronous_commit=local -c statement_timeout=0 -c lock_timeout=1s \
                        -c default_transaction_read_only=off -c default_transaction_isolation=read\\ committed -c log_statement=none \
-                       -c log_min_error_statement=panic -c log_min_duration_statement=-1";
+                       -c log_min_error_statement=panic -c log_min_duration_statement=-1 \
+                       -c log_min_duration_sample=-1 -c log_transaction_sample_rate=0";
 
-const STATE: &str = "
+/// With no WAL senders, PostgreSQL ignores synchronous_standby_names.
+pub const STATE: &str = "
     SELECT pg_is_in_recovery(), pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn(),
            CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END,
            CASE WHEN pg_is_in_recovery() THEN (SELECT received_tli FROM pg_stat_wal_receiver WHERE status = 'streaming')
                 ELSE ('x' || left(pg_walfile_name(pg_current_wal_insert_lsn()), 8))::bit(32)::int END,
            current_setting('primary_conninfo') = '' AND NOT EXISTS (SELECT FROM pg_stat_wal_receiver),
            EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'startup' AND wait_event = 'RecoveryRetrieveRetryInterval'),
-           split_part(current_setting('server_version'), ' ', 1)";
+           split_part(current_setting('server_version'), ' ', 1),
+           CASE WHEN current_setting('max_wal_senders') = '0' THEN '' ELSE current_setting('synchronous_standby_names') END";
 const REPLICAS: &str = "
     SELECT application_name, flush_lsn, replay_lsn FROM pg_stat_replication
     WHERE usename = 'kubectl_pg_replication' AND state = 'streaming' AND flush_lsn IS NOT NULL AND replay_lsn IS NOT NULL
@@ -39,7 +42,11 @@ pub struct State {
     pub replayed: u64,
     /// Where a standby's WAL ends, if no more can arrive.
     pub end: Option<u64>,
+    /// Where a standby's WAL ends for now, if it has replayed all that it had before it asked for more.
+    pub reached: Option<u64>,
     pub is_out_of_wal: bool,
+    /// The synchronous_standby_names that is in force.
+    pub standby_names: String,
     /// `None` in recovery.
     pub flushed: Option<u64>,
     /// What each replica that streams has flushed and replayed.
@@ -49,6 +56,17 @@ pub struct State {
 #[derive(Default)]
 pub struct Probe {
     session: Option<(Client, Instant)>,
+}
+
+/// As the superuser, through the socket.
+pub fn login(database: &str) -> Config {
+    let mut config = Config::new();
+    config.host_path(mounts::RUN).user("postgres").dbname(database).application_name("pg-instance").options(OPTIONS);
+    config
+}
+
+pub fn words(error: &tokio_postgres::Error) -> String {
+    error.as_db_error().map_or(error.to_string(), |said| said.message().into())
 }
 
 impl Probe {
@@ -61,14 +79,7 @@ impl Probe {
             let session = match kept {
                 Some(session) => session,
                 None => {
-                    let mut config = Config::new();
-                    config
-                        .host_path(mounts::RUN)
-                        .user("postgres")
-                        .dbname("postgres")
-                        .application_name("pg-instance")
-                        .options(OPTIONS);
-                    let (client, connection) = config.connect(NoTls).await?;
+                    let (client, connection) = login("postgres").connect(NoTls).await?;
                     tokio::spawn(tokio::time::timeout(SESSION + TIMEOUT, connection));
                     (client, Instant::now())
                 }
@@ -81,12 +92,10 @@ impl Probe {
     }
 
     pub async fn run(&mut self, script: &str) -> Result {
-        let words =
-            |error: tokio_postgres::Error| error.as_db_error().map_or(error.to_string(), |said| said.message().into());
         Ok(self
             .with(async |client| client.batch_execute(script).await)
             .await
-            .map_err(|error| error.map_or("no answer".into(), words))?)
+            .map_err(|error| error.map_or("no answer".into(), |error| words(&error)))?)
     }
 
     /// `Err(true)` where the server is alive, and has only refused the session, as when it has too many.
@@ -96,7 +105,8 @@ impl Probe {
             let lsn = |column| row.get::<_, Option<PgLsn>>(column).map(u64::from);
             let (received, replayed) = (lsn(1), lsn(2).unwrap_or_default());
             // Streaming begins only after the WAL on disk is replayed. Without it, replay must have run out.
-            let is_final = row.get(0) && row.get(5) && (received.is_some() || row.get(6));
+            let reached = (received.is_some() || row.get(6)).then(|| replayed.max(received.unwrap_or_default()));
+            let is_final = row.get(0) && row.get(5);
             let of_replica = |row: &tokio_postgres::Row| {
                 (row.get(0), (row.get::<_, PgLsn>(1).into(), row.get::<_, PgLsn>(2).into()))
             };
@@ -104,7 +114,9 @@ impl Probe {
                 version: row.get(7),
                 timeline: row.get::<_, Option<i32>>(4).map(i32::unsigned_abs),
                 replayed,
-                end: is_final.then(|| replayed.max(received.unwrap_or_default())),
+                end: reached.filter(|_| is_final),
+                reached,
+                standby_names: row.get(8),
                 is_out_of_wal: row.get(6),
                 flushed: lsn(3),
                 replicas: replicas.iter().map(of_replica).collect(),
@@ -132,7 +144,7 @@ impl Probe {
         .await
     }
 
-    /// Only verifiers reach the server. A role that has been dropped stays so.
+    /// Only verifiers reach the server. An `app` that has been dropped stays so.
     pub async fn set_passwords(&mut self, passwords: &Passwords) -> Result {
         let statement = |(role, password): &(&str, String)| {
             let verifier = postgres_protocol::password::scram_sha_256(password.as_bytes());
@@ -140,7 +152,7 @@ impl Probe {
                 "DO $do$ BEGIN ALTER ROLE {role} PASSWORD '{verifier}'; EXCEPTION WHEN undefined_object THEN END $do$;"
             )
         };
-        self.run(&passwords.iter().map(statement).collect::<String>()).await
+        self.run(&(roles::create_restore_role() + &passwords.iter().map(statement).collect::<String>())).await
     }
 }
 
@@ -153,5 +165,11 @@ pub fn passwords() -> Result<Passwords> {
         (REPLICATION_ROLE, mounts::SUPERUSER, REPLICATION_PASSWORD),
         (APP_ROLE, mounts::APP, "password"),
     ];
-    all.into_iter().map(|(role, folder, key)| Ok((role, config::secret(folder, key)?))).collect()
+    let mut passwords = Passwords::new();
+    for (role, folder, key) in all {
+        passwords.push((role, secrets::read(folder, key)?));
+    }
+    // Only restores need this one, so the server does not wait for it.
+    passwords.extend(secrets::read(mounts::RESTORE, "password").ok().map(|password| (RESTORE_ROLE, password)));
+    Ok(passwords)
 }

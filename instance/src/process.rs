@@ -2,25 +2,25 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use crate::{Result, lock};
+use crate::Result;
 
-/// What a program's log has shown.
-#[derive(Default)]
-pub struct Clues {
-    /// Its first complaint of the gravest kind.
-    pub complaint: Option<String>,
-    pub lacks_wal: bool,
-    pub is_damaged: bool,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exit {
+    Success,
+    Failure,
+    /// By a signal.
+    Killed,
 }
 
 pub struct Process {
     pid: Pid,
-    outcome: Option<bool>,
-    pub clues: Arc<Mutex<Clues>>,
+    exit: Option<Exit>,
+    /// Copies its log to ours, and ends with its first complaint.
+    log: JoinHandle<Option<String>>,
 }
 
 impl Process {
@@ -31,16 +31,21 @@ impl Process {
             .stdout(Stdio::null())
             .stderr(Stdio::piped())
             .spawn()?;
-        let (log, clues) =
-            (child.stderr.take().ok_or("a program has no standard error")?, Arc::<Mutex<Clues>>::default());
-        let noted = clues.clone();
-        std::thread::spawn(move || {
-            for line in BufReader::new(log).split(b'\n').map_while(std::io::Result::ok) {
+        let lines = BufReader::new(child.stderr.take().ok_or("a program has no standard error")?).split(b'\n');
+        let log = std::thread::spawn(move || {
+            let mut first = None;
+            for line in lines.map_while(std::io::Result::ok) {
                 std::io::stderr().write_all(&[&line[..], b"\n"].concat()).ok();
-                lock(&noted).read(&String::from_utf8_lossy(&line));
+                first = first.or_else(|| complaint(&String::from_utf8_lossy(&line)));
             }
+            first
         });
-        Ok(Self { pid: Pid::from_child(&child), outcome: None, clues })
+        Ok(Self { pid: Pid::from_child(&child), exit: None, log })
+    }
+
+    /// What to quote to people, once it has ended. No decision may depend on it: a client can put any words in a log.
+    pub fn complaint(self) -> Option<String> {
+        self.log.join().ok().flatten()
     }
 
     /// Asks a server for a fast, clean shutdown.
@@ -53,18 +58,24 @@ impl Process {
         rustix::process::kill_process(self.pid, Signal::HUP).ok();
     }
 
-    /// Whether it succeeded, once it and all that it started have ended. Orphans are reaped on the way.
-    pub fn outcome(&mut self) -> Option<bool> {
+    /// How it ended, once all that it started has ended too. Orphans are reaped on the way.
+    pub fn exit(&mut self) -> Option<Exit> {
         loop {
             match rustix::process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == self.pid => self.outcome = Some(status.exit_status() == Some(0)),
+                Ok(Some((pid, status))) if pid == self.pid => {
+                    self.exit = Some(match status.exit_status() {
+                        Some(0) => Exit::Success,
+                        Some(_) => Exit::Failure,
+                        None => Exit::Killed,
+                    });
+                }
                 Ok(Some(_)) => {}
                 Ok(None) => {
                     // A backend that outlives its postmaster can go on committing.
-                    self.outcome.inspect(|_| kill_all());
+                    self.exit.inspect(|_| kill_all());
                     return None;
                 }
-                Err(_) => return Some(self.outcome.unwrap_or(false)),
+                Err(_) => return Some(self.exit.unwrap_or(Exit::Killed)),
             }
         }
     }
@@ -76,21 +87,13 @@ pub fn kill_all() {
     rustix::process::kill_process_group(Pid::INIT, Signal::KILL).ok();
 }
 
-impl Clues {
-    fn read(&mut self, line: &str) {
-        let says = |words: &[&str]| words.iter().all(|word| line.contains(word));
-        self.lacks_wal |= says(&["could not receive data from WAL stream", "has already been removed"])
-            || says(&["forked off current database system timeline"]);
-        self.is_damaged |= says(&["PANIC:  "]) && !says(&["No space left"])
-            || says(&["FATAL:  ", "incorrect checksum in control file"])
-            || says(&["FATAL:  ", "is not a child of this server's history"]);
-        let grave =
-            ["FATAL:  ", "PANIC:  ", ": error: ", "LOG:  unrecognized configuration", "LOG:  invalid value for"];
-        let is_of_a_client = line.contains("the database system is") || line.contains("pg_hba.conf");
-        if self.complaint.is_none() && !is_of_a_client {
-            let from = grave.iter().find_map(|mark| line.find(mark));
-            self.complaint =
-                from.and_then(|at| line[at..].split_once(": ")).map(|(_, words)| pg_api::text::clip(words.trim(), 300));
-        }
+fn complaint(line: &str) -> Option<String> {
+    let grave = ["FATAL:  ", "PANIC:  ", ": error: ", "LOG:  unrecognized configuration", "LOG:  invalid value for"];
+    let is_out_of_range = line.contains("is outside the valid range for parameter");
+    if line.contains("the database system is") || line.contains("pg_hba.conf") {
+        return None;
     }
+    let at = grave.iter().chain(is_out_of_range.then_some(&"LOG:  ")).find_map(|mark| line.find(mark))?;
+    let (_, words) = line[at..].split_once(": ")?;
+    Some(pg_api::text::clip(words.trim(), 300))
 }

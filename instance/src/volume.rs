@@ -65,7 +65,9 @@ impl Volume {
     pub fn adopt(&mut self, term: u64) -> Result {
         let system_identifier =
             control(UNFINISHED)?.remove("Database system identifier").ok_or("the data has no identifier")?;
-        self.change(|disk| *disk = Disk { system_identifier, term, promotion: None, ..disk.clone() })?;
+        self.change(|disk| {
+            *disk = Disk { system_identifier, term, promotion: None, has_quorum_lapsed: false, ..disk.clone() }
+        })?;
         rename(UNFINISHED, DATA)?;
         self.look()
     }
@@ -123,4 +125,13 @@ pub fn bytes(asked_for: i64) -> i64 {
     let real =
         rustix::fs::statvfs(mounts::VOLUME).ok().and_then(|disk| i64::try_from(disk.f_blocks * disk.f_frsize).ok());
     real.map_or(asked_for, |real| real.min(asked_for))
+}
+
+/// False if a server could fail for lack of space: it needs a few WAL segments to start.
+pub fn has_room() -> bool {
+    let is_roomy = |disk: rustix::fs::StatVfs| {
+        let has_inodes = disk.f_files == 0 || disk.f_favail > 100;
+        has_inodes && disk.f_bavail * disk.f_frsize > 64 << 20
+    };
+    rustix::fs::statvfs(mounts::VOLUME).is_ok_and(is_roomy)
 }

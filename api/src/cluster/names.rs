@@ -16,6 +16,8 @@ pub const SETUP_VARIABLE: &str = "PG_INSTANCE_SETUP";
 /// Where an instance answers probes and its primary.
 pub const AGENT_PORT: u16 = 8008;
 pub const APP_ROLE: &str = "app";
+/// The login of restores. It is no superuser.
+pub const RESTORE_ROLE: &str = "kubectl_pg_restore";
 pub const REPLICATION_PASSWORD: &str = "replication-password";
 
 pub mod mounts {
@@ -24,6 +26,7 @@ pub mod mounts {
     pub const RUN: &str = "/run/postgresql";
     pub const APP: &str = "/run/kubectl-pg/app";
     pub const SUPERUSER: &str = "/run/kubectl-pg/superuser";
+    pub const RESTORE: &str = "/run/kubectl-pg/restore";
     pub const TLS: &str = "/run/kubectl-pg/tls";
 }
 
@@ -47,4 +50,9 @@ pub fn report_lease(cluster: &str, ordinal: i32) -> String {
 /// That of `fromBackup`.
 pub fn restore(cluster: &str) -> String {
     format!("{cluster}-from-backup")
+}
+
+/// The Secret of [`RESTORE_ROLE`].
+pub fn restore_secret(cluster: &str) -> String {
+    format!("{cluster}-pg-restore")
 }

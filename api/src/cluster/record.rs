@@ -24,6 +24,7 @@ pub struct Record {
     /// The recent primaries, oldest first. There is at least one.
     pub epochs: Vec<Epoch>,
     pub quorum: Quorum,
+    pub quorum_state: QuorumState,
     /// Set where the last primary gave up its place itself.
     pub resignation: Option<Resignation>,
 }
@@ -48,6 +49,18 @@ pub struct Epoch {
 pub struct Quorum {
     pub replicas: BTreeSet<String>,
     pub acks: usize,
+}
+
+/// Whether the primary's commits have really waited for the quorum.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum QuorumState {
+    InForce,
+    /// For a while they may not have, and the quorum is not yet known to have caught up. No election may count on it.
+    Lapsed,
+    /// The record is from an earlier release, whose primary does not check.
+    #[default]
+    #[serde(other)]
+    Unchecked,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -119,8 +132,34 @@ pub struct Report {
     pub version: Option<String>,
     pub timeline: Option<u32>,
     pub message: Option<String>,
+    /// Set where the message is of a failure. Decisions use this, and never the message.
+    pub fault: Option<Fault>,
     /// From the primary: each replica that streams, with the bytes that it has yet to replay.
     pub lags: BTreeMap<String, u64>,
+}
+
+/// What has failed in an instance. It keeps trying.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fault {
+    Initdb,
+    /// The server does not start.
+    Start,
+    Clone,
+    Rewind,
+    /// A Secret lacks a key.
+    Secret,
+    /// The server runs, and its slots, roles or settings cannot be brought up to date.
+    Upkeep,
+    /// Also one that only a later release knows.
+    #[serde(other)]
+    Other,
+}
+
+impl Fault {
+    /// True if the server cannot run until a person changes something.
+    pub fn prevents_start(self) -> bool {
+        matches!(self, Self::Initdb | Self::Start | Self::Secret)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -178,5 +217,20 @@ impl Request {
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{}{}", self.instance, self.term, if self.is_forced { "!" } else { "" })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_and_reports_of_other_releases_are_read() {
+        let earlier: Record = serde_json::from_str(r#"{"term": 3, "quorum": {"replicas": [], "acks": 0}}"#).unwrap();
+        assert_eq!(earlier.quorum_state, QuorumState::Unchecked);
+        let earlier: Report = serde_json::from_str(r#"{"term": 3, "message": "initdb failed: no"}"#).unwrap();
+        assert_eq!(earlier.fault, None);
+        let later: Report = serde_json::from_str(r#"{"fault": "Meteor", "more": 1}"#).unwrap();
+        assert_eq!(later.fault, Some(Fault::Other));
     }
 }

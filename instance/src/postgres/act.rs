@@ -4,40 +4,18 @@ use std::process::Command;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use pg_api::cluster::names::{APP_ROLE, mounts};
-use pg_api::cluster::record::{Quorum, Record};
+use pg_api::cluster::names::APP_ROLE;
+use pg_api::cluster::record::Record;
 
-use super::{Postgres, Run};
+use super::{Postgres, Run, Task, scripts};
 use crate::config::{self, REPLICATION_ROLE};
 use crate::process::{self, Process};
 use crate::protocol::{Action, Mode, Server};
-use crate::volume::{self, DATA, UNFINISHED};
-use crate::{Result, say};
+use crate::volume::{self, DATA};
+use crate::{Result, roles, say, trial};
 
-const FOUND: &str = r#"
-    rm -rf "$NEW"
-    initdb --pgdata "$NEW" --username postgres --encoding UTF8 --data-checksums --auth reject
-    printf '%s\n' "$SQL" | postgres --single -D "$NEW" -c exit_on_error=on postgres"#;
-/// The old data is touched only once the primary has answered.
-const CLONE: &str = r#"
-    timeout 10 sh -c 'until psql -Xc SELECT "$SOURCE" 2>/dev/null; do sleep 0.3; done' || true
-    test "$(psql -XAt -c 'SELECT pg_is_in_recovery()' "$SOURCE")" = f
-    rm -rf "$NEW"
-    if test -d "$DATA"; then mv "$DATA" "$NEW" && sync . && rm -rf "$NEW"; fi
-    exec pg_basebackup --pgdata "$NEW" --dbname "$SOURCE" --checkpoint fast --status-interval 1 --no-manifest --no-password"#;
-/// Before 16, pg_rewind takes the source's timeline from its last checkpoint. If it fails, or finds nothing to undo, a
-/// clone follows.
-const REWIND: &str = r#"
-    test "$(psql -XAtq -c CHECKPOINT -c 'SELECT pg_is_in_recovery()' "$SOURCE")" = f
-    rm -rf "$NEW" "$DATA/standby.signal"
-    mv "$DATA" "$NEW" && sync .
-    pg_rewind --target-pgdata "$NEW" --source-server "$SOURCE"
-    test -f "$NEW/backup_label""#;
-const RECOVER: &str = r#"
-    rm "$DATA/standby.signal"
-    postgres --single "$@" template1 </dev/null
-    touch "$DATA/standby.signal"
-    exec postgres "$@""#;
+/// After this many failed starts in a row, a standby finds out whether its data is the cause.
+const FAILED_STARTS: u32 = 3;
 
 impl Postgres {
     /// Says whether it did so. After a failure, the next start waits a little.
@@ -53,22 +31,26 @@ impl Postgres {
         say(&format!("term {}: {action:?}", record.term));
         match action {
             Action::Wait(_) | Action::Write(_) => return Ok(false),
-            Action::Found => self.work("initdb", FOUND, 0, ("SQL", self.first_statements()))?,
-            Action::Clone => {
-                self.work("a clone of the primary", CLONE, record.term, ("SOURCE", config::connection(&source)))?
-            }
-            Action::Rewind => {
-                self.work("a rewind to the primary", REWIND, record.term, ("SOURCE", config::connection(&source)))?
-            }
+            Action::Found => self.work(Task::Initdb, scripts::initdb(&self.first_statements()), 0)?,
+            Action::Clone => self.work(Task::Clone, scripts::clone(&source), record.term)?,
+            Action::Rewind => self.work(Task::Rewind, scripts::rewind(&source), record.term)?,
             Action::Adopt(term) => {
                 self.volume.change(|disk| disk.is_unproven = record.term > 0)?;
                 self.volume.adopt(term)?;
                 self.server = Server::default();
             }
+            Action::StartStandby if record.serving().is_some() && self.may_be_damaged() => {
+                say("the server keeps failing: trying its configuration on an empty one");
+                self.process = Some(trial::start(&self.config)?);
+                self.server.mode = Mode::Working(record.term);
+                self.run = Run { task: Task::Trial, ..Default::default() };
+            }
             Action::StartStandby => self.start(Mode::Standby, record)?,
             Action::StartPrimary => self.start(Mode::Primary, record)?,
             Action::Attach => {
-                self.volume.change(|disk| disk.term = record.term)?;
+                self.volume.change(|disk| disk.attach(record))?;
+                self.run.inquiry = None;
+                self.run.inquired_at = Some(Instant::now());
                 (self.server.following, self.server.end, self.config.upstream) =
                     (Some(record.term), None, Some((source, record.term)));
                 (self.server.rest, self.run.is_awaited) = (None, true);
@@ -79,6 +61,7 @@ impl Postgres {
                 self.reload()?;
                 (self.server.following, self.run.is_awaited) = (None, true);
             }
+            Action::GiveUpData => self.server.is_stranded = true,
             Action::Promote(from, quorum) => {
                 self.volume.change(|disk| disk.promotion = Some((record.term, from)))?;
                 self.config.lets_clients_in = false;
@@ -122,58 +105,53 @@ impl Postgres {
         let database =
             database.map(|name| format!("CREATE DATABASE \"{}\" OWNER {APP_ROLE};", name.replace('"', "\"\"")));
         format!(
-            "CREATE ROLE {REPLICATION_ROLE} LOGIN SUPERUSER REPLICATION;\nCREATE ROLE {APP_ROLE} LOGIN;\n{}",
+            "CREATE ROLE {REPLICATION_ROLE} LOGIN REPLICATION;\nCREATE ROLE {APP_ROLE} LOGIN;\n{};\n{}",
+            roles::create_rewind_database(),
             database.collect::<String>()
         )
     }
 
-    fn work(&mut self, task: &'static str, script: &str, term: u64, (name, value): (&str, String)) -> Result {
+    /// True if the server keeps failing, and neither the image nor a full volume explains it.
+    fn may_be_damaged(&self) -> bool {
+        self.failed_starts >= FAILED_STARTS && volume::has_room() && volume::other_major().is_none()
+    }
+
+    fn work(&mut self, task: Task, mut script: Command, term: u64) -> Result {
         self.config.write()?;
-        let mut command = Command::new("sh");
-        command.args(["-ec", script]).current_dir(mounts::VOLUME).env(name, value);
-        self.process =
-            Some(Process::start(command.env("DATA", volume::path(DATA)).env("NEW", volume::path(UNFINISHED)))?);
-        (self.server.mode, self.run) = (Mode::Working(term), Run { task, ..Default::default() });
+        self.process = Some(Process::start(&mut script)?);
+        self.server.mode = Mode::Working(term);
+        self.run = Run { task, ..Default::default() };
         Ok(())
     }
 
     /// It streams from nobody, and lets no client in.
     fn start(&mut self, mode: Mode, record: &Record) -> Result {
-        self.config.raised =
-            if mode == Mode::Standby { self.config.to_raise(&volume::control(DATA)?) } else { Vec::new() };
+        let raised = if mode == Mode::Standby { self.config.to_raise(&volume::control(DATA)?) } else { Vec::new() };
+        if raised != self.config.raised {
+            // The last failure was for a limit that was too low.
+            self.failed_starts = 0;
+        }
+        self.config.raised = raised;
         (self.config.upstream, self.config.quorum, self.config.lets_clients_in) = (None, record.quorum.clone(), false);
         self.config.write()?;
         self.volume.prepare(mode == Mode::Standby)?;
         std::fs::remove_file(config::file(".s.PGSQL.5432.lock")).ok();
         let is_recovered = std::mem::take(&mut self.owes_recovery) && mode == Mode::Standby && record.holder.is_none();
-        let mut command = Command::new(if is_recovered { "sh" } else { "postgres" });
-        if is_recovered {
-            command.args(["-ec", RECOVER, "postgres"]).env("DATA", volume::path(DATA));
-        }
-        command
-            .arg("-D")
-            .arg(volume::path(DATA))
-            .arg(format!("--config-file={}", config::file("postgresql.conf").display()));
+        let mut command = if is_recovered { scripts::recover() } else { Command::new("postgres") };
+        command.arg("-D").arg(volume::path(DATA)).args(self.config.arguments());
         self.process = Some(Process::start(&mut command)?);
         let now = Some(Instant::now());
         self.server = Server { mode, is_recovered, quorum: record.quorum.clone(), ..Default::default() };
-        self.run = Run { task: "starting the server", answered_at: now, applied_at: now, ..Default::default() };
+        self.run = Run { task: Task::Server, answered_at: now, applied_at: now, ..Default::default() };
         self.has_led |= mode == Mode::Primary;
-        Ok(())
-    }
-
-    fn apply(&mut self, quorum: Quorum) -> Result {
-        self.config.quorum = quorum.clone();
-        self.reload()?;
-        (self.server.quorum, self.server.is_quorum_proved) = (quorum, false);
-        (self.run.applied_at, self.run.barrier) = (Some(Instant::now()), None);
         Ok(())
     }
 
     /// Commits wait for this replica to reach the new timeline, so no reader may keep it from that.
     pub(super) async fn unblock_replay(&mut self) {
         let blocked = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-                       WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() AND xact_start IS NOT NULL
+                       WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()
+                         AND (xact_start IS NOT NULL OR state = 'disabled')
                          AND pg_last_wal_replay_lsn() < pg_last_wal_receive_lsn()";
         self.probe.run(blocked).await.ok();
     }

@@ -1,31 +1,37 @@
 //! The instance's PostgreSQL: what state it is in, and the upkeep that needs no decision.
 
 mod act;
+mod quorum;
+mod scripts;
+mod stranding;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use pg_api::cluster::Setup;
-use pg_api::cluster::record::{Record, Report};
+use pg_api::cluster::record::{Fault, Record, Report};
 
+use self::quorum::RELOAD;
+use self::stranding::Segment;
 use crate::config::{self, Config};
 use crate::lag::Trail;
 use crate::peers::Shared;
 use crate::probe::{self, Passwords, Probe, State};
-use crate::process::{Clues, Process};
+use crate::process::{Exit, Process};
 use crate::protocol::{Mode, Server};
+use crate::trouble::Trouble;
 use crate::volume::{self, Volume};
-use crate::{Result, lock, say};
+use crate::{Result, roles, say};
 
 const UPKEEP: Duration = Duration::from_secs(2);
+/// Fewer in a row are no fault: a busy server can be slow to answer.
+const FAILED_UPKEEPS: u32 = 5;
 /// Longer than one question may take. A server that is silent for this long is not ready.
 const SILENCE: Duration = Duration::from_secs(4);
-/// By then every backend and WAL sender has read a new quorum.
-const RELOAD: Duration = Duration::from_secs(2);
 /// Several of the server's own looks for more WAL.
 const REST: Duration = Duration::from_secs(1);
-const PANICS: u32 = 3;
 /// A former primary's address stays in NAME-rw for a moment, and a client that came in then would stay with a replica.
 const SERVICE_MOVES: Duration = Duration::from_secs(3);
 
@@ -40,17 +46,48 @@ pub struct Postgres {
     run: Run,
     has_led: bool,
     owes_recovery: bool,
-    /// How often in a row a standby has died of its data before it streamed.
-    panics: u32,
+    /// How often in a row a standby has exited with an error before it streamed.
+    failed_starts: u32,
     /// Why the last program failed, and when the next may start.
-    failure: Option<(String, Instant)>,
+    failure: Option<(Trouble, Instant)>,
     failures: u32,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Task {
+    #[default]
+    Server,
+    Initdb,
+    Clone,
+    Rewind,
+    /// An empty server, with the configuration of one that keeps failing.
+    Trial,
+}
+
+impl Task {
+    fn words(self) -> &'static str {
+        match self {
+            Self::Server | Self::Trial => "starting the server",
+            Self::Initdb => "initdb",
+            Self::Clone => "a clone of the primary",
+            Self::Rewind => "a rewind to the primary",
+        }
+    }
+
+    fn fault(self) -> Fault {
+        match self {
+            Self::Server | Self::Trial => Fault::Start,
+            Self::Initdb => Fault::Initdb,
+            Self::Clone => Fault::Clone,
+            Self::Rewind => Fault::Rewind,
+        }
+    }
 }
 
 /// What is known of the program that is running.
 #[derive(Default)]
 struct Run {
-    task: &'static str,
+    task: Task,
     state: Option<State>,
     /// For people, who need not hear of one slow answer.
     last_state: Option<(State, Instant)>,
@@ -67,7 +104,16 @@ struct Run {
     applied_at: Option<Instant>,
     /// What the quorum must have, for all earlier commits to be with it.
     barrier: Option<u64>,
+    /// What was in force before the quorum was last applied.
+    former_standby_names: Option<String>,
+    /// A standby's question for the oldest WAL that the primary has.
+    inquiry: Option<JoinHandle<Option<Segment>>>,
+    inquired_at: Option<Instant>,
     passwords: Passwords,
+    roles: Option<roles::Upkeep>,
+    /// Why the last upkeep failed. It is reported until the next one.
+    neglect: Option<Trouble>,
+    failed_upkeeps: u32,
     owes_a_reload: bool,
 }
 
@@ -77,30 +123,30 @@ fn since(moment: Option<Instant>) -> Duration {
 
 impl Postgres {
     pub fn new(me: &str, setup: &Setup, shared: Arc<Shared>) -> Result<Self> {
-        let config = Config { me: me.into(), parameters: setup.parameters.clone(), ..Default::default() };
-        let (server, probe, process, run, has_led, failure, failures) = Default::default();
         Ok(Self {
-            server,
+            server: Server::default(),
             volume: Volume::open()?,
-            config,
+            config: Config::new(me, &setup.parameters),
             database: setup.database.clone(),
             shared,
-            probe,
-            process,
-            run,
-            has_led,
+            probe: Probe::default(),
+            process: None,
+            run: Run::default(),
+            has_led: false,
             owes_recovery: false,
-            panics: 0,
-            failure,
-            failures,
+            failed_starts: 0,
+            failure: None,
+            failures: 0,
         })
     }
 
     pub async fn observe(&mut self) -> Result {
-        if let Some(has_succeeded) = self.process.as_mut().and_then(Process::outcome) {
-            self.ended(has_succeeded);
+        if let Some(exit) = self.process.as_mut().and_then(Process::exit) {
+            self.ended(exit);
         }
         self.volume.look()?;
+        // An error here must not end the agent. The upkeep tries again, and reports it.
+        self.undo_overrides().ok();
         if matches!(self.server.mode, Mode::Standby | Mode::Primary) {
             if self.run.owes_a_reload {
                 self.reload()?;
@@ -110,30 +156,37 @@ impl Postgres {
                 self.run.answered_at = Some(Instant::now());
             }
             if let Ok(state) = answer {
+                if self.server.mode == Mode::Primary {
+                    self.check_the_quorum(&state.standby_names);
+                }
                 self.take_in(&state, before.as_ref());
                 self.run.last_state = Some((state.clone(), Instant::now()));
                 self.run.state = Some(state);
             }
-            // Readers can put any words in the log, so they count only while it does not stream.
-            let lacks_wal =
-                self.process.as_ref().is_some_and(|process| std::mem::take(&mut lock(&process.clues).lacks_wal));
-            let is_streaming = self.run.state.as_ref().is_some_and(|state| state.timeline.is_some());
-            self.server.is_stranded |= lacks_wal && self.server.following.is_some() && !is_streaming;
-            self.panics *= u32::from(!is_streaming);
+            if self.server.is_quorum_proved {
+                // If this fails, the lapse only lasts longer.
+                self.volume.change(|disk| disk.has_quorum_lapsed = false).ok();
+            }
         }
         self.server.silent_for = since(self.run.answered_at);
         Ok(())
     }
 
-    fn ended(&mut self, has_succeeded: bool) {
-        let (Server { mode, parting, end, rest, is_stranded, .. }, run) =
-            (std::mem::take(&mut self.server), std::mem::take(&mut self.run));
-        let Clues { complaint, is_damaged, .. } =
-            self.process.take().map(|process| std::mem::take(&mut *lock(&process.clues))).unwrap_or_default();
-        self.panics = if mode == Mode::Standby && is_damaged { self.panics + 1 } else { 0 };
+    fn ended(&mut self, exit: Exit) {
+        let Server { mode, parting, end, rest, is_stranded, .. } = std::mem::take(&mut self.server);
+        let run = std::mem::take(&mut self.run);
+        let process = self.process.take();
+        let has_succeeded = exit == Exit::Success;
+        let has_failed_to_start = mode == Mode::Standby && exit == Exit::Failure && run.first_streamed_at.is_none();
+        self.failed_starts = if has_failed_to_start { self.failed_starts + 1 } else { 0 };
         self.shared.is_armed.store(false, SeqCst);
         self.shared.is_ready.store(false, SeqCst);
         self.server = match mode {
+            Mode::Working(_) if has_succeeded && run.task == Task::Trial => {
+                say("an empty server starts with the same configuration, so this one's data is damaged");
+                self.failure = None;
+                Server { is_stranded: true, ..Default::default() }
+            }
             Mode::Working(term) if has_succeeded => Server { mode: Mode::Worked(term), ..Default::default() },
             Mode::Working(_) => Server { end, rest, is_stranded, ..Default::default() },
             Mode::Stopping => Server {
@@ -144,14 +197,15 @@ impl Postgres {
                 is_stranded,
                 ..Default::default()
             },
-            _ => Server { is_stranded: self.panics >= PANICS, ..Default::default() },
+            _ => Server::default(),
         };
         // A server that had opened says nothing of the next start, and its log has its clients' errors.
         if !has_succeeded && mode != Mode::Stopping && run.tended_at.is_none() {
-            let complaint = volume::other_major().or(complaint);
-            let words = format!("{} failed: {}", run.task, complaint.unwrap_or("see its log".into()));
-            say(&words);
-            self.failure = Some((words, Instant::now() + Duration::from_millis(200 << self.failures.min(5))));
+            let complaint = volume::other_major().or_else(|| process?.complaint());
+            let message = format!("{} failed: {}", run.task.words(), complaint.unwrap_or("see its log".into()));
+            say(&message);
+            let next_try = Instant::now() + Duration::from_millis(200 << self.failures.min(5));
+            self.failure = Some((Trouble { fault: Some(run.task.fault()), message }, next_try));
             self.failures += 1;
         }
     }
@@ -181,7 +235,8 @@ impl Postgres {
             if have(0) || !server.is_open {
                 run.connected_at = now;
             }
-            run.barrier = run.barrier.or(state.flushed.filter(|_| since(run.applied_at) >= RELOAD));
+            let is_settled = server.is_quorum_in_force && since(run.applied_at) >= RELOAD;
+            run.barrier = run.barrier.or(state.flushed.filter(|_| is_settled));
             (server.is_quorum_proved, server.short_for) = (run.barrier.is_some_and(have), since(run.connected_at));
         }
     }
@@ -192,21 +247,34 @@ impl Postgres {
         if self.server.following.is_some() && !self.server.has_opened {
             self.reload()?;
         }
-        let (Some(state), Some(record)) = (self.run.state.clone(), record) else { return Ok(()) };
+        let Some(record) = record else { return Ok(()) };
+        self.look_for_stranding(record);
+        let Some(state) = self.run.state.clone() else { return Ok(()) };
         let is_on_the_timeline = record.epochs.last().map(|epoch| epoch.timeline) == state.timeline;
         self.run.is_awaited &=
             self.server.mode == Mode::Standby && !(self.server.following.is_some() && is_on_the_timeline);
         if self.run.is_awaited && !state.is_out_of_wal {
             self.unblock_replay().await;
         }
-        let (is_primary, is_newborn) =
-            (state.flushed.is_some(), state.flushed.is_some() && self.server.birth.is_none());
+        if self.server.is_open && self.run.roles.is_none() {
+            self.run.roles = Some(roles::Upkeep::start());
+        }
+        let is_newborn = state.flushed.is_some() && self.server.birth.is_none();
         if self.server.mode == Mode::Stopping
             || !is_newborn && self.run.tended_at.is_some_and(|at| at.elapsed() < UPKEEP) && !self.may_let_readers_in()
         {
             return Ok(());
         }
         (self.run.tended_at, self.failure, self.failures) = (Some(Instant::now()), None, 0);
+        let result = self.keep_up(&state, record, wanted).await;
+        self.run.neglect = result.as_ref().err().map(|error| Trouble::of_error(&**error, Fault::Upkeep, "its upkeep"));
+        self.run.failed_upkeeps = if result.is_err() { self.run.failed_upkeeps + 1 } else { 0 };
+        result
+    }
+
+    async fn keep_up(&mut self, state: &State, record: &Record, wanted: &[String]) -> Result {
+        let is_primary = state.flushed.is_some();
+        let is_newborn = is_primary && self.server.birth.is_none();
         if self.server.mode == Mode::Standby {
             // So that commits wait from the first moment of a promotion.
             self.config.quorum = record.quorum.clone();
@@ -231,7 +299,12 @@ impl Postgres {
         }
         self.server.birth =
             self.server.birth.or(state.timeline.filter(|_| is_primary).map(|timeline| (timeline, state.replayed)));
-        slots
+        slots?;
+        self.undo_overrides()?;
+        match self.run.roles.as_ref().and_then(roles::Upkeep::error) {
+            Some(error) => Err(format!("cannot update the roles of replicas and restores: {error}").into()),
+            None => Ok(()),
+        }
     }
 
     fn may_let_readers_in(&self) -> bool {
@@ -261,13 +334,13 @@ impl Postgres {
             && self.server.silent_for < SILENCE
     }
 
-    /// Adds what is for people. `why` is the protocol's reason to wait.
-    pub fn describe(&self, report: Report, why: Option<String>) -> Report {
+    /// Adds what is for people. `trouble` is that of this turn.
+    pub fn describe(&self, report: Report, trouble: Option<Trouble>) -> Report {
         let recent = self.run.last_state.as_ref().filter(|(_, at)| at.elapsed() < SILENCE).map(|(state, _)| state);
         let known = self.run.state.as_ref().or(recent);
         let state = known.cloned().unwrap_or_default();
         let doing = match self.server.mode {
-            Mode::Working(_) | Mode::Worked(_) => Some(format!("{} is under way", self.run.task)),
+            Mode::Working(_) | Mode::Worked(_) => Some(format!("{} is under way", self.run.task.words())),
             Mode::Stopping => Some("its server is stopping".into()),
             _ if !self.volume.disk.has_data => Some("it has no data yet".into()),
             _ if known.is_none() => Some("its server is starting".into()),
@@ -275,11 +348,15 @@ impl Postgres {
             _ => None,
         };
         let lag = |(name, (_, replayed)): (String, (u64, u64))| Some((name, self.run.trail.lag(replayed)?));
+        let lasts = |fault: &Fault| *fault != Fault::Upkeep || self.run.failed_upkeeps >= FAILED_UPKEEPS;
+        let failure = self.failure.as_ref().map(|(failure, _)| failure.clone());
+        let trouble = failure.or(trouble).or(self.run.neglect.clone());
         Report {
             is_primary: self.server.is_open && self.server.mode == Mode::Primary,
             version: Some(state.version.clone()).filter(|version| !version.is_empty()),
             timeline: state.timeline,
-            message: self.failure.as_ref().map(|(words, _)| words.clone()).or(why).or(doing),
+            fault: trouble.as_ref().and_then(|trouble| trouble.fault).filter(lasts),
+            message: trouble.map(|trouble| trouble.message).or(doing),
             lags: state.replicas.clone().into_iter().filter_map(lag).collect(),
             ..report
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pg_api::cluster::record::{Epoch, Position, Quorum, Record, Resignation};
+use pg_api::cluster::record::{Epoch, Position, Quorum, QuorumState, Record, Resignation};
 
 use super::election::{self, vacated};
 use super::{ADRIFT, Action, LEASE, Mode, Parting, RENEWAL, View};
@@ -19,6 +19,24 @@ const EPOCHS_KEPT: usize = 32;
 const IDLE: Action = Action::Wait(None);
 
 pub fn decide(view: &View) -> Action {
+    match next_step(view) {
+        // Whatever else it writes, and above all when it gives up its place, the others must hear of this.
+        Action::Write(record) if lacks_the_lapse(view, &record) => {
+            Action::Write(Record { revision: record.revision + 1, quorum_state: QuorumState::Lapsed, ..record })
+        }
+        action => action,
+    }
+}
+
+/// True if this instance may have commits that the record's quorum lacks, and the record does not say so.
+fn lacks_the_lapse(view: &View, record: &Record) -> bool {
+    view.disk.has_quorum_lapsed
+        && record.last_primary() == view.me.name
+        && record.quorum.acks > 0
+        && record.quorum_state != QuorumState::Lapsed
+}
+
+fn next_step(view: &View) -> Action {
     let (server, me) = (view.server, &view.me.name);
     if server.mode == Mode::Stopping && server.silent_for > TIME_TO_STOP {
         return Action::Kill;
@@ -95,7 +113,9 @@ fn await_a_primary(view: &View, record: &Record, is_holder: bool) -> Action {
     let is_shut = !view.server.has_opened && !view.server.is_recovered && view.server.silent_for > TIME_TO_OPEN;
     match (view.server.mode, view.position()) {
         _ if !view.disk.has_data => Action::Wait(Some("its volume is empty, and there is no primary to clone".into())),
+        _ if record.holder.is_none() && lacks_the_lapse(view, record) => Action::Write(record.clone()),
         (Mode::Down, _) => Action::StartStandby,
+        (Mode::Standby, _) if view.server.has_opened && view.server.silent_for > STANDBY_HUNG => Action::Kill,
         (Mode::Standby, _) if view.server.following.is_some() => Action::Detach,
         (Mode::Standby, None) if wrote_the_wal && is_shut && record.holder.is_none() => Action::Recover,
         (Mode::Standby, Some(_)) if view.server.end.is_none() => IDLE,
@@ -123,6 +143,8 @@ fn rise(view: &View, record: &Record) -> Action {
                 resignation: None,
                 ..record.clone()
             };
+            // A primary whose fork this one has not passed is left out of the history. Whoever followed it is cloned anew.
+            record.epochs.retain(|epoch| epoch.term <= from.term);
             record.epochs.push(Epoch {
                 term: record.term,
                 primary: view.me.name.clone(),
@@ -147,6 +169,7 @@ fn lead(view: &View, record: &Record) -> Action {
         .iter()
         .filter(|(name, report)| report.term == record.term && report.is_adrift && quorum.replicas.contains(*name));
     let is_cut_off = server.short_for >= ADRIFT && adrift.count() >= quorum.needed();
+    let may_open = server.birth.is_some() && server.is_quorum_in_force && view.may_serve;
     match server.mode {
         Mode::Down if is_alone && view.is_ending => IDLE,
         Mode::Down if !is_alone && (view.is_ending || server.parting != Some(Parting::Restart)) => {
@@ -157,8 +180,10 @@ fn lead(view: &View, record: &Record) -> Action {
         Mode::Primary if !is_alone && (server.silent_for > HUNG || is_cut_off) => Action::Kill,
         Mode::Primary if view.is_ending => Action::Stop(Some(Parting::Handover(None))),
         Mode::Down if view.may_serve && (view.unchanged_for < RENEWAL || is_alone) => Action::StartPrimary,
-        Mode::Primary if server.birth.is_some() && !server.is_open && view.may_serve => Action::Open,
-        _ if view.unchanged_for >= RENEWAL || !view.may_serve => Action::Write(record.clone()),
+        Mode::Primary if may_open && !server.is_open => Action::Open,
+        _ if view.unchanged_for >= RENEWAL || !view.may_serve || lacks_the_lapse(view, record) => {
+            Action::Write(record.clone())
+        }
         Mode::Primary if server.is_open => govern(view, record),
         _ => IDLE,
     }
@@ -193,6 +218,8 @@ fn govern(view: &View, record: &Record) -> Action {
         Action::Apply(goal)
     } else if *quorum != goal && server.is_quorum_proved {
         write(goal)
+    } else if record.quorum_state != QuorumState::InForce && server.is_quorum_proved && !view.disk.has_quorum_lapsed {
+        Action::Write(Record { revision: record.revision + 1, quorum_state: QuorumState::InForce, ..record.clone() })
     } else if server.needs_restart && server.streaming.is_superset(&quorum.replicas) && view.term_for > ADRIFT {
         Action::Stop(Some(Parting::Restart))
     } else {
@@ -205,8 +232,7 @@ fn follow(view: &View, record: &Record) -> Action {
     let (disk, server) = (view.disk, view.server);
     let is_current = disk.term == record.term;
     let is_known = record.epochs.iter().any(|epoch| epoch.term == disk.term);
-    let has_failed_to_open =
-        !is_current && (disk.is_unproven || server.mode == Mode::Standby && server.silent_for > TIME_TO_RECOVER);
+    let has_failed_to_open = !is_current && disk.is_unproven;
     let next_fork = |mine: Position| record.epochs.iter().find(|epoch| epoch.term > mine.term).map(|next| next.fork);
     let passed_fork = view.position().and_then(|mine| next_fork(mine).filter(|&fork| mine.lsn > fork));
     // A primary that has succeeded itself has all that it ever sent.
@@ -221,6 +247,7 @@ fn follow(view: &View, record: &Record) -> Action {
     match (server.mode, repair) {
         (Mode::Down, repair) => repair.unwrap_or(Action::StartStandby),
         (Mode::Standby, Some(_)) => Action::Stop(None),
+        (Mode::Standby, None) if !is_current && server.silent_for > TIME_TO_RECOVER => Action::GiveUpData,
         (Mode::Standby, None) if server.has_opened && server.silent_for > STANDBY_HUNG => Action::Kill,
         // pg_rewind sees only what was replayed. If what is past the fork is no whole record, a restart forgets it.
         (Mode::Standby, None) if passed_fork.is_some() => server.rest.map_or(IDLE, |_| Action::Stop(None)),

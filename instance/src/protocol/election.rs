@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use pg_api::cluster::record::{Epoch, Position, Record, Resignation};
+use pg_api::cluster::record::{Epoch, Position, QuorumState, Record, Resignation};
 use pg_api::text;
 
 use super::{Action, View};
@@ -22,10 +22,8 @@ pub fn vacated(record: &Record, resignation: Option<Resignation>) -> Record {
 /// For an instance that is at `mine` and receives no more, while the place is vacant.
 pub fn stand(view: &View, record: &Record, mine: Position) -> Action {
     let (me, former, quorum) = (view.me.name.as_str(), record.last_primary(), &record.quorum);
-    let mut taken = Record { revision: record.revision + 1, holder: Some(view.me.clone()), ..record.clone() };
+    let taken = Record { revision: record.revision + 1, holder: Some(view.me.clone()), ..record.clone() };
     if view.request.is_some_and(|request| request.is_forced && request.instance == me && request.term == record.term) {
-        taken.epochs.retain(|epoch| epoch.term <= mine.term);
-        taken.quorum.replicas.insert(former.into());
         return Action::Write(taken);
     }
     let reported = view.reports.iter().filter(|(_, report)| report.term == record.term);
@@ -35,18 +33,33 @@ pub fn stand(view: &View, record: &Record, mine: Position) -> Action {
     let is_behind = |name: &str| seen.get(name).is_some_and(|&theirs| theirs <= mine);
     let Resignation { floor, successor } = record.resignation.clone().unwrap_or_default();
 
-    let is_current =
-        record.epochs.last().is_some_and(|epoch| epoch.term == mine.term) && record.members().any(|name| name == me);
-    let has_all = is_behind(former)
-        || floor.is_some_and(|floor| mine.lsn > floor)
-        || quorum.replicas.iter().filter(|name| is_behind(name)).count() >= quorum.needed();
+    let is_member = record.members().any(|name| name == me);
+    let is_current = record.epochs.last().is_some_and(|epoch| epoch.term == mine.term);
     let is_outrun = quorum.replicas.iter().any(|name| seen.contains_key(name.as_str()) && !is_behind(name));
+    let is_former_given_up = !seen.contains_key(former) && view.term_for >= RELUCTANCE;
+    // After a clean stop, one that is not past the floor is known to lack WAL.
+    let is_unchecked_and_short = record.quorum_state == QuorumState::Unchecked && floor.is_some();
+
+    let has_all_of_former = is_current && (is_behind(former) || floor.is_some_and(|floor| mine.lsn > floor));
+    let leads_the_quorum = quorum.replicas.iter().filter(|name| is_behind(name)).count() >= quorum.needed();
+    let may_count_on_quorum = match record.quorum_state {
+        // If none of that many replicas has passed the last fork, the last primary has acknowledged nothing. It is
+        // still waited for, since it would have to be cloned anew.
+        QuorumState::InForce => is_current || is_former_given_up && !is_outrun,
+        QuorumState::Unchecked => is_current && is_former_given_up && !is_unchecked_and_short,
+        QuorumState::Lapsed => false,
+    };
     let has_no_better = record.resignation.is_none() && !seen.contains_key(former) && !is_outrun;
-    let may_lose = quorum.acks == 0 && (has_no_better || view.term_for >= RELUCTANCE);
-    if !(is_current && (has_all || may_lose)) {
+    let has_waited = view.term_for >= RELUCTANCE && !is_unchecked_and_short;
+    let may_lose = is_current && quorum.acks == 0 && (has_no_better || has_waited);
+    if !(is_member && (has_all_of_former || leads_the_quorum && may_count_on_quorum || may_lose)) {
         let absent = Vec::from_iter(record.members().filter(|name| !seen.contains_key(name)));
+        let lapse = match record.quorum_state {
+            QuorumState::Lapsed => "synchronous_standby_names was changed on the last primary, so ",
+            _ => "",
+        };
         let why = format!(
-            "none that is in sight is sure to have every acknowledged commit; waiting for {}",
+            "{lapse}none that is in sight is sure to have every acknowledged commit; waiting for {}",
             text::some_of(&absent)
         );
         return Action::Wait((!absent.is_empty()).then_some(why));
@@ -99,6 +112,7 @@ pub fn recollect(view: &View) -> Action {
             system_identifier: view.disk.system_identifier.clone(),
             founder: view.cluster.into(),
             epochs: vec![Epoch { term: 1, primary: view.me.name.clone(), timeline: 1, fork: 0 }],
+            quorum_state: QuorumState::InForce,
             ..Default::default()
         }),
     }

@@ -5,6 +5,7 @@ mod election;
 pub mod fence;
 #[cfg(test)]
 mod simulation;
+pub mod turn;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -35,10 +36,18 @@ pub struct Disk {
     pub promotion: Option<(u64, Position)>,
     /// Cloned or rewound, and not yet opened. It may need WAL from that same primary to say how far it is.
     pub is_unproven: bool,
+    /// As the primary, it may have acknowledged commits that its quorum does not have yet.
+    pub has_quorum_lapsed: bool,
     pub record: Option<Record>,
 }
 
 impl Disk {
+    /// Notes that the data is a prefix of the primary's.
+    pub fn attach(&mut self, record: &Record) {
+        self.term = record.term;
+        self.has_quorum_lapsed = false;
+    }
+
     /// Takes note of the latest record.
     pub fn learn(&mut self, record: &Record, me: &str) {
         if self.has_data && self.system_identifier != record.system_identifier {
@@ -96,8 +105,10 @@ pub struct Server {
     /// A primary's timeline and fork, once it is out of recovery and has its slots and passwords.
     pub birth: Option<(u32, u64)>,
     pub is_open: bool,
-    /// What a primary's commits wait for.
+    /// What a primary's commits should wait for.
     pub quorum: Quorum,
+    /// Whether the server itself says that they do.
+    pub is_quorum_in_force: bool,
     /// Whether that quorum has every commit from before it applied.
     pub is_quorum_proved: bool,
     pub streaming: BTreeSet<String>,
@@ -149,6 +160,8 @@ pub enum Action {
     /// Note that the data is a prefix of the primary's, and stream from it.
     Attach,
     Detach,
+    /// Note that only a clone can help, so that this is still known once the server has stopped.
+    GiveUpData,
     Promote(Position, Quorum),
     /// Let clients in.
     Open,

@@ -1,0 +1,256 @@
+//! The simulated PostgreSQL: what it does by itself, what the agent sees of it, and what each action does to it.
+
+use std::time::Duration;
+
+use pg_api::cluster::parameters::value;
+use pg_api::cluster::record::Record;
+
+use super::{NODES, Node, STEP, Volume, World, name};
+use crate::config::Config;
+use crate::protocol::{Action, Disk, Mode, Server};
+
+impl Node {
+    /// What the agent's real configuration makes of a parameter.
+    fn setting(&self, parameter: &str, default: i64) -> i64 {
+        let config = Config::new("", &self.parameters);
+        config.parameters.get(parameter).and_then(|text| value::integer(text)).unwrap_or(default)
+    }
+
+    fn start(&mut self, server: Server) {
+        self.stop_server(server);
+        self.process.max_connections = self.setting("max_connections", 100);
+        self.process.wanted_connections = self.process.max_connections;
+        self.process.has_senders = self.setting("max_wal_senders", 10) > 0;
+        if self.server.mode == Mode::Standby {
+            self.process.max_connections = self.process.max_connections.max(self.volume.needed_connections);
+        }
+    }
+}
+
+impl World {
+    /// Whether the server of `from` can talk to the primary `to`.
+    fn reaches(&self, from: usize, to: usize) -> bool {
+        let is_up = |n: usize| !self.nodes[n].is_frozen && !self.nodes[n].network.has_no_peers;
+        from != to && is_up(from) && is_up(to) && self.nodes[to].server.birth.is_some()
+    }
+
+    fn log(&mut self, n: usize) {
+        self.last_record += 1;
+        self.nodes[n].volume.wal.push(self.last_record);
+        if self.nodes[n].process.is_overflowed {
+            self.overflowed.insert(self.last_record);
+        }
+    }
+
+    /// A commit, replication, and promises. A primary that has just thawed gets this far before its watchdog runs.
+    pub fn serve(&mut self, p: usize) {
+        let primary = &self.nodes[p];
+        let Some(term) = primary.fence.reign.filter(|_| primary.server.mode == Mode::Primary) else { return };
+        let replicas = Vec::from_iter((0..NODES).filter(|&r| self.reaches(r, p)));
+        for &r in &replicas {
+            if self.nodes[r].fence.pledge(term, self.now) {
+                self.nodes[p].fence.was_promised(&name(r), term, self.now);
+            }
+        }
+        if self.nodes[p].process.is_hung {
+            return;
+        }
+        if self.nodes[p].server.is_open {
+            self.log(p);
+        }
+        self.nodes[p].server.streaming.clear();
+        for r in replicas {
+            if self.nodes[r].server.following == Some(term) && self.stream(p, r) {
+                self.nodes[p].server.streaming.insert(name(r));
+            }
+        }
+        self.acknowledge(p, term);
+    }
+
+    /// Says whether the replica streams.
+    fn stream(&mut self, p: usize, r: usize) -> bool {
+        let [primary, replica] = self.nodes.get_disjoint_mut([p, r]).unwrap();
+        if replica.process.is_hung || !primary.process.has_senders {
+            return false;
+        }
+        if replica.volume.wal.len() < primary.volume.oldest {
+            replica.server.is_stranded = true;
+            return false;
+        }
+        replica.volume.needed_connections = primary.process.max_connections;
+        if replica.process.max_connections < primary.process.max_connections {
+            replica.stop_server(Server::default());
+            return false;
+        }
+        replica.server.adrift_for = Duration::ZERO;
+        // Each replica misses some rounds, so that they differ.
+        if !(self.last_record + r as u64).is_multiple_of(3) || primary.is_ending {
+            let missing = primary.volume.wal.strip_prefix(&replica.volume.wal[..]);
+            replica.volume.wal.extend(missing.expect("a replica follows a history that it is not part of"));
+            replica.volume.disk.is_unproven = false;
+        }
+        true
+    }
+
+    fn acknowledge(&mut self, p: usize, term: u64) {
+        let Node { server, volume, process, .. } = &self.nodes[p];
+        let quorum_has = |length: usize| {
+            let counts = |r: &usize| server.quorum.replicas.contains(&name(*r)) && server.streaming.contains(&name(*r));
+            let having = (0..NODES).filter(counts).filter(|&r| self.nodes[r].volume.wal.len() >= length);
+            having.count() >= server.quorum.acks
+        };
+        let is_newest = term == self.ledger.newest_reign;
+        let waits = server.quorum.acks > 0 && process.has_senders;
+        if server.is_open && volume.overrides_the_quorum {
+            if is_newest && self.record.as_ref().is_some_and(|record| record.term == term) {
+                self.ledger.unguarded = volume.wal.clone();
+            }
+        } else if server.is_open && (!waits || quorum_has(volume.wal.len())) {
+            assert!(is_newest || !waits, "a deposed primary has acknowledged a commit");
+            if is_newest {
+                self.ledger.acknowledged = volume.wal.clone();
+            }
+        }
+        let is_proved = quorum_has(process.barrier);
+        let is_short = !quorum_has(0);
+        let server = &mut self.nodes[p].server;
+        server.is_quorum_proved = is_proved;
+        server.short_for = if is_short { server.short_for + STEP } else { Duration::ZERO };
+    }
+
+    /// The watchdog, and what the agent finds out before each turn.
+    pub fn observe(&mut self, n: usize) {
+        let is_shut = self.is_shut(n);
+        let is_served = self.record.as_ref().is_some_and(|record| record.serving().is_some());
+        let node = &mut self.nodes[n];
+        if node.server.is_open && !node.fence.may_serve(self.now) {
+            node.stop_server(Server::default());
+        }
+        if node.server.mode == Mode::Standby && node.volume.is_damaged {
+            node.stop_server(Server { is_stranded: is_served, ..Default::default() });
+        }
+        let Node { server, volume, process, .. } = node;
+        if std::mem::take(&mut volume.overrides_the_quorum) && server.mode != Mode::Standby {
+            volume.disk.has_quorum_lapsed = true;
+            server.is_quorum_proved = false;
+            process.barrier = volume.wal.len();
+        }
+        let is_opening = server.mode == Mode::Standby && !server.has_opened;
+        if process.is_hung || is_opening && is_shut {
+            server.silent_for += STEP;
+            return;
+        }
+        server.silent_for = Duration::ZERO;
+        let is_raised = process.max_connections > process.wanted_connections;
+        match server.mode {
+            Mode::Standby => {
+                server.has_opened = true;
+                server.needs_restart = is_raised && process.max_connections > volume.needed_connections;
+                if server.following.is_some() {
+                    server.adrift_for += STEP;
+                } else {
+                    server.end = Some(volume.wal.len() as u64);
+                    server.rest = server.end;
+                }
+            }
+            Mode::Primary => {
+                server.is_quorum_in_force = true;
+                server.needs_restart = is_raised;
+                volume.needed_connections = process.max_connections;
+                if server.is_quorum_proved {
+                    volume.disk.has_quorum_lapsed = false;
+                }
+                if server.birth.is_none() {
+                    server.birth = Some((1, volume.wal.len() as u64));
+                    self.log(n);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Says whether it did so.
+    pub fn act(&mut self, n: usize, action: Action, record: &Record) -> bool {
+        let node = &mut self.nodes[n];
+        match action {
+            Action::Wait(_) | Action::Write(_) => return false,
+            Action::Found => {
+                node.fetched = vec![0];
+                node.server.mode = Mode::Worked(0);
+                assert!(self.nodes.iter().all(|node| !node.volume.disk.has_data), "initdb runs though there is data");
+                self.ledger = super::Ledger { has_been_scaled: self.ledger.has_been_scaled, ..Default::default() };
+            }
+            Action::Clone | Action::Rewind => return self.fetch(n, action == Action::Rewind, record),
+            Action::Adopt(term) => {
+                let disk = Disk {
+                    has_data: true,
+                    term,
+                    promotion: None,
+                    has_quorum_lapsed: false,
+                    ..node.volume.disk.clone()
+                };
+                node.volume = Volume { disk, wal: std::mem::take(&mut node.fetched), ..Default::default() };
+                node.stop_server(Server::default());
+            }
+            Action::StartStandby => node.start(Server { mode: Mode::Standby, ..Default::default() }),
+            Action::StartPrimary if node.volume.is_damaged => return false,
+            Action::StartPrimary => {
+                node.start(Server { mode: Mode::Primary, quorum: record.quorum.clone(), ..Default::default() });
+                node.process.barrier = node.volume.wal.len();
+            }
+            Action::Recover => {
+                node.start(Server { mode: Mode::Standby, is_recovered: true, ..Default::default() });
+                self.log(n);
+            }
+            Action::Attach => {
+                node.volume.disk.attach(record);
+                node.server.following = Some(record.term);
+                node.server.end = None;
+                node.server.rest = None;
+            }
+            Action::Detach => {
+                node.server.following = None;
+                node.server.adrift_for = Duration::ZERO;
+            }
+            Action::GiveUpData => node.server.is_stranded = true,
+            Action::Promote(from, quorum) => {
+                node.volume.disk.promotion = Some((record.term, from));
+                node.server = Server { mode: Mode::Primary, quorum, ..Default::default() };
+                node.process.barrier = node.volume.wal.len() + 1;
+            }
+            Action::Open => {
+                node.server.is_open = true;
+                self.ledger.see_opening(&name(n), record.term, &node.volume.wal);
+                let serving = self.nodes.iter().filter(|node| node.server.is_open && node.fence.may_serve(self.now));
+                assert_eq!(serving.count(), 1, "two primaries may serve");
+            }
+            Action::Apply(quorum) => {
+                node.server.quorum = quorum;
+                node.server.is_quorum_proved = false;
+                node.process.barrier = node.volume.wal.len();
+            }
+            Action::Stop(_) if node.process.is_hung => {
+                node.server = Server { mode: Mode::Stopping, ..Default::default() };
+            }
+            Action::Stop(parting) => {
+                let floor = parting.is_some().then(|| node.volume.wal.len() as u64 - 1);
+                let Server { end, rest, is_stranded, .. } = node.server;
+                node.stop_server(Server { parting, floor, end, rest, is_stranded, ..Default::default() });
+            }
+            Action::Kill => node.stop_server(Server::default()),
+        }
+        true
+    }
+
+    /// The old data is touched only once the primary has answered.
+    fn fetch(&mut self, n: usize, is_rewind: bool, record: &Record) -> bool {
+        let is_source = |&p: &usize| name(p) == record.last_primary() && self.reaches(n, p);
+        let Some(p) = (0..NODES).find(is_source).filter(|&p| !self.nodes[p].process.is_hung) else { return false };
+        self.nodes[n].fetched = self.nodes[p].volume.wal.clone();
+        let node = &mut self.nodes[n];
+        node.volume.disk.has_data = false;
+        node.volume.disk.is_unproven = is_rewind;
+        node.stop_server(Server { mode: Mode::Worked(record.term), ..Default::default() });
+        true
+    }
+}

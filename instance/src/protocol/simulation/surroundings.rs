@@ -1,0 +1,108 @@
+//! What a simulated instance's turn sees of the world.
+
+use std::ops::DerefMut;
+use std::time::Duration;
+
+use pg_api::cluster::record::{Board, Record, Report};
+
+use super::{Node, World, name};
+use crate::Result;
+use crate::protocol::fence::Fence;
+use crate::protocol::turn::{Orders, Surroundings};
+use crate::protocol::{Action, Disk, Server};
+use crate::trouble::Trouble;
+
+pub struct Pod<'a> {
+    pub world: &'a mut World,
+    pub n: usize,
+}
+
+impl Pod<'_> {
+    fn node(&self) -> &Node {
+        &self.world.nodes[self.n]
+    }
+
+    fn reach_the_api(&self) -> Result {
+        if self.node().network.has_no_api { Err("the API server does not answer".into()) } else { Ok(()) }
+    }
+}
+
+impl Surroundings for Pod<'_> {
+    fn now(&self) -> Duration {
+        self.world.now
+    }
+
+    fn fence(&mut self) -> impl DerefMut<Target = Fence> {
+        &mut self.world.nodes[self.n].fence
+    }
+
+    fn disk(&self) -> &Disk {
+        &self.node().volume.disk
+    }
+
+    fn server(&self) -> &Server {
+        &self.node().server
+    }
+
+    fn is_calm(&self) -> bool {
+        let server = self.server();
+        let is_streaming = server.following.is_some() && server.adrift_for <= super::STEP;
+        server.silent_for.is_zero() && (server.is_open || is_streaming)
+    }
+
+    fn say(&mut self, _: &str) {}
+
+    fn complain(&mut self, _: &str) {}
+
+    async fn read(&mut self) -> Result<(Board, Option<Orders>)> {
+        self.reach_the_api()?;
+        let World { version, record, reports, instances, request, .. } = &*self.world;
+        let board = Board {
+            uid: String::new(),
+            version: version.to_string(),
+            record: record.clone(),
+            reports: reports.clone(),
+        };
+        Ok((board, Some(Orders { wanted: (0..*instances).map(name).collect(), request: request.clone() })))
+    }
+
+    fn remember(&mut self, board: &Board) {
+        if let Some(record) = &board.record {
+            self.world.nodes[self.n].volume.disk.learn(record, &name(self.n));
+        }
+    }
+
+    async fn swap(&mut self, version: &str, record: &Record) -> Result<String> {
+        self.reach_the_api()?;
+        if self.node().network.is_slow {
+            self.world.late.push((version.parse()?, record.clone()));
+            return Err("the API server does not answer".into());
+        }
+        if !self.world.write(version.parse()?, record) {
+            return Err("the Lease has changed".into());
+        }
+        if record.last_primary() == name(self.n) && self.disk().has_data {
+            self.world.ledger.guard_all();
+        }
+        Ok(self.world.version.to_string())
+    }
+
+    async fn publish(&mut self, report: &Report) -> Result {
+        self.reach_the_api()?;
+        self.world.reports.insert(name(self.n), report.clone());
+        Ok(())
+    }
+
+    async fn tend(&mut self, _: Option<&Record>, _: &[String]) -> Result {
+        Ok(())
+    }
+
+    async fn act(&mut self, action: Action, record: &Record) -> Result<bool> {
+        self.world.actions.push((self.n, action.clone()));
+        Ok(self.world.act(self.n, action, record))
+    }
+
+    fn describe(&mut self, report: Report, trouble: Option<Trouble>) -> Report {
+        Report { message: trouble.map(|trouble| trouble.message), ..report }
+    }
+}
