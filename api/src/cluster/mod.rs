@@ -11,6 +11,7 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::record::Fault;
 use crate::Failure;
 use crate::backup::DeletionPolicy;
 use crate::names::OBJECT_NAME;
@@ -182,6 +183,10 @@ pub struct Member {
     /// Why it is not ready, or what has failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// What has failed, if anything: `Initdb`, `Start`, `Clone`, `Rewind`, `Secret`, `Upkeep` or `Other`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub fault: Option<Fault>,
 }
 
 impl PostgresClusterSpec {

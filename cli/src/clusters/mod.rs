@@ -12,6 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, ResourceExt};
 use pg_api::cluster::names::{ANNOTATION_RESTART, CONTAINER};
+use pg_api::cluster::record::Fault;
 use pg_api::cluster::{ClusterStatus, MAX_INSTANCES};
 use pg_api::run::Progress;
 use pg_api::{Failure, PostgresCluster, Reason, condition, text};
@@ -184,14 +185,14 @@ impl Patience {
             if ready.is_some() && is_done(now) {
                 return Ok((watch.object, true));
             }
+            let mut members = now.status.iter().flat_map(|status| &status.members);
+            let cannot_start = members.any(|member| member.fault.is_some_and(Fault::prevents_start));
             let is_passing = |failure: &Failure| {
                 use Reason::*;
                 matches!(
                     failure.reason,
                     NoPrimary | NoQuorum | Degraded | Queued | Unschedulable | PodStuck | BackupNotReady
-                ) && !failure.cause.contains("starting the server failed: ")
-                    && !failure.cause.contains("initdb failed: ")
-                    && !failure.cause.contains("failed: cannot read ")
+                ) && !cannot_start
             };
             if let Some(failure) = ready.as_ref().and_then(condition::failure).filter(|failure| !is_passing(failure)) {
                 return Err(failure.within(&format!("cluster {name:?} is not ready")).into());

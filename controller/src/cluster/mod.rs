@@ -2,17 +2,20 @@
 //! have chosen, and restarts and reports on them.
 
 mod backups;
+mod configuration;
 mod drift;
 mod objects;
 mod predecessor;
 mod rollout;
 mod secrets;
 mod status;
+mod trial;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, ServiceAccount};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
@@ -22,13 +25,14 @@ use kube::ResourceExt;
 use kube::runtime::controller::Action;
 use pg_api::backup::DeletionPolicy;
 use pg_api::cluster::names::{self as ours, LABEL_CLUSTER, LABEL_ROLE};
-use pg_api::cluster::record::{Board, Record};
+use pg_api::cluster::record::{Board, Fault, Record};
 use pg_api::cluster::{ClusterStatus, Member};
 use pg_api::health::History;
 use pg_api::schedule::Outcome;
 use pg_api::{Failure, PostgresCluster, Reason, condition, names, text};
 use serde_json::json;
 
+use self::configuration::Configuration;
 use self::drift::repair;
 use self::objects::ANNOTATION_TEMPLATE;
 use self::status::Seen;
@@ -79,13 +83,20 @@ pub async fn reconcile(cluster: &PostgresCluster, context: &Context) -> Result<A
         Err(Unmade::Api(error)) => Err(error),
     };
     let is_routed = note(route(cluster, record, pods, context).await.map(|()| true))?;
-    let is_current = note(Box::pin(build(cluster, count, is_routed, context)).await)?;
-    let is_updating = is_current && note(roll(cluster, pods, &members, context).await)?;
+    let built = Box::pin(build(cluster, count, is_routed, context)).await;
+    // A change that is refused, or still on trial, does not hold up the one before it.
+    let may_roll = is_routed && !matches!(built, Ok(Build::Changing));
+    let is_on_trial = matches!(built, Ok(Build::OnTrial));
+    let is_current = note(built.map(|built| built == Build::Current))?;
+    let can_commit = record.is_none_or(|record| status::has_quorum(&members, &record.quorum));
+    let is_updating = may_roll && note(roll(cluster, pods, &members, can_commit, context).await)?;
     note(grow(cluster, &volumes, context).await.map(|()| true))?;
     let is_restored = note(Box::pin(backups::publish(cluster, record, &volumes, is_whole, context)).await)?;
     note(Box::pin(backups::schedule(cluster, is_restored && is_whole, context)).await.map(|()| true))?;
 
-    let work = if is_updating || !is_current {
+    let work = if is_on_trial {
+        Some(("Updating", "the new configuration is being tried on an empty server".into()))
+    } else if is_updating || !is_current {
         Some(("Updating", "the instances are restarted one by one, with the primary last".into()))
     } else {
         (!is_restored).then(|| ("Restoring", format!("restore {:?} brings its data", ours::restore(&name))))
@@ -160,14 +171,29 @@ async fn route(
     Ok(())
 }
 
-/// Says whether the StatefulSet now makes the pods that the spec asks for.
-async fn build(cluster: &PostgresCluster, count: i32, is_routed: bool, context: &Context) -> Result<bool, Unmade> {
-    let (caches, uid, image) =
-        (&context.caches.clusters, cluster.uid().unwrap_or_default(), &context.options.executor_image);
-    let there = caches.stateful_sets.named(cluster, &cluster.name_any()).map(|set| json!(*set));
+#[derive(PartialEq)]
+enum Build {
+    /// The StatefulSet makes the pods that the spec asks for.
+    Current,
+    Changing,
+    /// It stays as it is until the spec's configuration has been tried.
+    OnTrial,
+}
+
+/// The hash of the pods that a StatefulSet makes, once its own controller has seen it.
+fn template_in_use(set: &StatefulSet) -> Option<&str> {
+    let is_observed = set.status.as_ref()?.observed_generation == set.metadata.generation;
+    let annotations = set.spec.as_ref()?.template.metadata.as_ref()?.annotations.as_ref()?;
+    annotations.get(ANNOTATION_TEMPLATE).filter(|_| is_observed).map(String::as_str)
+}
+
+async fn build(cluster: &PostgresCluster, count: i32, is_routed: bool, context: &Context) -> Result<Build, Unmade> {
+    let caches = &context.caches.clusters;
+    let uid = cluster.uid().unwrap_or_default();
+    let there = caches.stateful_sets.named(cluster, &cluster.name_any());
     // A name that is someone else's must not get their Secrets either.
     if there.is_none() && !is_routed {
-        return Ok(false);
+        return Ok(Build::Changing);
     }
     for lease in objects::leases(cluster) {
         repair(context, cluster, Some(&caches.leases), json!({"metadata": objects::metadata(cluster, lease)})).await?;
@@ -185,37 +211,70 @@ async fn build(cluster: &PostgresCluster, count: i32, is_routed: bool, context: 
         rounds.retain(|_, (_, at)| at.elapsed() < ROUND);
         rounds.insert(uid, (cluster.metadata.generation, Instant::now()));
     }
+    build_stateful_set(cluster, count, there.as_deref(), context).await
+}
+
+/// A pod can be made anew at any moment, so the StatefulSet never gets a configuration that is refused or untried.
+async fn build_stateful_set(
+    cluster: &PostgresCluster,
+    count: i32,
+    there: Option<&StatefulSet>,
+    context: &Context,
+) -> Result<Build, Unmade> {
+    let cache = Some(&context.caches.clusters.stateful_sets);
+    let image = &context.options.executor_image;
+    let about = json!(there);
+    let size = about["spec"]["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"].as_str();
+    let size = size.unwrap_or(&cluster.spec.storage_size);
+    let mut in_use = there.and_then(Configuration::of_stateful_set);
+    if let Some(stored) = in_use.take_if(|in_use| in_use.is_unsafe()) {
+        repair(context, cluster, cache, objects::stateful_set(&stored.made_safe(cluster), count, size, image)).await?;
+        return Ok(Build::Changing);
+    }
     cluster.spec.validate()?;
-    let there = there.unwrap_or_default();
-    let size =
-        there.pointer("/spec/volumeClaimTemplates/0/spec/resources/requests/storage").and_then(|size| size.as_str());
-    let wanted = objects::stateful_set(cluster, count, size.unwrap_or(&cluster.spec.storage_size), image);
-    let template =
+    let wanted = objects::stateful_set(cluster, count, size, image);
+    let hash =
         |set: &serde_json::Value| set["spec"]["template"]["metadata"]["annotations"][ANNOTATION_TEMPLATE].clone();
-    let is_current = template(&there) == template(&wanted)
-        && there["status"]["observedGeneration"] == there["metadata"]["generation"];
-    repair(context, cluster, Some(&caches.stateful_sets), wanted).await.map(|_| is_current)
+    let is_same = hash(&about) == hash(&wanted);
+    let has_run = cluster.status.as_ref().is_some_and(|status| status.version.is_some());
+    if has_run && !is_same && in_use.is_some_and(|in_use| in_use != Configuration::of_spec(cluster)) {
+        if !trial::drive(cluster, context).await? {
+            return Ok(Build::OnTrial);
+        }
+    } else {
+        trial::delete_others(cluster, None, context).await?;
+    }
+    repair(context, cluster, cache, wanted).await?;
+    Ok(if is_same && there.and_then(template_in_use).is_some() { Build::Current } else { Build::Changing })
 }
 
 /// Says whether any pod is still to be restarted.
-async fn roll(cluster: &PostgresCluster, pods: &Pods, members: &[Member], context: &Context) -> Result<bool, Unmade> {
-    let template = objects::template(cluster, &context.options.executor_image);
-    let wanted = template["metadata"]["annotations"][ANNOTATION_TEMPLATE].as_str();
+async fn roll(
+    cluster: &PostgresCluster,
+    pods: &Pods,
+    members: &[Member],
+    can_commit: bool,
+    context: &Context,
+) -> Result<bool, Unmade> {
+    let set = context.caches.clusters.stateful_sets.named(cluster, &cluster.name_any());
+    let Some(wanted) = set.as_deref().and_then(template_in_use) else { return Ok(false) };
     let instance = |((_, pod), member): (&(String, Option<Arc<Pod>>), &Member)| rollout::Instance {
         is_primary: member.role == "primary",
         is_ready: member.ready,
         is_outdated: pod
             .as_ref()
-            .is_some_and(|pod| pod.annotations().get(ANNOTATION_TEMPLATE).map(String::as_str) != wanted),
+            .is_some_and(|pod| pod.annotations().get(ANNOTATION_TEMPLATE).map(String::as_str) != Some(wanted)),
         has_clients: pod.as_deref().is_some_and(status::is_ready),
         cannot_start: pod.as_deref().is_some_and(|pod| {
             pg_api::pod::obstacle(pod).is_some()
                 || pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Pending"))
-        }) || member.message.as_ref().is_some_and(|said| said.starts_with("starting the server failed")),
+        }) || member.fault.is_some_and(Fault::prevents_start),
+        is_unsafe: pod.as_deref().is_some_and(configuration::runs_unsafely),
+        has_had_time: pod.as_deref().is_some_and(is_old),
         is_away: pod.as_ref().is_none_or(|pod| pod.metadata.deletion_timestamp.is_some()),
     };
     let instances = Vec::from_iter(pods.iter().zip(members).map(instance));
-    if let Some(pod) = rollout::next_to_restart(&instances).and_then(|next| pods[next].1.as_deref()) {
+    if let Some(pod) = rollout::next_to_restart(&instances, can_commit).and_then(|next| pods[next].1.as_deref()) {
         context.delete(pod, false).await?;
         let message = format!("restarting {} to bring it up to date", pod.name_any());
         events::publish_once(context, cluster, &pod.uid().unwrap_or_default(), "Restarting", &message).await;
@@ -246,9 +305,17 @@ async fn grow(
     Ok(())
 }
 
-/// Only Events tell of some of it. What passes by itself in a pod's first moments is left out.
+fn is_old(pod: &Pod) -> bool {
+    pod.creation_timestamp().is_some_and(|time| time.0 + ROUND < Timestamp::now())
+}
+
+/// False for an obstacle that may pass by itself in a pod's first moments.
+fn lasts(failure: &Failure, pod: Option<&Pod>) -> bool {
+    failure.reason == Reason::ImagePullFailed || pod.is_none_or(is_old)
+}
+
+/// Only Events tell of some of it.
 async fn obstacle(cluster: &PostgresCluster, pods: &Pods, context: &Context) -> Result<Option<Failure>> {
-    let is_old = |pod: &Pod| pod.creation_timestamp().is_some_and(|time| time.0 + ROUND < Timestamp::now());
     for pod in pods.iter().map(|(_, pod)| pod.as_deref()) {
         let warnings = match (pod, context.caches.clusters.stateful_sets.named(cluster, &cluster.name_any())) {
             (Some(pod), _) if pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Pending")) => {
@@ -259,8 +326,7 @@ async fn obstacle(cluster: &PostgresCluster, pods: &Pods, context: &Context) -> 
             }
             _ => Vec::new(),
         };
-        let lasts = |failure: &Failure| failure.reason == Reason::ImagePullFailed || pod.is_none_or(is_old);
-        if let Some(failure) = diagnosis::obstacle(pod, &warnings).filter(lasts) {
+        if let Some(failure) = diagnosis::obstacle(pod, &warnings).filter(|failure| lasts(failure, pod)) {
             let hint = format!(
                 "check the cluster's version, storageClassName, tlsSecret and pod, or: kubectl describe pods -l {LABEL_CLUSTER}={}",
                 cluster.name_any()

@@ -15,6 +15,8 @@ use crate::job;
 /// On a pod: a hash of all that it was made from.
 pub const ANNOTATION_TEMPLATE: &str = "kubectl-pg.dev/template";
 const VOLUME: &str = "kubectl-pg";
+pub const TLS_VOLUME: &str = "tls";
+const RESTORE_VOLUME: &str = "restore";
 const PROGRAM: &str = "/kubectl-pg/pg-instance";
 
 /// Changes to what has this wake the cluster, and it goes with the cluster.
@@ -115,7 +117,6 @@ pub fn template(cluster: &PostgresCluster, own_image: &str) -> Value {
     let own = job::metadata(String::new(), "cluster", cluster, cluster);
     let mut template = json!(job::pod::template(&spec.pod, &own, Default::default()));
     template["metadata"]["labels"][LABEL_CLUSTER] = json!(name);
-    let secret = |volume, name| json!({"name": volume, "secret": {"secretName": name, "defaultMode": 0o440}});
     let in_memory = |volume| json!({"name": volume, "emptyDir": {"medium": "Memory"}});
     let apart = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": selector(cluster)}});
     let pod = &mut template["spec"];
@@ -131,7 +132,10 @@ pub fn template(cluster: &PostgresCluster, own_image: &str) -> Value {
     };
     pod["volumes"] = json!([
         {"name": "program", "emptyDir": {}}, in_memory("run"), in_memory("shm"), {"name": "tmp", "emptyDir": {}},
-        secret("app", format!("{name}-app")), secret("superuser", format!("{name}-superuser")), secret("tls", tls_secret(cluster)),
+        secret("app", &format!("{name}-app"), &["password", "dbname"]),
+        secret("superuser", &format!("{name}-superuser"), &["password", ours::REPLICATION_PASSWORD]),
+        secret(RESTORE_VOLUME, &ours::restore_secret(&name), &["password"]),
+        secret(TLS_VOLUME, &tls_secret(cluster), &["tls.crt", "tls.key"]),
     ]);
     let server = server(cluster);
     pod["initContainers"] = json!([{
@@ -143,6 +147,12 @@ pub fn template(cluster: &PostgresCluster, own_image: &str) -> Value {
     let digest = names::digest(&json!([template, cluster.annotations().get(ANNOTATION_RESTART)]).to_string(), 16);
     template["metadata"]["annotations"][ANNOTATION_TEMPLATE] = json!(digest);
     template
+}
+
+/// Only these keys are mounted. They are optional so that the pod starts, and the instance says which one is missing.
+fn secret(volume: &str, name: &str, keys: &[&str]) -> Value {
+    let items = Vec::from_iter(keys.iter().map(|key| json!({"key": key, "path": key})));
+    json!({"name": volume, "secret": {"secretName": name, "items": items, "optional": true, "defaultMode": 0o440}})
 }
 
 fn server(cluster: &PostgresCluster) -> Value {
@@ -163,7 +173,8 @@ fn server(cluster: &PostgresCluster) -> Value {
         ("tmp", "/tmp"),
         ("app", mounts::APP),
         ("superuser", mounts::SUPERUSER),
-        ("tls", mounts::TLS),
+        (RESTORE_VOLUME, mounts::RESTORE),
+        (TLS_VOLUME, mounts::TLS),
     ];
     json!({
         "name": CONTAINER,

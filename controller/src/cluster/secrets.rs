@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::{Timestamp, tz::TimeZone};
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, ResourceExt};
-use pg_api::cluster::names::{APP_ROLE, REPLICATION_PASSWORD};
+use pg_api::cluster::names::{self as ours, APP_ROLE, REPLICATION_PASSWORD, RESTORE_ROLE};
 use pg_api::{Failure, PostgresCluster, names};
 use rand::distr::{Alphanumeric, SampleString};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
@@ -43,15 +43,30 @@ pub async fn ensure(
             secret["metadata"]["ownerReferences"] = Value::Null;
             secret["stringData"] = login(cluster, suffix == "-app", &database.clone()?);
         }
-        let params = PostParams { dry_run: false, field_manager: Some(names::CONTROLLER.into()) };
-        api.create(&params, &serde_json::from_value(secret).map_err(Failure::internal)?).await?;
+        create(secret, &api).await?;
+    }
+    // No application has this password, so it goes with the cluster, and the next primary sets a new one.
+    let name = ours::restore_secret(&cluster.name_any());
+    if !is_taken(name.clone(), &api).await? {
+        let login = json!({"username": RESTORE_ROLE, "password": new_password()});
+        create(json!({"metadata": objects::metadata(cluster, name), "stringData": login}), &api).await?;
     }
     Ok(())
 }
 
+async fn create(secret: Value, api: &Api<Secret>) -> Result<(), Unmade> {
+    let params = PostParams { dry_run: false, field_manager: Some(names::CONTROLLER.into()) };
+    api.create(&params, &serde_json::from_value(secret).map_err(Failure::internal)?).await?;
+    Ok(())
+}
+
 async fn exists(cluster: &PostgresCluster, suffix: &str, api: &Api<Secret>) -> Result<bool> {
+    is_taken(cluster.name_any() + suffix, api).await
+}
+
+async fn is_taken(name: String, api: &Api<Secret>) -> Result<bool> {
     let mut secret = Secret::default();
-    secret.metadata.name = Some(cluster.name_any() + suffix);
+    secret.metadata.name = Some(name);
     match api.create(&PostParams { dry_run: true, field_manager: None }, &secret).await {
         Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(true),
         result => result.map(|_| false),
@@ -70,8 +85,11 @@ pub async fn delete_passwords(cluster: &PostgresCluster, context: &Context) -> R
     Ok(())
 }
 
+fn new_password() -> String {
+    Alphanumeric.sample_string(&mut rand::rng(), 32)
+}
+
 fn login(cluster: &PostgresCluster, is_the_apps: bool, database: &str) -> Value {
-    let new_password = || Alphanumeric.sample_string(&mut rand::rng(), 32);
     let (host, role, password) =
         (host(cluster, "-rw"), if is_the_apps { APP_ROLE } else { "postgres" }, new_password());
     let uri = format!("postgresql://{role}:{password}@{host}:5432/{}?sslmode=require", names::segment(database));

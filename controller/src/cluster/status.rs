@@ -5,10 +5,12 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::cluster::record::{Board, Record, Report};
+use pg_api::cluster::record::{Board, Fault, Quorum, QuorumState, Record, Report};
 use pg_api::cluster::{ClusterStatus, Member, SYNCHRONOUS, WRITABLE};
 use pg_api::condition::{READY, Statement};
 use pg_api::{Failure, PostgresCluster, Reason, text};
+
+use super::configuration;
 
 pub struct Seen<'a> {
     pub board: &'a Board,
@@ -57,6 +59,8 @@ pub fn members(board: &Board, pods: &[(String, Option<Arc<Pod>>)]) -> Vec<Member
                     if is_ready(pod) { "it is not streaming from a primary" } else { "its pod is not ready" }.into()
                 }),
         };
+        let is_staying = pod.as_ref().is_some_and(|pod| pod.metadata.deletion_timestamp.is_none());
+        let fault = report.and_then(|report| report.fault).filter(|_| is_staying);
         Member {
             name: name.clone(),
             role: if is_primary { "primary" } else { "replica" }.into(),
@@ -66,10 +70,30 @@ pub fn members(board: &Board, pods: &[(String, Option<Arc<Pod>>)]) -> Vec<Member
             wal_end: report
                 .and_then(|report| report.position)
                 .map(|end| format!("{:X}/{:08X} of term {}", end.lsn >> 32, end.lsn as u32, end.term)),
-            message: (!ready).then(|| text::clip(&why(), 500)),
+            message: (!ready || fault.is_some()).then(|| text::clip(&why(), 500)),
+            fault,
         }
     };
     pods.iter().map(member).collect()
+}
+
+/// True if enough replicas stream for the primary's commits to be acknowledged.
+pub fn has_quorum(members: &[Member], quorum: &Quorum) -> bool {
+    let streaming = members.iter().filter(|member| member.lag_bytes.is_some());
+    streaming.filter(|member| quorum.replicas.contains(&member.name)).count() >= quorum.acks
+}
+
+/// Why the record's quorum may not be what the primary's commits have waited for.
+fn doubt(seen: &Seen) -> Option<&'static str> {
+    let record = seen.board.record.as_ref().filter(|record| record.quorum.acks > 0)?;
+    let primary = seen.pods.iter().find(|(name, _)| name == record.last_primary());
+    if primary.and_then(|(_, pod)| pod.as_deref()).is_some_and(configuration::runs_unsafely) {
+        return Some("the primary still runs with a parameter that is not safe, so a failover can lose commits");
+    }
+    (record.quorum_state == QuorumState::Lapsed).then_some(
+        "synchronous_standby_names was changed on the primary, so some commits may be on no replica; until the \
+         replicas have caught up, a failover waits for the primary",
+    )
 }
 
 pub fn next(cluster: &PostgresCluster, seen: &Seen, now: Timestamp) -> ClusterStatus {
@@ -80,10 +104,8 @@ pub fn next(cluster: &PostgresCluster, seen: &Seen, now: Timestamp) -> ClusterSt
         members.iter().find(|member| member.role == "primary"),
         record.map(|record| record.quorum.clone()).unwrap_or_default(),
     );
-    let acknowledging =
-        members.iter().filter(|member| member.lag_bytes.is_some() && quorum.replicas.contains(&member.name)).count();
     let unwritable = match primary {
-        Some(Member { ready: true, .. }) if acknowledging >= quorum.acks => None,
+        Some(Member { ready: true, .. }) if has_quorum(&members, &quorum) => None,
         Some(Member { ready: true, .. }) => Some(Failure::new(
             Reason::NoQuorum,
             format!("commits wait for {}: {unwell}", text::count(quorum.acks as i64, "replica")),
@@ -93,19 +115,29 @@ pub fn next(cluster: &PostgresCluster, seen: &Seen, now: Timestamp) -> ClusterSt
     };
     let is_settled = members.len() == cluster.wanted().len()
         && quorum.replicas.len() + 1 == members.len()
-        && quorum == pg_api::cluster::record::Quorum::of(quorum.replicas.clone());
-    let is_new = record.is_none_or(|record| record.term == 1 && !is_settled) && !unwell.contains(" failed: ");
+        && quorum == Quorum::of(quorum.replicas.clone());
+    let has_fault = members.iter().any(|member| member.fault.is_some());
+    let is_new = record.is_none_or(|record| record.term == 1 && !is_settled) && !has_fault;
+    let lacks_a_secret = members.iter().any(|member| member.fault == Some(Fault::Secret));
+    let doubt = doubt(seen);
     let busy = |reason, message: &str| Statement::new(READY, Some(false), reason, message);
     let ready = match (seen.obstacle.as_ref().or(seen.problem.as_ref()), &unwritable, &seen.work) {
         (Some(failure), ..) if unwritable.is_none() || is_new || seen.obstacle.is_some() => {
             Statement::denied(READY, failure)
         }
+        _ if lacks_a_secret => {
+            let hint = "create the Secret or add the key; for tls.crt and tls.key, check spec.tlsSecret";
+            Statement::denied(READY, &Failure::new(Reason::SecretNotFound, &unwell, hint))
+        }
         _ if is_new && !unwell.is_empty() => busy("Starting", &unwell),
         (_, Some(failure), _) => Statement::denied(READY, failure),
-        (.., Some((reason, message))) if !unwell.contains(" failed: ") => {
+        (.., Some((reason, message))) if !has_fault => {
             busy(reason, &if unwell.is_empty() { message.clone() } else { format!("{message}; {unwell}") })
         }
         _ if !unwell.is_empty() => Statement::denied(READY, &Failure::new(Reason::Degraded, &unwell, &describe)),
+        _ if doubt.is_some() => {
+            Statement::denied(READY, &Failure::new(Reason::Degraded, doubt.unwrap_or_default(), &describe))
+        }
         _ if !is_settled => busy("Scaling", "the primary is changing which replicas its commits wait for"),
         _ => Statement::new(
             READY,
@@ -119,6 +151,7 @@ pub fn next(cluster: &PostgresCluster, seen: &Seen, now: Timestamp) -> ClusterSt
             Statement::denied(WRITABLE, &failure)
         });
     let synchronous = match (quorum.acks, quorum.replicas.len()) {
+        _ if doubt.is_some() => Statement::new(SYNCHRONOUS, Some(false), "QuorumLapsed", doubt.unwrap_or_default()),
         (0, 0) => Statement::new(
             SYNCHRONOUS,
             Some(false),
@@ -153,5 +186,82 @@ pub fn next(cluster: &PostgresCluster, seen: &Seen, now: Timestamp) -> ClusterSt
             .or(before.version.clone()),
         members,
         ..before
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pg_api::cluster::PostgresClusterSpec;
+    use pg_api::cluster::record::{Epoch, Holder};
+    use pg_api::condition;
+    use serde_json::json;
+
+    use super::super::objects;
+    use super::*;
+
+    const NAMES: [&str; 3] = ["db-0", "db-1", "db-2"];
+
+    /// Three instances that are well, with db-0 as their primary.
+    fn board() -> Board {
+        let record = Record {
+            term: 1,
+            holder: Some(Holder { name: "db-0".into(), address: String::new() }),
+            epochs: vec![Epoch { term: 1, primary: "db-0".into(), timeline: 1, fork: 0 }],
+            quorum: Quorum::of(["db-1".into(), "db-2".into()].into()),
+            quorum_state: QuorumState::InForce,
+            ..Default::default()
+        };
+        let report = |name: &str| Report {
+            term: 1,
+            pod: name.into(),
+            timeline: Some(1),
+            is_primary: name == "db-0",
+            lags: [("db-1".into(), 0), ("db-2".into(), 0)].into(),
+            ..Default::default()
+        };
+        Board {
+            record: Some(record),
+            reports: NAMES.map(|name| (name.into(), report(name))).into(),
+            ..Default::default()
+        }
+    }
+
+    /// The reasons of Ready and of Synchronous, where the pods have these parameters.
+    fn reasons(board: &Board, parameters: &[(&str, &str)], work: Option<&'static str>) -> [String; 2] {
+        let parameters = parameters.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let cluster =
+            PostgresCluster::new("db", PostgresClusterSpec { instances: 3, parameters, ..Default::default() });
+        let pod = |name: &str| {
+            let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+            let pod =
+                json!({"metadata": {"uid": name}, "spec": objects::template(&cluster, "")["spec"], "status": status});
+            (name.to_owned(), Some(Arc::new(serde_json::from_value(pod).unwrap())))
+        };
+        let work = work.map(|reason| (reason, String::new()));
+        let seen = Seen { board, pods: &NAMES.map(pod), obstacle: None, problem: None, work };
+        let status = next(&cluster, &seen, Timestamp::UNIX_EPOCH);
+        [READY, SYNCHRONOUS].map(|kind| condition::find(&status.conditions, kind).unwrap().reason.clone())
+    }
+
+    #[test]
+    fn it_says_that_a_failover_loses_nothing_only_while_the_quorum_is_in_force() {
+        let mut board = board();
+        assert_eq!(reasons(&board, &[], None), ["Healthy", "Quorum"]);
+        assert_eq!(reasons(&board, &[("max_wal_senders", "0")], None), ["Degraded", "QuorumLapsed"]);
+        board.record.as_mut().unwrap().quorum_state = QuorumState::Lapsed;
+        assert_eq!(reasons(&board, &[], None), ["Degraded", "QuorumLapsed"]);
+    }
+
+    #[test]
+    fn an_instances_fault_decides_the_state_and_its_words_do_not() {
+        let ready_with = |fault, message: &str| {
+            let mut board = board();
+            let report = board.reports.get_mut("db-2").unwrap();
+            *report = Report { timeline: None, fault, message: Some(message.into()), ..report.clone() };
+            reasons(&board, &[], Some("Updating"))[0].clone()
+        };
+        assert_eq!(ready_with(None, "starting the server failed: or so it says"), "Updating");
+        assert_eq!(ready_with(Some(Fault::Start), "any words"), "Degraded");
+        assert_eq!(ready_with(Some(Fault::Secret), "any words"), "SecretNotFound");
     }
 }

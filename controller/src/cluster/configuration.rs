@@ -1,0 +1,92 @@
+//! The part of a cluster's spec that can keep PostgreSQL from starting.
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use pg_api::PostgresCluster;
+use pg_api::cluster::Setup;
+use pg_api::cluster::names::{CONTAINER, SETUP_VARIABLE};
+use pg_api::cluster::parameters::{self, Parameters};
+
+use super::objects;
+
+#[derive(Debug, PartialEq)]
+pub struct Configuration {
+    image: String,
+    parameters: Parameters,
+    tls_secret: String,
+}
+
+impl Configuration {
+    pub fn of_spec(cluster: &PostgresCluster) -> Self {
+        Self {
+            image: cluster.spec.image(),
+            parameters: cluster.spec.parameters.clone(),
+            tls_secret: objects::tls_secret(cluster),
+        }
+    }
+
+    pub fn of_stateful_set(set: &StatefulSet) -> Option<Self> {
+        Self::of_pod_spec(set.spec.as_ref()?.template.spec.as_ref()?)
+    }
+
+    fn of_pod_spec(pod: &PodSpec) -> Option<Self> {
+        let server = pod.containers.iter().find(|container| container.name == CONTAINER)?;
+        let variable = server.env.iter().flatten().find(|variable| variable.name == SETUP_VARIABLE)?;
+        let setup: Setup = serde_json::from_str(variable.value.as_ref()?).ok()?;
+        let tls = pod.volumes.iter().flatten().find(|volume| volume.name == objects::TLS_VOLUME)?;
+        Some(Self {
+            image: server.image.clone()?,
+            parameters: setup.parameters,
+            tls_secret: tls.secret.as_ref()?.secret_name.clone()?,
+        })
+    }
+
+    /// Only an earlier release can have let such a parameter through.
+    pub fn is_unsafe(&self) -> bool {
+        parameters::check_all(&self.parameters).is_err()
+    }
+
+    /// The cluster with this configuration, less what is unsafe.
+    pub fn made_safe(self, cluster: &PostgresCluster) -> PostgresCluster {
+        let mut safe = cluster.clone();
+        safe.spec.pod.image = Some(self.image);
+        safe.spec.parameters = parameters::only_safe(&self.parameters);
+        safe.spec.tls_secret = Some(self.tls_secret);
+        safe
+    }
+}
+
+pub fn runs_unsafely(pod: &Pod) -> bool {
+    pod.spec.as_ref().and_then(Configuration::of_pod_spec).is_some_and(|configuration| configuration.is_unsafe())
+}
+
+#[cfg(test)]
+mod tests {
+    use pg_api::cluster::PostgresClusterSpec;
+
+    use super::*;
+
+    fn cluster(parameters: &[(&str, &str)]) -> PostgresCluster {
+        let parameters = parameters.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        PostgresCluster::new("db", PostgresClusterSpec { version: "18".into(), parameters, ..Default::default() })
+    }
+
+    fn built(cluster: &PostgresCluster) -> Configuration {
+        let set = serde_json::from_value(objects::stateful_set(cluster, 3, "1Gi", "ours")).unwrap();
+        Configuration::of_stateful_set(&set).unwrap()
+    }
+
+    #[test]
+    fn a_stateful_set_gives_back_the_configuration_that_it_was_made_from() {
+        let cluster = cluster(&[("application_name", "$(x)")]);
+        assert_eq!(built(&cluster), Configuration::of_spec(&cluster));
+    }
+
+    #[test]
+    fn taking_out_an_unsafe_parameter_that_was_already_left_out_restarts_nothing() {
+        let stored = cluster(&[("max_wal_senders", "0"), ("work_mem", "8MB")]);
+        assert!(built(&stored).is_unsafe());
+        let safe = built(&stored).made_safe(&stored);
+        assert_eq!(objects::template(&safe, "ours"), objects::template(&cluster(&[("work_mem", "8MB")]), "ours"));
+    }
+}
