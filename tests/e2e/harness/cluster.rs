@@ -1,6 +1,6 @@
 //! A PostgresCluster of a test's own.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Cmd, Namespace, Pod, Session, condition, text, wait_for};
 
@@ -91,6 +91,21 @@ impl<'a> Cluster<'a> {
             let mut session = Session::encrypted(&url).ok()?;
             (session.try_sql("SELECT pg_is_in_recovery()").ok()? == "f").then_some(session)
         })
+    }
+
+    pub fn superuser(&self, pod: &Pod) -> Session {
+        let url = self.url("superuser", pod.address());
+        wait_for("the instance", || Session::encrypted(&url).ok())
+    }
+
+    /// Sets `spec.parameters` in a merge patch, and waits until `Ready` refuses them with these words.
+    #[track_caller]
+    pub fn assert_refuses(&self, parameters: Value, words: &str) {
+        self.namespace.patch(&self.object, json!({"parameters": parameters})).ok();
+        self.namespace.wait_for(&self.object, words, |found| {
+            let ready = condition(found, "Ready");
+            ready["reason"] == "InvalidConfiguration" && text(&ready["message"]).contains(words)
+        });
     }
 
     /// The folder on the node that is an instance's volume.

@@ -17,6 +17,22 @@ fn switching_over_and_scaling_lose_no_commit_and_never_cut_off_the_primary() {
     let is_replica = || Session::encrypted(&reader).ok()?.try_sql("SELECT pg_is_in_recovery()").ok();
     wait_until("the replicas' Service", || (0..6).all(|_| is_replica().as_deref() == Some("t")));
 
+    for pod in cluster.pods() {
+        let mut superuser = cluster.superuser(&pod);
+        let in_force = "SELECT setting FROM pg_settings WHERE name IN
+            ('synchronous_standby_names', 'synchronous_commit', 'fsync', 'wal_sender_timeout') ORDER BY name";
+        let before = superuser.sql(in_force);
+        let changes =
+            ["synchronous_standby_names = ''", "synchronous_commit = off", "fsync = off", "wal_sender_timeout = 0"];
+        for change in changes.into_iter().chain(["work_mem = '5MB'"]) {
+            superuser.sql(&format!("ALTER SYSTEM SET {change}"));
+        }
+        superuser.sql("SELECT pg_reload_conf()");
+        let overrides = "SELECT name FROM pg_file_settings WHERE sourcefile LIKE '%auto.conf' AND name <> 'work_mem'";
+        wait_until("the correction", || superuser.sql(overrides).is_empty() && superuser.sql(in_force) == before);
+        wait_until("the harmless setting", || superuser.sql("SHOW work_mem") == "5MB");
+    }
+
     namespace.kubectl("scale pgcluster/db --replicas 2").ok();
     let status = cluster.healthy_from(3);
     assert_eq!((&status["readyInstances"], &status["term"]), (&json!(2), &json!(3)));
@@ -38,22 +54,41 @@ fn switching_over_and_scaling_lose_no_commit_and_never_cut_off_the_primary() {
 }
 
 #[test]
-fn a_new_minor_and_new_parameters_roll_out_with_one_switchover_and_a_bad_one_stops_at_a_replica() {
+fn a_new_minor_and_new_parameters_roll_out_with_one_switchover_and_a_bad_one_restarts_nothing() {
     let namespace = Namespace::new();
     let cluster = Cluster::create(&namespace, "db", "");
     let writers = Writers::start(&cluster);
-    namespace.patch(&cluster.object, json!({"parameters": {"work_mem": "plenty"}})).ok();
-    let is_told = |found: &serde_json::Value| {
-        condition(found, "Ready")["message"].as_str().is_some_and(|said| said.contains("plenty"))
-    };
-    assert_eq!(namespace.wait_for(&cluster.object, "the cause", is_told)["status"]["term"], 1);
-    // A drain must not take a second instance.
-    wait_until("the budget to be spent", || cluster.pods()[1].is_kept_by_its_budget());
+    let uids = || Vec::from_iter(cluster.pods().iter().map(|pod| pod.0["metadata"]["uid"].clone()));
+    let first_uids = uids();
+    cluster.assert_refuses(json!({"work_mem": "plenty"}), "plenty");
+    cluster.assert_refuses(json!({"work_mem": null, "max_replication_slots": "1"}), "at least 5");
+    cluster.assert_refuses(json!({"max_replication_slots": null, "max_wal_senders": "0"}), "max_wal_senders");
+
+    // An earlier release passed such a value on to the StatefulSet.
+    let setup = "/spec/template/spec/containers/0/env/0/value";
+    let in_use = || text(namespace.get("sts/db").pointer(setup).unwrap()).to_owned();
+    let safe = in_use();
+    let stored = safe.replace(r#""parameters":{}"#, r#""parameters":{"max_wal_senders":"0"}"#);
+    assert_ne!(stored, safe);
+    let patch = json!([{"op": "replace", "path": setup, "value": stored}]);
+    namespace.kubectl("patch sts/db --type json -p").arg(patch.to_string()).ok();
+    wait_until("the unsafe value to be left out", || in_use() == safe);
+    assert_eq!(uids(), first_uids);
     writers.assert_sound(&cluster);
+
+    // The roles as that release had them. The next primary converts them.
+    let mut superuser = cluster.superuser(&cluster.pods()[0]);
+    wait_until("the roles' rights", || {
+        superuser.sql("SELECT pg_has_role('kubectl_pg_restore', 'app', 'USAGE')") == "t"
+    });
+    superuser.sql("ALTER DATABASE kubectl_pg_rewind IS_TEMPLATE false");
+    superuser.sql("DROP DATABASE kubectl_pg_rewind");
+    superuser.sql("ALTER ROLE kubectl_pg_replication SUPERUSER; DROP ROLE kubectl_pg_restore");
+    namespace.kubectl("delete secret db-pg-restore").ok();
 
     // A standby cannot run with fewer connections than its primary has, so this one needs care.
     ctr("images tag --force docker.io/library/postgres:18 docker.io/library/postgres:18.0").ok();
-    let parameters = json!({"work_mem": "8MB", "max_connections": "150", "application_name": "it's \\ $(x)"});
+    let parameters = json!({"max_wal_senders": "0x10", "work_mem": "8MB", "max_connections": "150", "application_name": "it's \\ $(x)"});
     namespace.patch(&cluster.object, json!({"version": "18.0", "parameters": parameters})).ok();
     assert_eq!(cluster.healthy_from(2)["term"], 2);
     let settings =
@@ -66,6 +101,15 @@ fn a_new_minor_and_new_parameters_roll_out_with_one_switchover_and_a_bad_one_sto
         );
     }
     writers.assert_sound(&cluster);
+
+    let mut session = cluster.session();
+    wait_until("the conversion", || session.sql("SELECT rolname FROM pg_roles WHERE rolsuper") == "postgres");
+    let restorer = format!("host={} user=kubectl_pg_restore dbname=app", cluster.service("rw"));
+    let password = cluster.secret("pg-restore", "password");
+    let as_restorer = |sql: &str| run("psql -XAtwc").arg(sql).arg(&restorer).env("PGPASSWORD", &password).finish();
+    wait_until("the login of restores", || as_restorer("SET ROLE app").code == Some(0));
+    as_restorer("SET ROLE kubectl_pg_replication").fails(&["permission denied"]);
+    as_restorer("COPY (SELECT) TO PROGRAM 'true'").fails(&["permission denied"]);
 
     namespace.patch(&cluster.object, json!({"parameters": {"max_connections": "80"}})).ok();
     cluster.healthy_from(3);
@@ -80,7 +124,7 @@ fn logins_are_scram_over_tls_and_a_new_certificate_or_password_needs_no_restart(
     let (namespace, first, second) = (Namespace::new(), Authority::new(), Authority::new());
     let issue = |authority: &Authority| {
         authority.issue("server", "DNS:db-rw");
-        let files = json!({"tls.crt": authority.read("server.crt"), "tls.key": authority.read("server.key")});
+        let files = json!({"tls.crt": authority.read("server.crt"), "tls.key": authority.read("server.key"), "ca.key": "private"});
         namespace.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "own"}, "type": "kubernetes.io/tls", "stringData": files})).ok();
     };
     issue(&first);
@@ -98,6 +142,18 @@ fn logins_are_scram_over_tls_and_a_new_certificate_or_password_needs_no_restart(
     // It must run in whatever image the user names.
     assert_says(&namespace.kubectl("exec db-0 -- ldd /proc/1/exe").finish().out, &["statically linked"]);
     login(&password, "sslmode=disable").fails(&["no encryption"]);
+    let mounted = namespace.kubectl("exec db-0 -- sh -c").arg("cd /run/kubectl-pg && echo */*").ok().out;
+    assert_eq!(
+        mounted.trim(),
+        "app/dbname app/password restore/password superuser/password superuser/replication-password tls/tls.crt tls/tls.key"
+    );
+
+    // The session that outlives all this shows that the only server was never stopped.
+    cluster.assert_refuses(json!({"shared_bufers": "64MB"}), "shared_bufers");
+    cluster.assert_refuses(json!({"shared_bufers": null, "shared_preload_libraries": "no_such"}), "no_such");
+    namespace.patch(&cluster.object, json!({"parameters": null})).ok();
+    cluster.healthy_from(1);
+    wait_until("the trials to go", || namespace.names("jobs").iter().all(|name| !name.contains("trial")));
 
     issue(&second);
     namespace.patch_secret("db-app", json!({"password": PASSWORD}));

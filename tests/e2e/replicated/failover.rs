@@ -16,6 +16,14 @@ fn with_one_replica_of_two_in_sight_it_waits_and_says_why_until_a_person_forces_
     let walls = primary.cut_off_from(&replicas[..1]);
     session.sql("INSERT INTO t VALUES (2)");
 
+    // A replica that does not stream must not take a client's error for the server's own.
+    let mut reader = Session::encrypted(&url).unwrap();
+    wait_until("the replica to be adrift", || {
+        let error = reader.try_sql("SELECT 'could not receive data from WAL stream: has already been removed'::int");
+        assert_eq!(error.unwrap_err().code().map(|code| code.code()), Some("22P02"), "its server was stopped");
+        cluster.status()["members"][1]["message"] == "it cannot stream from the primary"
+    });
+
     // Only these two have the second row.
     let ice = [primary.freeze(), replicas[1].freeze()];
     let why = "sure to have every acknowledged commit; waiting for";
@@ -23,6 +31,8 @@ fn with_one_replica_of_two_in_sight_it_waits_and_says_why_until_a_person_forces_
         condition(found, "Writable")["message"].as_str().is_some_and(|said| said.contains(why))
     });
     assert_eq!(namespace.pg("status").finish().says(&["NoPrimary"]).code, Some(3));
+    // A drain must not take the last instance.
+    wait_until("the budget to be spent", || replicas[0].is_kept_by_its_budget());
     cluster.pg("describe").ok().says(&["WAL ends at 0/", "of term 1"]);
     cluster.pg("promote").words("db-0 --force --yes").fails(&["has not said that it has any data"]);
     cluster.pg("promote").fails(&["no primary to hand over"]);
@@ -36,7 +46,8 @@ fn with_one_replica_of_two_in_sight_it_waits_and_says_why_until_a_person_forces_
         let mut session = Session::encrypted(&cluster.url("app", pod.address())).unwrap();
         wait_until("one history", || session.sql("TABLE t") == "1\n3");
     }
-    namespace.kubectl("logs db-0").ok().says(&["Rewind"]);
+    let log = namespace.kubectl("logs db-0").ok().says(&["Rewind"]).out;
+    assert!(!log.contains(": Clone"), "the rewind has failed: {log}");
 }
 
 #[test]
