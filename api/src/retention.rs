@@ -163,8 +163,6 @@ impl<'a> StorePlan<'a> {
                 reasons.push("damaged, with no newer good one".into());
             }
             None => reasons.push("no newer backup is of the same server, databases, filter and installation".into()),
-            // One that failed its verification takes no other's place.
-            Some(_) if backup.verification_failure().is_some() => {}
             Some(coverage) => reasons.extend(self.places_of(backup, &coverage)),
         }
         if self.rules.is_empty() {
@@ -176,7 +174,7 @@ impl<'a> StorePlan<'a> {
         reasons
     }
 
-    /// Gives a good backup each place that is still free for it.
+    /// Gives a backup each place that is still free for it.
     fn places_of(&mut self, backup: &Backup, coverage: &Coverage<'a>) -> Vec<String> {
         let mut places = Vec::new();
         if backup.verified_at().is_some() && !self.verified.iter().any(|newer| newer.replaces(coverage)) {
@@ -213,7 +211,10 @@ impl<'a> Rule<'a> {
         if taken.len() >= self.count || taken.contains(&&key) {
             return None;
         }
-        self.kept.push((key, coverage.clone()));
+        // One that failed its verification may be all that there is of its period. But it takes no other's place.
+        if backup.verification_failure().is_none() {
+            self.kept.push((key, coverage.clone()));
+        }
         Some(place)
     }
 }

@@ -107,6 +107,14 @@ fn after_a_failed_verification_nothing_goes_until_a_newer_backup_passes_that_tes
 }
 
 #[test]
+fn an_old_backup_that_fails_a_verification_keeps_its_place_and_shares_it() {
+    let mut backups = good(&[2001, 2002]);
+    backups.push(backup(1, verified("True", "Restored")));
+    backups.push(backup(2000, verified("False", "WrongKey")));
+    assert_eq!(kept(&backups, json!({"keepMonthly": 12}), json!({}), None), [1, 2000, 2001]);
+}
+
+#[test]
 fn a_copy_in_another_store_takes_no_place_from_the_original() {
     let mut copy = backup(2, json!({"url": "s3://mirror/n/db/2"}));
     copy.metadata.name = Some("9".into());
