@@ -12,6 +12,15 @@ const DATE: &str = "%Y%m%d_%H%M%S";
 /// Within this time, a second replacement is taken to correct the first.
 pub const CORRECTION_WINDOW: SignedDuration = SignedDuration::from_hours(12);
 
+/// How long a Restore that the plugin makes may wait for its turn.
+pub const TIME_TO_START: SignedDuration = SignedDuration::from_hours(1);
+
+/// The moment that the age of earlier copies is measured at. For a Restore that the plugin made, it is that of the
+/// prompt, so the restore drops just the copies that the prompt named.
+pub fn asked_at(start_before: Option<Timestamp>, now: Timestamp) -> Timestamp {
+    start_before.and_then(|limit| limit.checked_sub(TIME_TO_START).ok()).map_or(now, |asked| asked.min(now))
+}
+
 /// What fits before the infix and the date in 63 bytes.
 fn stem(database: &str) -> String {
     names::shorten(database, 35)
@@ -73,6 +82,12 @@ mod tests {
         let copy = copy_name(&a, at(0));
         assert!(copy.len() <= 63 && is_copy_of(&copy, &a) && !is_copy_of(&copy, &b));
         assert_eq!(["shop", "shop_pg_replaced_by_hand"].map(original_of), [None, None]);
+    }
+
+    #[test]
+    fn a_restore_that_waited_goes_by_the_time_of_its_prompt() {
+        assert_eq!(asked_at(Some(at(5) + TIME_TO_START), at(9)), at(5));
+        assert_eq!([asked_at(None, at(9)), asked_at(Some(at(999)), at(9))], [at(9); 2]);
     }
 
     #[test]

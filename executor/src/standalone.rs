@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
 use pg_api::connection::MissingRoles;
 use pg_api::manner::Manner;
 use pg_api::reading::Reading;
@@ -171,6 +172,7 @@ async fn restore(arguments: Restore, tracker: &Arc<Tracker>) -> Result<Value> {
         manner: arguments.manner.clone(),
         identities: arguments.keys.read()?,
         journal: Arc::default(),
+        asked_at: Timestamp::now(),
         jobs: arguments.jobs.jobs.map(Into::into),
     };
     let restored = restore::run(request, tracker).await?;

@@ -4,10 +4,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::manner::Manner;
+use pg_api::replaced::TIME_TO_START;
 use pg_api::restore::{RestoreSpec, Source, Target};
 use pg_api::{BackupStore, PostgresConnection, Reason, Restore, names};
 
-use super::replace::{Replacement, TIME_TO_START};
+use super::replace::Replacement;
 use crate::backup::{lacking, latest};
 use crate::cluster::Cluster;
 use crate::error::Result;
@@ -87,15 +88,15 @@ impl Create {
         connection.admit_restore(&backup.spec.connection)?;
         cluster.get::<BackupStore>(&backup.spec.store).await?;
         let name = self.name.unwrap_or_else(|| run::generated_name(&format!("{target}-restore")));
-        let mut spec = RestoreSpec {
+        let spec = RestoreSpec {
             source: Source {
                 backup: backup.name_any(),
                 database: self.source_database,
                 all_databases: self.all_databases,
             },
             target: Target { connection: Some(target), database: self.database, verify: None },
+            start_before: self.manner.replace.then(|| Time(Timestamp::now() + TIME_TO_START)),
             manner: self.manner,
-            start_before: None,
             run: self.limits.settings(),
         };
         match backup.restorable_url() {
@@ -122,7 +123,6 @@ impl Create {
                 }
             }
         }
-        spec.start_before = spec.manner.replace.then(|| Time(Timestamp::now() + TIME_TO_START));
         self.start.submit(cluster, Restore::new(&name, spec)).await
     }
 }

@@ -1,21 +1,18 @@
 //! What a user is told before a database is replaced.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::backup::DatabaseSummary;
 use pg_api::condition::SettingsStatus;
 use pg_api::coverage::Coverage;
-use pg_api::replaced::EarlierCopies;
+use pg_api::replaced::{self, EarlierCopies};
 use pg_api::restore::RestoreSpec;
 use pg_api::{Backup, PostgresConnection, Restore, text};
 
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::{check, output};
-
-/// How long a Restore that replaces may wait for its turn.
-pub const TIME_TO_START: SignedDuration = SignedDuration::from_hours(1);
 
 pub struct Replacement<'a> {
     pub spec: &'a RestoreSpec,
@@ -94,9 +91,9 @@ impl Replacement<'_> {
         Ok(lines.join("\n"))
     }
 
-    /// It goes by the last moment at which the restore may begin, so that it never promises too much.
     fn fate_of_copies(&self, names: &[String]) -> Vec<String> {
-        let copies = EarlierCopies::plan(self.database, names, Timestamp::now() + TIME_TO_START);
+        let asked_at = replaced::asked_at(self.spec.start_before.as_ref().map(|limit| limit.0), Timestamp::now());
+        let copies = EarlierCopies::plan(self.database, names, asked_at);
         let kept = copies.kept.map(|name| format!("The earlier copy {name:?} is kept too."));
         let dropped = copies.dropped.iter().map(|name| format!("The earlier copy {name:?} is DROPPED."));
         kept.into_iter().chain(dropped).collect()

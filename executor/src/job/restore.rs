@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
-use pg_api::Restore;
 use pg_api::restore::{RestoreSpec, RestoreStatus};
 use pg_api::task::Task;
+use pg_api::{Restore, replaced};
 use serde_json::{Value, json};
 
 use super::login;
@@ -31,6 +31,7 @@ pub async fn run(task: &Task, url: &str, spec: &RestoreSpec, tracker: &Arc<Track
             jobs: spec.run.jobs.map(|jobs| jobs as usize),
             identities: super::identities(&task.store)?,
             journal: reporter.journal.clone(),
+            asked_at: replaced::asked_at(spec.start_before.as_ref().map(|limit| limit.0), Timestamp::now()),
         };
         let restored = restore::run(request, tracker).await?;
         Ok(Success { summary: restored.summary(&spec.manner), status: status(url, restored) })

@@ -19,6 +19,7 @@ mod target;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
+use k8s_openapi::jiff::Timestamp;
 use pg_api::connection::MissingRoles;
 use pg_api::manner::Manner;
 use pg_api::replaced::EarlierCopies;
@@ -51,6 +52,8 @@ pub struct Request {
     pub jobs: Option<usize>,
     pub identities: Identities,
     pub journal: Arc<Journal>,
+    /// The copies that earlier replacements kept are judged by their age at this time.
+    pub asked_at: Timestamp,
 }
 
 #[derive(Default)]
@@ -199,7 +202,7 @@ async fn one(
     let result = match &addition {
         Some(addition) => addition.add(&builder, &request.journal).await.map(|()| EarlierCopies::default()),
         None => match tracker.unless_stopped(Box::pin(builder.build())).await {
-            Ok(()) => target.commit(contents, &request.journal, tracker).await,
+            Ok(()) => target.commit(contents, &request.journal, request.asked_at, tracker).await,
             Err(failure) => Err(failure),
         },
     };

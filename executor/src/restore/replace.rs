@@ -69,9 +69,9 @@ async fn database_names(target: &Target) -> Result<Vec<String>> {
     target.session.texts("SELECT datname::text FROM pg_database", "list the databases").await
 }
 
-/// What the restore is to do with the copies that earlier ones kept. It goes by when it began, as its prompt does.
-pub async fn earlier_copies(target: &Target) -> Result<EarlierCopies> {
-    Ok(EarlierCopies::plan(&target.name, &database_names(target).await?, target.claimed_at))
+/// What the restore is to do with the copies that earlier ones kept.
+pub async fn earlier_copies(target: &Target, asked_at: Timestamp) -> Result<EarlierCopies> {
+    Ok(EarlierCopies::plan(&target.name, &database_names(target).await?, asked_at))
 }
 
 /// A name for the old database that no earlier copy has.

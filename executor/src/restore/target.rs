@@ -40,7 +40,6 @@ pub struct Target {
     pub replaces: bool,
     /// Holds the claim. It is in the target where that exists.
     pub session: Arc<Session>,
-    pub claimed_at: Timestamp,
 }
 
 impl Target {
@@ -64,14 +63,7 @@ impl Target {
         let query = "SELECT EXISTS (SELECT FROM pg_database WHERE datname = $1)";
         let replaces =
             manner.replace && session.query_one(query, &[&name]).await.doing("look for the database")?.get(0);
-        let target = Self {
-            server,
-            name: name.into(),
-            exists,
-            replaces,
-            session: Arc::new(session),
-            claimed_at: Timestamp::now(),
-        };
+        let target = Self { server, name: name.into(), exists, replaces, session: Arc::new(session) };
         existing::refuse_a_template(&target).await?;
         match exists {
             true if manner.is_part() => {}
@@ -101,13 +93,20 @@ impl Target {
 
     /// In one transaction: the database's own settings, and the end of its being unfinished.
     /// Says what then became of the copies that earlier replacements kept.
-    pub async fn commit(&self, contents: &Contents<'_>, journal: &Journal, tracker: &Tracker) -> Result<EarlierCopies> {
+    pub async fn commit(
+        &self,
+        contents: &Contents<'_>,
+        journal: &Journal,
+        asked_at: Timestamp,
+        tracker: &Tracker,
+    ) -> Result<EarlierCopies> {
         tracker.step("finishing");
         let (session, action, working) = (&self.session, "finish the restore", &self.working_name());
         let oid =
             session.query_one("SELECT oid FROM pg_database WHERE datname = $1", &[working]).await.doing(action)?;
         let kept_as = if self.replaces { Some(replace::free_name(self).await?) } else { None };
-        let earlier = if self.replaces { replace::earlier_copies(self).await? } else { EarlierCopies::default() };
+        let earlier =
+            if self.replaces { replace::earlier_copies(self, asked_at).await? } else { EarlierCopies::default() };
         session.batch_execute(BEGIN_DURABLY).await.doing(action)?;
         let commit = Commit { kept_as: kept_as.clone(), ..contents.commit(&self.name, oid.get(0)) };
         tracker.unless_stopped(journal.note(session, commit)).await?;

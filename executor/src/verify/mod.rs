@@ -6,6 +6,7 @@ mod digest;
 use std::sync::Arc;
 use std::time::Instant;
 
+use k8s_openapi::jiff::Timestamp;
 use pg_api::connection::{MissingRoles, SslMode};
 use pg_api::restore::Choice;
 use pg_api::verification::Check;
@@ -66,8 +67,17 @@ async fn prove(request: Request<'_>, tracker: &Arc<Tracker>) -> Result<Proved> {
     let (archive, start) = (tracker.unless_stopped(ready).await?.0.with_keys(identities.clone()), Instant::now());
     let databases = Choice { all: true, ..Default::default() };
     let (roles, journal, manner) = (MissingRoles::NoLogin, Arc::default(), Default::default());
-    let request =
-        restore::Request { source, server: server.clone(), databases, manner, roles, jobs, identities, journal };
+    let request = restore::Request {
+        source,
+        server: server.clone(),
+        databases,
+        manner,
+        roles,
+        jobs,
+        identities,
+        journal,
+        asked_at: Timestamp::now(),
+    };
     let restored = Box::pin(restore::run(request, tracker)).await;
     // They tell of what the throwaway server lacks, such as roles, and not of the backup.
     tracker.forget_warnings();
