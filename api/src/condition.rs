@@ -98,11 +98,11 @@ pub fn failure(condition: &Condition) -> Option<Failure> {
 }
 
 impl SettingsStatus {
-    /// Why the settings are not valid, or why their last check failed unless that was before `time`.
+    /// Why the settings are not valid, or why their check fails unless it already failed so before `time`.
     pub fn problem_since(&self, time: Timestamp) -> Option<Failure> {
-        match find(&self.conditions, CHECKED).and_then(failure) {
-            Some(_) if self.check.as_ref().is_some_and(|check| check.at.0 < time) => None,
-            Some(failure) => Some(failure),
+        match find(&self.conditions, CHECKED).filter(|checked| checked.status == "False") {
+            Some(checked) if checked.last_transition_time.0 < time => None,
+            Some(checked) => failure(checked),
             None => failure(find_ready(&self.conditions)?),
         }
     }

@@ -129,6 +129,12 @@ impl<'a, K: Object> Draft<'a, K> {
         let done = result.as_ref().ok();
         self.status.logical_slots = done.map(|done| done.slots.clone()).unwrap_or_default();
         self.status.server = done.and_then(|done| done.server.clone());
+        // Only a retry that fails in the same way keeps the time at which the failure began.
+        let is_a_retry = self.status.check.as_ref().is_some_and(|last| last.request == asked);
+        let reason = result.as_ref().err().map(|failure| failure.reason.to_string());
+        self.status
+            .conditions
+            .retain(|said| said.type_ != CHECKED || is_a_retry && Some(&said.reason) == reason.as_ref());
         self.status.check = Some(Answered { request: asked, at: Time(self.now) });
         self.answer(CHECKED, result);
         // Writing the status brings about the next reconcile, which plans a retry.

@@ -88,7 +88,10 @@ fn a_connection_that_points_at_something_never_backed_up_is_unsafe() {
 
 #[test]
 fn a_backup_counts_only_while_its_store_leads_to_it_and_works() {
-    let broken = json!({"check": {"request": "", "at": hour(2)}, "conditions": conditions("Checked", "False", "SecretNotFound")});
+    let mut broken = json!({"check": {"request": "", "at": hour(2)}, "conditions": conditions("Checked", "False", "SecretNotFound")});
+    // It has failed since before the last backup, which shows that it works all the same.
+    assert_eq!(Case { stores: vec![store("s3", json!({"status": broken}))], ..Case::new() }.problems(), [""; 0]);
+    broken["conditions"][0]["lastTransitionTime"] = json!(hour(2));
     for (stores, why) in [
         (vec![], "which has been deleted"),
         (vec![store("s3", json!({"spec": {"bucket": "new"}}))], "bucket and prefix"),
