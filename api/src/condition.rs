@@ -1,11 +1,13 @@
 //! Conditions: `Ready`, which every kind has, and the others.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Failure;
+use crate::{Backup, Failure, Run};
 
 pub const READY: &str = "Ready";
 /// Of a Backup: whether restoring it has proved it. Of a schedule: that a verification has failed.
@@ -134,6 +136,9 @@ pub struct SettingsStatus {
     /// For a connection: what its last check found.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<CheckedServer>,
+    /// For a store: what its last check found in the namespace's folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub contents: Option<CheckedContents>,
     /// For a connection: since when its spec has led to the present server and database.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<Address>,
@@ -155,6 +160,32 @@ pub struct CheckedServer {
     /// The copies that restores have kept of the databases which they replaced.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaced_databases: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CheckedContents {
+    /// When the listing began.
+    pub at: Time,
+    /// For each connection that has a folder, the time that the name of its newest backup begins with.
+    #[serde(default)]
+    pub newest: BTreeMap<String, String>,
+}
+
+impl CheckedContents {
+    /// The start of a backup folder's name, which sorts by time.
+    pub fn time_in(folder: &str) -> &str {
+        folder.split('-').next().unwrap_or_default()
+    }
+
+    /// True if the backup had finished by then, and the bucket had no folder that is as new.
+    pub fn lacks(&self, backup: &Backup) -> bool {
+        let completed_at = backup.run_status().and_then(|status| status.completed_at.as_ref());
+        let folder = backup.written_folder().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        let newest = self.newest.get(&backup.spec.connection);
+        completed_at.is_some_and(|at| at.0 < self.at.0)
+            && newest.is_none_or(|newest| newest.as_str() < Self::time_in(folder))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

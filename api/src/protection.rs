@@ -37,6 +37,8 @@ pub enum Gap {
     StoreDeleted,
     /// Its store now names another bucket or prefix.
     StoreMoved,
+    /// The last check of its store did not find it.
+    NotInBucket,
 }
 
 /// What one check or one backup saw.
@@ -134,16 +136,16 @@ fn are_known_to_differ<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
     one.zip(other).is_some_and(|(one, other)| one != other)
 }
 
-fn gap_of_store(coverage: &Coverage, connection: &PostgresConnection, stores: &[&BackupStore]) -> Option<Gap> {
+fn gap_of_store(backup: &Backup, coverage: &Coverage, stores: &[&BackupStore]) -> Option<Gap> {
     let is_its_store = |store: &&&BackupStore| {
-        store.metadata.name.as_deref() == Some(coverage.store)
-            && store.metadata.namespace == connection.metadata.namespace
+        store.metadata.name.as_deref() == Some(coverage.store) && store.metadata.namespace == backup.metadata.namespace
     };
-    match stores.iter().find(is_its_store).map(|store| store.spec.url()) {
-        None => Some(Gap::StoreDeleted),
-        Some(Ok(root)) if root.to_string() == coverage.root => None,
-        Some(_) => Some(Gap::StoreMoved),
+    let Some(store) = stores.iter().find(is_its_store) else { return Some(Gap::StoreDeleted) };
+    if !store.spec.url().is_ok_and(|root| root.to_string() == coverage.root) {
+        return Some(Gap::StoreMoved);
     }
+    let contents = store.status.as_ref()?.contents.as_ref()?;
+    contents.lacks(backup).then_some(Gap::NotInBucket)
 }
 
 /// A connection's backups, sorted into those that count for it and those that do not.
@@ -174,7 +176,7 @@ impl<'a> Protection<'a> {
         let mut passed_over = Vec::new();
         for backup in own.0 {
             let gap = match Coverage::of(backup) {
-                Some(coverage) => subject.gap(&coverage).or_else(|| gap_of_store(&coverage, connection, stores?)),
+                Some(coverage) => subject.gap(&coverage).or_else(|| gap_of_store(backup, &coverage, stores?)),
                 None if Extent::of(backup).includes(subject.extent) => None,
                 None => Some(Gap::Partial),
             };

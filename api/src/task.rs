@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::backup::BackupSpec;
-use crate::condition::{CheckedServer, Slot};
+use crate::condition::{CheckedContents, CheckedServer, Slot};
 use crate::connection::PostgresConnectionSpec;
 use crate::restore::RestoreSpec;
 use crate::store::BackupStoreSpec;
@@ -85,11 +85,13 @@ pub struct Done {
     pub slots: Vec<Slot>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server: Option<CheckedServer>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub contents: Option<CheckedContents>,
 }
 
 impl From<String> for Done {
     fn from(summary: String) -> Self {
-        Self { summary, slots: Vec::new(), server: None }
+        Self { summary, slots: Vec::new(), server: None, contents: None }
     }
 }
 

@@ -59,6 +59,7 @@ fn why_not(backup: &Backup, gap: Gap, protection: &Protection) -> String {
         Gap::EarlierDatabase => format!("is from before database {database:?} was replaced or made anew"),
         Gap::Partial => complete_filter::is_partial(backup),
         Gap::StoreDeleted => format!("is in store {store:?}, which has been deleted"),
+        Gap::NotInBucket => format!("was not in the bucket when store {store:?} was last checked"),
         Gap::StoreMoved => format!("is not under the bucket and prefix that store {store:?} now names"),
     }
 }
@@ -76,6 +77,10 @@ fn remedy(connection: &PostgresConnection, backup: &Backup, gap: Gap, command: C
             let restore = command(&format!("restore create --backup {}", backup.name_any()));
             Some(format!("if the database was lost, that backup can still be restored: {restore}"))
         }
+        (Gap::NotInBucket, _) => Some(format!(
+            "if it has been copied there since: {}",
+            command(&format!("store check {}", backup.spec.store))
+        )),
         _ => None,
     }
 }

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use pg_api::condition::{Address, Answered, CHECKED, READY, SYNCED, SettingsStatus, Statement};
+use pg_api::condition::{self, Address, Answered, CHECKED, READY, SYNCED, SettingsStatus, Statement};
 use pg_api::store::BackupStoreSpec;
 use pg_api::task::{Chore, Done, Task, Work};
 use pg_api::{BackupStore, Failure, PostgresConnection, names};
@@ -94,6 +94,9 @@ impl<'a, K: Object> Draft<'a, K> {
         let mut status = before.clone();
         // A check of other settings says nothing of these.
         status.conditions.retain(|said| said.type_ != CHECKED || said.observed_generation == object.meta().generation);
+        if condition::find(&status.conditions, CHECKED).is_none() {
+            status.contents = None;
+        }
         Self { object, before, status, validity, is_being_checked: false, now: Timestamp::now() }
     }
 
@@ -129,6 +132,7 @@ impl<'a, K: Object> Draft<'a, K> {
         let done = result.as_ref().ok();
         self.status.logical_slots = done.map(|done| done.slots.clone()).unwrap_or_default();
         self.status.server = done.and_then(|done| done.server.clone());
+        self.status.contents = done.and_then(|done| done.contents.clone());
         // Only a retry that fails in the same way keeps the time at which the failure began.
         let is_a_retry = self.status.check.as_ref().is_some_and(|last| last.request == asked);
         let reason = result.as_ref().err().map(|failure| failure.reason.to_string());

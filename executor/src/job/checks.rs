@@ -1,12 +1,15 @@
 //! Trying a connection or a store from where runs do, before a run needs it.
 
-use pg_api::condition::{CheckedServer, Slot};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use pg_api::condition::{CheckedContents, CheckedServer, Slot};
 use pg_api::store::StoreMode;
 use pg_api::task::{Done, Task};
-use pg_api::{Failure, Reason, replaced};
+use pg_api::{Failure, Reason, names, replaced};
 
 use super::login;
 use super::status::MAX_OTHER_DATABASES;
+use super::sync::is_folder_name;
 use crate::bucket::S3;
 use crate::bucket::source::Source;
 use crate::encryption::Recipients;
@@ -40,7 +43,8 @@ pub async fn connection(task: &Task) -> Result<Done> {
     );
     let slots = session.query(SLOTS, &[]).await.doing(action)?;
     let slots = slots.iter().map(|row| Slot { database: row.get(0), name: row.get(1) }).collect();
-    Ok(cut_to_fit(Done { summary, slots, server: Some(look_at_server(&session, &server.database).await?) }))
+    let server = look_at_server(&session, &server.database).await?;
+    Ok(cut_to_fit(Done { slots, server: Some(server), ..summary.into() }))
 }
 
 async fn look_at_server(session: &Session, database: &str) -> Result<CheckedServer> {
@@ -66,6 +70,10 @@ async fn look_at_server(session: &Session, database: &str) -> Result<CheckedServ
 /// Shortens its lists, the least important first.
 fn cut_to_fit(mut done: Done) -> Done {
     while serde_json::json!(done).to_string().len() > MAX_RESULT_BYTES {
+        // A listing that was cut short would make backups look lost.
+        if done.contents.take().is_some() {
+            continue;
+        }
         let Some(server) = &mut done.server else { break };
         let database = server.other_databases.pop().or_else(|| server.replaced_databases.pop());
         if database.is_none() && done.slots.pop().is_none() {
@@ -75,7 +83,27 @@ fn cut_to_fit(mut done: Done) -> Done {
     done
 }
 
-pub async fn store(task: &Task, s3: &S3) -> Result<String> {
+pub async fn store(task: &Task, s3: &S3) -> Result<Done> {
+    let summary = try_requests(task, s3).await?;
+    // Keys that may list only some folders still serve their backups.
+    let contents = list_contents(task, s3).await.ok();
+    Ok(cut_to_fit(Done { contents, ..summary.into() }))
+}
+
+/// A store that was pointed at a new service may work, and have none of the backups.
+async fn list_contents(task: &Task, s3: &S3) -> Result<CheckedContents> {
+    let own = task.store.url()?.join(&task.namespace);
+    let mut contents = CheckedContents { at: Time(Timestamp::now()), newest: Default::default() };
+    for connection in s3.folders(&own).await?.into_iter().filter(|name| names::is_object_name(name)) {
+        let folders = s3.folders(&own.join(&connection)).await?;
+        if let Some(newest) = folders.iter().filter(|name| is_folder_name(name)).max() {
+            contents.newest.insert(connection, CheckedContents::time_in(newest).into());
+        }
+    }
+    Ok(contents)
+}
+
+async fn try_requests(task: &Task, s3: &S3) -> Result<String> {
     let (s3, root, mode) = (s3.impatient(), task.store.url()?, task.store.mode);
     Recipients::parse(&task.store.encryption.recipients)?;
     let (folder, name) = (root.join(&task.namespace).join(FOLDER), format!("{:016x}", rand::random::<u64>()));

@@ -58,7 +58,7 @@ async fn do_chore(task: &Task, chore: &Chore, tracker: &Tracker) -> Result<Done>
     let s3 = || S3::for_store(&task.store);
     let summary = match chore {
         Chore::CheckConnection => return checks::connection(task).await,
-        Chore::CheckStore => checks::store(task, &s3().await?).await,
+        Chore::CheckStore => return checks::store(task, &s3().await?).await,
         Chore::Sync { namespaces } => sync::run(task, &s3().await?, namespaces, tracker).await,
         Chore::Keep { url, keep } => marks::write_keep(&s3().await?.impatient(), &own_folder(task, url)?, *keep)
             .await

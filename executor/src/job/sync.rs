@@ -120,7 +120,7 @@ fn missing_objects(manifest: &Manifest, paths: &[String]) -> Option<Failure> {
 }
 
 /// As the schema wants the last part of `spec.folder`.
-fn is_folder_name(name: &str) -> bool {
+pub fn is_folder_name(name: &str) -> bool {
     name.len() < 200
         && name.starts_with(|c: char| c.is_ascii_digit())
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))

@@ -79,6 +79,13 @@ fn status_and_latest_go_by_the_database_that_the_connection_points_at() {
     namespace.store("s3", &bucket.url(), "");
     assert_status(namespace, 0, &["Safe"]);
 
+    let whole = text(&namespace.get("pgbackup/whole")["status"]["url"]).to_owned();
+    mc(&format!("rm --recursive --force {}", whole.rsplit_once('/').unwrap().0)).ok();
+    namespace.pg("store check").ok();
+    assert_status(namespace, 3, &["backup \"whole\" was not in the bucket when store \"s3\" was last checked"]);
+    namespace.pg("backup create").ok();
+    assert_status(namespace, 0, &["Safe"]);
+
     server.create("new", "");
     namespace.login("new", server, "postgres", "new");
     namespace.pg("connection add db --secret new --overwrite").ok();
