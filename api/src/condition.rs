@@ -154,6 +154,8 @@ pub struct CheckedServer {
     pub database: String,
     /// Its OID.
     pub database_oid: i64,
+    /// How many tables it has.
+    pub tables: i64,
     /// The server's other databases, apart from `postgres` and templates. A long list is cut short.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub other_databases: Vec<String>,

@@ -11,14 +11,19 @@ use crate::health::History;
 use crate::selection::Selection;
 use crate::{Backup, BackupStore, PostgresConnection};
 
+/// Every server has it.
+pub const MAINTENANCE_DATABASE: &str = "postgres";
+
 /// What a connection points at, as far as that is known.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subject<'a> {
     pub database: Option<&'a str>,
+    /// True if the connection names an empty `postgres`, and `database` is the one that its backups take in its place.
+    pub is_stand_in: bool,
     pub oid: Option<i64>,
     /// The server's system identifier.
     pub server: Option<&'a str>,
-    /// All of the server's databases that a backup could take.
+    /// All of the server's databases that a backup could take, apart from `postgres`.
     pub databases: Vec<&'a str>,
     /// The least that a backup must hold to count as complete.
     pub extent: Extent<'a>,
@@ -95,13 +100,17 @@ impl<'a> Subject<'a> {
         let server = newest.and_then(|observation| observation.server);
         let observed = observations.iter().find_map(|observation| observation.database);
         let remembered = || history.0.iter().find_map(|backup| backup.connection_database());
-        let database = connection.spec.database.as_deref().or(observed).or_else(remembered);
+        let named = connection.spec.database.as_deref().or(observed).or_else(remembered);
+        let stand_in = stand_in(connection, history).filter(|_| named == Some(MAINTENANCE_DATABASE));
+        let database = stand_in.or(named);
         let mut of_this_server = observations.iter().take_while(|observation| observation.server == server);
+        let on_server = newest.iter().flat_map(|newest| &newest.databases).map(|(name, _)| *name);
         Self {
             database,
+            is_stand_in: stand_in.is_some(),
             oid: of_this_server.find_map(|observation| observation.oid_of(database?)),
             server,
-            databases: newest.iter().flat_map(|newest| &newest.databases).map(|(name, _)| *name).collect(),
+            databases: on_server.filter(|name| *name != MAINTENANCE_DATABASE).collect(),
             extent: Extent::of_filter(&connection.spec.complete_filter),
             is_confirmed: newest.is_some(),
         }
@@ -127,9 +136,26 @@ impl<'a> Subject<'a> {
     /// True if a backup with this selection would hold the database.
     pub fn is_taken_by(&self, selection: &Selection) -> bool {
         let is_named = |name: &str| selection.databases.iter().any(|named| named == name);
-        let has_database = selection.databases.is_empty() || self.database.is_none_or(is_named);
+        let takes_the_default = selection.databases.is_empty() && !self.is_stand_in;
+        let has_database = selection.all_databases || takes_the_default || self.database.is_none_or(is_named);
         has_database && Extent::of_filter(&selection.filter).includes(self.extent)
     }
+}
+
+/// A connection to `postgres` is often only a way in. Unless that database is known to have tables, the one that matters
+/// is the largest of the newest backup that has any other. A schedule's backups come before those taken by hand.
+fn stand_in<'a>(connection: &PostgresConnection, history: &History<'a>) -> Option<&'a str> {
+    let checked = connection.status.as_ref().and_then(|status| status.server.as_ref());
+    let mut backed_up = history.0.iter().filter_map(|backup| Coverage::of(backup)?.database(MAINTENANCE_DATABASE));
+    if checked.is_some_and(|server| server.tables > 0) || backed_up.any(|database| database.tables > 0) {
+        return None;
+    }
+    let largest = |backup: &&'a Backup| {
+        let others = Coverage::of(backup)?.databases.iter().filter(|database| database.name != MAINTENANCE_DATABASE);
+        others.max_by_key(|database| database.bytes).map(|database| database.name.as_str())
+    };
+    let scheduled = history.0.iter().filter(|backup| backup.spec.schedule.is_some());
+    scheduled.chain(&history.0).find_map(largest)
 }
 
 fn are_known_to_differ<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {

@@ -1,5 +1,7 @@
 //! Which server this is, and which databases it has.
 
+use pg_api::protection::MAINTENANCE_DATABASE;
+
 use crate::Result;
 use crate::postgres::Session;
 use crate::postgres::errors::Doing;
@@ -23,7 +25,7 @@ impl Database {
 
     /// True if a user should hear that it is in no backup. Every server has `postgres`, and few keep data there.
     pub fn is_worth_naming(&self) -> bool {
-        self.is_users() && self.takes_connections && self.name != "postgres"
+        self.is_users() && self.takes_connections && self.name != MAINTENANCE_DATABASE
     }
 }
 

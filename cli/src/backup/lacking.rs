@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 use pg_api::coverage::Coverage;
+use pg_api::protection::MAINTENANCE_DATABASE;
 use pg_api::{Backup, PostgresConnection, text};
 
 use crate::cluster::Cluster;
@@ -44,6 +45,6 @@ fn lacking<'a>(
         names.insert(&server.database);
         names.extend(&server.other_databases);
     }
-    names.retain(|name| coverage.database(name).is_none() && *name != "postgres");
+    names.retain(|name| coverage.database(name).is_none() && *name != MAINTENANCE_DATABASE);
     names
 }

@@ -29,7 +29,7 @@ pub async fn connection(task: &Task) -> Result<Done> {
     let filter = &task.connection.complete_filter;
     let session = Session::first(&server, &server.database).await?;
     Programs::find(session.major).await?;
-    backup::readable_tables(&session, filter).await?;
+    let (tables, _) = backup::readable_tables(&session, filter).await?;
     let facts = "SELECT split_part(current_setting('server_version'), ' ', 1), pg_is_in_recovery()";
     let facts = session.query_one(facts, &[]).await.doing(action)?;
     let summary = format!(
@@ -43,7 +43,7 @@ pub async fn connection(task: &Task) -> Result<Done> {
     );
     let slots = session.query(SLOTS, &[]).await.doing(action)?;
     let slots = slots.iter().map(|row| Slot { database: row.get(0), name: row.get(1) }).collect();
-    let server = look_at_server(&session, &server.database).await?;
+    let server = CheckedServer { tables: tables.len() as i64, ..look_at_server(&session, &server.database).await? };
     Ok(cut_to_fit(Done { slots, server: Some(server), ..summary.into() }))
 }
 

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use pg_api::backup::holds_its_default;
 use pg_api::coverage::{Coverage, Extent};
 use pg_api::health::History;
-use pg_api::protection::Protection;
+use pg_api::protection::{MAINTENANCE_DATABASE, Protection};
 use pg_api::{Backup, BackupStore, PostgresConnection, text};
 
 use crate::connection::complete_filter;
@@ -157,7 +157,7 @@ fn last_with_rows<'a>(backup: &Backup, newest_first: &[&'a Backup]) -> Option<&'
 /// True if it has the database that its connection named at the time. A connection to `postgres` is often only a way
 /// in, and then the databases that its backups name are the ones that matter.
 fn is_a_main_one(backup: &Backup) -> bool {
-    holds_its_default(backup) || backup.connection_database() == Some("postgres")
+    holds_its_default(backup) || backup.connection_database() == Some(MAINTENANCE_DATABASE)
 }
 
 /// Of a backup and its copies in other stores, one that can be read, and rather the original than a mirror's.

@@ -140,3 +140,20 @@ fn a_database_that_is_in_no_backup_is_a_note() {
     assert_eq!(case.problems(), [""; 0]);
     assert_eq!(case.findings(Level::Note).last().unwrap(), r#"these databases on its server are in no backup: "crm""#);
 }
+
+#[test]
+fn a_connection_to_an_empty_postgres_is_judged_by_the_database_that_its_schedule_takes() {
+    let of = |name, started, schedule: Option<&str>| {
+        let status = json!({"connectionDatabase": "postgres", "databases": databases(name, 6)});
+        backup(name, started, json!({"spec": {"databases": [name], "schedule": schedule}, "status": status}))
+    };
+    let mut case = Case { backups: vec![of("shop", 1, Some("nightly"))], ..Case::new() };
+    assert_eq!(case.problems(), [""; 0]);
+    case.backups.push(of("scratch", 39, None));
+    case.now = hour(40);
+    assert!(case.problems()[0].starts_with("its last good backup is 1d15h old"));
+
+    case.now = hour(2);
+    case.connection = checked(json!({"systemIdentifier": "1", "database": "postgres", "databaseOid": 5, "tables": 3}));
+    assert!(case.problems()[0].ends_with(r#"points at database "postgres""#));
+}
