@@ -63,7 +63,9 @@ impl<'a> History<'a> {
             if let Some(failure) = backup.verification_failure() {
                 let shows_in_hashes = matches!(failure.reason, Reason::BackupDamaged | Reason::BackupNotFound);
                 let is_settled = restored_from.contains(store) || shows_in_hashes && hashed_in.contains(store);
-                if !is_settled {
+                // A mirror is seldom verified, so a failure that came with a copy is settled in any store.
+                let is_outdated_copy = backup.is_import() && !restored_from.is_empty();
+                if !is_settled && !is_outdated_copy {
                     return Some((backup, failure));
                 }
             } else if backup.verified_at().is_some() {

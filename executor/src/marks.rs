@@ -2,8 +2,8 @@
 //! bucket can take them too. The newest of its kind counts.
 
 use chrono::{DateTime, Utc};
-use pg_api::Failure;
 use pg_api::store::{BackupStoreSpec, S3Url};
+use pg_api::{Failure, Reason};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -28,6 +28,12 @@ pub struct Verdict {
     /// The [`location`] that was read. A mirror of the bucket has the mark too, though nobody has read its data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<String>,
+}
+
+impl Verdict {
+    pub fn is_a_failure(&self) -> bool {
+        self.reason.parse::<Reason>().is_ok()
+    }
 }
 
 /// Tells a folder from its copies, also from one in a bucket of the same name at another service.

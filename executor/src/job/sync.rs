@@ -115,7 +115,7 @@ fn missing_objects(manifest: &Manifest, paths: &[String]) -> Option<Failure> {
     let there: HashSet<_> = paths.iter().collect();
     let missing = Vec::from_iter(manifest.objects().map(|(path, _)| path).filter(|path| !there.contains(path)));
     let cause = format!("the bucket lacks {}", text::some_of(&missing));
-    let hint = "if the folder was still being copied, verify the backup once that is done";
+    let hint = "if the folder was still being copied, sync again once that is done";
     (!missing.is_empty()).then(|| Failure::new(Reason::BackupDamaged, cause, hint))
 }
 
@@ -147,7 +147,14 @@ impl Syncing<'_> {
         if !self.s3.paths(&url, MANIFEST).await?.iter().any(|path| path == MANIFEST) {
             return Ok(Found::NoBackup);
         }
-        if known.is_some_and(|backup| backup.restorable_url().is_ok() || backup.phase() == Phase::Failed) {
+        // An import that lacked objects may have been seen while it was being copied.
+        let is_damaged =
+            |backup: &Backup| backup.verification_failure().is_some_and(|found| found.reason == Reason::BackupDamaged);
+        let looks_again =
+            known.is_some_and(|backup| backup.is_import() && backup.restorable_url().is_ok() && is_damaged(backup));
+        if !looks_again
+            && known.is_some_and(|backup| backup.restorable_url().is_ok() || backup.phase() == Phase::Failed)
+        {
             return Ok(Found::Known);
         }
         let source = Source::Bucket(self.s3.clone(), url.clone());
@@ -165,6 +172,10 @@ impl Syncing<'_> {
             return Ok(Found::Known);
         }
         let paths = self.s3.paths(&url, "").await?;
+        let missing = missing_objects(&manifest, &paths);
+        if looks_again && missing.is_some() {
+            return Ok(Found::Known);
+        }
         let keep = marks::is_kept(&paths);
         let backup = match known {
             Some(backup) => backup.clone(),
@@ -177,7 +188,7 @@ impl Syncing<'_> {
         // An object that was saved before the backup was marked must not take the mark away.
         (status.run.phase, status.kept_in_bucket) = (Some(Phase::Succeeded), Some(keep && backup.spec.keep));
         status.kept_generation = backup.metadata.generation.filter(|_| keep);
-        if let Some(damage) = missing_objects(&manifest, &paths) {
+        if let Some(damage) = missing {
             let verdict = Verdict {
                 at: chrono::Utc::now(),
                 reason: damage.reason.to_string(),
@@ -186,23 +197,21 @@ impl Syncing<'_> {
             };
             verify::add_verdict(&mut status, &backup, &verdict, damage.to_string());
         } else if let Some(verdict) = marks::verdict(&source, &paths).await?
-            && self.holds_here(&verdict, folder)
+            && (verdict.is_a_failure() || !looks_again && self.was_read_here(&verdict, folder))
         {
             verify::add_verdict(&mut status, &backup, &verdict, "as the bucket records".into());
         }
         insist(PATIENCE_AT_START, || cluster::apply_status(&self.api, &backup, "run", &status))
             .await
-            .map(|()| Found::Imported)
+            .map(|()| if looks_again { Found::Known } else { Found::Imported })
     }
 
     /// A failure holds for every copy of a backup, and a success only for the copy that was read.
-    fn holds_here(&self, verdict: &Verdict, folder: &str) -> bool {
-        let is_a_failure = verdict.reason.parse::<Reason>().is_ok();
-        let was_read_here = match &verdict.location {
+    fn was_read_here(&self, verdict: &Verdict, folder: &str) -> bool {
+        match &verdict.location {
             Some(location) => *location == marks::location(&self.task.store, &self.root.join(folder).to_string()),
             None => !self.elsewhere.contains(folder),
-        };
-        is_a_failure || was_read_here
+        }
     }
 
     /// It gets its old name where that is free. Of the manifest's spec, only what describes the backup is taken.

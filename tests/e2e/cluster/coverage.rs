@@ -114,6 +114,15 @@ fn latest_makes_the_user_choose_between_namespaces_and_sync_notices_missing_obje
     let theirs = restore("--from-namespace team-a -o json").ok().says(&["of connection \"team-a/db\""]).json();
     let theirs = namespace.get(&format!("pgbackup/{}", text(&theirs["spec"]["source"]["backup"])));
     assert_eq!(theirs["spec"]["folder"], "team-a/db/1-whole");
+
+    // The copy is finished, and another is found damaged where only reading it can tell.
+    mc(&format!("mirror --overwrite {url} {}/team-a/db/3-swept", bucket.url())).ok();
+    flip_a_byte(&bucket.chunks(&format!("{}/team-a/db/1-whole", bucket.url()))[0]);
+    namespace.pg("backup verify --quick").arg(text(&theirs["metadata"]["name"])).fails(&["does not match"]);
+    namespace.pg("store sync").ok().says(&["0 imported"]);
+    let mut damaged = namespace.list("pgbackup");
+    damaged.retain(|backup| condition(backup, "Verified")["status"] == "False");
+    assert_eq!(Vec::from_iter(damaged.iter().map(|backup| &backup["spec"]["folder"])), ["team-a/db/1-whole"]);
 }
 
 #[test]
