@@ -104,6 +104,15 @@ fn of_connection(connection: &PostgresConnectionSpec, restores: bool) -> Vec<Sec
             own.add_password(&connection.secret, certificate.is_some());
         }
     }
+    // With no required key the pod would start without the Secret, and take the default port for the one that is there.
+    if own.required.is_empty() {
+        let needed = [
+            (connection.host.is_none(), &keys.host),
+            (connection.database.is_none(), &keys.database),
+            (connection.port.is_none() && certificate.is_none(), &keys.password),
+        ];
+        own.required.extend(needed.iter().find(|(is_needed, _)| *is_needed).map(|(_, key)| key.as_str()));
+    }
     secrets.insert(0, own);
     if let Some(authority) = &connection.tls.ca {
         secrets.push(SecretKeys::of_authority(mounts::CONNECTION_CA, authority));
@@ -193,7 +202,7 @@ mod tests {
         );
         assert_eq!(
             mounted_keys(Work::Restore { url: String::new(), spec: Default::default() }).join(" "),
-            "reader/dbname? reader/host? reader/port? writer/uri writer/password? writer/username? ca/ca.crt age/*"
+            "reader/host reader/dbname? reader/port? writer/uri writer/password? writer/username? ca/ca.crt age/*"
         );
         assert_eq!(mounted_keys(verify(Depth::Full)), ["age/*"]);
         assert!(mounted_keys(verify(Depth::Quick)).is_empty());
