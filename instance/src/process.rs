@@ -93,7 +93,25 @@ fn complaint(line: &str) -> Option<String> {
     if line.contains("the database system is") || line.contains("pg_hba.conf") {
         return None;
     }
+    // The server says some of it before its log has begun.
+    if let Some(words) = line.strip_prefix("postgres: ") {
+        return Some(pg_api::text::clip(words.trim(), 300));
+    }
     let at = grave.iter().chain(is_out_of_range.then_some(&"LOG:  ")).find_map(|mark| line.find(mark))?;
     let (_, words) = line[at..].split_once(": ")?;
     Some(pg_api::text::clip(words.trim(), 300))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reason_why_a_server_does_not_start_is_quoted_in_each_form_that_it_has() {
+        let out_of_range = "0 is outside the valid range for parameter \"max_connections\" (1 .. 262143)";
+        assert_eq!(complaint(&format!("[7] LOG:  {out_of_range}")).unwrap(), out_of_range);
+        assert_eq!(complaint("postgres: too few connections").unwrap(), "too few connections");
+        assert_eq!(complaint("[7] FATAL:  could not access file").unwrap(), "could not access file");
+        assert_eq!(complaint("[9] FATAL:  the database system is starting up"), None);
+    }
 }
