@@ -96,8 +96,11 @@ impl World {
             node.is_frozen = false;
             node.network = Network::default();
             node.process.is_overflowed = false;
-            if is_alone || !node.server.has_opened && node.server.mode == Mode::Standby {
-                node.process.is_hung = false;
+            match node.server.mode {
+                Mode::Primary if is_alone => node.process.is_hung = false,
+                // Nor is one that has not opened, since it may be replaying a long WAL.
+                Mode::Standby if is_alone || !node.server.has_opened => node.process.is_hung = false,
+                _ => {}
             }
         }
         for (version, record) in std::mem::take(&mut self.late) {

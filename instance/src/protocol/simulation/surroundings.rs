@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pg_api::cluster::record::{Board, Record, Report};
 
-use super::{Node, World, name};
+use super::{NODES, Node, World, name};
 use crate::Result;
 use crate::protocol::fence::Fence;
 use crate::protocol::turn::{Orders, Surroundings};
@@ -63,7 +63,9 @@ impl Surroundings for Pod<'_> {
             record: record.clone(),
             reports: reports.clone(),
         };
-        Ok((board, Some(Orders { wanted: (0..*instances).map(name).collect(), request: request.clone() })))
+        // While there is no record, the controller lists an instance for every volume.
+        let count = if record.is_some() { *instances } else { NODES };
+        Ok((board, Some(Orders { wanted: (0..count).map(name).collect(), request: request.clone() })))
     }
 
     fn remember(&mut self, board: &Board) {
