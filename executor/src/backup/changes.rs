@@ -19,8 +19,8 @@ use crate::postgres::{Session, sql};
 
 const ACTION: &str = "look for changes to the schema";
 
-/// The database's catalogs, apart from those that hold data or statistics. Those that a login cannot read, pg_dump
-/// reads through views, which show the snapshot. The bound on OIDs spares a scan of the user's tables.
+/// The database's catalogs, apart from those that hold data or statistics. pg_dump reads comments and labels
+/// from the snapshot. Those that a login cannot read, it reads through views, which also show the snapshot. The bound on OIDs spares a scan of the user's tables.
 const CATALOGS: &str = "
     SELECT c.relname::text, bool_or(attname = 'oid'), min(attname::text) FILTER (WHERE attnum = 1),
            (array_agg(attname::text ORDER BY attnum) FILTER (WHERE atttypid = 'name'::regtype))[1],
@@ -28,7 +28,7 @@ const CATALOGS: &str = "
     FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attrelid < 16384 AND attnum > 0
     WHERE c.oid < 16384 AND c.relnamespace = 'pg_catalog'::regnamespace AND c.relkind = 'r' AND NOT c.relisshared
       AND c.relname NOT IN ('pg_statistic', 'pg_statistic_ext_data', 'pg_largeobject', 'pg_largeobject_metadata',
-                            'pg_subscription_rel')
+                            'pg_subscription_rel', 'pg_description', 'pg_seclabel')
       AND has_table_privilege(c.oid, 'SELECT')
     GROUP BY c.relname";
 
@@ -122,8 +122,9 @@ impl Changes<'_> {
             if keys.is_empty() {
                 continue;
             }
-            let condition = if catalog.has_oids { "oid = ANY ($1::oid[])" } else { "ctid = ANY ($1::tid[])" };
-            let found = self.outside.query_typed(&catalog.select(condition), &[(&keys, Type::TEXT_ARRAY)]).await;
+            let (key, key_type) = catalog.key();
+            let condition = format!("{key} = ANY ($1::{key_type}[])");
+            let found = self.outside.query_typed(&catalog.select(&condition), &[(&keys, Type::TEXT_ARRAY)]).await;
             for row in found.doing(ACTION)?.iter().map(Row::from) {
                 newest.insert((row.catalog.clone(), row.key.clone()), row);
             }
@@ -213,10 +214,21 @@ impl From<&tokio_postgres::Row> for Catalog {
 }
 
 impl Catalog {
+    /// The column that finds a row again, and its type.
+    fn key(&self) -> (&str, &str) {
+        match self.name.as_str() {
+            "pg_sequence" => ("seqrelid", "oid"),
+            _ if self.has_oids => ("oid", "oid"),
+            _ => ("ctid", "tid"),
+        }
+    }
+
     /// A query that gives `Row`s.
     fn select(&self, condition: &str) -> String {
         let catalog = sql::literal(&self.name);
-        let key = if self.has_oids { "oid" } else { "ctid" };
+        let (key, _) = self.key();
+        // ALTER SEQUENCE ... RESTART writes an equal row, and pg_dump reads this catalog from the snapshot.
+        let version = if self.name == "pg_sequence" { "pg_sequence" } else { "xmin" };
         let object = self.object();
         // As bytes, since a name in a SQL_ASCII database need not be UTF-8.
         let name = self.name_column.as_deref().filter(|_| self.has_oids).map_or("NULL".into(), sql::identifier);
@@ -226,7 +238,7 @@ impl Catalog {
             _ => "NULL::oid, NULL::int2",
         };
         format!(
-            "SELECT {catalog}::text, {key}::text, xmin::text, {object}, convert_to({name}::text, getdatabaseencoding()),
+            "SELECT {catalog}::text, {key}::text, {version}::text, {object}, convert_to({name}::text, getdatabaseencoding()),
                     {schema}::oid, {relation}
              FROM pg_catalog.{} WHERE {condition}",
             sql::identifier(&self.name)
@@ -238,7 +250,7 @@ impl Catalog {
         let first = sql::identifier(&self.first_column);
         let (class, column) = match self.name.as_str() {
             "pg_depend" => return "classid, objid".into(),
-            "pg_description" | "pg_seclabel" | "pg_init_privs" => return "classoid, objoid".into(),
+            "pg_init_privs" => return "classoid, objoid".into(),
             "pg_enum" => ("pg_type", "enumtypid"),
             "pg_range" => ("pg_type", &*first),
             "pg_aggregate" => ("pg_proc", &*first),
@@ -262,7 +274,8 @@ struct Row {
     catalog: String,
     /// Its OID, or its position where the catalog has no OIDs.
     key: String,
-    xmin: String,
+    /// Its `xmin`, or for a sequence, its content.
+    version: String,
     object: Address,
     name: Option<Vec<u8>>,
     schema: u32,
@@ -277,7 +290,7 @@ impl From<&tokio_postgres::Row> for Row {
         Self {
             catalog: row.get(0),
             key: row.get(1),
-            xmin: row.get(2),
+            version: row.get(2),
             object: (row.get(3), row.get(4)),
             name: row.get(5),
             schema: row.get(6),
@@ -308,7 +321,7 @@ fn is_renamed(earlier: &Row, newest: Option<&Row>) -> bool {
 /// REINDEX and the like write `pg_class` rows, and change no definition.
 fn is_redefined(earlier: &Row, newest: Option<&Row>) -> bool {
     let Some(row) = newest else { return true };
-    if row.xmin == earlier.xmin {
+    if row.version == earlier.version {
         return false;
     }
     // A relation that was renamed and renamed back shows in the row of its type.
@@ -337,10 +350,10 @@ mod tests {
 
     #[test]
     fn any_new_version_of_a_row_is_a_change_unless_maintenance_explains_it() {
-        let function = Row { xmin: "1".into(), name: Some(b"a".into()), ..Default::default() };
+        let function = Row { version: "1".into(), name: Some(b"a".into()), ..Default::default() };
         let index = Row { file: Some(1), ..function.clone() };
         let table = Row { columns: Some(2), ..index.clone() };
-        let later = |row: &Row| Row { xmin: "2".into(), ..row.clone() };
+        let later = |row: &Row| Row { version: "2".into(), ..row.clone() };
         for row in [&function, &index, &table] {
             assert!(!is_redefined(row, Some(row)), "an update that was rolled back");
             assert!(is_redefined(row, None));

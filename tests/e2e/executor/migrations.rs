@@ -223,8 +223,10 @@ fn temporary_objects_refreshes_statistics_and_what_is_filtered_out_do_not_start_
         let excluded = "CREATE TABLE spare.load (id serial PRIMARY KEY, body text DEFAULT '')";
         let mut session = stage.server.session("app");
         session.sql(&format!("{temporary}; {excluded}; CREATE TABLE log (id serial PRIMARY KEY, line text)"));
+        session.sql("COMMENT ON MATERIALIZED VIEW moods IS 'refreshed'");
         let work = "DISCARD TEMP; REFRESH MATERIALIZED VIEW moods; REFRESH MATERIALIZED VIEW CONCURRENTLY moods;
                     TRUNCATE log RESTART IDENTITY; ANALYZE; CREATE TABLE newcomer ();
+                    COMMENT ON MATERIALIZED VIEW moods IS 'refreshed again'; ALTER SEQUENCE log_id_seq RESTART;
                     ALTER TABLE spare.load ALTER body DROP DEFAULT;
                     ALTER TABLE spare.load RENAME id TO key; ALTER INDEX spare.load_pkey RENAME TO by_key";
         let session = Mutex::new(session);
