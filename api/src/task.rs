@@ -84,7 +84,7 @@ pub struct Done {
     #[serde(default)]
     pub slots: Vec<Slot>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub server: Option<CheckedServer>,
+    pub server: Option<Box<CheckedServer>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub contents: Option<CheckedContents>,
 }

@@ -131,7 +131,7 @@ impl<'a, K: Object> Draft<'a, K> {
         };
         let done = result.as_ref().ok();
         self.status.logical_slots = done.map(|done| done.slots.clone()).unwrap_or_default();
-        self.status.server = done.and_then(|done| done.server.clone());
+        self.status.server = done.and_then(|done| done.server.as_deref().cloned());
         self.status.contents = done.and_then(|done| done.contents.clone());
         // Only a retry that fails in the same way keeps the time at which the failure began.
         let is_a_retry = self.status.check.as_ref().is_some_and(|last| last.request == asked);

@@ -44,7 +44,7 @@ pub async fn connection(task: &Task) -> Result<Done> {
     let slots = session.query(SLOTS, &[]).await.doing(action)?;
     let slots = slots.iter().map(|row| Slot { database: row.get(0), name: row.get(1) }).collect();
     let server = CheckedServer { tables: tables.len() as i64, ..look_at_server(&session, &server.database).await? };
-    Ok(cut_to_fit(Done { slots, server: Some(server), ..summary.into() }))
+    Ok(cut_to_fit(Done { slots, server: Some(Box::new(server)), ..summary.into() }))
 }
 
 async fn look_at_server(session: &Session, database: &str) -> Result<CheckedServer> {
