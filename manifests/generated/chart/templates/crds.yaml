@@ -48,6 +48,52 @@ spec:
               Where the server is and how to log in. A field that is left out is read from
               the Secret.
             properties:
+              completeFilter:
+                description: "A filter that leaves out nothing of value, such as the rows of a log. A backup that takes all that this one does counts as complete: it can be `latest`, and it keeps the connection from being overdue."
+                properties:
+                  excludeSchemas:
+                    description: Not the schemas that match.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  excludeTableData:
+                    description: The definitions of the tables that match, without their rows.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  excludeTables:
+                    description: Not the tables that match, nor their partitions and children.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  schemas:
+                    description: Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  tables:
+                    description: >-
+                      Only the tables that match, with their partitions and children, and what they
+                      need.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
               database:
                 description: The database that a Backup takes unless it names others.
                 maxLength: 63
@@ -384,6 +430,20 @@ spec:
           status:
             description: What the controller makes of the settings.
             properties:
+              address:
+                description: "For a connection: since when its spec has led to the present server and database."
+                properties:
+                  digest:
+                    description: A hash of the fields that say where the database is.
+                    type: string
+                  since:
+                    description: When they got these values.
+                    format: date-time
+                    type: string
+                required:
+                - digest
+                - since
+                type: object
               check:
                 description: Its last check, whose result is the `Checked` condition.
                 properties:
@@ -399,7 +459,7 @@ spec:
                 - request
                 type: object
               conditions:
-                description: "`Ready` is true when the settings are valid. Otherwise its message gives the cause and the fix."
+                description: "`Ready` is unknown while new settings are being checked, and false if they are not valid or their check has failed. Its message then gives the cause and the fix."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -449,6 +509,24 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              contents:
+                description: "For a store: what its last check found in the namespace's folder."
+                properties:
+                  at:
+                    description: When the listing began.
+                    format: date-time
+                    type: string
+                  newest:
+                    additionalProperties:
+                      type: string
+                    default: {}
+                    description: >-
+                      For each connection that has a folder, the time that the name of its newest
+                      backup begins with.
+                    type: object
+                required:
+                - at
+                type: object
               logicalSlots:
                 description: "For a connection: the server's logical replication slots, at its last check."
                 items:
@@ -464,6 +542,39 @@ spec:
                   - name
                   type: object
                 type: array
+              server:
+                description: "For a connection: what its last check found."
+                properties:
+                  database:
+                    default: ""
+                    description: The connection's database.
+                    type: string
+                  databaseOid:
+                    default: 0
+                    description: Its OID.
+                    format: int64
+                    type: integer
+                  otherDatabases:
+                    description: >-
+                      The server's other databases, apart from `postgres` and templates. A long list
+                      is cut short.
+                    items:
+                      type: string
+                    type: array
+                  replacedDatabases:
+                    description: The copies that restores have kept of the databases which they replaced.
+                    items:
+                      type: string
+                    type: array
+                  systemIdentifier:
+                    description: The server's system identifier, where the login may read it.
+                    type: string
+                  tables:
+                    default: 0
+                    description: How many tables it has.
+                    format: int64
+                    type: integer
+                type: object
               sync:
                 description: "For a store: its last sync, whose result is the `Synced` condition."
                 properties:
@@ -830,6 +941,20 @@ spec:
           status:
             description: What the controller makes of the settings.
             properties:
+              address:
+                description: "For a connection: since when its spec has led to the present server and database."
+                properties:
+                  digest:
+                    description: A hash of the fields that say where the database is.
+                    type: string
+                  since:
+                    description: When they got these values.
+                    format: date-time
+                    type: string
+                required:
+                - digest
+                - since
+                type: object
               check:
                 description: Its last check, whose result is the `Checked` condition.
                 properties:
@@ -845,7 +970,7 @@ spec:
                 - request
                 type: object
               conditions:
-                description: "`Ready` is true when the settings are valid. Otherwise its message gives the cause and the fix."
+                description: "`Ready` is unknown while new settings are being checked, and false if they are not valid or their check has failed. Its message then gives the cause and the fix."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -895,6 +1020,24 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              contents:
+                description: "For a store: what its last check found in the namespace's folder."
+                properties:
+                  at:
+                    description: When the listing began.
+                    format: date-time
+                    type: string
+                  newest:
+                    additionalProperties:
+                      type: string
+                    default: {}
+                    description: >-
+                      For each connection that has a folder, the time that the name of its newest
+                      backup begins with.
+                    type: object
+                required:
+                - at
+                type: object
               logicalSlots:
                 description: "For a connection: the server's logical replication slots, at its last check."
                 items:
@@ -910,6 +1053,39 @@ spec:
                   - name
                   type: object
                 type: array
+              server:
+                description: "For a connection: what its last check found."
+                properties:
+                  database:
+                    default: ""
+                    description: The connection's database.
+                    type: string
+                  databaseOid:
+                    default: 0
+                    description: Its OID.
+                    format: int64
+                    type: integer
+                  otherDatabases:
+                    description: >-
+                      The server's other databases, apart from `postgres` and templates. A long list
+                      is cut short.
+                    items:
+                      type: string
+                    type: array
+                  replacedDatabases:
+                    description: The copies that restores have kept of the databases which they replaced.
+                    items:
+                      type: string
+                    type: array
+                  systemIdentifier:
+                    description: The server's system identifier, where the login may read it.
+                    type: string
+                  tables:
+                    default: 0
+                    description: How many tables it has.
+                    format: int64
+                    type: integer
+                type: object
               sync:
                 description: "For a store: its last sync, whose result is the `Synced` condition."
                 properties:
@@ -1245,6 +1421,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              connectionDatabase:
+                description: The database that the connection named when the backup was taken.
+                type: string
               databases:
                 description: The databases in the backup.
                 items:
@@ -1304,6 +1483,52 @@ spec:
               encrypted:
                 description: Whether it is encrypted with age.
                 type: boolean
+              filter:
+                description: The filter that made it partial.
+                properties:
+                  excludeSchemas:
+                    description: Not the schemas that match.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  excludeTableData:
+                    description: The definitions of the tables that match, without their rows.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  excludeTables:
+                    description: Not the tables that match, nor their partitions and children.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  schemas:
+                    description: Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  tables:
+                    description: >-
+                      Only the tables that match, with their partitions and children, and what they
+                      need.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
               installation:
                 description: The installation of kubectl pg that took it. No other ever deletes it.
                 type: string
@@ -1317,6 +1542,13 @@ spec:
               keptInBucket:
                 description: Whether the bucket records `spec.keep` as true.
                 type: boolean
+              otherDatabases:
+                description: >-
+                  The databases that were on the server and are not in the backup, apart from
+                  `postgres` and templates.
+                items:
+                  type: string
+                type: array
               partial:
                 description: Whether a filter left out part of a database.
                 type: boolean
@@ -1414,6 +1646,12 @@ spec:
                 - at
                 - restoreSeconds
                 type: object
+              walPosition:
+                description: >-
+                  Where the server's WAL ended when the backup began. It goes back if the server
+                  is recovered to an earlier time.
+                format: int64
+                type: integer
               warnings:
                 description: What you should know, though it did not fail the run.
                 items:
@@ -1734,6 +1972,11 @@ spec:
                 x-kubernetes-list-type: map
               databases:
                 description: The databases that were made or filled.
+                items:
+                  type: string
+                type: array
+              dropped:
+                description: The copies from earlier replacements that this one dropped.
                 items:
                   type: string
                 type: array
@@ -2086,7 +2329,7 @@ spec:
                 format: date-time
                 type: string
               conditions:
-                description: "`Ready` is true when the CronJob is in place. `UpToDate` is false when a due backup is missing or has failed."
+                description: "`Ready` is true when the CronJob is in place, and the connection and the store have passed their checks. `UpToDate` is false when a due backup is missing or has failed. `Verified` is there, and false, while a failed verification keeps the schedule from pruning."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -2170,7 +2413,7 @@ spec:
               lastVerification:
                 description: >-
                   The Backup whose verification was last begun. Nothing is pruned until that has
-                  ended.
+                  passed.
                 type: string
               nextRunAt:
                 description: When the next backup is due.

@@ -308,6 +308,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              connectionDatabase:
+                description: The database that the connection named when the backup was taken.
+                type: string
               databases:
                 description: The databases in the backup.
                 items:
@@ -367,6 +370,52 @@ spec:
               encrypted:
                 description: Whether it is encrypted with age.
                 type: boolean
+              filter:
+                description: The filter that made it partial.
+                properties:
+                  excludeSchemas:
+                    description: Not the schemas that match.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  excludeTableData:
+                    description: The definitions of the tables that match, without their rows.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  excludeTables:
+                    description: Not the tables that match, nor their partitions and children.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  schemas:
+                    description: Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  tables:
+                    description: >-
+                      Only the tables that match, with their partitions and children, and what they
+                      need.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
               installation:
                 description: The installation of kubectl pg that took it. No other ever deletes it.
                 type: string
@@ -380,6 +429,13 @@ spec:
               keptInBucket:
                 description: Whether the bucket records `spec.keep` as true.
                 type: boolean
+              otherDatabases:
+                description: >-
+                  The databases that were on the server and are not in the backup, apart from
+                  `postgres` and templates.
+                items:
+                  type: string
+                type: array
               partial:
                 description: Whether a filter left out part of a database.
                 type: boolean
@@ -477,6 +533,12 @@ spec:
                 - at
                 - restoreSeconds
                 type: object
+              walPosition:
+                description: >-
+                  Where the server's WAL ended when the backup began. It goes back if the server
+                  is recovered to an earlier time.
+                format: int64
+                type: integer
               warnings:
                 description: What you should know, though it did not fail the run.
                 items:

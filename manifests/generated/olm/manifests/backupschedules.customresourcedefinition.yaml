@@ -262,7 +262,7 @@ spec:
                 format: date-time
                 type: string
               conditions:
-                description: "`Ready` is true when the CronJob is in place. `UpToDate` is false when a due backup is missing or has failed."
+                description: "`Ready` is true when the CronJob is in place, and the connection and the store have passed their checks. `UpToDate` is false when a due backup is missing or has failed. `Verified` is there, and false, while a failed verification keeps the schedule from pruning."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -346,7 +346,7 @@ spec:
               lastVerification:
                 description: >-
                   The Backup whose verification was last begun. Nothing is pruned until that has
-                  ended.
+                  passed.
                 type: string
               nextRunAt:
                 description: When the next backup is due.

@@ -339,6 +339,20 @@ spec:
           status:
             description: What the controller makes of the settings.
             properties:
+              address:
+                description: "For a connection: since when its spec has led to the present server and database."
+                properties:
+                  digest:
+                    description: A hash of the fields that say where the database is.
+                    type: string
+                  since:
+                    description: When they got these values.
+                    format: date-time
+                    type: string
+                required:
+                - digest
+                - since
+                type: object
               check:
                 description: Its last check, whose result is the `Checked` condition.
                 properties:
@@ -354,7 +368,7 @@ spec:
                 - request
                 type: object
               conditions:
-                description: "`Ready` is true when the settings are valid. Otherwise its message gives the cause and the fix."
+                description: "`Ready` is unknown while new settings are being checked, and false if they are not valid or their check has failed. Its message then gives the cause and the fix."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -404,6 +418,24 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              contents:
+                description: "For a store: what its last check found in the namespace's folder."
+                properties:
+                  at:
+                    description: When the listing began.
+                    format: date-time
+                    type: string
+                  newest:
+                    additionalProperties:
+                      type: string
+                    default: {}
+                    description: >-
+                      For each connection that has a folder, the time that the name of its newest
+                      backup begins with.
+                    type: object
+                required:
+                - at
+                type: object
               logicalSlots:
                 description: "For a connection: the server's logical replication slots, at its last check."
                 items:
@@ -419,6 +451,39 @@ spec:
                   - name
                   type: object
                 type: array
+              server:
+                description: "For a connection: what its last check found."
+                properties:
+                  database:
+                    default: ""
+                    description: The connection's database.
+                    type: string
+                  databaseOid:
+                    default: 0
+                    description: Its OID.
+                    format: int64
+                    type: integer
+                  otherDatabases:
+                    description: >-
+                      The server's other databases, apart from `postgres` and templates. A long list
+                      is cut short.
+                    items:
+                      type: string
+                    type: array
+                  replacedDatabases:
+                    description: The copies that restores have kept of the databases which they replaced.
+                    items:
+                      type: string
+                    type: array
+                  systemIdentifier:
+                    description: The server's system identifier, where the login may read it.
+                    type: string
+                  tables:
+                    default: 0
+                    description: How many tables it has.
+                    format: int64
+                    type: integer
+                type: object
               sync:
                 description: "For a store: its last sync, whose result is the `Synced` condition."
                 properties:

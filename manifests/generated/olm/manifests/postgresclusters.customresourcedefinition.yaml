@@ -145,8 +145,9 @@ spec:
                 additionalProperties:
                   type: string
                 description: >-
-                  Settings of postgresql.conf, with the values in quotes. A change restarts the
-                  instances one by one.
+                  Settings of postgresql.conf, with the values in quotes. A change is tried on an
+                  empty server, and then restarts the instances one by one. A value that is not
+                  safe for replication or failover is refused.
                 type: object
               pod:
                 default: {}
@@ -384,6 +385,9 @@ spec:
                 description: Each instance.
                 items:
                   properties:
+                    fault:
+                      description: "What has failed, if anything: `Initdb`, `Start`, `Clone`, `Rewind`, `Secret`, `Upkeep` or `Other`."
+                      type: string
                     lagBytes:
                       description: >-
                         The bytes of WAL that a replica has yet to replay, or 0 while it is less than 3
@@ -391,7 +395,7 @@ spec:
                       format: int64
                       type: integer
                     message:
-                      description: Why it is not ready.
+                      description: Why it is not ready, or what has failed.
                       type: string
                     name:
                       default: ""

@@ -46,6 +46,52 @@ spec:
               Where the server is and how to log in. A field that is left out is read from
               the Secret.
             properties:
+              completeFilter:
+                description: "A filter that leaves out nothing of value, such as the rows of a log. A backup that takes all that this one does counts as complete: it can be `latest`, and it keeps the connection from being overdue."
+                properties:
+                  excludeSchemas:
+                    description: Not the schemas that match.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  excludeTableData:
+                    description: The definitions of the tables that match, without their rows.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  excludeTables:
+                    description: Not the tables that match, nor their partitions and children.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  schemas:
+                    description: Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  tables:
+                    description: >-
+                      Only the tables that match, with their partitions and children, and what they
+                      need.
+                    items:
+                      maxLength: 300
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
               database:
                 description: The database that a Backup takes unless it names others.
                 maxLength: 63
@@ -382,6 +428,20 @@ spec:
           status:
             description: What the controller makes of the settings.
             properties:
+              address:
+                description: "For a connection: since when its spec has led to the present server and database."
+                properties:
+                  digest:
+                    description: A hash of the fields that say where the database is.
+                    type: string
+                  since:
+                    description: When they got these values.
+                    format: date-time
+                    type: string
+                required:
+                - digest
+                - since
+                type: object
               check:
                 description: Its last check, whose result is the `Checked` condition.
                 properties:
@@ -397,7 +457,7 @@ spec:
                 - request
                 type: object
               conditions:
-                description: "`Ready` is true when the settings are valid. Otherwise its message gives the cause and the fix."
+                description: "`Ready` is unknown while new settings are being checked, and false if they are not valid or their check has failed. Its message then gives the cause and the fix."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -447,6 +507,24 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              contents:
+                description: "For a store: what its last check found in the namespace's folder."
+                properties:
+                  at:
+                    description: When the listing began.
+                    format: date-time
+                    type: string
+                  newest:
+                    additionalProperties:
+                      type: string
+                    default: {}
+                    description: >-
+                      For each connection that has a folder, the time that the name of its newest
+                      backup begins with.
+                    type: object
+                required:
+                - at
+                type: object
               logicalSlots:
                 description: "For a connection: the server's logical replication slots, at its last check."
                 items:
@@ -462,6 +540,39 @@ spec:
                   - name
                   type: object
                 type: array
+              server:
+                description: "For a connection: what its last check found."
+                properties:
+                  database:
+                    default: ""
+                    description: The connection's database.
+                    type: string
+                  databaseOid:
+                    default: 0
+                    description: Its OID.
+                    format: int64
+                    type: integer
+                  otherDatabases:
+                    description: >-
+                      The server's other databases, apart from `postgres` and templates. A long list
+                      is cut short.
+                    items:
+                      type: string
+                    type: array
+                  replacedDatabases:
+                    description: The copies that restores have kept of the databases which they replaced.
+                    items:
+                      type: string
+                    type: array
+                  systemIdentifier:
+                    description: The server's system identifier, where the login may read it.
+                    type: string
+                  tables:
+                    default: 0
+                    description: How many tables it has.
+                    format: int64
+                    type: integer
+                type: object
               sync:
                 description: "For a store: its last sync, whose result is the `Synced` condition."
                 properties:

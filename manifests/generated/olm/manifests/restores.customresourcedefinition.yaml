@@ -302,6 +302,11 @@ spec:
                 items:
                   type: string
                 type: array
+              dropped:
+                description: The copies from earlier replacements that this one dropped.
+                items:
+                  type: string
+                type: array
               job:
                 description: The name of the run's Job, once it has one.
                 type: string
