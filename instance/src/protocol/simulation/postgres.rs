@@ -121,13 +121,9 @@ impl World {
     /// The watchdog, and what the agent finds out before each turn.
     pub fn observe(&mut self, n: usize) {
         let is_shut = self.is_shut(n);
-        let is_served = self.record.as_ref().is_some_and(|record| record.serving().is_some());
         let node = &mut self.nodes[n];
         if node.server.is_open && !node.fence.may_serve(self.now) {
             node.stop_server(Server::default());
-        }
-        if node.server.mode == Mode::Standby && node.volume.is_damaged {
-            node.stop_server(Server { is_stranded: is_served, ..Default::default() });
         }
         let Node { server, volume, process, .. } = node;
         if std::mem::take(&mut volume.overrides_the_quorum) && server.mode != Mode::Standby {
@@ -191,6 +187,10 @@ impl World {
                 };
                 node.volume = Volume { disk, wal: std::mem::take(&mut node.fetched), ..Default::default() };
                 node.stop_server(Server::default());
+            }
+            Action::StartStandby if node.volume.is_damaged => {
+                node.server.is_stranded = record.serving().is_some();
+                return false;
             }
             Action::StartStandby => node.start(Server { mode: Mode::Standby, ..Default::default() }),
             Action::StartPrimary if node.volume.is_damaged => return false,
