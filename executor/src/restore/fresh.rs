@@ -7,8 +7,8 @@ use tokio_postgres::error::SqlState;
 
 use super::contents::Contents;
 use super::schema::TABLESPACES;
-use super::subscriptions;
 use super::target::Target;
+use super::{settings, subscriptions};
 use crate::Result;
 use crate::format::damaged;
 use crate::postgres::errors::{self, Doing};
@@ -73,13 +73,16 @@ pub async fn begin(target: &Target, contents: &Contents<'_>) -> Result<()> {
     let tablespaces = target.session.texts(TABLESPACES, "list the tablespaces").await?;
     let create = creation(&original, &target.working_name(), target.session.major, &tablespaces)
         .ok_or_else(|| damaged("toc.dat has no CREATE DATABASE"))?;
-    target.session.batch_execute(&create).await.doing("create the database").map_err(|failure| match failure.reason {
-        Reason::DatabaseError => failure.with_hint(format!(
-            "if the server lacks the source's locale, create an empty database {:?} yourself, and restore again",
-            target.name
-        )),
-        _ => failure,
-    })
+    target.session.batch_execute(&create).await.doing("create the database").map_err(|failure| {
+        match failure.reason {
+            Reason::DatabaseError => failure.with_hint(format!(
+                "if the server lacks the source's locale, create an empty database {:?} yourself, and restore again",
+                target.name
+            )),
+            _ => failure,
+        }
+    })?;
+    settings::give_to_its_owner(target, contents).await
 }
 
 /// pg_dump's own statement, which has the encoding and the locale, under another name.

@@ -41,6 +41,28 @@ pub async fn apply(target: &Target, contents: &Contents<'_>, tracker: &Tracker) 
     session.batch_execute("RESET SESSION AUTHORIZATION; SET standard_conforming_strings = on").await.doing(action)
 }
 
+/// From 15 on, only the database's owner may create in `public`, and a role that is no superuser can give an object
+/// only to a role that may create it. So for such a role, a new database gets its owner before its tables do.
+pub async fn give_to_its_owner(target: &Target, contents: &Contents<'_>) -> Result<()> {
+    let action = "give the database to its owner";
+    let Some(statement) = wanted(contents).into_iter().find(|statement| statement.position("OWNER").is_some()) else {
+        return Ok(());
+    };
+    // If it did not inherit the owner's rights, it would lose the database.
+    let owner = statement.position("OWNER").and_then(|at| statement.name(at + 2));
+    let query = "SELECT EXISTS (SELECT FROM pg_roles WHERE rolname = $1 AND pg_has_role(oid, 'USAGE'))
+                        AND NOT current_setting('is_superuser')::bool";
+    let is_needed: bool = target.session.query_one(query, &[&owner]).await.doing(action)?.get(0);
+    if !is_needed {
+        return Ok(());
+    }
+    match target.session.batch_execute(&for_database(&statement, &target.working_name())).await {
+        // `apply` tries again, and warns.
+        Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Ok(()),
+        result => result.doing(action),
+    }
+}
+
 pub fn wanted<'a>(contents: &'a Contents<'_>) -> Vec<Statement<'a>> {
     let (manner, mut statements) = (contents.manner, sql::statements(&contents.settings));
     statements.retain(|statement| match (statement.token(0), statement.token(1)) {
