@@ -10,8 +10,9 @@ use pg_api::cluster::record::Record;
 use pg_api::{Backup, BackupSchedule, Failure, Phase, PostgresCluster, Reason, Restore, Run, condition, names};
 use serde_json::json;
 
+use super::Pods;
 use super::drift::repair;
-use super::objects;
+use super::objects::{self, RestoreLogin};
 use crate::context::Context;
 use crate::job::Unmade;
 
@@ -70,17 +71,33 @@ async fn is_restored(
     Ok(is_inherited)
 }
 
+/// `secret` is the connection's `restore.secret` as it is now.
+fn restore_login(cluster: &str, secret: Option<&str>, is_role_made: bool) -> RestoreLogin<'static> {
+    let is_admins_choice = secret.is_some_and(|secret| secret != ours::restore_secret(cluster));
+    if is_role_made && !is_admins_choice { RestoreLogin::Limited } else { RestoreLogin::Unmanaged }
+}
+
 /// Says whether the cluster has the data that it is to begin with.
 pub async fn publish(
     cluster: &PostgresCluster,
     record: Option<&Record>,
     volumes: &[Arc<PersistentVolumeClaim>],
+    pods: &Pods,
     is_whole: bool,
     context: &Context,
 ) -> Result<bool, Unmade> {
     let (caches, is_restored) = (&context.caches, is_restored(cluster, record, volumes, context).await?);
     let backup = if is_restored { None } else { source(cluster, context)? };
-    let connection = objects::connection(cluster, backup.as_ref().map(|backup| backup.spec.connection.as_str()));
+    let login = match &backup {
+        Some(backup) => RestoreLogin::FirstRestore(&backup.spec.connection),
+        None => {
+            let there = caches.connections.named(cluster, &cluster.name_any());
+            let secret = there.as_ref().and_then(|connection| connection.spec.restore.secret.as_ref());
+            let is_role_made = pods.iter().filter_map(|(_, pod)| pod.as_deref()).all(objects::has_restore_login);
+            restore_login(&cluster.name_any(), secret.map(|secret| secret.name.as_str()), is_role_made)
+        }
+    };
+    let connection = objects::connection(cluster, &login);
     repair(context, cluster, Some(&caches.connections), connection).await?;
     let (Some(backup), name) = (backup, ours::restore(&cluster.name_any())) else { return Ok(true) };
     match caches.restores.named(cluster, &name).filter(|restore| pg_api::object::is_owned_by(&**restore, cluster)) {
@@ -143,4 +160,17 @@ pub async fn schedule(cluster: &PostgresCluster, may_begin: bool, context: &Cont
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn restores_get_the_limited_role_once_it_is_made_unless_the_admin_has_chosen_a_login() {
+        assert_eq!(restore_login("db", None, false), RestoreLogin::Unmanaged);
+        assert_eq!(restore_login("db", None, true), RestoreLogin::Limited);
+        assert_eq!(restore_login("db", Some("db-pg-restore"), true), RestoreLogin::Limited);
+        assert_eq!(restore_login("db", Some("db-superuser"), true), RestoreLogin::Unmanaged);
+    }
 }

@@ -91,7 +91,7 @@ pub async fn reconcile(cluster: &PostgresCluster, context: &Context) -> Result<A
     let can_commit = record.is_none_or(|record| status::has_quorum(&members, &record.quorum));
     let is_updating = may_roll && note(roll(cluster, pods, &members, can_commit, context).await)?;
     note(grow(cluster, &volumes, context).await.map(|()| true))?;
-    let is_restored = note(Box::pin(backups::publish(cluster, record, &volumes, is_whole, context)).await)?;
+    let is_restored = note(Box::pin(backups::publish(cluster, record, &volumes, pods, is_whole, context)).await)?;
     note(Box::pin(backups::schedule(cluster, is_restored && is_whole, context)).await.map(|()| true))?;
 
     let work = if is_on_trial {

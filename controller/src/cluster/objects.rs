@@ -1,5 +1,6 @@
 //! The objects that a cluster is made of, apart from its Secrets.
 
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::ResourceExt;
 use pg_api::cluster::names::{
@@ -155,6 +156,11 @@ fn secret(volume: &str, name: &str, keys: &[&str]) -> Value {
     json!({"name": volume, "secret": {"secretName": name, "items": items, "optional": true, "defaultMode": 0o440}})
 }
 
+/// False for the pod of an earlier release, which does not make the role of restores.
+pub fn has_restore_login(pod: &Pod) -> bool {
+    pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).any(|volume| volume.name == RESTORE_VOLUME)
+}
+
 fn server(cluster: &PostgresCluster) -> Value {
     let spec = &cluster.spec;
     let setup = Setup {
@@ -195,8 +201,19 @@ fn server(cluster: &PostgresCluster) -> Value {
     })
 }
 
-/// What it leaves out, such as `restore.allow`, is the admin's to set. `source` is the connection of `fromBackup`, until that is restored.
-pub fn connection(cluster: &PostgresCluster, source: Option<&str>) -> Value {
+/// Who a restore into the cluster logs in as.
+#[derive(Debug, PartialEq)]
+pub enum RestoreLogin<'a> {
+    /// The superuser, who fills a new cluster with a backup of this connection and all its roles.
+    FirstRestore(&'a str),
+    /// The role that is no superuser.
+    Limited,
+    /// Whom the admin has chosen, or else the superuser.
+    Unmanaged,
+}
+
+/// What it leaves out, such as `restore.allow`, is the admin's to set.
+pub fn connection(cluster: &PostgresCluster, login: &RestoreLogin) -> Value {
     let (name, spec) = (cluster.name_any(), &cluster.spec);
     let replicas = cluster
         .wanted()
@@ -211,9 +228,11 @@ pub fn connection(cluster: &PostgresCluster, source: Option<&str>) -> Value {
         "tls": if spec.tls_secret.is_some() { json!({"mode": "require"}) } else { json!({"mode": "verify-full", "ca": {"name": tls_secret(cluster)}}) },
         "verification": {"image": spec.image(), "runAsUser": spec.run_as_user},
     });
-    if let Some(source) = source {
-        connection["restore"] = json!({"from": [name, source], "roles": "Whole"});
-    }
+    connection["restore"] = match login {
+        RestoreLogin::FirstRestore(source) => json!({"from": [name, source], "roles": "Whole"}),
+        RestoreLogin::Limited => json!({"secret": {"name": ours::restore_secret(&name)}}),
+        RestoreLogin::Unmanaged => Value::Null,
+    };
     json!({"metadata": named(cluster, ""), "spec": connection})
 }
 

@@ -41,6 +41,16 @@ fn a_cluster_is_backed_up_from_birth_and_a_newer_major_starts_from_its_backup() 
     let (backup, _) = namespace.taken("schedule run old");
     namespace.pg(&format!("restore create --backup {backup} --to old --database copy")).ok();
     assert_eq!(old.pg("psql").words("-- -At -d copy -c").arg("TABLE cache").ok().out, "7\n");
+
+    // That restore was no superuser's, so it cannot make what only a superuser can, unless the admin says so.
+    old.pg("psql").words("-- -c").arg("CREATE TABLE of_the_superuser ()").ok();
+    let (backup, _) = namespace.taken("schedule run old");
+    let restore =
+        || namespace.pg(&format!("restore create --backup {backup} --source-database app --to old --database second"));
+    restore().fails(&["SET ROLE \"postgres\""]);
+    namespace.patch("pgconnection/old", serde_json::json!({"restore": {"secret": {"name": "old-superuser"}}})).ok();
+    restore().ok();
+    assert_eq!(namespace.get("pgconnection/old")["spec"]["restore"]["secret"]["name"], "old-superuser");
 }
 
 #[test]
