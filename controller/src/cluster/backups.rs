@@ -7,7 +7,9 @@ use kube::ResourceExt;
 use kube::api::PostParams;
 use pg_api::cluster::names::{self as ours, APP_ROLE};
 use pg_api::cluster::record::Record;
-use pg_api::{Backup, BackupSchedule, Failure, Phase, PostgresCluster, Reason, Restore, Run, condition, names};
+use pg_api::{
+    Backup, BackupSchedule, Failure, Phase, PostgresCluster, PostgresConnection, Reason, Restore, Run, condition, names,
+};
 use serde_json::json;
 
 use super::Pods;
@@ -71,10 +73,19 @@ async fn is_restored(
     Ok(is_inherited)
 }
 
-/// `secret` is the connection's `restore.secret` as it is now.
-fn restore_login(cluster: &str, secret: Option<&str>, is_role_made: bool) -> RestoreLogin<'static> {
-    let is_admins_choice = secret.is_some_and(|secret| secret != ours::restore_secret(cluster));
-    if is_role_made && !is_admins_choice { RestoreLogin::Limited } else { RestoreLogin::Unmanaged }
+/// On the connection of a cluster whose restores have been no superuser's from the start.
+const ANNOTATION_LIMITED: &str = "kubectl-pg.dev/limited-restores";
+
+/// False for a connection that an earlier release made. Its restores may need the superuser, so they keep it.
+fn has_limited_restores(there: Option<&PostgresConnection>) -> bool {
+    there.is_none_or(|connection| connection.annotations().contains_key(ANNOTATION_LIMITED))
+}
+
+fn restore_login(cluster: &str, there: Option<&PostgresConnection>, is_role_made: bool) -> RestoreLogin<'static> {
+    let secret = there.and_then(|connection| connection.spec.restore.secret.as_ref());
+    let is_admins_choice = secret.is_some_and(|secret| secret.name != ours::restore_secret(cluster));
+    let is_ours_to_set = has_limited_restores(there) && !is_admins_choice;
+    if is_role_made && is_ours_to_set { RestoreLogin::Limited } else { RestoreLogin::Unmanaged }
 }
 
 /// Says whether the cluster has the data that it is to begin with.
@@ -88,16 +99,16 @@ pub async fn publish(
 ) -> Result<bool, Unmade> {
     let (caches, is_restored) = (&context.caches, is_restored(cluster, record, volumes, context).await?);
     let backup = if is_restored { None } else { source(cluster, context)? };
+    let there = caches.connections.named(cluster, &cluster.name_any());
+    let is_role_made = pods.iter().filter_map(|(_, pod)| pod.as_deref()).all(objects::has_restore_login);
     let login = match &backup {
         Some(backup) => RestoreLogin::FirstRestore(&backup.spec.connection),
-        None => {
-            let there = caches.connections.named(cluster, &cluster.name_any());
-            let secret = there.as_ref().and_then(|connection| connection.spec.restore.secret.as_ref());
-            let is_role_made = pods.iter().filter_map(|(_, pod)| pod.as_deref()).all(objects::has_restore_login);
-            restore_login(&cluster.name_any(), secret.map(|secret| secret.name.as_str()), is_role_made)
-        }
+        None => restore_login(&cluster.name_any(), there.as_deref(), is_role_made),
     };
-    let connection = objects::connection(cluster, &login);
+    let mut connection = objects::connection(cluster, &login);
+    if has_limited_restores(there.as_deref()) {
+        connection["metadata"]["annotations"][ANNOTATION_LIMITED] = json!("true");
+    }
     repair(context, cluster, Some(&caches.connections), connection).await?;
     let (Some(backup), name) = (backup, ours::restore(&cluster.name_any())) else { return Ok(true) };
     match caches.restores.named(cluster, &name).filter(|restore| pg_api::object::is_owned_by(&**restore, cluster)) {
@@ -166,11 +177,20 @@ pub async fn schedule(cluster: &PostgresCluster, may_begin: bool, context: &Cont
 mod tests {
     use super::*;
 
+    fn connection(is_new: bool, secret: Option<&str>) -> PostgresConnection {
+        let annotations = is_new.then(|| json!({ANNOTATION_LIMITED: "true"}));
+        let spec = json!({"secret": {"name": "s"}, "restore": {"secret": secret.map(|name| json!({"name": name}))}});
+        serde_json::from_value(json!({"metadata": {"annotations": annotations}, "spec": spec})).unwrap()
+    }
+
     #[test]
-    fn restores_get_the_limited_role_once_it_is_made_unless_the_admin_has_chosen_a_login() {
+    fn a_new_cluster_restores_as_the_limited_role_unless_the_admin_has_chosen_a_login() {
+        let login = |there: PostgresConnection| restore_login("db", Some(&there), true);
         assert_eq!(restore_login("db", None, false), RestoreLogin::Unmanaged);
         assert_eq!(restore_login("db", None, true), RestoreLogin::Limited);
-        assert_eq!(restore_login("db", Some("db-pg-restore"), true), RestoreLogin::Limited);
-        assert_eq!(restore_login("db", Some("db-superuser"), true), RestoreLogin::Unmanaged);
+        assert_eq!(login(connection(true, None)), RestoreLogin::Limited);
+        assert_eq!(login(connection(true, Some("db-pg-restore"))), RestoreLogin::Limited);
+        assert_eq!(login(connection(true, Some("db-superuser"))), RestoreLogin::Unmanaged);
+        assert_eq!(login(connection(false, None)), RestoreLogin::Unmanaged);
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
+use pg_api::cluster::names::restore_secret;
 use pg_api::restore::{RestoreSpec, RestoreStatus};
 use pg_api::task::Task;
-use pg_api::{Restore, replaced};
+use pg_api::{Failure, Reason, Restore, replaced};
 use serde_json::{Value, json};
 
 use super::login;
@@ -33,10 +34,27 @@ pub async fn run(task: &Task, url: &str, spec: &RestoreSpec, tracker: &Arc<Track
             journal: reporter.journal.clone(),
             asked_at: replaced::asked_at(spec.start_before.as_ref().map(|limit| limit.0), Timestamp::now()),
         };
-        let restored = restore::run(request, tracker).await?;
+        let restored = restore::run(request, tracker).await.map_err(|failure| offer_the_superuser(failure, task))?;
         Ok(Success { summary: restored.summary(&spec.manner), status: status(url, restored) })
     };
     reporter.during(tracker, Box::pin(work)).await
+}
+
+/// A cluster's connection restores as a role that is no superuser, and the cluster has one that is.
+fn offer_the_superuser(failure: Failure, task: &Task) -> Failure {
+    let login = task.connection.restore.secret.as_ref();
+    let cluster = login.and_then(|login| login.name.strip_suffix(&restore_secret("")));
+    let Some(cluster) = cluster.filter(|_| matches!(failure.reason, Reason::PermissionDenied | Reason::DatabaseError))
+    else {
+        return failure;
+    };
+    let patch = json!({"spec": {"restore": {"secret": {"name": task.connection.secret.name}}}});
+    let hint = format!(
+        "{}\nor, if only a superuser may do this, have restores log in as postgres: \
+         kubectl patch pgconnection {cluster} -n {} --type merge -p '{patch}'",
+        failure.hint, task.namespace
+    );
+    failure.with_hint(hint)
 }
 
 pub fn status(url: &str, restored: Restored) -> Value {

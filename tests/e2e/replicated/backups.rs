@@ -47,8 +47,8 @@ fn a_cluster_is_backed_up_from_birth_and_a_newer_major_starts_from_its_backup() 
     let (backup, _) = namespace.taken("schedule run old");
     let restore =
         || namespace.pg(&format!("restore create --backup {backup} --source-database app --to old --database second"));
-    restore().fails(&["SET ROLE \"postgres\""]);
-    namespace.patch("pgconnection/old", serde_json::json!({"restore": {"secret": {"name": "old-superuser"}}})).ok();
+    let refused = restore().fails(&["SET ROLE \"postgres\""]).err;
+    namespace.shell(refused.split_once("log in as postgres: ").unwrap().1).ok();
     restore().ok();
     assert_eq!(namespace.get("pgconnection/old")["spec"]["restore"]["secret"]["name"], "old-superuser");
 }
