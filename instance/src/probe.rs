@@ -59,10 +59,17 @@ pub struct Probe {
 }
 
 /// As the superuser, through the socket.
-pub fn login(database: &str) -> Config {
+fn login(database: &str) -> Config {
     let mut config = Config::new();
     config.host_path(mounts::RUN).user("postgres").dbname(database).application_name("pg-instance").options(OPTIONS);
     config
+}
+
+/// For work that may take longer than a turn.
+pub async fn connect(database: &str) -> Result<Client, tokio_postgres::Error> {
+    let (client, connection) = login(database).connect(NoTls).await?;
+    tokio::spawn(connection);
+    Ok(client)
 }
 
 pub fn words(error: &tokio_postgres::Error) -> String {

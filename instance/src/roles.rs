@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 use tokio_postgres::{Client, Error};
 
 use crate::config::{REPLICATION_ROLE, REWIND_DATABASE};
-use crate::probe;
+use crate::probe::{self, connect};
 
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(3);
 
@@ -62,12 +62,6 @@ async fn round(is_replication_done: &mut bool) -> Result<(), Error> {
         *is_replication_done = true;
     }
     restore
-}
-
-async fn connect(database: &str) -> Result<Client, Error> {
-    let (client, connection) = probe::login(database).connect(tokio_postgres::NoTls).await?;
-    tokio::spawn(connection);
-    Ok(client)
 }
 
 async fn holds(client: &Client, condition: &str) -> Result<bool, Error> {

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use pg_api::cluster::Setup;
 use pg_api::cluster::record::{Fault, Record, Report};
 
-use self::quorum::RELOAD;
+use self::quorum::{Checkpointer, RELOAD};
 use self::stranding::Segment;
 use crate::config::{self, Config};
 use crate::lag::Trail;
@@ -104,6 +104,7 @@ struct Run {
     applied_at: Option<Instant>,
     /// What the quorum must have, for all earlier commits to be with it.
     barrier: Option<u64>,
+    checkpointer: Checkpointer,
     /// What was in force before the quorum was last applied.
     former_standby_names: Option<String>,
     /// A standby's question for the oldest WAL that the primary has.
@@ -235,7 +236,8 @@ impl Postgres {
             if have(0) || !server.is_open {
                 run.connected_at = now;
             }
-            let is_settled = server.is_quorum_in_force && since(run.applied_at) >= RELOAD;
+            let is_settled =
+                server.is_quorum_in_force && since(run.applied_at) >= RELOAD && run.checkpointer.has_read_the_quorum();
             run.barrier = run.barrier.or(state.flushed.filter(|_| is_settled));
             (server.is_quorum_proved, server.short_for) = (run.barrier.is_some_and(have), since(run.connected_at));
         }

@@ -4,17 +4,57 @@ use std::time::{Duration, Instant};
 
 use pg_api::cluster::record::Quorum;
 
+use tokio::sync::oneshot::{self, error::TryRecvError};
+
 use super::{Postgres, since};
 use crate::overrides::Overrides;
 use crate::protocol::Mode;
-use crate::{Result, config, say};
+use crate::{Result, config, probe, say};
 
 /// By then every backend and WAL sender has read a new quorum.
 pub const RELOAD: Duration = Duration::from_secs(2);
 
+/// Commits wait only once the checkpointer has read that synchronous_standby_names is no longer empty, and a busy one
+/// reads nothing until its checkpoint ends. It has read it when a checkpoint that was asked for since then has ended.
+#[derive(Default)]
+pub enum Checkpointer {
+    #[default]
+    HasRead,
+    MayNotHaveRead,
+    Asked(oneshot::Receiver<()>),
+}
+
+impl Checkpointer {
+    /// Call this only after the reload. It never waits: the checkpoint runs beside the turns.
+    pub fn has_read_the_quorum(&mut self) -> bool {
+        match self {
+            Self::HasRead => {}
+            Self::MayNotHaveRead => {
+                let (done, answer) = oneshot::channel();
+                tokio::spawn(async move { checkpoint().await.map(|()| done.send(())) });
+                *self = Self::Asked(answer);
+            }
+            Self::Asked(answer) => match answer.try_recv() {
+                Ok(()) => *self = Self::HasRead,
+                Err(TryRecvError::Empty) => {}
+                Err(TryRecvError::Closed) => *self = Self::MayNotHaveRead,
+            },
+        }
+        matches!(self, Self::HasRead)
+    }
+}
+
+async fn checkpoint() -> Result<(), tokio_postgres::Error> {
+    probe::connect("postgres").await?.batch_execute("CHECKPOINT").await
+}
+
 impl Postgres {
     pub(super) fn apply(&mut self, quorum: Quorum) -> Result {
         self.run.former_standby_names = Some(config::standby_names(&self.config.quorum));
+        let has_waited = self.config.quorum.acks > 0 && matches!(self.run.checkpointer, Checkpointer::HasRead);
+        if quorum.acks > 0 && !has_waited {
+            self.run.checkpointer = Checkpointer::MayNotHaveRead;
+        }
         self.config.quorum = quorum.clone();
         self.reload()?;
         self.server.quorum = quorum;
@@ -62,6 +102,7 @@ impl Postgres {
         self.volume.change(|disk| disk.has_quorum_lapsed = true).ok();
         self.volume.disk.has_quorum_lapsed = true;
         self.run.former_standby_names = None;
+        self.run.checkpointer = Checkpointer::MayNotHaveRead;
         self.restart_the_proof();
     }
 

@@ -33,6 +33,22 @@ fn switching_over_and_scaling_lose_no_commit_and_never_cut_off_the_primary() {
         wait_until("the harmless setting", || superuser.sql("SHOW work_mem") == "5MB");
     }
 
+    // Commits wait again only once the checkpointer has read the correction, and one that is busy reads nothing.
+    namespace.wait_for_condition(&cluster.object, "Synchronous", "Quorum");
+    let (primary, _) = cluster.primary_and_replicas();
+    let mut superuser = cluster.superuser(&primary);
+    let checkpointer = superuser.sql("SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'");
+    let signal = |name: &str| {
+        namespace.kubectl("exec").arg(primary.name()).words("-- sh -c").arg(format!("kill -{name} {checkpointer}")).ok()
+    };
+    signal("STOP");
+    superuser.sql("ALTER SYSTEM SET synchronous_standby_names = ''");
+    let is_asked = "SELECT count(*) > 0 FROM pg_stat_activity WHERE query = 'CHECKPOINT' AND state = 'active'";
+    wait_until("the instance to wait for a checkpoint", || superuser.sql(is_asked) == "t");
+    namespace.wait_for_condition(&cluster.object, "Synchronous", "QuorumLapsed");
+    signal("CONT");
+    namespace.wait_for_condition(&cluster.object, "Synchronous", "Quorum");
+
     namespace.kubectl("scale pgcluster/db --replicas 2").ok();
     let status = cluster.healthy_from(3);
     assert_eq!((&status["readyInstances"], &status["term"]), (&json!(2), &json!(3)));
