@@ -164,6 +164,12 @@ pub fn next(cluster: &PostgresCluster, seen: &Seen, now: Timestamp) -> ClusterSt
             "OneReplica",
             "commits do not wait for the one replica: a failover can lose those that it has not received",
         ),
+        _ if record.is_some_and(|record| record.quorum_state == QuorumState::Unchecked) => Statement::new(
+            SYNCHRONOUS,
+            None,
+            "Quorum",
+            "commits should wait for the replicas, but the primary has not yet confirmed that they do",
+        ),
         (acks, all) => Statement::new(
             SYNCHRONOUS,
             Some(true),

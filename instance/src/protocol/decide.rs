@@ -217,7 +217,8 @@ fn govern(view: &View, record: &Record) -> Action {
     } else if server.quorum != goal {
         Action::Apply(goal)
     } else if *quorum != goal && server.is_quorum_proved {
-        write(goal)
+        let quorum_state = if view.disk.has_quorum_lapsed { record.quorum_state } else { QuorumState::InForce };
+        Action::Write(Record { revision: record.revision + 1, quorum: goal, quorum_state, ..record.clone() })
     } else if record.quorum_state != QuorumState::InForce && server.is_quorum_proved && !view.disk.has_quorum_lapsed {
         Action::Write(Record { revision: record.revision + 1, quorum_state: QuorumState::InForce, ..record.clone() })
     } else if server.needs_restart && server.streaming.is_superset(&quorum.replicas) && view.term_for > ADRIFT {
