@@ -195,7 +195,10 @@ impl PostgresClusterSpec {
     }
 
     pub fn validate(&self) -> Result<(), Failure> {
-        parameters::check_all(&self.parameters)
+        for (name, value) in &self.parameters {
+            parameters::check_for(self.instances, name, value)?;
+        }
+        Ok(())
     }
 
     /// 0 where the size is not one that the schema allows.

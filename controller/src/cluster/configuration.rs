@@ -42,22 +42,24 @@ impl Configuration {
     }
 
     /// Only an earlier release can have let such a parameter through.
-    pub fn is_unsafe(&self) -> bool {
-        parameters::check_all(&self.parameters).is_err()
+    pub fn is_unsafe(&self, instances: i32) -> bool {
+        self.parameters.iter().any(|(name, value)| parameters::check_for(instances, name, value).is_err())
     }
 
     /// The cluster with this configuration, less what is unsafe.
-    pub fn made_safe(self, cluster: &PostgresCluster) -> PostgresCluster {
+    pub fn made_safe(self, cluster: &PostgresCluster, instances: i32) -> PostgresCluster {
         let mut safe = cluster.clone();
         safe.spec.pod.image = Some(self.image);
-        safe.spec.parameters = parameters::only_safe(&self.parameters);
+        safe.spec.parameters = self.parameters;
+        safe.spec.parameters.retain(|name, value| parameters::check_for(instances, name, value).is_ok());
         safe.spec.tls_secret = Some(self.tls_secret);
         safe
     }
 }
 
 pub fn runs_unsafely(pod: &Pod) -> bool {
-    pod.spec.as_ref().and_then(Configuration::of_pod_spec).is_some_and(|configuration| configuration.is_unsafe())
+    let configuration = pod.spec.as_ref().and_then(Configuration::of_pod_spec);
+    configuration.is_some_and(|configuration| parameters::check_all(&configuration.parameters).is_err())
 }
 
 #[cfg(test)]
@@ -85,8 +87,8 @@ mod tests {
     #[test]
     fn taking_out_an_unsafe_parameter_that_was_already_left_out_restarts_nothing() {
         let stored = cluster(&[("max_wal_senders", "0"), ("work_mem", "8MB")]);
-        assert!(built(&stored).is_unsafe());
-        let safe = built(&stored).made_safe(&stored);
+        assert!(built(&stored).is_unsafe(3));
+        let safe = built(&stored).made_safe(&stored, 3);
         assert_eq!(objects::template(&safe, "ours"), objects::template(&cluster(&[("work_mem", "8MB")]), "ours"));
     }
 }

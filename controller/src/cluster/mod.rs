@@ -227,8 +227,10 @@ async fn build_stateful_set(
     let size = about["spec"]["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"].as_str();
     let size = size.unwrap_or(&cluster.spec.storage_size);
     let mut in_use = there.and_then(Configuration::of_stateful_set);
-    if let Some(stored) = in_use.take_if(|in_use| in_use.is_unsafe()) {
-        repair(context, cluster, cache, objects::stateful_set(&stored.made_safe(cluster), count, size, image)).await?;
+    let running = there.and_then(|set| set.spec.as_ref()?.replicas).unwrap_or(count);
+    if let Some(stored) = in_use.take_if(|in_use| in_use.is_unsafe(running)) {
+        let safe = stored.made_safe(cluster, running);
+        repair(context, cluster, cache, objects::stateful_set(&safe, count, size, image)).await?;
         return Ok(Build::Changing);
     }
     cluster.spec.validate()?;

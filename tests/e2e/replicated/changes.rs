@@ -77,7 +77,7 @@ fn a_new_minor_and_new_parameters_roll_out_with_one_switchover_and_a_bad_one_res
     let uids = || Vec::from_iter(cluster.pods().iter().map(|pod| pod.0["metadata"]["uid"].clone()));
     let first_uids = uids();
     cluster.assert_refuses(json!({"work_mem": "plenty"}), "plenty");
-    cluster.assert_refuses(json!({"work_mem": null, "max_replication_slots": "1"}), "at least 5");
+    cluster.assert_refuses(json!({"work_mem": null, "max_replication_slots": "1"}), "at least 3");
     cluster.assert_refuses(json!({"max_replication_slots": null, "max_wal_senders": "0"}), "max_wal_senders");
 
     // An earlier release passed such a value on to the StatefulSet.

@@ -7,7 +7,6 @@ pub mod value;
 
 use std::collections::BTreeMap;
 
-use super::MAX_INSTANCES;
 use crate::{Failure, Reason};
 
 pub type Parameters = BTreeMap<String, String>;
@@ -27,8 +26,11 @@ enum Rule {
     Timeout,
 }
 
-/// Each replica needs one, and one more while it is cloned. It is for the largest cluster, since scaling restarts nothing.
-const SENDERS_AND_SLOTS: i64 = MAX_INSTANCES as i64;
+/// Each replica needs a sender and a slot, and one more while it is cloned. So a cluster needs one for each instance.
+const FOR_EACH_INSTANCE: [&str; 2] = ["max_wal_senders", "max_replication_slots"];
+/// That of the smallest cluster which loses no commit.
+const LEAST_SENDERS_AND_SLOTS: i64 = 3;
+const REPLICAS_NEED_THEM: &str = "each replica needs one, and cloning needs one more";
 const SECOND: i64 = 1000;
 const LONGEST_WATCHDOG: i64 = 600 * SECOND;
 
@@ -57,6 +59,7 @@ fn rule(name: &str) -> Option<(Rule, &'static str)> {
         | "primary_slot_name"
         | "promote_trigger_file"
         | "restore_command"
+        | "recovery_end_command"
         | "recovery_min_apply_delay"
         | "synchronous_standby_names"
         | "wal_retrieve_retry_interval" => (Rule::Reserved, "replication or failover depends on it"),
@@ -69,19 +72,13 @@ fn rule(name: &str) -> Option<(Rule, &'static str)> {
             Rule::OneOf(&["on", "true", "yes", "1", "remote_apply"], "on or remote_apply"),
             "a failover could lose commits; lower it for a role or a transaction where that is acceptable",
         ),
-        "max_wal_senders" | "max_replication_slots" => (
-            Rule::AtLeast(SENDERS_AND_SLOTS),
-            "a cluster can grow to four replicas, which need one each, and cloning needs one more",
-        ),
+        _ if FOR_EACH_INSTANCE.contains(&name) => (Rule::AtLeast(LEAST_SENDERS_AND_SLOTS), REPLICAS_NEED_THEM),
         "superuser_reserved_connections" => (Rule::AtLeast(1), "clients could lock the instance out of its server"),
         "wal_sender_timeout" | "wal_receiver_timeout" => {
             (Rule::Watchdog, "it is how the instances notice that they have lost each other")
         }
         "wal_receiver_status_interval" => (Rule::Interval, "commits wait for the replicas' reports"),
-        "statement_timeout"
-        | "idle_session_timeout"
-        | "idle_in_transaction_session_timeout"
-        | "transaction_timeout" => {
+        "idle_session_timeout" | "idle_in_transaction_session_timeout" | "transaction_timeout" => {
             (Rule::Timeout, "it also ends the sessions that a failover needs; set a shorter one for a role")
         }
         "pre_auth_delay" | "post_auth_delay" => (Rule::Zero, "the instance would take its server for hung"),
@@ -148,6 +145,22 @@ pub fn check_all(parameters: &Parameters) -> Result<(), Failure> {
     parameters.iter().try_for_each(|(name, value)| check(name, value))
 }
 
+/// Like [`check`], and also for the number of instances.
+pub fn check_for(instances: i32, name: &str, text: &str) -> Result<(), Failure> {
+    check(name, text)?;
+    let is_too_few = value::integer(text).is_some_and(|number| number < instances.into());
+    if FOR_EACH_INSTANCE.contains(&name.to_ascii_lowercase().as_str()) && is_too_few {
+        return Err(Failure::new(
+            Reason::InvalidConfiguration,
+            format!(
+                "the parameter {name:?} must be at least {instances} for {instances} instances: {REPLICAS_NEED_THEM}"
+            ),
+            "raise it in spec.parameters, or take it out",
+        ));
+    }
+    Ok(())
+}
+
 /// Leaves out what is refused. An object that was stored before a rule existed can have such a value.
 pub fn only_safe(parameters: &Parameters) -> Parameters {
     let mut safe = parameters.clone();
@@ -162,8 +175,8 @@ mod tests {
     #[test]
     fn an_unsafe_value_is_refused_in_any_spelling() {
         let unsafe_values: &[(&str, &[&str])] = &[
-            ("max_wal_senders", &["0", "1", "4", " 0", "0x0", "00", "0.4", "-1", "'10'", "none"]),
-            ("Max_Replication_Slots", &["0", "1", "04"]),
+            ("max_wal_senders", &["0", "1", "2", " 0", "0x0", "00", "0.4", "-1", "'10'", "none"]),
+            ("Max_Replication_Slots", &["0", "1", "02"]),
             ("superuser_reserved_connections", &["0"]),
             ("wal_level", &["minimal", "MINIMAL"]),
             ("synchronous_commit", &["off", "Local", "remote_write", "false", "0", "no"]),
@@ -176,6 +189,7 @@ mod tests {
             ("zero_damaged_pages", &["true"]),
             ("FSync", &["off"]),
             ("recovery_target_lsn", &["0/0"]),
+            ("recovery_end_command", &["/no/such/hook"]),
             ("include", &["x"]),
             ("a\nfsync", &["off"]),
         ];
@@ -191,13 +205,13 @@ mod tests {
     #[test]
     fn a_safe_value_is_accepted_in_any_spelling() {
         let safe_values: &[(&str, &[&str])] = &[
-            ("max_wal_senders", &["5", "10", " 20 ", "0x10"]),
+            ("max_wal_senders", &["3", "10", " 20 ", "0x10"]),
             ("max_replication_slots", &["10", "100"]),
             ("wal_level", &["replica", "Logical"]),
             ("synchronous_commit", &["on", "ON", "true", "1", "Remote_Apply"]),
             ("wal_sender_timeout", &["5s", "60000", "1 min"]),
             ("wal_receiver_status_interval", &["10", "1s"]),
-            ("statement_timeout", &["0", "30s", "1h"]),
+            ("statement_timeout", &["0", "500ms", "1h"]),
             ("data_sync_retry", &["off", "False", "0", "n"]),
             ("work_mem", &["8MB"]),
             ("auto_explain.log_format", &["'\n"]),
@@ -207,6 +221,12 @@ mod tests {
                 assert_eq!(check(name, value), Ok(()), "{name} = {value}");
             }
         }
+    }
+
+    #[test]
+    fn a_larger_cluster_needs_more_senders_and_slots() {
+        assert_eq!(check_for(3, "max_wal_senders", "3"), Ok(()));
+        assert!(check_for(5, "Max_Replication_Slots", "4").unwrap_err().cause.contains("at least 5 for 5 instances"));
     }
 
     #[test]
