@@ -16,7 +16,7 @@ pub struct Overrides {
     rest: Vec<u8>,
 }
 
-fn file() -> PathBuf {
+pub fn file() -> PathBuf {
     volume::path(volume::DATA).join("postgresql.auto.conf")
 }
 

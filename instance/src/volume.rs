@@ -105,11 +105,15 @@ pub fn control(name: &str) -> Result<BTreeMap<String, String>> {
 /// Says so if the programs are not of the data's major. The server itself would first trip over some setting.
 pub fn other_major() -> Option<String> {
     let of_data = fs::read_to_string(path(DATA).join("PG_VERSION")).ok()?;
-    let said = String::from_utf8(Command::new("postgres").arg("--version").output().ok()?.stdout).ok()?;
-    let of_programs = said.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?;
+    let of_programs = programs_major()?;
     let of_data = of_data.trim();
     (of_data != of_programs)
         .then(|| format!("its volume needs a cluster of version {of_data}, and this is {of_programs}"))
+}
+
+pub fn programs_major() -> Option<String> {
+    let said = String::from_utf8(Command::new("postgres").arg("--version").output().ok()?.stdout).ok()?;
+    said.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty()).map(String::from)
 }
 
 /// After a primary's clean stop: where the last record of its WAL begins.

@@ -197,6 +197,21 @@ impl PostgresClusterSpec {
     pub fn validate(&self) -> Result<(), Failure> {
         for (name, value) in &self.parameters {
             parameters::check_for(self.instances, name, value)?;
+            self.check_huge_pages(name, value)?;
+        }
+        Ok(())
+    }
+
+    /// The trial of a new configuration cannot tell: the pages that there are belong to the running server.
+    fn check_huge_pages(&self, name: &str, value: &str) -> Result<(), Failure> {
+        let demands_them = name.eq_ignore_ascii_case("huge_pages") && parameters::value::boolean(value) == Some(true);
+        let mut limits = self.pod.resources.iter().flat_map(|resources| resources.limits.keys());
+        if demands_them && !limits.any(|resource| resource.starts_with("hugepages-")) {
+            return Err(Failure::new(
+                crate::Reason::InvalidConfiguration,
+                format!("the parameter {name:?} is on, and the pods get no huge pages"),
+                "set it to try, or add a hugepages-2Mi limit to spec.pod.resources",
+            ));
         }
         Ok(())
     }

@@ -13,6 +13,8 @@ pub const ANNOTATION_RESTART: &str = "kubectl-pg.dev/restart";
 
 pub const CONTAINER: &str = "postgres";
 pub const SETUP_VARIABLE: &str = "PG_INSTANCE_SETUP";
+/// For the trial of a new configuration: the major that the cluster runs.
+pub const MAJOR_VARIABLE: &str = "PG_INSTANCE_MAJOR";
 /// Where an instance answers probes and its primary.
 pub const AGENT_PORT: u16 = 8008;
 pub const APP_ROLE: &str = "app";

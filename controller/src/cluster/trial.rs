@@ -1,11 +1,11 @@
 //! The Job that tries a new configuration on an empty server, before any instance is stopped for it.
 
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod, PodTemplateSpec};
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, EnvVar, Pod, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use pg_api::cluster::names::{CONTAINER, LABEL_CLUSTER};
+use pg_api::cluster::names::{CONTAINER, LABEL_CLUSTER, MAJOR_VARIABLE};
 use pg_api::{Failure, PostgresCluster, Reason, names, text};
 
 use super::objects;
@@ -111,7 +111,11 @@ fn build(cluster: &PostgresCluster, own_image: &str) -> serde_json::Result<Job> 
         let requests = [("cpu", "10m"), ("memory", "64Mi")];
         resources.requests = Some(requests.map(|(name, amount)| (name.into(), Quantity(amount.into()))).into());
     }
+    let version = cluster.status.as_ref().and_then(|status| status.version.as_deref());
+    let major = version.and_then(|version| version.split(|c: char| !c.is_ascii_digit()).next());
+    let major = major.map(|major| EnvVar { name: MAJOR_VARIABLE.into(), value: Some(major.into()), value_from: None });
     for server in &mut pod.containers {
+        server.env.get_or_insert_default().extend(major.clone());
         server.args = Some(vec!["try".into()]);
         server.ports = None;
         server.readiness_probe = None;

@@ -167,7 +167,12 @@ fn logins_are_scram_over_tls_and_a_new_certificate_or_password_needs_no_restart(
     // The session that outlives all this shows that the only server was never stopped.
     cluster.assert_refuses(json!({"shared_bufers": "64MB"}), "shared_bufers");
     cluster.assert_refuses(json!({"shared_bufers": null, "shared_preload_libraries": "no_such"}), "no_such");
-    namespace.patch(&cluster.object, json!({"parameters": null})).ok();
+    cluster.assert_refuses(json!({"shared_preload_libraries": null, "huge_pages": "on"}), "no huge pages");
+    namespace.patch(&cluster.object, json!({"parameters": null, "pod": {"image": "postgres:17"}})).ok();
+    namespace.wait_for(&cluster.object, "the image to be refused", |found| {
+        text(&condition(found, "Ready")["message"]).contains("the image has PostgreSQL 17, and the volumes need 18")
+    });
+    namespace.patch(&cluster.object, json!({"pod": {"image": null}})).ok();
     cluster.healthy_from(1);
     wait_until("the trials to go", || namespace.names("jobs").iter().all(|name| !name.contains("trial")));
 
