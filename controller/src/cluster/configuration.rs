@@ -85,6 +85,13 @@ mod tests {
     }
 
     #[test]
+    fn a_file_of_the_tls_secret_that_a_parameter_names_is_mounted() {
+        let volumes = |parameters| objects::template(&cluster(parameters), "ours")["spec"]["volumes"].to_string();
+        assert!(!volumes(&[]).contains("ca.crt"));
+        assert!(volumes(&[("ssl_ca_file", "/run/kubectl-pg/tls/ca.crt")]).contains("ca.crt"));
+    }
+
+    #[test]
     fn taking_out_an_unsafe_parameter_that_was_already_left_out_restarts_nothing() {
         let stored = cluster(&[("max_wal_senders", "0"), ("work_mem", "8MB")]);
         assert!(built(&stored).is_unsafe(3));

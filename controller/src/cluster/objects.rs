@@ -1,5 +1,7 @@
 //! The objects that a cluster is made of, apart from its Secrets.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::ResourceExt;
@@ -136,7 +138,7 @@ pub fn template(cluster: &PostgresCluster, own_image: &str) -> Value {
         secret("app", &format!("{name}-app"), &["password", "dbname"]),
         secret("superuser", &format!("{name}-superuser"), &["password", ours::REPLICATION_PASSWORD]),
         secret(RESTORE_VOLUME, &ours::restore_secret(&name), &["password"]),
-        secret(TLS_VOLUME, &tls_secret(cluster), &["tls.crt", "tls.key"]),
+        secret(TLS_VOLUME, &tls_secret(cluster), &tls_keys(cluster)),
     ]);
     let server = server(cluster);
     pod["initContainers"] = json!([{
@@ -154,6 +156,17 @@ pub fn template(cluster: &PostgresCluster, own_image: &str) -> Value {
 fn secret(volume: &str, name: &str, keys: &[&str]) -> Value {
     let items = Vec::from_iter(keys.iter().map(|key| json!({"key": key, "path": key})));
     json!({"name": volume, "secret": {"secretName": name, "items": items, "optional": true, "defaultMode": 0o440}})
+}
+
+/// The certificate, its key, and any other file of the Secret that a parameter such as ssl_ca_file names.
+fn tls_keys(cluster: &PostgresCluster) -> Vec<&str> {
+    let folder = format!("{}/", mounts::TLS);
+    let named = cluster.spec.parameters.values().filter_map(|value| value.strip_prefix(&folder));
+    let is_a_key = |key: &&str| {
+        key.starts_with(char::is_alphanumeric) && key.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
+    };
+    let keys = BTreeSet::from_iter(["tls.crt", "tls.key"].into_iter().chain(named.filter(is_a_key)));
+    keys.into_iter().collect()
 }
 
 /// False for the pod of an earlier release, which does not make the role of restores.
