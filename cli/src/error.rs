@@ -9,13 +9,13 @@ use crate::output;
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
-pub const NOT_INSTALLED: &str = "kubectl pg is not installed in this cluster";
-
 pub enum Error {
     Failed {
         cause: String,
         hint: String,
     },
+    /// The API server does not know the kind.
+    NotInstalled,
     /// Another has written the object since we read it.
     Overtaken(String),
     /// Ctrl-C. The run goes on.
@@ -33,6 +33,11 @@ impl Error {
         Self::Failed { cause: cause.into(), hint: hint.into() }
     }
 
+    /// What `NotInstalled` says, unless a command knows better.
+    pub fn not_installed() -> Self {
+        Self::new("kubectl pg is not installed in this cluster", "kubectl pg install --image IMAGE")
+    }
+
     pub fn report(self) -> ExitCode {
         match self {
             Self::Failed { cause, hint } => {
@@ -46,6 +51,7 @@ impl Error {
                 }
                 ExitCode::FAILURE
             }
+            Self::NotInstalled => Self::not_installed().report(),
             Self::Overtaken(cause) => Self::new(cause, "it was changed meanwhile: try again").report(),
             Self::Passed(code) => ExitCode::from(code),
             Self::Unwell => ExitCode::from(3),
@@ -86,9 +92,7 @@ impl From<kube::Error> for Error {
         // An object that is missing comes with its name. A whole kind that is missing does not.
         let names_an_object = status.details.as_ref().is_some_and(|details| !details.name.is_empty());
         let hint = match status.code {
-            404 if !names_an_object => {
-                return Self::new(NOT_INSTALLED, "kubectl pg install --image IMAGE");
-            }
+            404 if !names_an_object => return Self::NotInstalled,
             401 => "log in to the cluster again",
             403 => "ask the cluster's admin for this right",
             404 => "check the name and the namespace",

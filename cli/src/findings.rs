@@ -37,6 +37,7 @@ impl Finding {
         match result {
             Ok(message) => Ok(Level::Ok.of(subject, message, "")),
             Err(Error::Failed { cause, hint }) => Ok(Level::Problem.of(subject, cause, hint)),
+            Err(Error::NotInstalled) => Self::from_result(subject, Err(Error::not_installed())),
             Err(other) => Err(other),
         }
     }

@@ -98,7 +98,7 @@ pub async fn list_if_installed(cluster: &Cluster, everywhere: bool) -> Result<Ve
 impl Command {
     pub async fn run(self, cluster: &Cluster) -> Result {
         self.dispatch(cluster).await.map_err(|error| match error {
-            Error::Failed { cause, .. } if cause == error::NOT_INSTALLED => Error::new(
+            Error::NotInstalled => Error::new(
                 "PostgresCluster is not installed in this cluster",
                 "kubectl pg install --backups-only=false",
             ),
