@@ -10,7 +10,7 @@ SCRIPTS := .ci/run fuzz/run release/archive release/krew-manifest release/static
 PYTHON := $(wildcard tests/bench/*.py)
 E2E := CARGO_INSTALLED=$(abspath $(TARGET))/installed $(TESTBED) exec cargo test --offline --locked --workspace --test e2e --
 # These need no controller and race with nothing, so they can use the cores that the tests in `alone::` leave idle.
-FILLERS := executor::histories:: executor::round_trip::
+FILLERS := executor::histories:: executor::migrations:: executor::round_trip::
 ROOT := .
 GENERATED := manifests/generated docs/reference
 # The repository whose releases have the archives of `dist`.
@@ -25,7 +25,7 @@ export RUSTC_WORKSPACE_WRAPPER := $(CURDIR)/release/static-rustc
 endif
 
 .NOTPARALLEL:
-.PHONY: build setup binaries lint style generate check-generated unit installed e2e chaos failovers fuzz test cluster demo bench dist down
+.PHONY: build setup binaries lint style generate check-generated unit installed e2e chaos failovers migrations fuzz test test-long cluster demo bench dist down
 
 build:
 	cargo build --release --locked --workspace
@@ -83,6 +83,12 @@ chaos: binaries
 failovers: binaries
 	FIRST_SEED=$(or $(FIRST_SEED),0) RUNS=$(or $(RUNS),60) $(E2E) --nocapture alone::failovers
 
+# Likewise, DDL at random steps of a backup. 55 seeds in a row cover every statement.
+migrations: binaries
+	for major in $(or $(MAJOR),13 14 15 16 17 18); do \
+	  MAJOR=$$major FIRST_SEED=$(or $(FIRST_SEED),0) RUNS=$(or $(RUNS),55) $(E2E) --nocapture any_migration || exit; \
+	done
+
 fuzz: setup
 	fuzz/run $(or $(SECONDS),300)
 
@@ -94,6 +100,12 @@ test: style
 	$(MAKE) check-generated unit
 	@trap '$(TESTBED) down' EXIT; \
 	  tests/meanwhile '$(MAKE) -o binaries cluster' '$(MAKE) -o binaries installed' && $(MAKE) -o installed e2e
+
+# The seeded suites at length, on a testbed of their own.
+test-long: export CLUSTER_NAME := kubectl-pg-test-long
+test-long: binaries
+	PROPTEST_CASES=2000 $(MAKE) -o binaries unit
+	@trap '$(TESTBED) down' EXIT; $(MAKE) -o binaries cluster migrations failovers chaos
 
 cluster: binaries
 	$(TESTBED) up

@@ -131,8 +131,8 @@ fn strike(cluster: &Cluster, writers: &Writers, blow: Blow, is_brief: bool, mome
 fn whatever_strikes_the_primary_no_commit_is_lost_no_two_serve_and_all_heals() {
     let namespace = Namespace::new();
     let cluster = Cluster::create(&namespace, "db", &format!("--version {}", setting("MAJOR", 18)));
-    let (writers, first) = (Writers::start(&cluster), setting("FIRST_SEED", 4));
-    for seed in first..first + setting("RUNS", 6) {
+    let (writers, first) = (Writers::start(&cluster), setting("FIRST_SEED", 6));
+    for seed in first..first + setting("RUNS", 7) {
         // One round in three ends its faults at about the time that the Lease runs out.
         let (blow, is_brief, term) = (BLOWS[seed % BLOWS.len()], seed / BLOWS.len() % 3 == 2, cluster.term());
         let moment = Duration::from_millis(3000 + seed as u64 * 2_654_435_761 % 7000);
