@@ -1,8 +1,8 @@
 """The controller among many objects. These have no peer, so their figures stand alone."""
 
 import json
-import statistics
 import shutil
+import statistics
 import subprocess
 import time
 from pathlib import Path
