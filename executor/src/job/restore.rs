@@ -9,8 +9,8 @@ use pg_api::task::Task;
 use pg_api::{Failure, Reason, Restore, replaced};
 use serde_json::{Value, json};
 
-use super::login;
 use super::report::{Reporter, Success};
+use super::{login, verify};
 use crate::Result;
 use crate::bucket::S3;
 use crate::bucket::source::Source;
@@ -23,8 +23,9 @@ pub async fn run(task: &Task, url: &str, spec: &RestoreSpec, tracker: &Arc<Track
         if !reporter.journal.is_taking_over {
             spec.admit_start(Timestamp::now())?;
         }
+        let s3 = S3::for_store(&task.store).await?;
         let request = restore::Request {
-            source: Source::Bucket(S3::for_store(&task.store).await?, url.parse()?),
+            source: Source::Bucket(s3.clone(), url.parse()?),
             server: login::for_restore(&task.connection)?,
             databases: spec.choice(),
             manner: spec.manner.clone(),
@@ -34,7 +35,15 @@ pub async fn run(task: &Task, url: &str, spec: &RestoreSpec, tracker: &Arc<Track
             journal: reporter.journal.clone(),
             asked_at: replaced::asked_at(spec.start_before.as_ref().map(|limit| limit.0), Timestamp::now()),
         };
-        let restored = restore::run(request, tracker).await.map_err(|failure| offer_the_superuser(failure, task))?;
+        let restored = match restore::run(request, tracker).await {
+            Ok(restored) => restored,
+            Err(failure) if failure.reason.is_damage() => {
+                let failure = failure.with_hint("restore another backup: `latest` now passes this one over");
+                verify::record_damage(task, &spec.source.backup, (&s3, url), &failure, tracker).await;
+                return Err(failure);
+            }
+            Err(failure) => return Err(offer_the_superuser(failure, task)),
+        };
         Ok(Success { summary: restored.summary(&spec.manner), status: status(url, restored) })
     };
     reporter.during(tracker, Box::pin(work)).await

@@ -93,6 +93,20 @@ fn is_a_verdict(failure: &Failure) -> bool {
     )
 }
 
+/// Damage that a restore has found counts as a failed verification.
+pub async fn record_damage(task: &Task, backup: &str, folder: (&S3, &str), damage: &Failure, tracker: &Tracker) {
+    let verdict = Verdict {
+        at: Utc::now(),
+        reason: damage.reason.to_string(),
+        restore_seconds: None,
+        location: Some(marks::location(&task.store, folder.1)),
+    };
+    let message = damage.clone().with_hint("take a new backup, and find out what changed this one").to_string();
+    if let Err(failure) = tracker.unless_stopped(record(task, backup, folder, &verdict, message, tracker)).await {
+        tracker.warn(format!("the backup could not be marked as damaged: {}", failure.cause));
+    }
+}
+
 async fn record(
     task: &Task,
     name: &str,

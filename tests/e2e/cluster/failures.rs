@@ -135,4 +135,6 @@ fn a_flipped_byte_fails_the_restore_and_leaves_no_database() {
     namespace.pg("restore create r --backup latest --database copy").fails(&["does not match its SHA-256"]);
     namespace.wait_for_reason("pgrestore/r", "BackupDamaged");
     assert_eq!(server.databases(), ["app"]);
+    assert_eq!(namespace.pg("status").finish().says(&["does not match its SHA-256"]).code, Some(3));
+    namespace.pg("restore create --backup latest --database copy").fails(&["no good backup"]);
 }
