@@ -162,7 +162,9 @@ fn are_known_to_differ<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
     one.zip(other).is_some_and(|(one, other)| one != other)
 }
 
-fn gap_of_store(backup: &Backup, coverage: &Coverage, stores: &[&BackupStore]) -> Option<Gap> {
+/// Why a backup that succeeded is out of its store's reach, if it is.
+pub fn gap_of_store(backup: &Backup, stores: &[&BackupStore]) -> Option<Gap> {
+    let coverage = Coverage::of(backup)?;
     let is_its_store = |store: &&&BackupStore| {
         store.metadata.name.as_deref() == Some(coverage.store) && store.metadata.namespace == backup.metadata.namespace
     };
@@ -202,7 +204,7 @@ impl<'a> Protection<'a> {
         let mut passed_over = Vec::new();
         for backup in own.0 {
             let gap = match Coverage::of(backup) {
-                Some(coverage) => subject.gap(&coverage).or_else(|| gap_of_store(backup, &coverage, stores?)),
+                Some(coverage) => subject.gap(&coverage).or_else(|| gap_of_store(backup, stores?)),
                 None if Extent::of(backup).includes(subject.extent) => None,
                 None => Some(Gap::Partial),
             };

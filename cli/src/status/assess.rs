@@ -56,7 +56,8 @@ pub fn connection(connection: &PostgresConnection, objects: &Objects, now: Times
 
     let mut findings = Vec::new();
     if let Some(limit) = limit {
-        findings.extend(gaps::missing_backup(connection, &protection, limit, now, command));
+        let missing = gaps::missing_backup(connection, &protection, limit, now, command);
+        findings.extend(missing.or_else(|| gaps::lost_backup(connection, &protection, command)));
     }
     let mut troubles = Troubles::default();
     troubles.of_settings(connection, &stores, history);

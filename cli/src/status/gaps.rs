@@ -47,6 +47,19 @@ pub fn missing_backup(
     Some(Level::Problem.of(&name, message, hint))
 }
 
+/// The problem of a store that has lost a backup, while another still protects the connection.
+pub fn lost_backup(connection: &PostgresConnection, protection: &Protection, command: Command) -> Option<Finding> {
+    let has_no_successor = |lost: &Backup| {
+        let mut in_its_store = protection.history.0.iter().filter(|other| other.spec.store == lost.spec.store);
+        !in_its_store.any(|other| other.is_good() && other.started_at() >= lost.started_at())
+    };
+    let (lost, gap) =
+        protection.passed_over.iter().find(|(backup, gap)| *gap == Gap::NotInBucket && has_no_successor(backup))?;
+    let message = format!("backup {:?} {}", lost.name_any(), why_not(lost, *gap, protection));
+    let sync = command(&format!("store sync {}", lost.spec.store));
+    Some(Level::Problem.of(&connection.name_any(), message, format!("find out what removed it, and then: {sync}")))
+}
+
 fn why_not(backup: &Backup, gap: Gap, protection: &Protection) -> String {
     let database = protection.subject.database.unwrap_or_default();
     let store = &backup.spec.store;

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use pg_api::backup::holds_its_default;
 use pg_api::coverage::{Coverage, Extent};
 use pg_api::health::History;
-use pg_api::protection::{MAINTENANCE_DATABASE, Protection};
+use pg_api::protection::{self, Gap, MAINTENANCE_DATABASE, Protection};
 use pg_api::{Backup, BackupStore, PostgresConnection, text};
 
 use crate::connection::complete_filter;
@@ -50,14 +50,28 @@ pub fn latest<'a>(objects: &Objects<'a>, wanted: &Wanted, namespace: &str, list:
     let least = connection.map_or(Extent::Whole, |connection| Extent::of_filter(&connection.spec.complete_filter));
     let complete = Vec::from_iter(good.iter().copied().filter(|backup| Extent::of(backup).includes(least)));
 
-    let holding = |database: &str| complete.iter().copied().find(|backup| holds(backup, database));
+    let stores = Vec::from_iter(objects.stores);
+    let is_lost = |backup: &Backup| {
+        matches!(protection::gap_of_store(backup, &stores), Some(Gap::StoreDeleted | Gap::NotInBucket))
+    };
+    // If all are out of reach, the restore says what to do about the newest.
+    let mut candidates = complete.clone();
+    candidates.sort_by_key(|backup| is_lost(backup));
+
+    let holding = |database: &str| candidates.iter().copied().find(|backup| holds(backup, database));
     let newest = match wanted.database {
         Some(database) => holding(database),
-        None => current.and_then(holding).or_else(|| complete.iter().copied().find(|backup| is_a_main_one(backup))),
+        None => current.and_then(holding).or_else(|| candidates.iter().copied().find(|backup| is_a_main_one(backup))),
     };
-    let why_not = |backup: &Backup| match Coverage::of(backup).filter(|coverage| coverage.extent.includes(least)) {
-        Some(coverage) => format!("backup {:?} is only of {}", backup.name_any(), coverage.database_names()),
-        None => format!("backup {:?} {}", backup.name_any(), complete_filter::is_partial(backup)),
+    let why_not = |backup: &Backup| {
+        let name = backup.name_any();
+        match Coverage::of(backup).filter(|coverage| coverage.extent.includes(least)) {
+            None => format!("backup {name:?} {}", complete_filter::is_partial(backup)),
+            Some(coverage) if is_lost(backup) && newest.is_some() => {
+                format!("backup {name:?} is in store {:?}, which is deleted or no longer has it", coverage.store)
+            }
+            Some(coverage) => format!("backup {name:?} is only of {}", coverage.database_names()),
+        }
     };
     let Some(newest) = newest else {
         let mut cause = format!("there is no good backup{} in namespace {namespace:?}", wanted.describe());
@@ -71,7 +85,7 @@ pub fn latest<'a>(objects: &Objects<'a>, wanted: &Wanted, namespace: &str, list:
         return Err(Error::new(cause, hint));
     };
 
-    let backup = best_copy(newest, &good, objects.stores);
+    let backup = best_copy(newest, &good, &stores);
     let mut warnings = Vec::new();
     if let Some(newer) = good.first().filter(|first| first.written_folder() != backup.written_folder()) {
         warnings.push(format!("a newer one is passed over: {}", why_not(newer)));
@@ -118,7 +132,7 @@ fn of_one_source<'a>(backups: &'a [Backup], wanted: &Wanted) -> Result<Vec<&'a B
     if backups.iter().any(|backup| backup.spec.connection != backups[0].spec.connection) {
         let sources = BTreeSet::from_iter(backups.iter().map(|backup| backup.source()));
         let cause = format!("there are backups of several connections: {}", text::some_of(&Vec::from_iter(sources)));
-        return Err(Error::new(cause, choose("--from CONNECTION")));
+        return Err(Error::new(cause, choose("--from CONNECTION, and for NAMESPACE/CONNECTION also --from-namespace")));
     }
     let finished = backups.iter().filter(|backup| backup.restorable_url().is_ok());
     let namespaces = BTreeSet::from_iter(finished.map(|backup| backup.source_namespace()));
@@ -161,12 +175,12 @@ fn is_a_main_one(backup: &Backup) -> bool {
 }
 
 /// Of a backup and its copies in other stores, one that can be read, and rather the original than a mirror's.
-fn best_copy<'a>(backup: &'a Backup, good: &[&'a Backup], stores: &[BackupStore]) -> &'a Backup {
+fn best_copy<'a>(backup: &'a Backup, good: &[&'a Backup], stores: &[&BackupStore]) -> &'a Backup {
     let copies = good.iter().copied().filter(|other| other.written_folder() == backup.written_folder());
     let rank = |copy: &&Backup| {
         let store = stores.iter().find(|store| store.name_any() == copy.spec.store);
         let is_read_only = store.is_some_and(|store| store.admit_backup().is_err());
-        (store.is_none(), copy.is_import(), is_read_only)
+        (protection::gap_of_store(copy, stores).is_some(), copy.is_import(), is_read_only)
     };
     copies.min_by_key(rank).unwrap_or(backup)
 }

@@ -157,3 +157,11 @@ fn a_connection_to_an_empty_postgres_is_judged_by_the_database_that_its_schedule
     case.connection = checked(json!({"systemIdentifier": "1", "database": "postgres", "databaseOid": 5, "tables": 3}));
     assert!(case.problems()[0].ends_with(r#"points at database "postgres""#));
 }
+
+#[test]
+fn a_second_store_that_has_lost_its_backup_is_a_problem() {
+    let mut case = Case::new();
+    case.stores.push(store("far", json!({"status": {"contents": {"at": hour(2)}}})));
+    case.backups.push(backup("offsite", 0, json!({"spec": {"store": "far"}, "status": {"completedAt": hour(0)}})));
+    assert_eq!(case.problems(), [r#"backup "offsite" was not in the bucket when store "far" was last checked"#]);
+}

@@ -96,3 +96,11 @@ fn a_backup_of_a_database_that_came_back_empty_comes_with_a_warning() {
     let said = pick(&[backup("real", 1, json!({})), backup("empty", 2, empty)], json!({}), Wanted::default());
     assert_eq!(said, r#"empty; it has NO ROWS, and backup "real" is the last that has any"#);
 }
+
+#[test]
+fn a_backup_whose_store_is_deleted_is_latest_only_if_there_is_no_other() {
+    let backups = [backup("near", 1, json!({})), backup("far", 2, json!({"spec": {"store": "deleted"}}))];
+    let said = pick(&backups, json!({}), Wanted::default());
+    assert!(said.starts_with(r#"near; a newer one is passed over: backup "far" is in store "deleted""#), "{said}");
+    assert_eq!(pick(&backups[1..], json!({}), Wanted::default()), "far");
+}
