@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::coverage::{Coverage, Extent};
-use pg_api::protection::{Gap, Protection};
+use pg_api::protection::{Gap, MAINTENANCE_DATABASE, Protection};
 use pg_api::{Backup, BackupStore, PostgresConnection, text};
 
 use super::assess::Command;
@@ -118,8 +118,17 @@ pub fn databases_in_no_backup(
             missing.retain(|database| coverage.database(database).is_none());
         }
     }
-    let flag = format!("--database {}", text::shell_word(missing.first()?));
+    if missing.is_empty() {
+        return None;
+    }
     let all = command(&format!("backup create --connection {name} --all-databases"));
+    let wanted = subject.database.iter().filter(|own| **own != MAINTENANCE_DATABASE).chain(missing.iter().take(8));
+    let flags = Vec::from_iter(wanted.map(|database| format!("--database {}", text::shell_word(database))));
+    let hint = format!("{all}\nor give a backup or a schedule {}", flags.join(" "));
     let message = format!("these databases on its server are in no backup: {}", text::some_quoted(&missing));
-    Some(Level::Note.of(&name, message, format!("{all}\nor give a backup or a schedule {flag}")))
+    let newest = protection.history.last_success().and_then(Coverage::of)?;
+    if newest.databases.iter().all(|database| database.name == MAINTENANCE_DATABASE && database.tables == 0) {
+        return Some(Level::Problem.of(&name, format!("its backups hold no table, and {message}"), hint));
+    }
+    Some(Level::Note.of(&name, message, hint))
 }

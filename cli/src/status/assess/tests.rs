@@ -165,3 +165,14 @@ fn a_second_store_that_has_lost_its_backup_is_a_problem() {
     case.backups.push(backup("offsite", 0, json!({"spec": {"store": "far"}, "status": {"completedAt": hour(0)}})));
     assert_eq!(case.problems(), [r#"backup "offsite" was not in the bucket when store "far" was last checked"#]);
 }
+
+#[test]
+fn backing_up_only_an_empty_postgres_is_a_problem_if_the_server_has_other_databases() {
+    let empty = json!([{"name": "postgres", "oid": 5, "tables": 0, "rows": 0, "bytes": 1}]);
+    let status = json!({"connectionDatabase": "postgres", "databases": empty, "otherDatabases": ["shop"]});
+    let case = Case { backups: vec![backup("empty", 1, json!({"status": status}))], ..Case::new() };
+    assert_eq!(
+        case.problems(),
+        [r#"its backups hold no table, and these databases on its server are in no backup: "shop""#]
+    );
+}
