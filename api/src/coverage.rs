@@ -94,13 +94,17 @@ impl<'a> Coverage<'a> {
         self.server.is_some() && self.server == older.server && !went_back
     }
 
-    /// After a disaster, an empty database may come up under the old name. It has a new OID, or at the least no rows.
     pub fn holds_data_of(&self, other: &Coverage) -> bool {
+        self.server == other.server && self.extent.includes(other.extent) && self.lacks_database_of(other).is_none()
+    }
+
+    /// After a disaster, an empty database may come up under the old name. It has a new OID, or at the least no rows.
+    pub fn lacks_database_of<'b>(&self, other: &Coverage<'b>) -> Option<&'b str> {
         let is_held = |theirs: &DatabaseSummary| {
             let ours = self.database(&theirs.name);
             ours.is_some_and(|ours| ours.oid == theirs.oid && (ours.rows > 0 || theirs.rows == 0))
         };
-        self.server == other.server && self.extent.includes(other.extent) && other.databases.iter().all(is_held)
+        other.databases.iter().find(|theirs| !is_held(theirs)).map(|theirs| theirs.name.as_str())
     }
 
     /// The names of its databases, quoted, for a message.

@@ -162,7 +162,7 @@ impl<'a> StorePlan<'a> {
             None if !backup.is_good() && !self.has_passed_newest => {
                 reasons.push("damaged, with no newer good one".into());
             }
-            None => reasons.push("no newer backup is of the same server, databases, filter and installation".into()),
+            None => reasons.push(why_not_replaced(backup, newest.as_ref())),
             Some(coverage) => reasons.extend(self.places_of(backup, &coverage)),
         }
         if self.rules.is_empty() {
@@ -185,6 +185,14 @@ impl<'a> StorePlan<'a> {
             places.extend(rule.place_of(backup, coverage, self.zone));
         }
         places
+    }
+}
+
+fn why_not_replaced(backup: &Backup, newest: Option<&Coverage>) -> String {
+    let both = Coverage::of(backup).zip(newest).filter(|(older, newest)| older.server == newest.server);
+    match both.and_then(|(older, newest)| newest.lacks_database_of(&older)) {
+        Some(database) => format!("the newest backup lacks its database {database:?}, or has it empty or made anew"),
+        None => "no newer backup is of the same server, filter and installation".into(),
     }
 }
 

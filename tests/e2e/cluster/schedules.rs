@@ -73,6 +73,7 @@ fn an_empty_database_under_the_old_name_never_costs_the_real_backups() {
     server.create("app", "CREATE TABLE migrations AS SELECT 1 AS version");
     let [_, remade] = [(); 2].map(|()| namespace.taken("schedule run"));
     only(&scene, &[&real, &remade]);
+    namespace.pg("schedule describe").ok().says(&["lacks its database \"app\", or has it empty or made anew"]);
 
     let other = Postgres::start(17);
     other.create("app", "");
