@@ -143,8 +143,12 @@ fn a_restored_sequence_moves_past_every_value_that_still_refers_to_it() {
            CREATE TABLE photos (profile int REFERENCES profiles);
            CREATE TABLE invoices (id serial); CREATE TABLE credits (note numeric(4, 1), id int DEFAULT nextval('invoices_id_seq'));
            CREATE TABLE teams (id serial PRIMARY KEY); CREATE TABLE members (team int REFERENCES teams);
+           CREATE TABLE payers (id serial PRIMARY KEY); CREATE TABLE payments (payer int) PARTITION BY LIST (payer);
+           CREATE TABLE keyed PARTITION OF payments (payer REFERENCES payers) FOR VALUES IN (1);
+           CREATE TABLE unkeyed PARTITION OF payments DEFAULT;
            INSERT INTO customers DEFAULT VALUES; INSERT INTO teams VALUES (DEFAULT), (9999)"#,
     );
+    let partial = bucket.backup_of(&url, "--table customers");
     let backup = bucket.backup_of(&url, "");
     server.sql(
         "app",
@@ -152,13 +156,20 @@ fn a_restored_sequence_moves_past_every_value_that_still_refers_to_it() {
            INSERT INTO "Down" VALUES (0), (0); INSERT INTO below VALUES (0, -1), (0, -2);
            INSERT INTO people DEFAULT VALUES; INSERT INTO profiles VALUES (1); INSERT INTO photos VALUES (1);
            INSERT INTO credits VALUES (0), (0), (0), (0); INSERT INTO members VALUES (1), (9999);
-           DROP TABLE customers, "Down", people, profiles, invoices, teams CASCADE"#,
+           INSERT INTO payments VALUES (7);
+           DROP TABLE customers, "Down", people, profiles, invoices, teams, payers CASCADE"#,
     );
     restore(&backup, &url).words("--schema public").ok().says(&["\"customers_id_seq\" was moved on to 3", "orders"]);
     let next = r#"INSERT INTO customers DEFAULT VALUES RETURNING id; INSERT INTO "Down" DEFAULT VALUES RETURNING "I'd";
                   INSERT INTO people DEFAULT VALUES RETURNING id; INSERT INTO invoices DEFAULT VALUES RETURNING id;
-                  INSERT INTO teams DEFAULT VALUES RETURNING id"#;
-    assert_eq!(server.sql("app", next), "4\n-3\n2\n5\n2");
+                  INSERT INTO teams DEFAULT VALUES RETURNING id; INSERT INTO payers DEFAULT VALUES RETURNING id"#;
+    assert_eq!(server.sql("app", next), "4\n-3\n2\n5\n2\n8");
+    server.sql("app", "DROP TABLE customers CASCADE");
+    restore(&partial, &url).words("--table customers").ok().says(&[
+        "its filter left out",
+        "customers_id_seq",
+        "setval",
+    ]);
 }
 
 #[test]

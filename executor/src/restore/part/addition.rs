@@ -1,7 +1,7 @@
 //! Adding missing tables to a live database. It is one transaction, so all of it appears at once or nothing does, and
 //! rows go only into tables that this transaction has made.
 
-use pg_api::{Failure, Reason};
+use pg_api::{Failure, Reason, text};
 use tokio_postgres::error::SqlState;
 
 use super::attempt::attempt;
@@ -113,7 +113,15 @@ impl<'a> Adding<'a> {
             .all(loads, std::slice::from_ref(&target.session))
             .await?;
         self.run(&late, "building indexes and constraints").await?;
-        self.sequences().move_past_live_values(&self.new_sequences().await?, &tables).await?;
+        let sequences = self.new_sequences().await?;
+        self.sequences().move_past_live_values(&sequences, &tables).await?;
+        if archive.manifest.partial && !sequences.is_empty() {
+            tracker.warn(format!(
+                "the backup does not know the tables that its filter left out; if any of them holds values of {}, \
+                 move the sequence past those with setval before new rows are written",
+                text::some_of(&sequences)
+            ));
+        }
         tracker.step("analyzing");
         for table in &tables {
             self.attempt(&format!("ANALYZE {table}")).await?;

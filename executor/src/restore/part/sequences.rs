@@ -1,7 +1,7 @@
 //! Sequences in a live database. A restored one is back where the backup has it, but live tables may hold values that
 //! it gave out later. A new row with such a value would take over what refers to the lost one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
 use tokio_postgres::error::SqlState;
@@ -16,6 +16,15 @@ use crate::restore::contents::Contents;
 use crate::tracker::Tracker;
 
 const ACTION: &str = "move a restored sequence on";
+
+/// Names are spelt as `sql::qualified` spells them.
+const PARTITION_ROOTS: &str = r#"
+    WITH named AS NOT MATERIALIZED (
+        SELECT c.oid, relispartition, format('"%s"."%s"', replace(nspname, '"', '""'), replace(relname, '"', '""')) AS name
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace)
+    SELECT part.name AS partition, whole.name AS root
+    FROM named part JOIN named whole ON whole.oid = pg_partition_root(part.oid)
+    WHERE part.relispartition AND part.name = ANY ($1)"#;
 
 pub struct Sequences<'a> {
     pub session: &'a Session,
@@ -40,11 +49,26 @@ impl Sequences<'_> {
         for sequence in sequences {
             let mut restored = references.filled_by(sequence);
             restored.retain(|column| tables.contains(&column.table));
-            for column in references.holders_of(sequence).iter().filter(|column| !tables.contains(&column.table)) {
-                self.move_past(sequence, column, &restored).await?;
+            let mut live = references.holders_of(sequence);
+            live.retain(|column| !tables.contains(&column.table));
+            for column in self.in_partition_roots(live).await? {
+                self.move_past(sequence, &column, &restored).await?;
             }
         }
         Ok(())
+    }
+
+    /// Where one partition has a foreign key, its siblings hold the same kind of value, with or without one.
+    async fn in_partition_roots(&self, columns: BTreeSet<Column>) -> Result<BTreeSet<Column>> {
+        if columns.is_empty() {
+            return Ok(columns);
+        }
+        let tables = Vec::from_iter(columns.iter().map(|column| &column.table));
+        let rows = self.session.query(PARTITION_ROOTS, &[&tables]).await.doing(ACTION)?;
+        let roots: HashMap<String, String> = rows.iter().map(|row| (row.get("partition"), row.get("root"))).collect();
+        let in_root =
+            |column: Column| Column { table: roots.get(&column.table).cloned().unwrap_or(column.table), ..column };
+        Ok(columns.into_iter().map(in_root).collect())
     }
 
     /// A value that a `restored` column has is no danger: it still means the same row.
@@ -107,7 +131,8 @@ impl Sequences<'_> {
         let refusal = attempt(self.session, &is_behind).await?;
         if refusal.is_some_and(|error| error.code() == Some(&SqlState::DIVISION_BY_ZERO)) {
             self.tracker.warn(format!(
-                "sequence {name} is behind the backup's, and was left so; to move it on: {}",
+                "sequence {name} is behind the backup's, and was left so; move it past every value that live tables \
+                 hold, and at least as far as this: {}",
                 set.trim()
             ));
         }
