@@ -10,6 +10,7 @@ use pg_api::cluster::names::{self, REPLICATION_PASSWORD, mounts};
 use pg_api::cluster::parameters::{self, Parameters, value};
 use pg_api::cluster::record::Quorum;
 
+use crate::needs::Needs;
 use crate::{Result, secrets, volume};
 
 pub const REPLICATION_ROLE: &str = "kubectl_pg_replication";
@@ -26,13 +27,14 @@ const LIMITS: [(&str, &str, u32); 5] = [
     ("max_locks_per_transaction", "max_locks_per_xact setting", 64),
 ];
 
+const DEFAULT_SLOTS: i64 = 20;
+
 /// The user's parameters come after these, and so take their place.
 const DEFAULTS: &str = "
 hot_standby_feedback = on
 wal_sender_timeout = 6s
 wal_receiver_timeout = 6s
 wal_receiver_status_interval = 1s
-max_replication_slots = 20
 log_checkpoints = off
 timezone = UTC
 ssl_min_protocol_version = 'TLSv1.2'
@@ -54,6 +56,8 @@ pub struct Config {
     pub parameters: Parameters,
     pub volume_bytes: i64,
     pub raised: Vec<(&'static str, u32)>,
+    /// Those of the data, when the server was started.
+    pub needs: Needs,
     /// The address and the term of the primary to stream from.
     pub upstream: Option<(String, u64)>,
     pub quorum: Quorum,
@@ -142,6 +146,25 @@ impl Config {
         LIMITS.into_iter().filter_map(raise).collect()
     }
 
+    /// The settings that stay higher than the parameters have them, because the server would not start otherwise.
+    pub fn held_back(&self) -> Vec<(&'static str, String)> {
+        let mut settings = Vec::new();
+        let is_logical = self.parameter("wal_level").is_some_and(|level| level.eq_ignore_ascii_case("logical"));
+        if self.needs.has_logical_slot && !is_logical {
+            settings.push(("wal_level", "logical".into()));
+        }
+        let counts = [
+            ("max_replication_slots", DEFAULT_SLOTS, self.needs.slots),
+            ("max_prepared_transactions", 0, self.needs.prepared_transactions),
+        ];
+        for (name, default, needed) in counts {
+            if self.parameter(name).and_then(value::integer).unwrap_or(default) < needed {
+                settings.push((name, needed.to_string()));
+            }
+        }
+        settings
+    }
+
     pub fn settings(&self) -> String {
         // WAL that is kept for a replica must never fill the volume.
         let share = |parts: i64, most: i64| format!("{}MB", ((self.volume_bytes >> 20) / parts).clamp(32, most));
@@ -151,8 +174,10 @@ impl Config {
                 + DEFAULTS;
         text += &line("max_slot_wal_keep_size", &share(4, 1 << 20));
         text += &(line("wal_keep_size", &share(16, 1024)) + &line("max_wal_size", &share(8, 4096)));
+        text += &line("max_replication_slots", &DEFAULT_SLOTS.to_string());
         text += &line("cluster_name", &self.me);
         text.extend(self.parameters.iter().map(|(name, value)| line(name, value)));
+        text.extend(self.held_back().iter().map(|(name, value)| line(name, value)));
         text.extend(self.raised.iter().map(|(name, value)| line(name, &value.to_string())));
         text += FIXED;
         let files = [

@@ -4,6 +4,7 @@ mod agent;
 mod config;
 mod lag;
 mod leases;
+mod needs;
 mod overrides;
 mod peers;
 mod postgres;

@@ -9,6 +9,7 @@ use pg_api::cluster::record::Record;
 
 use super::{Postgres, Run, Task, scripts};
 use crate::config::{self, REPLICATION_ROLE};
+use crate::needs::Needs;
 use crate::process::{self, Process};
 use crate::protocol::{Action, Mode, Server};
 use crate::volume::{self, DATA};
@@ -132,6 +133,10 @@ impl Postgres {
             self.failed_starts = 0;
         }
         self.config.raised = raised;
+        self.config.needs = Needs::read(&volume::path(DATA));
+        for (name, value) in self.config.held_back() {
+            say(&format!("{name} stays {value}, since the server's slots or prepared transactions need that"));
+        }
         (self.config.upstream, self.config.quorum, self.config.lets_clients_in) = (None, record.quorum.clone(), false);
         self.config.write()?;
         self.volume.prepare(mode == Mode::Standby)?;

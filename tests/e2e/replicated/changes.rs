@@ -196,4 +196,16 @@ fn logins_are_scram_over_tls_and_a_new_certificate_or_password_needs_no_restart(
     ] {
         assert!(!all.contains(secret));
     }
+
+    // The trial's empty server has neither of these, and so passes without the parameters that they need.
+    let parameters = json!({"wal_level": "logical", "max_prepared_transactions": "5"});
+    namespace.patch(&cluster.object, json!({"parameters": parameters})).ok();
+    cluster.healthy_from(1);
+    let mut superuser = cluster.superuser(&cluster.pods()[0]);
+    superuser.sql("SELECT pg_create_logical_replication_slot('feed', 'pgoutput')");
+    superuser.sql("BEGIN; CREATE TABLE pending (); PREPARE TRANSACTION 'open'");
+    namespace.patch(&cluster.object, json!({"parameters": null})).ok();
+    cluster.healthy_from(1);
+    let in_force = "SELECT current_setting('wal_level'), current_setting('max_prepared_transactions')";
+    assert_eq!(cluster.superuser(&cluster.pods()[0]).sql(in_force), "logical|1");
 }
