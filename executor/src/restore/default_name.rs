@@ -23,7 +23,7 @@ pub async fn check(target: &Target, manifest: &Manifest, source: &Database, trac
                 "this would replace {name:?}, the very database that was backed up, but the target connection's \
                  database is {connections_own:?}; nothing was changed"
             ),
-            format!("say which one you mean: {}, or {}", flag(connections_own), flag(name)),
+            format!("give {}; or {}, if you really mean to replace the original", flag(connections_own), flag(name)),
         ));
     }
     tracker.warn(format!(

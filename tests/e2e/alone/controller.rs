@@ -22,6 +22,8 @@ fn an_upgrade_with_a_job_in_flight_keeps_the_run_and_the_metrics() {
     namespace.pg("connection add idle --secret db --no-check").ok();
     namespace.pg("schedule create s --cron @yearly --connection db").ok();
     let good = namespace.pg("schedule run -o json").json();
+    // Neither this one nor the failure may move the connection's last success.
+    namespace.pg("backup create --connection db --database postgres").ok();
     namespace.pg("backup create --connection db --database gone").fails(&["does not exist"]);
     scene.held(&gate, "pgbackup/b", "backup create b --connection db");
     let (before, leader) = (metrics_of(namespace), Pod::leader());
