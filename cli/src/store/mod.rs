@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use pg_api::connection::CaSecret;
 use pg_api::encryption::{Encryption, IdentitySecret, ServerSide};
 use pg_api::store::{Addressing, BackupStoreSpec, KeysSecret, S3Url, StoreMode, default_region};
-use pg_api::{Backup, BackupStore, PostgresConnection, text};
+use pg_api::{BackupStore, PostgresConnection, text};
 
 use crate::check::{self, Adding};
 use crate::cluster::Cluster;
@@ -115,7 +115,7 @@ impl Command {
                 } else if lacks_connection {
                     cluster.to_make::<PostgresConnection>()
                 } else {
-                    cluster.to_make::<Backup>()
+                    cluster.command(&format!("backup create --store {}", store.name_any()))
                 };
                 let secret = store.spec.secret.as_ref().map(|secret| secret.name.clone());
                 adding.add(cluster, store, secret.as_deref(), &next).await
