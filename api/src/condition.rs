@@ -180,13 +180,13 @@ impl CheckedContents {
         folder.split('-').next().unwrap_or_default()
     }
 
-    /// True if the backup had finished by then, and the bucket had no folder that is as new.
+    /// True if the backup had finished or been imported by then, and the bucket had no folder that is as new.
     pub fn lacks(&self, backup: &Backup) -> bool {
         let completed_at = backup.run_status().and_then(|status| status.completed_at.as_ref());
+        let was_due = completed_at.is_some_and(|at| at.0.max(backup.created_at()) < self.at.0);
         let folder = backup.written_folder().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
         let newest = self.newest.get(&backup.spec.connection);
-        completed_at.is_some_and(|at| at.0 < self.at.0)
-            && newest.is_none_or(|newest| newest.as_str() < Self::time_in(folder))
+        was_due && newest.is_none_or(|newest| newest.as_str() < Self::time_in(folder))
     }
 }
 

@@ -45,6 +45,10 @@ pub async fn store(store: &BackupStore, context: &Context) -> Result<Action> {
         Some(Duration::ZERO) => match sync(store, &asked, draft.status.sync.as_ref(), context).await? {
             State::UnderWay => Some(LOOK_AGAIN),
             State::Over(result) => {
+                // A sync of the namespace's own folder knows more than the check before it.
+                if result.is_ok() && !asked.contains('/') {
+                    draft.status.contents = None;
+                }
                 draft.answer(SYNCED, result);
                 draft.status.sync = Some(Answered { request: asked, at: Time(draft.now) });
                 None

@@ -1,3 +1,4 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
 use super::*;
@@ -164,6 +165,9 @@ fn a_second_store_that_has_lost_its_backup_is_a_problem() {
     case.stores.push(store("far", json!({"status": {"contents": {"at": hour(2)}}})));
     case.backups.push(backup("offsite", 0, json!({"spec": {"store": "far"}, "status": {"completedAt": hour(0)}})));
     assert_eq!(case.problems(), [r#"backup "offsite" was not in the bucket when store "far" was last checked"#]);
+    // A mirror is often added, and so checked, before anything is copied to it.
+    case.backups[1].metadata.creation_timestamp = Some(Time(hour(2)));
+    assert_eq!(case.problems(), [""; 0]);
 }
 
 #[test]
