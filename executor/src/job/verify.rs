@@ -101,7 +101,8 @@ pub async fn record_damage(task: &Task, backup: &str, folder: (&S3, &str), damag
         restore_seconds: None,
         location: Some(marks::location(&task.store, folder.1)),
     };
-    let message = damage.clone().with_hint("take a new backup, and find out what changed this one").to_string();
+    let hint = "take a new backup; if the store only pointed at the wrong place, correct that and verify this one";
+    let message = damage.clone().with_hint(hint).to_string();
     if let Err(failure) = tracker.unless_stopped(record(task, backup, folder, &verdict, message, tracker)).await {
         tracker.warn(format!("the backup could not be marked as damaged: {}", failure.cause));
     }
