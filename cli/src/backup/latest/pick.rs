@@ -93,20 +93,30 @@ pub fn latest<'a>(objects: &Objects<'a>, wanted: &Wanted, namespace: &str, list:
     if let Some(database) = current.filter(|database| wanted.database.is_none() && !holds(backup, database)) {
         warnings.push(format!("the connection points at database {database:?}, of which there is no good backup"));
     }
-    if backup.is_partial() {
-        warnings.push(format!("backup {:?} {}", backup.name_any(), complete_filter::is_partial(backup)));
-    }
-    if let Some(older) = last_with_rows(backup, &complete) {
-        warnings.push(format!("it has NO ROWS, and backup {:?} is the last that has any", older.name_any()));
-    }
-    let of_its_series = |other: &&Backup| other.spec.store == backup.spec.store && other.source() == backup.source();
-    let mut series = History::new(objects.backups.iter().filter(of_its_series));
-    series.0.retain(|other| other.started_at() <= backup.started_at());
-    if let Some((failed, failure)) = series.failed_verification().filter(|(failed, _)| failed.uid() != backup.uid()) {
-        let failed = failed.name_any();
-        warnings.push(format!("no backup has passed a verification since {failed:?} failed one: {}", failure.cause));
-    }
+    warnings.extend(doubts(backup, &complete, objects.backups));
     Ok(Picked { backup, warnings })
+}
+
+/// Why the backup may not hold what the user hopes for. `complete` are the ones that could have been taken.
+fn doubts(backup: &Backup, complete: &[&Backup], all: &[Backup]) -> Vec<String> {
+    let mut doubts = Vec::new();
+    if backup.is_partial() {
+        doubts.push(format!("backup {:?} {}", backup.name_any(), complete_filter::is_partial(backup)));
+    }
+    if let Some(older) = last_with_rows(backup, complete) {
+        doubts.push(format!("it has NO ROWS, and backup {:?} is the last that has any", older.name_any()));
+    }
+    let came_before_it = |other: &&Backup| {
+        other.spec.store == backup.spec.store
+            && other.source() == backup.source()
+            && other.started_at() <= backup.started_at()
+    };
+    let history = History::new(all.iter().filter(came_before_it));
+    if let Some((failed, failure)) = history.failed_verification().filter(|(failed, _)| failed.uid() != backup.uid()) {
+        let failed = failed.name_any();
+        doubts.push(format!("no backup has passed a verification since {failed:?} failed one: {}", failure.cause));
+    }
+    doubts
 }
 
 impl Wanted<'_> {
