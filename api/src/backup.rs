@@ -30,11 +30,28 @@ use crate::{Failure, Phase, Reason, Run};
     printcolumn(name = "Connection", type_ = "string", json_path = ".spec.connection"),
     printcolumn(name = "Store", type_ = "string", json_path = ".spec.store"),
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
-    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
     printcolumn(name = "Size", type_ = "string", json_path = ".status.size"),
-    printcolumn(name = "Verified", type_ = "string", json_path = ".status.conditions[?(@.type==\"Verified\")].status"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
-    printcolumn(name = "URL", type_ = "string", json_path = ".status.url", priority = "1")
+    printcolumn(
+        name = "Verified",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Verified\")].status"
+    ),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    ),
+    printcolumn(
+        name = "URL",
+        type_ = "string",
+        json_path = ".status.url",
+        priority = "1"
+    )
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [(selection::rule()), {
@@ -61,7 +78,10 @@ pub struct BackupSpec {
     /// An existing backup of the store, as NAMESPACE/CONNECTION/FOLDER. With it this object is an import: it is never
     /// run, and `kubectl pg store sync` fills in its status.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 600), regex(pattern = r"^[-a-z0-9]+/[a-z0-9][-.a-z0-9]*/[0-9][-._a-zA-Z0-9]*$"))]
+    #[schemars(
+        length(max = 600),
+        regex(pattern = r"^[-a-z0-9]+/[a-z0-9][-.a-z0-9]*/[0-9][-._a-zA-Z0-9]*$")
+    )]
     pub folder: Option<String>,
     /// While this is true, nothing deletes the data.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -191,8 +211,15 @@ impl Backup {
     /// The backup's folder, or why it cannot be restored.
     pub fn restorable_url(&self) -> Result<&str, Failure> {
         let name = self.name_any();
-        match (self.phase(), self.status.as_ref().and_then(|status| status.url.as_deref())) {
-            (Phase::Succeeded, Some(url)) if self.problem() == Some(Reason::BackupGone) => Err(gone(url)),
+        match (
+            self.phase(),
+            self.status
+                .as_ref()
+                .and_then(|status| status.url.as_deref()),
+        ) {
+            (Phase::Succeeded, Some(url)) if self.problem() == Some(Reason::BackupGone) => {
+                Err(gone(url))
+            }
             (Phase::Succeeded, Some(url)) => Ok(url),
             (Phase::Pending | Phase::Running, _) => Err(Failure::new(
                 Reason::BackupNotReady,
@@ -209,7 +236,8 @@ impl Backup {
 
     /// Restorable, and not known to be damaged.
     pub fn is_good(&self) -> bool {
-        let verdict = condition::find(self.conditions(), VERIFIED).and_then(|verified| verified.reason.parse().ok());
+        let verdict = condition::find(self.conditions(), VERIFIED)
+            .and_then(|verified| verified.reason.parse().ok());
         self.restorable_url().is_ok() && !verdict.is_some_and(Reason::is_damage)
     }
 
@@ -220,18 +248,35 @@ impl Backup {
 
     /// The server's major, or 0 before the backup has succeeded.
     pub fn major(&self) -> u32 {
-        let version = self.status.as_ref().and_then(|status| status.server_version.as_deref()).unwrap_or_default();
-        version.split(|c: char| !c.is_ascii_digit()).next().and_then(|digits| digits.parse().ok()).unwrap_or_default()
+        let version = self
+            .status
+            .as_ref()
+            .and_then(|status| status.server_version.as_deref())
+            .unwrap_or_default();
+        version
+            .split(|c: char| !c.is_ascii_digit())
+            .next()
+            .and_then(|digits| digits.parse().ok())
+            .unwrap_or_default()
     }
 
     pub fn is_partial(&self) -> bool {
-        !self.spec.selection.filter.is_empty() || self.status.as_ref().is_some_and(|status| status.partial)
+        !self.spec.selection.filter.is_empty()
+            || self.status.as_ref().is_some_and(|status| status.partial)
     }
 
     /// When a restore last proved it, unless a verification has failed since.
     pub fn verified_at(&self) -> Option<Timestamp> {
         let is_proved = self.is_good() && self.verification_failure().is_none();
-        Some(self.status.as_ref().filter(|_| is_proved)?.verified.as_ref()?.at.0)
+        Some(
+            self.status
+                .as_ref()
+                .filter(|_| is_proved)?
+                .verified
+                .as_ref()?
+                .at
+                .0,
+        )
     }
 
     /// True if a sync found it in the bucket, and it was not run here.
@@ -241,35 +286,53 @@ impl Backup {
 
     /// True if it stands for a folder that no sync has looked at yet. The folder may well hold a backup.
     pub fn awaits_sync(&self) -> bool {
-        self.folder().is_some() && !self.phase().is_final() && self.problem() != Some(Reason::BackupGone)
+        self.folder().is_some()
+            && !self.phase().is_final()
+            && self.problem() != Some(Reason::BackupGone)
     }
 
     /// The database that its connection named when it was taken, where that is known.
     pub fn connection_database(&self) -> Option<&str> {
         let status = self.status.as_ref()?;
         let selection = &self.spec.selection;
-        let took_the_default = !self.is_import() && selection.databases.is_empty() && !selection.all_databases;
-        let only = status.databases.first().filter(|_| took_the_default).map(|database| database.name.as_str());
+        let took_the_default =
+            !self.is_import() && selection.databases.is_empty() && !selection.all_databases;
+        let only = status
+            .databases
+            .first()
+            .filter(|_| took_the_default)
+            .map(|database| database.name.as_str());
         status.connection_database.as_deref().or(only)
     }
 
     /// The server's databases that it is known to lack.
     pub fn other_databases(&self) -> &[String] {
-        self.status.as_ref().and_then(|status| status.other_databases.as_deref()).unwrap_or_default()
+        self.status
+            .as_ref()
+            .and_then(|status| status.other_databases.as_deref())
+            .unwrap_or_default()
     }
 
     /// The folder that this object stands for, and that it must therefore never be run for. A Backup that has succeeded
     /// gets it as an annotation, which survives where status does not. A copy under another name is a new backup.
     pub fn folder(&self) -> Option<&str> {
         let is_its_own = |folder: &&String| {
-            let name = folder.rsplit('/').next().and_then(|last| last.split_once('-')?.1.rsplit_once('-'));
+            let name = folder
+                .rsplit('/')
+                .next()
+                .and_then(|last| last.split_once('-')?.1.rsplit_once('-'));
             folder.split('/').nth(1) == Some(&self.spec.connection)
-                && name.is_some_and(|(name, _)| name == names::shorten(&self.name_any(), names::LABEL_LENGTH))
+                && name.is_some_and(|(name, _)| {
+                    name == names::shorten(&self.name_any(), names::LABEL_LENGTH)
+                })
         };
         self.spec
             .folder
             .as_ref()
-            .or(self.annotations().get(names::ANNOTATION_FOLDER).filter(is_its_own))
+            .or(self
+                .annotations()
+                .get(names::ANNOTATION_FOLDER)
+                .filter(is_its_own))
             .map(String::as_str)
     }
 
@@ -281,8 +344,13 @@ impl Backup {
 
     /// The namespace that wrote it, or is to.
     pub fn source_namespace(&self) -> &str {
-        let of_folder = self.written_folder().or(self.spec.folder.as_deref()).and_then(|path| path.split('/').next());
-        of_folder.or(self.metadata.namespace.as_deref()).unwrap_or_default()
+        let of_folder = self
+            .written_folder()
+            .or(self.spec.folder.as_deref())
+            .and_then(|path| path.split('/').next());
+        of_folder
+            .or(self.metadata.namespace.as_deref())
+            .unwrap_or_default()
     }
 
     /// Its connection, as NAMESPACE/CONNECTION where that is another namespace's.
@@ -296,19 +364,24 @@ impl Backup {
 
     /// Whether it is in another namespace's folder, where this one may only read.
     pub fn is_foreign(&self) -> bool {
-        self.written_folder().is_some_and(|folder| folder.split('/').next() != self.metadata.namespace.as_deref())
+        self.written_folder()
+            .is_some_and(|folder| folder.split('/').next() != self.metadata.namespace.as_deref())
     }
 
     /// The moment that its data shows.
     pub fn started_at(&self) -> Timestamp {
-        self.run_status().and_then(|status| status.started_at.as_ref()).map_or(self.created_at(), |time| time.0)
+        self.run_status()
+            .and_then(|status| status.started_at.as_ref())
+            .map_or(self.created_at(), |time| time.0)
     }
 
     /// Whether every one of its snapshots is known to be from before `time`. Times in status have whole seconds.
     pub fn is_from_before(&self, time: Timestamp) -> bool {
         self.status.as_ref().is_some_and(|status| {
-            let mut snapshots =
-                status.databases.iter().map(|db| db.snapshot_at.as_ref().or(status.run.completed_at.as_ref()));
+            let mut snapshots = status
+                .databases
+                .iter()
+                .map(|db| db.snapshot_at.as_ref().or(status.run.completed_at.as_ref()));
             snapshots.all(|at| at.is_some_and(|at| at.0.as_second() < time.as_second()))
         })
     }
@@ -329,7 +402,10 @@ pub fn gone(url: &str) -> Failure {
 /// The good backups of a connection's name that hold all of the database which it named at the time, newest first.
 pub fn good_backups<'a>(backups: &'a [Backup], connection: &str) -> Vec<&'a Backup> {
     let is_wanted = |backup: &&Backup| {
-        backup.spec.connection == connection && backup.is_good() && !backup.is_partial() && holds_its_default(backup)
+        backup.spec.connection == connection
+            && backup.is_good()
+            && !backup.is_partial()
+            && holds_its_default(backup)
     };
     History::new(backups.iter().filter(is_wanted)).0
 }
@@ -337,14 +413,19 @@ pub fn good_backups<'a>(backups: &'a [Backup], connection: &str) -> Vec<&'a Back
 /// False if it is known to lack the database that its connection named when it was taken.
 pub fn holds_its_default(backup: &Backup) -> bool {
     let coverage = Coverage::of(backup);
-    backup.connection_database().zip(coverage).is_none_or(|(name, coverage)| coverage.database(name).is_some())
+    backup
+        .connection_database()
+        .zip(coverage)
+        .is_none_or(|(name, coverage)| coverage.database(name).is_some())
 }
 
 /// The newest of `good` that came from another server than the first of them did. After a disaster the first may
 /// be of an empty database, and this one the last with the real data.
 pub fn last_of_another_server<'a>(good: &[&'a Backup]) -> Option<&'a Backup> {
     let newest = good.first()?.system_identifier()?;
-    good.iter().copied().find(|b| b.system_identifier().is_some_and(|id| id != newest))
+    good.iter()
+        .copied()
+        .find(|b| b.system_identifier().is_some_and(|id| id != newest))
 }
 
 #[cfg(test)]
@@ -352,10 +433,20 @@ mod tests {
     use super::*;
 
     fn backup(name: &str, connection: &str, phase: Phase, started: i64, server: &str) -> Backup {
-        let mut backup = Backup::new(name, BackupSpec { connection: connection.into(), ..Default::default() });
+        let mut backup = Backup::new(
+            name,
+            BackupSpec {
+                connection: connection.into(),
+                ..Default::default()
+            },
+        );
         let started_at = Some(Time(Timestamp::from_second(started).unwrap()));
         backup.status = Some(BackupStatus {
-            run: RunStatus { phase: Some(phase), started_at, ..Default::default() },
+            run: RunStatus {
+                phase: Some(phase),
+                started_at,
+                ..Default::default()
+            },
             url: Some("s3://b/k".into()),
             system_identifier: Some(server.into()),
             ..Default::default()
@@ -373,17 +464,27 @@ mod tests {
             backup("foreign", "other", Phase::Succeeded, 7, "2"),
         ];
         let good = good_backups(&backups, "db");
-        assert_eq!(good.iter().map(|b| b.name_any()).collect::<Vec<_>>(), ["new", "old"]);
+        assert_eq!(
+            good.iter().map(|b| b.name_any()).collect::<Vec<_>>(),
+            ["new", "old"]
+        );
         assert!(last_of_another_server(&good).is_none());
     }
 
     #[test]
     fn a_saved_backup_stands_for_its_folder_only_under_its_own_name() {
         let saved = |name| {
-            let mut saved = Backup::new(name, BackupSpec { connection: "db".into(), ..Default::default() });
-            saved
-                .annotations_mut()
-                .insert(names::ANNOTATION_FOLDER.into(), "n/db/20260101T000000Z-a-b-0123abcd".into());
+            let mut saved = Backup::new(
+                name,
+                BackupSpec {
+                    connection: "db".into(),
+                    ..Default::default()
+                },
+            );
+            saved.annotations_mut().insert(
+                names::ANNOTATION_FOLDER.into(),
+                "n/db/20260101T000000Z-a-b-0123abcd".into(),
+            );
             saved.folder().is_some()
         };
         assert_eq!(["a-b", "a", "b"].map(saved), [true, false, false]);
@@ -396,6 +497,11 @@ mod tests {
             backup("real", "db", Phase::Succeeded, 2, "1"),
             backup("empty", "db", Phase::Succeeded, 3, "2"),
         ];
-        assert_eq!(last_of_another_server(&good_backups(&backups, "db")).unwrap().name_any(), "real");
+        assert_eq!(
+            last_of_another_server(&good_backups(&backups, "db"))
+                .unwrap()
+                .name_any(),
+            "real"
+        );
     }
 }

@@ -35,10 +35,23 @@ pub enum Readiness {
 }
 
 impl Readiness {
-    pub fn condition(&self, before: &[Condition], generation: Option<i64>, now: Timestamp) -> Condition {
+    pub fn condition(
+        &self,
+        before: &[Condition],
+        generation: Option<i64>,
+        now: Timestamp,
+    ) -> Condition {
         let (ready, reason, message): (_, String, String) = match self {
-            Self::Configured => (true, "Configured".into(), "the settings are valid; each run tests them".into()),
-            Self::Starting => (false, "Starting".into(), "waiting for the Job's pod to start".into()),
+            Self::Configured => (
+                true,
+                "Configured".into(),
+                "the settings are valid; each run tests them".into(),
+            ),
+            Self::Starting => (
+                false,
+                "Starting".into(),
+                "waiting for the Job's pod to start".into(),
+            ),
             Self::Running => (false, "Running".into(), "the Job is running".into()),
             Self::Succeeded(summary) => (true, "Succeeded".into(), summary.clone()),
             Self::Problem(failure) => (false, failure.reason.to_string(), failure.to_string()),
@@ -57,19 +70,42 @@ pub struct Statement {
 }
 
 impl Statement {
-    pub fn new(kind: &str, truth: Option<bool>, reason: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { kind: kind.into(), truth, reason: reason.into(), message: message.into() }
+    pub fn new(
+        kind: &str,
+        truth: Option<bool>,
+        reason: impl Into<String>,
+        message: impl Into<String>,
+    ) -> Self {
+        Self {
+            kind: kind.into(),
+            truth,
+            reason: reason.into(),
+            message: message.into(),
+        }
     }
 
     pub fn denied(kind: &str, failure: &Failure) -> Self {
-        Self::new(kind, Some(false), failure.reason.to_string(), failure.to_string())
+        Self::new(
+            kind,
+            Some(false),
+            failure.reason.to_string(),
+            failure.to_string(),
+        )
     }
 
     /// The condition, keeping the transition time of the one in `before` where its status is the same.
-    pub fn condition(self, before: &[Condition], generation: Option<i64>, now: Timestamp) -> Condition {
-        let status = self.truth.map_or("Unknown", |truth| if truth { "True" } else { "False" });
-        let since =
-            find(before, &self.kind).filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
+    pub fn condition(
+        self,
+        before: &[Condition],
+        generation: Option<i64>,
+        now: Timestamp,
+    ) -> Condition {
+        let status = self
+            .truth
+            .map_or("Unknown", |truth| if truth { "True" } else { "False" });
+        let since = find(before, &self.kind)
+            .filter(|old| old.status == status)
+            .map(|old| old.last_transition_time.clone());
         Condition {
             type_: self.kind,
             status: status.into(),
@@ -96,7 +132,11 @@ pub fn find_ready(conditions: &[Condition]) -> Option<&Condition> {
 /// The problem that a condition reports, if it does.
 pub fn failure(condition: &Condition) -> Option<Failure> {
     let (cause, hint) = Failure::split_message(&condition.message);
-    Some(Failure::new(condition.reason.parse().ok()?, cause, hint.unwrap_or_default()))
+    Some(Failure::new(
+        condition.reason.parse().ok()?,
+        cause,
+        hint.unwrap_or_default(),
+    ))
 }
 
 impl SettingsStatus {
@@ -182,9 +222,14 @@ impl CheckedContents {
 
     /// True if the backup had finished or been imported by then, and the bucket had no folder that is as new.
     pub fn lacks(&self, backup: &Backup) -> bool {
-        let completed_at = backup.run_status().and_then(|status| status.completed_at.as_ref());
+        let completed_at = backup
+            .run_status()
+            .and_then(|status| status.completed_at.as_ref());
         let was_due = completed_at.is_some_and(|at| at.0.max(backup.created_at()) < self.at.0);
-        let folder = backup.written_folder().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+        let folder = backup
+            .written_folder()
+            .and_then(|path| path.rsplit('/').next())
+            .unwrap_or_default();
         let newest = self.newest.get(&backup.spec.connection);
         was_due && newest.is_none_or(|newest| newest.as_str() < Self::time_in(folder))
     }
@@ -222,8 +267,17 @@ mod tests {
     fn the_transition_time_moves_only_with_the_status() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let starting = [Readiness::Starting.condition(&[], Some(1), at(1))];
-        assert_eq!(Readiness::Running.condition(&starting, Some(1), at(2)).last_transition_time.0, at(1));
+        assert_eq!(
+            Readiness::Running
+                .condition(&starting, Some(1), at(2))
+                .last_transition_time
+                .0,
+            at(1)
+        );
         let done = Readiness::Succeeded("done".into()).condition(&starting, Some(2), at(3));
-        assert_eq!((done.last_transition_time.0, done.observed_generation), (at(3), Some(2)));
+        assert_eq!(
+            (done.last_transition_time.0, done.observed_generation),
+            (at(3), Some(2))
+        );
     }
 }

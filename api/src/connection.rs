@@ -26,8 +26,16 @@ use crate::{Failure, Reason};
     printcolumn(name = "Database", type_ = "string", json_path = ".spec.database"),
     printcolumn(name = "Secret", type_ = "string", json_path = ".spec.secret.name"),
     printcolumn(name = "Restore", type_ = "string", json_path = ".spec.restore.allow"),
-    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
 )]
 #[serde(rename_all = "camelCase")]
 pub struct PostgresConnectionSpec {
@@ -111,7 +119,14 @@ impl Default for LoginKeys {
     fn default() -> Self {
         let [host, port, database, username, password] =
             ["host", "port", "dbname", "username", "password"].map(String::from);
-        Self { host, port, database, username, password, url: None }
+        Self {
+            host,
+            port,
+            database,
+            username,
+            password,
+            url: None,
+        }
     }
 }
 
@@ -238,7 +253,10 @@ pub enum MissingRoles {
 
 /// libpq reads a comma as a list of hosts and a slash as a socket, and a URL here would put its password in a spec.
 pub fn check_host(host: &str) -> Result<(), Failure> {
-    let is_name = !host.is_empty() && host.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
+    let is_name = !host.is_empty()
+        && host
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
     if is_name || host.parse::<std::net::IpAddr>().is_ok() {
         return Ok(());
     }
@@ -263,13 +281,22 @@ pub fn check_database_name(name: &str) -> Result<(), Failure> {
 
 impl PostgresConnectionSpec {
     pub fn validate(&self) -> Result<(), Failure> {
-        self.host.iter().chain(&self.replicas).try_for_each(|host| check_host(host))?;
+        self.host
+            .iter()
+            .chain(&self.replicas)
+            .try_for_each(|host| check_host(host))?;
         self.database.as_deref().map_or(Ok(()), check_database_name)
     }
 
     /// It changes when the spec may lead to another server or database.
     pub fn address_digest(&self) -> String {
-        let LoginKeys { host, port, database, url, .. } = &self.secret.keys;
+        let LoginKeys {
+            host,
+            port,
+            database,
+            url,
+            ..
+        } = &self.secret.keys;
         let given = (&self.host, &self.port, &self.database);
         names::spec_digest(&(given, &self.secret.name, host, port, database, url))
     }
@@ -279,10 +306,16 @@ impl PostgresConnection {
     /// What was seen of the server before this time may have been of another. It is in the future while the
     /// controller has yet to see a change.
     pub fn address_changed_at(&self) -> Timestamp {
-        match self.status.as_ref().and_then(|status| status.address.as_ref()) {
+        match self
+            .status
+            .as_ref()
+            .and_then(|status| status.address.as_ref())
+        {
             Some(address) if address.digest == self.spec.address_digest() => address.since.0,
             Some(_) => Timestamp::MAX,
-            None => self.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
+            None => self
+                .creation_timestamp()
+                .map_or(Timestamp::UNIX_EPOCH, |time| time.0),
         }
     }
 
@@ -295,7 +328,9 @@ impl PostgresConnection {
         Err(Failure::new(
             Reason::NotAllowed,
             format!("connection {name:?} does not allow a database to be replaced"),
-            format!("have an admin run: kubectl patch pgconnection {name} -n {namespace} --type merge -p '{patch}'"),
+            format!(
+                "have an admin run: kubectl patch pgconnection {name} -n {namespace} --type merge -p '{patch}'"
+            ),
         ))
     }
 
@@ -309,7 +344,11 @@ impl PostgresConnection {
                 "restore into another connection, or have an admin set its spec.restore.allow to NewDatabase",
             ));
         }
-        let admitted = if policy.from.is_empty() { source == name } else { policy.from.iter().any(|c| c == source) };
+        let admitted = if policy.from.is_empty() {
+            source == name
+        } else {
+            policy.from.iter().any(|c| c == source)
+        };
         if admitted {
             return Ok(());
         }
@@ -327,23 +366,53 @@ mod tests {
 
     fn staging(allow: AllowRestore, from: &[&str]) -> PostgresConnection {
         let from = from.iter().map(ToString::to_string).collect();
-        let restore = RestorePolicy { allow, from, ..Default::default() };
-        PostgresConnection::new("staging", PostgresConnectionSpec { restore, ..Default::default() })
+        let restore = RestorePolicy {
+            allow,
+            from,
+            ..Default::default()
+        };
+        PostgresConnection::new(
+            "staging",
+            PostgresConnectionSpec {
+                restore,
+                ..Default::default()
+            },
+        )
     }
 
     #[test]
     fn a_connection_takes_only_its_own_backups_unless_it_lists_others() {
-        let refusal = |to: PostgresConnection, source| to.admit_restore(source).err().map(|f| f.reason);
-        assert_eq!(refusal(staging(AllowRestore::NewDatabase, &[]), "staging"), None);
-        assert_eq!(refusal(staging(AllowRestore::Replace, &[]), "prod"), Some(Reason::NotAllowed));
-        assert_eq!(refusal(staging(AllowRestore::NewDatabase, &["prod"]), "prod"), None);
-        assert_eq!(refusal(staging(AllowRestore::NewDatabase, &["prod"]), "staging"), Some(Reason::NotAllowed));
-        assert_eq!(refusal(staging(AllowRestore::None, &["prod"]), "prod"), Some(Reason::NotAllowed));
+        let refusal =
+            |to: PostgresConnection, source| to.admit_restore(source).err().map(|f| f.reason);
+        assert_eq!(
+            refusal(staging(AllowRestore::NewDatabase, &[]), "staging"),
+            None
+        );
+        assert_eq!(
+            refusal(staging(AllowRestore::Replace, &[]), "prod"),
+            Some(Reason::NotAllowed)
+        );
+        assert_eq!(
+            refusal(staging(AllowRestore::NewDatabase, &["prod"]), "prod"),
+            None
+        );
+        assert_eq!(
+            refusal(staging(AllowRestore::NewDatabase, &["prod"]), "staging"),
+            Some(Reason::NotAllowed)
+        );
+        assert_eq!(
+            refusal(staging(AllowRestore::None, &["prod"]), "prod"),
+            Some(Reason::NotAllowed)
+        );
     }
 
     #[test]
     fn a_host_is_one_name_or_address() {
-        assert!(["db", "db-rw.prod.svc", "10.0.0.1", "::1"].into_iter().all(|host| check_host(host).is_ok()));
+        assert!(
+            ["db", "db-rw.prod.svc", "10.0.0.1", "::1"]
+                .into_iter()
+                .all(|host| check_host(host).is_ok())
+        );
         for host in ["", "a,b", "/tmp", "db:5432", "postgres://u:secret@db"] {
             assert!(!check_host(host).unwrap_err().to_string().contains("secret"));
         }
@@ -352,6 +421,9 @@ mod tests {
     #[test]
     fn a_database_name_is_measured_in_bytes() {
         assert!(check_database_name(&"a".repeat(63)).is_ok());
-        assert_eq!(check_database_name(&"ü".repeat(32)).unwrap_err().reason, Reason::InvalidConfiguration);
+        assert_eq!(
+            check_database_name(&"ü".repeat(32)).unwrap_err().reason,
+            Reason::InvalidConfiguration
+        );
     }
 }

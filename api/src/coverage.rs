@@ -35,11 +35,18 @@ pub enum Extent<'a> {
 
 impl<'a> Extent<'a> {
     pub fn of_filter(filter: &'a Filter) -> Self {
-        if filter.is_empty() { Self::Whole } else { Self::Filtered(filter) }
+        if filter.is_empty() {
+            Self::Whole
+        } else {
+            Self::Filtered(filter)
+        }
     }
 
     pub fn of(backup: &'a Backup) -> Self {
-        let recorded = backup.status.as_ref().and_then(|status| status.filter.as_ref());
+        let recorded = backup
+            .status
+            .as_ref()
+            .and_then(|status| status.filter.as_ref());
         match Self::of_filter(recorded.unwrap_or(&backup.spec.selection.filter)) {
             Self::Whole if backup.is_partial() => Self::UnknownPart,
             extent => extent,
@@ -61,7 +68,11 @@ impl<'a> Coverage<'a> {
     pub fn of(backup: &'a Backup) -> Option<Self> {
         let status = backup.status.as_ref()?;
         let folder = backup.written_folder()?;
-        let root = status.url.as_deref()?.strip_suffix(folder)?.trim_end_matches('/');
+        let root = status
+            .url
+            .as_deref()?
+            .strip_suffix(folder)?
+            .trim_end_matches('/');
         Some(Self {
             store: &backup.spec.store,
             root,
@@ -90,12 +101,17 @@ impl<'a> Coverage<'a> {
 
     /// True if it is known to be of the same server, which has not gone back in time.
     fn continues(&self, older: &Coverage) -> bool {
-        let went_back = self.wal_position.zip(older.wal_position).is_some_and(|(now, then)| now < then);
+        let went_back = self
+            .wal_position
+            .zip(older.wal_position)
+            .is_some_and(|(now, then)| now < then);
         self.server.is_some() && self.server == older.server && !went_back
     }
 
     pub fn holds_data_of(&self, other: &Coverage) -> bool {
-        self.server == other.server && self.extent.includes(other.extent) && self.lacks_database_of(other).is_none()
+        self.server == other.server
+            && self.extent.includes(other.extent)
+            && self.lacks_database_of(other).is_none()
     }
 
     /// After a disaster, an empty database may come up under the old name. It has a new OID, or at the least no rows.
@@ -104,7 +120,11 @@ impl<'a> Coverage<'a> {
             let ours = self.database(&theirs.name);
             ours.is_some_and(|ours| ours.oid == theirs.oid && (ours.rows > 0 || theirs.rows == 0))
         };
-        other.databases.iter().find(|theirs| !is_held(theirs)).map(|theirs| theirs.name.as_str())
+        other
+            .databases
+            .iter()
+            .find(|theirs| !is_held(theirs))
+            .map(|theirs| theirs.name.as_str())
     }
 
     /// The names of its databases, quoted, for a message.

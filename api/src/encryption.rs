@@ -11,7 +11,10 @@ use crate::{Failure, Reason};
 pub struct Encryption {
     /// The age public keys (age1...) that new backups are encrypted to. Any one of their private keys opens a backup.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 16), inner(length(max = 4000), regex(pattern = "^age1[a-z0-9]+$")))]
+    #[schemars(
+        length(max = 16),
+        inner(length(max = 4000), regex(pattern = "^age1[a-z0-9]+$"))
+    )]
     pub recipients: Vec<String>,
     /// The Secret that has age private keys, one to a line. Only restores and verifications get it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -70,12 +73,20 @@ pub fn not_a_recipient() -> Failure {
 
 impl Encryption {
     pub fn validate(&self) -> Result<(), Failure> {
-        if !self.recipients.iter().all(|key| key.starts_with("age1") && key.len() >= 62) {
+        if !self
+            .recipients
+            .iter()
+            .all(|key| key.starts_with("age1") && key.len() >= 62)
+        {
             return Err(not_a_recipient());
         }
         if self.kms_key_id.is_some() && self.server_side != Some(ServerSide::Kms) {
             let cause = "a KMS key is named, and server-side encryption is not aws:kms";
-            return Err(Failure::new(Reason::InvalidConfiguration, cause, "set encryption.serverSide to aws:kms"));
+            return Err(Failure::new(
+                Reason::InvalidConfiguration,
+                cause,
+                "set encryption.serverSide to aws:kms",
+            ));
         }
         Ok(())
     }

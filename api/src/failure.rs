@@ -6,7 +6,16 @@ use serde::{Deserialize, Serialize};
 
 /// The `reason` of a condition or an Event that reports a problem. These names are part of the API.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString, strum::EnumIter,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::EnumIter,
 )]
 pub enum Reason {
     // A run waits on these, until its deadline.
@@ -66,7 +75,10 @@ pub enum Reason {
 impl Reason {
     /// Whether a verification that fails for this shows the backup itself to be bad.
     pub fn is_damage(self) -> bool {
-        matches!(self, Self::BackupDamaged | Self::BackupNotFound | Self::ContentDiffers)
+        matches!(
+            self,
+            Self::BackupDamaged | Self::BackupNotFound | Self::ContentDiffers
+        )
     }
 
     /// A wait that does not end by itself, as one for a quota or a full cluster may.
@@ -74,7 +86,12 @@ impl Reason {
         use Reason::*;
         matches!(
             self,
-            ConnectionNotFound | StoreNotFound | BackupNotFound | SecretNotFound | ImagePullFailed | JobRejected
+            ConnectionNotFound
+                | StoreNotFound
+                | BackupNotFound
+                | SecretNotFound
+                | ImagePullFailed
+                | JobRejected
         )
     }
 }
@@ -91,33 +108,54 @@ const HINT: &str = "\nhint: ";
 
 impl Failure {
     pub fn new(reason: Reason, cause: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { reason, cause: cause.into(), hint: hint.into() }
+        Self {
+            reason,
+            cause: cause.into(),
+            hint: hint.into(),
+        }
     }
 
     /// Something that no input should be able to cause.
     pub fn internal(cause: impl fmt::Display) -> Self {
-        Self::new(Reason::InternalError, cause.to_string(), "try again, and report this as a bug if it happens twice")
+        Self::new(
+            Reason::InternalError,
+            cause.to_string(),
+            "try again, and report this as a bug if it happens twice",
+        )
     }
 
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: hint.into(), ..self }
+        Self {
+            hint: hint.into(),
+            ..self
+        }
     }
 
     /// Says first what the problem is of.
     pub fn within(self, subject: &str) -> Self {
-        Self { cause: format!("{subject}: {}", self.cause), ..self }
+        Self {
+            cause: format!("{subject}: {}", self.cause),
+            ..self
+        }
     }
 
     /// The cause and the hint of a condition's message, as `Display` wrote them.
     pub fn split_message(message: &str) -> (&str, Option<&str>) {
-        message.rsplit_once(HINT).map_or((message, None), |(cause, hint)| (cause, Some(hint)))
+        message
+            .rsplit_once(HINT)
+            .map_or((message, None), |(cause, hint)| (cause, Some(hint)))
     }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // An Event's message and a pod's termination message are both small, and the hint must survive.
-        write!(f, "{}{HINT}{}", crate::text::clip(&self.cause, 2000), crate::text::clip(&self.hint, 1000))
+        write!(
+            f,
+            "{}{HINT}{}",
+            crate::text::clip(&self.cause, 2000),
+            crate::text::clip(&self.hint, 1000)
+        )
     }
 }
 
@@ -130,17 +168,25 @@ mod tests {
     #[test]
     fn the_manual_has_a_fix_for_every_reason_and_no_other() {
         let page = include_str!("../../docs/troubleshooting.md");
-        let listed: Vec<_> =
-            page.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once("` |")?.0)).collect();
+        let listed: Vec<_> = page
+            .lines()
+            .filter_map(|line| Some(line.strip_prefix("| `")?.split_once("` |")?.0))
+            .collect();
         assert_eq!(
             listed,
-            Vec::from_iter(<Reason as strum::IntoEnumIterator>::iter().map(|reason| reason.to_string()))
+            Vec::from_iter(
+                <Reason as strum::IntoEnumIterator>::iter().map(|reason| reason.to_string())
+            )
         );
     }
 
     #[test]
     fn a_message_splits_into_its_cause_and_hint_whatever_the_cause_holds() {
-        let message = Failure::new(Reason::DatabaseError, "table \"a\nhint: b\"", "fix it").to_string();
-        assert_eq!(Failure::split_message(&message), ("table \"a\nhint: b\"", Some("fix it")));
+        let message =
+            Failure::new(Reason::DatabaseError, "table \"a\nhint: b\"", "fix it").to_string();
+        assert_eq!(
+            Failure::split_message(&message),
+            ("table \"a\nhint: b\"", Some("fix it"))
+        );
     }
 }

@@ -20,17 +20,31 @@ impl<'a> History<'a> {
     pub fn new(backups: impl IntoIterator<Item = &'a Backup>) -> Self {
         let mut backups = Vec::from_iter(backups);
         backups.sort_by_key(|backup| {
-            std::cmp::Reverse((backup.started_at(), !backup.is_import(), backup.created_at(), &backup.metadata.name))
+            std::cmp::Reverse((
+                backup.started_at(),
+                !backup.is_import(),
+                backup.created_at(),
+                &backup.metadata.name,
+            ))
         });
         Self(backups)
     }
 
     /// Those that count for the connection, whatever has become of their stores.
-    pub fn of_connection(backups: impl IntoIterator<Item = &'a Backup>, connection: &PostgresConnection) -> Self {
+    pub fn of_connection(
+        backups: impl IntoIterator<Item = &'a Backup>,
+        connection: &PostgresConnection,
+    ) -> Self {
         let backups = Vec::from_iter(backups);
-        let counted = Protection::of(connection, backups.iter().copied(), None).history.0;
+        let counted = Protection::of(connection, backups.iter().copied(), None)
+            .history
+            .0;
         let counted: HashSet<_> = counted.into_iter().map(std::ptr::from_ref).collect();
-        Self::new(backups.into_iter().filter(|&backup| counted.contains(&std::ptr::from_ref(backup))))
+        Self::new(
+            backups
+                .into_iter()
+                .filter(|&backup| counted.contains(&std::ptr::from_ref(backup))),
+        )
     }
 
     fn newest(&self, wanted: impl Fn(&Backup) -> bool) -> Option<&'a Backup> {
@@ -50,7 +64,10 @@ impl<'a> History<'a> {
     }
 
     pub fn last_verified_at(&self) -> Option<Timestamp> {
-        self.0.iter().filter_map(|backup| backup.verified_at()).max()
+        self.0
+            .iter()
+            .filter_map(|backup| backup.verified_at())
+            .max()
     }
 
     /// The newest backup that failed its verification, unless a newer one in its store has passed the same test.
@@ -58,11 +75,19 @@ impl<'a> History<'a> {
     pub fn failed_verification(&self) -> Option<(&'a Backup, Failure)> {
         let mut restored_from = HashSet::new();
         let mut hashed_in = HashSet::new();
-        for &backup in self.0.iter().filter(|backup| backup.restorable_url().is_ok()) {
+        for &backup in self
+            .0
+            .iter()
+            .filter(|backup| backup.restorable_url().is_ok())
+        {
             let store = &backup.spec.store;
             if let Some(failure) = backup.verification_failure() {
-                let shows_in_hashes = matches!(failure.reason, Reason::BackupDamaged | Reason::BackupNotFound);
-                let is_settled = restored_from.contains(store) || shows_in_hashes && hashed_in.contains(store);
+                let shows_in_hashes = matches!(
+                    failure.reason,
+                    Reason::BackupDamaged | Reason::BackupNotFound
+                );
+                let is_settled =
+                    restored_from.contains(store) || shows_in_hashes && hashed_in.contains(store);
                 // A mirror is seldom verified, so a failure that came with a copy is settled in any store.
                 let is_outdated_copy = backup.is_import() && !restored_from.is_empty();
                 if !is_settled && !is_outdated_copy {
@@ -89,12 +114,30 @@ pub fn schedules_of<'a>(
 }
 
 /// How old a connection's newest good backup may be. `None` where it needs none.
-pub fn overdue_after(connection: &PostgresConnection, schedules: &[&BackupSchedule], now: Timestamp) -> Option<i64> {
+pub fn overdue_after(
+    connection: &PostgresConnection,
+    schedules: &[&BackupSchedule],
+    now: Timestamp,
+) -> Option<i64> {
     let longest_gap = |schedule: &&BackupSchedule| {
-        let runs: Vec<_> = schedule.cron().ok()?.runs_after(now).take(14).map(Timestamp::as_second).collect();
+        let runs: Vec<_> = schedule
+            .cron()
+            .ok()?
+            .runs_after(now)
+            .take(14)
+            .map(Timestamp::as_second)
+            .collect();
         runs.windows(2).map(|pair| pair[1] - pair[0]).max()
     };
-    let usual = || schedules.iter().filter_map(longest_gap).min().unwrap_or(0).max(24 * 3600) + SLACK_SECONDS;
+    let usual = || {
+        schedules
+            .iter()
+            .filter_map(longest_gap)
+            .min()
+            .unwrap_or(0)
+            .max(24 * 3600)
+            + SLACK_SECONDS
+    };
     Some(connection.spec.overdue_after_seconds.unwrap_or_else(usual)).filter(|&seconds| seconds > 0)
 }
 
@@ -111,14 +154,33 @@ mod tests {
                 time_zone: "UTC".into(),
                 ..Default::default()
             };
-            let schedules: Vec<_> = crons.iter().map(|cron| BackupSchedule::new("s", spec(cron))).collect();
+            let schedules: Vec<_> = crons
+                .iter()
+                .map(|cron| BackupSchedule::new("s", spec(cron)))
+                .collect();
             let mut connection = PostgresConnection::new("db", Default::default());
             connection.spec.overdue_after_seconds = set;
-            overdue_after(&connection, &Vec::from_iter(&schedules), Timestamp::UNIX_EPOCH).map(|seconds| seconds / 3600)
+            overdue_after(
+                &connection,
+                &Vec::from_iter(&schedules),
+                Timestamp::UNIX_EPOCH,
+            )
+            .map(|seconds| seconds / 3600)
         };
-        assert_eq!([hours(&[], None), hours(&["@hourly"], None), hours(&["@weekly", "@daily"], None)], [Some(26); 3]);
         assert_eq!(
-            [hours(&["0 2 * * 1-5"], None), hours(&[], Some(7200)), hours(&[], Some(0))],
+            [
+                hours(&[], None),
+                hours(&["@hourly"], None),
+                hours(&["@weekly", "@daily"], None)
+            ],
+            [Some(26); 3]
+        );
+        assert_eq!(
+            [
+                hours(&["0 2 * * 1-5"], None),
+                hours(&[], Some(7200)),
+                hours(&[], Some(0))
+            ],
             [Some(74), Some(2), None]
         );
     }

@@ -1,6 +1,9 @@
 //! The `kubectl-pg.dev/v1alpha1` API: resource types, names, conditions and rules. Nothing here does I/O.
 
-#![allow(clippy::duplicated_attributes, reason = "it takes printer columns of the same type for repeats")]
+#![allow(
+    clippy::duplicated_attributes,
+    reason = "it takes printer columns of the same type for repeats"
+)]
 
 pub mod backup;
 pub mod cluster;

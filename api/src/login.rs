@@ -23,33 +23,48 @@ impl Login {
         let url = url::Url::parse(jdbc.unwrap_or(text.trim())).map_err(
             |_| "is not a URL of one server, or has one of / ? # in its password that is not percent-encoded",
         )?;
-        if !matches!(url.scheme().split('+').next(), Some("postgres" | "postgresql")) {
+        if !matches!(
+            url.scheme().split('+').next(),
+            Some("postgres" | "postgresql")
+        ) {
             return Err("does not start with postgres://, postgresql:// or jdbc:postgresql://");
         }
         if url.fragment().is_some()
             || url.path().contains('@')
-            || url
-                .query()
-                .unwrap_or_default()
-                .split('&')
-                .any(|pair| pair.split('=').next().is_some_and(|name| name.contains('@')))
+            || url.query().unwrap_or_default().split('&').any(|pair| {
+                pair.split('=')
+                    .next()
+                    .is_some_and(|name| name.contains('@'))
+            })
         {
             return Err("has one of / ? # in its password that is not percent-encoded");
         }
         let decode = |part: &str| {
-            Some(percent_decode_str(part).decode_utf8_lossy().into_owned()).filter(|part| !part.is_empty())
+            Some(percent_decode_str(part).decode_utf8_lossy().into_owned())
+                .filter(|part| !part.is_empty())
         };
         let mut login = Self {
-            host: url.host_str().and_then(|host| decode(host.trim_matches(['[', ']']))),
+            host: url
+                .host_str()
+                .and_then(|host| decode(host.trim_matches(['[', ']']))),
             port: url.port().map(|port| port.to_string()),
             database: url.path().strip_prefix('/').and_then(decode),
             username: decode(url.username()),
             password: url.password().and_then(decode),
             ssl_mode: None,
         };
-        for (name, value) in url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('=')) {
+        for (name, value) in url
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter_map(|pair| pair.split_once('='))
+        {
             // To JDBC a plus is a space, and to libpq it is itself.
-            let value = if jdbc.is_some() { decode(&value.replace('+', " ")) } else { decode(value) };
+            let value = if jdbc.is_some() {
+                decode(&value.replace('+', " "))
+            } else {
+                decode(value)
+            };
             match (name, value.as_deref()) {
                 ("host", _) => login.host = value,
                 ("port", _) => login.port = value,
@@ -57,8 +72,12 @@ impl Login {
                 ("user", _) => login.username = value,
                 ("password", _) => login.password = value,
                 ("sslmode", Some("no-verify")) => login.ssl_mode = Some(SslMode::Require),
-                ("sslmode", Some(mode)) => login.ssl_mode = Some(mode.parse().map_err(|_| "has an unknown sslmode")?),
-                ("ssl", Some("true" | "require")) => login.ssl_mode = login.ssl_mode.or(Some(SslMode::Require)),
+                ("sslmode", Some(mode)) => {
+                    login.ssl_mode = Some(mode.parse().map_err(|_| "has an unknown sslmode")?)
+                }
+                ("ssl", Some("true" | "require")) => {
+                    login.ssl_mode = login.ssl_mode.or(Some(SslMode::Require))
+                }
                 _ => {}
             }
         }
@@ -77,7 +96,14 @@ mod tests {
             "postgresql+asyncpg://me:a%20b+@db:6432/shop?schema=public&ssl=true",
             "jdbc:postgresql://db:6432/shop?user=me&password=a+b%2B&sslmode=require&ApplicationName=x",
         ] {
-            let Login { host, port, database, username, password, ssl_mode } = Login::parse(url).unwrap();
+            let Login {
+                host,
+                port,
+                database,
+                username,
+                password,
+                ssl_mode,
+            } = Login::parse(url).unwrap();
             assert_eq!(
                 [host, port, database, username, password].map(Option::unwrap),
                 ["db", "6432", "shop", "me", "a b+"]

@@ -20,7 +20,9 @@ pub struct Manner {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(min = 1, max = 300)))]
     #[arg(long = "schema", value_name = "SCHEMA")]
-    #[arg(help = "Only this schema. In a database that exists, what is missing of it is put back. It can be repeated")]
+    #[arg(
+        help = "Only this schema. In a database that exists, what is missing of it is put back. It can be repeated"
+    )]
     pub schemas: Vec<String>,
     /// Put the one table's columns and rows into a new table of this name.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,18 +53,25 @@ impl Manner {
     }
 
     pub fn validate(&self, all_databases: bool) -> Result<(), Failure> {
-        let (cause, hint) = if self.into.is_some() && (self.tables.len() != 1 || !self.schemas.is_empty()) {
-            ("--into takes the rows of just one table", "give one --table, and no --schema")
-        } else if self.replace && self.is_part() {
-            (
-                "--replace is for a whole database",
-                "to get the rows of a table that is still there, use --table T --into NAME",
-            )
-        } else if all_databases && (self.replace || self.is_part()) {
-            ("--table, --schema and --replace are for one database", "choose it with --source-database")
-        } else {
-            return Ok(());
-        };
+        let (cause, hint) =
+            if self.into.is_some() && (self.tables.len() != 1 || !self.schemas.is_empty()) {
+                (
+                    "--into takes the rows of just one table",
+                    "give one --table, and no --schema",
+                )
+            } else if self.replace && self.is_part() {
+                (
+                    "--replace is for a whole database",
+                    "to get the rows of a table that is still there, use --table T --into NAME",
+                )
+            } else if all_databases && (self.replace || self.is_part()) {
+                (
+                    "--table, --schema and --replace are for one database",
+                    "choose it with --source-database",
+                )
+            } else {
+                return Ok(());
+            };
         Err(Failure::new(Reason::InvalidConfiguration, cause, hint))
     }
 }

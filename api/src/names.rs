@@ -46,8 +46,10 @@ pub const FINALIZER: &str = "kubectl-pg.dev/delete-data";
 /// A Job's name becomes a label on its pods, and labels end at 63 characters.
 pub const LABEL_LENGTH: usize = 63;
 
-pub(crate) const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
-pub(crate) const SECRET_KEY: &str = r"^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$";
+pub(crate) const OBJECT_NAME: &str =
+    r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+pub(crate) const SECRET_KEY: &str =
+    r"^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$";
 
 /// The first `length` hex digits of the text's SHA-256.
 pub fn digest(text: &str, length: usize) -> String {
@@ -79,7 +81,11 @@ pub fn job(noun: &str, name: &str, uid: &str) -> String {
 /// A CronJob's name leaves room for the time in the names of its Jobs.
 pub fn cron_job(schedule: &str) -> String {
     let plain = schedule.replace('.', "-");
-    let distinct = if plain == schedule { plain } else { format!("{plain}-{}", digest(schedule, 5)) };
+    let distinct = if plain == schedule {
+        plain
+    } else {
+        format!("{plain}-{}", digest(schedule, 5))
+    };
     shorten(&distinct, 42) + "-pg-backup"
 }
 
@@ -90,17 +96,26 @@ pub fn scheduled_backup(schedule: &str, due: Timestamp) -> String {
 
 /// When a CronJob's Job was due, which Kubernetes puts at the end of its name in minutes.
 pub fn due_time(schedule: &str, job: &str) -> Option<Timestamp> {
-    let minutes: u32 = job.strip_prefix(&cron_job(schedule))?.strip_prefix('-')?.parse().ok()?;
+    let minutes: u32 = job
+        .strip_prefix(&cron_job(schedule))?
+        .strip_prefix('-')?
+        .parse()
+        .ok()?;
     Timestamp::from_second(i64::from(minutes) * 60).ok()
 }
 
 /// Any name as one path segment, distinct from every other name's even where case is ignored.
 pub fn segment(name: &str) -> String {
     let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
-    let is_windows_device = matches!((stem, name.len()), ("con" | "prn" | "aux" | "nul", 3) | ("com" | "lpt", 4));
+    let is_windows_device = matches!(
+        (stem, name.len()),
+        ("con" | "prn" | "aux" | "nul", 3) | ("com" | "lpt", 4)
+    );
     let mut segment = String::new();
     for (i, byte) in name.bytes().enumerate() {
-        if matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-') && !(i == 0 && (is_windows_device || byte == b'-')) {
+        if matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-')
+            && !(i == 0 && (is_windows_device || byte == b'-'))
+        {
             segment.push(byte.into());
         } else {
             write!(segment, "%{byte:02X}").ok();
@@ -115,7 +130,9 @@ pub fn is_object_name(name: &str) -> bool {
         !part.is_empty()
             && !part.starts_with('-')
             && !part.ends_with('-')
-            && part.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            && part
+                .bytes()
+                .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     };
     name.len() <= 253 && name.split('.').all(is_part)
 }
@@ -129,7 +146,10 @@ mod tests {
         let long = "a.".repeat(126);
         let [first, second] = ["x", "y"].map(|end| job("restore", &format!("{long}{end}"), "uid"));
         assert_ne!(first, second);
-        assert!(first.len() <= LABEL_LENGTH && is_object_name(&first), "{first}");
+        assert!(
+            first.len() <= LABEL_LENGTH && is_object_name(&first),
+            "{first}"
+        );
     }
 
     #[test]
@@ -149,6 +169,10 @@ mod tests {
     #[test]
     fn object_names_follow_the_rules_of_kubernetes() {
         assert!(is_object_name("a-1.b"));
-        assert!(!["", "A", "a_b", "-a", "a.", "a/b"].into_iter().any(is_object_name));
+        assert!(
+            !["", "A", "a_b", "-a", "a.", "a/b"]
+                .into_iter()
+                .any(is_object_name)
+        );
     }
 }

@@ -19,13 +19,26 @@ impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Data> Objec
 
 /// By UID, so that an earlier owner of the same name does not count.
 pub fn is_owned_by(object: &impl Resource, owner: &impl Resource) -> bool {
-    object.meta().owner_references.iter().flatten().any(|named| Some(&named.uid) == owner.meta().uid.as_ref())
+    object
+        .meta()
+        .owner_references
+        .iter()
+        .flatten()
+        .any(|named| Some(&named.uid) == owner.meta().uid.as_ref())
 }
 
 /// An object's finalizers, with or without the one by which its data goes with it.
 pub fn finalizers_with_ours(object: &impl Resource, ours: bool) -> Vec<String> {
-    let others = object.meta().finalizers.iter().flatten().filter(|name| *name != crate::names::FINALIZER).cloned();
-    others.chain(ours.then(|| crate::names::FINALIZER.into())).collect()
+    let others = object
+        .meta()
+        .finalizers
+        .iter()
+        .flatten()
+        .filter(|name| *name != crate::names::FINALIZER)
+        .cloned();
+    others
+        .chain(ours.then(|| crate::names::FINALIZER.into()))
+        .collect()
 }
 
 /// The merge patch after which deleting a Backup or a cluster deletes its data.

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
-    Capabilities, LocalObjectReference, Pod, PodSecurityContext, SeccompProfile, SecurityContext, Toleration,
+    Capabilities, LocalObjectReference, Pod, PodSecurityContext, SeccompProfile, SecurityContext,
+    Toleration,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::JsonSchema;
@@ -73,7 +74,10 @@ fn quantities(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
 pub fn pod_security() -> PodSecurityContext {
     PodSecurityContext {
         run_as_non_root: Some(true),
-        seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+        seccomp_profile: Some(SeccompProfile {
+            type_: "RuntimeDefault".into(),
+            localhost_profile: None,
+        }),
         ..Default::default()
     }
 }
@@ -82,7 +86,10 @@ pub fn container_security() -> SecurityContext {
     SecurityContext {
         allow_privilege_escalation: Some(false),
         read_only_root_filesystem: Some(true),
-        capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+        capabilities: Some(Capabilities {
+            drop: Some(vec!["ALL".into()]),
+            add: None,
+        }),
         ..Default::default()
     }
 }
@@ -91,14 +98,22 @@ pub fn container_security() -> SecurityContext {
 pub fn obstacle(pod: &Pod) -> Option<Failure> {
     let status = pod.status.as_ref()?;
     let mut conditions = status.conditions.iter().flatten();
-    if let Some(unscheduled) = conditions.find(|c| c.type_ == "PodScheduled" && c.status == "False") {
+    if let Some(unscheduled) = conditions.find(|c| c.type_ == "PodScheduled" && c.status == "False")
+    {
         return Some(Failure::new(
             Reason::Unschedulable,
-            format!("no node can take the pod: {}", unscheduled.message.as_deref().unwrap_or_default()),
+            format!(
+                "no node can take the pod: {}",
+                unscheduled.message.as_deref().unwrap_or_default()
+            ),
             "make room in the cluster, or lower the pod's requests (for a run, in its store's spec.pod.resources)",
         ));
     }
-    let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let mut containers = status
+        .init_container_statuses
+        .iter()
+        .chain(&status.container_statuses)
+        .flatten();
     containers.find_map(|container| {
         let waiting = container.state.as_ref()?.waiting.as_ref()?;
         let detail = waiting.message.as_deref().unwrap_or_default();

@@ -60,7 +60,10 @@ impl<'a> Observation<'a> {
         let status = connection.status.as_ref()?;
         let server = status.server.as_ref()?;
         let own = (server.database.as_str(), Some(server.database_oid));
-        let others = server.other_databases.iter().map(|name| (name.as_str(), None));
+        let others = server
+            .other_databases
+            .iter()
+            .map(|name| (name.as_str(), None));
         Some(Self {
             at: status.check.as_ref()?.at.0,
             server: server.system_identifier.as_deref(),
@@ -72,8 +75,14 @@ impl<'a> Observation<'a> {
     /// An import says nothing of this connection: another cluster may have one of the same name.
     fn of_backup(backup: &'a Backup) -> Option<Self> {
         let coverage = Coverage::of(backup).filter(|_| !backup.is_import())?;
-        let held = coverage.databases.iter().map(|database| (database.name.as_str(), Some(database.oid)));
-        let others = backup.other_databases().iter().map(|name| (name.as_str(), None));
+        let held = coverage
+            .databases
+            .iter()
+            .map(|database| (database.name.as_str(), Some(database.oid)));
+        let others = backup
+            .other_databases()
+            .iter()
+            .map(|name| (name.as_str(), None));
         Some(Self {
             at: backup.started_at(),
             server: coverage.server,
@@ -91,26 +100,53 @@ impl<'a> Subject<'a> {
     /// `history` has the connection's own backups.
     fn of(connection: &'a PostgresConnection, history: &History<'a>) -> Self {
         let since = connection.address_changed_at();
-        let of_backups = history.0.iter().filter_map(|backup| Observation::of_backup(backup));
-        let mut observations = Vec::from_iter(Observation::of_check(connection).into_iter().chain(of_backups));
+        let of_backups = history
+            .0
+            .iter()
+            .filter_map(|backup| Observation::of_backup(backup));
+        let mut observations = Vec::from_iter(
+            Observation::of_check(connection)
+                .into_iter()
+                .chain(of_backups),
+        );
         observations.retain(|observation| observation.at >= since);
         observations.sort_by_key(|observation| std::cmp::Reverse(observation.at));
 
         let newest = observations.first();
         let server = newest.and_then(|observation| observation.server);
-        let observed = observations.iter().find_map(|observation| observation.database);
-        let remembered = || history.0.iter().find_map(|backup| backup.connection_database());
-        let named = connection.spec.database.as_deref().or(observed).or_else(remembered);
-        let stand_in = stand_in(connection, history).filter(|_| named == Some(MAINTENANCE_DATABASE));
+        let observed = observations
+            .iter()
+            .find_map(|observation| observation.database);
+        let remembered = || {
+            history
+                .0
+                .iter()
+                .find_map(|backup| backup.connection_database())
+        };
+        let named = connection
+            .spec
+            .database
+            .as_deref()
+            .or(observed)
+            .or_else(remembered);
+        let stand_in =
+            stand_in(connection, history).filter(|_| named == Some(MAINTENANCE_DATABASE));
         let database = stand_in.or(named);
-        let mut of_this_server = observations.iter().take_while(|observation| observation.server == server);
-        let on_server = newest.iter().flat_map(|newest| &newest.databases).map(|(name, _)| *name);
+        let mut of_this_server = observations
+            .iter()
+            .take_while(|observation| observation.server == server);
+        let on_server = newest
+            .iter()
+            .flat_map(|newest| &newest.databases)
+            .map(|(name, _)| *name);
         Self {
             database,
             is_stand_in: stand_in.is_some(),
             oid: of_this_server.find_map(|observation| observation.oid_of(database?)),
             server,
-            databases: on_server.filter(|name| *name != MAINTENANCE_DATABASE).collect(),
+            databases: on_server
+                .filter(|name| *name != MAINTENANCE_DATABASE)
+                .collect(),
             extent: Extent::of_filter(&connection.spec.complete_filter),
             is_confirmed: newest.is_some(),
         }
@@ -137,7 +173,8 @@ impl<'a> Subject<'a> {
     pub fn is_taken_by(&self, selection: &Selection) -> bool {
         let is_named = |name: &str| selection.databases.iter().any(|named| named == name);
         let takes_the_default = selection.databases.is_empty() && !self.is_stand_in;
-        let has_database = selection.all_databases || takes_the_default || self.database.is_none_or(is_named);
+        let has_database =
+            selection.all_databases || takes_the_default || self.database.is_none_or(is_named);
         has_database && Extent::of_filter(&selection.filter).includes(self.extent)
     }
 }
@@ -145,16 +182,32 @@ impl<'a> Subject<'a> {
 /// A connection to `postgres` is often only a way in. Unless that database is known to have tables, the one that matters
 /// is the largest of the newest backup that has any other. A schedule's backups come before those taken by hand.
 fn stand_in<'a>(connection: &PostgresConnection, history: &History<'a>) -> Option<&'a str> {
-    let checked = connection.status.as_ref().and_then(|status| status.server.as_ref());
-    let mut backed_up = history.0.iter().filter_map(|backup| Coverage::of(backup)?.database(MAINTENANCE_DATABASE));
-    if checked.is_some_and(|server| server.tables > 0) || backed_up.any(|database| database.tables > 0) {
+    let checked = connection
+        .status
+        .as_ref()
+        .and_then(|status| status.server.as_ref());
+    let mut backed_up = history
+        .0
+        .iter()
+        .filter_map(|backup| Coverage::of(backup)?.database(MAINTENANCE_DATABASE));
+    if checked.is_some_and(|server| server.tables > 0)
+        || backed_up.any(|database| database.tables > 0)
+    {
         return None;
     }
     let largest = |backup: &&'a Backup| {
-        let others = Coverage::of(backup)?.databases.iter().filter(|database| database.name != MAINTENANCE_DATABASE);
-        others.max_by_key(|database| database.bytes).map(|database| database.name.as_str())
+        let others = Coverage::of(backup)?
+            .databases
+            .iter()
+            .filter(|database| database.name != MAINTENANCE_DATABASE);
+        others
+            .max_by_key(|database| database.bytes)
+            .map(|database| database.name.as_str())
     };
-    let scheduled = history.0.iter().filter(|backup| backup.spec.schedule.is_some());
+    let scheduled = history
+        .0
+        .iter()
+        .filter(|backup| backup.spec.schedule.is_some());
     scheduled.chain(&history.0).find_map(largest)
 }
 
@@ -166,10 +219,17 @@ fn are_known_to_differ<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
 pub fn gap_of_store(backup: &Backup, stores: &[&BackupStore]) -> Option<Gap> {
     let coverage = Coverage::of(backup)?;
     let is_its_store = |store: &&&BackupStore| {
-        store.metadata.name.as_deref() == Some(coverage.store) && store.metadata.namespace == backup.metadata.namespace
+        store.metadata.name.as_deref() == Some(coverage.store)
+            && store.metadata.namespace == backup.metadata.namespace
     };
-    let Some(store) = stores.iter().find(is_its_store) else { return Some(Gap::StoreDeleted) };
-    if !store.spec.url().is_ok_and(|root| root.to_string() == coverage.root) {
+    let Some(store) = stores.iter().find(is_its_store) else {
+        return Some(Gap::StoreDeleted);
+    };
+    if !store
+        .spec
+        .url()
+        .is_ok_and(|root| root.to_string() == coverage.root)
+    {
         return Some(Gap::StoreMoved);
     }
     let contents = store.status.as_ref()?.contents.as_ref()?;
@@ -204,7 +264,9 @@ impl<'a> Protection<'a> {
         let mut passed_over = Vec::new();
         for backup in own.0 {
             let gap = match Coverage::of(backup) {
-                Some(coverage) => subject.gap(&coverage).or_else(|| gap_of_store(backup, stores?)),
+                Some(coverage) => subject
+                    .gap(&coverage)
+                    .or_else(|| gap_of_store(backup, stores?)),
                 None if Extent::of(backup).includes(subject.extent) => None,
                 None => Some(Gap::Partial),
             };
@@ -214,6 +276,10 @@ impl<'a> Protection<'a> {
                 Some(_) => {}
             }
         }
-        Self { subject, history: History(counted), passed_over }
+        Self {
+            subject,
+            history: History(counted),
+            passed_over,
+        }
     }
 }

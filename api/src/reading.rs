@@ -25,7 +25,9 @@ pub struct Reading {
     /// Read large tables in page ranges, on several connections (PostgreSQL 14 and later). Such reads pass through
     /// all of shared_buffers, so turn this off where the server's cache matters more than speed.
     #[arg(long = "no-split", action = ArgAction::SetFalse)]
-    #[arg(help = "Read each table whole, on one connection. That is slower, and spares the server's cache")]
+    #[arg(
+        help = "Read each table whole, on one connection. That is slower, and spares the server's cache"
+    )]
     pub split_tables: bool,
     /// The most bytes a second to read from the server, over all connections.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,8 +76,18 @@ mod tests {
     #[test]
     fn the_flags_have_the_defaults_of_the_fields() {
         let bare = Flags::parse_from(["x"]).reading;
-        assert_eq!((bare.reread_after_seconds, bare.give_way_after_seconds, &bare), (604_800, 60, &Reading::default()));
+        assert_eq!(
+            (
+                bare.reread_after_seconds,
+                bare.give_way_after_seconds,
+                &bare
+            ),
+            (604_800, 60, &Reading::default())
+        );
         let given = Flags::parse_from(["x", "--no-split", "--max-rate", "2Mi"]).reading;
-        assert_eq!((given.split_tables, given.max_bytes_per_second), (false, Some(2 << 20)));
+        assert_eq!(
+            (given.split_tables, given.max_bytes_per_second),
+            (false, Some(2 << 20))
+        );
     }
 }

@@ -18,7 +18,9 @@ pub const TIME_TO_START: SignedDuration = SignedDuration::from_hours(1);
 /// The moment that the age of earlier copies is measured at. For a Restore that the plugin made, it is that of the
 /// prompt, so the restore drops just the copies that the prompt named.
 pub fn asked_at(start_before: Option<Timestamp>, now: Timestamp) -> Timestamp {
-    start_before.and_then(|limit| limit.checked_sub(TIME_TO_START).ok()).map_or(now, |asked| asked.min(now))
+    start_before
+        .and_then(|limit| limit.checked_sub(TIME_TO_START).ok())
+        .map_or(now, |asked| asked.min(now))
 }
 
 /// What fits before the infix and the date in 63 bytes.
@@ -34,7 +36,9 @@ pub fn copy_name(database: &str, time: Timestamp) -> String {
 /// The stem of the name that a copy had, and when it was replaced.
 fn parse(name: &str) -> Option<(&str, Timestamp)> {
     let (stem, date) = name.rsplit_once(INFIX)?;
-    let time = TimeZone::UTC.to_timestamp(DateTime::strptime(DATE, date).ok()?).ok()?;
+    let time = TimeZone::UTC
+        .to_timestamp(DateTime::strptime(DATE, date).ok()?)
+        .ok()?;
     Some((stem, time))
 }
 
@@ -58,12 +62,25 @@ pub struct EarlierCopies {
 impl EarlierCopies {
     /// `names` are those of the server's databases.
     pub fn plan(database: &str, names: &[String], now: Timestamp) -> Self {
-        let mut copies = Vec::from_iter(names.iter().filter(|name| is_copy_of(name, database)).cloned());
+        let mut copies = Vec::from_iter(
+            names
+                .iter()
+                .filter(|name| is_copy_of(name, database))
+                .cloned(),
+        );
         copies.sort();
         copies.dedup();
-        let is_recent = |name: &String| parse(name).is_some_and(|(_, at)| now.duration_since(at) < CORRECTION_WINDOW);
-        let kept = copies.iter().position(is_recent).map(|index| copies.remove(index));
-        Self { kept, dropped: copies }
+        let is_recent = |name: &String| {
+            parse(name).is_some_and(|(_, at)| now.duration_since(at) < CORRECTION_WINDOW)
+        };
+        let kept = copies
+            .iter()
+            .position(is_recent)
+            .map(|index| copies.remove(index));
+        Self {
+            kept,
+            dropped: copies,
+        }
     }
 }
 
@@ -81,22 +98,47 @@ mod tests {
         let [a, b] = ["a", "b"].map(|end| "ü".repeat(31) + end);
         let copy = copy_name(&a, at(0));
         assert!(copy.len() <= 63 && is_copy_of(&copy, &a) && !is_copy_of(&copy, &b));
-        assert_eq!(["shop", "shop_pg_replaced_by_hand"].map(original_of), [None, None]);
+        assert_eq!(
+            ["shop", "shop_pg_replaced_by_hand"].map(original_of),
+            [None, None]
+        );
     }
 
     #[test]
     fn a_restore_that_waited_goes_by_the_time_of_its_prompt() {
         assert_eq!(asked_at(Some(at(5) + TIME_TO_START), at(9)), at(5));
-        assert_eq!([asked_at(None, at(9)), asked_at(Some(at(999)), at(9))], [at(9); 2]);
+        assert_eq!(
+            [asked_at(None, at(9)), asked_at(Some(at(999)), at(9))],
+            [at(9); 2]
+        );
     }
 
     #[test]
-    fn the_original_outlives_corrections_for_twelve_hours_and_there_are_never_more_than_two_copies() {
+    fn the_original_outlives_corrections_for_twelve_hours_and_there_are_never_more_than_two_copies()
+    {
         let copy = |hour| copy_name("shop", at(hour));
-        let names = [copy(101), copy(1), copy(100), "shop".into(), copy_name("other", at(1))];
+        let names = [
+            copy(101),
+            copy(1),
+            copy(100),
+            "shop".into(),
+            copy_name("other", at(1)),
+        ];
         let soon = EarlierCopies::plan("shop", &names, at(111));
-        assert_eq!(soon, EarlierCopies { kept: Some(copy(100)), dropped: vec![copy(1), copy(101)] });
+        assert_eq!(
+            soon,
+            EarlierCopies {
+                kept: Some(copy(100)),
+                dropped: vec![copy(1), copy(101)]
+            }
+        );
         let next_day = EarlierCopies::plan("shop", &names, at(124));
-        assert_eq!(next_day, EarlierCopies { kept: None, dropped: vec![copy(1), copy(100), copy(101)] });
+        assert_eq!(
+            next_day,
+            EarlierCopies {
+                kept: None,
+                dropped: vec![copy(1), copy(100), copy(101)]
+            }
+        );
     }
 }

@@ -24,11 +24,27 @@ use crate::{Backup, Failure, Reason, Run, connection, text};
     status = "RestoreStatus",
     doc = "One restore of a Backup or of a part of it, or one verification of it.",
     printcolumn(name = "Backup", type_ = "string", json_path = ".spec.source.backup"),
-    printcolumn(name = "Connection", type_ = "string", json_path = ".spec.target.connection"),
-    printcolumn(name = "Database", type_ = "string", json_path = ".spec.target.database"),
+    printcolumn(
+        name = "Connection",
+        type_ = "string",
+        json_path = ".spec.target.connection"
+    ),
+    printcolumn(
+        name = "Database",
+        type_ = "string",
+        json_path = ".spec.target.database"
+    ),
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
-    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -163,9 +179,23 @@ pub struct Choice {
 impl Restore {
     /// It goes when the Backup does.
     pub fn verifying(backup: &Backup, name: &str, depth: Depth, run: RunSettings) -> Self {
-        let source = Source { backup: backup.name_any(), ..Default::default() };
-        let target = Target { verify: Some(depth), ..Default::default() };
-        let mut restore = Self::new(name, RestoreSpec { source, target, run, ..Default::default() });
+        let source = Source {
+            backup: backup.name_any(),
+            ..Default::default()
+        };
+        let target = Target {
+            verify: Some(depth),
+            ..Default::default()
+        };
+        let mut restore = Self::new(
+            name,
+            RestoreSpec {
+                source,
+                target,
+                run,
+                ..Default::default()
+            },
+        );
         restore.metadata.namespace = backup.namespace();
         restore.metadata.owner_references = backup.owner_ref(&()).map(|owner| vec![owner]);
         restore
@@ -177,7 +207,11 @@ impl RestoreSpec {
         self.manner.validate(self.source.all_databases)?;
         if self.target.verify.is_some() && self.manner != Manner::default() {
             let cause = "a verification restores the whole backup as it is";
-            return Err(Failure::new(Reason::InvalidConfiguration, cause, "give it only a source and target.verify"));
+            return Err(Failure::new(
+                Reason::InvalidConfiguration,
+                cause,
+                "give it only a source and target.verify",
+            ));
         }
         match self.start_before.as_ref().filter(|limit| limit.0 <= now) {
             Some(limit) => Err(Failure::new(
@@ -202,7 +236,11 @@ impl Choice {
     /// Pairs of a position in `available` and the name to restore that database under.
     pub fn resolve(&self, available: &[&str]) -> Result<Vec<(usize, String)>, Failure> {
         if self.all {
-            return Ok(available.iter().map(ToString::to_string).enumerate().collect());
+            return Ok(available
+                .iter()
+                .map(ToString::to_string)
+                .enumerate()
+                .collect());
         }
         let position = |name: &String| available.iter().position(|database| database == name);
         let found = match &self.source {
@@ -219,7 +257,8 @@ impl Choice {
                 Some(source) => format!("the backup has no database {source:?}, only {names}"),
                 None => format!("the backup has several databases: {names}"),
             };
-            let hint = "choose one with --source-database, or restore them all with --all-databases";
+            let hint =
+                "choose one with --source-database, or restore them all with --all-databases";
             return Err(Failure::new(Reason::InvalidConfiguration, cause, hint));
         };
         let target = self.target.as_deref().unwrap_or(available[index]);
@@ -232,22 +271,53 @@ impl Choice {
 mod tests {
     use super::*;
 
-    fn choose(source: Option<&str>, target: Option<&str>, from: &[&str]) -> Result<Vec<(usize, String)>, Failure> {
-        Choice { all: false, source: source.map(Into::into), target: target.map(Into::into) }.resolve(from)
+    fn choose(
+        source: Option<&str>,
+        target: Option<&str>,
+        from: &[&str],
+    ) -> Result<Vec<(usize, String)>, Failure> {
+        Choice {
+            all: false,
+            source: source.map(Into::into),
+            target: target.map(Into::into),
+        }
+        .resolve(from)
     }
 
     #[test]
     fn the_source_need_not_be_named_where_it_is_plain() {
         assert_eq!(choose(None, None, &["a"]).unwrap(), [(0, "a".into())]);
-        assert_eq!(choose(None, Some("copy"), &["a"]).unwrap(), [(0, "copy".into())]);
-        assert_eq!(choose(None, Some("b"), &["a", "b"]).unwrap(), [(1, "b".into())]);
-        assert_eq!(choose(None, None, &["postgres", "shop"]).unwrap(), [(1, "shop".into())]);
-        assert_eq!(choose(Some("a"), Some("b"), &["a", "b"]).unwrap(), [(0, "b".into())]);
+        assert_eq!(
+            choose(None, Some("copy"), &["a"]).unwrap(),
+            [(0, "copy".into())]
+        );
+        assert_eq!(
+            choose(None, Some("b"), &["a", "b"]).unwrap(),
+            [(1, "b".into())]
+        );
+        assert_eq!(
+            choose(None, None, &["postgres", "shop"]).unwrap(),
+            [(1, "shop".into())]
+        );
+        assert_eq!(
+            choose(Some("a"), Some("b"), &["a", "b"]).unwrap(),
+            [(0, "b".into())]
+        );
     }
 
     #[test]
     fn an_unclear_source_is_never_guessed() {
-        assert!(choose(None, Some("copy"), &["a", "b"]).unwrap_err().cause.contains(r#"several databases: "a", "b""#));
-        assert!(choose(Some("x"), None, &["a"]).unwrap_err().cause.contains(r#"no database "x", only "a""#));
+        assert!(
+            choose(None, Some("copy"), &["a", "b"])
+                .unwrap_err()
+                .cause
+                .contains(r#"several databases: "a", "b""#)
+        );
+        assert!(
+            choose(Some("x"), None, &["a"])
+                .unwrap_err()
+                .cause
+                .contains(r#"no database "x", only "a""#)
+        );
     }
 }

@@ -62,12 +62,22 @@ impl Retention {
             ("monthly", self.keep_monthly, "%Y-%m"),
             ("yearly", self.keep_yearly, "%Y"),
         ];
-        all.into_iter().filter_map(|(name, count, period)| Some((name, count?.max(1) as usize, period))).collect()
+        all.into_iter()
+            .filter_map(|(name, count, period)| Some((name, count?.max(1) as usize, period)))
+            .collect()
     }
 
     pub fn describe(&self) -> String {
-        let rules: Vec<_> = self.rules().iter().map(|(name, count, _)| format!("{count} {name}")).collect();
-        if rules.is_empty() { "all".into() } else { rules.join(", ") }
+        let rules: Vec<_> = self
+            .rules()
+            .iter()
+            .map(|(name, count, _)| format!("{count} {name}"))
+            .collect();
+        if rules.is_empty() {
+            "all".into()
+        } else {
+            rules.join(", ")
+        }
     }
 }
 
@@ -86,7 +96,11 @@ pub fn plan<'a>(
     backups: impl IntoIterator<Item = &'a Backup>,
     situation: &Situation,
 ) -> Vec<(&'a Backup, Vec<String>)> {
-    let history = History::new(backups.into_iter().filter(|backup| backup.metadata.deletion_timestamp.is_none()));
+    let history = History::new(
+        backups
+            .into_iter()
+            .filter(|backup| backup.metadata.deletion_timestamp.is_none()),
+    );
     let mut stores = HashMap::new();
     let mut failures = 0;
     let mut plan = Vec::new();
@@ -107,7 +121,9 @@ pub fn plan<'a>(
             }
         } else {
             let store = &backup.spec.store;
-            let store = stores.entry(store).or_insert_with(|| StorePlan::new(&history, store, situation));
+            let store = stores
+                .entry(store)
+                .or_insert_with(|| StorePlan::new(&history, store, situation));
             reasons.extend(store.reasons_to_keep(backup));
             if reasons.is_empty() {
                 reasons.extend(refusal(backup, situation));
@@ -132,12 +148,25 @@ struct StorePlan<'a> {
 impl<'a> StorePlan<'a> {
     fn new(all: &History<'a>, store: &str, situation: &Situation) -> Self {
         let is_ours = |backup: &Backup| {
-            let taken_by = backup.status.as_ref().and_then(|status| status.installation.as_deref());
-            !backup.is_foreign() && (situation.installation.is_none() || taken_by == situation.installation)
+            let taken_by = backup
+                .status
+                .as_ref()
+                .and_then(|status| status.installation.as_deref());
+            !backup.is_foreign()
+                && (situation.installation.is_none() || taken_by == situation.installation)
         };
-        let ours = all.0.iter().copied().filter(|backup| backup.spec.store == store && is_ours(backup));
+        let ours = all
+            .0
+            .iter()
+            .copied()
+            .filter(|backup| backup.spec.store == store && is_ours(backup));
         let ours = History(ours.collect());
-        let rule = |(name, count, period)| Rule { name, count, period, kept: Vec::new() };
+        let rule = |(name, count, period)| Rule {
+            name,
+            count,
+            period,
+            kept: Vec::new(),
+        };
         Self {
             newest: ours.last_success(),
             failed_verification: ours.failed_verification().map(|(backup, _)| backup),
@@ -149,10 +178,19 @@ impl<'a> StorePlan<'a> {
     }
 
     fn reasons_to_keep(&mut self, backup: &'a Backup) -> Vec<String> {
-        let is_newest = self.newest.is_some_and(|newest| std::ptr::eq(newest, backup));
+        let is_newest = self
+            .newest
+            .is_some_and(|newest| std::ptr::eq(newest, backup));
         self.has_passed_newest |= is_newest;
-        let newest = self.newest.filter(|_| self.has_passed_newest).and_then(Coverage::of);
-        let is_replaced = |coverage: &Coverage| newest.as_ref().is_some_and(|newest| newest.replaces(coverage));
+        let newest = self
+            .newest
+            .filter(|_| self.has_passed_newest)
+            .and_then(Coverage::of);
+        let is_replaced = |coverage: &Coverage| {
+            newest
+                .as_ref()
+                .is_some_and(|newest| newest.replaces(coverage))
+        };
 
         let mut reasons = Vec::new();
         if is_newest {
@@ -169,7 +207,10 @@ impl<'a> StorePlan<'a> {
             reasons.push("there is no retention rule".into());
         }
         if let Some(failed) = self.failed_verification.filter(|_| reasons.is_empty()) {
-            reasons.push(format!("nothing is pruned: backup {:?} failed its verification", failed.name_any()));
+            reasons.push(format!(
+                "nothing is pruned: backup {:?} failed its verification",
+                failed.name_any()
+            ));
         }
         reasons
     }
@@ -177,7 +218,9 @@ impl<'a> StorePlan<'a> {
     /// Gives a backup each place that is still free for it.
     fn places_of(&mut self, backup: &Backup, coverage: &Coverage<'a>) -> Vec<String> {
         let mut places = Vec::new();
-        if backup.verified_at().is_some() && !self.verified.iter().any(|newer| newer.replaces(coverage)) {
+        if backup.verified_at().is_some()
+            && !self.verified.iter().any(|newer| newer.replaces(coverage))
+        {
             self.verified.push(coverage.clone());
             places.push("newest verified".into());
         }
@@ -189,9 +232,13 @@ impl<'a> StorePlan<'a> {
 }
 
 fn why_not_replaced(backup: &Backup, newest: Option<&Coverage>) -> String {
-    let both = Coverage::of(backup).zip(newest).filter(|(older, newest)| older.server == newest.server);
+    let both = Coverage::of(backup)
+        .zip(newest)
+        .filter(|(older, newest)| older.server == newest.server);
     match both.and_then(|(older, newest)| newest.lacks_database_of(&older)) {
-        Some(database) => format!("the newest backup lacks its database {database:?}, or has it empty or made anew"),
+        Some(database) => format!(
+            "the newest backup lacks its database {database:?}, or has it empty or made anew"
+        ),
         None => "no newer backup is of the same server, filter and installation".into(),
     }
 }
@@ -209,11 +256,20 @@ struct Rule<'a> {
 impl<'a> Rule<'a> {
     /// Only the backups that replace this one count against it. One that holds less takes no place from it.
     fn place_of(&mut self, backup: &Backup, coverage: &Coverage<'a>, zone: Tz) -> Option<String> {
-        let period = cron::local(backup.started_at(), zone).format(self.period).to_string();
+        let period = cron::local(backup.started_at(), zone)
+            .format(self.period)
+            .to_string();
         let place = format!("{} {period}", self.name).trim().to_owned();
         // Two objects of one folder take one place. The other goes, and its finalizer keeps the data.
-        let key = if period.is_empty() { backup.restorable_url().unwrap_or_default().into() } else { period };
-        let rivals = self.kept.iter().filter(|(_, newer)| newer.replaces(coverage));
+        let key = if period.is_empty() {
+            backup.restorable_url().unwrap_or_default().into()
+        } else {
+            period
+        };
+        let rivals = self
+            .kept
+            .iter()
+            .filter(|(_, newer)| newer.replaces(coverage));
         let mut taken = Vec::from_iter(rivals.map(|(key, _)| key));
         taken.dedup();
         if taken.len() >= self.count || taken.contains(&&key) {
@@ -228,13 +284,23 @@ impl<'a> Rule<'a> {
 }
 
 pub fn is_being_restored(backup: &Backup, restores: &[&Restore]) -> bool {
-    let reads_it = |restore: &&Restore| Some(&restore.spec.source.backup) == backup.metadata.name.as_ref();
-    restores.iter().any(|restore| reads_it(restore) && !restore.phase().is_final())
+    let reads_it =
+        |restore: &&Restore| Some(&restore.spec.source.backup) == backup.metadata.name.as_ref();
+    restores
+        .iter()
+        .any(|restore| reads_it(restore) && !restore.phase().is_final())
 }
 
 fn refusal(backup: &Backup, situation: &Situation) -> Option<String> {
-    match situation.stores.iter().find(|store| store.metadata.name.as_ref() == Some(&backup.spec.store)) {
-        Some(store) => store.admit_deletion(backup, situation.installation, situation.now).err().map(|f| f.cause),
+    match situation
+        .stores
+        .iter()
+        .find(|store| store.metadata.name.as_ref() == Some(&backup.spec.store))
+    {
+        Some(store) => store
+            .admit_deletion(backup, situation.installation, situation.now)
+            .err()
+            .map(|f| f.cause),
         None => Some(format!("there is no store {:?}", backup.spec.store)),
     }
 }

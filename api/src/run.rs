@@ -34,11 +34,17 @@ fn default_deadline() -> i64 {
 
 impl Default for RunSettings {
     fn default() -> Self {
-        Self { jobs: None, deadline_seconds: default_deadline(), cancel: false }
+        Self {
+            jobs: None,
+            deadline_seconds: default_deadline(),
+            cancel: false,
+        }
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display,
+)]
 pub enum Phase {
     #[default]
     Pending,
@@ -123,13 +129,22 @@ impl Progress {
     /// One line for a log.
     pub fn line(&self) -> String {
         if self.total_items > 0 {
-            return format!("{}: {} of {}", self.activity(), text::number(self.items), text::number(self.total_items));
+            return format!(
+                "{}: {} of {}",
+                self.activity(),
+                text::number(self.items),
+                text::number(self.total_items)
+            );
         }
         if self.bytes == 0 {
             return self.activity();
         }
         let (done, total) = (text::size(self.bytes), text::size(self.total_bytes));
-        format!("{}: {done} of about {total}, {}", self.activity(), text::count(self.rows, "row"))
+        format!(
+            "{}: {done} of about {total}, {}",
+            self.activity(),
+            text::count(self.rows, "row")
+        )
     }
 }
 
@@ -143,7 +158,9 @@ pub trait Run: Object {
     fn run_status(&self) -> Option<&RunStatus>;
 
     fn phase(&self) -> Phase {
-        self.run_status().and_then(|status| status.phase).unwrap_or_default()
+        self.run_status()
+            .and_then(|status| status.phase)
+            .unwrap_or_default()
     }
 
     fn conditions(&self) -> &[Condition] {
@@ -160,21 +177,31 @@ pub trait Run: Object {
     }
 
     fn job_name(&self) -> String {
-        names::job(Self::NOUN, &self.name_any(), &self.uid().unwrap_or_default())
+        names::job(
+            Self::NOUN,
+            &self.name_any(),
+            &self.uid().unwrap_or_default(),
+        )
     }
 
     fn created_at(&self) -> Timestamp {
-        self.creation_timestamp().map_or(Timestamp::UNIX_EPOCH, |time| time.0)
+        self.creation_timestamp()
+            .map_or(Timestamp::UNIX_EPOCH, |time| time.0)
     }
 
     fn deadline(&self) -> Timestamp {
         let allowed = SignedDuration::from_secs(self.settings().deadline_seconds);
-        self.created_at().checked_add(allowed).unwrap_or(Timestamp::MAX)
+        self.created_at()
+            .checked_add(allowed)
+            .unwrap_or(Timestamp::MAX)
     }
 }
 
 /// The body of a server-side apply to an object's status. The UID keeps it off a later object of the same name.
-pub fn status_patch<K: Resource<DynamicType = ()>>(object: &K, status: &impl Serialize) -> serde_json::Value {
+pub fn status_patch<K: Resource<DynamicType = ()>>(
+    object: &K,
+    status: &impl Serialize,
+) -> serde_json::Value {
     serde_json::json!({
         "apiVersion": K::api_version(&()),
         "kind": K::kind(&()),

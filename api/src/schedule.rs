@@ -28,11 +28,31 @@ use crate::{Backup, Failure, text};
     doc = "Backups at set times, by a CronJob. Deleting it keeps its backups.",
     printcolumn(name = "Cron", type_ = "string", json_path = ".spec.cron"),
     printcolumn(name = "Zone", type_ = "string", json_path = ".spec.timeZone"),
-    printcolumn(name = "Connection", type_ = "string", json_path = ".spec.backup.connection"),
-    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
-    printcolumn(name = "State", type_ = "string", json_path = ".status.conditions[?(@.type==\"UpToDate\")].reason"),
-    printcolumn(name = "Last success", type_ = "date", json_path = ".status.lastSuccess.at"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(
+        name = "Connection",
+        type_ = "string",
+        json_path = ".spec.backup.connection"
+    ),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "State",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"UpToDate\")].reason"
+    ),
+    printcolumn(
+        name = "Last success",
+        type_ = "date",
+        json_path = ".status.lastSuccess.at"
+    ),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
 )]
 #[serde(rename_all = "camelCase")]
 pub struct BackupScheduleSpec {
@@ -100,7 +120,10 @@ pub struct Verify {
 
 impl Default for Verify {
     fn default() -> Self {
-        Self { every: 1, depth: Depth::Full }
+        Self {
+            every: 1,
+            depth: Depth::Full,
+        }
     }
 }
 
@@ -148,10 +171,28 @@ pub struct Outcome {
 
 impl Template {
     pub fn spec(&self) -> BackupSpec {
-        let Self { connection, store, selection, reading, jobs, deadline_seconds } = self.clone();
+        let Self {
+            connection,
+            store,
+            selection,
+            reading,
+            jobs,
+            deadline_seconds,
+        } = self.clone();
         let deadline_seconds = deadline_seconds.unwrap_or(DEFAULT_DEADLINE_SECONDS);
-        let run = RunSettings { jobs, deadline_seconds, cancel: false };
-        BackupSpec { connection, store, selection, reading, run, ..Default::default() }
+        let run = RunSettings {
+            jobs,
+            deadline_seconds,
+            cancel: false,
+        };
+        BackupSpec {
+            connection,
+            store,
+            selection,
+            reading,
+            run,
+            ..Default::default()
+        }
     }
 }
 
@@ -162,7 +203,13 @@ impl BackupSchedule {
 
     /// It has no label, annotation or owner of the schedule's, so a GitOps tool never takes it for its own to prune.
     pub fn backup(&self, name: &str) -> Backup {
-        Backup::new(name, BackupSpec { schedule: Some(self.name_any()), ..self.spec.backup.spec() })
+        Backup::new(
+            name,
+            BackupSpec {
+                schedule: Some(self.name_any()),
+                ..self.spec.backup.spec()
+            },
+        )
     }
 
     /// A copy of one of its backups in another store is not its own, and neither is one from before it changed stores.
@@ -174,6 +221,8 @@ impl BackupSchedule {
     }
 
     pub fn conditions(&self) -> &[Condition] {
-        self.status.as_ref().map_or(&[], |status| &status.conditions)
+        self.status
+            .as_ref()
+            .map_or(&[], |status| &status.conditions)
     }
 }

@@ -74,11 +74,14 @@ impl Filter {
 
     /// True if this is sure to take all that `other` takes. Patterns are compared as text.
     pub fn takes_all_of(&self, other: &Filter) -> bool {
-        let has_all = |all: &[String], some: &[String]| some.iter().all(|pattern| all.contains(pattern));
-        let names_as_much =
-            other.is_exclusive() && has_all(&self.schemas, &other.schemas) && has_all(&self.tables, &other.tables);
-        let other_lacks_rows =
-            |pattern: &String| other.exclude_table_data.contains(pattern) || other.exclude_tables.contains(pattern);
+        let has_all =
+            |all: &[String], some: &[String]| some.iter().all(|pattern| all.contains(pattern));
+        let names_as_much = other.is_exclusive()
+            && has_all(&self.schemas, &other.schemas)
+            && has_all(&self.tables, &other.tables);
+        let other_lacks_rows = |pattern: &String| {
+            other.exclude_table_data.contains(pattern) || other.exclude_tables.contains(pattern)
+        };
         (!self.is_exclusive() || names_as_much)
             && has_all(&other.exclude_schemas, &self.exclude_schemas)
             && has_all(&other.exclude_tables, &self.exclude_tables)
@@ -116,7 +119,9 @@ pub(crate) fn rule() -> serde_json::Value {
 
 impl Selection {
     pub fn validate(&self) -> Result<(), Failure> {
-        self.databases.iter().try_for_each(|name| connection::check_database_name(name))
+        self.databases
+            .iter()
+            .try_for_each(|name| connection::check_database_name(name))
     }
 }
 
@@ -135,16 +140,38 @@ mod tests {
     fn a_filter_takes_all_of_another_only_if_it_names_as_much_and_excludes_no_more() {
         for (wider, narrower) in [
             (json!({}), json!({"schemas": ["hr"]})),
-            (json!({"schemas": ["sales", "hr"]}), json!({"schemas": ["hr"]})),
-            (json!({"schemas": ["hr"], "tables": ["t"]}), json!({"tables": ["t"]})),
-            (json!({"excludeTableData": ["log"]}), json!({"excludeTableData": ["audit", "log"]})),
-            (json!({"excludeTableData": ["log"]}), json!({"excludeTables": ["log"]})),
+            (
+                json!({"schemas": ["sales", "hr"]}),
+                json!({"schemas": ["hr"]}),
+            ),
+            (
+                json!({"schemas": ["hr"], "tables": ["t"]}),
+                json!({"tables": ["t"]}),
+            ),
+            (
+                json!({"excludeTableData": ["log"]}),
+                json!({"excludeTableData": ["audit", "log"]}),
+            ),
+            (
+                json!({"excludeTableData": ["log"]}),
+                json!({"excludeTables": ["log"]}),
+            ),
         ] {
-            assert!(takes_all_of(&wider, &narrower) && !takes_all_of(&narrower, &wider), "{wider} {narrower}");
+            assert!(
+                takes_all_of(&wider, &narrower) && !takes_all_of(&narrower, &wider),
+                "{wider} {narrower}"
+            );
         }
-        for other in [json!({"schemas": ["sales"]}), json!({"excludeSchemas": ["tmp"]}), json!({"tables": ["hr"]})] {
+        for other in [
+            json!({"schemas": ["sales"]}),
+            json!({"excludeSchemas": ["tmp"]}),
+            json!({"tables": ["hr"]}),
+        ] {
             let hr = json!({"schemas": ["hr"]});
-            assert!(!takes_all_of(&hr, &other) && !takes_all_of(&other, &hr), "{other}");
+            assert!(
+                !takes_all_of(&hr, &other) && !takes_all_of(&other, &hr),
+                "{other}"
+            );
         }
     }
 }

@@ -29,9 +29,22 @@ use crate::{Backup, Failure, Reason, text};
     printcolumn(name = "Bucket", type_ = "string", json_path = ".spec.bucket"),
     printcolumn(name = "Prefix", type_ = "string", json_path = ".spec.prefix"),
     printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"),
-    printcolumn(name = "Endpoint", type_ = "string", json_path = ".spec.endpoint", priority = "1"),
-    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(
+        name = "Endpoint",
+        type_ = "string",
+        json_path = ".spec.endpoint",
+        priority = "1"
+    ),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -87,7 +100,10 @@ pub struct BackupStoreSpec {
     pub storage_class: Option<String>,
     /// Other namespaces whose backups in this bucket and prefix may be imported, and so restored, here.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 64), inner(length(max = 63), regex(pattern = "^[a-z0-9][-a-z0-9]*$")))]
+    #[schemars(
+        length(max = 64),
+        inner(length(max = 63), regex(pattern = "^[a-z0-9][-a-z0-9]*$"))
+    )]
     pub import_from: Vec<String>,
     /// Sync this often, as `kubectl pg store sync` does.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -187,21 +203,43 @@ pub struct S3Url {
 
 impl S3Url {
     pub fn new(bucket: &str, key: &str) -> Result<Self, Failure> {
-        let invalid = |cause: String, hint| Err(Failure::new(Reason::InvalidConfiguration, cause, hint));
-        if bucket.is_empty() || !bucket.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b)) {
-            return invalid("the bucket's name is not valid".into(), "it has only letters, digits, '-', '.' and '_'");
+        let invalid =
+            |cause: String, hint| Err(Failure::new(Reason::InvalidConfiguration, cause, hint));
+        if bucket.is_empty()
+            || !bucket
+                .bytes()
+                .all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
+        {
+            return invalid(
+                "the bucket's name is not valid".into(),
+                "it has only letters, digits, '-', '.' and '_'",
+            );
         }
         let key = key.trim_matches('/');
-        let is_bad = |part: &str| matches!(part, "" | "." | "..") || part.chars().any(char::is_control);
+        let is_bad =
+            |part: &str| matches!(part, "" | "." | "..") || part.chars().any(char::is_control);
         if !key.is_empty() && key.split('/').any(is_bad) {
-            return invalid(format!("the prefix {key:?} is not a plain path"), "leave out '//', '.' and '..'");
+            return invalid(
+                format!("the prefix {key:?} is not a plain path"),
+                "leave out '//', '.' and '..'",
+            );
         }
-        Ok(Self { bucket: bucket.into(), key: key.into() })
+        Ok(Self {
+            bucket: bucket.into(),
+            key: key.into(),
+        })
     }
 
     pub fn join(&self, path: &str) -> Self {
-        let key = if self.key.is_empty() { path.into() } else { format!("{}/{path}", self.key) };
-        Self { bucket: self.bucket.clone(), key }
+        let key = if self.key.is_empty() {
+            path.into()
+        } else {
+            format!("{}/{path}", self.key)
+        };
+        Self {
+            bucket: self.bucket.clone(),
+            key,
+        }
     }
 }
 
@@ -210,8 +248,13 @@ impl FromStr for S3Url {
 
     fn from_str(text: &str) -> Result<Self, Failure> {
         let Some(rest) = text.strip_prefix("s3://") else {
-            let hint = "write s3://BUCKET or s3://BUCKET/PREFIX; a service's own address is its endpoint";
-            return Err(Failure::new(Reason::InvalidConfiguration, "the URL does not start with s3://", hint));
+            let hint =
+                "write s3://BUCKET or s3://BUCKET/PREFIX; a service's own address is its endpoint";
+            return Err(Failure::new(
+                Reason::InvalidConfiguration,
+                "the URL does not start with s3://",
+                hint,
+            ));
         };
         let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
         Self::new(bucket, key)
@@ -220,17 +263,31 @@ impl FromStr for S3Url {
 
 impl fmt::Display for S3Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "s3://{}{}{}", self.bucket, if self.key.is_empty() { "" } else { "/" }, self.key)
+        write!(
+            f,
+            "s3://{}{}{}",
+            self.bucket,
+            if self.key.is_empty() { "" } else { "/" },
+            self.key
+        )
     }
 }
 
 pub fn check_endpoint(endpoint: &str) -> Result<(), Failure> {
     let cause = match url::Url::parse(endpoint) {
-        Ok(url) if !url.username().is_empty() || url.password().is_some() => "the endpoint has a login in it",
-        Ok(url) if matches!(url.scheme(), "http" | "https") && endpoint.trim() == endpoint => return Ok(()),
+        Ok(url) if !url.username().is_empty() || url.password().is_some() => {
+            "the endpoint has a login in it"
+        }
+        Ok(url) if matches!(url.scheme(), "http" | "https") && endpoint.trim() == endpoint => {
+            return Ok(());
+        }
         _ => "the endpoint is not an http:// or https:// URL",
     };
-    Err(Failure::new(Reason::InvalidConfiguration, cause, "write it as https://HOST or http://HOST:PORT"))
+    Err(Failure::new(
+        Reason::InvalidConfiguration,
+        cause,
+        "write it as https://HOST or http://HOST:PORT",
+    ))
 }
 
 impl BackupStoreSpec {
@@ -241,17 +298,31 @@ impl BackupStoreSpec {
     pub fn validate(&self) -> Result<(), Failure> {
         self.url()?;
         self.encryption.validate()?;
-        let of_the_proxy = |failure: Failure| Failure { cause: failure.cause.replace("endpoint", "proxy"), ..failure };
-        self.proxy.as_deref().map_or(Ok(()), check_endpoint).map_err(of_the_proxy)?;
+        let of_the_proxy = |failure: Failure| Failure {
+            cause: failure.cause.replace("endpoint", "proxy"),
+            ..failure
+        };
+        self.proxy
+            .as_deref()
+            .map_or(Ok(()), check_endpoint)
+            .map_err(of_the_proxy)?;
         self.endpoint.as_deref().map_or(Ok(()), check_endpoint)
     }
 }
 
 pub fn of_another_installation(installation: Option<&str>) -> Failure {
-    let take_over =
-        installation.map(|id| format!(", or if it is gone, take its place: kubectl pg install --installation {id}"));
-    let hint = format!("delete it where it was taken{}", take_over.unwrap_or_default());
-    Failure::new(Reason::NotAllowed, "another installation took the backup", hint)
+    let take_over = installation.map(|id| {
+        format!(", or if it is gone, take its place: kubectl pg install --installation {id}")
+    });
+    let hint = format!(
+        "delete it where it was taken{}",
+        take_over.unwrap_or_default()
+    );
+    Failure::new(
+        Reason::NotAllowed,
+        "another installation took the backup",
+        hint,
+    )
 }
 
 impl BackupStore {
@@ -268,39 +339,65 @@ impl BackupStore {
 
     /// Whether backups in this namespace's folder may be read.
     pub fn admit_import(&self, namespace: &str) -> Result<(), Failure> {
-        if self.metadata.namespace.iter().chain(&self.spec.import_from).any(|allowed| allowed == namespace) {
+        if self
+            .metadata
+            .namespace
+            .iter()
+            .chain(&self.spec.import_from)
+            .any(|allowed| allowed == namespace)
+        {
             return Ok(());
         }
         let (name, own) = (self.name_any(), self.namespace().unwrap_or_default());
-        let patch =
-            serde_json::json!({"spec": {"importFrom": ([&self.spec.import_from[..], &[namespace.into()]].concat())}});
+        let patch = serde_json::json!({"spec": {"importFrom": ([&self.spec.import_from[..], &[namespace.into()]].concat())}});
         Err(Failure::new(
             Reason::NotAllowed,
             format!("store {name:?} does not allow backups of namespace {namespace:?}"),
-            format!("have an admin run: kubectl patch pgstore {name} -n {own} --type merge -p '{patch}'"),
+            format!(
+                "have an admin run: kubectl patch pgstore {name} -n {own} --type merge -p '{patch}'"
+            ),
         ))
     }
 
     /// Whether `installation` may delete the data of a backup in this store. The executor checks the bucket's own
     /// record of all this once more.
-    pub fn admit_deletion(&self, backup: &Backup, installation: Option<&str>, now: Timestamp) -> Result<(), Failure> {
+    pub fn admit_deletion(
+        &self,
+        backup: &Backup,
+        installation: Option<&str>,
+        now: Timestamp,
+    ) -> Result<(), Failure> {
         let refuse = |cause: String, hint: &str| Err(Failure::new(Reason::NotAllowed, cause, hint));
         let (store, name) = (self.name_any(), backup.name_any());
-        let taken_by = backup.status.as_ref().and_then(|status| status.installation.as_deref());
+        let taken_by = backup
+            .status
+            .as_ref()
+            .and_then(|status| status.installation.as_deref());
         let minimum = self.spec.minimum_age_seconds.unwrap_or_default();
         if backup.spec.keep {
-            refuse(format!("backup {name:?} is marked to be kept"), &format!("kubectl pg backup keep {name} --release"))
+            refuse(
+                format!("backup {name:?} is marked to be kept"),
+                &format!("kubectl pg backup keep {name} --release"),
+            )
         } else if self.spec.mode != StoreMode::ReadWrite {
             refuse(
                 format!("store {store:?} is {}", self.spec.mode),
                 "let the bucket's lifecycle rules remove old backups",
             )
         } else if backup.is_foreign() {
-            refuse(format!("backup {name:?} is in another namespace's folder"), "delete it from that namespace")
+            refuse(
+                format!("backup {name:?} is in another namespace's folder"),
+                "delete it from that namespace",
+            )
         } else if installation.is_some() && taken_by != installation {
             Err(of_another_installation(taken_by))
-        } else if minimum > 0 && now.duration_since(backup.started_at()) < SignedDuration::from_secs(minimum) {
-            let cause = format!("store {store:?} deletes nothing younger than {}", text::duration(minimum));
+        } else if minimum > 0
+            && now.duration_since(backup.started_at()) < SignedDuration::from_secs(minimum)
+        {
+            let cause = format!(
+                "store {store:?} deletes nothing younger than {}",
+                text::duration(minimum)
+            );
             refuse(cause, "wait until the backup is that old")
         } else {
             Ok(())
@@ -314,24 +411,44 @@ mod tests {
 
     #[test]
     fn a_last_slash_does_not_change_a_url() {
-        for (typed, meant) in [("s3://b", "s3://b/x"), ("s3://b/", "s3://b/x"), ("s3://b/p/q/", "s3://b/p/q/x")] {
+        for (typed, meant) in [
+            ("s3://b", "s3://b/x"),
+            ("s3://b/", "s3://b/x"),
+            ("s3://b/p/q/", "s3://b/p/q/x"),
+        ] {
             assert_eq!(typed.parse::<S3Url>().unwrap().join("x").to_string(), meant);
         }
     }
 
     #[test]
     fn a_url_that_could_leave_its_folder_is_refused() {
-        for (url, cause) in
-            [("b/p", "s3://"), ("s3://", "bucket"), ("s3://b/../c", "plain path"), ("s3://k:s@b", "bucket")]
-        {
-            assert!(url.parse::<S3Url>().unwrap_err().cause.contains(cause), "{url}");
+        for (url, cause) in [
+            ("b/p", "s3://"),
+            ("s3://", "bucket"),
+            ("s3://b/../c", "plain path"),
+            ("s3://k:s@b", "bucket"),
+        ] {
+            assert!(
+                url.parse::<S3Url>().unwrap_err().cause.contains(cause),
+                "{url}"
+            );
         }
     }
 
     #[test]
     fn an_endpoint_needs_a_scheme_and_has_no_login() {
         assert!(check_endpoint("http://minio:9000").is_ok());
-        assert!(check_endpoint("minio:9000").unwrap_err().cause.contains("http://"));
-        assert_eq!(check_endpoint("https://key:secret@minio").unwrap_err().cause, "the endpoint has a login in it");
+        assert!(
+            check_endpoint("minio:9000")
+                .unwrap_err()
+                .cause
+                .contains("http://")
+        );
+        assert_eq!(
+            check_endpoint("https://key:secret@minio")
+                .unwrap_err()
+                .cause,
+            "the endpoint has a login in it"
+        );
     }
 }

@@ -91,14 +91,22 @@ pub struct Done {
 
 impl From<String> for Done {
     fn from(summary: String) -> Self {
-        Self { summary, slots: Vec::new(), server: None, contents: None }
+        Self {
+            summary,
+            slots: Vec::new(),
+            server: None,
+            contents: None,
+        }
     }
 }
 
 impl Work {
     /// Whether it needs the connection's credentials.
     pub fn logs_in(&self) -> bool {
-        matches!(self, Self::Backup(_) | Self::Restore { .. } | Self::Chore(Chore::CheckConnection))
+        matches!(
+            self,
+            Self::Backup(_) | Self::Restore { .. } | Self::Chore(Chore::CheckConnection)
+        )
     }
 }
 
@@ -126,9 +134,15 @@ mod tests {
             installation: "i".into(),
             connection: Default::default(),
             store: Default::default(),
-            work: Work::Backup(BackupSpec { connection: r"$(HOME) $$ \$".into(), ..Default::default() }),
+            work: Work::Backup(BackupSpec {
+                connection: r"$(HOME) $$ \$".into(),
+                ..Default::default()
+            }),
         };
         assert!(!task.to_variable().contains('$'));
-        assert_eq!(serde_json::from_str::<Task>(&task.to_variable()).unwrap(), task);
+        assert_eq!(
+            serde_json::from_str::<Task>(&task.to_variable()).unwrap(),
+            task
+        );
     }
 }

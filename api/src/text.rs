@@ -6,7 +6,10 @@ use std::error::Error;
 pub const MAX_SECONDS: i64 = 365 * 24 * 3600;
 
 pub fn size(bytes: i64) -> String {
-    bytesize::ByteSize(bytes.max(0).unsigned_abs()).display().iec().to_string()
+    bytesize::ByteSize(bytes.max(0).unsigned_abs())
+        .display()
+        .iec()
+        .to_string()
 }
 
 /// `1234567` as `1,234,567`.
@@ -36,7 +39,11 @@ pub fn duration(seconds: i64) -> String {
         3600..86400 => (s / 3600, 'h', s % 3600 / 60, 'm'),
         _ => (s / 86400, 'd', s % 86400 / 3600, 'h'),
     };
-    if small == 0 { format!("{large}{large_unit}") } else { format!("{large}{large_unit}{small}{small_unit}") }
+    if small == 0 {
+        format!("{large}{large_unit}")
+    } else {
+        format!("{large}{large_unit}{small}{small_unit}")
+    }
 }
 
 /// Seconds from `90`, `90s`, `1h30m` or `7d`.
@@ -44,7 +51,9 @@ pub fn parse_duration(text: &str) -> Result<i64, String> {
     let span = text.parse().or_else(|_| format!("{text}s").parse()).ok();
     let with_days = k8s_openapi::jiff::SpanRelativeTo::days_are_24_hours();
     let duration = span.and_then(|span: k8s_openapi::jiff::Span| span.to_duration(with_days).ok());
-    let whole = duration.filter(|d| !d.is_negative() && d.subsec_nanos() == 0).map(|d| d.as_secs());
+    let whole = duration
+        .filter(|d| !d.is_negative() && d.subsec_nanos() == 0)
+        .map(|d| d.as_secs());
     whole
         .filter(|&seconds| seconds <= MAX_SECONDS)
         .ok_or_else(|| "write it as 90s, 15m, 1h30m or 7d, up to 365d".into())
@@ -52,13 +61,25 @@ pub fn parse_duration(text: &str) -> Result<i64, String> {
 
 /// Bytes from `1000`, `10MB` or `10Mi`.
 pub fn parse_size(text: &str) -> Result<i64, String> {
-    let size = text.trim_end_matches("/s").parse::<bytesize::ByteSize>().ok();
-    size.and_then(|size| size.0.try_into().ok()).ok_or_else(|| "write a size, such as 500KB, 20MB or 1Gi".into())
+    let size = text
+        .trim_end_matches("/s")
+        .parse::<bytesize::ByteSize>()
+        .ok();
+    size.and_then(|size| size.0.try_into().ok())
+        .ok_or_else(|| "write a size, such as 500KB, 20MB or 1Gi".into())
 }
 
 /// Text with its control characters escaped, so that a name from a database cannot steer a terminal.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| {
+            if c.is_control() {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 /// Like [`printable`], for messages that have several lines.
@@ -68,24 +89,42 @@ pub fn printable_lines(text: &str) -> String {
 
 /// At most `bytes` of the text, with a mark where more was left out.
 pub fn clip(text: &str, bytes: usize) -> String {
-    if text.len() <= bytes { text.into() } else { format!("{}...", &text[..text.floor_char_boundary(bytes)]) }
+    if text.len() <= bytes {
+        text.into()
+    } else {
+        format!("{}...", &text[..text.floor_char_boundary(bytes)])
+    }
 }
 
 /// The first few items, and how many more there are.
 pub fn some_of<T: AsRef<str>>(items: &[T]) -> String {
     const SHOWN: usize = 8;
-    let shown = items.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    if items.len() > SHOWN { format!("{shown} and {} more", items.len() - SHOWN) } else { shown }
+    let shown = items
+        .iter()
+        .take(SHOWN)
+        .map(AsRef::as_ref)
+        .collect::<Vec<_>>()
+        .join(", ");
+    if items.len() > SHOWN {
+        format!("{shown} and {} more", items.len() - SHOWN)
+    } else {
+        shown
+    }
 }
 
 /// Like [`some_of`], for names that are to stand in quotes.
 pub fn some_quoted<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
-    some_of(&Vec::from_iter(names.into_iter().map(|name| format!("{:?}", name.as_ref()))))
+    some_of(&Vec::from_iter(
+        names.into_iter().map(|name| format!("{:?}", name.as_ref())),
+    ))
 }
 
 /// One word of bash, on one line.
 pub fn shell_word(word: &str) -> String {
-    if word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:".contains(&byte)) {
+    if word
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_./:".contains(&byte))
+    {
         return word.into();
     }
     if !word.contains(|c: char| c == '\'' || c.is_control()) {
@@ -113,16 +152,33 @@ mod tests {
 
     #[test]
     fn figures_read_as_people_write_them() {
-        assert_eq!([0, 999, 1000, 1234567].map(number), ["0", "999", "1,000", "1,234,567"]);
-        assert_eq!([-3, 59, 60, 61, 3660, 90000].map(duration), ["0s", "59s", "1m", "1m1s", "1h1m", "1d1h"]);
+        assert_eq!(
+            [0, 999, 1000, 1234567].map(number),
+            ["0", "999", "1,000", "1,234,567"]
+        );
+        assert_eq!(
+            [-3, 59, 60, 61, 3660, 90000].map(duration),
+            ["0s", "59s", "1m", "1m1s", "1h1m", "1d1h"]
+        );
         assert_eq!(size(3 << 19), "1.5 MiB");
-        assert_eq!([count(1, "row"), count(2000, "row")], ["1 row", "2,000 rows"]);
+        assert_eq!(
+            [count(1, "row"), count(2000, "row")],
+            ["1 row", "2,000 rows"]
+        );
     }
 
     #[test]
     fn durations_and_sizes_are_read_as_people_type_them() {
-        assert_eq!(["90", "90s", "1h30m", "7d"].map(parse_duration), [Ok(90), Ok(90), Ok(5400), Ok(604_800)]);
-        assert!(["", "soon", "-1h", "1ms", "1 month"].map(parse_duration).iter().all(Result::is_err));
+        assert_eq!(
+            ["90", "90s", "1h30m", "7d"].map(parse_duration),
+            [Ok(90), Ok(90), Ok(5400), Ok(604_800)]
+        );
+        assert!(
+            ["", "soon", "-1h", "1ms", "1 month"]
+                .map(parse_duration)
+                .iter()
+                .all(Result::is_err)
+        );
         assert_eq!(
             ["1000", "10MB", "10Mi", "1 GiB/s"].map(parse_size),
             [Ok(1000), Ok(10_000_000), Ok(10 << 20), Ok(1 << 30)]

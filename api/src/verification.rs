@@ -46,7 +46,14 @@ pub struct Verification {
 impl Default for Verification {
     fn default() -> Self {
         let (parameters, checks) = Default::default();
-        Self { image: None, run_as_user: 999, parameters, resources: None, volume: None, checks }
+        Self {
+            image: None,
+            run_as_user: 999,
+            parameters,
+            resources: None,
+            volume: None,
+            checks,
+        }
     }
 }
 

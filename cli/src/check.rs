@@ -47,44 +47,71 @@ fn new_request() -> String {
 }
 
 pub async fn ask<K: Settings>(cluster: &Cluster, object: &K) -> Result<K> {
-    cluster.change(object, json!({"metadata": {"annotations": {names::ANNOTATION_CHECK: new_request()}}})).await
+    cluster
+        .change(
+            object,
+            json!({"metadata": {"annotations": {names::ANNOTATION_CHECK: new_request()}}}),
+        )
+        .await
 }
 
 /// The object once its check is over. If another was asked for meanwhile, that one serves.
 pub async fn answer<K: Settings>(cluster: &Cluster, asked: K) -> Result<K> {
-    let (step, mut object) = (format!("checking {} {:?}", K::COMMAND, asked.name_any()), asked);
+    let (step, mut object) = (
+        format!("checking {} {:?}", K::COMMAND, asked.name_any()),
+        asked,
+    );
     let is_answered = |object: &K| {
-        object.status().and_then(|status| Some(&status.check.as_ref()?.request))
+        object
+            .status()
+            .and_then(|status| Some(&status.check.as_ref()?.request))
             == object.annotations().get(names::ANNOTATION_CHECK)
     };
     let silent = |_| {
-        let hint = format!("check that it runs, and watches this namespace: {}", cluster.command("doctor"));
+        let hint = format!(
+            "check that it runs, and watches this namespace: {}",
+            cluster.command("doctor")
+        );
         Error::new(format!("the controller did not answer while {step}"), hint)
     };
     if object.status().is_none() {
         let taken_up = Watch::new(cluster, object)?.until("", |object| object.status().is_some());
-        object = tokio::time::timeout(CONTROLLER_SILENCE, taken_up).await.map_err(silent)??;
+        object = tokio::time::timeout(CONTROLLER_SILENCE, taken_up)
+            .await
+            .map_err(silent)??;
     }
-    let object = tokio::time::timeout(PATIENCE, Watch::new(cluster, object)?.until(&step, is_answered))
-        .await
-        .map_err(silent)??;
+    let object = tokio::time::timeout(
+        PATIENCE,
+        Watch::new(cluster, object)?.until(&step, is_answered),
+    )
+    .await
+    .map_err(silent)??;
     if is_answered(&object) {
         Ok(object)
     } else {
-        Err(Error::new(format!("it was deleted while {step}"), "add it again"))
+        Err(Error::new(
+            format!("it was deleted while {step}"),
+            "add it again",
+        ))
     }
 }
 
 /// What the last check found.
 pub fn verdict(object: &impl Settings) -> Result<String> {
-    let said = object.status().and_then(|status| condition::find(&status.conditions, CHECKED));
-    said.and_then(condition::failure).map_or_else(|| Ok(output::said(said)), |failure| Err(failure.into()))
+    let said = object
+        .status()
+        .and_then(|status| condition::find(&status.conditions, CHECKED));
+    said.and_then(condition::failure)
+        .map_or_else(|| Ok(output::said(said)), |failure| Err(failure.into()))
 }
 
 /// For lists. Settings that are valid may still not work, and only a check can tell.
 pub fn state(object: &impl Settings) -> String {
     let conditions = object.status().map_or(&[][..], |status| &status.conditions);
-    match (condition::find_ready(conditions), condition::find(conditions, CHECKED)) {
+    match (
+        condition::find_ready(conditions),
+        condition::find(conditions, CHECKED),
+    ) {
         (_, Some(check)) if check.status == "True" => "Checked".into(),
         (_, Some(_)) => "CheckFailed".into(),
         (Some(ready), None) if ready.status == "False" => ready.reason.clone(),
@@ -116,22 +143,41 @@ pub struct Adding {
 
 impl Adding {
     /// It does not wait for the check while its Secret is known to be missing.
-    pub async fn add<K: Settings>(&self, cluster: &Cluster, mut object: K, secret: Option<&str>, next: &str) -> Result {
+    pub async fn add<K: Settings>(
+        &self,
+        cluster: &Cluster,
+        mut object: K,
+        secret: Option<&str>,
+        next: &str,
+    ) -> Result {
         let name = object.name_any();
-        let is_missing = if let Some(secret) = secret { cluster.warn_if_missing(secret).await } else { false };
+        let is_missing = if let Some(secret) = secret {
+            cluster.warn_if_missing(secret).await
+        } else {
+            false
+        };
         let awaits_check = !(self.no_check || is_missing || cluster.is_dry_run());
         if self.no_check {
             let digest = object.spec_digest();
-            object.annotations_mut().insert(names::ANNOTATION_SKIP_CHECK.into(), digest);
+            object
+                .annotations_mut()
+                .insert(names::ANNOTATION_SKIP_CHECK.into(), digest);
         } else if awaits_check {
-            object.annotations_mut().insert(names::ANNOTATION_CHECK.into(), new_request());
+            object
+                .annotations_mut()
+                .insert(names::ANNOTATION_CHECK.into(), new_request());
         }
         let mut object = if self.overwrite {
-            crate::error::until_not_overtaken(async || cluster.overwrite(object.clone()).await).await?
+            crate::error::until_not_overtaken(async || cluster.overwrite(object.clone()).await)
+                .await?
         } else {
             cluster.create(object).await?
         };
-        let mut what = String::from(if object.meta().generation > Some(1) { "changed" } else { "created" });
+        let mut what = String::from(if object.meta().generation > Some(1) {
+            "changed"
+        } else {
+            "created"
+        });
         if awaits_check {
             let checked = async {
                 object = answer(cluster, object.clone()).await?;
@@ -143,7 +189,10 @@ impl Adding {
                     let again = cluster.command(&format!("{} check {name}", K::COMMAND));
                     let delete = cluster.command(&format!("{} delete {name}", K::COMMAND));
                     return Err(Error::new(
-                        format!("{} {name:?} was {what}, but its check failed: {cause}", K::COMMAND),
+                        format!(
+                            "{} {name:?} was {what}, but its check failed: {cause}",
+                            K::COMMAND
+                        ),
                         format!(
                             "{hint}\nthen run `{again}`, or this command with --overwrite to change its settings\n\
                                  to be rid of it: {delete}"

@@ -10,7 +10,9 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Precon
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, Config, Resource, ResourceExt};
-use pg_api::{Backup, BackupSchedule, BackupStore, Object, PostgresCluster, PostgresConnection, Restore};
+use pg_api::{
+    Backup, BackupSchedule, BackupStore, Object, PostgresCluster, PostgresConnection, Restore,
+};
 use serde_json::{Value, json};
 
 use crate::error::{self, Error, Result};
@@ -65,7 +67,9 @@ pub struct Cluster {
 impl Cluster {
     pub async fn new(flags: Global) -> Self {
         let config = load(&flags).await;
-        let of_context = config.as_ref().map_or("default", |config| &config.default_namespace);
+        let of_context = config
+            .as_ref()
+            .map_or("default", |config| &config.default_namespace);
         Self {
             namespace: flags.namespace.as_deref().unwrap_or(of_context).into(),
             flags,
@@ -79,21 +83,29 @@ impl Cluster {
             return Ok(client.clone());
         }
         let unusable = |why| {
-            Error::new(format!("cannot use the kubeconfig: {why}"), "check KUBECONFIG, --kubeconfig and --context")
+            Error::new(
+                format!("cannot use the kubeconfig: {why}"),
+                "check KUBECONFIG, --kubeconfig and --context",
+            )
         };
         let client = Client::try_from(self.config.clone().map_err(unusable)?)?;
         Ok(self.client.get_or_init(|| client).clone())
     }
 
     /// The API in the one namespace that a command works in.
-    pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Result<Api<K>> {
+    pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+        &self,
+    ) -> Result<Api<K>> {
         self.require_one_namespace()?;
         Ok(Api::namespaced(self.client()?, &self.namespace))
     }
 
     fn require_one_namespace(&self) -> Result {
         match self.flags.all_namespaces {
-            true => Err(Error::new("-A works only with list and status", "name one namespace with -n")),
+            true => Err(Error::new(
+                "-A works only with list and status",
+                "name one namespace with -n",
+            )),
             false => Ok(()),
         }
     }
@@ -103,7 +115,11 @@ impl Cluster {
     }
 
     pub async fn list_in<K: Kind>(&self, everywhere: bool) -> Result<Vec<K>> {
-        let api: Api<DeserializeGuard<K>> = if everywhere { Api::all(self.client()?) } else { self.api()? };
+        let api: Api<DeserializeGuard<K>> = if everywhere {
+            Api::all(self.client()?)
+        } else {
+            self.api()?
+        };
         let (mut all, mut params) = (Vec::new(), ListParams::default().limit(500));
         loop {
             let page = api.list(&params).await?;
@@ -128,12 +144,20 @@ impl Cluster {
     pub async fn get<K: Kind>(&self, name: &str) -> Result<K> {
         match self.api()?.get(name).await {
             Err(kube::Error::Api(status))
-                if status.code == 404 && status.details.as_ref().is_some_and(|d| d.name == name) =>
+                if status.code == 404
+                    && status.details.as_ref().is_some_and(|d| d.name == name) =>
             {
-                let cause = format!("there is no {} {name:?} in namespace {:?}", K::COMMAND, self.namespace);
+                let cause = format!(
+                    "there is no {} {name:?} in namespace {:?}",
+                    K::COMMAND,
+                    self.namespace
+                );
                 Err(Error::new(
                     cause,
-                    format!("see which there are: {}", self.command(&format!("{} list", K::COMMAND))),
+                    format!(
+                        "see which there are: {}",
+                        self.command(&format!("{} list", K::COMMAND))
+                    ),
                 ))
             }
             result => Ok(result?),
@@ -148,34 +172,55 @@ impl Cluster {
         self.require_one_namespace()?;
         let (mut all, noun, namespace) = (self.list::<K>().await?, K::COMMAND, &self.namespace);
         if all.len() > 1 {
-            let names = pg_api::text::some_of(&all.iter().map(ResourceExt::name_any).collect::<Vec<_>>());
+            let names =
+                pg_api::text::some_of(&all.iter().map(ResourceExt::name_any).collect::<Vec<_>>());
             return Err(Error::new(
                 format!("namespace {namespace:?} has several {noun}s: {names}"),
                 format!("choose one with {flag}"),
             ));
         }
-        all.pop().ok_or_else(|| Error::new(format!("namespace {namespace:?} has no {noun}"), self.to_make::<K>()))
+        all.pop().ok_or_else(|| {
+            Error::new(
+                format!("namespace {namespace:?} has no {noun}"),
+                self.to_make::<K>(),
+            )
+        })
     }
 
     /// Honours `--dry-run`.
     pub async fn create<K: Kind>(&self, mut object: K) -> Result<K> {
         self.require_one_namespace()?;
         object.meta_mut().namespace = Some(self.namespace.clone());
-        let params =
-            PostParams { dry_run: self.flags.dry_run == DryRun::Server, field_manager: Some("kubectl-pg".into()) };
-        if self.flags.dry_run == DryRun::Client { Ok(object) } else { Ok(self.api()?.create(&params, &object).await?) }
+        let params = PostParams {
+            dry_run: self.flags.dry_run == DryRun::Server,
+            field_manager: Some("kubectl-pg".into()),
+        };
+        if self.flags.dry_run == DryRun::Client {
+            Ok(object)
+        } else {
+            Ok(self.api()?.create(&params, &object).await?)
+        }
     }
 
     /// Creates the object, or gives its spec and annotations to the one that has its name.
     pub async fn overwrite<K: Kind>(&self, object: K) -> Result<K> {
         let name = object.name_any();
-        let there = if self.flags.dry_run == DryRun::Client { None } else { self.api::<K>()?.get_opt(&name).await? };
-        let Some(there) = there else { return self.create(object).await };
+        let there = if self.flags.dry_run == DryRun::Client {
+            None
+        } else {
+            self.api::<K>()?.get_opt(&name).await?
+        };
+        let Some(there) = there else {
+            return self.create(object).await;
+        };
         let mut new = object;
         let annotations = std::mem::take(new.annotations_mut());
         *new.meta_mut() = there.meta().clone();
         new.annotations_mut().extend(annotations);
-        let params = PostParams { dry_run: self.is_dry_run(), field_manager: Some("kubectl-pg".into()) };
+        let params = PostParams {
+            dry_run: self.is_dry_run(),
+            field_manager: Some("kubectl-pg".into()),
+        };
         Ok(self.api()?.replace(&name, &params, &new).await?)
     }
 
@@ -183,24 +228,43 @@ impl Cluster {
     pub async fn may(&self, verb: &str, group: &str, resource: &str) -> Result<bool> {
         let (resource, part) = resource.split_once('/').unwrap_or((resource, ""));
         let right = json!({"namespace": self.namespace, "verb": verb, "group": group, "resource": resource, "subresource": part});
-        let review: SelfSubjectAccessReview = serde_json::from_value(json!({"spec": {"resourceAttributes": right}}))
-            .map_err(pg_api::Failure::internal)?;
-        let answer = Api::all(self.client()?).create(&PostParams::default(), &review).await?;
+        let review: SelfSubjectAccessReview =
+            serde_json::from_value(json!({"spec": {"resourceAttributes": right}}))
+                .map_err(pg_api::Failure::internal)?;
+        let answer = Api::all(self.client()?)
+            .create(&PostParams::default(), &review)
+            .await?;
         Ok(answer.status.is_some_and(|status| status.allowed))
     }
 
     /// A merge patch. Any `--dry-run` makes it one that the server only checks.
     pub async fn change<K: Kind>(&self, object: &K, patch: Value) -> Result<K> {
-        let params =
-            PatchParams { dry_run: self.is_dry_run(), field_manager: Some("kubectl-pg".into()), ..Default::default() };
-        Ok(self.api()?.patch(&object.name_any(), &params, &Patch::Merge(patch)).await?)
+        let params = PatchParams {
+            dry_run: self.is_dry_run(),
+            field_manager: Some("kubectl-pg".into()),
+            ..Default::default()
+        };
+        Ok(self
+            .api()?
+            .patch(&object.name_any(), &params, &Patch::Merge(patch))
+            .await?)
     }
 
     /// Deletes this very object, and not a later one of its name.
     pub async fn delete<K: Kind>(&self, object: &K) -> Result {
-        let params = DeleteParams { dry_run: self.is_dry_run(), ..DeleteParams::background() };
-        let params = params.preconditions(Preconditions { uid: object.uid(), resource_version: None });
-        Ok(self.api::<K>()?.delete(&object.name_any(), &params).await.map(drop)?)
+        let params = DeleteParams {
+            dry_run: self.is_dry_run(),
+            ..DeleteParams::background()
+        };
+        let params = params.preconditions(Preconditions {
+            uid: object.uid(),
+            resource_version: None,
+        });
+        Ok(self
+            .api::<K>()?
+            .delete(&object.name_any(), &params)
+            .await
+            .map(drop)?)
     }
 
     pub fn is_dry_run(&self) -> bool {
@@ -232,21 +296,45 @@ impl Cluster {
     }
 
     pub fn command_in(&self, namespace: Option<String>, words: &str) -> String {
-        let kubeconfig = self.flags.kubeconfig.as_ref().map(|path| path.display().to_string());
-        let flags = [("-n", &namespace), ("--context", &self.flags.context), ("--kubeconfig", &kubeconfig)];
-        let given = flags.into_iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", value.as_ref()?)));
+        let kubeconfig = self
+            .flags
+            .kubeconfig
+            .as_ref()
+            .map(|path| path.display().to_string());
+        let flags = [
+            ("-n", &namespace),
+            ("--context", &self.flags.context),
+            ("--kubeconfig", &kubeconfig),
+        ];
+        let given = flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some(format!(" {flag} {}", value.as_ref()?)));
         format!("kubectl pg {words}{}", given.collect::<String>())
     }
 }
 
 async fn load(flags: &Global) -> Result<Config, String> {
-    let options =
-        KubeConfigOptions { context: flags.context.clone(), cluster: flags.cluster.clone(), user: flags.user.clone() };
-    let is_chosen =
-        flags.kubeconfig.is_some() || flags.context.is_some() || flags.cluster.is_some() || flags.user.is_some();
-    let mut config = match flags.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
-        Ok(file) => Config::from_custom_kubeconfig(file, &options).await.map_err(|error| error.to_string())?,
-        Err(error) => Config::incluster().ok().filter(|_| !is_chosen).ok_or_else(|| error.to_string())?,
+    let options = KubeConfigOptions {
+        context: flags.context.clone(),
+        cluster: flags.cluster.clone(),
+        user: flags.user.clone(),
+    };
+    let is_chosen = flags.kubeconfig.is_some()
+        || flags.context.is_some()
+        || flags.cluster.is_some()
+        || flags.user.is_some();
+    let mut config = match flags
+        .kubeconfig
+        .as_ref()
+        .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+    {
+        Ok(file) => Config::from_custom_kubeconfig(file, &options)
+            .await
+            .map_err(|error| error.to_string())?,
+        Err(error) => Config::incluster()
+            .ok()
+            .filter(|_| !is_chosen)
+            .ok_or_else(|| error.to_string())?,
     };
     config.connect_timeout = Some(Duration::from_secs(10));
     if flags.as_user.is_some() {

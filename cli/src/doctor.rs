@@ -23,9 +23,15 @@ Example:
 The exit code is 0 when all is well, and 3 when there is a problem.";
 
 pub async fn version(cluster: &Cluster, plugin_only: bool) -> Result {
-    let controller = if plugin_only { None } else { Some(Installed::read(cluster).await) };
+    let controller = if plugin_only {
+        None
+    } else {
+        Some(Installed::read(cluster).await)
+    };
     let words = match &controller {
-        Some(Ok(Some(installed))) => format!("{} ({})", installed.version, installed.settings.image),
+        Some(Ok(Some(installed))) => {
+            format!("{} ({})", installed.version, installed.settings.image)
+        }
         Some(Ok(None)) => "not installed".into(),
         Some(Err(Error::Failed { cause, .. })) => format!("unknown: {cause}"),
         _ => String::new(),
@@ -59,19 +65,25 @@ pub async fn run(cluster: &Cluster) -> Result {
     let mut report = Report(cluster, Vec::new());
     let server = cluster.client()?.apiserver_version().await?;
     report.add(match server.minor.trim_end_matches('+').parse::<u32>() {
-        Ok(minor) if minor < OLDEST_KUBERNETES => {
-            Level::Problem.of("Kubernetes", server.git_version, format!("upgrade to 1.{OLDEST_KUBERNETES} or later"))
-        }
+        Ok(minor) if minor < OLDEST_KUBERNETES => Level::Problem.of(
+            "Kubernetes",
+            server.git_version,
+            format!("upgrade to 1.{OLDEST_KUBERNETES} or later"),
+        ),
         _ => Level::Ok.of("Kubernetes", server.git_version, ""),
     })?;
     let definitions = Finding::from_result("definitions", definitions(cluster).await)?;
     let controller = controller(cluster).await;
     let is_installed = findings::are_fine([&definitions, &controller]);
-    [definitions, controller].into_iter().try_for_each(|finding| report.add(finding))?;
+    [definitions, controller]
+        .into_iter()
+        .try_for_each(|finding| report.add(finding))?;
     report.add(rights(cluster).await?)?;
     if is_installed {
-        let (connections, stores) =
-            (ask::<PostgresConnection>(&mut report).await?, ask::<BackupStore>(&mut report).await?);
+        let (connections, stores) = (
+            ask::<PostgresConnection>(&mut report).await?,
+            ask::<BackupStore>(&mut report).await?,
+        );
         hear(&mut report, connections).await?;
         hear(&mut report, stores).await?;
     }
@@ -81,27 +93,48 @@ pub async fn run(cluster: &Cluster) -> Result {
     } else {
         "\nSomething is wrong.".into()
     };
-    findings::print(cluster, &json!({"healthy": is_well, "findings": report.1}), &last)?;
+    findings::print(
+        cluster,
+        &json!({"healthy": is_well, "findings": report.1}),
+        &last,
+    )?;
     if is_well { Ok(()) } else { Err(Error::Unwell) }
 }
 
 async fn definitions(cluster: &Cluster) -> Result<String> {
-    let served = cluster.client()?.list_api_group_resources(&format!("{GROUP}/v1alpha1")).await?.resources;
+    let served = cluster
+        .client()?
+        .list_api_group_resources(&format!("{GROUP}/v1alpha1"))
+        .await?
+        .resources;
     let mut lacking = Vec::from_iter(
-        pg_api::crd::of_backups().iter().filter_map(|crd| crd["spec"]["names"]["kind"].as_str().map(String::from)),
+        pg_api::crd::of_backups()
+            .iter()
+            .filter_map(|crd| crd["spec"]["names"]["kind"].as_str().map(String::from)),
     );
     lacking.retain(|kind| served.iter().all(|resource| resource.kind != *kind));
     if lacking.is_empty() {
         Ok("all are installed".into())
     } else {
-        Err(Error::new(format!("there is none of {}", lacking.join(", ")), "kubectl pg install"))
+        Err(Error::new(
+            format!("there is none of {}", lacking.join(", ")),
+            "kubectl pg install",
+        ))
     }
 }
 
 async fn controller(cluster: &Cluster) -> Finding {
     let (level, message, hint) = match Installed::read(cluster).await {
-        Err(_) => (Level::Note, format!("you may not look at it; this plugin is {VERSION}"), String::new()),
-        Ok(None) => (Level::Problem, "it is not installed".into(), "kubectl pg install --image IMAGE".into()),
+        Err(_) => (
+            Level::Note,
+            format!("you may not look at it; this plugin is {VERSION}"),
+            String::new(),
+        ),
+        Ok(None) => (
+            Level::Problem,
+            "it is not installed".into(),
+            "kubectl pg install --image IMAGE".into(),
+        ),
         Ok(Some(Installed { ready: 0, .. })) => (
             Level::Problem,
             "none of its pods is ready".into(),
@@ -113,7 +146,11 @@ async fn controller(cluster: &Cluster) -> Finding {
             (
                 Level::Problem,
                 format!("it does not watch namespace {:?}", cluster.namespace),
-                format!("kubectl pg install --watch {},{}", settings.watch.join(","), cluster.namespace),
+                format!(
+                    "kubectl pg install --watch {},{}",
+                    settings.watch.join(","),
+                    cluster.namespace
+                ),
             )
         }
         Ok(Some(Installed { version, .. })) if version != VERSION => (
@@ -123,7 +160,10 @@ async fn controller(cluster: &Cluster) -> Finding {
         ),
         Ok(Some(Installed { ready, .. })) => (
             Level::Ok,
-            format!("{VERSION} as this plugin is, with {} ready", pg_api::text::count(ready, "pod")),
+            format!(
+                "{VERSION} as this plugin is, with {} ready",
+                pg_api::text::count(ready, "pod")
+            ),
             String::new(),
         ),
     };
@@ -135,10 +175,34 @@ async fn rights(cluster: &Cluster) -> Result<Finding> {
     for (what, verb, group, resource, needs) in [
         ("look", "list", GROUP, "backups", "kubectl-pg-viewer"),
         ("back up", "create", GROUP, "backups", "kubectl-pg-operator"),
-        ("restore", "create", GROUP, "restores", "kubectl-pg-operator"),
-        ("schedule", "create", GROUP, "backupschedules", "kubectl-pg-operator"),
-        ("change connections", "patch", GROUP, "postgresconnections", "kubectl-pg-admin"),
-        ("change stores", "patch", GROUP, "backupstores", "kubectl-pg-admin"),
+        (
+            "restore",
+            "create",
+            GROUP,
+            "restores",
+            "kubectl-pg-operator",
+        ),
+        (
+            "schedule",
+            "create",
+            GROUP,
+            "backupschedules",
+            "kubectl-pg-operator",
+        ),
+        (
+            "change connections",
+            "patch",
+            GROUP,
+            "postgresconnections",
+            "kubectl-pg-admin",
+        ),
+        (
+            "change stores",
+            "patch",
+            GROUP,
+            "backupstores",
+            "kubectl-pg-admin",
+        ),
         ("read logs", "get", "", "pods/log", "view"),
     ] {
         if cluster.may(verb, group, resource).await? {
@@ -150,10 +214,18 @@ async fn rights(cluster: &Cluster) -> Result<Finding> {
     }
     Ok(match role {
         None => Level::Ok.of("your rights", format!("you may {}", may.join(", ")), ""),
-        Some(role) => (if may.is_empty() { Level::Problem } else { Level::Note }).of(
+        Some(role) => (if may.is_empty() {
+            Level::Problem
+        } else {
+            Level::Note
+        })
+        .of(
             "your rights",
             format!("you may not {}", may_not.join(", ")),
-            format!("for more, have an admin bind the ClusterRole {role} to you in namespace {:?}", cluster.namespace),
+            format!(
+                "for more, have an admin bind the ClusterRole {role} to you in namespace {:?}",
+                cluster.namespace
+            ),
         ),
     })
 }
@@ -168,10 +240,16 @@ async fn ask<K: Settings>(report: &mut Report<'_>) -> Result<Vec<K>> {
     if !cluster.may("list", GROUP, &K::plural(&())).await? {
         return Ok(asked);
     }
-    let (all, may_ask) =
-        (cluster.list::<K>().await?, cluster.may("patch", GROUP, &K::plural(&())).await? && !cluster.is_dry_run());
+    let (all, may_ask) = (
+        cluster.list::<K>().await?,
+        cluster.may("patch", GROUP, &K::plural(&())).await? && !cluster.is_dry_run(),
+    );
     if all.is_empty() {
-        report.add(Level::Note.of(&format!("{}s", K::COMMAND), "there are none", cluster.to_make::<K>()))?;
+        report.add(Level::Note.of(
+            &format!("{}s", K::COMMAND),
+            "there are none",
+            cluster.to_make::<K>(),
+        ))?;
     }
     for object in &all {
         if may_ask {
@@ -179,13 +257,24 @@ async fn ask<K: Settings>(report: &mut Report<'_>) -> Result<Vec<K>> {
             continue;
         }
         let last = Finding::from_result(&subject(object), check::verdict(object))?;
-        let message = match object.status().and_then(|status| status.check.clone()).filter(|_| !last.message.is_empty())
+        let message = match object
+            .status()
+            .and_then(|status| status.check.clone())
+            .filter(|_| !last.message.is_empty())
         {
-            Some(check) => format!("not checked now; {} ago: {}", output::age(Some(check.at)), last.message),
+            Some(check) => format!(
+                "not checked now; {} ago: {}",
+                output::age(Some(check.at)),
+                last.message
+            ),
             None => "not checked, and only an admin can ask for that".into(),
         };
         report.add(Finding {
-            level: if last.level == Level::Ok { Level::Note } else { last.level },
+            level: if last.level == Level::Ok {
+                Level::Note
+            } else {
+                last.level
+            },
             message,
             ..last
         })?;
@@ -196,7 +285,10 @@ async fn ask<K: Settings>(report: &mut Report<'_>) -> Result<Vec<K>> {
 async fn hear<K: Settings>(report: &mut Report<'_>, asked: Vec<K>) -> Result {
     for object in asked {
         let (subject, answered) = (subject(&object), check::answer(report.0, object).await);
-        report.add(Finding::from_result(&subject, answered.and_then(|object| check::verdict(&object)))?)?;
+        report.add(Finding::from_result(
+            &subject,
+            answered.and_then(|object| check::verdict(&object)),
+        )?)?;
     }
     Ok(())
 }

@@ -30,12 +30,18 @@ pub enum Error {
 
 impl Error {
     pub fn new(cause: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self::Failed { cause: cause.into(), hint: hint.into() }
+        Self::Failed {
+            cause: cause.into(),
+            hint: hint.into(),
+        }
     }
 
     /// What `NotInstalled` says, unless a command knows better.
     pub fn not_installed() -> Self {
-        Self::new("kubectl pg is not installed in this cluster", "kubectl pg install --image IMAGE")
+        Self::new(
+            "kubectl pg is not installed in this cluster",
+            "kubectl pg install --image IMAGE",
+        )
     }
 
     pub fn report(self) -> ExitCode {
@@ -44,15 +50,23 @@ impl Error {
                 let leads = [style("error: ").for_stderr().red().bold().to_string()]
                     .into_iter()
                     .chain(std::iter::repeat(String::new()));
-                leads.zip(cause.lines()).for_each(|(lead, line)| eprint!("{}", output::hanging(&lead, line)));
+                leads
+                    .zip(cause.lines())
+                    .for_each(|(lead, line)| eprint!("{}", output::hanging(&lead, line)));
                 // A hint is often a command, and must stay whole to be pasted.
                 for line in hint.lines() {
-                    eprintln!("{} {}", style("hint:").for_stderr().cyan(), text::printable(line));
+                    eprintln!(
+                        "{} {}",
+                        style("hint:").for_stderr().cyan(),
+                        text::printable(line)
+                    );
                 }
                 ExitCode::FAILURE
             }
             Self::NotInstalled => Self::not_installed().report(),
-            Self::Overtaken(cause) => Self::new(cause, "it was changed meanwhile: try again").report(),
+            Self::Overtaken(cause) => {
+                Self::new(cause, "it was changed meanwhile: try again").report()
+            }
             Self::Passed(code) => ExitCode::from(code),
             Self::Unwell => ExitCode::from(3),
             // As a shell reports SIGINT and SIGPIPE.
@@ -74,7 +88,13 @@ pub async fn until_not_overtaken<T>(attempt: impl AsyncFn() -> Result<T>) -> Res
 }
 
 pub fn warn(warning: &str) {
-    eprint!("{}", output::hanging(&style("warning: ").for_stderr().yellow().bold().to_string(), warning));
+    eprint!(
+        "{}",
+        output::hanging(
+            &style("warning: ").for_stderr().yellow().bold().to_string(),
+            warning
+        )
+    );
 }
 
 impl From<Failure> for Error {
@@ -86,18 +106,27 @@ impl From<Failure> for Error {
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         let kube::Error::Api(status) = error else {
-            let hint = "check that kubectl reaches the cluster with the same kubeconfig and context";
-            return Self::new(format!("cannot talk to the cluster: {}", text::root_cause(&error)), hint);
+            let hint =
+                "check that kubectl reaches the cluster with the same kubeconfig and context";
+            return Self::new(
+                format!("cannot talk to the cluster: {}", text::root_cause(&error)),
+                hint,
+            );
         };
         // An object that is missing comes with its name. A whole kind that is missing does not.
-        let names_an_object = status.details.as_ref().is_some_and(|details| !details.name.is_empty());
+        let names_an_object = status
+            .details
+            .as_ref()
+            .is_some_and(|details| !details.name.is_empty());
         let hint = match status.code {
             404 if !names_an_object => return Self::NotInstalled,
             401 => "log in to the cluster again",
             403 => "ask the cluster's admin for this right",
             404 => "check the name and the namespace",
             409 if status.is_conflict() => return Self::Overtaken(status.message),
-            409 if status.message.starts_with("object is being deleted") => "try again once it is gone",
+            409 if status.message.starts_with("object is being deleted") => {
+                "try again once it is gone"
+            }
             409 => {
                 "choose another name, or change the existing one with kubectl edit; to `add`, you can give --overwrite"
             }

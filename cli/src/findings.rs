@@ -27,7 +27,12 @@ pub struct Finding {
 
 impl Level {
     pub fn of(self, subject: &str, message: impl Into<String>, hint: impl Into<String>) -> Finding {
-        Finding { level: self, subject: subject.into(), message: message.into(), hint: hint.into() }
+        Finding {
+            level: self,
+            subject: subject.into(),
+            message: message.into(),
+            hint: hint.into(),
+        }
     }
 }
 
@@ -48,13 +53,21 @@ impl Finding {
             Level::Note => style("note    ").yellow(),
             Level::Problem => style("PROBLEM ").red().bold(),
         };
-        let hints = self.hint.lines().map(|line| output::hanging("        hint: ", line));
-        output::hanging(&lead.to_string(), &format!("{}: {}", self.subject, self.message)) + &hints.collect::<String>()
+        let hints = self
+            .hint
+            .lines()
+            .map(|line| output::hanging("        hint: ", line));
+        output::hanging(
+            &lead.to_string(),
+            &format!("{}: {}", self.subject, self.message),
+        ) + &hints.collect::<String>()
     }
 }
 
 pub fn are_fine<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> bool {
-    findings.into_iter().all(|finding| finding.level != Level::Problem)
+    findings
+        .into_iter()
+        .all(|finding| finding.level != Level::Problem)
 }
 
 /// Prints a report as `-o` asks for it, or else as `screen`.

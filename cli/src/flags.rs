@@ -22,7 +22,11 @@ pub struct Global {
     pub output: Option<Format>,
     /// Change nothing. With =server, the API server checks the request.
     #[arg(long, global = true, value_name = "WHERE", num_args = 0..=1, require_equals = true)]
-    #[arg(default_value = "none", default_missing_value = "client", hide_default_value = true)]
+    #[arg(
+        default_value = "none",
+        default_missing_value = "client",
+        hide_default_value = true
+    )]
     pub dry_run: DryRun,
     /// The kubeconfig file.
     #[arg(long, global = true, value_name = "FILE")]
@@ -70,12 +74,30 @@ pub fn object_name(name: &str) -> Result<String, String> {
 
 /// A date, a timestamp, or a duration that has passed. Without a zone it is in UTC, as all times that we print are.
 pub fn moment(typed: &str) -> Result<Timestamp, String> {
-    let typed = typed.trim().trim_end_matches(" ago").trim_end_matches("UTC").trim();
-    let in_utc =
-        || typed.parse::<civil::DateTime>().ok()?.to_zoned(tz::TimeZone::UTC).ok().map(|time| time.timestamp());
+    let typed = typed
+        .trim()
+        .trim_end_matches(" ago")
+        .trim_end_matches("UTC")
+        .trim();
+    let in_utc = || {
+        typed
+            .parse::<civil::DateTime>()
+            .ok()?
+            .to_zoned(tz::TimeZone::UTC)
+            .ok()
+            .map(|time| time.timestamp())
+    };
     // A bare number could be a year as well as seconds.
-    let ago = || text::parse_duration(typed).ok().filter(|_| typed.ends_with(char::is_alphabetic));
-    let ago = || Timestamp::now().checked_sub(SignedDuration::from_secs(ago()?)).ok();
+    let ago = || {
+        text::parse_duration(typed)
+            .ok()
+            .filter(|_| typed.ends_with(char::is_alphabetic))
+    };
+    let ago = || {
+        Timestamp::now()
+            .checked_sub(SignedDuration::from_secs(ago()?))
+            .ok()
+    };
     typed
         .parse()
         .ok()
@@ -105,9 +127,24 @@ mod tests {
             "2026-12-24T01:00+01:00",
             "2026-12-24T00:00:00Z",
         ] {
-            assert_eq!(moment(typed).unwrap().to_string(), "2026-12-24T00:00:00Z", "{typed}");
+            assert_eq!(
+                moment(typed).unwrap().to_string(),
+                "2026-12-24T00:00:00Z",
+                "{typed}"
+            );
         }
-        assert_eq!(moment("2h").unwrap().duration_until(Timestamp::now()).as_hours(), 2);
-        assert!(["2026", "24.12.2026", "yesterday", "2026-02-30"].map(moment).iter().all(Result::is_err));
+        assert_eq!(
+            moment("2h")
+                .unwrap()
+                .duration_until(Timestamp::now())
+                .as_hours(),
+            2
+        );
+        assert!(
+            ["2026", "24.12.2026", "yesterday", "2026-02-30"]
+                .map(moment)
+                .iter()
+                .all(Result::is_err)
+        );
     }
 }

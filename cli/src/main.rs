@@ -97,8 +97,13 @@ enum Command {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     // Words that are still being typed are no command line yet.
-    let result = match &Vec::from_iter(std::env::args_os().map(|word| word.to_string_lossy().into_owned()))[..] {
-        [_, first, words @ ..] if first == "__complete" => completion::run(Arguments::command(), words).await,
+    let result = match &Vec::from_iter(
+        std::env::args_os().map(|word| word.to_string_lossy().into_owned()),
+    )[..]
+    {
+        [_, first, words @ ..] if first == "__complete" => {
+            completion::run(Arguments::command(), words).await
+        }
         _ => {
             let Arguments { command, global } = Arguments::parse();
             Box::pin(dispatch(command, &Cluster::new(global).await)).await

@@ -23,12 +23,20 @@ impl Consent {
         if !self.would_ask(cluster) {
             return Ok(());
         }
-        what.lines().for_each(|line| eprint!("{}", output::hanging("", line)));
+        what.lines()
+            .for_each(|line| eprint!("{}", output::hanging("", line)));
         if !stdin().is_terminal() {
-            return Err(Error::new("there is no terminal to ask on, so nothing was done", "add --yes"));
+            return Err(Error::new(
+                "there is no terminal to ask on, so nothing was done",
+                "add --yes",
+            ));
         }
         eprint!("Go on? [y/N] ");
-        let answer = stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        let answer = stdin()
+            .lines()
+            .next()
+            .and_then(Result::ok)
+            .unwrap_or_default();
         match answer.trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(()),
             _ => Err(Error::new("nothing was done", "")),

@@ -11,12 +11,21 @@ pub fn page(root: Command) -> String {
 
 /// Global options are shown once, since a command that is not built has none of its parent's.
 fn section(command: &mut Command, name: &str, page: &mut String) {
-    let help = command.clone().bin_name(name).term_width(110).disable_help_flag(true).render_help().to_string();
+    let help = command
+        .clone()
+        .bin_name(name)
+        .term_width(110)
+        .disable_help_flag(true)
+        .render_help()
+        .to_string();
     *page += &format!(
         "\n## {name}\n\n```\n{}\n```\n",
         Vec::from_iter(help.trim_end().lines().map(str::trim_end)).join("\n")
     );
-    for inner in command.get_subcommands_mut().filter(|inner| !inner.is_hide_set()) {
+    for inner in command
+        .get_subcommands_mut()
+        .filter(|inner| !inner.is_hide_set())
+    {
         section(inner, &format!("{name} {}", inner.get_name()), page);
     }
 }

@@ -22,27 +22,47 @@ pub struct Delete {
 
 impl Delete {
     /// `ours` picks, from the names of a connection and a store, the one of this kind.
-    pub async fn run<K: Settings>(self, cluster: &Cluster, ours: fn([&String; 2]) -> &String) -> Result {
-        let (object, subject) = (cluster.get::<K>(&self.name).await?, format!("{} {:?}", K::COMMAND, self.name));
+    pub async fn run<K: Settings>(
+        self,
+        cluster: &Cluster,
+        ours: fn([&String; 2]) -> &String,
+    ) -> Result {
+        let (object, subject) = (
+            cluster.get::<K>(&self.name).await?,
+            format!("{} {:?}", K::COMMAND, self.name),
+        );
         if let Some(owner) = object.labels().get(LABEL_CLUSTER) {
-            return Err(Error::new(format!("{subject} is part of cluster {owner:?}"), "it goes when the cluster does"));
+            return Err(Error::new(
+                format!("{subject} is part of cluster {owner:?}"),
+                "it goes when the cluster does",
+            ));
         }
         let schedules = cluster.list::<BackupSchedule>().await?;
-        let needs_it =
-            |one: &&BackupSchedule| *ours([&one.spec.backup.connection, &one.spec.backup.store]) == self.name;
+        let needs_it = |one: &&BackupSchedule| {
+            *ours([&one.spec.backup.connection, &one.spec.backup.store]) == self.name
+        };
         if let Some(schedule) = schedules.iter().find(needs_it) {
             let hint = match schedule.labels().get(LABEL_CLUSTER) {
-                Some(owner) => format!("first name another in spec.backupStore: kubectl edit pgcluster {owner}"),
-                None => format!("first: {}", cluster.command(&format!("schedule delete {}", schedule.name_any()))),
+                Some(owner) => format!(
+                    "first name another in spec.backupStore: kubectl edit pgcluster {owner}"
+                ),
+                None => format!(
+                    "first: {}",
+                    cluster.command(&format!("schedule delete {}", schedule.name_any()))
+                ),
             };
-            return Err(Error::new(format!("schedule {:?} needs {subject}", schedule.name_any()), hint));
+            return Err(Error::new(
+                format!("schedule {:?} needs {subject}", schedule.name_any()),
+                hint,
+            ));
         }
         let mut backups = cluster.list::<Backup>().await?;
         backups.retain(|backup| *ours([&backup.spec.connection, &backup.spec.store]) == self.name);
         if !backups.is_empty() {
             let count = text::count(backups.len().try_into().unwrap_or(i64::MAX), "backup");
-            let what =
-                format!("{subject} has {count}. Nothing leaves the bucket, but a restore may need it added again.");
+            let what = format!(
+                "{subject} has {count}. Nothing leaves the bucket, but a restore may need it added again."
+            );
             self.consent.require(cluster, &what)?;
         }
         cluster.delete(&object).await?;

@@ -18,7 +18,9 @@ pub fn object<K: DeserializeOwned>(name: &str, mut fields: Value, changes: Value
 
 fn merge(value: &mut Value, changes: Value) {
     match changes {
-        Value::Object(fields) => fields.into_iter().for_each(|(name, change)| merge(&mut value[name], change)),
+        Value::Object(fields) => fields
+            .into_iter()
+            .for_each(|(name, change)| merge(&mut value[name], change)),
         other => *value = other,
     }
 }
@@ -33,7 +35,11 @@ pub fn backup(name: &str, started: i64, changes: Value) -> Backup {
         "phase": "Succeeded", "startedAt": hour(started), "url": format!("s3://b/shop/db/{name}"), "installation": "here",
         "systemIdentifier": "1", "connectionDatabase": "app", "databases": databases("app", 5),
     });
-    object(name, json!({"spec": {"connection": "db", "store": "s3"}, "status": status}), changes)
+    object(
+        name,
+        json!({"spec": {"connection": "db", "store": "s3"}, "status": status}),
+        changes,
+    )
 }
 
 pub fn connection(changes: Value) -> PostgresConnection {

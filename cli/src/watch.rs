@@ -21,16 +21,32 @@ pub struct Watch<K> {
 
 impl<K: Kind> Watch<K> {
     pub fn new(cluster: &Cluster, object: K) -> Result<Self> {
-        let config = watcher::Config::default().fields(&format!("metadata.name={}", object.name_any())).timeout(60);
-        let events = watcher(cluster.api::<K>()?, config).default_backoff().boxed();
-        Ok(Self { events, object, is_listed: false, display: Display::default() })
+        let config = watcher::Config::default()
+            .fields(&format!("metadata.name={}", object.name_any()))
+            .timeout(60);
+        let events = watcher(cluster.api::<K>()?, config)
+            .default_backoff()
+            .boxed();
+        Ok(Self {
+            events,
+            object,
+            is_listed: false,
+            display: Display::default(),
+        })
     }
 
     /// Waits for news of the object, and says whether it is still there.
     pub async fn advance(&mut self) -> Result<bool> {
         loop {
-            match self.events.next().await.ok_or_else(|| Failure::internal("the watch ended"))? {
-                Ok(watcher::Event::Apply(new) | watcher::Event::InitApply(new)) if new.uid() == self.object.uid() => {
+            match self
+                .events
+                .next()
+                .await
+                .ok_or_else(|| Failure::internal("the watch ended"))?
+            {
+                Ok(watcher::Event::Apply(new) | watcher::Event::InitApply(new))
+                    if new.uid() == self.object.uid() =>
+                {
                     (self.object, self.is_listed) = (new, true);
                     return Ok(true);
                 }
@@ -43,9 +59,9 @@ impl<K: Kind> Watch<K> {
                 Ok(_) => return Ok(false),
                 Err(error) => match refusal(error) {
                     Ok(refused) => return Err(refused.into()),
-                    Err(why) => {
-                        self.display.say(&format!("lost the connection to the cluster, and trying again: {why}"))
-                    }
+                    Err(why) => self.display.say(&format!(
+                        "lost the connection to the cluster, and trying again: {why}"
+                    )),
                 },
             }
         }
@@ -53,8 +69,13 @@ impl<K: Kind> Watch<K> {
 
     /// Shows `step` until `is_over` holds of the object, or it is gone. The work goes on after Ctrl-C.
     pub async fn until(mut self, step: &str, is_over: impl Fn(&K) -> bool) -> Result<K> {
-        self.display.show(&Progress { step: step.into(), ..Default::default() });
-        let mut slow = std::pin::pin!(futures::FutureExt::fuse(tokio::time::sleep(std::time::Duration::from_secs(60))));
+        self.display.show(&Progress {
+            step: step.into(),
+            ..Default::default()
+        });
+        let mut slow = std::pin::pin!(futures::FutureExt::fuse(tokio::time::sleep(
+            std::time::Duration::from_secs(60)
+        )));
         while !is_over(&self.object) {
             tokio::select! {
                 is_there = self.advance() => if !is_there? { break },

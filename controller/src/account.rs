@@ -16,19 +16,39 @@ pub async fn ensure(context: &Context, namespace: &str, role: &str, named: Optio
         ..Default::default()
     };
     if named.is_none() {
-        context.apply(&ServiceAccount { metadata: metadata(role), ..Default::default() }).await?;
+        context
+            .apply(&ServiceAccount {
+                metadata: metadata(role),
+                ..Default::default()
+            })
+            .await?;
     }
-    context.apply(&Role { metadata: metadata(role), rules: Some(roles::of_jobs(role)) }).await?;
-    let binding = named.map_or(role.into(), |account| names::shorten(&format!("{role}-{account}"), 253));
+    context
+        .apply(&Role {
+            metadata: metadata(role),
+            rules: Some(roles::of_jobs(role)),
+        })
+        .await?;
+    let binding = named.map_or(role.into(), |account| {
+        names::shorten(&format!("{role}-{account}"), 253)
+    });
     let subject = Subject {
         kind: "ServiceAccount".into(),
         name: named.unwrap_or(role).into(),
         namespace: Some(namespace.into()),
         api_group: None,
     };
-    let role_ref = RoleRef { api_group: "rbac.authorization.k8s.io".into(), kind: "Role".into(), name: role.into() };
+    let role_ref = RoleRef {
+        api_group: "rbac.authorization.k8s.io".into(),
+        kind: "Role".into(),
+        name: role.into(),
+    };
     context
-        .apply(&RoleBinding { metadata: metadata(&binding), role_ref, subjects: Some(vec![subject]) })
+        .apply(&RoleBinding {
+            metadata: metadata(&binding),
+            role_ref,
+            subjects: Some(vec![subject]),
+        })
         .await
         .map(drop)
 }

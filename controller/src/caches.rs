@@ -15,7 +15,10 @@ use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use pg_api::cluster::names::LABEL_CLUSTER;
-use pg_api::{Backup, BackupSchedule, BackupStore, Phase, PostgresCluster, PostgresConnection, Restore, Run, names};
+use pg_api::{
+    Backup, BackupSchedule, BackupStore, Phase, PostgresCluster, PostgresConnection, Restore, Run,
+    names,
+};
 
 use crate::context::Object;
 
@@ -37,7 +40,14 @@ impl<K: Object> std::ops::Deref for Cache<K> {
 impl<K: Object> Cache<K> {
     fn new() -> (Self, Writer<K>) {
         let (writer, (wakes, queue)) = (Writer::default(), mpsc::unbounded());
-        (Self { store: writer.as_reader(), wakes, queue: Some(queue).into() }, writer)
+        (
+            Self {
+                store: writer.as_reader(),
+                wakes,
+                queue: Some(queue).into(),
+            },
+            writer,
+        )
     }
 
     pub fn take_queue(&self) -> Option<UnboundedReceiver<ObjectRef<K>>> {
@@ -57,7 +67,9 @@ impl<K: Object> Cache<K> {
     }
 
     fn wake(&self, beside: &impl Object, name: &str) {
-        self.wakes.unbounded_send(ObjectRef::new(name).within(&beside.namespace().unwrap_or_default())).ok();
+        self.wakes
+            .unbounded_send(ObjectRef::new(name).within(&beside.namespace().unwrap_or_default()))
+            .ok();
     }
 
     fn wake_all(&self, concerned: impl Fn(&K) -> bool) {
@@ -90,9 +102,19 @@ pub struct ClusterCaches {
 
 impl ClusterCaches {
     pub async fn filled(&self) {
-        let Self { all, stateful_sets, services, leases, claims } = self;
+        let Self {
+            all,
+            stateful_sets,
+            services,
+            leases,
+            claims,
+        } = self;
         let theirs = async {
-            tokio::try_join!(stateful_sets.wait_until_ready(), services.wait_until_ready(), claims.wait_until_ready())
+            tokio::try_join!(
+                stateful_sets.wait_until_ready(),
+                services.wait_until_ready(),
+                claims.wait_until_ready()
+            )
         };
         tokio::try_join!(all.wait_until_ready(), leases.wait_until_ready(), theirs).ok();
     }
@@ -105,10 +127,22 @@ impl Caches {
         scope: Option<&str>,
         backups_only: bool,
     ) -> (Arc<Self>, impl Future<Output = ()> + use<>) {
-        let (backups, restores, schedules, connections, stores, jobs, pods) =
-            (Cache::new(), Cache::new(), Cache::new(), Cache::new(), Cache::new(), Cache::new(), Cache::new());
-        let (all, sets, services, leases, claims) =
-            (Cache::new(), Cache::new(), Cache::new(), Cache::new(), Cache::new());
+        let (backups, restores, schedules, connections, stores, jobs, pods) = (
+            Cache::new(),
+            Cache::new(),
+            Cache::new(),
+            Cache::new(),
+            Cache::new(),
+            Cache::new(),
+            Cache::new(),
+        );
+        let (all, sets, services, leases, claims) = (
+            Cache::new(),
+            Cache::new(),
+            Cache::new(),
+            Cache::new(),
+            Cache::new(),
+        );
         let caches = Arc::new(Self {
             clusters: ClusterCaches {
                 all: all.0,
@@ -125,7 +159,11 @@ impl Caches {
             jobs: jobs.0,
             pods: pods.0,
         });
-        let watch = Watch { client, scope, caches: &caches };
+        let watch = Watch {
+            client,
+            scope,
+            caches: &caches,
+        };
         let watches = [
             watch.start(backups.1, None, Self::backup_changed),
             watch.start(restores.1, None, Self::restore_changed),
@@ -144,32 +182,64 @@ impl Caches {
             }),
             watch.start(jobs.1, Some(names::LABEL_RUN_KIND), Self::child_changed),
             watch.start(pods.1, Some(names::LABEL_RUN_KIND), Self::child_changed),
-            watch.start(Writer::<CronJob>::default(), Some(names::LABEL_RUN_KIND), Self::child_changed),
+            watch.start(
+                Writer::<CronJob>::default(),
+                Some(names::LABEL_RUN_KIND),
+                Self::child_changed,
+            ),
         ];
         let of_clusters = [
-            watch.start(all.1, None, |caches, cluster, _| caches.clusters.all.wake(cluster, &cluster.name_any())),
+            watch.start(all.1, None, |caches, cluster, _| {
+                caches.clusters.all.wake(cluster, &cluster.name_any())
+            }),
             watch.start(sets.1, Some(LABEL_CLUSTER), Self::child_changed),
             watch.start(services.1, Some(LABEL_CLUSTER), Self::child_changed),
             watch.start(leases.1, Some(LABEL_CLUSTER), Self::child_changed),
             watch.start(claims.1, Some(LABEL_CLUSTER), Self::child_changed),
         ];
-        let watches = watches.into_iter().chain(of_clusters.into_iter().filter(|_| !backups_only));
+        let watches = watches
+            .into_iter()
+            .chain(of_clusters.into_iter().filter(|_| !backups_only));
         (caches, futures::future::join_all(watches).map(drop))
     }
 
     pub async fn filled(&self) {
-        let Self { backups, restores, schedules, connections, stores, jobs, pods, .. } = self;
+        let Self {
+            backups,
+            restores,
+            schedules,
+            connections,
+            stores,
+            jobs,
+            pods,
+            ..
+        } = self;
         let runs = async {
-            tokio::try_join!(backups.wait_until_ready(), restores.wait_until_ready(), schedules.wait_until_ready())
+            tokio::try_join!(
+                backups.wait_until_ready(),
+                restores.wait_until_ready(),
+                schedules.wait_until_ready()
+            )
         };
-        let settings = async { tokio::try_join!(connections.wait_until_ready(), stores.wait_until_ready()) };
-        tokio::try_join!(runs, settings, jobs.wait_until_ready(), pods.wait_until_ready()).ok();
+        let settings =
+            async { tokio::try_join!(connections.wait_until_ready(), stores.wait_until_ready()) };
+        tokio::try_join!(
+            runs,
+            settings,
+            jobs.wait_until_ready(),
+            pods.wait_until_ready()
+        )
+        .ok();
     }
 
     /// The newest pod of a Job.
     pub fn pod_of(&self, job: &Job) -> Option<Arc<Pod>> {
         let is_its = |pod: &Arc<Pod>| pg_api::object::is_owned_by(&**pod, job);
-        self.pods.state().into_iter().filter(is_its).max_by_key(|pod| pod.creation_timestamp())
+        self.pods
+            .state()
+            .into_iter()
+            .filter(is_its)
+            .max_by_key(|pod| pod.creation_timestamp())
     }
 
     fn backup_changed(&self, backup: &Backup, is_news: bool) {
@@ -178,7 +248,11 @@ impl Caches {
             self.wake_cluster(backup, &backup.spec.connection);
         }
         if backup.phase() != Phase::Running || backup.metadata.deletion_timestamp.is_some() {
-            backup.spec.schedule.iter().for_each(|schedule| self.schedules.wake(backup, schedule));
+            backup
+                .spec
+                .schedule
+                .iter()
+                .for_each(|schedule| self.schedules.wake(backup, schedule));
         }
         if is_news && backup.spec.folder.is_none() && has_left_its_turn(backup) {
             self.wake_waiting();
@@ -199,7 +273,8 @@ impl Caches {
     fn settings_changed(&self, settings: &impl Object, is_news: bool) {
         if is_news {
             self.wake_waiting();
-            self.schedules.wake_all(|schedule| schedule.metadata.namespace == settings.meta().namespace);
+            self.schedules
+                .wake_all(|schedule| schedule.metadata.namespace == settings.meta().namespace);
         }
     }
 
@@ -211,13 +286,20 @@ impl Caches {
     }
 
     fn wake_waiting(&self) {
-        self.backups.wake_all(|backup| is_waiting(backup) && backup.spec.folder.is_none());
+        self.backups
+            .wake_all(|backup| is_waiting(backup) && backup.spec.folder.is_none());
         self.restores.wake_all(is_waiting);
     }
 
     fn child_changed(&self, child: &impl Object, _: bool) {
-        let Some(name) = child.annotations().get(names::ANNOTATION_RUN_NAME) else { return };
-        match child.labels().get(names::LABEL_RUN_KIND).map(String::as_str) {
+        let Some(name) = child.annotations().get(names::ANNOTATION_RUN_NAME) else {
+            return;
+        };
+        match child
+            .labels()
+            .get(names::LABEL_RUN_KIND)
+            .map(String::as_str)
+        {
             Some(Backup::NOUN) => self.backups.wake(child, name),
             Some(Restore::NOUN) => self.restores.wake(child, name),
             Some("schedule") => self.schedules.wake(child, name),
@@ -234,7 +316,10 @@ fn is_waiting<R: Run>(run: &R) -> bool {
 }
 
 fn has_left_its_turn(run: &impl Run) -> bool {
-    run.phase().is_final() || run.problem().is_some_and(|reason| reason != pg_api::Reason::Queued)
+    run.phase().is_final()
+        || run
+            .problem()
+            .is_some_and(|reason| reason != pg_api::Reason::Queued)
 }
 
 struct Watch<'a> {
@@ -252,21 +337,36 @@ impl Watch<'_> {
         changed: impl Fn(&Caches, &K, bool) + 'static,
     ) -> LocalBoxFuture<'static, ()> {
         let client = self.client.clone();
-        let api = if let Some(namespace) = self.scope { Api::namespaced(client, namespace) } else { Api::all(client) };
-        let config = watcher::Config { label_selector: label.map(Into::into), ..Default::default() }.page_size(200);
+        let api = if let Some(namespace) = self.scope {
+            Api::namespaced(client, namespace)
+        } else {
+            Api::all(client)
+        };
+        let config = watcher::Config {
+            label_selector: label.map(Into::into),
+            ..Default::default()
+        }
+        .page_size(200);
         let caches = self.caches.clone();
-        let events = watcher(api, config).default_backoff().try_filter_map(|event| std::future::ready(Ok(lean(event))));
+        let events = watcher(api, config)
+            .default_backoff()
+            .try_filter_map(|event| std::future::ready(Ok(lean(event))));
         let handle = move |event: Result<watcher::Event<K>, watcher::Error>| {
-            let is_a_renewal =
-                matches!(&event, Ok(watcher::Event::Apply(new)) if is_only_renewed(new, &writer.as_reader()));
+            let is_a_renewal = matches!(&event, Ok(watcher::Event::Apply(new)) if is_only_renewed(new, &writer.as_reader()));
             match event.inspect(|event| writer.apply_watcher_event(event)) {
                 Ok(_) if is_a_renewal => {}
-                Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object)) => changed(&caches, &object, true),
-                Ok(watcher::Event::InitDone) => {
-                    writer.as_reader().state().iter().for_each(|o| changed(&caches, o, false))
+                Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object)) => {
+                    changed(&caches, &object, true)
                 }
+                Ok(watcher::Event::InitDone) => writer
+                    .as_reader()
+                    .state()
+                    .iter()
+                    .for_each(|o| changed(&caches, o, false)),
                 Ok(_) => {}
-                Err(error) => tracing::warn!(kind = %K::kind(&()), "a watch failed, and will be resumed: {error}"),
+                Err(error) => {
+                    tracing::warn!(kind = %K::kind(&()), "a watch failed, and will be resumed: {error}")
+                }
             }
             std::future::ready(())
         };
@@ -282,7 +382,9 @@ fn lean<K: Object>(event: watcher::Event<DeserializeGuard<K>>) -> Option<watcher
             tracing::warn!(kind = %K::kind(&()), namespace, name, "cannot be read, and is left alone: {}", bad.error);
         }).ok()?;
         object.meta_mut().managed_fields = None;
-        object.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
+        object
+            .annotations_mut()
+            .remove("kubectl.kubernetes.io/last-applied-configuration");
         Some(object)
     };
     match event {
@@ -297,7 +399,8 @@ fn lean<K: Object>(event: watcher::Event<DeserializeGuard<K>>) -> Option<watcher
 /// A primary renews its Lease every second, and all that a Lease tells us is in its metadata.
 fn is_only_renewed<K: Object>(new: &K, store: &Store<K>) -> bool {
     let is_alike = |old: Arc<K>| {
-        (old.annotations(), old.owner_references(), old.uid()) == (new.annotations(), new.owner_references(), new.uid())
+        (old.annotations(), old.owner_references(), old.uid())
+            == (new.annotations(), new.owner_references(), new.uid())
     };
     K::kind(&()) == "Lease" && store.get(&ObjectRef::from_obj(new)).is_some_and(is_alike)
 }

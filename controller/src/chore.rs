@@ -39,11 +39,19 @@ pub struct Errand<'a, S, O> {
 
 impl<S: Object, O: Object> Errand<'_, S, O> {
     fn verb(&self) -> &str {
-        if let Work::Chore(chore) = &self.task.work { chore.as_ref() } else { "" }
+        if let Work::Chore(chore) = &self.task.work {
+            chore.as_ref()
+        } else {
+            ""
+        }
     }
 
     pub fn job_name(&self) -> String {
-        names::job(self.verb(), &self.subject.name_any(), &format!("{}/{}", self.task.uid, self.request))
+        names::job(
+            self.verb(),
+            &self.subject.name_any(),
+            &format!("{}/{}", self.task.uid, self.request),
+        )
     }
 
     /// Deletes the owner's unfinished Jobs for earlier requests of this kind. One that waits for a Secret would
@@ -51,10 +59,17 @@ impl<S: Object, O: Object> Errand<'_, S, O> {
     pub async fn cancel_others(&self, context: &Context) -> Result {
         let own = self.job_name();
         for job in context.caches.jobs.beside(self.subject) {
-            let is_of_this_kind = job.labels().get(names::LABEL_CHORE).is_some_and(|verb| verb == self.verb());
-            let is_earlier = is_of_this_kind && object::is_owned_by(&*job, self.owner) && job.name_any() != own;
+            let is_of_this_kind = job
+                .labels()
+                .get(names::LABEL_CHORE)
+                .is_some_and(|verb| verb == self.verb());
+            let is_earlier =
+                is_of_this_kind && object::is_owned_by(&*job, self.owner) && job.name_any() != own;
             let has_ended = diagnosis::is_finished(&job)
-                || context.caches.pod_of(&job).is_some_and(|pod| diagnosis::is_over(&pod, Timestamp::now()));
+                || context
+                    .caches
+                    .pod_of(&job)
+                    .is_some_and(|pod| diagnosis::is_over(&pod, Timestamp::now()));
             if is_earlier && !has_ended && job.metadata.deletion_timestamp.is_none() {
                 context.delete(&*job, false).await?;
             }
@@ -73,24 +88,44 @@ impl<S: Object, O: Object> Errand<'_, S, O> {
                 ..Default::default()
             };
             let mut metadata = job::metadata(name, self.noun, self.subject, self.owner);
-            metadata.labels.get_or_insert_default().insert(names::LABEL_CHORE.into(), self.verb().into());
+            metadata
+                .labels
+                .get_or_insert_default()
+                .insert(names::LABEL_CHORE.into(), self.verb().into());
             let parts = (metadata, spec);
-            return match job::create(context, &self.task, parts, queue::of_chore(self.subject, &self.task.name), &[])
-                .await
+            return match job::create(
+                context,
+                &self.task,
+                parts,
+                queue::of_chore(self.subject, &self.task.name),
+                &[],
+            )
+            .await
             {
-                Ok(()) | Err(Unmade::Problem(Failure { reason: Reason::Queued, .. })) => Ok(State::UnderWay),
+                Ok(())
+                | Err(Unmade::Problem(Failure {
+                    reason: Reason::Queued,
+                    ..
+                })) => Ok(State::UnderWay),
                 Err(Unmade::Problem(failure)) => Ok(State::Over(Err(failure))),
                 Err(Unmade::Api(error)) => Err(error),
             };
         };
-        if let Some(failure) =
-            job.annotations().get(names::ANNOTATION_FAILURE).and_then(|json| serde_json::from_str(json).ok())
+        if let Some(failure) = job
+            .annotations()
+            .get(names::ANNOTATION_FAILURE)
+            .and_then(|json| serde_json::from_str(json).ok())
         {
             return Ok(State::Over(Err(failure)));
         }
         let pod = context.caches.pod_of(&job);
-        if let Some(pod) = pod.as_deref().filter(|pod| diagnosis::is_over(pod, Timestamp::now())) {
-            let said = diagnosis::ending(pod).filter(|end| end.exit_code == 0).and_then(|end| end.message.as_deref());
+        if let Some(pod) = pod
+            .as_deref()
+            .filter(|pod| diagnosis::is_over(pod, Timestamp::now()))
+        {
+            let said = diagnosis::ending(pod)
+                .filter(|end| end.exit_code == 0)
+                .and_then(|end| end.message.as_deref());
             let done = said.and_then(|message| serde_json::from_str::<Done>(message).ok());
             return Ok(State::Over(done.ok_or_else(|| diagnosis::death(pod))));
         }
@@ -99,9 +134,16 @@ impl<S: Object, O: Object> Errand<'_, S, O> {
         }
         let obstacle = diagnosis::inspect(context, &job, pod.as_deref()).await?;
         // A check is asked for to hear of any obstacle.
-        let is_check = matches!(self.task.work, Work::Chore(Chore::CheckStore | Chore::CheckConnection));
-        let is_late = is_check && job.creation_timestamp().is_some_and(|time| time.0 + CHECK_WAITS < Timestamp::now());
-        let Some(failure) = obstacle.filter(|failure| failure.reason.needs_a_person() || is_late) else {
+        let is_check = matches!(
+            self.task.work,
+            Work::Chore(Chore::CheckStore | Chore::CheckConnection)
+        );
+        let is_late = is_check
+            && job
+                .creation_timestamp()
+                .is_some_and(|time| time.0 + CHECK_WAITS < Timestamp::now());
+        let Some(failure) = obstacle.filter(|failure| failure.reason.needs_a_person() || is_late)
+        else {
             return Ok(State::UnderWay);
         };
         // It must not run long after it was reported to have failed. Ended, it marks the time until the next try.

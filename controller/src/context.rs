@@ -63,33 +63,57 @@ impl std::ops::Deref for Context {
 impl Context {
     /// The API for `K` in the namespace of `object`.
     pub fn beside<K: Object>(&self, object: &impl Resource) -> Api<K> {
-        Api::namespaced(self.client.clone(), object.meta().namespace.as_deref().unwrap_or_default())
+        Api::namespaced(
+            self.client.clone(),
+            object.meta().namespace.as_deref().unwrap_or_default(),
+        )
     }
 
     pub async fn apply<K: Object>(&self, object: &K) -> Result<K> {
-        self.beside(object).patch(&object.name_any(), &manager(""), &Patch::Apply(object)).await
+        self.beside(object)
+            .patch(&object.name_any(), &manager(""), &Patch::Apply(object))
+            .await
     }
 
     /// Fails with a conflict if the object has changed since it was read. So a decision that was made on a stale
     /// view can never overwrite an executor's result. Each `part` of a status is applied apart from the others.
-    pub async fn apply_status<K: Object>(&self, object: &K, part: &str, status: &impl Serialize) -> Result<K> {
+    pub async fn apply_status<K: Object>(
+        &self,
+        object: &K,
+        part: &str,
+        status: &impl Serialize,
+    ) -> Result<K> {
         let mut patch = pg_api::run::status_patch(object, status);
         patch["metadata"]["resourceVersion"] = object.resource_version().into();
-        self.beside(object).patch_status(&object.name_any(), &manager(part), &Patch::Apply(patch)).await
+        self.beside(object)
+            .patch_status(&object.name_any(), &manager(part), &Patch::Apply(patch))
+            .await
     }
 
     /// A merge patch, which likewise fails if the object has changed.
     pub async fn change<K: Object>(&self, object: &K, mut patch: Value) -> Result<K> {
         patch["metadata"]["resourceVersion"] = object.resource_version().into();
-        let params = PatchParams { field_manager: Some(names::CONTROLLER.into()), ..Default::default() };
-        self.beside(object).patch(&object.name_any(), &params, &Patch::Merge(patch)).await
+        let params = PatchParams {
+            field_manager: Some(names::CONTROLLER.into()),
+            ..Default::default()
+        };
+        self.beside(object)
+            .patch(&object.name_any(), &params, &Patch::Merge(patch))
+            .await
     }
 
     /// Deletes this very object, with what it owns, unless it is gone already.
     pub async fn delete<K: Object>(&self, object: &K, only_unchanged: bool) -> Result {
         let resource_version = object.resource_version().filter(|_| only_unchanged);
-        let params = DeleteParams::background().preconditions(Preconditions { uid: object.uid(), resource_version });
-        match self.beside::<K>(object).delete(&object.name_any(), &params).await {
+        let params = DeleteParams::background().preconditions(Preconditions {
+            uid: object.uid(),
+            resource_version,
+        });
+        match self
+            .beside::<K>(object)
+            .delete(&object.name_any(), &params)
+            .await
+        {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
             result => result.map(drop),
         }

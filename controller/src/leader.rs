@@ -24,13 +24,21 @@ impl Election {
             .with_create_mode(LeaseCreateMode::AutoCreate)
             .with_duration(LEASE_SECONDS)
             .with_grace(GRACE_SECONDS);
-        let builder = if let Ok(pod) = std::env::var("HOSTNAME") { builder.with_identity(pod) } else { builder };
+        let builder = if let Ok(pod) = std::env::var("HOSTNAME") {
+            builder.with_identity(pod)
+        } else {
+            builder
+        };
         Ok(Self(builder.build().await?))
     }
 
     /// Waits for the lease, and fails once it is lost or in doubt: the pod then starts anew, with fresh caches.
     /// Two leaders for a moment would do no harm, since every Job's name follows from what it is for.
-    pub async fn while_leading(&self, stop: &CancellationToken, work: impl Future<Output = ()>) -> Result<(), Fatal> {
+    pub async fn while_leading(
+        &self,
+        stop: &CancellationToken,
+        work: impl Future<Output = ()>,
+    ) -> Result<(), Fatal> {
         if stop.run_until_cancelled(self.win()).await.is_none() {
             return Ok(());
         }
@@ -55,6 +63,8 @@ impl Election {
 
     /// Lets another replica take over at once.
     pub async fn resign(&self) {
-        tokio::time::timeout(Duration::from_secs(2), self.0.release()).await.ok();
+        tokio::time::timeout(Duration::from_secs(2), self.0.release())
+            .await
+            .ok();
     }
 }

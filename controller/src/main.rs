@@ -41,7 +41,8 @@ const TIME_TO_STOP: Duration = Duration::from_secs(5);
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
     let options = Options::parse();
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,pg_controller=info".into());
+    let filter =
+        EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,pg_controller=info".into());
     tracing_subscriber::fmt()
         .json()
         .flatten_event(true)
@@ -62,16 +63,29 @@ async fn serve(mut options: Options) -> Result<(), Fatal> {
     let (mut terminate, stop) = (signal(SignalKind::terminate())?, CancellationToken::new());
     let config = Config::infer().await?;
     let limit = tower::limit::RateLimitLayer::new(options.max_requests, Duration::from_secs(1));
-    let client = ClientBuilder::try_from(config.clone())?.with_layer(&limit).build();
+    let client = ClientBuilder::try_from(config.clone())?
+        .with_layer(&limit)
+        .build();
     let installation = match &options.installation {
         Some(id) => id.clone(),
-        None => Api::<Namespace>::all(client.clone()).get(&config.default_namespace).await?.uid().unwrap_or_default(),
+        None => Api::<Namespace>::all(client.clone())
+            .get(&config.default_namespace)
+            .await?
+            .uid()
+            .unwrap_or_default(),
     };
     if options.executor_image.is_empty() {
-        let pod = Api::<Pod>::default_namespaced(client.clone()).get(&std::env::var("HOSTNAME")?).await?;
-        let own =
-            pod.spec.into_iter().flat_map(|spec| spec.containers).find(|container| container.name == "controller");
-        options.executor_image = own.and_then(|container| container.image).ok_or("give --executor-image")?;
+        let pod = Api::<Pod>::default_namespaced(client.clone())
+            .get(&std::env::var("HOSTNAME")?)
+            .await?;
+        let own = pod
+            .spec
+            .into_iter()
+            .flat_map(|spec| spec.containers)
+            .find(|container| container.name == "controller");
+        options.executor_image = own
+            .and_then(|container| container.image)
+            .ok_or("give --executor-image")?;
     }
     let shared = Arc::new(Shared::new(client, options, installation));
     server::start(shared.options.listen, shared.metrics.clone()).await?;
@@ -91,9 +105,27 @@ async fn serve(mut options: Options) -> Result<(), Fatal> {
 }
 
 async fn lead(shared: &Arc<Shared>, stop: &CancellationToken) {
-    let Options { watch, executor_image, .. } = &shared.options;
-    tracing::info!(installation = shared.installation, image = executor_image, ?watch, "leading");
-    let scopes = if watch.is_empty() { vec![None] } else { watch.iter().map(|name| Some(name.as_str())).collect() };
+    let Options {
+        watch,
+        executor_image,
+        ..
+    } = &shared.options;
+    tracing::info!(
+        installation = shared.installation,
+        image = executor_image,
+        ?watch,
+        "leading"
+    );
+    let scopes = if watch.is_empty() {
+        vec![None]
+    } else {
+        watch.iter().map(|name| Some(name.as_str())).collect()
+    };
     shared.metrics.lead();
-    futures::future::join_all(scopes.into_iter().map(|scope| reconciler::run_all(shared, scope, stop))).await;
+    futures::future::join_all(
+        scopes
+            .into_iter()
+            .map(|scope| reconciler::run_all(shared, scope, stop)),
+    )
+    .await;
 }

@@ -7,7 +7,12 @@ use std::net::SocketAddr;
 #[command(version)]
 pub struct Options {
     /// The image of the Jobs, where a store names none. By default, that of the controller's own pod.
-    #[arg(long, value_name = "IMAGE", default_value = "", hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "IMAGE",
+        default_value = "",
+        hide_default_value = true
+    )]
     pub executor_image: String,
     /// What marks this installation's backups in a bucket. By default, the UID of the controller's namespace.
     #[arg(long, value_name = "ID")]

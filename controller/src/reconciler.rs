@@ -21,30 +21,44 @@ const LONGEST_RECONCILE: Duration = Duration::from_secs(60);
 
 pub async fn run_all(shared: &Arc<Shared>, scope: Option<&str>, stop: &CancellationToken) {
     let (caches, watches) = Caches::start(&shared.client, scope, shared.options.backups_only);
-    let context = &Arc::new(Context { shared: shared.clone(), caches: caches.clone() });
+    let context = &Arc::new(Context {
+        shared: shared.clone(),
+        caches: caches.clone(),
+    });
     let reconcilers = async {
         if stop.run_until_cancelled(caches.filled()).await.is_some() {
             shared.turns.cover(caches.clone());
             shared.metrics.cover(caches.clone());
             // Backups go on even if the definition or the rights for clusters are missing.
             let clusters = async {
-                if stop.run_until_cancelled(caches.clusters.filled()).await.is_some() {
-                    control(
-                        context,
-                        &caches.clusters.all,
-                        stop,
-                        |o, c| async move { cluster::reconcile(&o, &c).await },
-                    )
+                if stop
+                    .run_until_cancelled(caches.clusters.filled())
+                    .await
+                    .is_some()
+                {
+                    control(context, &caches.clusters.all, stop, |o, c| async move {
+                        cluster::reconcile(&o, &c).await
+                    })
                     .await;
                 }
             };
             tokio::join!(
                 clusters,
-                control(context, &caches.backups, stop, |o, c| async move { backup::reconcile(&o, &c).await }),
-                control(context, &caches.restores, stop, |o, c| async move { run::reconcile(&*o, &c).await }),
-                control(context, &caches.schedules, stop, |o, c| async move { schedule::reconcile(&o, &c).await }),
-                control(context, &caches.connections, stop, |o, c| async move { settings::connection(&o, &c).await }),
-                control(context, &caches.stores, stop, |o, c| async move { settings::store(&o, &c).await }),
+                control(context, &caches.backups, stop, |o, c| async move {
+                    backup::reconcile(&o, &c).await
+                }),
+                control(context, &caches.restores, stop, |o, c| async move {
+                    run::reconcile(&*o, &c).await
+                }),
+                control(context, &caches.schedules, stop, |o, c| async move {
+                    schedule::reconcile(&o, &c).await
+                }),
+                control(context, &caches.connections, stop, |o, c| async move {
+                    settings::connection(&o, &c).await
+                }),
+                control(context, &caches.stores, stop, |o, c| async move {
+                    settings::store(&o, &c).await
+                }),
             );
         }
     };
@@ -62,14 +76,23 @@ async fn control<K: Object, F>(
 ) where
     F: Future<Output = Result<Action, kube::Error>> + Send + 'static,
 {
-    let Some(queue) = cache.take_queue() else { return };
+    let Some(queue) = cache.take_queue() else {
+        return;
+    };
     let failures = Arc::new(Mutex::new(HashMap::new()));
     let guarded = move |object: Arc<K>, context: Arc<Context>| {
         let (start, failures) = (Instant::now(), failures.clone());
-        let work = tokio::time::timeout(LONGEST_RECONCILE, reconcile(object.clone(), context.clone()));
+        let work = tokio::time::timeout(
+            LONGEST_RECONCILE,
+            reconcile(object.clone(), context.clone()),
+        );
         async move {
-            let result = work.await.unwrap_or_else(|late| Err(kube::Error::Service(late.into())));
-            context.metrics.reconciled(&K::kind(&()), result.is_ok(), start.elapsed());
+            let result = work
+                .await
+                .unwrap_or_else(|late| Err(kube::Error::Service(late.into())));
+            context
+                .metrics
+                .reconciled(&K::kind(&()), result.is_ok(), start.elapsed());
             Ok::<_, std::convert::Infallible>(settle(&*object, result, &mut lock(&failures)))
         }
     };
@@ -92,7 +115,9 @@ fn settle<K: Object>(
     let in_a_row = failures.remove(&key).unwrap_or(0);
     match result {
         Ok(action) => return action,
-        Err(kube::Error::Api(status)) if status.is_not_found() => return Action::requeue(Duration::from_secs(5)),
+        Err(kube::Error::Api(status)) if status.is_not_found() => {
+            return Action::requeue(Duration::from_secs(5));
+        }
         // Our view was stale, and the watch is about to mend that.
         Err(kube::Error::Api(status)) if status.is_conflict() => {}
         Err(error) => {

@@ -14,20 +14,34 @@ use crate::metrics::Metrics;
 pub async fn start(address: SocketAddr, metrics: Arc<Metrics>) -> std::io::Result<()> {
     let listener = match TcpListener::bind(address).await {
         // A node may have no IPv6 at all.
-        Err(_) if address.ip().is_unspecified() => TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await,
+        Err(_) if address.ip().is_unspecified() => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
         bound => bound,
     }?;
-    let routes =
-        axum::Router::new().route("/healthz", get("ok")).route("/readyz", get(ready)).route("/metrics", get(scrape));
+    let routes = axum::Router::new()
+        .route("/healthz", get("ok"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(scrape));
     tokio::spawn(axum::serve(listener, routes.with_state(metrics)).into_future());
     Ok(())
 }
 
 /// A replica that waits for the lease is ready, or no upgrade could roll. The leader is once it has read everything.
 async fn ready(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
-    if metrics.is_loading() { (StatusCode::SERVICE_UNAVAILABLE, "reading the cluster") } else { (StatusCode::OK, "ok") }
+    if metrics.is_loading() {
+        (StatusCode::SERVICE_UNAVAILABLE, "reading the cluster")
+    } else {
+        (StatusCode::OK, "ok")
+    }
 }
 
 async fn scrape(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], metrics.render())
+    (
+        [(
+            header::CONTENT_TYPE,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
+        metrics.render(),
+    )
 }

@@ -45,10 +45,16 @@ impl Archive {
         let manifest = Manifest::parse(&json)?;
         let expected = manifest.sums();
         match source.read(layout::SUMS, expected.len()).await? {
-            Some(sums) if sums == expected.as_bytes() => {
-                Ok(Self { source, manifest, identities: Identities::default() })
-            }
-            Some(_) => Err(damaged(format!("{} and {} disagree", layout::SUMS, layout::MANIFEST))),
+            Some(sums) if sums == expected.as_bytes() => Ok(Self {
+                source,
+                manifest,
+                identities: Identities::default(),
+            }),
+            Some(_) => Err(damaged(format!(
+                "{} and {} disagree",
+                layout::SUMS,
+                layout::MANIFEST
+            ))),
             None => Err(missing(layout::SUMS)),
         }
     }
@@ -67,27 +73,45 @@ impl Archive {
         if expected.bytes > MAX_OBJECT_BYTES {
             return Err(damaged(format!("{path} is larger than any that we write")));
         }
-        let content = self.source.read(path, expected.bytes as usize).await?.ok_or_else(|| missing(path))?;
+        let content = self
+            .source
+            .read(path, expected.bytes as usize)
+            .await?
+            .ok_or_else(|| missing(path))?;
         compare(path, &Stored::of(&content), expected)?;
         if self.manifest.is_encrypted() {
-            self.identities.decrypt(path, &content, &self.manifest.recipients)
+            self.identities
+                .decrypt(path, &content, &self.manifest.recipients)
         } else {
             Ok(content)
         }
     }
 
     /// For an object too large to hold. Its hash is known only at the end, so `consume` must be easy to undo.
-    pub async fn stream(&self, path: &str, expected: &Stored, mut consume: impl AsyncFnMut(Bytes)) -> Result<()> {
+    pub async fn stream(
+        &self,
+        path: &str,
+        expected: &Stored,
+        mut consume: impl AsyncFnMut(Bytes),
+    ) -> Result<()> {
         if !self.manifest.is_encrypted() {
             return self.stream_as_stored(path, expected, consume).await;
         }
-        let (path, (mut stored, to_decrypt)) = (&layout::as_stored(path, true), tokio::io::duplex(256 << 10));
-        let fetch =
-            self.stream_as_stored(path, expected, async move |piece: Bytes| drop(stored.write_all(&piece).await));
+        let (path, (mut stored, to_decrypt)) =
+            (&layout::as_stored(path, true), tokio::io::duplex(256 << 10));
+        let fetch = self.stream_as_stored(path, expected, async move |piece: Bytes| {
+            drop(stored.write_all(&piece).await)
+        });
         let decrypt = async {
-            let mut pieces =
-                ReaderStream::with_capacity(self.identities.decrypt_stream(path, to_decrypt).await?, 64 << 10);
-            while let Some(piece) = pieces.try_next().await.map_err(|error| damaged(format!("{path}: {error}")))? {
+            let mut pieces = ReaderStream::with_capacity(
+                self.identities.decrypt_stream(path, to_decrypt).await?,
+                64 << 10,
+            );
+            while let Some(piece) = pieces
+                .try_next()
+                .await
+                .map_err(|error| damaged(format!("{path}: {error}")))?
+            {
                 consume(piece).await;
             }
             Ok(())
@@ -103,7 +127,11 @@ impl Archive {
         expected: &Stored,
         mut consume: impl AsyncFnMut(Bytes),
     ) -> Result<()> {
-        let mut pieces = self.source.stream(path).await?.ok_or_else(|| missing(path))?;
+        let mut pieces = self
+            .source
+            .stream(path)
+            .await?
+            .ok_or_else(|| missing(path))?;
         let (mut hash, mut bytes) = (openssl::sha::Sha256::new(), 0);
         while let Some(piece) = pieces.try_next().await? {
             hash.update(&piece);
@@ -113,7 +141,14 @@ impl Archive {
             }
             consume(piece).await;
         }
-        compare(path, &Stored { bytes, sha256: hex::encode(hash.finish()) }, expected)
+        compare(
+            path,
+            &Stored {
+                bytes,
+                sha256: hex::encode(hash.finish()),
+            },
+            expected,
+        )
     }
 
     /// A database's table of contents, once it is known to list just the chunks that the manifest does.
@@ -122,16 +157,37 @@ impl Archive {
         if database.toc.bytes > toc::MAX_BYTES as i64 {
             return Err(damaged(format!("{path} is larger than 512 MiB")));
         }
-        let toc =
-            Toc::parse(&self.read(&path, &database.toc).await?).map_err(|error| damaged(format!("{path}: {error}")))?;
-        let files: HashMap<_, _> =
-            toc.entries.iter().filter(|entry| entry.has_data).map(|entry| (entry.id, entry.file())).collect();
-        let barriers = toc.entries.iter().filter(|entry| entry.is("TABLE DATA") && !entry.has_data);
+        let toc = Toc::parse(&self.read(&path, &database.toc).await?)
+            .map_err(|error| damaged(format!("{path}: {error}")))?;
+        let files: HashMap<_, _> = toc
+            .entries
+            .iter()
+            .filter(|entry| entry.has_data)
+            .map(|entry| (entry.id, entry.file()))
+            .collect();
+        let barriers = toc
+            .entries
+            .iter()
+            .filter(|entry| entry.is("TABLE DATA") && !entry.has_data);
         let listed = barriers.map(|entry| {
-            (entry.id, entry.dependencies.iter().filter_map(|id| files.get(id)).map(|file| file.to_vec()).collect())
+            (
+                entry.id,
+                entry
+                    .dependencies
+                    .iter()
+                    .filter_map(|id| files.get(id))
+                    .map(|file| file.to_vec())
+                    .collect(),
+            )
         });
         let recorded = database.tables.iter().map(|table| {
-            (table.entry, table.chunks().map(|chunk| layout::chunk_in_toc(chunk.file).into_bytes()).collect::<Vec<_>>())
+            (
+                table.entry,
+                table
+                    .chunks()
+                    .map(|chunk| layout::chunk_in_toc(chunk.file).into_bytes())
+                    .collect::<Vec<_>>(),
+            )
         });
         if !listed.eq(recorded) || files.len() != database.chunks().count() {
             return Err(damaged(format!("{path} and {} disagree", layout::MANIFEST)));
@@ -147,9 +203,10 @@ fn missing(path: &str) -> Failure {
 fn compare(path: &str, found: &Stored, expected: &Stored) -> Result<()> {
     match found {
         _ if found == expected => Ok(()),
-        Stored { bytes, .. } if *bytes < expected.bytes => {
-            Err(damaged(format!("{path} has only {bytes} of its {} bytes", expected.bytes)))
-        }
+        Stored { bytes, .. } if *bytes < expected.bytes => Err(damaged(format!(
+            "{path} has only {bytes} of its {} bytes",
+            expected.bytes
+        ))),
         _ => Err(damaged(format!("{path} does not match its SHA-256"))),
     }
 }

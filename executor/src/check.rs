@@ -16,7 +16,13 @@ pub async fn run(archive: &Archive, tracker: &Tracker) -> Result<()> {
     if !archive.is_legible() {
         return hashes_only(archive, tracker).await;
     }
-    tracker.expect(manifest.databases.iter().map(|database| database.bytes_to_move()).sum());
+    tracker.expect(
+        manifest
+            .databases
+            .iter()
+            .map(|database| database.bytes_to_move())
+            .sum(),
+    );
     archive.read(layout::ROLES, &manifest.roles).await?;
     for database in &manifest.databases {
         tracker.database(Some(&database.name));
@@ -25,10 +31,17 @@ pub async fn run(archive: &Archive, tracker: &Tracker) -> Result<()> {
         archive.toc(database).await?;
         archive.read(&paths.settings(), &database.settings).await?;
         if let Some(stored) = &database.large_objects {
-            archive.stream(&paths.large_objects(), stored, async |piece| tracker.moved(0, piece.len() as i64)).await?;
+            archive
+                .stream(&paths.large_objects(), stored, async |piece| {
+                    tracker.moved(0, piece.len() as i64)
+                })
+                .await?;
         }
         let check = |chunk| check_chunk(archive, paths, chunk, tracker);
-        futures::stream::iter(database.chunks()).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, check).await?;
+        futures::stream::iter(database.chunks())
+            .map(Ok)
+            .try_for_each_concurrent(CHUNKS_AT_ONCE, check)
+            .await?;
     }
     Ok(())
 }
@@ -37,17 +50,39 @@ async fn hashes_only(archive: &Archive, tracker: &Tracker) -> Result<()> {
     tracker.expect(archive.manifest.bytes());
     tracker.step("checking hashes");
     let check = |(path, stored): (String, _)| async move {
-        archive.stream_as_stored(&path, stored, async |piece| tracker.moved(0, piece.len() as i64)).await
+        archive
+            .stream_as_stored(&path, stored, async |piece| {
+                tracker.moved(0, piece.len() as i64)
+            })
+            .await
     };
-    futures::stream::iter(archive.manifest.objects()).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, check).await
+    futures::stream::iter(archive.manifest.objects())
+        .map(Ok)
+        .try_for_each_concurrent(CHUNKS_AT_ONCE, check)
+        .await
 }
 
-async fn check_chunk(archive: &Archive, paths: &layout::DatabasePaths, chunk: &Chunk, tracker: &Tracker) -> Result<()> {
+async fn check_chunk(
+    archive: &Archive,
+    paths: &layout::DatabasePaths,
+    chunk: &Chunk,
+    tracker: &Tracker,
+) -> Result<()> {
     let path = paths.chunk(chunk.file);
-    let (content, limit) = (archive.read(&path, &chunk.stored).await?, chunk.text_bytes + chunk::END_BYTES);
-    let counted = tokio::task::spawn_blocking(move || count_lines(&content, limit)).await.map_err(Failure::internal)?;
-    if counted.map_err(|error| damaged(format!("{path}: {error}")))? != (chunk.rows + chunk::END_LINES, limit) {
-        return Err(damaged(format!("{path} does not have the {} rows that the manifest records", chunk.rows)));
+    let (content, limit) = (
+        archive.read(&path, &chunk.stored).await?,
+        chunk.text_bytes + chunk::END_BYTES,
+    );
+    let counted = tokio::task::spawn_blocking(move || count_lines(&content, limit))
+        .await
+        .map_err(Failure::internal)?;
+    if counted.map_err(|error| damaged(format!("{path}: {error}")))?
+        != (chunk.rows + chunk::END_LINES, limit)
+    {
+        return Err(damaged(format!(
+            "{path} does not have the {} rows that the manifest records",
+            chunk.rows
+        )));
     }
     tracker.moved(chunk.rows, chunk.text_bytes);
     Ok(())

@@ -8,7 +8,12 @@ use crate::postgres::errors::Doing;
 use crate::restore::is_our_name;
 
 /// Managed services keep these for themselves, and let no customer in.
-const PROVIDERS_OWN: [&str; 4] = ["rdsadmin", "cloudsqladmin", "alloydbadmin", "azure_maintenance"];
+const PROVIDERS_OWN: [&str; 4] = [
+    "rdsadmin",
+    "cloudsqladmin",
+    "alloydbadmin",
+    "azure_maintenance",
+];
 
 pub struct Database {
     pub name: String,
@@ -20,7 +25,9 @@ pub struct Database {
 impl Database {
     /// False for templates, a provider's own databases, and the ones that restores leave.
     pub fn is_users(&self) -> bool {
-        !self.is_template && !is_our_name(&self.name) && !PROVIDERS_OWN.contains(&self.name.as_str())
+        !self.is_template
+            && !is_our_name(&self.name)
+            && !PROVIDERS_OWN.contains(&self.name.as_str())
     }
 
     /// True if a user should hear that it is in no backup. Every server has `postgres`, and few keep data there.
@@ -34,7 +41,10 @@ pub async fn databases(session: &Session) -> Result<Vec<Database>> {
     // A limit of -2 marks a database whose DROP was interrupted.
     let query = "SELECT datname::text, oid, datallowconn, datistemplate FROM pg_database
                  WHERE datconnlimit <> -2 ORDER BY datname";
-    let rows = session.query(query, &[]).await.doing("list the databases")?;
+    let rows = session
+        .query(query, &[])
+        .await
+        .doing("list the databases")?;
     let database = |row: &tokio_postgres::Row| Database {
         name: row.get("datname"),
         oid: row.get("oid"),
@@ -46,7 +56,12 @@ pub async fn databases(session: &Session) -> Result<Vec<Database>> {
 
 /// `None` where the role may not read it.
 pub async fn system_identifier(session: &Session) -> Option<String> {
-    let row = session.query_one("SELECT system_identifier::text FROM pg_control_system()", &[]).await;
+    let row = session
+        .query_one(
+            "SELECT system_identifier::text FROM pg_control_system()",
+            &[],
+        )
+        .await;
     row.ok()?.get(0)
 }
 

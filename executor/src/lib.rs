@@ -44,7 +44,10 @@ pub fn main() -> ExitCode {
     let is_job = matches!(command, Command::Job);
     // A node may have a hundred cores, and each thread costs memory.
     let threads = workers::cpus().clamp(2, 16);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .build();
     let result = runtime.map_err(Failure::internal).and_then(|runtime| {
         let result = runtime.block_on(async {
             match command {

@@ -46,11 +46,23 @@ pub fn location(store: &BackupStoreSpec, folder: &str) -> String {
 
 async fn write(s3: &S3, folder: &S3Url, kind: &str, content: &impl Serialize) -> Result<()> {
     let path = format!("{MARKS}{}{kind}", Utc::now().format("%Y%m%dT%H%M%S%.6fZ"));
-    s3.put_record(&folder.join(&path), serde_json::to_vec(content).map_err(Failure::internal)?.into()).await
+    s3.put_record(
+        &folder.join(&path),
+        serde_json::to_vec(content)
+            .map_err(Failure::internal)?
+            .into(),
+    )
+    .await
 }
 
 pub async fn write_keep(s3: &S3, folder: &S3Url, keep: bool) -> Result<()> {
-    write(s3, folder, if keep { KEPT } else { RELEASED }, &serde_json::json!({"at": Utc::now()})).await
+    write(
+        s3,
+        folder,
+        if keep { KEPT } else { RELEASED },
+        &serde_json::json!({"at": Utc::now()}),
+    )
+    .await
 }
 
 pub async fn write_verdict(s3: &S3, folder: &S3Url, verdict: &Verdict) -> Result<()> {
@@ -58,7 +70,10 @@ pub async fn write_verdict(s3: &S3, folder: &S3Url, verdict: &Verdict) -> Result
 }
 
 fn newest<'a>(paths: &'a [String], kinds: &[&str]) -> Option<&'a String> {
-    paths.iter().filter(|path| path.starts_with(MARKS) && kinds.iter().any(|kind| path.ends_with(kind))).max()
+    paths
+        .iter()
+        .filter(|path| path.starts_with(MARKS) && kinds.iter().any(|kind| path.ends_with(kind)))
+        .max()
 }
 
 /// `paths` are those of a backup's folder.
@@ -67,8 +82,13 @@ pub fn is_kept(paths: &[String]) -> bool {
 }
 
 pub async fn verdict(source: &Source, paths: &[String]) -> Result<Option<Verdict>> {
-    let Some(path) = newest(paths, &[VERIFIED]).filter(|path| !path.contains("..")) else { return Ok(None) };
-    Ok(source.read(path, 4096).await?.and_then(|json| serde_json::from_slice(&json).ok()))
+    let Some(path) = newest(paths, &[VERIFIED]).filter(|path| !path.contains("..")) else {
+        return Ok(None);
+    };
+    Ok(source
+        .read(path, 4096)
+        .await?
+        .and_then(|json| serde_json::from_slice(&json).ok()))
 }
 
 #[cfg(test)]
@@ -83,6 +103,9 @@ mod tests {
             "marks/4-kept.json",
         ];
         let paths = paths.map(String::from);
-        assert_eq!([1, 3, 4, 5].map(|count| super::is_kept(&paths[..count])), [false, true, false, true]);
+        assert_eq!(
+            [1, 3, 4, 5].map(|count| super::is_kept(&paths[..count])),
+            [false, true, false, true]
+        );
     }
 }

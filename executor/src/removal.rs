@@ -44,7 +44,10 @@ impl DeletionOrder {
 pub async fn in_order(s3: &S3, folder: &S3Url, paths: &[String]) -> Result<()> {
     let mut turns: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for path in paths {
-        turns.entry(DeletionOrder::of(path)).or_default().push(folder.join(path));
+        turns
+            .entry(DeletionOrder::of(path))
+            .or_default()
+            .push(folder.join(path));
     }
     for urls in turns.into_values() {
         s3.delete_all(urls).await?;
@@ -59,36 +62,63 @@ pub async fn is_swept(s3: &S3, folder: &S3Url) -> Result<bool> {
 }
 
 pub async fn read_started(s3: &S3, folder: &S3Url) -> Result<Option<Started>> {
-    let json = Source::Bucket(s3.clone(), folder.clone()).read(STARTED, 1 << 20).await?;
+    let json = Source::Bucket(s3.clone(), folder.clone())
+        .read(STARTED, 1 << 20)
+        .await?;
     Ok(json.and_then(|json| serde_json::from_slice(&json).ok()))
 }
 
 /// No attempt writes its manifest after this holds.
 pub fn is_past_deadline(started: &Started, now: DateTime<Utc>) -> bool {
-    let seconds = started.origin.as_ref().and_then(|origin| origin.spec["deadlineSeconds"].as_i64());
-    seconds.and_then(TimeDelta::try_seconds).is_some_and(|allowed| now - started.started_at > allowed)
+    let seconds = started
+        .origin
+        .as_ref()
+        .and_then(|origin| origin.spec["deadlineSeconds"].as_i64());
+    seconds
+        .and_then(TimeDelta::try_seconds)
+        .is_some_and(|allowed| now - started.started_at > allowed)
 }
 
 /// Goes by what the bucket says of the backup, whatever its object in the cluster does.
-pub async fn delete_backup(s3: &S3, folder: &S3Url, installation: &str, minimum_age: i64) -> Result<String> {
+pub async fn delete_backup(
+    s3: &S3,
+    folder: &S3Url,
+    installation: &str,
+    minimum_age: i64,
+) -> Result<String> {
     let paths = s3.impatient().paths(folder, "").await?;
     if paths.is_empty() {
         return Ok(format!("{folder} was gone already"));
     }
     let started = read_started(s3, folder).await?;
-    let taken_by = started.as_ref().and_then(|started| Some(started.origin.as_ref()?.installation.as_str()));
+    let taken_by = started
+        .as_ref()
+        .and_then(|started| Some(started.origin.as_ref()?.installation.as_str()));
     let Some(started) = started.as_ref().filter(|_| taken_by == Some(installation)) else {
         return Err(of_another_installation(taken_by));
     };
     if minimum_age > 0 && (Utc::now() - started.started_at).num_seconds() < minimum_age {
-        let cause = format!("the store deletes nothing younger than {}", text::duration(minimum_age));
-        return Err(Failure::new(Reason::NotAllowed, cause, "wait until the backup is that old"));
+        let cause = format!(
+            "the store deletes nothing younger than {}",
+            text::duration(minimum_age)
+        );
+        return Err(Failure::new(
+            Reason::NotAllowed,
+            cause,
+            "wait until the backup is that old",
+        ));
     }
     if marks::is_kept(&paths) {
         let hint = "kubectl pg store sync brings the object back with that mark";
-        return Err(Failure::new(Reason::NotAllowed, "the bucket has it marked to be kept", hint));
+        return Err(Failure::new(
+            Reason::NotAllowed,
+            "the bucket has it marked to be kept",
+            hint,
+        ));
     }
-    in_order(s3, folder, &paths).await.map(|()| format!("deleted {folder}"))
+    in_order(s3, folder, &paths)
+        .await
+        .map(|()| format!("deleted {folder}"))
 }
 
 /// Removes this installation's folders in `parent` that will never get a manifest. `run` is the UID of the run that
@@ -103,10 +133,19 @@ pub async fn sweep(s3: &S3, parent: &S3Url, installation: &str, run: &str) -> Re
             return Ok(None);
         }
         let is_dead = |started: &Started| {
-            let origin = started.origin.as_ref().filter(|origin| origin.installation == installation);
-            origin.is_some_and(|origin| origin.uid == run || is_past_deadline(started, Utc::now() - MARGIN))
+            let origin = started
+                .origin
+                .as_ref()
+                .filter(|origin| origin.installation == installation);
+            origin.is_some_and(|origin| {
+                origin.uid == run || is_past_deadline(started, Utc::now() - MARGIN)
+            })
         };
-        if !read_started(s3, &folder).await?.as_ref().is_some_and(is_dead) {
+        if !read_started(s3, &folder)
+            .await?
+            .as_ref()
+            .is_some_and(is_dead)
+        {
             return Ok(None);
         }
         // Asked twice, so that a folder that stays gets a marker only in a race.
@@ -125,8 +164,13 @@ pub async fn sweep(s3: &S3, parent: &S3Url, installation: &str, run: &str) -> Re
         }
         in_order(s3, &folder, &paths).await.map(|()| Some(folder))
     };
-    let swept = futures::stream::iter(s3.folders(parent).await?).map(sweep_one).buffer_unordered(8);
-    swept.try_filter_map(|folder| std::future::ready(Ok(folder))).try_collect().await
+    let swept = futures::stream::iter(s3.folders(parent).await?)
+        .map(sweep_one)
+        .buffer_unordered(8);
+    swept
+        .try_filter_map(|folder| std::future::ready(Ok(folder)))
+        .try_collect()
+        .await
 }
 
 fn may_be_swept(paths: &[String]) -> bool {

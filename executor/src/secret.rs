@@ -16,7 +16,10 @@ pub struct MountedSecret {
 
 impl MountedSecret {
     pub fn new(name: &str, folder: &str) -> Self {
-        Self { name: name.into(), folder: folder.into() }
+        Self {
+            name: name.into(),
+            folder: folder.into(),
+        }
     }
 
     /// The value exactly as it is stored.
@@ -33,7 +36,10 @@ impl MountedSecret {
     }
 
     pub fn keys(&self) -> Vec<String> {
-        let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let entries = std::fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten();
         let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
         // The kubelet keeps its own files beside the keys.
         let mut keys: Vec<_> = names.filter(|name| !name.starts_with("..")).collect();
@@ -59,10 +65,17 @@ impl MountedSecret {
         };
         self.optional(key)?.ok_or_else(|| {
             let keys = self.keys();
-            let found = if keys.is_empty() { "none".into() } else { text::some_of(&keys) };
+            let found = if keys.is_empty() {
+                "none".into()
+            } else {
+                text::some_of(&keys)
+            };
             Failure::new(
                 Reason::InvalidConfiguration,
-                format!("Secret {:?} has no key {key:?}; of the keys that we read, it has: {found}", self.name),
+                format!(
+                    "Secret {:?} has no key {key:?}; of the keys that we read, it has: {found}",
+                    self.name
+                ),
                 hint,
             )
         })

@@ -95,7 +95,9 @@ pub struct Keys {
 
 impl Keys {
     fn read(&self) -> Result<Identities> {
-        let Some(file) = &self.identity else { return Ok(Identities::default()) };
+        let Some(file) = &self.identity else {
+            return Ok(Identities::default());
+        };
         // The path is not repeated: it may be the key itself, given by mistake.
         let content = std::fs::read_to_string(file).map_err(|error| {
             Failure::new(
@@ -121,7 +123,9 @@ pub async fn run(command: Command) -> Result<()> {
         match command {
             Command::Backup(arguments) => back_up(arguments, tracker).await,
             Command::Restore(arguments) => restore(arguments, tracker).await,
-            Command::Check { from, keys } => tracker.unless_stopped(check(&from, &keys, tracker)).await,
+            Command::Check { from, keys } => {
+                tracker.unless_stopped(check(&from, &keys, tracker)).await
+            }
         }
     };
     let mut result = tracker.watch(work).await?;
@@ -133,7 +137,11 @@ pub async fn run(command: Command) -> Result<()> {
 async fn back_up(arguments: Backup, tracker: &Arc<Tracker>) -> Result<Value> {
     let server = server(&arguments.from)?;
     let request = backup::Request {
-        name: if arguments.all_databases { "all".into() } else { layout::segment(&server.database).replace('%', "_") },
+        name: if arguments.all_databases {
+            "all".into()
+        } else {
+            layout::segment(&server.database).replace('%', "_")
+        },
         server,
         replicas: Vec::new(),
         selection: Selection {
@@ -183,16 +191,24 @@ async fn restore(arguments: Restore, tracker: &Arc<Tracker>) -> Result<Value> {
 }
 
 async fn check(from: &str, keys: &Keys, tracker: &Tracker) -> Result<Value> {
-    let archive = Archive::open(source(from).await?).await?.with_keys(keys.read()?);
+    let archive = Archive::open(source(from).await?)
+        .await?
+        .with_keys(keys.read()?);
     if !archive.is_legible() {
-        tracker.warn("the backup is encrypted, so without --identity only its hashes are checked".into());
+        tracker.warn(
+            "the backup is encrypted, so without --identity only its hashes are checked".into(),
+        );
     }
     check::run(&archive, tracker).await?;
     Ok(summary(&archive.source.to_string(), &archive.manifest))
 }
 
 fn summary(url: &str, manifest: &Manifest) -> Value {
-    let databases: Vec<_> = manifest.databases.iter().map(|database| &database.name).collect();
+    let databases: Vec<_> = manifest
+        .databases
+        .iter()
+        .map(|database| &database.name)
+        .collect();
     let mut summary = json!({"url": url, "rows": manifest.rows(), "bytes": manifest.bytes(), "reusedBytes": manifest.reused_bytes(), "databases": databases});
     if let Some(reuse) = &manifest.reuse {
         summary["reuse"] = json!(reuse);
@@ -201,7 +217,9 @@ fn summary(url: &str, manifest: &Manifest) -> Value {
 }
 
 fn server(url: &str) -> Result<Server> {
-    Server::from_url(url, |name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+    Server::from_url(url, |name| {
+        std::env::var(name).ok().filter(|value| !value.is_empty())
+    })
 }
 
 async fn source(from: &str) -> Result<Source> {

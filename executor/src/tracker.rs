@@ -57,8 +57,17 @@ impl Tracker {
 
     /// Drops the work if the run is asked to stop. Tidying up and final commits happen outside of this.
     pub async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let stopped = || Failure::new(Reason::Interrupted, "the executor was told to stop", "run it again");
-        self.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(stopped()))
+        let stopped = || {
+            Failure::new(
+                Reason::Interrupted,
+                "the executor was told to stop",
+                "run it again",
+            )
+        };
+        self.stop
+            .run_until_cancelled(work)
+            .await
+            .unwrap_or_else(|| Err(stopped()))
     }
 
     fn show(&self) {
@@ -71,7 +80,12 @@ impl Tracker {
     pub fn progress(&self) -> Progress {
         let bytes = self.bytes.load(Relaxed);
         let total_bytes = self.total_bytes.load(Relaxed).max(bytes);
-        Progress { rows: self.rows.load(Relaxed), bytes, total_bytes, ..lock(&self.words).clone() }
+        Progress {
+            rows: self.rows.load(Relaxed),
+            bytes,
+            total_bytes,
+            ..lock(&self.words).clone()
+        }
     }
 
     pub fn step(&self, step: &str) {
@@ -82,7 +96,8 @@ impl Tracker {
     pub fn step_of(&self, step: &str, items: usize) {
         {
             let mut words = lock(&self.words);
-            (words.step, words.table, words.items, words.total_items) = (step.into(), None, 0, items as i64);
+            (words.step, words.table, words.items, words.total_items) =
+                (step.into(), None, 0, items as i64);
         }
         self.show();
     }

@@ -13,7 +13,9 @@ pub fn cpus() -> usize {
 /// Two even on one CPU, since each waits on the server much of the time. Never more than four unasked, nor more
 /// than half of the free connections: the server has other work.
 pub fn count(asked: Option<usize>, cpus: usize, free_connections: usize) -> usize {
-    asked.unwrap_or(cpus.clamp(2, 4).min(free_connections / 2)).max(1)
+    asked
+        .unwrap_or(cpus.clamp(2, 4).min(free_connections / 2))
+        .max(1)
 }
 
 /// Runs each on a task of its own. When one fails, or this future is dropped, the others are aborted.

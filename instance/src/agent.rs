@@ -36,7 +36,10 @@ pub async fn run(setup: Setup) -> Result {
     if let Err(failure) = parameters::check_all(&setup.parameters) {
         say(&format!("ignoring what is not safe: {}", failure.cause));
     }
-    let me = Holder { name: variable("POD_NAME")?, address: variable("POD_IP")? };
+    let me = Holder {
+        name: variable("POD_NAME")?,
+        address: variable("POD_IP")?,
+    };
     let shared = Shared::start(&me).await?;
     let mut agent = Agent {
         name: me.name.clone(),
@@ -82,10 +85,21 @@ pub async fn run(setup: Setup) -> Result {
 
 fn orders(cluster: &PostgresCluster, board: &Board) -> Orders {
     // Before there is a record, every volume must be heard from, and the controller lists a member for each.
-    let members = cluster.status.iter().flat_map(|status| &status.members).map(|member| member.name.clone());
+    let members = cluster
+        .status
+        .iter()
+        .flat_map(|status| &status.members)
+        .map(|member| member.name.clone());
     Orders {
-        wanted: if board.record.is_some() { cluster.wanted() } else { members.collect() },
-        request: cluster.annotations().get(ANNOTATION_PROMOTE).and_then(|text| Request::parse(text)),
+        wanted: if board.record.is_some() {
+            cluster.wanted()
+        } else {
+            members.collect()
+        },
+        request: cluster
+            .annotations()
+            .get(ANNOTATION_PROMOTE)
+            .and_then(|text| Request::parse(text)),
     }
 }
 
@@ -139,11 +153,18 @@ impl Surroundings for Agent {
     }
 
     fn remember(&mut self, board: &Board) {
-        let addresses = board.reports.iter().map(|(name, report)| (name.clone(), report.address.clone()));
+        let addresses = board
+            .reports
+            .iter()
+            .map(|(name, report)| (name.clone(), report.address.clone()));
         lock(&self.shared.addresses).extend(addresses);
         let Some(record) = &board.record else { return };
         // A volume that is full or failing must not keep an instance from giving up its place.
-        if let Err(error) = self.postgres.volume.change(|disk| disk.learn(record, &self.name)) {
+        if let Err(error) = self
+            .postgres
+            .volume
+            .change(|disk| disk.learn(record, &self.name))
+        {
             self.complain(&format!("cannot write to the volume: {error}"));
         }
     }
@@ -166,6 +187,12 @@ impl Surroundings for Agent {
 
     fn describe(&mut self, report: Report, trouble: Option<Trouble>) -> Report {
         self.shared.is_ready.store(self.postgres.is_ready(), SeqCst);
-        self.postgres.describe(Report { pod: self.pod.clone(), ..report }, trouble)
+        self.postgres.describe(
+            Report {
+                pod: self.pod.clone(),
+                ..report
+            },
+            trouble,
+        )
     }
 }

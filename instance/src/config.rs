@@ -24,7 +24,11 @@ const LIMITS: [(&str, &str, u32); 5] = [
     ("max_worker_processes", "max_worker_processes setting", 8),
     ("max_wal_senders", "max_wal_senders setting", 10),
     ("max_prepared_transactions", "max_prepared_xacts setting", 0),
-    ("max_locks_per_transaction", "max_locks_per_xact setting", 64),
+    (
+        "max_locks_per_transaction",
+        "max_locks_per_xact setting",
+        64,
+    ),
 ];
 
 const DEFAULT_SLOTS: i64 = 20;
@@ -70,7 +74,10 @@ pub fn file(name: &str) -> PathBuf {
 
 /// A slot is for one term, so a replica that has missed an election cannot stream, and so cannot acknowledge.
 pub fn slot(instance: &str, term: u64) -> String {
-    format!("{SLOT_PREFIX}{}_{term}", names::ordinal(instance).unwrap_or_default())
+    format!(
+        "{SLOT_PREFIX}{}_{term}",
+        names::ordinal(instance).unwrap_or_default()
+    )
 }
 
 /// Channel binding proves that the server knows the password, whoever has signed its certificate. The primary's
@@ -86,7 +93,14 @@ pub fn connection(address: &str) -> String {
 }
 
 fn line(name: &str, value: &str) -> String {
-    format!("{name} = '{}'\n", value.replace('\\', r"\\").replace('\'', "''").replace('\n', r"\n").replace('\r', r"\r"))
+    format!(
+        "{name} = '{}'\n",
+        value
+            .replace('\\', r"\\")
+            .replace('\'', "''")
+            .replace('\n', r"\n")
+            .replace('\r', r"\r")
+    )
 }
 
 /// The value of synchronous_standby_names.
@@ -103,7 +117,12 @@ fn write_file(name: &str, content: &str) -> Result<bool> {
     if fs::read_to_string(file(name)).is_ok_and(|there| there == content) {
         return Ok(false);
     }
-    let mut new = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(file("new"))?;
+    let mut new = fs::File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(file("new"))?;
     new.write_all(content.as_bytes())?;
     fs::rename(file("new"), file(name))?;
     Ok(true)
@@ -119,19 +138,29 @@ pub fn write_certificate() -> Result<bool> {
 impl Config {
     /// Whoever made the pod, the server never runs with an unsafe parameter.
     pub fn new(me: &str, given: &Parameters) -> Self {
-        Self { me: me.into(), parameters: parameters::only_safe(given), ..Default::default() }
+        Self {
+            me: me.into(),
+            parameters: parameters::only_safe(given),
+            ..Default::default()
+        }
     }
 
     /// Of two spellings of a name, the later one counts.
     fn parameter(&self, name: &str) -> Option<&str> {
-        self.parameters.iter().rfind(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+        self.parameters
+            .iter()
+            .rfind(|(other, _)| other.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value.as_str())
     }
 
     /// The server's arguments. ALTER SYSTEM cannot override what is set here, not even for a moment.
     pub fn arguments(&self) -> [String; 4] {
         [
             format!("--config-file={}", file("postgresql.conf").display()),
-            format!("--synchronous-commit={}", self.parameter("synchronous_commit").unwrap_or("on")),
+            format!(
+                "--synchronous-commit={}",
+                self.parameter("synchronous_commit").unwrap_or("on")
+            ),
             "--fsync=on".into(),
             "--full-page-writes=on".into(),
         ]
@@ -140,8 +169,11 @@ impl Config {
     /// The limits that must be higher than the parameters have them, for a standby with this pg_controldata.
     pub fn to_raise(&self, control: &BTreeMap<String, String>) -> Vec<(&'static str, u32)> {
         let raise = |(name, field, default): (&'static str, &str, u32)| {
-            let own = self.parameter(name).and_then(|text| value::integer(text)?.try_into().ok());
-            Some((name, control.get(field)?.parse().ok()?)).filter(|(_, needed)| *needed > own.unwrap_or(default))
+            let own = self
+                .parameter(name)
+                .and_then(|text| value::integer(text)?.try_into().ok());
+            Some((name, control.get(field)?.parse().ok()?))
+                .filter(|(_, needed)| *needed > own.unwrap_or(default))
         };
         LIMITS.into_iter().filter_map(raise).collect()
     }
@@ -149,16 +181,27 @@ impl Config {
     /// The settings that stay higher than the parameters have them, because the server would not start otherwise.
     pub fn held_back(&self) -> Vec<(&'static str, String)> {
         let mut settings = Vec::new();
-        let is_logical = self.parameter("wal_level").is_some_and(|level| level.eq_ignore_ascii_case("logical"));
+        let is_logical = self
+            .parameter("wal_level")
+            .is_some_and(|level| level.eq_ignore_ascii_case("logical"));
         if self.needs.has_logical_slot && !is_logical {
             settings.push(("wal_level", "logical".into()));
         }
         let counts = [
             ("max_replication_slots", DEFAULT_SLOTS, self.needs.slots),
-            ("max_prepared_transactions", 0, self.needs.prepared_transactions),
+            (
+                "max_prepared_transactions",
+                0,
+                self.needs.prepared_transactions,
+            ),
         ];
         for (name, default, needed) in counts {
-            if self.parameter(name).and_then(value::integer).unwrap_or(default) < needed {
+            if self
+                .parameter(name)
+                .and_then(value::integer)
+                .unwrap_or(default)
+                < needed
+            {
                 settings.push((name, needed.to_string()));
             }
         }
@@ -167,18 +210,36 @@ impl Config {
 
     pub fn settings(&self) -> String {
         // WAL that is kept for a replica must never fill the volume.
-        let share = |parts: i64, most: i64| format!("{}MB", ((self.volume_bytes >> 20) / parts).clamp(32, most));
+        let share = |parts: i64, most: i64| {
+            format!("{}MB", ((self.volume_bytes >> 20) / parts).clamp(32, most))
+        };
         // initdb's own file has the locale, the text search language and the usual sizes.
-        let mut text =
-            line("include_if_exists", &volume::path(volume::DATA).join("postgresql.conf").display().to_string())
-                + DEFAULTS;
+        let mut text = line(
+            "include_if_exists",
+            &volume::path(volume::DATA)
+                .join("postgresql.conf")
+                .display()
+                .to_string(),
+        ) + DEFAULTS;
         text += &line("max_slot_wal_keep_size", &share(4, 1 << 20));
         text += &(line("wal_keep_size", &share(16, 1024)) + &line("max_wal_size", &share(8, 4096)));
         text += &line("max_replication_slots", &DEFAULT_SLOTS.to_string());
         text += &line("cluster_name", &self.me);
-        text.extend(self.parameters.iter().map(|(name, value)| line(name, value)));
-        text.extend(self.held_back().iter().map(|(name, value)| line(name, value)));
-        text.extend(self.raised.iter().map(|(name, value)| line(name, &value.to_string())));
+        text.extend(
+            self.parameters
+                .iter()
+                .map(|(name, value)| line(name, value)),
+        );
+        text.extend(
+            self.held_back()
+                .iter()
+                .map(|(name, value)| line(name, value)),
+        );
+        text.extend(
+            self.raised
+                .iter()
+                .map(|(name, value)| line(name, &value.to_string())),
+        );
         text += FIXED;
         let files = [
             ("hba_file", "pg_hba.conf"),
@@ -190,14 +251,21 @@ impl Config {
         text += &line("unix_socket_directories", mounts::RUN);
         text += &line("synchronous_standby_names", &standby_names(&self.quorum));
         if let Some((address, term)) = &self.upstream {
-            text += &line("primary_conninfo", &format!("{} application_name={}", connection(address), self.me));
+            text += &line(
+                "primary_conninfo",
+                &format!("{} application_name={}", connection(address), self.me),
+            );
             text += &line("primary_slot_name", &slot(&self.me, *term));
         }
         text
     }
 
     fn logins(&self) -> String {
-        let clients = if self.lets_clients_in { "hostssl all all all scram-sha-256\n" } else { "" };
+        let clients = if self.lets_clients_in {
+            "hostssl all all all scram-sha-256\n"
+        } else {
+            ""
+        };
         format!(
             "local all postgres trust\n\
              hostssl replication,postgres,{REWIND_DATABASE} {REPLICATION_ROLE} all scram-sha-256\n{clients}"
@@ -206,7 +274,9 @@ impl Config {
 
     /// Says whether any file has changed.
     pub fn write(&self) -> Result<bool> {
-        let password = secrets::read(mounts::SUPERUSER, REPLICATION_PASSWORD)?.replace('\\', r"\\").replace(':', r"\:");
+        let password = secrets::read(mounts::SUPERUSER, REPLICATION_PASSWORD)?
+            .replace('\\', r"\\")
+            .replace(':', r"\:");
         let mut has_changed = write_certificate()?;
         for (name, content) in [
             ("postgresql.conf", self.settings()),
@@ -226,21 +296,41 @@ mod tests {
 
     #[test]
     fn a_parameters_value_cannot_add_a_setting() {
-        assert_eq!(line("a", "x'\nfsync = off #\\"), "a = 'x''\\nfsync = off #\\\\'\n");
+        assert_eq!(
+            line("a", "x'\nfsync = off #\\"),
+            "a = 'x''\\nfsync = off #\\\\'\n"
+        );
     }
 
     #[test]
     fn an_unsafe_parameter_of_a_stored_cluster_never_reaches_the_server() {
-        let given = [("max_wal_senders", "0"), ("Max_Replication_Slots", "1"), ("work_mem", "8MB")];
-        let settings = Config::new("db-0", &given.map(|(a, b)| (a.into(), b.into())).into()).settings();
+        let given = [
+            ("max_wal_senders", "0"),
+            ("Max_Replication_Slots", "1"),
+            ("work_mem", "8MB"),
+        ];
+        let settings =
+            Config::new("db-0", &given.map(|(a, b)| (a.into(), b.into())).into()).settings();
         assert!(settings.contains("work_mem = '8MB'"));
-        assert!(!settings.contains("max_wal_senders") && !settings.contains("Max_Replication_Slots"), "{settings}");
+        assert!(
+            !settings.contains("max_wal_senders") && !settings.contains("Max_Replication_Slots"),
+            "{settings}"
+        );
     }
 
     #[test]
     fn a_standby_keeps_a_limit_that_its_primary_had_higher() {
-        let config = Config { parameters: [("max_connections".into(), "50".into())].into(), ..Default::default() };
-        let control = [("max_connections setting", "100"), ("max_locks_per_xact setting", "64")];
-        assert_eq!(config.to_raise(&control.map(|(a, b)| (a.into(), b.into())).into()), [("max_connections", 100)]);
+        let config = Config {
+            parameters: [("max_connections".into(), "50".into())].into(),
+            ..Default::default()
+        };
+        let control = [
+            ("max_connections setting", "100"),
+            ("max_locks_per_xact setting", "64"),
+        ];
+        assert_eq!(
+            config.to_raise(&control.map(|(a, b)| (a.into(), b.into())).into()),
+            [("max_connections", 100)]
+        );
     }
 }

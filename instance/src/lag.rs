@@ -13,7 +13,11 @@ pub struct Trail(VecDeque<(Instant, u64)>);
 impl Trail {
     pub fn note(&mut self, now: Instant, flushed: u64) {
         self.0.push_back((now, flushed));
-        while self.0.get(1).is_some_and(|(then, _)| now - *then >= ON_ITS_WAY) {
+        while self
+            .0
+            .get(1)
+            .is_some_and(|(then, _)| now - *then >= ON_ITS_WAY)
+        {
             self.0.pop_front();
         }
     }
@@ -21,7 +25,11 @@ impl Trail {
     /// In bytes. WAL from before the first note is of no known age, and counts.
     pub fn lag(&self, replayed: u64) -> Option<u64> {
         let ((_, due), (_, flushed)) = (*self.0.front()?, *self.0.back()?);
-        Some(if replayed < due { flushed.saturating_sub(replayed) } else { 0 })
+        Some(if replayed < due {
+            flushed.saturating_sub(replayed)
+        } else {
+            0
+        })
     }
 }
 

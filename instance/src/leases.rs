@@ -23,12 +23,17 @@ pub struct Leases {
 }
 
 async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    Ok(tokio::time::timeout(TIMEOUT, request).await.map_err(|_| "the API server does not answer")??)
+    Ok(tokio::time::timeout(TIMEOUT, request)
+        .await
+        .map_err(|_| "the API server does not answer")??)
 }
 
 impl Leases {
     pub fn new(cluster: &str) -> Result<Self> {
-        Ok(Self { client: Client::try_from(Config::incluster()?)?, cluster: cluster.into() })
+        Ok(Self {
+            client: Client::try_from(Config::incluster()?)?,
+            cluster: cluster.into(),
+        })
     }
 
     fn api(&self) -> Api<Lease> {
@@ -41,37 +46,50 @@ impl Leases {
 
     /// A list with no resourceVersion is never older than any write before it.
     pub async fn board(&self) -> Result<Board> {
-        let all = ask(self.api().list(&ListParams::default().labels(&format!("{LABEL_CLUSTER}={}", self.cluster))))
-            .await?
-            .items;
-        Ok(Board::of(&self.cluster, |name| all.iter().find(|lease| lease.name_any() == name))
-            .ok_or("the primary's Lease is missing or garbled")?)
+        let all = ask(self
+            .api()
+            .list(&ListParams::default().labels(&format!("{LABEL_CLUSTER}={}", self.cluster))))
+        .await?
+        .items;
+        Ok(Board::of(&self.cluster, |name| {
+            all.iter().find(|lease| lease.name_any() == name)
+        })
+        .ok_or("the primary's Lease is missing or garbled")?)
     }
 
     async fn patch(&self, name: &str, patch: Value) -> Result<Lease> {
-        let params = PatchParams { field_manager: Some("pg-instance".into()), ..Default::default() };
+        let params = PatchParams {
+            field_manager: Some("pg-instance".into()),
+            ..Default::default()
+        };
         ask(self.api().patch(name, &params, &Patch::Merge(patch))).await
     }
 
     /// Fails unless the Lease is still at `version`. Gives its new one.
     pub async fn swap(&self, version: &str, record: &Record) -> Result<String> {
-        let metadata =
-            json!({"resourceVersion": version, "annotations": {ANNOTATION_STATE: json!(record).to_string()}});
+        let metadata = json!({"resourceVersion": version, "annotations": {ANNOTATION_STATE: json!(record).to_string()}});
         let spec = json!({
             "holderIdentity": record.holder.as_ref().map(|holder| &holder.name),
             "leaseDurationSeconds": LEASE.as_secs(),
             "leaseTransitions": record.term,
             "renewTime": MicroTime(Timestamp::now()),
         });
-        let lease =
-            self.patch(&names::primary_lease(&self.cluster), json!({"metadata": metadata, "spec": spec})).await?;
+        let lease = self
+            .patch(
+                &names::primary_lease(&self.cluster),
+                json!({"metadata": metadata, "spec": spec}),
+            )
+            .await?;
         Ok(lease.resource_version().unwrap_or_default())
     }
 
     pub async fn publish(&self, me: &str, report: &Report) -> Result {
         let name = names::report_lease(&self.cluster, names::ordinal(me).unwrap_or_default());
-        self.patch(&name, json!({"metadata": {"annotations": {ANNOTATION_STATE: json!(report).to_string()}}}))
-            .await
-            .map(drop)
+        self.patch(
+            &name,
+            json!({"metadata": {"annotations": {ANNOTATION_STATE: json!(report).to_string()}}}),
+        )
+        .await
+        .map(drop)
     }
 }

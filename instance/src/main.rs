@@ -32,7 +32,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Among the server's own lines.
 fn say(message: &str) {
-    eprintln!("{} pg-instance: {message}", k8s_openapi::jiff::Timestamp::now().strftime("%Y-%m-%d %H:%M:%S%.3f UTC"));
+    eprintln!(
+        "{} pg-instance: {message}",
+        k8s_openapi::jiff::Timestamp::now().strftime("%Y-%m-%d %H:%M:%S%.3f UTC")
+    );
 }
 
 fn variable(name: &str) -> Result<String> {
@@ -47,18 +50,26 @@ fn main() -> ExitCode {
     let result = match &Vec::from_iter(std::env::args().skip(1))[..] {
         // It ends every other process that it can see, which is right only in a container of its own.
         [] if std::process::id() == 1 => run(),
-        [verb] if verb == "try" && std::process::id() == 1 => setup().and_then(|setup| trial::run(&setup)),
-        [verb, file] if verb == "copy-to" => {
-            std::env::current_exe().and_then(|own| std::fs::copy(own, file)).map(drop).map_err(Into::into)
+        [verb] if verb == "try" && std::process::id() == 1 => {
+            setup().and_then(|setup| trial::run(&setup))
         }
+        [verb, file] if verb == "copy-to" => std::env::current_exe()
+            .and_then(|own| std::fs::copy(own, file))
+            .map(drop)
+            .map_err(Into::into),
         _ => Err("this runs only as PID 1, in a pod that the controller has made".into()),
     };
-    result.inspect_err(|error| say(&format!("stopping: {error}"))).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    result
+        .inspect_err(|error| say(&format!("stopping: {error}")))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 /// The agent has this thread, so that a slow disk never holds up a promise.
 fn run() -> Result {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()?;
     let result = runtime.block_on(agent::run(setup()?));
     runtime.shutdown_background();
     result

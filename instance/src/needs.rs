@@ -17,8 +17,15 @@ pub struct Needs {
 impl Needs {
     /// What cannot be read needs nothing.
     pub fn read(data: &Path) -> Self {
-        let entries = |folder: &str| fs::read_dir(data.join(folder)).into_iter().flatten().flatten();
-        let slots = Vec::from_iter(entries("pg_replslot").filter_map(|slot| fs::read(slot.path().join("state")).ok()));
+        let entries = |folder: &str| {
+            fs::read_dir(data.join(folder))
+                .into_iter()
+                .flatten()
+                .flatten()
+        };
+        let slots = Vec::from_iter(
+            entries("pg_replslot").filter_map(|slot| fs::read(slot.path().join("state")).ok()),
+        );
         let is_logical = |state: &Vec<u8>| state.get(DATABASE_OID).is_some_and(|oid| oid != [0; 4]);
         Self {
             slots: slots.len() as i64,

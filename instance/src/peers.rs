@@ -45,18 +45,36 @@ impl Shared {
             is_ready,
             is_armed,
         });
-        let any: IpAddr =
-            if me.address.contains(':') { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
-        let answer = |is_well| if is_well { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+        let any: IpAddr = if me.address.contains(':') {
+            Ipv6Addr::UNSPECIFIED.into()
+        } else {
+            Ipv4Addr::UNSPECIFIED.into()
+        };
+        let answer = |is_well| {
+            if is_well {
+                StatusCode::OK
+            } else {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+        };
         let routes = axum::Router::new()
             .route(
                 "/healthz",
-                get(async move |State(it): State<Arc<Self>>| answer(it.now() < *lock(&it.last_turn) + STUCK)),
+                get(async move |State(it): State<Arc<Self>>| {
+                    answer(it.now() < *lock(&it.last_turn) + STUCK)
+                }),
             )
-            .route("/readyz", get(async move |State(it): State<Arc<Self>>| answer(it.is_ready.load(SeqCst))))
+            .route(
+                "/readyz",
+                get(async move |State(it): State<Arc<Self>>| answer(it.is_ready.load(SeqCst))),
+            )
             .route("/promise/{term}/{token}", get(promise));
         tokio::spawn(
-            axum::serve(TcpListener::bind((any, AGENT_PORT)).await?, routes.with_state(shared.clone())).into_future(),
+            axum::serve(
+                TcpListener::bind((any, AGENT_PORT)).await?,
+                routes.with_state(shared.clone()),
+            )
+            .into_future(),
         );
         tokio::spawn(shared.clone().collect_promises());
         let watched = shared.clone();
@@ -74,7 +92,9 @@ impl Shared {
             if self.is_armed.load(SeqCst) && !lock(&self.fence).may_serve(self.now()) {
                 process::kill_all();
                 self.is_armed.store(false, SeqCst);
-                say("killed the server: the Lease is not renewed, and not all replicas have promised to wait");
+                say(
+                    "killed the server: the Lease is not renewed, and not all replicas have promised to wait",
+                );
             }
         }
     }
@@ -82,12 +102,23 @@ impl Shared {
     async fn collect_promises(self: Arc<Self>) {
         loop {
             tokio::time::sleep(RENEWAL).await;
-            let Some(term) = lock(&self.fence).reign.filter(|_| self.is_armed.load(SeqCst)) else { continue };
+            let Some(term) = lock(&self.fence)
+                .reign
+                .filter(|_| self.is_armed.load(SeqCst))
+            else {
+                continue;
+            };
             let voters = lock(&self.fence).voters.clone();
-            for (name, address) in lock(&self.addresses).clone().into_iter().filter(|(name, _)| voters.contains(name)) {
+            for (name, address) in lock(&self.addresses)
+                .clone()
+                .into_iter()
+                .filter(|(name, _)| voters.contains(name))
+            {
                 let (shared, asked_at) = (self.clone(), self.now());
                 tokio::spawn(async move {
-                    if let Ok(Ok(true)) = tokio::time::timeout(3 * RENEWAL, ask(&name, &address, term)).await {
+                    if let Ok(Ok(true)) =
+                        tokio::time::timeout(3 * RENEWAL, ask(&name, &address, term)).await
+                    {
                         lock(&shared.fence).was_promised(&name, term, asked_at);
                     }
                 });
@@ -100,7 +131,10 @@ impl Shared {
 /// have passed to another pod.
 fn token(purpose: &str, replica: &str, term: u64) -> Result<String> {
     let password = secrets::read(mounts::SUPERUSER, REPLICATION_PASSWORD)?;
-    Ok(pg_api::names::digest(&format!("{purpose} {replica} {term} {password}"), 32))
+    Ok(pg_api::names::digest(
+        &format!("{purpose} {replica} {term} {password}"),
+        32,
+    ))
 }
 
 async fn promise(
@@ -108,14 +142,20 @@ async fn promise(
     Path((term, given)): Path<(u64, String)>,
 ) -> Result<String, StatusCode> {
     let is_asked = token("ask", &shared.me, term).is_ok_and(|expected| expected == given);
-    let answer =
-        (is_asked && lock(&shared.fence).pledge(term, shared.now())).then(|| token("promise", &shared.me, term).ok());
+    let answer = (is_asked && lock(&shared.fence).pledge(term, shared.now()))
+        .then(|| token("promise", &shared.me, term).ok());
     answer.flatten().ok_or(StatusCode::CONFLICT)
 }
 
 async fn ask(replica: &str, address: &str, term: u64) -> Result<bool> {
-    let (mut stream, mut answer) = (TcpStream::connect((address, AGENT_PORT)).await?, String::new());
-    let request = format!("GET /promise/{term}/{} HTTP/1.0\r\n\r\n", token("ask", replica, term)?);
+    let (mut stream, mut answer) = (
+        TcpStream::connect((address, AGENT_PORT)).await?,
+        String::new(),
+    );
+    let request = format!(
+        "GET /promise/{term}/{} HTTP/1.0\r\n\r\n",
+        token("ask", replica, term)?
+    );
     stream.write_all(request.as_bytes()).await?;
     stream.take(4096).read_to_string(&mut answer).await?;
     Ok(answer.ends_with(&token("promise", replica, term)?))

@@ -61,7 +61,12 @@ pub struct Probe {
 /// As the superuser, through the socket.
 fn login(database: &str) -> Config {
     let mut config = Config::new();
-    config.host_path(mounts::RUN).user("postgres").dbname(database).application_name("pg-instance").options(OPTIONS);
+    config
+        .host_path(mounts::RUN)
+        .user("postgres")
+        .dbname(database)
+        .application_name("pg-instance")
+        .options(OPTIONS);
     config
 }
 
@@ -73,7 +78,9 @@ pub async fn connect(database: &str) -> Result<Client, tokio_postgres::Error> {
 }
 
 pub fn words(error: &tokio_postgres::Error) -> String {
-    error.as_db_error().map_or(error.to_string(), |said| said.message().into())
+    error
+        .as_db_error()
+        .map_or(error.to_string(), |said| said.message().into())
 }
 
 impl Probe {
@@ -81,7 +88,10 @@ impl Probe {
         &mut self,
         work: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
     ) -> Result<T, Option<tokio_postgres::Error>> {
-        let kept = self.session.take().filter(|(client, since)| !client.is_closed() && since.elapsed() < SESSION);
+        let kept = self
+            .session
+            .take()
+            .filter(|(client, since)| !client.is_closed() && since.elapsed() < SESSION);
         let ask = async {
             let session = match kept {
                 Some(session) => session,
@@ -95,7 +105,10 @@ impl Probe {
             self.session = Some(session);
             Ok(answer)
         };
-        tokio::time::timeout(TIMEOUT, ask).await.map_err(|_| None)?.map_err(Some)
+        tokio::time::timeout(TIMEOUT, ask)
+            .await
+            .map_err(|_| None)?
+            .map_err(Some)
     }
 
     pub async fn run(&mut self, script: &str) -> Result {
@@ -108,14 +121,21 @@ impl Probe {
     /// `Err(true)` where the server is alive, and has only refused the session, as when it has too many.
     pub async fn state(&mut self) -> Result<State, bool> {
         let read = async |client: &Client| {
-            let (row, replicas) = (client.query_typed_one(STATE, &[]).await?, client.query_typed(REPLICAS, &[]).await?);
+            let (row, replicas) = (
+                client.query_typed_one(STATE, &[]).await?,
+                client.query_typed(REPLICAS, &[]).await?,
+            );
             let lsn = |column| row.get::<_, Option<PgLsn>>(column).map(u64::from);
             let (received, replayed) = (lsn(1), lsn(2).unwrap_or_default());
             // Streaming begins only after the WAL on disk is replayed. Without it, replay must have run out.
-            let reached = (received.is_some() || row.get(6)).then(|| replayed.max(received.unwrap_or_default()));
+            let reached = (received.is_some() || row.get(6))
+                .then(|| replayed.max(received.unwrap_or_default()));
             let is_final = row.get(0) && row.get(5);
             let of_replica = |row: &tokio_postgres::Row| {
-                (row.get(0), (row.get::<_, PgLsn>(1).into(), row.get::<_, PgLsn>(2).into()))
+                (
+                    row.get(0),
+                    (row.get::<_, PgLsn>(1).into(), row.get::<_, PgLsn>(2).into()),
+                )
             };
             Ok(State {
                 version: row.get(7),
@@ -130,7 +150,11 @@ impl Probe {
             })
         };
         self.with(read).await.map_err(|error| {
-            error.is_some_and(|error| error.code().is_some_and(|code| !code.code().starts_with("57P")))
+            error.is_some_and(|error| {
+                error
+                    .code()
+                    .is_some_and(|code| !code.code().starts_with("57P"))
+            })
         })
     }
 
@@ -159,7 +183,10 @@ impl Probe {
                 "DO $do$ BEGIN ALTER ROLE {role} PASSWORD '{verifier}'; EXCEPTION WHEN undefined_object THEN END $do$;"
             )
         };
-        self.run(&(roles::create_restore_role() + &passwords.iter().map(statement).collect::<String>())).await
+        self.run(
+            &(roles::create_restore_role() + &passwords.iter().map(statement).collect::<String>()),
+        )
+        .await
     }
 }
 
@@ -177,6 +204,10 @@ pub fn passwords() -> Result<Passwords> {
         passwords.push((role, secrets::read(folder, key)?));
     }
     // Only restores need this one, so the server does not wait for it.
-    passwords.extend(secrets::read(mounts::RESTORE, "password").ok().map(|password| (RESTORE_ROLE, password)));
+    passwords.extend(
+        secrets::read(mounts::RESTORE, "password")
+            .ok()
+            .map(|password| (RESTORE_ROLE, password)),
+    );
     Ok(passwords)
 }

@@ -31,16 +31,28 @@ impl Process {
             .stdout(Stdio::null())
             .stderr(Stdio::piped())
             .spawn()?;
-        let lines = BufReader::new(child.stderr.take().ok_or("a program has no standard error")?).split(b'\n');
+        let lines = BufReader::new(
+            child
+                .stderr
+                .take()
+                .ok_or("a program has no standard error")?,
+        )
+        .split(b'\n');
         let log = std::thread::spawn(move || {
             let mut first = None;
             for line in lines.map_while(std::io::Result::ok) {
-                std::io::stderr().write_all(&[&line[..], b"\n"].concat()).ok();
+                std::io::stderr()
+                    .write_all(&[&line[..], b"\n"].concat())
+                    .ok();
                 first = first.or_else(|| complaint(&String::from_utf8_lossy(&line)));
             }
             first
         });
-        Ok(Self { pid: Pid::from_child(&child), exit: None, log })
+        Ok(Self {
+            pid: Pid::from_child(&child),
+            exit: None,
+            log,
+        })
     }
 
     /// What to quote to people, once it has ended. No decision may depend on it: a client can put any words in a log.
@@ -88,7 +100,13 @@ pub fn kill_all() {
 }
 
 fn complaint(line: &str) -> Option<String> {
-    let grave = ["FATAL:  ", "PANIC:  ", ": error: ", "LOG:  unrecognized configuration", "LOG:  invalid value for"];
+    let grave = [
+        "FATAL:  ",
+        "PANIC:  ",
+        ": error: ",
+        "LOG:  unrecognized configuration",
+        "LOG:  invalid value for",
+    ];
     let is_out_of_range = line.contains("is outside the valid range for parameter");
     if line.contains("the database system is") || line.contains("pg_hba.conf") {
         return None;
@@ -97,7 +115,10 @@ fn complaint(line: &str) -> Option<String> {
     if let Some(words) = line.strip_prefix("postgres: ") {
         return Some(pg_api::text::clip(words.trim(), 300));
     }
-    let at = grave.iter().chain(is_out_of_range.then_some(&"LOG:  ")).find_map(|mark| line.find(mark))?;
+    let at = grave
+        .iter()
+        .chain(is_out_of_range.then_some(&"LOG:  "))
+        .find_map(|mark| line.find(mark))?;
     let (_, words) = line[at..].split_once(": ")?;
     Some(pg_api::text::clip(words.trim(), 300))
 }
@@ -108,10 +129,23 @@ mod tests {
 
     #[test]
     fn the_reason_why_a_server_does_not_start_is_quoted_in_each_form_that_it_has() {
-        let out_of_range = "0 is outside the valid range for parameter \"max_connections\" (1 .. 262143)";
-        assert_eq!(complaint(&format!("[7] LOG:  {out_of_range}")).unwrap(), out_of_range);
-        assert_eq!(complaint("postgres: too few connections").unwrap(), "too few connections");
-        assert_eq!(complaint("[7] FATAL:  could not access file").unwrap(), "could not access file");
-        assert_eq!(complaint("[9] FATAL:  the database system is starting up"), None);
+        let out_of_range =
+            "0 is outside the valid range for parameter \"max_connections\" (1 .. 262143)";
+        assert_eq!(
+            complaint(&format!("[7] LOG:  {out_of_range}")).unwrap(),
+            out_of_range
+        );
+        assert_eq!(
+            complaint("postgres: too few connections").unwrap(),
+            "too few connections"
+        );
+        assert_eq!(
+            complaint("[7] FATAL:  could not access file").unwrap(),
+            "could not access file"
+        );
+        assert_eq!(
+            complaint("[9] FATAL:  the database system is starting up"),
+            None
+        );
     }
 }

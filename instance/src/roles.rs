@@ -19,7 +19,9 @@ pub fn create_rewind_database() -> String {
 }
 
 pub fn create_restore_role() -> String {
-    format!("DO $do$ BEGIN CREATE ROLE {RESTORE_ROLE} LOGIN CREATEDB; EXCEPTION WHEN duplicate_object THEN END $do$;")
+    format!(
+        "DO $do$ BEGIN CREATE ROLE {RESTORE_ROLE} LOGIN CREATEDB; EXCEPTION WHEN duplicate_object THEN END $do$;"
+    )
 }
 
 /// It works beside the turns, since making a database can take longer than a turn may. It stops when this is dropped.
@@ -65,20 +67,30 @@ async fn round(is_replication_done: &mut bool) -> Result<(), Error> {
 }
 
 async fn holds(client: &Client, condition: &str) -> Result<bool, Error> {
-    client.query_typed_one(&format!("SELECT {condition}"), &[]).await?.try_get(0)
+    client
+        .query_typed_one(&format!("SELECT {condition}"), &[])
+        .await?
+        .try_get(0)
 }
 
 /// It gets what pg_rewind needs before it loses the rest.
 async fn limit_replication_role(client: &Client) -> Result<(), Error> {
     if holds(client, "to_regrole('pg_checkpoint') IS NOT NULL").await? {
         if !holds(client, &is_member(REPLICATION_ROLE, "pg_checkpoint")).await? {
-            client.batch_execute(&format!("GRANT pg_checkpoint TO {REPLICATION_ROLE}")).await?;
+            client
+                .batch_execute(&format!("GRANT pg_checkpoint TO {REPLICATION_ROLE}"))
+                .await?;
         }
     } else {
         // A rewind needs a checkpoint on the new timeline, and before 15 only a superuser can ask for one.
         client.batch_execute("CHECKPOINT").await?;
     }
-    if !holds(client, &format!("EXISTS (SELECT FROM pg_database WHERE datname = '{REWIND_DATABASE}')")).await? {
+    if !holds(
+        client,
+        &format!("EXISTS (SELECT FROM pg_database WHERE datname = '{REWIND_DATABASE}')"),
+    )
+    .await?
+    {
         client.batch_execute(&create_rewind_database()).await?;
     }
     let rights = format!(
@@ -93,7 +105,9 @@ async fn limit_replication_role(client: &Client) -> Result<(), Error> {
 
 /// Unlike pg_has_role, it is not true of every superuser.
 fn is_member(member: &str, role: &str) -> String {
-    format!("EXISTS (SELECT FROM pg_auth_members WHERE member = '{member}'::regrole AND roleid = '{role}'::regrole)")
+    format!(
+        "EXISTS (SELECT FROM pg_auth_members WHERE member = '{member}'::regrole AND roleid = '{role}'::regrole)"
+    )
 }
 
 /// A restore can give an object only to a role that its login is a member of. So that login is made a member of every

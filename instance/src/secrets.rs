@@ -18,7 +18,12 @@ pub struct MissingKey {
 
 impl fmt::Display for MissingKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot read {}, so its Secret is missing or lacks that key: {}", self.path.display(), self.error)
+        write!(
+            f,
+            "cannot read {}, so its Secret is missing or lacks that key: {}",
+            self.path.display(),
+            self.error
+        )
     }
 }
 

@@ -43,20 +43,33 @@ fn start_with(config: &Config, options: &str) -> Result<Process> {
     }
     fs::create_dir(scratch)?;
     config::write_certificate()?;
-    let alone = Config { upstream: None, ..config.clone() };
+    let alone = Config {
+        upstream: None,
+        ..config.clone()
+    };
     fs::write(scratch.join("postgresql.conf"), alone.settings())?;
     fs::write(scratch.join("pg_hba.conf"), LOGINS)?;
     let mut command = Command::new("sh");
     command.args(["-ec", SCRIPT]).current_dir("/tmp");
-    command.env("SCRATCH", SCRATCH).env("OPTIONS", probe::OPTIONS).env("STATE", probe::STATE);
-    command.env("MORE_OPTIONS", options).env("OVERRIDES", overrides::file());
+    command
+        .env("SCRATCH", SCRATCH)
+        .env("OPTIONS", probe::OPTIONS)
+        .env("STATE", probe::STATE);
+    command
+        .env("MORE_OPTIONS", options)
+        .env("OVERRIDES", overrides::file());
     Process::start(&mut command)
 }
 
 /// The whole work of the pod that the controller starts before a rollout.
 pub fn run(setup: &Setup) -> Result {
     // The huge pages that there are belong to the running server.
-    let try_it = || wait(start_with(&Config::new(&setup.cluster, &setup.parameters), "-c huge_pages=off")?);
+    let try_it = || {
+        wait(start_with(
+            &Config::new(&setup.cluster, &setup.parameters),
+            "-c huge_pages=off",
+        )?)
+    };
     let result = check_major().and_then(|()| try_it());
     if let Err(error) = &result {
         fs::write(TERMINATION_LOG, error.to_string()).ok();
@@ -66,10 +79,14 @@ pub fn run(setup: &Setup) -> Result {
 
 /// An empty server of any major starts, and the volumes suit only one.
 fn check_major() -> Result {
-    match std::env::var(MAJOR_VARIABLE).ok().zip(volume::programs_major()) {
-        Some((of_data, of_image)) if of_data != of_image => {
-            Err(format!("the image has PostgreSQL {of_image}, and the volumes need {of_data}").into())
-        }
+    match std::env::var(MAJOR_VARIABLE)
+        .ok()
+        .zip(volume::programs_major())
+    {
+        Some((of_data, of_image)) if of_data != of_image => Err(format!(
+            "the image has PostgreSQL {of_image}, and the volumes need {of_data}"
+        )
+        .into()),
         _ => Ok(()),
     }
 }

@@ -16,7 +16,14 @@ pub struct Trouble {
 impl Trouble {
     /// `fault` is used unless the error has one of its own.
     pub fn of_error(error: &(dyn Error + Send + Sync + 'static), fault: Fault, task: &str) -> Self {
-        let fault = if error.is::<MissingKey>() { Fault::Secret } else { fault };
-        Self { fault: Some(fault), message: format!("{task} failed: {error}") }
+        let fault = if error.is::<MissingKey>() {
+            Fault::Secret
+        } else {
+            fault
+        };
+        Self {
+            fault: Some(fault),
+            message: format!("{task} failed: {error}"),
+        }
     }
 }

@@ -29,8 +29,12 @@ pub struct Volume {
 
 impl Volume {
     pub fn open() -> Result<Self> {
-        let lock = File::options().create(true).append(true).open(path("lock"))?;
-        lock.try_lock().map_err(|_| "another pod is still using this volume")?;
+        let lock = File::options()
+            .create(true)
+            .append(true)
+            .open(path("lock"))?;
+        lock.try_lock()
+            .map_err(|_| "another pod is still using this volume")?;
         let disk = match fs::read(path(STATE)) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Disk::default(),
             read => serde_json::from_slice(&read?)?,
@@ -55,7 +59,8 @@ impl Volume {
         change(&mut disk);
         if disk != self.disk {
             let mut file = File::create(path("state.new"))?;
-            file.write_all(&serde_json::to_vec(&disk)?).and_then(|()| file.sync_all())?;
+            file.write_all(&serde_json::to_vec(&disk)?)
+                .and_then(|()| file.sync_all())?;
             rename("state.new", STATE)?;
             self.disk = disk;
         }
@@ -63,10 +68,17 @@ impl Volume {
     }
 
     pub fn adopt(&mut self, term: u64) -> Result {
-        let system_identifier =
-            control(UNFINISHED)?.remove("Database system identifier").ok_or("the data has no identifier")?;
+        let system_identifier = control(UNFINISHED)?
+            .remove("Database system identifier")
+            .ok_or("the data has no identifier")?;
         self.change(|disk| {
-            *disk = Disk { system_identifier, term, promotion: None, has_quorum_lapsed: false, ..disk.clone() }
+            *disk = Disk {
+                system_identifier,
+                term,
+                promotion: None,
+                has_quorum_lapsed: false,
+                ..disk.clone()
+            }
         })?;
         rename(UNFINISHED, DATA)?;
         self.look()
@@ -82,7 +94,11 @@ impl Volume {
         for stale in ["postmaster.pid", "standby.signal", "promote"] {
             fs::remove_file(data.join(stale)).ok();
         }
-        if as_standby { Ok(fs::write(data.join("standby.signal"), "")?) } else { Ok(()) }
+        if as_standby {
+            Ok(fs::write(data.join("standby.signal"), "")?)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -93,7 +109,10 @@ fn rename(from: &str, to: &str) -> std::io::Result<()> {
 
 /// What pg_controldata says of the data under one of its names.
 pub fn control(name: &str) -> Result<BTreeMap<String, String>> {
-    let output = Command::new("pg_controldata").arg(path(name)).env("LC_ALL", "C").output()?;
+    let output = Command::new("pg_controldata")
+        .arg(path(name))
+        .env("LC_ALL", "C")
+        .output()?;
     let fields = String::from_utf8_lossy(&output.stdout);
     Ok(fields
         .lines()
@@ -107,27 +126,44 @@ pub fn other_major() -> Option<String> {
     let of_data = fs::read_to_string(path(DATA).join("PG_VERSION")).ok()?;
     let of_programs = programs_major()?;
     let of_data = of_data.trim();
-    (of_data != of_programs)
-        .then(|| format!("its volume needs a cluster of version {of_data}, and this is {of_programs}"))
+    (of_data != of_programs).then(|| {
+        format!("its volume needs a cluster of version {of_data}, and this is {of_programs}")
+    })
 }
 
 pub fn programs_major() -> Option<String> {
-    let said = String::from_utf8(Command::new("postgres").arg("--version").output().ok()?.stdout).ok()?;
-    said.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty()).map(String::from)
+    let said = String::from_utf8(
+        Command::new("postgres")
+            .arg("--version")
+            .output()
+            .ok()?
+            .stdout,
+    )
+    .ok()?;
+    said.split(|c: char| !c.is_ascii_digit())
+        .find(|digits| !digits.is_empty())
+        .map(String::from)
 }
 
 /// After a primary's clean stop: where the last record of its WAL begins.
 pub fn floor() -> Option<u64> {
-    let control = control(DATA)
+    let control = control(DATA).ok().filter(|control| {
+        control
+            .get("Database cluster state")
+            .is_some_and(|state| state == "shut down")
+    })?;
+    control
+        .get("Latest checkpoint location")?
+        .parse::<tokio_postgres::types::PgLsn>()
         .ok()
-        .filter(|control| control.get("Database cluster state").is_some_and(|state| state == "shut down"))?;
-    control.get("Latest checkpoint location")?.parse::<tokio_postgres::types::PgLsn>().ok().map(u64::from)
+        .map(u64::from)
 }
 
 /// The size that was asked for, unless the volume has not grown to it.
 pub fn bytes(asked_for: i64) -> i64 {
-    let real =
-        rustix::fs::statvfs(mounts::VOLUME).ok().and_then(|disk| i64::try_from(disk.f_blocks * disk.f_frsize).ok());
+    let real = rustix::fs::statvfs(mounts::VOLUME)
+        .ok()
+        .and_then(|disk| i64::try_from(disk.f_blocks * disk.f_frsize).ok());
     real.map_or(asked_for, |real| real.min(asked_for))
 }
 

@@ -22,7 +22,10 @@ installation: \"\"
 
 /// Each takes the place of a quoted or bare word in the YAML.
 const EXPRESSIONS: [(&str, &str); 4] = [
-    ("THE_IMAGE", "{{ required \"set image to where the cluster can pull it\" .Values.image | quote }}"),
+    (
+        "THE_IMAGE",
+        "{{ required \"set image to where the cluster can pull it\" .Values.image | quote }}",
+    ),
     (
         "THE_ARGUMENTS",
         "{{ compact (list (print \"--max-jobs=\" .Values.maxJobs) \
@@ -30,7 +33,10 @@ const EXPRESSIONS: [(&str, &str); 4] = [
         (ternary \"--backups-only\" \"\" .Values.backupsOnly) \
         (and .Values.installation (print \"--installation=\" .Values.installation))) | toJson }}",
     ),
-    ("THE_PULL_SECRETS", "[{{ with .Values.imagePullSecret }}{name: {{ quote . }} }{{ end }}]"),
+    (
+        "THE_PULL_SECRETS",
+        "[{{ with .Values.imagePullSecret }}{name: {{ quote . }} }{{ end }}]",
+    ),
     ("THE_NAMESPACE", "{{ quote . }}"),
 ];
 
@@ -42,10 +48,16 @@ pub fn files() -> Result<Vec<(&'static str, String)>, String> {
     });
     // Helm upgrades definitions only as templates, and would then delete them, with every object, on uninstall.
     let mut definitions = pg_api::crd::all();
-    definitions.iter_mut().for_each(|crd| crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"}));
-    let mut workload = workload(&Settings { image: "THE_IMAGE".into(), ..Default::default() });
+    definitions.iter_mut().for_each(|crd| {
+        crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"})
+    });
+    let mut workload = workload(&Settings {
+        image: "THE_IMAGE".into(),
+        ..Default::default()
+    });
     let pod = &mut workload[1]["spec"]["template"]["spec"];
-    (pod["containers"][0]["args"], pod["imagePullSecrets"]) = (json!("THE_ARGUMENTS"), json!("THE_PULL_SECRETS"));
+    (pod["containers"][0]["args"], pod["imagePullSecrets"]) =
+        (json!("THE_ARGUMENTS"), json!("THE_PULL_SECRETS"));
     let guard = format!(
         "{{{{- if ne .Release.Namespace \"{SYSTEM_NAMESPACE}\" }}}}{{{{ fail \"add --namespace {SYSTEM_NAMESPACE} --create-namespace\" }}}}{{{{ end }}}}\n"
     );
@@ -58,16 +70,31 @@ pub fn files() -> Result<Vec<(&'static str, String)>, String> {
         ))
     };
     let either = |backups_only: String, all: String| {
-        format!("{{{{ if .Values.backupsOnly }}}}\n{backups_only}{{{{ else }}}}\n{all}{{{{ end }}}}\n")
+        format!(
+            "{{{{ if .Values.backupsOnly }}}}\n{backups_only}{{{{ else }}}}\n{all}{{{{ end }}}}\n"
+        )
     };
     let of_clusters = definitions.split_off(pg_api::crd::of_backups().len());
-    let fill = |text: String| EXPRESSIONS.iter().fold(text, |text, (word, expression)| text.replace(word, expression));
+    let fill = |text: String| {
+        EXPRESSIONS.iter().fold(text, |text, (word, expression)| {
+            text.replace(word, expression)
+        })
+    };
     Ok(vec![
         ("Chart.yaml", to_yaml(&[about])?),
         ("values.yaml", VALUES.into()),
         ("templates/crds.yaml", to_yaml(&definitions)?),
-        ("templates/rbac.yaml", fill(either(roles(true)?, roles(false)?))),
-        ("templates/cluster-crd.yaml", either(String::new(), to_yaml(&of_clusters)?)),
-        ("templates/deployment.yaml", fill(to_yaml(&workload)?) + &guard),
+        (
+            "templates/rbac.yaml",
+            fill(either(roles(true)?, roles(false)?)),
+        ),
+        (
+            "templates/cluster-crd.yaml",
+            either(String::new(), to_yaml(&of_clusters)?),
+        ),
+        (
+            "templates/deployment.yaml",
+            fill(to_yaml(&workload)?) + &guard,
+        ),
     ])
 }

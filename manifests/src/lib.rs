@@ -32,7 +32,10 @@ pub struct Settings {
 impl Settings {
     fn arguments(&self) -> Vec<String> {
         let flags = [
-            ("watch", Some(self.watch.join(",")).filter(|list| !list.is_empty())),
+            (
+                "watch",
+                Some(self.watch.join(",")).filter(|list| !list.is_empty()),
+            ),
             ("installation", self.installation.clone()),
             ("max-jobs", self.max_jobs.map(|count| count.to_string())),
         ];
@@ -46,13 +49,29 @@ impl Settings {
     /// Those that a Deployment was made from.
     pub fn of_deployment(deployment: &Value) -> Self {
         let pod = &deployment["spec"]["template"]["spec"];
-        let arguments = pod["containers"][0]["args"].as_array().cloned().unwrap_or_default();
+        let arguments = pod["containers"][0]["args"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default();
         let value = |flag| {
-            arguments.iter().find_map(|word| Some(word.as_str()?.strip_prefix(&format!("--{flag}="))?.to_owned()))
+            arguments.iter().find_map(|word| {
+                Some(
+                    word.as_str()?
+                        .strip_prefix(&format!("--{flag}="))?
+                        .to_owned(),
+                )
+            })
         };
         Self {
-            image: pod["containers"][0]["image"].as_str().unwrap_or_default().into(),
-            watch: value("watch").iter().flat_map(|list| list.split(',')).map(Into::into).collect(),
+            image: pod["containers"][0]["image"]
+                .as_str()
+                .unwrap_or_default()
+                .into(),
+            watch: value("watch")
+                .iter()
+                .flat_map(|list| list.split(','))
+                .map(Into::into)
+                .collect(),
             installation: value("installation"),
             max_jobs: value("max-jobs").and_then(|count| count.parse().ok()),
             backups_only: arguments.iter().any(|word| word == "--backups-only"),
@@ -63,8 +82,16 @@ impl Settings {
 
 /// Everything, in an order in which it can be applied.
 pub fn objects(settings: &Settings) -> Vec<Value> {
-    let Settings { watch, backups_only, .. } = settings;
-    let definitions = if *backups_only { pg_api::crd::of_backups() } else { pg_api::crd::all() };
+    let Settings {
+        watch,
+        backups_only,
+        ..
+    } = settings;
+    let definitions = if *backups_only {
+        pg_api::crd::of_backups()
+    } else {
+        pg_api::crd::all()
+    };
     [
         definitions,
         vec![namespace()],
@@ -97,8 +124,10 @@ pub fn namespace() -> Value {
 
 /// The Service of the metrics, and the Deployment.
 pub fn workload(settings: &Settings) -> Vec<Value> {
-    let (labels, mut metadata) =
-        (json!({CONTROLLER_LABEL.0: CONTROLLER_LABEL.1}), metadata(CONTROLLER, Some(SYSTEM_NAMESPACE)));
+    let (labels, mut metadata) = (
+        json!({CONTROLLER_LABEL.0: CONTROLLER_LABEL.1}),
+        metadata(CONTROLLER, Some(SYSTEM_NAMESPACE)),
+    );
     metadata["labels"][VERSION_LABEL] = json!(VERSION);
     let probe = |path, seconds| json!({"httpGet": {"path": path, "port": "metrics"}, "periodSeconds": seconds, "timeoutSeconds": 5});
     let apart = json!({"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway",

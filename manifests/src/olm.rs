@@ -16,26 +16,49 @@ const ANNOTATIONS: [(&str, &str); 6] = [
 
 /// Paths within the bundle, and their content.
 pub fn files() -> Result<Vec<(String, String)>, String> {
-    let annotations = ANNOTATIONS.map(|(key, value)| (format!("operators.operatorframework.io.bundle.{key}"), value));
-    let labels: String = annotations.iter().map(|(key, value)| format!("LABEL {key}={value}\n")).collect();
+    let annotations = ANNOTATIONS.map(|(key, value)| {
+        (
+            format!("operators.operatorframework.io.bundle.{key}"),
+            value,
+        )
+    });
+    let labels: String = annotations
+        .iter()
+        .map(|(key, value)| format!("LABEL {key}={value}\n"))
+        .collect();
     let annotations = Value::from_iter(annotations);
     let mut files = vec![
         (
             "Containerfile".into(),
             format!("FROM scratch\n{labels}COPY manifests /manifests/\nCOPY metadata /metadata/\n"),
         ),
-        ("metadata/annotations.yaml".into(), to_yaml(&[json!({"annotations": annotations})])?),
+        (
+            "metadata/annotations.yaml".into(),
+            to_yaml(&[json!({"annotations": annotations})])?,
+        ),
     ];
-    let mut workload = workload(&Settings { image: PLACEHOLDER_IMAGE.into(), ..Default::default() });
-    workload[0]["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
+    let mut workload = workload(&Settings {
+        image: PLACEHOLDER_IMAGE.into(),
+        ..Default::default()
+    });
+    workload[0]["metadata"]
+        .as_object_mut()
+        .map(|metadata| metadata.remove("namespace"));
     // A file of a bundle has one object.
-    for object in
-        [vec![service_version(&workload[1]), workload[0].clone()], pg_api::crd::all(), rbac::of_people(false)].concat()
+    for object in [
+        vec![service_version(&workload[1]), workload[0].clone()],
+        pg_api::crd::all(),
+        rbac::of_people(false),
+    ]
+    .concat()
     {
-        let [name, kind] =
-            [&object["metadata"]["name"], &object["kind"]].map(|word| word.as_str().unwrap_or_default().to_lowercase());
+        let [name, kind] = [&object["metadata"]["name"], &object["kind"]]
+            .map(|word| word.as_str().unwrap_or_default().to_lowercase());
         files.push((
-            format!("manifests/{}.{kind}.yaml", name.split('.').next().unwrap_or_default()),
+            format!(
+                "manifests/{}.{kind}.yaml",
+                name.split('.').next().unwrap_or_default()
+            ),
             to_yaml(&[object])?,
         ));
     }
@@ -48,7 +71,12 @@ fn service_version(deployment: &Value) -> Value {
         json!({"name": crd["metadata"]["name"], "kind": kind, "displayName": kind, "version": version["name"],
             "description": version["schema"]["openAPIV3Schema"]["description"]})
     };
-    let modes = ["OwnNamespace", "SingleNamespace", "MultiNamespace", "AllNamespaces"];
+    let modes = [
+        "OwnNamespace",
+        "SingleNamespace",
+        "MultiNamespace",
+        "AllNamespaces",
+    ];
     json!({
         "apiVersion": "operators.coreos.com/v1alpha1",
         "kind": "ClusterServiceVersion",
@@ -80,12 +108,25 @@ mod tests {
     #[test]
     fn the_bundle_has_the_definitions_the_rights_and_the_deployment_of_a_plain_installation() {
         let files = files().unwrap();
-        let manifests = files.iter().filter(|(path, _)| path.starts_with("manifests/"));
-        let bundle = Vec::from_iter(manifests.map(|(_, text)| serde_saphyr::from_str::<Value>(text).unwrap()));
+        let manifests = files
+            .iter()
+            .filter(|(path, _)| path.starts_with("manifests/"));
+        let bundle = Vec::from_iter(
+            manifests.map(|(_, text)| serde_saphyr::from_str::<Value>(text).unwrap()),
+        );
         let (spec, install) = (&bundle[0]["spec"], &bundle[0]["spec"]["install"]["spec"]);
-        let mut owned = spec["customresourcedefinitions"]["owned"].as_array().unwrap().iter();
-        for object in crate::objects(&Settings { image: PLACEHOLDER_IMAGE.into(), ..Default::default() }) {
-            match (object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap()) {
+        let mut owned = spec["customresourcedefinitions"]["owned"]
+            .as_array()
+            .unwrap()
+            .iter();
+        for object in crate::objects(&Settings {
+            image: PLACEHOLDER_IMAGE.into(),
+            ..Default::default()
+        }) {
+            match (
+                object["kind"].as_str().unwrap(),
+                object["metadata"]["name"].as_str().unwrap(),
+            ) {
                 ("CustomResourceDefinition", name) => {
                     assert!(bundle.contains(&object) && owned.next().unwrap()["name"] == name)
                 }
@@ -97,7 +138,13 @@ mod tests {
                 ("Deployment", _) => assert_eq!(install["deployments"][0]["spec"], object["spec"]),
                 ("Service", _) => assert_eq!(bundle[1]["spec"], object["spec"]),
                 (kind, _) => assert!(
-                    ["Namespace", "ServiceAccount", "RoleBinding", "ClusterRoleBinding"].contains(&kind),
+                    [
+                        "Namespace",
+                        "ServiceAccount",
+                        "RoleBinding",
+                        "ClusterRoleBinding"
+                    ]
+                    .contains(&kind),
                     "{kind}"
                 ),
             }

@@ -1,6 +1,10 @@
 //! End-to-end tests. They run inside `tests/testbed/cluster exec`, with the controller installed: see `make test`.
 
-#![allow(clippy::unwrap_used, clippy::panic, reason = "all of this is test code")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "all of this is test code"
+)]
 
 mod harness;
 

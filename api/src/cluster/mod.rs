@@ -35,15 +35,34 @@ pub const SYNCHRONOUS: &str = "Synchronous";
     shortname = "pgcluster",
     category = "pg",
     status = "ClusterStatus",
-    scale(spec_replicas_path = ".spec.instances", status_replicas_path = ".status.instances"),
+    scale(
+        spec_replicas_path = ".spec.instances",
+        status_replicas_path = ".status.instances"
+    ),
     doc = "A replicated PostgreSQL that fails over by itself. By default, deleting it keeps its volumes and passwords.",
     printcolumn(name = "Instances", type_ = "integer", json_path = ".spec.instances"),
-    printcolumn(name = "Ready", type_ = "integer", json_path = ".status.readyInstances"),
+    printcolumn(
+        name = "Ready",
+        type_ = "integer",
+        json_path = ".status.readyInstances"
+    ),
     printcolumn(name = "Primary", type_ = "string", json_path = ".status.primary"),
-    printcolumn(name = "State", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(
+        name = "State",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
     printcolumn(name = "Version", type_ = "string", json_path = ".status.version"),
-    printcolumn(name = "Last backup", type_ = "date", json_path = ".status.lastBackup.at"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(
+        name = "Last backup",
+        type_ = "date",
+        json_path = ".status.lastBackup.at"
+    ),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = (["storageClassName", "database", "fromBackup"].map(|field| serde_json::json!({
@@ -191,7 +210,10 @@ pub struct Member {
 
 impl PostgresClusterSpec {
     pub fn image(&self) -> String {
-        self.pod.image.clone().unwrap_or(format!("postgres:{}", self.version))
+        self.pod
+            .image
+            .clone()
+            .unwrap_or(format!("postgres:{}", self.version))
     }
 
     pub fn validate(&self) -> Result<(), Failure> {
@@ -204,8 +226,13 @@ impl PostgresClusterSpec {
 
     /// The trial of a new configuration cannot tell: the pages that there are belong to the running server.
     fn check_huge_pages(&self, name: &str, value: &str) -> Result<(), Failure> {
-        let demands_them = name.eq_ignore_ascii_case("huge_pages") && parameters::value::boolean(value) == Some(true);
-        let mut limits = self.pod.resources.iter().flat_map(|resources| resources.limits.keys());
+        let demands_them = name.eq_ignore_ascii_case("huge_pages")
+            && parameters::value::boolean(value) == Some(true);
+        let mut limits = self
+            .pod
+            .resources
+            .iter()
+            .flat_map(|resources| resources.limits.keys());
         if demands_them && !limits.any(|resource| resource.starts_with("hugepages-")) {
             return Err(Failure::new(
                 crate::Reason::InvalidConfiguration,
@@ -224,12 +251,16 @@ impl PostgresClusterSpec {
 
 impl PostgresCluster {
     pub fn conditions(&self) -> &[Condition] {
-        self.status.as_ref().map_or(&[], |status| &status.conditions)
+        self.status
+            .as_ref()
+            .map_or(&[], |status| &status.conditions)
     }
 
     /// The pods that the spec asks for.
     pub fn wanted(&self) -> Vec<String> {
-        (0..self.spec.instances).map(|ordinal| names::instance(&self.name_any(), ordinal)).collect()
+        (0..self.spec.instances)
+            .map(|ordinal| names::instance(&self.name_any(), ordinal))
+            .collect()
     }
 }
 

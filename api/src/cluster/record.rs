@@ -80,7 +80,14 @@ pub struct Position {
 impl Quorum {
     /// With the primary, a majority has each commit. A lone replica is not waited for, or losing it would stop all writes.
     pub fn of(replicas: BTreeSet<String>) -> Self {
-        Self { acks: if replicas.len() < 2 { 0 } else { replicas.len().div_ceil(2) }, replicas }
+        Self {
+            acks: if replicas.len() < 2 {
+                0
+            } else {
+                replicas.len().div_ceil(2)
+            },
+            replicas,
+        }
     }
 
     /// How many replicas must be in sight for one of them to have every acknowledged commit.
@@ -97,18 +104,35 @@ impl Record {
 
     /// The holder, once its promotion is on record.
     pub fn serving(&self) -> Option<&Holder> {
-        self.holder.as_ref().filter(|_| self.epochs.last().is_some_and(|epoch| epoch.term == self.term))
+        self.holder.as_ref().filter(|_| {
+            self.epochs
+                .last()
+                .is_some_and(|epoch| epoch.term == self.term)
+        })
     }
 
     pub fn members(&self) -> impl Iterator<Item = &str> {
-        self.quorum.replicas.iter().map(String::as_str).chain([self.last_primary()])
+        self.quorum
+            .replicas
+            .iter()
+            .map(String::as_str)
+            .chain([self.last_primary()])
     }
 
     /// The same position, under the epoch that wrote its last byte. `None` where that history is not on record.
     pub fn locate(&self, position: Position) -> Option<Position> {
-        let known = &self.epochs[..=self.epochs.iter().position(|epoch| epoch.term == position.term)?];
-        let epoch = known.iter().rfind(|epoch| epoch.fork < position.lsn).or(known.first())?;
-        Some(Position { term: epoch.term, ..position })
+        let known = &self.epochs[..=self
+            .epochs
+            .iter()
+            .position(|epoch| epoch.term == position.term)?];
+        let epoch = known
+            .iter()
+            .rfind(|epoch| epoch.fork < position.lsn)
+            .or(known.first())?;
+        Some(Position {
+            term: epoch.term,
+            ..position
+        })
     }
 }
 
@@ -182,19 +206,30 @@ pub struct Board {
 impl Board {
     /// `None` where the primary's Lease is missing or cannot be read.
     pub fn of<'a>(cluster: &str, lease: impl Fn(&str) -> Option<&'a Lease>) -> Option<Self> {
-        let (main, state) = (lease(&names::primary_lease(cluster))?, |lease: &'a Lease| {
-            lease.annotations().get(names::ANNOTATION_STATE)
-        });
+        let (main, state) = (
+            lease(&names::primary_lease(cluster))?,
+            |lease: &'a Lease| lease.annotations().get(names::ANNOTATION_STATE),
+        );
         let (uid, version) = (main.uid()?, main.resource_version()?);
         let report = |ordinal| {
-            let report: Report = serde_json::from_str(state(lease(&names::report_lease(cluster, ordinal))?)?).ok()?;
+            let report: Report =
+                serde_json::from_str(state(lease(&names::report_lease(cluster, ordinal))?)?)
+                    .ok()?;
             (report.lease == uid).then(|| (names::instance(cluster, ordinal), report))
         };
         let (record, reports) = (
-            state(main).map(|json| serde_json::from_str(json)).transpose().ok()?,
+            state(main)
+                .map(|json| serde_json::from_str(json))
+                .transpose()
+                .ok()?,
             (0..MAX_INSTANCES).filter_map(report).collect(),
         );
-        Some(Self { uid, version, record, reports })
+        Some(Self {
+            uid,
+            version,
+            record,
+            reports,
+        })
     }
 }
 
@@ -210,13 +245,23 @@ pub struct Request {
 impl Request {
     pub fn parse(text: &str) -> Option<Self> {
         let (instance, term) = text.trim_end_matches('!').split_once('@')?;
-        Some(Self { instance: instance.into(), term: term.parse().ok()?, is_forced: text.ends_with('!') })
+        Some(Self {
+            instance: instance.into(),
+            term: term.parse().ok()?,
+            is_forced: text.ends_with('!'),
+        })
     }
 }
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}@{}{}", self.instance, self.term, if self.is_forced { "!" } else { "" })
+        write!(
+            f,
+            "{}@{}{}",
+            self.instance,
+            self.term,
+            if self.is_forced { "!" } else { "" }
+        )
     }
 }
 
@@ -226,9 +271,11 @@ mod tests {
 
     #[test]
     fn records_and_reports_of_other_releases_are_read() {
-        let earlier: Record = serde_json::from_str(r#"{"term": 3, "quorum": {"replicas": [], "acks": 0}}"#).unwrap();
+        let earlier: Record =
+            serde_json::from_str(r#"{"term": 3, "quorum": {"replicas": [], "acks": 0}}"#).unwrap();
         assert_eq!(earlier.quorum_state, QuorumState::Unchecked);
-        let earlier: Report = serde_json::from_str(r#"{"term": 3, "message": "initdb failed: no"}"#).unwrap();
+        let earlier: Report =
+            serde_json::from_str(r#"{"term": 3, "message": "initdb failed: no"}"#).unwrap();
         assert_eq!(earlier.fault, None);
         let later: Report = serde_json::from_str(r#"{"fault": "Meteor", "more": 1}"#).unwrap();
         assert_eq!(later.fault, Some(Fault::Other));

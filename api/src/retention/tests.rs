@@ -17,9 +17,16 @@ fn backup(hours_ago: i64, changes: Value) -> Backup {
         "installation": "here", "systemIdentifier": "1",
         "databases": [{"name": "app", "oid": 5, "tables": 1, "rows": 9, "bytes": 1}],
     });
-    status.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    let metadata = json!({"name": hours_ago.to_string(), "uid": hours_ago.to_string(), "namespace": "n"});
-    from_value(json!({"metadata": metadata, "spec": {"connection": "db", "store": "s"}, "status": status})).unwrap()
+    status
+        .as_object_mut()
+        .unwrap()
+        .extend(changes.as_object().unwrap().clone());
+    let metadata =
+        json!({"name": hours_ago.to_string(), "uid": hours_ago.to_string(), "namespace": "n"});
+    from_value(
+        json!({"metadata": metadata, "spec": {"connection": "db", "store": "s"}, "status": status}),
+    )
+    .unwrap()
 }
 
 fn verified(status: &str, reason: &str) -> Value {
@@ -32,7 +39,8 @@ fn verified(status: &str, reason: &str) -> Value {
 fn kept(backups: &[Backup], retention: Value, store: Value, restoring: Option<i64>) -> Vec<i64> {
     let mut store = json!({"metadata": {"name": "s"}, "spec": store});
     store["spec"]["bucket"] = json!("b");
-    let source = json!({"source": {"backup": restoring.map(|age| age.to_string()).unwrap_or_default()}});
+    let source =
+        json!({"source": {"backup": restoring.map(|age| age.to_string()).unwrap_or_default()}});
     let situation = Situation {
         retention: &from_value(retention).unwrap(),
         zone: chrono_tz::America::New_York,
@@ -41,8 +49,12 @@ fn kept(backups: &[Backup], retention: Value, store: Value, restoring: Option<i6
         installation: Some("here"),
         now: Timestamp::from_second(NOW).unwrap(),
     };
-    let stays = plan(backups, &situation).into_iter().filter(|(_, reasons)| !reasons.is_empty());
-    stays.map(|(backup, _)| backup.name_any().parse().unwrap()).collect()
+    let stays = plan(backups, &situation)
+        .into_iter()
+        .filter(|(_, reasons)| !reasons.is_empty());
+    stays
+        .map(|(backup, _)| backup.name_any().parse().unwrap())
+        .collect()
 }
 
 fn good(ages: &[i64]) -> Vec<Backup> {
@@ -53,36 +65,71 @@ fn good(ages: &[i64]) -> Vec<Backup> {
 fn days_are_those_of_the_schedules_zone() {
     // New York's day begins 19 hours before now.
     let backups = good(&[1, 18, 20, 21, 44, 70]);
-    assert_eq!(kept(&backups, json!({"keepDaily": 3}), json!({}), None), [1, 20, 44]);
-    assert_eq!(kept(&backups, json!({"keepLast": 2, "keepDaily": 2}), json!({}), None), [1, 18, 20]);
+    assert_eq!(
+        kept(&backups, json!({"keepDaily": 3}), json!({}), None),
+        [1, 20, 44]
+    );
+    assert_eq!(
+        kept(
+            &backups,
+            json!({"keepLast": 2, "keepDaily": 2}),
+            json!({}),
+            None
+        ),
+        [1, 18, 20]
+    );
     assert_eq!(kept(&backups, json!({}), json!({}), None).len(), 6);
 }
 
 #[test]
 fn two_objects_of_one_folder_take_one_place() {
-    let backups = [good(&[1, 3, 4]), vec![backup(2, json!({"url": "s3://b/n/db/1"}))]].concat();
-    assert_eq!(kept(&backups, json!({"keepLast": 2}), json!({}), None), [1, 3]);
+    let backups = [
+        good(&[1, 3, 4]),
+        vec![backup(2, json!({"url": "s3://b/n/db/1"}))],
+    ]
+    .concat();
+    assert_eq!(
+        kept(&backups, json!({"keepLast": 2}), json!({}), None),
+        [1, 3]
+    );
 }
 
 #[test]
 fn the_store_has_the_last_word() {
     let (backups, last) = (good(&[1, 2, 30]), json!({"keepLast": 1}));
-    assert_eq!(kept(&backups, last.clone(), json!({"minimumAgeSeconds": 24 * HOUR}), None), [1, 2]);
-    assert_eq!(kept(&backups, last, json!({"mode": "AppendOnly"}), None), [1, 2, 30]);
+    assert_eq!(
+        kept(
+            &backups,
+            last.clone(),
+            json!({"minimumAgeSeconds": 24 * HOUR}),
+            None
+        ),
+        [1, 2]
+    );
+    assert_eq!(
+        kept(&backups, last, json!({"mode": "AppendOnly"}), None),
+        [1, 2, 30]
+    );
 }
 
 #[test]
 fn an_empty_database_under_the_old_name_never_replaces_the_real_one() {
-    let database =
-        |oid, rows| json!({"databases": [{"name": "app", "oid": oid, "tables": 1, "rows": rows, "bytes": 1}]});
+    let database = |oid, rows| json!({"databases": [{"name": "app", "oid": oid, "tables": 1, "rows": rows, "bytes": 1}]});
     for newcomer in [
         json!({"systemIdentifier": "2"}),
         database(6, 1),
         database(5, 0),
         json!({"partial": true, "filter": {"tables": ["t"]}}),
     ] {
-        let backups = [vec![backup(1, newcomer.clone()), backup(2, newcomer)], good(&[3, 4])].concat();
-        assert_eq!(kept(&backups, json!({"keepLast": 1}), json!({}), None), [1, 3, 4]);
+        let backups = [
+            vec![backup(1, newcomer.clone()), backup(2, newcomer)],
+            good(&[3, 4]),
+        ]
+        .concat();
+        assert_eq!(
+            kept(&backups, json!({"keepLast": 1}), json!({}), None),
+            [1, 3, 4]
+        );
     }
 }
 
@@ -90,17 +137,35 @@ fn an_empty_database_under_the_old_name_never_replaces_the_real_one() {
 fn failures_take_no_good_backups_place_and_only_the_newest_stay() {
     let failed = (1..=7).map(|age| backup(age, json!({"phase": "Failed"})));
     let backups = [failed.collect(), good(&[9, 10, 11])].concat();
-    assert_eq!(kept(&backups, json!({"keepLast": 2}), json!({}), None), [1, 2, 3, 4, 5, 9, 10]);
+    assert_eq!(
+        kept(&backups, json!({"keepLast": 2}), json!({}), None),
+        [1, 2, 3, 4, 5, 9, 10]
+    );
 }
 
 #[test]
 fn after_a_failed_verification_nothing_goes_until_a_newer_backup_passes_that_test() {
     let last_two = |backups: &[Backup]| kept(backups, json!({"keepLast": 2}), json!({}), None);
-    for reason in ["DatabaseError", "CheckFailed", "WrongKey", "ExtensionMissing", "ContentDiffers", "BackupDamaged"] {
-        let mut backups = [good(&[3, 5, 6, 7]), vec![backup(4, verified("False", reason))]].concat();
+    for reason in [
+        "DatabaseError",
+        "CheckFailed",
+        "WrongKey",
+        "ExtensionMissing",
+        "ContentDiffers",
+        "BackupDamaged",
+    ] {
+        let mut backups = [
+            good(&[3, 5, 6, 7]),
+            vec![backup(4, verified("False", reason))],
+        ]
+        .concat();
         assert_eq!(last_two(&backups), [3, 4, 5, 6, 7], "{reason}");
         backups.push(backup(2, verified("Unknown", "HashesMatch")));
-        assert_eq!(last_two(&backups).len(), if reason == "BackupDamaged" { 2 } else { 6 }, "{reason}");
+        assert_eq!(
+            last_two(&backups).len(),
+            if reason == "BackupDamaged" { 2 } else { 6 },
+            "{reason}"
+        );
         backups.push(backup(1, verified("True", "Restored")));
         assert_eq!(last_two(&backups), [1, 2], "{reason}");
     }
@@ -111,7 +176,10 @@ fn an_old_backup_that_fails_a_verification_keeps_its_place_and_shares_it() {
     let mut backups = good(&[2001, 2002]);
     backups.push(backup(1, verified("True", "Restored")));
     backups.push(backup(2000, verified("False", "WrongKey")));
-    assert_eq!(kept(&backups, json!({"keepMonthly": 12}), json!({}), None), [1, 2000, 2001]);
+    assert_eq!(
+        kept(&backups, json!({"keepMonthly": 12}), json!({}), None),
+        [1, 2000, 2001]
+    );
 }
 
 #[test]
@@ -120,23 +188,56 @@ fn a_copy_in_another_store_takes_no_place_from_the_original() {
     copy.metadata.name = Some("9".into());
     copy.spec.store = "mirror".into();
     let backups = [vec![copy], good(&[2])].concat();
-    assert_eq!(kept(&backups, json!({"keepDaily": 7}), json!({}), None), [9, 2]);
+    assert_eq!(
+        kept(&backups, json!({"keepDaily": 7}), json!({}), None),
+        [9, 2]
+    );
 }
 
 #[test]
 fn a_backup_replaces_only_those_whose_filter_it_covers() {
-    let of = |age, schemas: &[&str]| backup(age, json!({"partial": true, "filter": {"schemas": schemas}}));
-    let last = |count, backups: &[Backup]| kept(backups, json!({"keepLast": count}), json!({}), None);
-    assert_eq!(last(1, &[of(1, &["hr"]), of(2, &["hr"]), of(3, &["sales"]), of(4, &["sales"])]), [1, 3, 4]);
-    assert_eq!(last(1, &[of(1, &["hr", "sales"]), of(2, &["hr"]), of(3, &["sales"])]), [1]);
+    let of = |age, schemas: &[&str]| {
+        backup(
+            age,
+            json!({"partial": true, "filter": {"schemas": schemas}}),
+        )
+    };
+    let last =
+        |count, backups: &[Backup]| kept(backups, json!({"keepLast": count}), json!({}), None);
+    assert_eq!(
+        last(
+            1,
+            &[
+                of(1, &["hr"]),
+                of(2, &["hr"]),
+                of(3, &["sales"]),
+                of(4, &["sales"])
+            ]
+        ),
+        [1, 3, 4]
+    );
+    assert_eq!(
+        last(
+            1,
+            &[of(1, &["hr", "sales"]), of(2, &["hr"]), of(3, &["sales"])]
+        ),
+        [1]
+    );
     // The narrow one in between does not use up the second place of the whole ones.
-    assert_eq!(last(2, &[good(&[1, 3, 4]), vec![of(2, &["hr"])]].concat()), [1, 2, 3]);
+    assert_eq!(
+        last(2, &[good(&[1, 3, 4]), vec![of(2, &["hr"])]].concat()),
+        [1, 2, 3]
+    );
 }
 
 #[test]
 fn a_server_that_was_recovered_to_an_earlier_time_replaces_nothing_from_after_that_time() {
-    let backups = [(1, 150), (2, 300), (3, 100)].map(|(age, position)| backup(age, json!({"walPosition": position})));
-    assert_eq!(kept(&backups, json!({"keepLast": 1}), json!({}), None), [1, 2]);
+    let backups = [(1, 150), (2, 300), (3, 100)]
+        .map(|(age, position)| backup(age, json!({"walPosition": position})));
+    assert_eq!(
+        kept(&backups, json!({"keepLast": 1}), json!({}), None),
+        [1, 2]
+    );
 }
 
 proptest! {

@@ -54,8 +54,13 @@ pub struct What {
 
 impl Create {
     pub async fn run(self, cluster: &Cluster) -> Result {
-        let spec = BackupSpec { keep: self.keep, ..self.what.template(cluster).await?.spec() };
-        let name = self.name.unwrap_or_else(|| run::generated_name(&spec.connection));
+        let spec = BackupSpec {
+            keep: self.keep,
+            ..self.what.template(cluster).await?.spec()
+        };
+        let name = self
+            .name
+            .unwrap_or_else(|| run::generated_name(&spec.connection));
         self.start.submit(cluster, Backup::new(&name, spec)).await
     }
 }
@@ -64,17 +69,34 @@ impl What {
     pub async fn template(self, cluster: &Cluster) -> Result<Template> {
         self.selection.validate()?;
         let (connection, store) = self.references(cluster).await?;
-        let Self { selection, reading, limits, .. } = self;
-        Ok(Template { connection, store, selection, reading, jobs: limits.jobs, deadline_seconds: limits.deadline })
+        let Self {
+            selection,
+            reading,
+            limits,
+            ..
+        } = self;
+        Ok(Template {
+            connection,
+            store,
+            selection,
+            reading,
+            jobs: limits.jobs,
+            deadline_seconds: limits.deadline,
+        })
     }
 
     async fn references(&self, cluster: &Cluster) -> Result<(String, String)> {
-        if let (DryRun::Client, Some(connection), Some(store)) = (cluster.flags.dry_run, &self.connection, &self.store)
+        if let (DryRun::Client, Some(connection), Some(store)) =
+            (cluster.flags.dry_run, &self.connection, &self.store)
         {
             return Ok((connection.clone(), store.clone()));
         }
-        let connection = cluster.choose::<PostgresConnection>(self.connection.as_deref(), "--connection").await?;
-        let store = cluster.choose::<BackupStore>(self.store.as_deref(), "--store").await?;
+        let connection = cluster
+            .choose::<PostgresConnection>(self.connection.as_deref(), "--connection")
+            .await?;
+        let store = cluster
+            .choose::<BackupStore>(self.store.as_deref(), "--store")
+            .await?;
         store.admit_backup()?;
         Ok((connection.name_any(), store.name_any()))
     }

@@ -34,7 +34,8 @@ impl Delete {
             admit(cluster, &backup, &restores).await?;
             doomed.push(backup);
         }
-        self.consent.require(cluster, &warning(&doomed, &cluster.list().await?))?;
+        self.consent
+            .require(cluster, &warning(&doomed, &cluster.list().await?))?;
         for backup in doomed {
             delete(cluster, &backup).await?;
         }
@@ -54,7 +55,9 @@ async fn admit(cluster: &Cluster, backup: &Backup, restores: &[Restore]) -> Resu
         let sync = cluster.command(&format!("store sync {}", backup.spec.store));
         return Err(Error::new(
             format!("backup {name:?} stands for a folder in the bucket that no sync has looked at"),
-            format!("to delete its data, first run: {sync}\nto delete only the object: kubectl delete pgbackup {name}"),
+            format!(
+                "to delete its data, first run: {sync}\nto delete only the object: kubectl delete pgbackup {name}"
+            ),
         ));
     }
     if retention::is_being_restored(backup, &Vec::from_iter(restores)) {
@@ -64,18 +67,27 @@ async fn admit(cluster: &Cluster, backup: &Backup, restores: &[Restore]) -> Resu
         ));
     }
     if backup.restorable_url().is_ok() {
-        cluster.get::<BackupStore>(&backup.spec.store).await?.admit_deletion(backup, None, Timestamp::now())?;
+        cluster
+            .get::<BackupStore>(&backup.spec.store)
+            .await?
+            .admit_deletion(backup, None, Timestamp::now())?;
     }
     Ok(())
 }
 
 fn warning(doomed: &[Backup], all: &[Backup]) -> String {
     let line = |backup: &Backup| match backup.restorable_url() {
-        Err(_) => format!("This deletes backup {:?}, which has no data.", backup.name_any()),
+        Err(_) => format!(
+            "This deletes backup {:?}, which has no data.",
+            backup.name_any()
+        ),
         Ok(url) => {
-            let stays = |other: &&Backup| other.is_good() && doomed.iter().all(|doomed| doomed.uid() != other.uid());
+            let stays = |other: &&Backup| {
+                other.is_good() && doomed.iter().all(|doomed| doomed.uid() != other.uid())
+            };
             let mut others = all.iter().filter(stays).filter_map(Coverage::of);
-            let uncovered = Coverage::of(backup).filter(|own| !others.any(|other| other.holds_data_of(own)));
+            let uncovered =
+                Coverage::of(backup).filter(|own| !others.any(|other| other.holds_data_of(own)));
             let last = uncovered.map(|own| {
                 let databases = own.database_names();
                 format!(
@@ -84,7 +96,10 @@ fn warning(doomed: &[Backup], all: &[Backup]) -> String {
                 )
             });
             let last = last.unwrap_or_default();
-            format!("This deletes backup {:?} and its data, for good: {url}{last}", backup.name_any())
+            format!(
+                "This deletes backup {:?} and its data, for good: {url}{last}",
+                backup.name_any()
+            )
         }
     };
     doomed.iter().map(line).collect::<Vec<_>>().join("\n")
@@ -95,7 +110,10 @@ async fn delete(cluster: &Cluster, backup: &Backup) -> Result {
     let doom = async || {
         let now: Backup = cluster.get(&backup.name_any()).await?;
         if now.uid() != backup.uid() {
-            return Err(Error::new(format!("backup {:?} is another one now", backup.name_any()), "try again"));
+            return Err(Error::new(
+                format!("backup {:?} is another one now", backup.name_any()),
+                "try again",
+            ));
         }
         admit(cluster, &now, &cluster.list().await?).await?;
         cluster.change(&now, pg_api::object::doom(&now)).await
@@ -108,15 +126,24 @@ async fn delete(cluster: &Cluster, backup: &Backup) -> Result {
         return output::changed(cluster, backup, "deleted");
     }
     let verdict = |backup: &Backup| condition::find(backup.conditions(), DATA_DELETED).cloned();
-    let last = watch.until("deleting", |backup| verdict(backup).is_some_and(|said| said.status != "True")).await?;
+    let last = watch
+        .until("deleting", |backup| {
+            verdict(backup).is_some_and(|said| said.status != "True")
+        })
+        .await?;
     match verdict(&last) {
         Some(said) if said.status == "True" => output::changed(cluster, &last, "deleted"),
         said => {
-            let (cause, hint) =
-                pg_api::Failure::split_message(said.as_ref().map_or("no result was seen", |said| &said.message));
+            let (cause, hint) = pg_api::Failure::split_message(
+                said.as_ref()
+                    .map_or("no result was seen", |said| &said.message),
+            );
             let next = "what may pass is tried again for an hour; after that the object goes, and the data stays";
             Err(Error::new(
-                format!("the data of backup {:?} is not deleted: {cause}", last.name_any()),
+                format!(
+                    "the data of backup {:?} is not deleted: {cause}",
+                    last.name_any()
+                ),
                 format!("{}\n{next}", hint.unwrap_or_default()),
             ))
         }

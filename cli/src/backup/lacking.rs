@@ -11,9 +11,14 @@ use crate::cluster::Cluster;
 use crate::error;
 
 pub async fn warn(cluster: &Cluster, backup: &Backup) {
-    let Some(coverage) = Coverage::of(backup) else { return };
+    let Some(coverage) = Coverage::of(backup) else {
+        return;
+    };
     let backups = cluster.list::<Backup>().await.unwrap_or_default();
-    let connection = cluster.get::<PostgresConnection>(&backup.spec.connection).await.ok();
+    let connection = cluster
+        .get::<PostgresConnection>(&backup.spec.connection)
+        .await
+        .ok();
     let lacking = lacking(backup, &coverage, &backups, connection.as_ref());
     if !lacking.is_empty() {
         error::warn(&format!(
@@ -33,15 +38,28 @@ fn lacking<'a>(
     backups: &'a [Backup],
     connection: Option<&'a PostgresConnection>,
 ) -> BTreeSet<&'a String> {
-    let is_recorded = backup.status.as_ref().is_some_and(|status| status.other_databases.is_some());
+    let is_recorded = backup
+        .status
+        .as_ref()
+        .is_some_and(|status| status.other_databases.is_some());
     let is_same_server = |server: Option<&str>| server.is_some() && server == coverage.server;
     let mut names = BTreeSet::from_iter(backup.other_databases());
-    for other in backups.iter().filter(|other| !is_recorded || other.started_at() > backup.started_at()) {
+    for other in backups
+        .iter()
+        .filter(|other| !is_recorded || other.started_at() > backup.started_at())
+    {
         let other = Coverage::of(other).filter(|other| is_same_server(other.server));
-        names.extend(other.iter().flat_map(|other| other.databases).map(|database| &database.name));
+        names.extend(
+            other
+                .iter()
+                .flat_map(|other| other.databases)
+                .map(|database| &database.name),
+        );
     }
     let checked = connection.and_then(|connection| connection.status.as_ref()?.server.as_ref());
-    if let Some(server) = checked.filter(|server| is_same_server(server.system_identifier.as_deref())) {
+    if let Some(server) =
+        checked.filter(|server| is_same_server(server.system_identifier.as_deref()))
+    {
         names.insert(&server.database);
         names.extend(&server.other_databases);
     }

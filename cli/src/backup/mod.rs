@@ -65,21 +65,45 @@ impl Command {
             Self::Create(create) => create.run(cluster).await,
             Self::List { connection } => {
                 let mut backups = cluster.list::<Backup>().await?;
-                backups.retain(|backup| connection.as_ref().is_none_or(|name| *name == backup.spec.connection));
+                backups.retain(|backup| {
+                    connection
+                        .as_ref()
+                        .is_none_or(|name| *name == backup.spec.connection)
+                });
                 output::list(cluster, &backups)
             }
-            Self::Verify { backup, quick, limits, start } => {
+            Self::Verify {
+                backup,
+                quick,
+                limits,
+                start,
+            } => {
                 let backup = Backup::find(cluster, &backup.name).await?;
                 backup.restorable_url()?;
                 let (name, depth) = (
                     run::generated_name(&format!("{}-verify", backup.spec.connection)),
                     if quick { Depth::Quick } else { Depth::Full },
                 );
-                start.submit(cluster, Restore::verifying(&backup, &name, depth, limits.settings())).await
+                start
+                    .submit(
+                        cluster,
+                        Restore::verifying(&backup, &name, depth, limits.settings()),
+                    )
+                    .await
             }
             Self::Keep { backup, release } => {
-                let kept = until_not_overtaken(async || keep(cluster, &backup.name, !release).await).await?;
-                output::changed(cluster, &kept, if release { "is no longer pinned" } else { "will be kept" })
+                let kept =
+                    until_not_overtaken(async || keep(cluster, &backup.name, !release).await)
+                        .await?;
+                output::changed(
+                    cluster,
+                    &kept,
+                    if release {
+                        "is no longer pinned"
+                    } else {
+                        "will be kept"
+                    },
+                )
             }
             Self::Delete(delete) => delete.run(cluster).await,
             Self::Shared(verb) => verb.run::<Backup>(cluster).await,
@@ -90,15 +114,28 @@ impl Command {
 async fn keep(cluster: &Cluster, name: &str, keep: bool) -> Result<Backup> {
     let backup = Backup::find(cluster, name).await?;
     if backup.metadata.deletion_timestamp.is_some() {
-        return Err(Error::new(format!("backup {:?} is being deleted", backup.name_any()), "keep another"));
+        return Err(Error::new(
+            format!("backup {:?} is being deleted", backup.name_any()),
+            "keep another",
+        ));
     }
-    let patch = json!({"metadata": {"resourceVersion": backup.resource_version()}, "spec": {"keep": keep}});
+    let patch =
+        json!({"metadata": {"resourceVersion": backup.resource_version()}, "spec": {"keep": keep}});
     cluster.change(&backup, patch).await
 }
 
 impl Row for Backup {
-    const COLUMNS: &'static [&'static str] =
-        &["CONNECTION", "STATUS", "SIZE", "VERIFIED", "DURATION", "AGE", "STORE", "ROWS", "URL"];
+    const COLUMNS: &'static [&'static str] = &[
+        "CONNECTION",
+        "STATUS",
+        "SIZE",
+        "VERIFIED",
+        "DURATION",
+        "AGE",
+        "STORE",
+        "ROWS",
+        "URL",
+    ];
     const WIDE: usize = 3;
 
     fn moment(&self) -> Option<Timestamp> {
@@ -123,20 +160,34 @@ impl Row for Backup {
 
 impl Shown for Backup {
     async fn find(cluster: &Cluster, name: &str) -> Result<Self> {
-        if name == names::LATEST { latest::find(cluster, &Default::default()).await } else { cluster.get(name).await }
+        if name == names::LATEST {
+            latest::find(cluster, &Default::default()).await
+        } else {
+            cluster.get(name).await
+        }
     }
 
     async fn details(&self, cluster: &Cluster) -> Vec<(&'static str, String)> {
         let status = self.status.clone().unwrap_or_default();
-        let identifier = status.system_identifier.map(|id| format!(", system identifier {id}")).unwrap_or_default();
+        let identifier = status
+            .system_identifier
+            .map(|id| format!(", system identifier {id}"))
+            .unwrap_or_default();
         let mut largest = Vec::from_iter(
-            status.databases.iter().flat_map(|db| db.largest_tables.iter().map(move |table| (db, table))),
+            status
+                .databases
+                .iter()
+                .flat_map(|db| db.largest_tables.iter().map(move |table| (db, table))),
         );
         largest.sort_by_key(|(_, table)| std::cmp::Reverse(table.bytes));
         let row = |(database, table): (&DatabaseSummary, &TableSummary)| {
             let of = (status.databases.len() > 1).then(|| database.name.clone());
             of.into_iter()
-                .chain([table.name.clone(), text::count(table.rows, "row"), text::size(table.bytes)])
+                .chain([
+                    table.name.clone(),
+                    text::count(table.rows, "row"),
+                    text::size(table.bytes),
+                ])
                 .collect()
         };
         let largest = output::table(largest.into_iter().map(row).collect());
@@ -159,7 +210,10 @@ impl Shown for Backup {
             ("URL", status.url.unwrap_or_default()),
             (
                 "Size",
-                status.size.map(|size| size + if status.encrypted { ", encrypted" } else { "" }).unwrap_or_default(),
+                status
+                    .size
+                    .map(|size| size + if status.encrypted { ", encrypted" } else { "" })
+                    .unwrap_or_default(),
             ),
             ("Taken", output::moment(status.run.started_at)),
             ("Schedule", self.spec.schedule.clone().unwrap_or_default()),
@@ -173,14 +227,26 @@ impl Shown for Backup {
                         output::age(Some(said.last_transition_time.clone())),
                         said.message
                     ),
-                    None => self.restorable_url().map(|_| "never".into()).unwrap_or_default(),
+                    None => self
+                        .restorable_url()
+                        .map(|_| "never".into())
+                        .unwrap_or_default(),
                 },
             ),
-            ("Restores in", status.verified.map(|last| text::duration(last.restore_seconds)).unwrap_or_default()),
+            (
+                "Restores in",
+                status
+                    .verified
+                    .map(|last| text::duration(last.restore_seconds))
+                    .unwrap_or_default(),
+            ),
             ("Incremental", reuse(self).unwrap_or_default()),
             (
                 "Server",
-                status.server_version.map(|version| format!("PostgreSQL {version}{identifier}")).unwrap_or_default(),
+                status
+                    .server_version
+                    .map(|version| format!("PostgreSQL {version}{identifier}"))
+                    .unwrap_or_default(),
             ),
             ("Partial", partial),
             ("Databases", output::table(databases.collect())),
@@ -204,7 +270,11 @@ impl Shown for Backup {
         if commands.is_empty() {
             String::new()
         } else {
-            heading + &commands.iter().map(|line| format!("  {line}\n")).collect::<String>()
+            heading
+                + &commands
+                    .iter()
+                    .map(|line| format!("  {line}\n"))
+                    .collect::<String>()
         }
     }
 
@@ -220,7 +290,10 @@ impl Shown for Backup {
 }
 
 fn restore_command(cluster: &Cluster, backup: &Backup) -> String {
-    cluster.command(&format!("restore create --backup {} --database NAME", backup.name_any()))
+    cluster.command(&format!(
+        "restore create --backup {} --database NAME",
+        backup.name_any()
+    ))
 }
 
 pub fn verified(backup: &Backup) -> String {
@@ -229,7 +302,10 @@ pub fn verified(backup: &Backup) -> String {
         "False" => "FAILED",
         _ => "hashes",
     };
-    condition::find(backup.conditions(), VERIFIED).map(word).unwrap_or_default().into()
+    condition::find(backup.conditions(), VERIFIED)
+        .map(word)
+        .unwrap_or_default()
+        .into()
 }
 
 async fn why_kept(cluster: &Cluster, backup: &Backup) -> String {
@@ -238,11 +314,21 @@ async fn why_kept(cluster: &Cluster, backup: &Backup) -> String {
     }
     let plan = async {
         let schedule: BackupSchedule = cluster.get(backup.spec.schedule.as_ref()?).await.ok()?;
-        let plan = crate::schedule::describe::retention(cluster, &schedule).await.ok()?;
-        plan.into_iter().find(|(other, _)| other.uid() == backup.uid()).map(|(_, why)| why)
+        let plan = crate::schedule::describe::retention(cluster, &schedule)
+            .await
+            .ok()?;
+        plan.into_iter()
+            .find(|(other, _)| other.uid() == backup.uid())
+            .map(|(_, why)| why)
     };
-    plan.await
-        .unwrap_or(if backup.spec.keep { "marked keep" } else { "until it is deleted: no schedule prunes it" }.into())
+    plan.await.unwrap_or(
+        if backup.spec.keep {
+            "marked keep"
+        } else {
+            "until it is deleted: no schedule prunes it"
+        }
+        .into(),
+    )
 }
 
 fn reuse(backup: &Backup) -> Option<String> {

@@ -92,13 +92,19 @@ fn quantity(typed: &str) -> Result<String, String> {
 }
 
 fn parameter(typed: &str) -> Result<(String, String), &'static str> {
-    typed.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().into())).ok_or("write it as NAME=VALUE")
+    typed
+        .split_once('=')
+        .map(|(name, value)| (name.trim().into(), value.trim().into()))
+        .ok_or("write it as NAME=VALUE")
 }
 
 impl Create {
     pub async fn run(self, cluster: &Cluster) -> Result {
         if self.backup_schedule.is_none() && self.retention != Retention::default() {
-            return Err(Error::new("a --keep rule alone takes no backups", "also give --backup-schedule '0 2 * * *'"));
+            return Err(Error::new(
+                "a --keep rule alone takes no backups",
+                "also give --backup-schedule '0 2 * * *'",
+            ));
         }
         let wanted = latest::Wanted {
             connection: self.from.as_deref(),
@@ -109,7 +115,12 @@ impl Create {
             Some(name) => Some(latest::choose(cluster, Some(name), &wanted).await?),
             None => None,
         };
-        let version = self.version.unwrap_or(backup.as_ref().map_or(NEWEST_MAJOR, Backup::major).to_string());
+        let version = self.version.unwrap_or(
+            backup
+                .as_ref()
+                .map_or(NEWEST_MAJOR, Backup::major)
+                .to_string(),
+        );
         if let Some(backup) = &backup {
             backup.restorable_url()?;
             if version
@@ -123,7 +134,10 @@ impl Create {
                     backup.name_any(),
                     backup.major()
                 );
-                return Err(Error::new(cause, format!("give --version {} or later", backup.major())));
+                return Err(Error::new(
+                    cause,
+                    format!("give --version {} or later", backup.major()),
+                ));
             }
             lacking::warn(cluster, backup).await;
         }
@@ -131,13 +145,18 @@ impl Create {
         if let Some(cron) = &self.backup_schedule {
             Cron::parse(cron, "UTC")?;
             if cluster.flags.dry_run != DryRun::Client {
-                backup_store =
-                    Some(cluster.choose::<BackupStore>(backup_store.as_deref(), "--backup-store").await?.name_any());
+                backup_store = Some(
+                    cluster
+                        .choose::<BackupStore>(backup_store.as_deref(), "--backup-store")
+                        .await?
+                        .name_any(),
+                );
             }
         }
-        let resources = self
-            .memory
-            .map(|size| Resources { limits: [("memory".into(), Amount::String(size))].into(), ..Default::default() });
+        let resources = self.memory.map(|size| Resources {
+            limits: [("memory".into(), Amount::String(size))].into(),
+            ..Default::default()
+        });
         let spec = PostgresClusterSpec {
             instances: self.instances,
             version,
@@ -145,7 +164,11 @@ impl Create {
             storage_class_name: self.storage_class,
             database: self.database,
             parameters: self.parameter.into_iter().collect(),
-            pod: PodSettings { image: self.image, resources, ..Default::default() },
+            pod: PodSettings {
+                image: self.image,
+                resources,
+                ..Default::default()
+            },
             tls_secret: self.tls_secret,
             backup_schedule: self.backup_schedule,
             backup_store,
@@ -154,9 +177,16 @@ impl Create {
             ..Default::default()
         };
         spec.validate()?;
-        let made = cluster.create(PostgresCluster::new(&self.name, spec)).await?;
-        let (is_backed_up, is_restored) = (made.spec.backup_schedule.is_some(), made.spec.from_backup.is_some());
-        self.patience.tell(cluster, made, "created", |_| true).await?;
+        let made = cluster
+            .create(PostgresCluster::new(&self.name, spec))
+            .await?;
+        let (is_backed_up, is_restored) = (
+            made.spec.backup_schedule.is_some(),
+            made.spec.from_backup.is_some(),
+        );
+        self.patience
+            .tell(cluster, made, "created", |_| true)
+            .await?;
         let name = &self.name;
         if !cluster.is_dry_run() && output::is_for_people(cluster) {
             let login = if is_restored {
@@ -169,10 +199,15 @@ impl Create {
             };
             eprint!("{}", output::hanging("", &login));
         }
-        let schedule = format!("schedule create {name} --connection {name} --cron '0 2 * * *' --keep-daily 7");
+        let schedule =
+            format!("schedule create {name} --connection {name} --cron '0 2 * * *' --keep-daily 7");
         output::suggest(
             cluster,
-            &cluster.command(&if is_backed_up { format!("cluster psql {name}") } else { schedule }),
+            &cluster.command(&if is_backed_up {
+                format!("cluster psql {name}")
+            } else {
+                schedule
+            }),
         );
         Ok(())
     }

@@ -30,12 +30,25 @@ impl Delete {
         let name = &self.name;
         let one: PostgresCluster = cluster.get(name).await?;
         let is_doomed = self.delete_data || one.spec.deletion_policy == DeletionPolicy::Delete;
-        let last = one.status.as_ref().and_then(|status| status.last_backup.as_ref());
+        let last = one
+            .status
+            .as_ref()
+            .and_then(|status| status.last_backup.as_ref());
         let backup = last.map_or("It has NO BACKUP.".into(), |last| {
-            format!("Its last backup is {} old.", output::age(Some(last.at.clone())))
+            format!(
+                "Its last backup is {} old.",
+                output::age(Some(last.at.clone()))
+            )
         });
-        let data = if is_doomed { "DELETES ITS VOLUMES, for good" } else { "keeps its volumes and passwords" };
-        self.consent.require(cluster, &format!("This stops cluster {name:?}, and {data}. {backup}"))?;
+        let data = if is_doomed {
+            "DELETES ITS VOLUMES, for good"
+        } else {
+            "keeps its volumes and passwords"
+        };
+        self.consent.require(
+            cluster,
+            &format!("This stops cluster {name:?}, and {data}. {backup}"),
+        )?;
         if is_doomed {
             let doom = async || {
                 let now: PostgresCluster = cluster.get(name).await?;
@@ -47,7 +60,9 @@ impl Delete {
         }
         cluster.delete(&one).await?;
         if !cluster.is_dry_run() {
-            Watch::new(cluster, one.clone())?.until("deleting", |_| false).await?;
+            Watch::new(cluster, one.clone())?
+                .until("deleting", |_| false)
+                .await?;
         }
         let what = if is_doomed {
             "deleted, with its volumes"

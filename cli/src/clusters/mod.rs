@@ -86,9 +86,19 @@ impl Which {
 }
 
 /// None where the kind is not installed.
-pub async fn list_if_installed(cluster: &Cluster, everywhere: bool) -> Result<Vec<PostgresCluster>> {
-    let api: Api<PostgresCluster> = if everywhere { Api::all(cluster.client()?) } else { cluster.api()? };
-    match api.list_metadata(&kube::api::ListParams::default().limit(1)).await {
+pub async fn list_if_installed(
+    cluster: &Cluster,
+    everywhere: bool,
+) -> Result<Vec<PostgresCluster>> {
+    let api: Api<PostgresCluster> = if everywhere {
+        Api::all(cluster.client()?)
+    } else {
+        cluster.api()?
+    };
+    match api
+        .list_metadata(&kube::api::ListParams::default().limit(1))
+        .await
+    {
         // With --backups-only, our roles do not name the kind either.
         Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Ok(Vec::new()),
         _ => cluster.list_in(everywhere).await,
@@ -112,24 +122,44 @@ impl Command {
             Self::List => output::list(cluster, &cluster.list::<PostgresCluster>().await?),
             Self::Describe(which) => describe::print(cluster, &which.find(cluster).await?).await,
             Self::Promote(promote) => promote.run(cluster).await,
-            Self::Scale { which, instances, patience } => {
-                let scaled =
-                    cluster.change(&which.find(cluster).await?, json!({"spec": {"instances": instances}})).await?;
+            Self::Scale {
+                which,
+                instances,
+                patience,
+            } => {
+                let scaled = cluster
+                    .change(
+                        &which.find(cluster).await?,
+                        json!({"spec": {"instances": instances}}),
+                    )
+                    .await?;
                 if instances < 3 {
-                    error::warn("with fewer than three instances, losing the primary can lose commits");
+                    error::warn(
+                        "with fewer than three instances, losing the primary can lose commits",
+                    );
                 }
-                patience.tell(cluster, scaled, "scaled", |status| status.instances == instances).await
+                patience
+                    .tell(cluster, scaled, "scaled", |status| {
+                        status.instances == instances
+                    })
+                    .await
             }
             Self::Restart { which, patience } => {
-                let patch = json!({"metadata": {"annotations": {ANNOTATION_RESTART: Timestamp::now()}}});
-                let (asked, has_begun) =
-                    (cluster.change(&which.find(cluster).await?, patch).await?, std::cell::Cell::new(false));
+                let patch =
+                    json!({"metadata": {"annotations": {ANNOTATION_RESTART: Timestamp::now()}}});
+                let (asked, has_begun) = (
+                    cluster.change(&which.find(cluster).await?, patch).await?,
+                    std::cell::Cell::new(false),
+                );
                 // An annotation makes no new generation, so the status from before it looks like the one after.
-                let is_over =
-                    |status: &ClusterStatus| has_begun.replace(has_begun.get() || !is_ready(&status.conditions));
+                let is_over = |status: &ClusterStatus| {
+                    has_begun.replace(has_begun.get() || !is_ready(&status.conditions))
+                };
                 patience.tell(cluster, asked, "restarted", is_over).await
             }
-            Self::Psql { which, arguments } => psql(cluster, &which.find(cluster).await?, &arguments),
+            Self::Psql { which, arguments } => {
+                psql(cluster, &which.find(cluster).await?, &arguments)
+            }
             Self::Delete(delete) => delete.run(cluster).await,
         }
     }
@@ -156,14 +186,27 @@ impl Patience {
         holds: impl Fn(&ClusterStatus) -> bool,
     ) -> Result {
         let is_done = |now: &PostgresCluster| {
-            now.status.as_ref().is_some_and(|status| holds(status) && is_ready(&status.conditions))
+            now.status
+                .as_ref()
+                .is_some_and(|status| holds(status) && is_ready(&status.conditions))
         };
         let (one, has_waited) = self.wait(cluster, one, is_done).await?;
-        let primary = one.status.as_ref().and_then(|status| status.primary.as_ref()).filter(|_| has_waited);
+        let primary = one
+            .status
+            .as_ref()
+            .and_then(|status| status.primary.as_ref())
+            .filter(|_| has_waited);
         let ready = primary.map(|name| {
-            format!(": {} ready, and {name} is the primary", text::count(one.spec.instances.into(), "instance"))
+            format!(
+                ": {} ready, and {name} is the primary",
+                text::count(one.spec.instances.into(), "instance")
+            )
         });
-        output::changed(cluster, &one, &format!("{what}{}", ready.unwrap_or_default()))
+        output::changed(
+            cluster,
+            &one,
+            &format!("{what}{}", ready.unwrap_or_default()),
+        )
     }
 
     /// Also says whether it waited. It stops at what only a person can mend.
@@ -186,20 +229,39 @@ impl Patience {
                 return Ok((watch.object, true));
             }
             let mut members = now.status.iter().flat_map(|status| &status.members);
-            let cannot_start = members.any(|member| member.fault.is_some_and(Fault::prevents_start));
+            let cannot_start =
+                members.any(|member| member.fault.is_some_and(Fault::prevents_start));
             let is_passing = |failure: &Failure| {
                 use Reason::*;
                 matches!(
                     failure.reason,
-                    NoPrimary | NoQuorum | Degraded | Queued | Unschedulable | PodStuck | BackupNotReady
+                    NoPrimary
+                        | NoQuorum
+                        | Degraded
+                        | Queued
+                        | Unschedulable
+                        | PodStuck
+                        | BackupNotReady
                 ) && !cannot_start
             };
-            if let Some(failure) = ready.as_ref().and_then(condition::failure).filter(|failure| !is_passing(failure)) {
-                return Err(failure.within(&format!("cluster {name:?} is not ready")).into());
+            if let Some(failure) = ready
+                .as_ref()
+                .and_then(condition::failure)
+                .filter(|failure| !is_passing(failure))
+            {
+                return Err(failure
+                    .within(&format!("cluster {name:?} is not ready"))
+                    .into());
             }
-            let step =
-                ready.as_ref().map_or("waiting for the controller", |ready| Failure::split_message(&ready.message).0);
-            watch.display.show(&Progress { step: step.into(), ..Default::default() });
+            let step = ready
+                .as_ref()
+                .map_or("waiting for the controller", |ready| {
+                    Failure::split_message(&ready.message).0
+                });
+            watch.display.show(&Progress {
+                step: step.into(),
+                ..Default::default()
+            });
             tokio::select! {
                 is_there = watch.advance() => if !is_there? {
                     return Err(Error::new(format!("cluster {name:?} was deleted"), ""));
@@ -219,11 +281,21 @@ impl Patience {
 /// kubectl does the exec, with its own handling of the terminal.
 fn psql(cluster: &Cluster, one: &PostgresCluster, arguments: &[String]) -> Result {
     let describe = || cluster.command(&format!("cluster describe {}", one.name_any()));
-    let primary = one.status.as_ref().and_then(|status| status.primary.as_ref());
-    let primary = primary
-        .ok_or_else(|| Error::new(format!("cluster {:?} has no primary at the moment", one.name_any()), describe()))?;
+    let primary = one
+        .status
+        .as_ref()
+        .and_then(|status| status.primary.as_ref());
+    let primary = primary.ok_or_else(|| {
+        Error::new(
+            format!("cluster {:?} has no primary at the moment", one.name_any()),
+            describe(),
+        )
+    })?;
     let (flags, mut kubectl) = (&cluster.flags, std::process::Command::new("kubectl"));
-    let kubeconfig = flags.kubeconfig.as_ref().map(|path| path.display().to_string());
+    let kubeconfig = flags
+        .kubeconfig
+        .as_ref()
+        .map(|path| path.display().to_string());
     let given = [
         ("kubeconfig", &kubeconfig),
         ("context", &flags.context),
@@ -231,16 +303,48 @@ fn psql(cluster: &Cluster, one: &PostgresCluster, arguments: &[String]) -> Resul
         ("user", &flags.user),
         ("as", &flags.as_user),
     ];
-    kubectl.args(["exec", "--stdin", "--namespace", &cluster.namespace, "--container", CONTAINER, primary]);
-    kubectl.args(given.iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?))));
-    kubectl.args(flags.as_group.iter().map(|group| format!("--as-group={group}")));
-    kubectl.args((std::io::stdin().is_terminal() && std::io::stdout().is_terminal()).then_some("--tty"));
-    let script = format!("PGDATABASE=$(cat {}/dbname) exec psql \"$@\"", pg_api::cluster::names::mounts::APP);
-    let status = kubectl.args(["--", "sh", "-c", &script, "psql"]).args(arguments).status();
-    let status = status.map_err(|error| Error::new(format!("cannot run kubectl: {error}"), "put it on the PATH"))?;
+    kubectl.args([
+        "exec",
+        "--stdin",
+        "--namespace",
+        &cluster.namespace,
+        "--container",
+        CONTAINER,
+        primary,
+    ]);
+    kubectl.args(
+        given
+            .iter()
+            .filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?))),
+    );
+    kubectl.args(
+        flags
+            .as_group
+            .iter()
+            .map(|group| format!("--as-group={group}")),
+    );
+    kubectl.args(
+        (std::io::stdin().is_terminal() && std::io::stdout().is_terminal()).then_some("--tty"),
+    );
+    let script = format!(
+        "PGDATABASE=$(cat {}/dbname) exec psql \"$@\"",
+        pg_api::cluster::names::mounts::APP
+    );
+    let status = kubectl
+        .args(["--", "sh", "-c", &script, "psql"])
+        .args(arguments)
+        .status();
+    let status = status.map_err(|error| {
+        Error::new(format!("cannot run kubectl: {error}"), "put it on the PATH")
+    })?;
     if status.success() {
         Ok(())
     } else {
-        Err(Error::Passed(status.code().and_then(|code| code.try_into().ok()).unwrap_or(1)))
+        Err(Error::Passed(
+            status
+                .code()
+                .and_then(|code| code.try_into().ok())
+                .unwrap_or(1),
+        ))
     }
 }

@@ -13,7 +13,9 @@ use crate::error::{Error, Result};
 use crate::prompt::Consent;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  kubectl pg cluster promote shop\n  kubectl pg cluster promote shop shop-2")]
+#[command(
+    after_help = "Examples:\n  kubectl pg cluster promote shop\n  kubectl pg cluster promote shop shop-2"
+)]
 pub struct Promote {
     #[command(flatten)]
     which: Which,
@@ -40,63 +42,111 @@ impl Promote {
         }
         let one = self.which.find(cluster).await?;
         let status = one.status.clone().unwrap_or_default();
-        let instance = self.choose(&one, &status, &cluster.command(&format!("cluster describe {}", one.name_any())))?;
+        let instance = self.choose(
+            &one,
+            &status,
+            &cluster.command(&format!("cluster describe {}", one.name_any())),
+        )?;
         if self.force {
             let what = format!(
                 "This makes {instance} the primary. Commits that it lacks are LOST, and instances that have them are cloned anew."
             );
             self.consent.require(cluster, &what)?;
         }
-        let request = Request { instance: instance.clone(), term: status.term.unsigned_abs(), is_forced: self.force };
+        let request = Request {
+            instance: instance.clone(),
+            term: status.term.unsigned_abs(),
+            is_forced: self.force,
+        };
         let asked = cluster
-            .change(&one, json!({"metadata": {"annotations": {ANNOTATION_PROMOTE: request.to_string()}}}))
+            .change(
+                &one,
+                json!({"metadata": {"annotations": {ANNOTATION_PROMOTE: request.to_string()}}}),
+            )
             .await?;
-        let has_moved = |now: &ClusterStatus| now.primary.is_some() && (now.term > status.term || self.force);
+        let has_moved =
+            |now: &ClusterStatus| now.primary.is_some() && (now.term > status.term || self.force);
         // After a forced one the others may never come back, so that is done once it serves.
         let is_done = |now: &PostgresCluster| {
-            now.status.as_ref().is_some_and(|now| has_moved(now) && (self.force || super::is_ready(&now.conditions)))
+            now.status.as_ref().is_some_and(|now| {
+                has_moved(now) && (self.force || super::is_ready(&now.conditions))
+            })
         };
         match self.patience.wait(cluster, asked, is_done).await? {
-            (done, true) if done.status.as_ref().and_then(|status| status.primary.as_ref()) != Some(&instance) => {
-                Err(Error::new(format!("another instance than {instance} has become the primary"), "try again"))
+            (done, true)
+                if done
+                    .status
+                    .as_ref()
+                    .and_then(|status| status.primary.as_ref())
+                    != Some(&instance) =>
+            {
+                Err(Error::new(
+                    format!("another instance than {instance} has become the primary"),
+                    "try again",
+                ))
             }
             (done, has_waited) => crate::output::changed(
                 cluster,
                 &done,
-                &format!("{} the primary {instance}", if has_waited { "has" } else { "is to have" }),
+                &format!(
+                    "{} the primary {instance}",
+                    if has_waited { "has" } else { "is to have" }
+                ),
             ),
         }
     }
 
-    fn choose(&self, one: &PostgresCluster, status: &ClusterStatus, describe: &str) -> Result<String> {
-        let named = self
-            .instance
-            .as_ref()
-            .map(|typed| typed.parse().map_or(typed.clone(), |ordinal| names::instance(&one.name_any(), ordinal)));
-        let mut candidates =
-            status.members.iter().filter(|member| named.as_ref().is_none_or(|name| *name == member.name));
+    fn choose(
+        &self,
+        one: &PostgresCluster,
+        status: &ClusterStatus,
+        describe: &str,
+    ) -> Result<String> {
+        let named = self.instance.as_ref().map(|typed| {
+            typed.parse().map_or(typed.clone(), |ordinal| {
+                names::instance(&one.name_any(), ordinal)
+            })
+        });
+        let mut candidates = status
+            .members
+            .iter()
+            .filter(|member| named.as_ref().is_none_or(|name| *name == member.name));
         let (cause, hint) = match (candidates.clone().next(), &status.primary, self.force) {
-            (None, ..) => (format!("it has only the instances {}", text::some_of(&one.wanted())), describe),
-            (Some(member), None, true) if member.wal_end.is_none() => {
-                (format!("{} has not said that it has any data", member.name), describe)
-            }
+            (None, ..) => (
+                format!("it has only the instances {}", text::some_of(&one.wanted())),
+                describe,
+            ),
+            (Some(member), None, true) if member.wal_end.is_none() => (
+                format!("{} has not said that it has any data", member.name),
+                describe,
+            ),
             (Some(member), None, true) => return Ok(member.name.clone()),
-            (_, Some(primary), true) => {
-                (format!("{primary} still holds the Lease, so there is nothing to force"), "leave out --force")
-            }
+            (_, Some(primary), true) => (
+                format!("{primary} still holds the Lease, so there is nothing to force"),
+                "leave out --force",
+            ),
             (_, None, false) => ("there is no primary to hand over".into(), describe),
-            (_, Some(primary), false) if named.as_ref() == Some(primary) => {
-                (format!("{primary} is the primary already"), "name a replica")
-            }
+            (_, Some(primary), false) if named.as_ref() == Some(primary) => (
+                format!("{primary} is the primary already"),
+                "name a replica",
+            ),
             _ => match candidates
                 .by_ref()
                 .filter(|member| member.ready && member.role == "replica")
                 .min_by_key(|member| member.lag_bytes)
             {
                 Some(member) => return Ok(member.name.clone()),
-                None => (named.map_or("no replica is ready".into(), |name| format!("{name} is not ready")), describe),
+                None => (
+                    named.map_or("no replica is ready".into(), |name| {
+                        format!("{name} is not ready")
+                    }),
+                    describe,
+                ),
             },
         };
-        Err(Error::new(format!("cannot promote in cluster {:?}: {cause}", one.name_any()), hint))
+        Err(Error::new(
+            format!("cannot promote in cluster {:?}: {cause}", one.name_any()),
+            hint,
+        ))
     }
 }

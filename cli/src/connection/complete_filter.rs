@@ -24,12 +24,19 @@ pub struct Pattern {
 
 /// Takes `exclude-table=log`, and also `--exclude-table log` as it is copied from another command.
 pub fn parse(typed: &str) -> Result<Pattern, &'static str> {
-    let help =
-        "write FILTER=PATTERN, where FILTER is schema, table, exclude-schema, exclude-table or exclude-table-data";
-    let (kind, pattern) = typed.trim().trim_start_matches('-').split_once(['=', ' ']).ok_or(help)?;
+    let help = "write FILTER=PATTERN, where FILTER is schema, table, exclude-schema, exclude-table or exclude-table-data";
+    let (kind, pattern) = typed
+        .trim()
+        .trim_start_matches('-')
+        .split_once(['=', ' '])
+        .ok_or(help)?;
     let kind = Kind::from_str(kind, true).map_err(|_| help)?;
     let text = pattern.trim_start_matches(['=', ' ']).to_owned();
-    if text.is_empty() { Err(help) } else { Ok(Pattern { kind, text }) }
+    if text.is_empty() {
+        Err(help)
+    } else {
+        Ok(Pattern { kind, text })
+    }
 }
 
 pub fn of(patterns: &[Pattern]) -> Filter {
@@ -79,8 +86,16 @@ mod tests {
             "--exclude-table-data=log",
             "Exclude-Table-Data = log ",
         ] {
-            assert_eq!(of(&[parse(typed).unwrap()]).flags(), r#"--exclude-table-data "log""#, "{typed}");
+            assert_eq!(
+                of(&[parse(typed).unwrap()]).flags(),
+                r#"--exclude-table-data "log""#,
+                "{typed}"
+            );
         }
-        assert!(["log", "data=log", "table="].iter().all(|typed| parse(typed).is_err()));
+        assert!(
+            ["log", "data=log", "table="]
+                .iter()
+                .all(|typed| parse(typed).is_err())
+        );
     }
 }

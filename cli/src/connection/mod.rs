@@ -5,7 +5,8 @@ mod detect;
 
 use kube::ResourceExt;
 use pg_api::connection::{
-    AllowRestore, CaSecret, LoginKeys, LoginSecret, MissingRoles, PostgresConnectionSpec, RestorePolicy, SslMode, Tls,
+    AllowRestore, CaSecret, LoginKeys, LoginSecret, MissingRoles, PostgresConnectionSpec,
+    RestorePolicy, SslMode, Tls,
 };
 use pg_api::verification::{Check, Verification};
 use pg_api::{BackupStore, PostgresConnection, text};
@@ -113,8 +114,14 @@ impl Command {
     pub async fn run(self, cluster: &Cluster) -> Result {
         match self {
             Self::Add(add) => add.run(cluster).await,
-            Self::Check { name } => check::run::<PostgresConnection>(cluster, name.as_deref()).await,
-            Self::Delete(delete) => delete.run::<PostgresConnection>(cluster, |[connection, _]| connection).await,
+            Self::Check { name } => {
+                check::run::<PostgresConnection>(cluster, name.as_deref()).await
+            }
+            Self::Delete(delete) => {
+                delete
+                    .run::<PostgresConnection>(cluster, |[connection, _]| connection)
+                    .await
+            }
             Self::List => output::list(cluster, &cluster.list::<PostgresConnection>().await?),
         }
     }
@@ -132,10 +139,25 @@ impl Add {
         {
             login.keys = seen.keys(&Keys::default());
         }
-        let lacks_store = !cluster.is_dry_run() && cluster.list::<BackupStore>().await.is_ok_and(|all| all.is_empty());
+        let lacks_store = !cluster.is_dry_run()
+            && cluster
+                .list::<BackupStore>()
+                .await
+                .is_ok_and(|all| all.is_empty());
         let backup = cluster.command(&format!("backup create --connection {}", self.name));
-        let next = if lacks_store { cluster.to_make::<BackupStore>() } else { backup };
-        self.adding.add(cluster, PostgresConnection::new(&self.name, spec), Some(&self.secret), &next).await
+        let next = if lacks_store {
+            cluster.to_make::<BackupStore>()
+        } else {
+            backup
+        };
+        self.adding
+            .add(
+                cluster,
+                PostgresConnection::new(&self.name, spec),
+                Some(&self.secret),
+                &next,
+            )
+            .await
     }
 
     fn build(&self) -> PostgresConnectionSpec {
@@ -145,10 +167,16 @@ impl Add {
             port: self.port.map(Into::into),
             database: self.database.clone(),
             username: self.username.clone(),
-            secret: LoginSecret { name: self.secret.clone(), keys: self.keys.or(LoginKeys::default()) },
+            secret: LoginSecret {
+                name: self.secret.clone(),
+                keys: self.keys.or(LoginKeys::default()),
+            },
             tls: Tls {
                 mode: self.sslmode,
-                ca: self.ca_secret.clone().map(|name| CaSecret { name, key: CaSecret::default_key() }),
+                ca: self.ca_secret.clone().map(|name| CaSecret {
+                    name,
+                    key: CaSecret::default_key(),
+                }),
                 client_certificate_secret: self.client_certificate_secret.clone(),
             },
             overdue_after_seconds: self.overdue_after,
@@ -158,7 +186,11 @@ impl Add {
                 checks: self
                     .verify_check
                     .iter()
-                    .map(|sql| Check { name: text::clip(sql, 60), sql: sql.clone(), database: None })
+                    .map(|sql| Check {
+                        name: text::clip(sql, 60),
+                        sql: sql.clone(),
+                        database: None,
+                    })
                     .collect(),
                 ..Default::default()
             },
@@ -166,19 +198,25 @@ impl Add {
                 allow: self.allow_restore,
                 from: self.restore_from.clone(),
                 roles: self.restore_roles,
-                secret: self.restore_secret.clone().map(|name| LoginSecret { name, keys: LoginKeys::default() }),
+                secret: self.restore_secret.clone().map(|name| LoginSecret {
+                    name,
+                    keys: LoginKeys::default(),
+                }),
             },
         }
     }
 }
 
 impl Row for PostgresConnection {
-    const COLUMNS: &'static [&'static str] =
-        &["HOST", "DATABASE", "SECRET", "RESTORE", "STATE", "AGE", "USERNAME", "TLS"];
+    const COLUMNS: &'static [&'static str] = &[
+        "HOST", "DATABASE", "SECRET", "RESTORE", "STATE", "AGE", "USERNAME", "TLS",
+    ];
     const WIDE: usize = 2;
 
     fn cells(&self) -> Vec<String> {
-        let (spec, or_secret) = (&self.spec, |given: &Option<String>| given.clone().unwrap_or("<secret>".into()));
+        let (spec, or_secret) = (&self.spec, |given: &Option<String>| {
+            given.clone().unwrap_or("<secret>".into())
+        });
         vec![
             or_secret(&spec.host),
             or_secret(&spec.database),

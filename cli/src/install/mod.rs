@@ -55,25 +55,44 @@ pub struct Install {
 impl Install {
     pub async fn run(self, cluster: &Cluster) -> Result {
         let dry_run = cluster.flags.dry_run;
-        let installed = if dry_run == DryRun::Client { None } else { Installed::read(cluster).await? };
+        let installed = if dry_run == DryRun::Client {
+            None
+        } else {
+            Installed::read(cluster).await?
+        };
         let settings = self.settings(installed.as_ref())?;
-        let (objects, before) = (pg_manifests::objects(&settings), installed.map(|installed| installed.settings));
+        let (objects, before) = (
+            pg_manifests::objects(&settings),
+            installed.map(|installed| installed.settings),
+        );
         if settings.backups_only && dry_run != DryRun::Client {
-            uninstall::refuse_with_clusters(cluster, "--backups-only would leave them without a controller").await?;
+            uninstall::refuse_with_clusters(
+                cluster,
+                "--backups-only would leave them without a controller",
+            )
+            .await?;
         }
         let is_for_people = output::is_for_people(cluster);
-        if dry_run == DryRun::Client && (is_for_people || cluster.flags.output == Some(Format::Yaml)) {
+        if dry_run == DryRun::Client
+            && (is_for_people || cluster.flags.output == Some(Format::Yaml))
+        {
             return output::print(&output::yaml(&objects)?);
         }
         for object in objects.iter().filter(|_| dry_run != DryRun::Client) {
             apply(cluster, object).await?;
             if is_for_people {
-                output::print(&format!("{} applied{}", output::reference(object), output::dry_run_note(cluster)))?;
+                output::print(&format!(
+                    "{} applied{}",
+                    output::reference(object),
+                    output::dry_run_note(cluster)
+                ))?;
             }
         }
         // Rights in namespaces that it no longer watches.
         let is_stale = |old: &Value| {
-            objects.iter().all(|new| (&new["kind"], &new["metadata"]) != (&old["kind"], &old["metadata"]))
+            objects
+                .iter()
+                .all(|new| (&new["kind"], &new["metadata"]) != (&old["kind"], &old["metadata"]))
         };
         for old in before
             .iter()
@@ -93,19 +112,31 @@ impl Install {
     }
 
     fn settings(&self, installed: Option<&Installed>) -> Result<Settings> {
-        let of_this_release = installed.filter(|installed| installed.version == env!("CARGO_PKG_VERSION"));
+        let of_this_release =
+            installed.filter(|installed| installed.version == env!("CARGO_PKG_VERSION"));
         let image = self
             .image
             .as_deref()
             .or(of_this_release.map(|installed| installed.settings.image.as_str()))
             .or(RELEASED_IMAGE);
-        let hint = "build the Containerfile, push it where the cluster can pull it, and add --image IMAGE";
-        let before = installed.map(|installed| installed.settings.clone()).unwrap_or_default();
+        let hint =
+            "build the Containerfile, push it where the cluster can pull it, and add --image IMAGE";
+        let before = installed
+            .map(|installed| installed.settings.clone())
+            .unwrap_or_default();
         Ok(Settings {
             image: image
-                .ok_or_else(|| Error::new("this build of the plugin knows of no published image", hint))?
+                .ok_or_else(|| {
+                    Error::new("this build of the plugin knows of no published image", hint)
+                })?
                 .into(),
-            watch: self.watch.clone().unwrap_or(before.watch).into_iter().filter(|name| !name.is_empty()).collect(),
+            watch: self
+                .watch
+                .clone()
+                .unwrap_or(before.watch)
+                .into_iter()
+                .filter(|name| !name.is_empty())
+                .collect(),
             installation: self.installation.clone().or(before.installation),
             backups_only: self.backups_only.unwrap_or(before.backups_only),
             max_jobs: self.max_jobs.or(before.max_jobs),
@@ -116,21 +147,44 @@ impl Install {
     async fn await_controller(&self, cluster: &Cluster, image: &String) -> Result {
         let deployments = Api::<Deployment>::namespaced(cluster.client()?, SYSTEM_NAMESPACE);
         let pods = Api::<Pod>::namespaced(cluster.client()?, SYSTEM_NAMESPACE);
-        let ours = ListParams::default().labels(&format!("{}={}", CONTROLLER_LABEL.0, CONTROLLER_LABEL.1));
-        let is_new =
-            |pod: &&Pod| pod.spec.iter().flat_map(|spec| &spec.containers).any(|c| c.image.as_ref() == Some(image));
+        let ours =
+            ListParams::default().labels(&format!("{}={}", CONTROLLER_LABEL.0, CONTROLLER_LABEL.1));
+        let is_new = |pod: &&Pod| {
+            pod.spec
+                .iter()
+                .flat_map(|spec| &spec.containers)
+                .any(|c| c.image.as_ref() == Some(image))
+        };
         let start = Instant::now();
         while !is_rolled_out(&deployments.get(CONTROLLER).await?) {
-            let obstacle = pods.list(&ours).await?.iter().filter(is_new).find_map(pg_api::pod::obstacle);
+            let obstacle = pods
+                .list(&ours)
+                .await?
+                .iter()
+                .filter(is_new)
+                .find_map(pg_api::pod::obstacle);
             let is_late = start.elapsed().as_secs() >= self.timeout.unsigned_abs();
             match obstacle {
                 // An autoscaler may yet make room.
-                Some(Failure { reason, cause, hint }) if is_late || reason != Reason::Unschedulable => {
-                    return Err(Error::new(format!("the controller cannot start: {cause}"), hint));
+                Some(Failure {
+                    reason,
+                    cause,
+                    hint,
+                }) if is_late || reason != Reason::Unschedulable => {
+                    return Err(Error::new(
+                        format!("the controller cannot start: {cause}"),
+                        hint,
+                    ));
                 }
                 None if is_late => {
-                    let cause = format!("the controller did not start within {}", text::duration(self.timeout));
-                    return Err(Error::new(cause, format!("kubectl get events -n {SYSTEM_NAMESPACE}")));
+                    let cause = format!(
+                        "the controller did not start within {}",
+                        text::duration(self.timeout)
+                    );
+                    return Err(Error::new(
+                        cause,
+                        format!("kubectl get events -n {SYSTEM_NAMESPACE}"),
+                    ));
                 }
                 _ => tokio::time::sleep(Duration::from_millis(300)).await,
             }
@@ -148,12 +202,21 @@ pub struct Installed {
 
 impl Installed {
     pub async fn read(cluster: &Cluster) -> Result<Option<Self>> {
-        let deployment = Api::<Deployment>::namespaced(cluster.client()?, SYSTEM_NAMESPACE).get_opt(CONTROLLER).await?;
-        Ok(deployment.map(|deployment| json!(deployment)).map(|deployment| Self {
-            settings: Settings::of_deployment(&deployment),
-            version: deployment["metadata"]["labels"][pg_manifests::VERSION_LABEL].as_str().unwrap_or("unknown").into(),
-            ready: deployment["status"]["readyReplicas"].as_i64().unwrap_or_default(),
-        }))
+        let deployment = Api::<Deployment>::namespaced(cluster.client()?, SYSTEM_NAMESPACE)
+            .get_opt(CONTROLLER)
+            .await?;
+        Ok(deployment
+            .map(|deployment| json!(deployment))
+            .map(|deployment| Self {
+                settings: Settings::of_deployment(&deployment),
+                version: deployment["metadata"]["labels"][pg_manifests::VERSION_LABEL]
+                    .as_str()
+                    .unwrap_or("unknown")
+                    .into(),
+                ready: deployment["status"]["readyReplicas"]
+                    .as_i64()
+                    .unwrap_or_default(),
+            }))
     }
 }
 
@@ -161,6 +224,10 @@ fn is_rolled_out(deployment: &Deployment) -> bool {
     let wanted = deployment.spec.as_ref().and_then(|spec| spec.replicas);
     deployment.status.as_ref().is_some_and(|status| {
         status.observed_generation == deployment.metadata.generation
-            && [status.replicas, status.updated_replicas, status.available_replicas] == [wanted; 3]
+            && [
+                status.replicas,
+                status.updated_replicas,
+                status.available_replicas,
+            ] == [wanted; 3]
     })
 }

@@ -10,20 +10,32 @@ use crate::error::Result;
 use crate::flags::DryRun;
 
 fn locate(cluster: &Cluster, object: &Value) -> Result<(Api<DynamicObject>, DynamicObject)> {
-    let object: DynamicObject = serde_json::from_value(object.clone()).map_err(Failure::internal)?;
-    let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default()).map_err(Failure::internal)?;
+    let object: DynamicObject =
+        serde_json::from_value(object.clone()).map_err(Failure::internal)?;
+    let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default())
+        .map_err(Failure::internal)?;
     let resource = ApiResource::from_gvk(&kind);
     let api = match &object.metadata.namespace {
-        Some(namespace) => Api::<DynamicObject>::namespaced_with(cluster.client()?, namespace, &resource),
+        Some(namespace) => {
+            Api::<DynamicObject>::namespaced_with(cluster.client()?, namespace, &resource)
+        }
         None => Api::all_with(cluster.client()?, &resource),
     };
     Ok((api, object))
 }
 
 pub async fn remove(cluster: &Cluster, object: &Value) -> Result {
-    let ((api, object), params) =
-        (locate(cluster, object)?, DeleteParams { dry_run: cluster.is_dry_run(), ..DeleteParams::background() });
-    match api.delete(object.metadata.name.as_deref().unwrap_or_default(), &params).await {
+    let ((api, object), params) = (
+        locate(cluster, object)?,
+        DeleteParams {
+            dry_run: cluster.is_dry_run(),
+            ..DeleteParams::background()
+        },
+    );
+    match api
+        .delete(object.metadata.name.as_deref().unwrap_or_default(), &params)
+        .await
+    {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
         result => Ok(result.map(drop)?),
     }
@@ -31,9 +43,18 @@ pub async fn remove(cluster: &Cluster, object: &Value) -> Result {
 
 pub async fn apply(cluster: &Cluster, object: &Value) -> Result {
     let (api, object) = locate(cluster, object)?;
-    let params =
-        PatchParams { dry_run: cluster.flags.dry_run == DryRun::Server, ..PatchParams::apply("kubectl-pg").force() };
-    match api.patch(object.metadata.name.as_deref().unwrap_or_default(), &params, &Patch::Apply(&object)).await {
+    let params = PatchParams {
+        dry_run: cluster.flags.dry_run == DryRun::Server,
+        ..PatchParams::apply("kubectl-pg").force()
+    };
+    match api
+        .patch(
+            object.metadata.name.as_deref().unwrap_or_default(),
+            &params,
+            &Patch::Apply(&object),
+        )
+        .await
+    {
         // A dry run has not made the namespace.
         Err(kube::Error::Api(status)) if params.dry_run && status.is_not_found() => Ok(()),
         result => Ok(result.map(drop)?),

@@ -36,27 +36,44 @@ pub struct Uninstall {
 
 impl Uninstall {
     pub async fn run(self, cluster: &Cluster) -> Result {
-        let settings = Installed::read(cluster).await?.map(|installed| installed.settings).unwrap_or_default();
+        let settings = Installed::read(cluster)
+            .await?
+            .map(|installed| installed.settings)
+            .unwrap_or_default();
         let of_kind = |object: &Value, kind| object["kind"] == kind;
-        let (definitions, rest): (Vec<_>, Vec<_>) =
-            pg_manifests::objects(&Settings { backups_only: false, ..settings.clone() })
-                .into_iter()
-                .partition(|object| of_kind(object, "CustomResourceDefinition"));
+        let (definitions, rest): (Vec<_>, Vec<_>) = pg_manifests::objects(&Settings {
+            backups_only: false,
+            ..settings.clone()
+        })
+        .into_iter()
+        .partition(|object| of_kind(object, "CustomResourceDefinition"));
         if self.delete_crds {
             refuse_with_clusters(cluster, "--delete-crds would stop them").await?;
-            let backups = text::count(cluster.list_in::<Backup>(true).await?.len() as i64, "Backup object");
+            let backups = text::count(
+                cluster.list_in::<Backup>(true).await?.len() as i64,
+                "Backup object",
+            );
             let what = format!(
                 "This deletes every connection, store, schedule and Restore in the cluster, and {backups}.\nThe data in the buckets stays."
             );
             self.consent.require(cluster, &what)?;
         }
-        if !crate::clusters::list_if_installed(cluster, true).await?.is_empty() {
+        if !crate::clusters::list_if_installed(cluster, true)
+            .await?
+            .is_empty()
+        {
             self.consent.require(
                 cluster,
                 "There are PostgresClusters. They keep running, but after a failover NAME-rw will NOT MOVE.",
             )?;
         }
-        remove_all(cluster, rest.iter().rev().filter(|object| !of_kind(object, "Namespace"))).await?;
+        remove_all(
+            cluster,
+            rest.iter()
+                .rev()
+                .filter(|object| !of_kind(object, "Namespace")),
+        )
+        .await?;
         if self.delete_crds {
             if !cluster.is_dry_run() {
                 await_the_controllers_end(cluster).await?;
@@ -74,7 +91,10 @@ impl Uninstall {
 }
 
 pub async fn refuse_with_clusters(cluster: &Cluster, why: &str) -> Result {
-    match crate::clusters::list_if_installed(cluster, true).await?.len() {
+    match crate::clusters::list_if_installed(cluster, true)
+        .await?
+        .len()
+    {
         0 => Ok(()),
         count => Err(Error::new(
             format!("there are PostgresClusters ({count}), and {why}"),
@@ -86,7 +106,11 @@ pub async fn refuse_with_clusters(cluster: &Cluster, why: &str) -> Result {
 async fn remove_all(cluster: &Cluster, objects: impl Iterator<Item = &Value>) -> Result {
     for object in objects {
         remove(cluster, object).await?;
-        output::print(&format!("{} deleted{}", output::reference(object), output::dry_run_note(cluster)))?;
+        output::print(&format!(
+            "{} deleted{}",
+            output::reference(object),
+            output::dry_run_note(cluster)
+        ))?;
     }
     Ok(())
 }
@@ -94,7 +118,8 @@ async fn remove_all(cluster: &Cluster, objects: impl Iterator<Item = &Value>) ->
 /// It would take the going of the Backups for a wish to delete their data.
 async fn await_the_controllers_end(cluster: &Cluster) -> Result {
     let pods = Api::<Pod>::namespaced(cluster.client()?, SYSTEM_NAMESPACE);
-    let ours = ListParams::default().labels(&format!("{}={}", CONTROLLER_LABEL.0, CONTROLLER_LABEL.1));
+    let ours =
+        ListParams::default().labels(&format!("{}={}", CONTROLLER_LABEL.0, CONTROLLER_LABEL.1));
     for _ in 0..400 {
         if pods.list_metadata(&ours).await?.items.is_empty() {
             return Ok(());
@@ -108,11 +133,22 @@ async fn await_the_controllers_end(cluster: &Cluster) -> Result {
 }
 
 async fn release_backups(cluster: &Cluster) -> Result {
-    let all = Api::<Backup>::all(cluster.client()?).list_metadata(&ListParams::default()).await?;
-    for backup in all.iter().filter(|backup| backup.finalizers().iter().any(|name| name == FINALIZER)) {
-        let api = Api::<Backup>::namespaced(cluster.client()?, &backup.namespace().unwrap_or_default());
+    let all = Api::<Backup>::all(cluster.client()?)
+        .list_metadata(&ListParams::default())
+        .await?;
+    for backup in all
+        .iter()
+        .filter(|backup| backup.finalizers().iter().any(|name| name == FINALIZER))
+    {
+        let api =
+            Api::<Backup>::namespaced(cluster.client()?, &backup.namespace().unwrap_or_default());
         let patch = json!({"metadata": {"finalizers": pg_api::object::finalizers_with_ours(backup, false)}});
-        api.patch(&backup.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+        api.patch(
+            &backup.name_any(),
+            &PatchParams::default(),
+            &Patch::Merge(patch),
+        )
+        .await?;
     }
     Ok(())
 }

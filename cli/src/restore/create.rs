@@ -82,20 +82,32 @@ impl Create {
             before: self.before,
         };
         let backup = latest::choose(cluster, self.backup.as_deref(), &wanted).await?;
-        let is_latest = self.backup.as_deref().is_none_or(|name| name == names::LATEST);
+        let is_latest = self
+            .backup
+            .as_deref()
+            .is_none_or(|name| name == names::LATEST);
         let target = self.to.unwrap_or(backup.spec.connection.clone());
         let connection = cluster.get::<PostgresConnection>(&target).await?;
         connection.admit_restore(&backup.spec.connection)?;
         cluster.get::<BackupStore>(&backup.spec.store).await?;
-        let name = self.name.unwrap_or_else(|| run::generated_name(&format!("{target}-restore")));
+        let name = self
+            .name
+            .unwrap_or_else(|| run::generated_name(&format!("{target}-restore")));
         let spec = RestoreSpec {
             source: Source {
                 backup: backup.name_any(),
                 database: self.source_database,
                 all_databases: self.all_databases,
             },
-            target: Target { connection: Some(target), database: self.database, verify: None },
-            start_before: self.manner.replace.then(|| Time(Timestamp::now() + TIME_TO_START)),
+            target: Target {
+                connection: Some(target),
+                database: self.database,
+                verify: None,
+            },
+            start_before: self
+                .manner
+                .replace
+                .then(|| Time(Timestamp::now() + TIME_TO_START)),
             manner: self.manner,
             run: self.limits.settings(),
         };
@@ -104,7 +116,10 @@ impl Create {
             Err(failure) if failure.reason == Reason::BackupNotReady && !spec.manner.replace => {}
             Err(failure) => return Err(failure.into()),
             Ok(_) => {
-                let databases = backup.status.as_ref().map_or(&[][..], |status| &status.databases);
+                let databases = backup
+                    .status
+                    .as_ref()
+                    .map_or(&[][..], |status| &status.databases);
                 let names = Vec::from_iter(databases.iter().map(|database| database.name.as_str()));
                 let chosen = spec.choice().resolve(&names)?;
                 if spec.source.all_databases {
@@ -113,12 +128,18 @@ impl Create {
                 for (index, database) in chosen.iter().filter(|_| spec.manner.replace) {
                     connection.admit_replacement()?;
                     let source = &databases[*index];
-                    let replacement = Replacement { spec: &spec, backup: &backup, source, database };
+                    let replacement = Replacement {
+                        spec: &spec,
+                        backup: &backup,
+                        source,
+                        database,
+                    };
                     if is_latest {
                         replacement.refuse_if_unclear(&cluster.list().await?)?;
                     }
                     if self.consent.would_ask(cluster) {
-                        self.consent.require(cluster, &replacement.warning(cluster, &connection).await?)?;
+                        self.consent
+                            .require(cluster, &replacement.warning(cluster, &connection).await?)?;
                     }
                 }
             }

@@ -34,7 +34,11 @@ impl Command {
 }
 
 fn databases(restore: &Restore) -> String {
-    match restore.status.as_ref().filter(|status| !status.databases.is_empty()) {
+    match restore
+        .status
+        .as_ref()
+        .filter(|status| !status.databases.is_empty())
+    {
         _ if restore.spec.target.verify.is_some() => "<verification>".into(),
         Some(status) => status.databases.join(","),
         None if restore.spec.source.all_databases => "<all>".into(),
@@ -44,16 +48,35 @@ fn databases(restore: &Restore) -> String {
 
 /// What to put after the database's name. It has no spaces of its own.
 fn manner(restore: &Restore) -> String {
-    let Manner { tables, schemas, into, replace, .. } = &restore.spec.manner;
+    let Manner {
+        tables,
+        schemas,
+        into,
+        replace,
+        ..
+    } = &restore.spec.manner;
     match [&tables[..], schemas].concat().join(",") {
         _ if *replace => "(replace)".into(),
         part if part.is_empty() => part,
-        part => format!("({part}{})", into.as_ref().map(|name| format!("->{name}")).unwrap_or_default()),
+        part => format!(
+            "({part}{})",
+            into.as_ref()
+                .map(|name| format!("->{name}"))
+                .unwrap_or_default()
+        ),
     }
 }
 
 impl Row for Restore {
-    const COLUMNS: &'static [&'static str] = &["BACKUP", "DATABASE", "STATUS", "DURATION", "AGE", "CONNECTION", "ROWS"];
+    const COLUMNS: &'static [&'static str] = &[
+        "BACKUP",
+        "DATABASE",
+        "STATUS",
+        "DURATION",
+        "AGE",
+        "CONNECTION",
+        "ROWS",
+    ];
     const WIDE: usize = 2;
 
     fn cells(&self) -> Vec<String> {
@@ -64,22 +87,37 @@ impl Row for Restore {
             run::duration(self),
             output::age(self.creation_timestamp()),
             self.spec.target.connection.clone().unwrap_or_default(),
-            self.status.as_ref().and_then(|status| status.rows).map(|rows| rows.to_string()).unwrap_or_default(),
+            self.status
+                .as_ref()
+                .and_then(|status| status.rows)
+                .map(|rows| rows.to_string())
+                .unwrap_or_default(),
         ]
     }
 }
 
 impl Shown for Restore {
     async fn find(cluster: &Cluster, name: &str) -> Result<Self> {
-        let all = if name == names::LATEST { cluster.list_in::<Self>(false).await? } else { Vec::new() };
-        match all.into_iter().max_by_key(|restore| (restore.name_any() == name, restore.created_at())) {
+        let all = if name == names::LATEST {
+            cluster.list_in::<Self>(false).await?
+        } else {
+            Vec::new()
+        };
+        match all
+            .into_iter()
+            .max_by_key(|restore| (restore.name_any() == name, restore.created_at()))
+        {
             Some(newest) => Ok(newest),
             None => cluster.get(name).await,
         }
     }
 
     fn title(&self) -> &'static str {
-        if self.spec.target.verify.is_some() { "verification" } else { "restore" }
+        if self.spec.target.verify.is_some() {
+            "verification"
+        } else {
+            "restore"
+        }
     }
 
     async fn details(&self, _: &Cluster) -> Vec<(&'static str, String)> {
@@ -87,9 +125,17 @@ impl Shown for Restore {
         vec![
             ("Backup", self.spec.source.backup.clone()),
             ("URL", status.url.unwrap_or_default()),
-            ("Connection", self.spec.target.connection.clone().unwrap_or_default()),
+            (
+                "Connection",
+                self.spec.target.connection.clone().unwrap_or_default(),
+            ),
             ("Database", text::printable(&databases(self))),
-            ("Only", [&self.spec.manner.tables[..], &self.spec.manner.schemas].concat().join(", ")),
+            (
+                "Only",
+                [&self.spec.manner.tables[..], &self.spec.manner.schemas]
+                    .concat()
+                    .join(", "),
+            ),
             ("Into", self.spec.manner.into.clone().unwrap_or_default()),
             ("Old one", status.kept_as.unwrap_or_default()),
             ("Dropped", status.dropped.join(", ")),

@@ -28,15 +28,21 @@ impl Replacement<'_> {
     pub fn refuse_if_unclear(&self, backups: &[Backup]) -> Result {
         let Self { database, .. } = *self;
         let source = &self.source.name;
-        let is_same_connection = self.spec.target.connection.as_ref() == Some(&self.backup.spec.connection);
+        let is_same_connection =
+            self.spec.target.connection.as_ref() == Some(&self.backup.spec.connection);
         if source == database || self.spec.source.database.is_some() || !is_same_connection {
             return Ok(());
         }
         let is_its_own = |other: &&Backup| {
-            let holds_it = Coverage::of(other).is_some_and(|coverage| coverage.database(database).is_some());
+            let holds_it =
+                Coverage::of(other).is_some_and(|coverage| coverage.database(database).is_some());
             other.source() == self.backup.source() && other.is_good() && holds_it
         };
-        let Some(own) = backups.iter().filter(is_its_own).max_by_key(|backup| backup.started_at()) else {
+        let Some(own) = backups
+            .iter()
+            .filter(is_its_own)
+            .max_by_key(|backup| backup.started_at())
+        else {
             return Ok(());
         };
         let flag = |name: &str| format!("--source-database {}", text::shell_word(name));
@@ -45,20 +51,37 @@ impl Replacement<'_> {
                 "this would put database {source:?} in the place of {database:?}, which has a backup of its own: {:?}",
                 own.name_any()
             ),
-            format!("say which one you mean: {}, or {}", flag(database), flag(source)),
+            format!(
+                "say which one you mean: {}, or {}",
+                flag(database),
+                flag(source)
+            ),
         ))
     }
 
-    pub async fn warning(&self, cluster: &Cluster, connection: &PostgresConnection) -> Result<String> {
-        let Self { database, backup, .. } = *self;
+    pub async fn warning(
+        &self,
+        cluster: &Cluster,
+        connection: &PostgresConnection,
+    ) -> Result<String> {
+        let Self {
+            database, backup, ..
+        } = *self;
         let checked = match check_now(cluster, connection).await {
             Ok(status) => Some(status),
             Err(Error::Failed { .. }) => None,
             Err(other) => return Err(other),
         };
-        let taken = self.source.snapshot_at.clone().unwrap_or(Time(backup.started_at()));
+        let taken = self
+            .source
+            .snapshot_at
+            .clone()
+            .unwrap_or(Time(backup.started_at()));
         let mut lines = vec![
-            format!("This REPLACES database {database:?} of connection {:?}", connection.name_any()),
+            format!(
+                "This REPLACES database {database:?} of connection {:?}",
+                connection.name_any()
+            ),
             format!(
                 "with database {:?} of connection {:?}, from backup {:?}, taken {}.",
                 self.source.name,
@@ -68,17 +91,30 @@ impl Replacement<'_> {
             ),
             format!("Its sessions are ended. It is kept as {database}_pg_replaced_DATE_TIME."),
         ];
-        let last_seen = checked.as_ref().or(connection.status.as_ref()).and_then(|status| status.server.as_ref());
-        let connections_own = connection.spec.database.as_ref().or(last_seen.map(|server| &server.database));
-        if let Some(own) = connections_own.filter(|own| self.spec.target.database.is_none() && *own != database) {
+        let last_seen = checked
+            .as_ref()
+            .or(connection.status.as_ref())
+            .and_then(|status| status.server.as_ref());
+        let connections_own = connection
+            .spec
+            .database
+            .as_ref()
+            .or(last_seen.map(|server| &server.database));
+        if let Some(own) =
+            connections_own.filter(|own| self.spec.target.database.is_none() && *own != database)
+        {
             let flag = format!("--database {}", text::shell_word(own));
-            lines.push(format!("That is NOT the connection's own database, {own:?}. For that one, give {flag}."));
+            lines.push(format!(
+                "That is NOT the connection's own database, {own:?}. For that one, give {flag}."
+            ));
         }
         match checked.as_ref().and_then(|status| status.server.as_ref()) {
             Some(server) => lines.extend(self.fate_of_copies(&server.replaced_databases)),
             None => {
                 let restores = cluster.list::<Restore>().await.unwrap_or_default();
-                lines.extend(self.fate_of_copies(&copies_left_by(&restores, &connection.name_any())));
+                lines.extend(
+                    self.fate_of_copies(&copies_left_by(&restores, &connection.name_any())),
+                );
                 lines.push("Any other such copy that is older than 12 hours is DROPPED.".into());
             }
         }
@@ -92,10 +128,18 @@ impl Replacement<'_> {
     }
 
     fn fate_of_copies(&self, names: &[String]) -> Vec<String> {
-        let asked_at = replaced::asked_at(self.spec.start_before.as_ref().map(|limit| limit.0), Timestamp::now());
+        let asked_at = replaced::asked_at(
+            self.spec.start_before.as_ref().map(|limit| limit.0),
+            Timestamp::now(),
+        );
         let copies = EarlierCopies::plan(self.database, names, asked_at);
-        let kept = copies.kept.map(|name| format!("The earlier copy {name:?} is kept too."));
-        let dropped = copies.dropped.iter().map(|name| format!("The earlier copy {name:?} is DROPPED."));
+        let kept = copies
+            .kept
+            .map(|name| format!("The earlier copy {name:?} is kept too."));
+        let dropped = copies
+            .dropped
+            .iter()
+            .map(|name| format!("The earlier copy {name:?} is DROPPED."));
         kept.into_iter().chain(dropped).collect()
     }
 
@@ -103,7 +147,10 @@ impl Replacement<'_> {
         let Some(status) = checked else {
             return Some("Any logical slots stay with the old database. The restore names them as it begins.".into());
         };
-        let slots = status.logical_slots.iter().filter(|slot| slot.database == self.database);
+        let slots = status
+            .logical_slots
+            .iter()
+            .filter(|slot| slot.database == self.database);
         let names = Vec::from_iter(slots.map(|slot| &slot.name));
         let line = format!(
             "These logical slots stay with the old database, and their consumers stop: {}.",
@@ -122,8 +169,14 @@ async fn check_now(cluster: &Cluster, connection: &PostgresConnection) -> Result
 
 /// The copies that the restores into a connection say they kept, and that none says it dropped.
 fn copies_left_by(restores: &[Restore], connection: &str) -> Vec<String> {
-    let into_it = restores.iter().filter(|restore| restore.spec.target.connection.as_deref() == Some(connection));
+    let into_it = restores
+        .iter()
+        .filter(|restore| restore.spec.target.connection.as_deref() == Some(connection));
     let results = Vec::from_iter(into_it.filter_map(|restore| restore.status.as_ref()));
     let is_dropped = |name: &String| results.iter().any(|result| result.dropped.contains(name));
-    results.iter().filter_map(|result| result.kept_as.clone()).filter(|name| !is_dropped(name)).collect()
+    results
+        .iter()
+        .filter_map(|result| result.kept_as.clone())
+        .filter(|name| !is_dropped(name))
+        .collect()
 }

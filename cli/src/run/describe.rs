@@ -23,12 +23,30 @@ pub async fn print<R: Shown>(cluster: &Cluster, run: &R) -> Result {
     let mut fields = vec![
         ("Name", run.name_any()),
         ("Namespace", run.namespace().unwrap_or_default()),
-        ("Phase", run.problem().map_or(run.phase().to_string(), |reason| format!("{} ({reason})", run.phase()))),
+        (
+            "Phase",
+            run.problem().map_or(run.phase().to_string(), |reason| {
+                format!("{} ({reason})", run.phase())
+            }),
+        ),
         ("Cause", cause.into()),
         ("Hint", hint.unwrap_or_default().into()),
-        (if is_running { "Progress" } else { "Stopped at" }, progress.line()),
-        ("Blocking", progress.blocking.filter(|_| is_running).unwrap_or_default()),
-        ("Warnings", status.warnings.iter().map(|warning| text::printable(warning) + "\n").collect()),
+        (
+            if is_running { "Progress" } else { "Stopped at" },
+            progress.line(),
+        ),
+        (
+            "Blocking",
+            progress.blocking.filter(|_| is_running).unwrap_or_default(),
+        ),
+        (
+            "Warnings",
+            status
+                .warnings
+                .iter()
+                .map(|warning| text::printable(warning) + "\n")
+                .collect(),
+        ),
     ];
     fields.extend(run.details(cluster).await);
     fields.extend([
@@ -43,11 +61,28 @@ pub async fn print<R: Shown>(cluster: &Cluster, run: &R) -> Result {
 
 /// Nothing, for a user who may not read Events.
 pub async fn events(cluster: &Cluster, run: &impl ResourceExt) -> Result<String> {
-    let ours = ListParams::default().fields(&format!("involvedObject.uid={}", run.uid().unwrap_or_default()));
-    let mut events = cluster.api::<Event>()?.list(&ours).await.map(|list| list.items).unwrap_or_default();
-    events.sort_by_key(|event| (event.last_timestamp.clone(), event.reason.as_deref() != Some("JobCreated")));
+    let ours = ListParams::default().fields(&format!(
+        "involvedObject.uid={}",
+        run.uid().unwrap_or_default()
+    ));
+    let mut events = cluster
+        .api::<Event>()?
+        .list(&ours)
+        .await
+        .map(|list| list.items)
+        .unwrap_or_default();
+    events.sort_by_key(|event| {
+        (
+            event.last_timestamp.clone(),
+            event.reason.as_deref() != Some("JobCreated"),
+        )
+    });
     let row = |event: Event| {
-        vec![output::age(event.last_timestamp), event.reason.unwrap_or_default(), event.message.unwrap_or_default()]
+        vec![
+            output::age(event.last_timestamp),
+            event.reason.unwrap_or_default(),
+            event.message.unwrap_or_default(),
+        ]
     };
     Ok(output::table(events.into_iter().map(row).collect()))
 }

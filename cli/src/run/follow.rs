@@ -39,7 +39,11 @@ pub async fn to_the_end<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacle
         }
     };
     let status = run.run_status().cloned().unwrap_or_default();
-    status.warnings.iter().filter(|warning| !told.contains(warning)).for_each(|warning| error::warn(warning));
+    status
+        .warnings
+        .iter()
+        .filter(|warning| !told.contains(warning))
+        .for_each(|warning| error::warn(warning));
     let is_formatted = output::formatted(cluster, &[json!(run)], false)?;
     let (cause, hint) = Failure::split_message(run.ready().map_or("", |ready| &ready.message));
     match run.phase() {
@@ -47,15 +51,19 @@ pub async fn to_the_end<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacle
             if !is_formatted {
                 output::print(&output::hanging(
                     "",
-                    &format!("{title} {name:?} succeeded in {}: {cause}", super::duration(&run)),
+                    &format!(
+                        "{title} {name:?} succeeded in {}: {cause}",
+                        super::duration(&run)
+                    ),
                 ))?;
             }
             run.afterword(cluster).await;
             Ok(())
         }
-        Phase::Succeeded | Phase::Failed => {
-            Err(Error::new(format!("{title} {name:?} failed: {cause}"), hint.unwrap_or(&logs)))
-        }
+        Phase::Succeeded | Phase::Failed => Err(Error::new(
+            format!("{title} {name:?} failed: {cause}"),
+            hint.unwrap_or(&logs),
+        )),
         Phase::Pending | Phase::Running => Err(Error::new(
             format!("{title} {name:?} cannot start: {cause}"),
             format!(
@@ -67,21 +75,39 @@ pub async fn to_the_end<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacle
 }
 
 /// Gives the run once it is final, or has met an obstacle that is to be reported. `told` gets the warnings that it shows.
-pub async fn watch<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacles, told: &mut Vec<String>) -> Result<R> {
+pub async fn watch<R: Shown>(
+    cluster: &Cluster,
+    run: R,
+    obstacles: Obstacles,
+    told: &mut Vec<String>,
+) -> Result<R> {
     let (mut watch, mut said) = (Watch::new(cluster, run)?, None);
     let mut silence = std::pin::pin!(tokio::time::sleep(CONTROLLER_SILENCE));
     loop {
-        let Watch { object: run, display, .. } = &mut watch;
-        if run.phase().is_final() || obstacles == Obstacles::Report && run.problem().is_some_and(Reason::needs_a_person)
+        let Watch {
+            object: run,
+            display,
+            ..
+        } = &mut watch;
+        if run.phase().is_final()
+            || obstacles == Obstacles::Report && run.problem().is_some_and(Reason::needs_a_person)
         {
             return Ok(watch.object);
         }
-        if let Some(ready) = run.ready().filter(|_| run.problem().is_some() && run.problem() != said) {
+        if let Some(ready) = run
+            .ready()
+            .filter(|_| run.problem().is_some() && run.problem() != said)
+        {
             display.say(&format!("waiting: {}", ready.message));
         }
         said = run.problem();
         // A verification takes back those that are only of its throwaway server.
-        for warning in run.run_status().iter().flat_map(|status| &status.warnings).filter(|_| run.title() == R::NOUN) {
+        for warning in run
+            .run_status()
+            .iter()
+            .flat_map(|status| &status.warnings)
+            .filter(|_| run.title() == R::NOUN)
+        {
             if !told.contains(warning) {
                 display.suspend(|| error::warn(warning));
                 told.push(warning.clone());
@@ -95,7 +121,11 @@ pub async fn watch<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacles, to
         };
         if !is_there {
             return Err(Error::new(
-                format!("{} {:?} was deleted before it finished", R::NOUN, watch.object.name_any()),
+                format!(
+                    "{} {:?} was deleted before it finished",
+                    R::NOUN,
+                    watch.object.name_any()
+                ),
                 "make a new one",
             ));
         }
@@ -103,19 +133,30 @@ pub async fn watch<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacles, to
 }
 
 fn progress(run: &impl Run) -> Progress {
-    let reported =
-        run.run_status().and_then(|status| status.progress.clone()).filter(|progress| !progress.step.is_empty());
+    let reported = run
+        .run_status()
+        .and_then(|status| status.progress.clone())
+        .filter(|progress| !progress.step.is_empty());
     let step = match run.phase() {
         Phase::Running => "connecting",
         _ if run.problem().is_some() => "waiting",
         _ => "starting the Job",
     };
-    reported.unwrap_or(Progress { step: step.into(), ..Default::default() })
+    reported.unwrap_or(Progress {
+        step: step.into(),
+        ..Default::default()
+    })
 }
 
 fn no_controller<R: Run>(run: &R) -> Error {
     Error::new(
-        format!("the controller has not taken up {} {:?}, which starts when it does", R::NOUN, run.name_any()),
-        format!("check that it is running: kubectl describe deployment {CONTROLLER} -n {SYSTEM_NAMESPACE}"),
+        format!(
+            "the controller has not taken up {} {:?}, which starts when it does",
+            R::NOUN,
+            run.name_any()
+        ),
+        format!(
+            "check that it is running: kubectl describe deployment {CONTROLLER} -n {SYSTEM_NAMESPACE}"
+        ),
     )
 }

@@ -25,21 +25,50 @@ pub async fn print<R: Shown>(cluster: &Cluster, run: &R, follow: bool) -> Result
         sleep(PAUSE).await;
         run = cluster.get(&run.name_any()).await?;
     }
-    let ours = ListParams::default().labels(&format!("{}={}", names::LABEL_RUN_UID, run.uid().unwrap_or_default()));
-    let newest = pods.list(&ours).await?.items.into_iter().max_by_key(ResourceExt::creation_timestamp);
-    let Some(pod) = newest.filter(|_| run.phase() != Phase::Pending) else { return Err(no_log(cluster, &run)) };
-    let params = LogParams { container: Some(names::EXECUTOR_CONTAINER.into()), follow, ..Default::default() };
-    let is_starting = pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Pending"))
+    let ours = ListParams::default().labels(&format!(
+        "{}={}",
+        names::LABEL_RUN_UID,
+        run.uid().unwrap_or_default()
+    ));
+    let newest = pods
+        .list(&ours)
+        .await?
+        .items
+        .into_iter()
+        .max_by_key(ResourceExt::creation_timestamp);
+    let Some(pod) = newest.filter(|_| run.phase() != Phase::Pending) else {
+        return Err(no_log(cluster, &run));
+    };
+    let params = LogParams {
+        container: Some(names::EXECUTOR_CONTAINER.into()),
+        follow,
+        ..Default::default()
+    };
+    let is_starting = pod
+        .status
+        .as_ref()
+        .is_some_and(|status| status.phase.as_deref() == Some("Pending"))
         && pg_api::pod::obstacle(&pod).is_none();
-    let (name, patience) = (pod.name_any(), Instant::now() + if is_starting { KUBELET_LAG } else { Duration::ZERO });
+    let (name, patience) = (
+        pod.name_any(),
+        Instant::now()
+            + if is_starting {
+                KUBELET_LAG
+            } else {
+                Duration::ZERO
+            },
+    );
     let mut lines = loop {
         match pods.log_stream(&name, &params).await {
-            Err(kube::Error::Api(status)) if status.code == 400 && Instant::now() < patience => sleep(PAUSE).await,
+            Err(kube::Error::Api(status)) if status.code == 400 && Instant::now() < patience => {
+                sleep(PAUSE).await
+            }
             stream => break stream?.lines(),
         }
     };
     while let Some(line) = lines.next().await {
-        let line = line.map_err(|error| Error::new(format!("the log broke off: {error}"), "try again"))?;
+        let line =
+            line.map_err(|error| Error::new(format!("the log broke off: {error}"), "try again"))?;
         output::print(&text::printable(&line))?;
     }
     Ok(())
@@ -48,7 +77,12 @@ pub async fn print<R: Shown>(cluster: &Cluster, run: &R, follow: bool) -> Result
 fn no_log<R: Shown>(cluster: &Cluster, run: &R) -> Error {
     let name = run.name_any();
     let why = match run.ready() {
-        _ if run.run_status().is_some_and(|status| status.started_at.is_some()) => "its pod is gone",
+        _ if run
+            .run_status()
+            .is_some_and(|status| status.started_at.is_some()) =>
+        {
+            "its pod is gone"
+        }
         Some(ready) => Failure::split_message(&ready.message).0,
         None => "it has not started",
     };

@@ -77,7 +77,10 @@ pub struct Named {
 
 impl Verb {
     pub async fn run<R: Shown>(self, cluster: &Cluster) -> Result {
-        let (Self::Describe(named) | Self::Logs { run: named, .. } | Self::Follow(named) | Self::Cancel(named)) = &self;
+        let (Self::Describe(named)
+        | Self::Logs { run: named, .. }
+        | Self::Follow(named)
+        | Self::Cancel(named)) = &self;
         let run = R::find(cluster, &named.name).await?;
         match self {
             Self::Describe(_) => describe::print(cluster, &run).await,
@@ -109,7 +112,11 @@ pub struct Start {
 impl Limits {
     pub fn settings(&self) -> RunSettings {
         let default = RunSettings::default();
-        RunSettings { jobs: self.jobs, deadline_seconds: self.deadline.unwrap_or(default.deadline_seconds), ..default }
+        RunSettings {
+            jobs: self.jobs,
+            deadline_seconds: self.deadline.unwrap_or(default.deadline_seconds),
+            ..default
+        }
     }
 }
 
@@ -117,12 +124,17 @@ impl Start {
     pub async fn submit<R: Shown>(&self, cluster: &Cluster, mut run: R) -> Result {
         // The controller may clear it away long after it has failed. What a dry run prints may go into a repository.
         if !cluster.is_dry_run() {
-            kube::ResourceExt::labels_mut(&mut run).insert(names::LABEL_MANAGED_BY.into(), names::MANAGED_BY.into());
+            kube::ResourceExt::labels_mut(&mut run)
+                .insert(names::LABEL_MANAGED_BY.into(), names::MANAGED_BY.into());
         }
         let run = cluster.create(run).await?;
         let name = kube::ResourceExt::name_any(&run);
         if self.no_wait || cluster.flags.dry_run != DryRun::None {
-            return output::created(cluster, &run, &cluster.command(&format!("{} follow {name}", R::NOUN)));
+            return output::created(
+                cluster,
+                &run,
+                &cluster.command(&format!("{} follow {name}", R::NOUN)),
+            );
         }
         eprintln!("{} {name:?} created", run.title());
         follow::to_the_end(cluster, run, follow::Obstacles::Report).await
@@ -131,26 +143,49 @@ impl Start {
 
 /// A name that sorts by time, in UTC. The random end keeps runs of the same second apart.
 pub fn generated_name(stem: &str) -> String {
-    format!("{}-{}-{:04x}", names::shorten(stem, 40), Timestamp::now().strftime("%Y%m%d-%H%M%S"), rand::random::<u16>())
+    format!(
+        "{}-{}-{:04x}",
+        names::shorten(stem, 40),
+        Timestamp::now().strftime("%Y%m%d-%H%M%S"),
+        rand::random::<u16>()
+    )
 }
 
 async fn cancel<R: Shown>(cluster: &Cluster, run: R) -> Result {
     let name = kube::ResourceExt::name_any(&run);
     if run.phase().is_final() {
-        let cause = format!("{} {name:?} has already {}", R::NOUN, run.phase().to_string().to_lowercase());
-        return Err(Error::new(cause, cluster.command(&format!("{} describe {name}", R::NOUN))));
+        let cause = format!(
+            "{} {name:?} has already {}",
+            R::NOUN,
+            run.phase().to_string().to_lowercase()
+        );
+        return Err(Error::new(
+            cause,
+            cluster.command(&format!("{} describe {name}", R::NOUN)),
+        ));
     }
-    output::changed(cluster, &cluster.change(&run, json!({"spec": {"cancel": true}})).await?, "is being cancelled")
+    output::changed(
+        cluster,
+        &cluster
+            .change(&run, json!({"spec": {"cancel": true}}))
+            .await?,
+        "is being cancelled",
+    )
 }
 
 /// The phase, with the reason of a problem or the share that is done. It has no spaces.
 pub fn state(run: &impl Run) -> String {
-    let progress =
-        run.run_status().and_then(|status| status.progress.as_ref()).filter(|progress| progress.total_bytes > 0);
+    let progress = run
+        .run_status()
+        .and_then(|status| status.progress.as_ref())
+        .filter(|progress| progress.total_bytes > 0);
     match (run.phase(), run.problem(), progress) {
         (phase, Some(reason), _) => format!("{phase}:{reason}"),
         (Phase::Running, None, Some(progress)) => {
-            format!("Running:{}%", (progress.bytes * 100 / progress.total_bytes).min(99))
+            format!(
+                "Running:{}%",
+                (progress.bytes * 100 / progress.total_bytes).min(99)
+            )
         }
         (phase, ..) => phase.to_string(),
     }
@@ -159,8 +194,13 @@ pub fn state(run: &impl Run) -> String {
 /// How long the executor took, or has taken so far.
 pub fn duration(run: &impl Run) -> String {
     let elapsed = run.run_status().and_then(|status| {
-        let end = status.completed_at.as_ref().map_or_else(Timestamp::now, |time| time.0);
+        let end = status
+            .completed_at
+            .as_ref()
+            .map_or_else(Timestamp::now, |time| time.0);
         Some(end.duration_since(status.started_at.as_ref()?.0))
     });
-    elapsed.map(|elapsed| text::duration(elapsed.as_secs())).unwrap_or_default()
+    elapsed
+        .map(|elapsed| text::duration(elapsed.as_secs()))
+        .unwrap_or_default()
 }

@@ -19,23 +19,58 @@ pub async fn print(cluster: &Cluster, schedule: &BackupSchedule) -> Result {
         return Ok(());
     }
     let (spec, status) = (&schedule.spec, schedule.status.clone().unwrap_or_default());
-    let outcome =
-        |outcome: Option<Outcome>| outcome.map(|last| format!("{}, {}", last.backup, output::moment(Some(last.at))));
+    let outcome = |outcome: Option<Outcome>| {
+        outcome.map(|last| format!("{}, {}", last.backup, output::moment(Some(last.at))))
+    };
     let verify = spec.verify.as_ref().map(|verify| {
-        let which = if verify.every == 1 { "every backup".into() } else { format!("one backup in {}", verify.every) };
-        format!("{which}, {}", if verify.depth == Depth::Full { "by restoring it" } else { "by its hashes" })
+        let which = if verify.every == 1 {
+            "every backup".into()
+        } else {
+            format!("one backup in {}", verify.every)
+        };
+        format!(
+            "{which}, {}",
+            if verify.depth == Depth::Full {
+                "by restoring it"
+            } else {
+                "by its hashes"
+            }
+        )
     });
-    let state =
-        condition::find(&status.conditions, UP_TO_DATE).map(|said| format!("{}: {}", said.reason, said.message));
-    let row =
-        |(backup, why): (Backup, String)| vec![backup.name_any(), run::state(&backup), backup::verified(&backup), why];
-    let backups: Vec<_> = retention(cluster, schedule).await.unwrap_or_default().into_iter().map(row).collect();
-    let header = (!backups.is_empty()).then(|| ["NAME", "STATUS", "VERIFIED", "KEPT AS"].map(String::from).to_vec());
+    let state = condition::find(&status.conditions, UP_TO_DATE)
+        .map(|said| format!("{}: {}", said.reason, said.message));
+    let row = |(backup, why): (Backup, String)| {
+        vec![
+            backup.name_any(),
+            run::state(&backup),
+            backup::verified(&backup),
+            why,
+        ]
+    };
+    let backups: Vec<_> = retention(cluster, schedule)
+        .await
+        .unwrap_or_default()
+        .into_iter()
+        .map(row)
+        .collect();
+    let header = (!backups.is_empty()).then(|| {
+        ["NAME", "STATUS", "VERIFIED", "KEPT AS"]
+            .map(String::from)
+            .to_vec()
+    });
     output::print(&output::fields(&[
         ("Name", schedule.name_any()),
         ("Namespace", schedule.namespace().unwrap_or_default()),
-        ("Problem", output::said(condition::find_ready(&status.conditions).filter(|ready| ready.status == "False"))),
-        ("Pruning", output::said(condition::find(&status.conditions, VERIFIED))),
+        (
+            "Problem",
+            output::said(
+                condition::find_ready(&status.conditions).filter(|ready| ready.status == "False"),
+            ),
+        ),
+        (
+            "Pruning",
+            output::said(condition::find(&status.conditions, VERIFIED)),
+        ),
         ("State", state.unwrap_or_default()),
         ("Cron", format!("{} ({})", spec.cron, spec.time_zone)),
         ("Next runs", next_runs(schedule)),
@@ -43,10 +78,16 @@ pub async fn print(cluster: &Cluster, schedule: &BackupSchedule) -> Result {
         ("Store", spec.backup.store.clone()),
         ("Keeps", spec.retention.describe()),
         ("Verifies", verify.unwrap_or("nothing".into())),
-        ("Succeeded", outcome(status.last_success).unwrap_or("never".into())),
+        (
+            "Succeeded",
+            outcome(status.last_success).unwrap_or("never".into()),
+        ),
         ("Failed", outcome(status.last_failure).unwrap_or_default()),
         ("CronJob", status.cron_job.unwrap_or_default()),
-        ("Backups", output::table(header.into_iter().chain(backups).collect())),
+        (
+            "Backups",
+            output::table(header.into_iter().chain(backups).collect()),
+        ),
     ]))
 }
 
@@ -55,18 +96,35 @@ pub fn next_runs(schedule: &BackupSchedule) -> String {
     let (Ok(cron), now, false) = (schedule.cron(), Timestamp::now(), schedule.spec.suspend) else {
         return String::new();
     };
-    let line = |time| format!("{} (in {})\n", cron.show(time), text::duration(now.duration_until(time).as_secs()));
+    let line = |time| {
+        format!(
+            "{} (in {})\n",
+            cron.show(time),
+            text::duration(now.duration_until(time).as_secs())
+        )
+    };
     cron.runs_after(now).take(3).map(line).collect()
 }
 
 /// The schedule's backups, newest first, each with why it is kept.
-pub async fn retention(cluster: &Cluster, schedule: &BackupSchedule) -> Result<Vec<(Backup, String)>> {
-    let (backups, stores, restores) =
-        tokio::try_join!(cluster.list::<Backup>(), cluster.list::<BackupStore>(), cluster.list::<Restore>())?;
+pub async fn retention(
+    cluster: &Cluster,
+    schedule: &BackupSchedule,
+) -> Result<Vec<(Backup, String)>> {
+    let (backups, stores, restores) = tokio::try_join!(
+        cluster.list::<Backup>(),
+        cluster.list::<BackupStore>(),
+        cluster.list::<Restore>()
+    )?;
     let history = History::new(backups.iter().filter(|backup| schedule.has_made(backup)));
     // Only the controller knows its own id, but whatever was run here and not imported has it.
-    let run_here = history.0.iter().filter(|backup| backup.spec.folder.is_none());
-    let installation = run_here.filter_map(|backup| backup.status.as_ref()?.installation.as_deref()).next();
+    let run_here = history
+        .0
+        .iter()
+        .filter(|backup| backup.spec.folder.is_none());
+    let installation = run_here
+        .filter_map(|backup| backup.status.as_ref()?.installation.as_deref())
+        .next();
     let situation = Situation {
         retention: &schedule.spec.retention,
         zone: cron::zone(&schedule.spec.time_zone)?,
@@ -76,7 +134,11 @@ pub async fn retention(cluster: &Cluster, schedule: &BackupSchedule) -> Result<V
         now: Timestamp::now(),
     };
     let words = |reasons: Vec<String>| {
-        if reasons.is_empty() { "only until the next success".into() } else { reasons.join(", ") }
+        if reasons.is_empty() {
+            "only until the next success".into()
+        } else {
+            reasons.join(", ")
+        }
     };
     Ok(retention::plan(history.0, &situation)
         .into_iter()

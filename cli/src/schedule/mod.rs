@@ -94,11 +94,17 @@ pub struct Create {
 
 impl Command {
     pub async fn run(self, cluster: &Cluster) -> Result {
-        let find = async |which: Which| cluster.choose::<BackupSchedule>(which.name.as_deref(), "its name").await;
+        let find = async |which: Which| {
+            cluster
+                .choose::<BackupSchedule>(which.name.as_deref(), "its name")
+                .await
+        };
         let suspend = async |which, suspend: bool, what| {
             output::changed(
                 cluster,
-                &cluster.change(&find(which).await?, json!({"spec": {"suspend": suspend}})).await?,
+                &cluster
+                    .change(&find(which).await?, json!({"spec": {"suspend": suspend}}))
+                    .await?,
                 what,
             )
         };
@@ -106,10 +112,19 @@ impl Command {
             Self::Create(create) => create.run(cluster).await,
             Self::List => output::list(cluster, &cluster.list::<BackupSchedule>().await?),
             Self::Describe(which) => describe::print(cluster, &find(which).await?).await,
-            Self::Run { which, as_job: Some(job), .. } => fire(cluster, &find(which).await?, &job).await,
+            Self::Run {
+                which,
+                as_job: Some(job),
+                ..
+            } => fire(cluster, &find(which).await?, &job).await,
             Self::Run { which, start, .. } => {
                 let schedule = find(which).await?;
-                start.submit(cluster, schedule.backup(&run::generated_name(&schedule.name_any()))).await
+                start
+                    .submit(
+                        cluster,
+                        schedule.backup(&run::generated_name(&schedule.name_any())),
+                    )
+                    .await
             }
             Self::Suspend(which) => suspend(which, true, "suspended").await,
             Self::Resume(which) => suspend(which, false, "resumed").await,
@@ -128,7 +143,11 @@ impl Create {
         Cron::parse(&cron, &self.time_zone)?;
         let verify = Verify {
             every: self.verify_every.unwrap_or(1),
-            depth: if self.verify_quick { Depth::Quick } else { Depth::Full },
+            depth: if self.verify_quick {
+                Depth::Quick
+            } else {
+                Depth::Full
+            },
         };
         let spec = BackupScheduleSpec {
             cron,
@@ -136,9 +155,12 @@ impl Create {
             suspend: false,
             backup: self.what.template(cluster).await?,
             retention: self.retention,
-            verify: Some(verify).filter(|_| self.verify || self.verify_quick || self.verify_every.is_some()),
+            verify: Some(verify)
+                .filter(|_| self.verify || self.verify_quick || self.verify_every.is_some()),
         };
-        let schedule = cluster.create(BackupSchedule::new(&self.name, spec)).await?;
+        let schedule = cluster
+            .create(BackupSchedule::new(&self.name, spec))
+            .await?;
         output::changed(cluster, &schedule, "created")?;
         if output::is_for_people(cluster) {
             let now = if cluster.is_dry_run() {
@@ -162,25 +184,55 @@ impl Create {
 async fn fire(cluster: &Cluster, schedule: &BackupSchedule, job: &str) -> Result {
     let name = match names::due_time(&schedule.name_any(), job) {
         Some(due) => names::scheduled_backup(&schedule.name_any(), due),
-        None => format!("{}-{}", names::shorten(&schedule.name_any(), 49), names::digest(job, 13)),
+        None => format!(
+            "{}-{}",
+            names::shorten(&schedule.name_any(), 49),
+            names::digest(job, 13)
+        ),
     };
-    let backup = match cluster.api::<Backup>()?.create(&PostParams::default(), &schedule.backup(&name)).await {
+    let backup = match cluster
+        .api::<Backup>()?
+        .create(&PostParams::default(), &schedule.backup(&name))
+        .await
+    {
         Err(kube::Error::Api(status)) if status.is_already_exists() => cluster.get(&name).await?,
         created => created?,
     };
-    let backup = follow::watch(cluster, backup, follow::Obstacles::OutlastAll, &mut Vec::new()).await?;
-    output::print(&format!("backup {name:?}: {}: {}", backup.phase(), text::printable(&output::said(backup.ready()))))
+    let backup = follow::watch(
+        cluster,
+        backup,
+        follow::Obstacles::OutlastAll,
+        &mut Vec::new(),
+    )
+    .await?;
+    output::print(&format!(
+        "backup {name:?}: {}: {}",
+        backup.phase(),
+        text::printable(&output::said(backup.ready()))
+    ))
 }
 
 impl Row for BackupSchedule {
-    const COLUMNS: &'static [&'static str] =
-        &["CRON", "CONNECTION", "STATE", "LAST-SUCCESS", "NEXT", "AGE", "ZONE", "STORE", "KEEPS"];
+    const COLUMNS: &'static [&'static str] = &[
+        "CRON",
+        "CONNECTION",
+        "STATE",
+        "LAST-SUCCESS",
+        "NEXT",
+        "AGE",
+        "ZONE",
+        "STORE",
+        "KEEPS",
+    ];
     const WIDE: usize = 3;
 
     fn cells(&self) -> Vec<String> {
         let status = self.status.clone().unwrap_or_default();
-        let problem = condition::find_ready(&status.conditions).filter(|ready| ready.status == "False");
-        let state = problem.or(condition::find(&status.conditions, UP_TO_DATE)).map(|said| said.reason.clone());
+        let problem =
+            condition::find_ready(&status.conditions).filter(|ready| ready.status == "False");
+        let state = problem
+            .or(condition::find(&status.conditions, UP_TO_DATE))
+            .map(|said| said.reason.clone());
         vec![
             self.spec.cron.clone(),
             self.spec.backup.connection.clone(),

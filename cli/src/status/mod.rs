@@ -6,7 +6,9 @@ mod gaps;
 use console::style;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::{Backup, BackupSchedule, BackupStore, Phase, PostgresCluster, PostgresConnection, text};
+use pg_api::{
+    Backup, BackupSchedule, BackupStore, Phase, PostgresCluster, PostgresConnection, text,
+};
 use serde_json::json;
 
 use self::assess::{Assessment, Objects};
@@ -32,16 +34,30 @@ pub async fn run(cluster: &Cluster) -> Result {
         cluster.list::<BackupSchedule>(),
         cluster.list::<BackupStore>()
     )?;
-    let objects = Objects { backups: &backups, schedules: &schedules, stores: &stores };
+    let objects = Objects {
+        backups: &backups,
+        schedules: &schedules,
+        stores: &stores,
+    };
     connections.sort_by_key(|connection| (connection.namespace(), connection.name_any()));
     let (everywhere, now) = (cluster.flags.all_namespaces, Timestamp::now());
     let assess = |connection: &PostgresConnection| {
-        let namespace = if everywhere { connection.namespace() } else { cluster.flags.namespace.clone() };
-        assess::connection(connection, &objects, now, &|words| cluster.command_in(namespace.clone(), words))
+        let namespace = if everywhere {
+            connection.namespace()
+        } else {
+            cluster.flags.namespace.clone()
+        };
+        assess::connection(connection, &objects, now, &|words| {
+            cluster.command_in(namespace.clone(), words)
+        })
     };
     let (all, mut general) = (Vec::from_iter(connections.iter().map(assess)), Vec::new());
     if all.is_empty() {
-        let place = if everywhere { "the cluster".into() } else { format!("namespace {:?}", cluster.namespace) };
+        let place = if everywhere {
+            "the cluster".into()
+        } else {
+            format!("namespace {:?}", cluster.namespace)
+        };
         general.push(Level::Problem.of(
             &place,
             "there is no connection, so nothing is backed up",
@@ -49,7 +65,10 @@ pub async fn run(cluster: &Cluster) -> Result {
         ));
     }
     // Most users may not look at the controller.
-    if Installed::read(cluster).await.is_ok_and(|installed| installed.is_none_or(|installed| installed.ready == 0)) {
+    if Installed::read(cluster)
+        .await
+        .is_ok_and(|installed| installed.is_none_or(|installed| installed.ready == 0))
+    {
         general.push(Level::Problem.of(
             "controller",
             "it is not running, so no backup starts",
@@ -58,29 +77,57 @@ pub async fn run(cluster: &Cluster) -> Result {
     }
     let clusters = clusters::list_if_installed(cluster, everywhere).await?;
     let name = |one: &PostgresCluster| {
-        if everywhere { format!("{}/{}", one.namespace().unwrap_or_default(), one.name_any()) } else { one.name_any() }
+        if everywhere {
+            format!("{}/{}", one.namespace().unwrap_or_default(), one.name_any())
+        } else {
+            one.name_any()
+        }
     };
-    general.extend(clusters.iter().filter_map(|one| assess::cluster(one, &name(one))));
-    let header =
-        (!clusters.is_empty()).then(|| ["CLUSTER", "STATE", "READY", "PRIMARY", "VERSION"].map(String::from).to_vec());
-    let rows = header
-        .into_iter()
-        .chain(clusters.iter().map(|one| [name(one)].into_iter().chain(one.cells().into_iter().take(4)).collect()));
-    let of_clusters = output::table(output::fitted(rows.collect(), output::width()));
-    let clusters = Vec::from_iter(
-        clusters.iter().map(|one| json!({"namespace": one.namespace(), "name": one.name_any(), "status": one.status})),
+    general.extend(
+        clusters
+            .iter()
+            .filter_map(|one| assess::cluster(one, &name(one))),
     );
+    let header = (!clusters.is_empty()).then(|| {
+        ["CLUSTER", "STATE", "READY", "PRIMARY", "VERSION"]
+            .map(String::from)
+            .to_vec()
+    });
+    let rows = header.into_iter().chain(clusters.iter().map(|one| {
+        [name(one)]
+            .into_iter()
+            .chain(one.cells().into_iter().take(4))
+            .collect()
+    }));
+    let of_clusters = output::table(output::fitted(rows.collect(), output::width()));
+    let clusters = Vec::from_iter(clusters.iter().map(
+        |one| json!({"namespace": one.namespace(), "name": one.name_any(), "status": one.status}),
+    ));
     let mut found = general.clone();
     for one in &all {
-        let subject = if everywhere { format!("{}/{}", one.namespace, one.name) } else { one.name.clone() };
-        found.extend(one.findings.iter().map(|finding| Finding { subject: subject.clone(), ..finding.clone() }));
+        let subject = if everywhere {
+            format!("{}/{}", one.namespace, one.name)
+        } else {
+            one.name.clone()
+        };
+        found.extend(one.findings.iter().map(|finding| Finding {
+            subject: subject.clone(),
+            ..finding.clone()
+        }));
     }
     found.sort_by_key(|finding| finding.level != Level::Problem);
     let is_safe = findings::are_fine(&found);
-    let verdict =
-        if is_safe { style("Safe: no backup is missing or failing.").green() } else { style("NOT SAFE.").red().bold() };
-    let parts =
-        [table(&all, everywhere, now), of_clusters, found.iter().map(Finding::lines).collect(), verdict.to_string()];
+    let verdict = if is_safe {
+        style("Safe: no backup is missing or failing.").green()
+    } else {
+        style("NOT SAFE.").red().bold()
+    };
+    let parts = [
+        table(&all, everywhere, now),
+        of_clusters,
+        found.iter().map(Finding::lines).collect(),
+        verdict.to_string(),
+    ];
     let screen = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n");
     findings::print(
         cluster,
@@ -92,7 +139,9 @@ pub async fn run(cluster: &Cluster) -> Result {
 
 fn table(all: &[Assessment], everywhere: bool, now: Timestamp) -> String {
     let ago = |time: Option<Timestamp>| {
-        time.map_or("never".into(), |time| format!("{} ago", text::duration(now.duration_since(time).as_secs())))
+        time.map_or("never".into(), |time| {
+            format!("{} ago", text::duration(now.duration_since(time).as_secs()))
+        })
     };
     let mark = |phase: &Phase| match phase {
         Phase::Succeeded => '+',
@@ -101,8 +150,17 @@ fn table(all: &[Assessment], everywhere: bool, now: Timestamp) -> String {
     };
     let row = |one: &Assessment| {
         vec![
-            if everywhere { format!("{}/{}", one.namespace, one.name) } else { one.name.clone() },
-            if findings::are_fine(&one.findings) { "ok" } else { "PROBLEM" }.into(),
+            if everywhere {
+                format!("{}/{}", one.namespace, one.name)
+            } else {
+                one.name.clone()
+            },
+            if findings::are_fine(&one.findings) {
+                "ok"
+            } else {
+                "PROBLEM"
+            }
+            .into(),
             ago(one.last_good_backup_at),
             ago(one.last_verified_at),
             one.next_run_at
@@ -111,7 +169,19 @@ fn table(all: &[Assessment], everywhere: bool, now: Timestamp) -> String {
             one.recent.iter().map(mark).collect(),
         ]
     };
-    let header = ["CONNECTION", "STATE", "LAST GOOD", "VERIFIED", "NEXT", "RECENT"].map(String::from).to_vec();
-    let rows = (!all.is_empty()).then_some(header).into_iter().chain(all.iter().map(row));
+    let header = [
+        "CONNECTION",
+        "STATE",
+        "LAST GOOD",
+        "VERIFIED",
+        "NEXT",
+        "RECENT",
+    ]
+    .map(String::from)
+    .to_vec();
+    let rows = (!all.is_empty())
+        .then_some(header)
+        .into_iter()
+        .chain(all.iter().map(row));
     output::table(output::fitted(rows.collect(), output::width()))
 }

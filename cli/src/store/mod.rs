@@ -109,8 +109,13 @@ impl Command {
             Self::Add(add) => {
                 let (adding, store) = (add.adding, add.build()?);
                 let lacks_connection = cluster.flags.dry_run == DryRun::None
-                    && cluster.list::<PostgresConnection>().await.is_ok_and(|all| all.is_empty());
-                let next = if store.spec.mode == StoreMode::ReadOnly || !store.spec.import_from.is_empty() {
+                    && cluster
+                        .list::<PostgresConnection>()
+                        .await
+                        .is_ok_and(|all| all.is_empty());
+                let next = if store.spec.mode == StoreMode::ReadOnly
+                    || !store.spec.import_from.is_empty()
+                {
                     cluster.command(&format!("store sync {}", store.name_any()))
                 } else if lacks_connection {
                     cluster.to_make::<PostgresConnection>()
@@ -136,18 +141,28 @@ impl Add {
             prefix: Some(key).filter(|key| !key.is_empty()),
             endpoint: self.endpoint,
             region: self.region,
-            secret: self.secret.map(|name| KeysSecret { name, keys: Default::default() }),
+            secret: self.secret.map(|name| KeysSecret {
+                name,
+                keys: Default::default(),
+            }),
             service_account_name: self.service_account,
             mode: self.mode,
             pod: Default::default(),
             addressing: self.addressing,
-            ca: self.ca_secret.map(|name| CaSecret { name, key: CaSecret::default_key() }),
+            ca: self.ca_secret.map(|name| CaSecret {
+                name,
+                key: CaSecret::default_key(),
+            }),
             proxy: self.proxy,
             minimum_age_seconds: self.minimum_age,
             encryption: Encryption {
                 recipients: self.recipient.iter().map(|key| key.trim().into()).collect(),
-                identity: self.identity_secret.map(|name| IdentitySecret { name, key: None }),
-                server_side: self.sse.or(self.kms_key_id.as_ref().map(|_| ServerSide::Kms)),
+                identity: self
+                    .identity_secret
+                    .map(|name| IdentitySecret { name, key: None }),
+                server_side: self
+                    .sse
+                    .or(self.kms_key_id.as_ref().map(|_| ServerSide::Kms)),
                 kms_key_id: self.kms_key_id,
             },
             storage_class: self.storage_class.map(|class| class.to_uppercase()),
@@ -160,7 +175,9 @@ impl Add {
 }
 
 impl Row for BackupStore {
-    const COLUMNS: &'static [&'static str] = &["URL", "MODE", "STATE", "AGE", "ENDPOINT", "REGION", "SECRET"];
+    const COLUMNS: &'static [&'static str] = &[
+        "URL", "MODE", "STATE", "AGE", "ENDPOINT", "REGION", "SECRET",
+    ];
     const WIDE: usize = 3;
 
     fn cells(&self) -> Vec<String> {
@@ -172,7 +189,10 @@ impl Row for BackupStore {
             output::age(self.creation_timestamp()),
             spec.endpoint.clone().unwrap_or_default(),
             spec.region.clone(),
-            spec.secret.as_ref().map(|secret| secret.name.clone()).unwrap_or_default(),
+            spec.secret
+                .as_ref()
+                .map(|secret| secret.name.clone())
+                .unwrap_or_default(),
         ]
     }
 }

@@ -32,36 +32,61 @@ pub struct Sync {
 
 impl Sync {
     pub async fn run(self, cluster: &Cluster) -> Result {
-        let store = cluster.choose::<BackupStore>(self.name.as_deref(), "its name").await?;
-        self.from_namespace.iter().try_for_each(|namespace| store.admit_import(namespace))?;
+        let store = cluster
+            .choose::<BackupStore>(self.name.as_deref(), "its name")
+            .await?;
+        self.from_namespace
+            .iter()
+            .try_for_each(|namespace| store.admit_import(namespace))?;
         let request = format!(
             "{:08x}{}",
             rand::random::<u32>(),
-            self.from_namespace.map(|name| format!("/{name}")).unwrap_or_default()
+            self.from_namespace
+                .map(|name| format!("/{name}"))
+                .unwrap_or_default()
         );
-        let store =
-            cluster.change(&store, json!({"metadata": {"annotations": {names::ANNOTATION_SYNC: request}}})).await?;
+        let store = cluster
+            .change(
+                &store,
+                json!({"metadata": {"annotations": {names::ANNOTATION_SYNC: request}}}),
+            )
+            .await?;
         if cluster.is_dry_run() {
             return output::changed(cluster, &store, "synced");
         }
         let is_answered = |store: &BackupStore| {
-            store.status.as_ref().and_then(|status| status.sync.as_ref()).is_some_and(|last| last.request == request)
+            store
+                .status
+                .as_ref()
+                .and_then(|status| status.sync.as_ref())
+                .is_some_and(|last| last.request == request)
         };
-        let is_replaced = |store: &BackupStore| store.annotations().get(names::ANNOTATION_SYNC) != Some(&request);
+        let is_replaced =
+            |store: &BackupStore| store.annotations().get(names::ANNOTATION_SYNC) != Some(&request);
         let store = Watch::new(cluster, store)?
-            .until("reading the bucket", |store| is_answered(store) || is_replaced(store))
+            .until("reading the bucket", |store| {
+                is_answered(store) || is_replaced(store)
+            })
             .await?;
         let said = store
             .status
             .as_ref()
             .and_then(|status| condition::find(&status.conditions, SYNCED))
             .filter(|_| is_answered(&store));
-        let said = said
-            .ok_or_else(|| Error::new("another sync was asked for meanwhile, or the store was deleted", "try again"))?;
+        let said = said.ok_or_else(|| {
+            Error::new(
+                "another sync was asked for meanwhile, or the store was deleted",
+                "try again",
+            )
+        })?;
         if let Some(failure) = condition::failure(said) {
             return Err(failure.within("the sync failed").into());
         }
-        output::changed(cluster, &store, &format!("synced: {}", text::printable(&said.message)))?;
+        output::changed(
+            cluster,
+            &store,
+            &format!("synced: {}", text::printable(&said.message)),
+        )?;
         eprintln!("Next: {}", cluster.command("backup list"));
         Ok(())
     }

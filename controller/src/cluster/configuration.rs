@@ -30,10 +30,21 @@ impl Configuration {
     }
 
     fn of_pod_spec(pod: &PodSpec) -> Option<Self> {
-        let server = pod.containers.iter().find(|container| container.name == CONTAINER)?;
-        let variable = server.env.iter().flatten().find(|variable| variable.name == SETUP_VARIABLE)?;
+        let server = pod
+            .containers
+            .iter()
+            .find(|container| container.name == CONTAINER)?;
+        let variable = server
+            .env
+            .iter()
+            .flatten()
+            .find(|variable| variable.name == SETUP_VARIABLE)?;
         let setup: Setup = serde_json::from_str(variable.value.as_ref()?).ok()?;
-        let tls = pod.volumes.iter().flatten().find(|volume| volume.name == objects::TLS_VOLUME)?;
+        let tls = pod
+            .volumes
+            .iter()
+            .flatten()
+            .find(|volume| volume.name == objects::TLS_VOLUME)?;
         Some(Self {
             image: server.image.clone()?,
             parameters: setup.parameters,
@@ -43,7 +54,9 @@ impl Configuration {
 
     /// Only an earlier release can have let such a parameter through.
     pub fn is_unsafe(&self, instances: i32) -> bool {
-        self.parameters.iter().any(|(name, value)| parameters::check_for(instances, name, value).is_err())
+        self.parameters
+            .iter()
+            .any(|(name, value)| parameters::check_for(instances, name, value).is_err())
     }
 
     /// The cluster with this configuration, less what is unsafe.
@@ -51,7 +64,9 @@ impl Configuration {
         let mut safe = cluster.clone();
         safe.spec.pod.image = Some(self.image);
         safe.spec.parameters = self.parameters;
-        safe.spec.parameters.retain(|name, value| parameters::check_for(instances, name, value).is_ok());
+        safe.spec
+            .parameters
+            .retain(|name, value| parameters::check_for(instances, name, value).is_ok());
         safe.spec.tls_secret = Some(self.tls_secret);
         safe
     }
@@ -59,7 +74,8 @@ impl Configuration {
 
 pub fn runs_unsafely(pod: &Pod) -> bool {
     let configuration = pod.spec.as_ref().and_then(Configuration::of_pod_spec);
-    configuration.is_some_and(|configuration| parameters::check_all(&configuration.parameters).is_err())
+    configuration
+        .is_some_and(|configuration| parameters::check_all(&configuration.parameters).is_err())
 }
 
 #[cfg(test)]
@@ -69,8 +85,18 @@ mod tests {
     use super::*;
 
     fn cluster(parameters: &[(&str, &str)]) -> PostgresCluster {
-        let parameters = parameters.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        PostgresCluster::new("db", PostgresClusterSpec { version: "18".into(), parameters, ..Default::default() })
+        let parameters = parameters
+            .iter()
+            .map(|&(name, value)| (name.into(), value.into()))
+            .collect();
+        PostgresCluster::new(
+            "db",
+            PostgresClusterSpec {
+                version: "18".into(),
+                parameters,
+                ..Default::default()
+            },
+        )
     }
 
     fn built(cluster: &PostgresCluster) -> Configuration {
@@ -86,7 +112,9 @@ mod tests {
 
     #[test]
     fn a_file_of_the_tls_secret_that_a_parameter_names_is_mounted() {
-        let volumes = |parameters| objects::template(&cluster(parameters), "ours")["spec"]["volumes"].to_string();
+        let volumes = |parameters| {
+            objects::template(&cluster(parameters), "ours")["spec"]["volumes"].to_string()
+        };
         assert!(!volumes(&[]).contains("ca.crt"));
         assert!(volumes(&[("ssl_ca_file", "/run/kubectl-pg/tls/ca.crt")]).contains("ca.crt"));
     }
@@ -96,6 +124,9 @@ mod tests {
         let stored = cluster(&[("max_wal_senders", "0"), ("work_mem", "8MB")]);
         assert!(built(&stored).is_unsafe(3));
         let safe = built(&stored).made_safe(&stored, 3);
-        assert_eq!(objects::template(&safe, "ours"), objects::template(&cluster(&[("work_mem", "8MB")]), "ours"));
+        assert_eq!(
+            objects::template(&safe, "ours"),
+            objects::template(&cluster(&[("work_mem", "8MB")]), "ours")
+        );
     }
 }

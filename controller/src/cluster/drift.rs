@@ -20,29 +20,52 @@ pub async fn repair<K: Object>(
     cache: Option<&Cache<K>>,
     mut wanted: Value,
 ) -> Result<bool, Unmade> {
-    let (api, name) =
-        (context.beside::<K>(cluster), wanted["metadata"]["name"].as_str().unwrap_or_default().to_owned());
+    let (api, name) = (
+        context.beside::<K>(cluster),
+        wanted["metadata"]["name"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned(),
+    );
     drop_nulls(&mut wanted);
-    wanted["metadata"]["annotations"][ANNOTATION_APPLIED] = json!(names::digest(&wanted.to_string(), 16));
-    if cache.and_then(|cache| cache.named(cluster, &name)).is_some_and(|cached| has_all(&json!(*cached), &wanted)) {
+    wanted["metadata"]["annotations"][ANNOTATION_APPLIED] =
+        json!(names::digest(&wanted.to_string(), 16));
+    if cache
+        .and_then(|cache| cache.named(cluster, &name))
+        .is_some_and(|cached| has_all(&json!(*cached), &wanted))
+    {
         return Ok(false);
     }
     let live = api.get_opt(&name).await?;
     if let Some(live) = &live {
         admit(cluster, live)?;
     }
-    if !live.as_ref().is_some_and(|live| has_all(&json!(live), &wanted)) {
+    if !live
+        .as_ref()
+        .is_some_and(|live| has_all(&json!(live), &wanted))
+    {
         (wanted["apiVersion"], wanted["kind"]) = (json!(K::api_version(&())), json!(K::kind(&())));
-        api.patch(&name, &PatchParams::apply(&format!("{}/cluster", names::CONTROLLER)).force(), &Patch::Apply(wanted))
-            .await?;
+        api.patch(
+            &name,
+            &PatchParams::apply(&format!("{}/cluster", names::CONTROLLER)).force(),
+            &Patch::Apply(wanted),
+        )
+        .await?;
     }
     Ok(live.is_none())
 }
 
 /// Nothing of anyone else's is ever changed.
 fn admit<K: Object>(cluster: &PostgresCluster, live: &K) -> Result<(), Failure> {
-    let (subject, kind) = (format!("{} {:?}", K::kind(&()), live.name_any()), PostgresCluster::kind(&()));
-    match live.owner_references().iter().find(|owner| owner.kind == kind && owner.name == cluster.name_any()) {
+    let (subject, kind) = (
+        format!("{} {:?}", K::kind(&()), live.name_any()),
+        PostgresCluster::kind(&()),
+    );
+    match live
+        .owner_references()
+        .iter()
+        .find(|owner| owner.kind == kind && owner.name == cluster.name_any())
+    {
         Some(owner) if Some(&owner.uid) == cluster.metadata.uid.as_ref() => Ok(()),
         Some(_) => Err(Failure::new(
             Reason::Queued,
@@ -81,9 +104,13 @@ fn drop_nulls(value: &mut Value) {
 /// The API server and others may add fields. They may not add to a selector, or it would choose other pods.
 fn has_all(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
-        (_, Value::Object(fields)) => fields
-            .iter()
-            .all(|(name, field)| if name == "selector" { live[name] == *field } else { has_all(&live[name], field) }),
+        (_, Value::Object(fields)) => fields.iter().all(|(name, field)| {
+            if name == "selector" {
+                live[name] == *field
+            } else {
+                has_all(&live[name], field)
+            }
+        }),
         (Value::Array(there), Value::Array(items)) => {
             there.len() == items.len() && there.iter().zip(items).all(|(a, b)| has_all(a, b))
         }

@@ -39,28 +39,48 @@ fn selector(cluster: &PostgresCluster) -> Value {
 
 /// The DNS name of one of its Services, by the end of that one's name.
 pub fn host(cluster: &PostgresCluster, suffix: &str) -> String {
-    format!("{}{suffix}.{}.svc", cluster.name_any(), cluster.namespace().unwrap_or_default())
+    format!(
+        "{}{suffix}.{}.svc",
+        cluster.name_any(),
+        cluster.namespace().unwrap_or_default()
+    )
 }
 
 pub fn tls_secret(cluster: &PostgresCluster) -> String {
-    cluster.spec.tls_secret.clone().unwrap_or(cluster.name_any() + "-tls")
+    cluster
+        .spec
+        .tls_secret
+        .clone()
+        .unwrap_or(cluster.name_any() + "-tls")
 }
 
 pub fn leases(cluster: &PostgresCluster) -> Vec<String> {
     let name = &cluster.name_any();
-    (0..MAX_INSTANCES).map(|ordinal| ours::report_lease(name, ordinal)).chain([ours::primary_lease(name)]).collect()
+    (0..MAX_INSTANCES)
+        .map(|ordinal| ours::report_lease(name, ordinal))
+        .chain([ours::primary_lease(name)])
+        .collect()
 }
 
 /// The instances' ServiceAccount, Role and RoleBinding.
 pub fn access(cluster: &PostgresCluster) -> [Value; 3] {
-    let (metadata, only) =
-        (named(cluster, "-pg-instance"), |rule, names| PolicyRule { resource_names: Some(names), ..rule });
+    let (metadata, only) = (named(cluster, "-pg-instance"), |rule, names| PolicyRule {
+        resource_names: Some(names),
+        ..rule
+    });
     let rules = [
-        only(rule(names::GROUP, &["postgresclusters"], &["get"]), vec![cluster.name_any()]),
+        only(
+            rule(names::GROUP, &["postgresclusters"], &["get"]),
+            vec![cluster.name_any()],
+        ),
         rule("coordination.k8s.io", &["leases"], &["list"]),
-        only(rule("coordination.k8s.io", &["leases"], &["patch"]), leases(cluster)),
+        only(
+            rule("coordination.k8s.io", &["leases"], &["patch"]),
+            leases(cluster),
+        ),
     ];
-    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": metadata["name"]});
+    let role =
+        json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": metadata["name"]});
     let subject = json!({"kind": "ServiceAccount", "name": metadata["name"], "namespace": metadata["namespace"]});
     [
         json!({"metadata": metadata}),
@@ -72,8 +92,10 @@ pub fn access(cluster: &PostgresCluster) -> [Value; 3] {
 /// `NAME-rw` leads to one pod by its name, so that it moves in one write, and does not wait for a probe.
 pub fn services(cluster: &PostgresCluster, primary: &str) -> [Value; 3] {
     let service = |suffix, also: Option<(&str, &str)>, mut spec: Value| {
-        (spec["selector"], spec["ports"]) =
-            (selector(cluster), json!([{"name": "postgres", "port": 5432, "targetPort": 5432, "protocol": "TCP"}]));
+        (spec["selector"], spec["ports"]) = (
+            selector(cluster),
+            json!([{"name": "postgres", "port": 5432, "targetPort": 5432, "protocol": "TCP"}]),
+        );
         if let Some((label, value)) = also {
             spec["selector"][label] = json!(value);
         }
@@ -85,8 +107,16 @@ pub fn services(cluster: &PostgresCluster, primary: &str) -> [Value; 3] {
             Some(("statefulset.kubernetes.io/pod-name", primary)),
             json!({"publishNotReadyAddresses": true}),
         ),
-        service("-ro", (cluster.spec.instances > 1).then_some((LABEL_ROLE, "replica")), json!({})),
-        service("-pods", None, json!({"clusterIP": "None", "publishNotReadyAddresses": true})),
+        service(
+            "-ro",
+            (cluster.spec.instances > 1).then_some((LABEL_ROLE, "replica")),
+            json!({}),
+        ),
+        service(
+            "-pods",
+            None,
+            json!({"clusterIP": "None", "publishNotReadyAddresses": true}),
+        ),
     ]
 }
 
@@ -96,7 +126,12 @@ pub fn disruption_budget(cluster: &PostgresCluster) -> Value {
 }
 
 /// A StatefulSet's claim template can never change, so it keeps the `size` that it was made with.
-pub fn stateful_set(cluster: &PostgresCluster, replicas: i32, size: &str, own_image: &str) -> Value {
+pub fn stateful_set(
+    cluster: &PostgresCluster,
+    replicas: i32,
+    size: &str,
+    own_image: &str,
+) -> Value {
     let metadata = named(cluster, "");
     let claim = json!({
         "metadata": {"name": VOLUME, "annotations": metadata["annotations"]},
@@ -115,23 +150,33 @@ pub fn stateful_set(cluster: &PostgresCluster, replicas: i32, size: &str, own_im
 }
 
 pub fn template(cluster: &PostgresCluster, own_image: &str) -> Value {
-    let (name, spec, user) =
-        (cluster.name_any(), &cluster.spec, Some(cluster.spec.run_as_user.unwrap_or(999)).filter(|&id| id > 0));
+    let (name, spec, user) = (
+        cluster.name_any(),
+        &cluster.spec,
+        Some(cluster.spec.run_as_user.unwrap_or(999)).filter(|&id| id > 0),
+    );
     let own = job::metadata(String::new(), "cluster", cluster, cluster);
     let mut template = json!(job::pod::template(&spec.pod, &own, Default::default()));
     template["metadata"]["labels"][LABEL_CLUSTER] = json!(name);
     let in_memory = |volume| json!({"name": volume, "emptyDir": {"medium": "Memory"}});
     let apart = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": selector(cluster)}});
     let pod = &mut template["spec"];
-    (pod["restartPolicy"], pod["serviceAccountName"]) = (json!("Always"), json!(format!("{name}-pg-instance")));
+    (pod["restartPolicy"], pod["serviceAccountName"]) =
+        (json!("Always"), json!(format!("{name}-pg-instance")));
     let security = &mut pod["securityContext"];
-    (security["runAsUser"], security["runAsGroup"], security["fsGroup"]) = (json!(user), json!(user), json!(user));
+    (
+        security["runAsUser"],
+        security["runAsGroup"],
+        security["fsGroup"],
+    ) = (json!(user), json!(user), json!(user));
     security["fsGroupChangePolicy"] = json!("OnRootMismatch");
     pod["affinity"]["podAntiAffinity"] = match spec.anti_affinity {
         AntiAffinity::Preferred => {
             json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]})
         }
-        AntiAffinity::Required => json!({"requiredDuringSchedulingIgnoredDuringExecution": [apart]}),
+        AntiAffinity::Required => {
+            json!({"requiredDuringSchedulingIgnoredDuringExecution": [apart]})
+        }
     };
     pod["volumes"] = json!([
         {"name": "program", "emptyDir": {}}, in_memory("run"), in_memory("shm"), {"name": "tmp", "emptyDir": {}},
@@ -147,7 +192,10 @@ pub fn template(cluster: &PostgresCluster, own_image: &str) -> Value {
         "volumeMounts": [{"name": "program", "mountPath": "/kubectl-pg"}],
     }]);
     pod["containers"] = json!([server]);
-    let digest = names::digest(&json!([template, cluster.annotations().get(ANNOTATION_RESTART)]).to_string(), 16);
+    let digest = names::digest(
+        &json!([template, cluster.annotations().get(ANNOTATION_RESTART)]).to_string(),
+        16,
+    );
     template["metadata"]["annotations"][ANNOTATION_TEMPLATE] = json!(digest);
     template
 }
@@ -161,17 +209,31 @@ fn secret(volume: &str, name: &str, keys: &[&str]) -> Value {
 /// The certificate, its key, and any other file of the Secret that a parameter such as ssl_ca_file names.
 fn tls_keys(cluster: &PostgresCluster) -> Vec<&str> {
     let folder = format!("{}/", mounts::TLS);
-    let named = cluster.spec.parameters.values().filter_map(|value| value.strip_prefix(&folder));
+    let named = cluster
+        .spec
+        .parameters
+        .values()
+        .filter_map(|value| value.strip_prefix(&folder));
     let is_a_key = |key: &&str| {
-        key.starts_with(char::is_alphanumeric) && key.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
+        key.starts_with(char::is_alphanumeric)
+            && key
+                .bytes()
+                .all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
     };
-    let keys = BTreeSet::from_iter(["tls.crt", "tls.key"].into_iter().chain(named.filter(is_a_key)));
+    let keys = BTreeSet::from_iter(
+        ["tls.crt", "tls.key"]
+            .into_iter()
+            .chain(named.filter(is_a_key)),
+    );
     keys.into_iter().collect()
 }
 
 /// False for the pod of an earlier release, which does not make the role of restores.
 pub fn has_restore_login(pod: &Pod) -> bool {
-    pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).any(|volume| volume.name == RESTORE_VOLUME)
+    pod.spec
+        .iter()
+        .flat_map(|spec| spec.volumes.iter().flatten())
+        .any(|volume| volume.name == RESTORE_VOLUME)
 }
 
 fn server(cluster: &PostgresCluster) -> Value {
@@ -179,7 +241,10 @@ fn server(cluster: &PostgresCluster) -> Value {
     let setup = Setup {
         cluster: cluster.name_any(),
         uid: cluster.uid().unwrap_or_default(),
-        database: spec.from_backup.is_none().then(|| spec.database.clone().unwrap_or(ours::APP_ROLE.into())),
+        database: spec
+            .from_backup
+            .is_none()
+            .then(|| spec.database.clone().unwrap_or(ours::APP_ROLE.into())),
         parameters: spec.parameters.clone(),
     };
     let field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});

@@ -13,7 +13,8 @@ use crate::context::Context;
 pub fn remains(cluster: &PostgresCluster, context: &Context) -> Option<Failure> {
     let (name, caches) = (cluster.name_any(), &context.caches);
     let set = caches.clusters.stateful_sets.named(cluster, &name);
-    let pods = (0..MAX_INSTANCES).filter_map(|ordinal| caches.pods.named(cluster, &ours::instance(&name, ordinal)));
+    let pods = (0..MAX_INSTANCES)
+        .filter_map(|ordinal| caches.pods.named(cluster, &ours::instance(&name, ordinal)));
     let pods = Vec::from_iter(pods.filter(|pod| pod.labels().get(LABEL_CLUSTER) == Some(&name)));
     let volumes = super::volumes(cluster, context);
     let what = first_to_go(
@@ -37,12 +38,21 @@ fn first_to_go<'a>(
     mut volumes: impl Iterator<Item = &'a ObjectMeta>,
 ) -> Option<String> {
     let is_deleted = |one: &ObjectMeta| one.deletion_timestamp.is_some();
-    let is_going =
-        |one: &ObjectMeta| is_deleted(one) || one.owner_references.iter().flatten().any(|owner| owner.uid != uid);
+    let is_going = |one: &ObjectMeta| {
+        is_deleted(one)
+            || one
+                .owner_references
+                .iter()
+                .flatten()
+                .any(|owner| owner.uid != uid)
+    };
     let (kind, found) = match set {
         Some(set) => ("statefulset", Some(set).filter(|set| is_going(set))?),
-        None => (pods.find(|pod| is_going(pod)).map(|pod| ("pod", pod)))
-            .or_else(|| volumes.find(|claim| is_deleted(claim)).map(|claim| ("pvc", claim)))?,
+        None => (pods.find(|pod| is_going(pod)).map(|pod| ("pod", pod))).or_else(|| {
+            volumes
+                .find(|claim| is_deleted(claim))
+                .map(|claim| ("pvc", claim))
+        })?,
     };
     Some(format!("{kind}/{}", found.name.as_deref()?))
 }
@@ -59,8 +69,13 @@ mod tests {
             let owner = json!({"apiVersion": "", "kind": "", "name": "", "uid": uid});
             from_value(json!({"name": "x", "ownerReferences": [owner]})).unwrap()
         };
-        let deleted = &from_value(json!({"name": "x", "deletionTimestamp": "2026-01-01T00:00:00Z"})).unwrap();
-        let (mine, other, orphan) = (&owned("new"), &owned("old"), &from_value(json!({"name": "x"})).unwrap());
+        let deleted =
+            &from_value(json!({"name": "x", "deletionTimestamp": "2026-01-01T00:00:00Z"})).unwrap();
+        let (mine, other, orphan) = (
+            &owned("new"),
+            &owned("old"),
+            &from_value(json!({"name": "x"})).unwrap(),
+        );
         for (set, pod, volume, expected) in [
             (None, None, None, None),
             (None, Some(orphan), Some(orphan), None),
@@ -71,7 +86,10 @@ mod tests {
             (None, Some(deleted), Some(deleted), Some("pod/x")),
             (None, None, Some(deleted), Some("pvc/x")),
         ] {
-            assert_eq!(first_to_go("new", set, pod.into_iter(), volume.into_iter()).as_deref(), expected);
+            assert_eq!(
+                first_to_go("new", set, pod.into_iter(), volume.into_iter()).as_deref(),
+                expected
+            );
         }
     }
 }

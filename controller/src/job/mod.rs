@@ -41,9 +41,12 @@ impl From<kube::Error> for Unmade {
                 .any(|cause| cause.reason == "NamespaceTerminating")
         };
         match error {
-            kube::Error::Api(status) if is_namespace_going(&status) => {
-                Failure::new(Reason::NotAllowed, "the namespace is being deleted", "use another namespace").into()
-            }
+            kube::Error::Api(status) if is_namespace_going(&status) => Failure::new(
+                Reason::NotAllowed,
+                "the namespace is being deleted",
+                "use another namespace",
+            )
+            .into(),
             kube::Error::Api(status) if matches!(status.code, 400 | 403 | 422) => {
                 diagnosis::refusal(&status.message).into()
             }
@@ -59,9 +62,14 @@ pub fn metadata(
     subject: &impl Object,
     owner: &impl Resource<DynamicType = ()>,
 ) -> ObjectMeta {
-    let owner =
-        owner.controller_owner_ref(&()).map(|owner| OwnerReference { block_owner_deletion: Some(true), ..owner });
-    let labels = [(names::LABEL_MANAGED_BY, names::MANAGED_BY), (names::LABEL_RUN_KIND, noun)];
+    let owner = owner.controller_owner_ref(&()).map(|owner| OwnerReference {
+        block_owner_deletion: Some(true),
+        ..owner
+    });
+    let labels = [
+        (names::LABEL_MANAGED_BY, names::MANAGED_BY),
+        (names::LABEL_RUN_KIND, noun),
+    ];
     ObjectMeta {
         name: Some(name),
         namespace: subject.namespace(),
@@ -83,42 +91,73 @@ pub async fn create(
     let job = build(task, metadata, spec, &context.options.executor_image);
     queue::take_turn(context, &job, place, ahead)?;
     let created = async {
-        account::ensure(context, &task.namespace, role(task), task.store.service_account_name.as_deref()).await?;
+        account::ensure(
+            context,
+            &task.namespace,
+            role(task),
+            task.store.service_account_name.as_deref(),
+        )
+        .await?;
         context.apply(&job).await
     };
-    Ok(created.await.map(drop).inspect_err(|_| context.turns.give_back(&job))?)
+    Ok(created
+        .await
+        .map(drop)
+        .inspect_err(|_| context.turns.give_back(&job))?)
 }
 
 fn role(task: &Task) -> &'static str {
-    if matches!(task.work, Work::Chore(Chore::Sync { .. })) { names::CREATOR_ACCOUNT } else { names::EXECUTOR_ACCOUNT }
+    if matches!(task.work, Work::Chore(Chore::Sync { .. })) {
+        names::CREATOR_ACCOUNT
+    } else {
+        names::EXECUTOR_ACCOUNT
+    }
 }
 
 fn build(task: &Task, metadata: ObjectMeta, spec: JobSpec, default_image: &str) -> Job {
     let (volumes, mounts) = volumes::of_executor(task).into_iter().unzip();
     let executor = Container {
-        env: Some(vec![EnvVar { name: task::VARIABLE.into(), value: Some(task.to_variable()), value_from: None }]),
+        env: Some(vec![EnvVar {
+            name: task::VARIABLE.into(),
+            value: Some(task.to_variable()),
+            value_from: None,
+        }]),
         volume_mounts: Some(mounts),
         ..pod::container(&task.store.pod, default_image, &["pg-executor", "job"])
     };
     let mut pod = PodSpec {
-        service_account_name: Some(task.store.service_account_name.as_deref().unwrap_or(role(task)).into()),
+        service_account_name: Some(
+            task.store
+                .service_account_name
+                .as_deref()
+                .unwrap_or(role(task))
+                .into(),
+        ),
         automount_service_account_token: Some(false),
         volumes: Some(volumes),
         containers: vec![executor],
         ..Default::default()
     };
     let mut of_pod = metadata.clone();
-    if let Work::Verify { depth: Depth::Full, major, .. } = task.work {
+    if let Work::Verify {
+        depth: Depth::Full,
+        major,
+        ..
+    } = task.work
+    {
         throwaway::add(&mut pod, &task.connection.verification, major);
         // EKS would give the store's cloud identity to every container.
-        of_pod
-            .annotations
-            .get_or_insert_default()
-            .insert("eks.amazonaws.com/skip-containers".into(), throwaway::CONTAINER.into());
+        of_pod.annotations.get_or_insert_default().insert(
+            "eks.amazonaws.com/skip-containers".into(),
+            throwaway::CONTAINER.into(),
+        );
     }
     Job {
         metadata,
-        spec: Some(JobSpec { template: pod::template(&task.store.pod, &of_pod, pod), ..spec }),
+        spec: Some(JobSpec {
+            template: pod::template(&task.store.pod, &of_pod, pod),
+            ..spec
+        }),
         status: None,
     }
 }

@@ -27,7 +27,14 @@ pub fn container(settings: &PodSettings, default_image: &str, command: &[&str]) 
 pub fn template(settings: &PodSettings, ours: &ObjectMeta, spec: PodSpec) -> PodTemplateSpec {
     let over = |theirs: &BTreeMap<String, String>, ours: &Option<BTreeMap<_, _>>| {
         let is_free = |(key, _): &(String, String)| !key.starts_with(names::GROUP);
-        Some(theirs.clone().into_iter().filter(is_free).chain(ours.clone().unwrap_or_default()).collect())
+        Some(
+            theirs
+                .clone()
+                .into_iter()
+                .filter(is_free)
+                .chain(ours.clone().unwrap_or_default())
+                .collect(),
+        )
     };
     let metadata = ObjectMeta {
         labels: over(&settings.labels, &ours.labels),
@@ -38,20 +45,32 @@ pub fn template(settings: &PodSettings, ours: &ObjectMeta, spec: PodSpec) -> Pod
         restart_policy: Some("Never".into()),
         enable_service_links: Some(false),
         termination_grace_period_seconds: Some(GRACE_SECONDS),
-        node_selector: over(&settings.node_selector, &Some([("kubernetes.io/os".into(), "linux".into())].into())),
+        node_selector: over(
+            &settings.node_selector,
+            &Some([("kubernetes.io/os".into(), "linux".into())].into()),
+        ),
         tolerations: Some(settings.tolerations.clone()).filter(|all| !all.is_empty()),
         image_pull_secrets: Some(settings.image_pull_secrets.clone()).filter(|all| !all.is_empty()),
         priority_class_name: settings.priority_class_name.clone(),
-        security_context: spec.security_context.clone().or_else(|| Some(pod::pod_security())),
+        security_context: spec
+            .security_context
+            .clone()
+            .or_else(|| Some(pod::pod_security())),
         ..spec
     };
-    PodTemplateSpec { metadata: Some(metadata), spec: Some(spec) }
+    PodTemplateSpec {
+        metadata: Some(metadata),
+        spec: Some(spec),
+    }
 }
 
 /// For a container that only talks to the API server.
 pub fn small() -> ResourceRequirements {
     let mut small = resources(None, ["16Mi", "64Mi"]);
-    small.requests.get_or_insert_default().insert("cpu".into(), Quantity("10m".into()));
+    small
+        .requests
+        .get_or_insert_default()
+        .insert("cpu".into(), Quantity("10m".into()));
     small
 }
 
@@ -63,15 +82,28 @@ pub fn resources(given: Option<&Resources>, [request, limit]: [&str; 2]) -> Reso
             Amount::Int(number) => number.to_string(),
             Amount::String(text) => text.clone(),
         };
-        amounts.iter().map(|(name, amount)| (name.clone(), Quantity(text(amount)))).collect()
+        amounts
+            .iter()
+            .map(|(name, amount)| (name.clone(), Quantity(text(amount))))
+            .collect()
     };
     let (mut requests, mut limits) = (quantities(&given.requests), quantities(&given.limits));
-    let or = |given: Option<&Quantity>, default: &str| given.cloned().unwrap_or(Quantity(default.into()));
+    let or = |given: Option<&Quantity>, default: &str| {
+        given.cloned().unwrap_or(Quantity(default.into()))
+    };
     let memory_limit = or(requests.get("memory"), limit);
-    requests.entry("cpu".into()).or_insert(or(limits.get("cpu"), "100m"));
-    requests.entry("memory".into()).or_insert(or(limits.get("memory"), request));
+    requests
+        .entry("cpu".into())
+        .or_insert(or(limits.get("cpu"), "100m"));
+    requests
+        .entry("memory".into())
+        .or_insert(or(limits.get("memory"), request));
     limits.entry("memory".into()).or_insert(memory_limit);
-    ResourceRequirements { requests: Some(requests), limits: Some(limits), claims: None }
+    ResourceRequirements {
+        requests: Some(requests),
+        limits: Some(limits),
+        claims: None,
+    }
 }
 
 #[cfg(test)]
@@ -82,7 +114,12 @@ mod tests {
 
     #[test]
     fn a_pod_always_has_requests_and_a_memory_limit_that_fit_together() {
-        let filled = |given| json!(resources(Some(&serde_json::from_value(given).unwrap()), ["128Mi", "512Mi"]));
+        let filled = |given| {
+            json!(resources(
+                Some(&serde_json::from_value(given).unwrap()),
+                ["128Mi", "512Mi"]
+            ))
+        };
         assert_eq!(
             filled(json!({})),
             json!({"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}})
@@ -91,6 +128,9 @@ mod tests {
             filled(json!({"limits": {"cpu": 2, "memory": "64Mi"}})),
             json!({"requests": {"cpu": "2", "memory": "64Mi"}, "limits": {"cpu": "2", "memory": "64Mi"}})
         );
-        assert_eq!(filled(json!({"requests": {"memory": "2Gi"}}))["limits"], json!({"memory": "2Gi"}));
+        assert_eq!(
+            filled(json!({"requests": {"memory": "2Gi"}}))["limits"],
+            json!({"memory": "2Gi"})
+        );
     }
 }

@@ -2,8 +2,8 @@
 //! credentials and no API token, and it listens only within the pod.
 
 use k8s_openapi::api::core::v1::{
-    Container, EphemeralVolumeSource, PersistentVolumeClaimSpec, PersistentVolumeClaimTemplate, PodSecurityContext,
-    PodSpec, SecurityContext, Volume, VolumeResourceRequirements,
+    Container, EphemeralVolumeSource, PersistentVolumeClaimSpec, PersistentVolumeClaimTemplate,
+    PodSecurityContext, PodSpec, SecurityContext, Volume, VolumeResourceRequirements,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use pg_api::pod::{container_security, pod_security};
@@ -35,28 +35,56 @@ const SETTINGS: [&str; 8] = [
 ];
 
 pub fn add(pod: &mut PodSpec, settings: &Verification, major: u32) {
-    let own = settings.parameters.iter().map(|(name, value)| format!("{name}={value}"));
-    let arguments = SETTINGS.map(String::from).into_iter().chain(own).flat_map(|setting| ["-c".into(), setting]);
-    let command = ["sh", "-ec", SCRIPT, CONTAINER].map(String::from).into_iter().chain(arguments);
-    let scratch = Volume { empty_dir: Some(Default::default()), ..Default::default() };
+    let own = settings
+        .parameters
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"));
+    let arguments = SETTINGS
+        .map(String::from)
+        .into_iter()
+        .chain(own)
+        .flat_map(|setting| ["-c".into(), setting]);
+    let command = ["sh", "-ec", SCRIPT, CONTAINER]
+        .map(String::from)
+        .into_iter()
+        .chain(arguments);
+    let scratch = Volume {
+        empty_dir: Some(Default::default()),
+        ..Default::default()
+    };
     let (volumes, mounts): (Vec<_>, _) = [
-        mounted("scratch", "/scratch", settings.volume.as_ref().map_or(scratch, claim)),
+        mounted(
+            "scratch",
+            "/scratch",
+            settings.volume.as_ref().map_or(scratch, claim),
+        ),
         mounted("server-tmp", "/tmp", in_memory()),
     ]
     .into_iter()
     .unzip();
     let user = Some(settings.run_as_user).filter(|&id| id > 0);
     pod.volumes.get_or_insert_default().extend(volumes);
-    pod.security_context = Some(PodSecurityContext { fs_group: user, ..pod_security() });
+    pod.security_context = Some(PodSecurityContext {
+        fs_group: user,
+        ..pod_security()
+    });
     // As a sidecar it ends when the executor does.
     pod.init_containers = Some(vec![Container {
         name: CONTAINER.into(),
-        image: Some(settings.image.clone().unwrap_or(format!("postgres:{major}"))),
+        image: Some(
+            settings
+                .image
+                .clone()
+                .unwrap_or(format!("postgres:{major}")),
+        ),
         // The kubelet would expand `$(NAME)`.
         command: Some(command.map(|word| word.replace('$', "$$")).collect()),
         restart_policy: Some("Always".into()),
         resources: Some(resources(settings.resources.as_ref(), ["256Mi", "1Gi"])),
-        security_context: Some(SecurityContext { run_as_user: user, ..container_security() }),
+        security_context: Some(SecurityContext {
+            run_as_user: user,
+            ..container_security()
+        }),
         volume_mounts: Some(mounts),
         ..Default::default()
     }]);
@@ -67,9 +95,20 @@ fn claim(volume: &ScratchVolume) -> Volume {
     let spec = PersistentVolumeClaimSpec {
         access_modes: Some(vec!["ReadWriteOnce".into()]),
         storage_class_name: volume.storage_class_name.clone(),
-        resources: Some(VolumeResourceRequirements { requests, limits: None }),
+        resources: Some(VolumeResourceRequirements {
+            requests,
+            limits: None,
+        }),
         ..Default::default()
     };
-    let volume_claim_template = Some(PersistentVolumeClaimTemplate { spec, metadata: None });
-    Volume { ephemeral: Some(EphemeralVolumeSource { volume_claim_template }), ..Default::default() }
+    let volume_claim_template = Some(PersistentVolumeClaimTemplate {
+        spec,
+        metadata: None,
+    });
+    Volume {
+        ephemeral: Some(EphemeralVolumeSource {
+            volume_claim_template,
+        }),
+        ..Default::default()
+    }
 }

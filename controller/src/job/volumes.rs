@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{
-    ConfigMapProjection, DownwardAPIProjection, DownwardAPIVolumeFile, EmptyDirVolumeSource, KeyToPath,
-    ObjectFieldSelector, ProjectedVolumeSource, SecretProjection, ServiceAccountTokenProjection, Volume, VolumeMount,
-    VolumeProjection,
+    ConfigMapProjection, DownwardAPIProjection, DownwardAPIVolumeFile, EmptyDirVolumeSource,
+    KeyToPath, ObjectFieldSelector, ProjectedVolumeSource, SecretProjection,
+    ServiceAccountTokenProjection, Volume, VolumeMount, VolumeProjection,
 };
 use pg_api::connection::{CaSecret, LoginSecret, PostgresConnectionSpec};
 use pg_api::store::BackupStoreSpec;
@@ -14,13 +14,27 @@ use pg_api::verification::Depth;
 
 pub fn mounted(name: &str, path: &str, volume: Volume) -> (Volume, VolumeMount) {
     let read_only = (volume.secret.is_some() || volume.projected.is_some()).then_some(true);
-    let mount = VolumeMount { name: name.into(), mount_path: path.into(), read_only, ..Default::default() };
-    (Volume { name: name.into(), ..volume }, mount)
+    let mount = VolumeMount {
+        name: name.into(),
+        mount_path: path.into(),
+        read_only,
+        ..Default::default()
+    };
+    (
+        Volume {
+            name: name.into(),
+            ..volume
+        },
+        mount,
+    )
 }
 
 pub fn in_memory() -> Volume {
     Volume {
-        empty_dir: Some(EmptyDirVolumeSource { medium: Some("Memory".into()), size_limit: None }),
+        empty_dir: Some(EmptyDirVolumeSource {
+            medium: Some("Memory".into()),
+            size_limit: None,
+        }),
         ..Default::default()
     }
 }
@@ -36,7 +50,12 @@ struct SecretKeys<'a> {
 
 impl<'a> SecretKeys<'a> {
     fn required(path: &'static str, secret: &'a str, required: Vec<&'a str>) -> Self {
-        Self { path, secret, required, optional: Vec::new() }
+        Self {
+            path,
+            secret,
+            required,
+            optional: Vec::new(),
+        }
     }
 
     fn of_authority(path: &'static str, authority: &'a CaSecret) -> Self {
@@ -50,7 +69,11 @@ impl<'a> SecretKeys<'a> {
 
     /// A URL or a client certificate can take the password's place.
     fn add_password(&mut self, login: &'a LoginSecret, has_certificate: bool) {
-        let keys = if login.keys.url.is_some() || has_certificate { &mut self.optional } else { &mut self.required };
+        let keys = if login.keys.url.is_some() || has_certificate {
+            &mut self.optional
+        } else {
+            &mut self.required
+        };
         keys.push(&login.keys.password);
     }
 
@@ -59,10 +82,21 @@ impl<'a> SecretKeys<'a> {
         let required = BTreeSet::from_iter(self.required);
         let optional = &BTreeSet::from_iter(self.optional) - &required;
         let source = |keys: &BTreeSet<&str>, is_optional: bool| {
-            let item = |key: &&str| KeyToPath { key: key.to_string(), path: key.to_string(), mode: None };
+            let item = |key: &&str| KeyToPath {
+                key: key.to_string(),
+                path: key.to_string(),
+                mode: None,
+            };
             let items = (!keys.is_empty()).then(|| keys.iter().map(item).collect());
-            let secret = SecretProjection { name: self.secret.into(), items, optional: is_optional.then_some(true) };
-            VolumeProjection { secret: Some(secret), ..Default::default() }
+            let secret = SecretProjection {
+                name: self.secret.into(),
+                items,
+                optional: is_optional.then_some(true),
+            };
+            VolumeProjection {
+                secret: Some(secret),
+                ..Default::default()
+            }
         };
         let mut sources = Vec::new();
         if !required.is_empty() || optional.is_empty() {
@@ -71,26 +105,52 @@ impl<'a> SecretKeys<'a> {
         if !optional.is_empty() {
             sources.push(source(&optional, true));
         }
-        let projected = Some(ProjectedVolumeSource { sources: Some(sources), default_mode: None });
+        let projected = Some(ProjectedVolumeSource {
+            sources: Some(sources),
+            default_mode: None,
+        });
         let name = self.path.rsplit('/').next().unwrap_or_default();
-        mounted(name, self.path, Volume { projected, ..Default::default() })
+        mounted(
+            name,
+            self.path,
+            Volume {
+                projected,
+                ..Default::default()
+            },
+        )
     }
 }
 
 pub fn of_executor(task: &Task) -> Vec<(Volume, VolumeMount)> {
     let restores = matches!(task.work, Work::Restore { .. });
-    let decrypts = restores || matches!(task.work, Work::Verify { depth: Depth::Full, .. });
-    let mut secrets = if task.work.logs_in() { of_connection(&task.connection, restores) } else { Vec::new() };
+    let decrypts = restores
+        || matches!(
+            task.work,
+            Work::Verify {
+                depth: Depth::Full,
+                ..
+            }
+        );
+    let mut secrets = if task.work.logs_in() {
+        of_connection(&task.connection, restores)
+    } else {
+        Vec::new()
+    };
     secrets.extend(of_store(&task.store, decrypts));
     // pg_restore reads the table of contents from a file in /tmp. Rows never go there.
-    secrets.into_iter().map(SecretKeys::mount).chain([mounted("tmp", "/tmp", in_memory()), api_token()]).collect()
+    secrets
+        .into_iter()
+        .map(SecretKeys::mount)
+        .chain([mounted("tmp", "/tmp", in_memory()), api_token()])
+        .collect()
 }
 
 fn of_connection(connection: &PostgresConnectionSpec, restores: bool) -> Vec<SecretKeys<'_>> {
     let certificate = connection.tls.client_certificate_secret.as_deref();
     let keys = &connection.secret.keys;
     let mut own = SecretKeys::of_login(mounts::CONNECTION, &connection.secret);
-    own.optional.extend([keys.host.as_str(), &keys.port, &keys.database]);
+    own.optional
+        .extend([keys.host.as_str(), &keys.port, &keys.database]);
     let mut secrets = Vec::new();
     match connection.restore.secret.as_ref().filter(|_| restores) {
         Some(login) => {
@@ -109,16 +169,28 @@ fn of_connection(connection: &PostgresConnectionSpec, restores: bool) -> Vec<Sec
         let needed = [
             (connection.host.is_none(), &keys.host),
             (connection.database.is_none(), &keys.database),
-            (connection.port.is_none() && certificate.is_none(), &keys.password),
+            (
+                connection.port.is_none() && certificate.is_none(),
+                &keys.password,
+            ),
         ];
-        own.required.extend(needed.iter().find(|(is_needed, _)| *is_needed).map(|(_, key)| key.as_str()));
+        own.required.extend(
+            needed
+                .iter()
+                .find(|(is_needed, _)| *is_needed)
+                .map(|(_, key)| key.as_str()),
+        );
     }
     secrets.insert(0, own);
     if let Some(authority) = &connection.tls.ca {
         secrets.push(SecretKeys::of_authority(mounts::CONNECTION_CA, authority));
     }
     if let Some(secret) = certificate {
-        secrets.push(SecretKeys::required(mounts::CLIENT_CERTIFICATE, secret, vec!["tls.crt", "tls.key"]));
+        secrets.push(SecretKeys::required(
+            mounts::CLIENT_CERTIFICATE,
+            secret,
+            vec!["tls.crt", "tls.key"],
+        ));
     }
     secrets
 }
@@ -137,27 +209,63 @@ fn of_store(store: &BackupStoreSpec, decrypts: bool) -> Vec<SecretKeys<'_>> {
         secrets.push(SecretKeys::of_authority(mounts::STORE_CA, authority));
     }
     if let Some(identity) = store.encryption.identity.as_ref().filter(|_| decrypts) {
-        secrets.push(SecretKeys::required(mounts::IDENTITY, &identity.name, Vec::from_iter(identity.key.as_deref())));
+        secrets.push(SecretKeys::required(
+            mounts::IDENTITY,
+            &identity.name,
+            Vec::from_iter(identity.key.as_deref()),
+        ));
     }
     secrets
 }
 
 /// What Kubernetes would mount into every container of the pod, for the executor's alone.
 fn api_token() -> (Volume, VolumeMount) {
-    let token = ServiceAccountTokenProjection { path: "token".into(), expiration_seconds: Some(3607), audience: None };
-    let authority = ConfigMapProjection { name: "kube-root-ca.crt".into(), ..Default::default() };
-    let field_ref = Some(ObjectFieldSelector { field_path: "metadata.namespace".into(), api_version: None });
-    let namespace = DownwardAPIVolumeFile { path: "namespace".into(), field_ref, ..Default::default() };
+    let token = ServiceAccountTokenProjection {
+        path: "token".into(),
+        expiration_seconds: Some(3607),
+        audience: None,
+    };
+    let authority = ConfigMapProjection {
+        name: "kube-root-ca.crt".into(),
+        ..Default::default()
+    };
+    let field_ref = Some(ObjectFieldSelector {
+        field_path: "metadata.namespace".into(),
+        api_version: None,
+    });
+    let namespace = DownwardAPIVolumeFile {
+        path: "namespace".into(),
+        field_ref,
+        ..Default::default()
+    };
     let sources = vec![
-        VolumeProjection { service_account_token: Some(token), ..Default::default() },
-        VolumeProjection { config_map: Some(authority), ..Default::default() },
         VolumeProjection {
-            downward_api: Some(DownwardAPIProjection { items: Some(vec![namespace]) }),
+            service_account_token: Some(token),
+            ..Default::default()
+        },
+        VolumeProjection {
+            config_map: Some(authority),
+            ..Default::default()
+        },
+        VolumeProjection {
+            downward_api: Some(DownwardAPIProjection {
+                items: Some(vec![namespace]),
+            }),
             ..Default::default()
         },
     ];
-    let projected = Some(ProjectedVolumeSource { sources: Some(sources), default_mode: None });
-    mounted("api-token", "/var/run/secrets/kubernetes.io/serviceaccount", Volume { projected, ..Default::default() })
+    let projected = Some(ProjectedVolumeSource {
+        sources: Some(sources),
+        default_mode: None,
+    });
+    mounted(
+        "api-token",
+        "/var/run/secrets/kubernetes.io/serviceaccount",
+        Volume {
+            projected,
+            ..Default::default()
+        },
+    )
 }
 
 #[cfg(test)]
@@ -180,28 +288,52 @@ mod tests {
             uid: "u".into(),
             installation: "i".into(),
             connection: from_value(connection).unwrap(),
-            store: from_value(json!({"bucket": "b", "encryption": {"identity": {"name": "age"}}})).unwrap(),
+            store: from_value(json!({"bucket": "b", "encryption": {"identity": {"name": "age"}}}))
+                .unwrap(),
             work,
         };
-        let sources = of_executor(&task).into_iter().filter_map(|(volume, _)| volume.projected?.sources).flatten();
+        let sources = of_executor(&task)
+            .into_iter()
+            .filter_map(|(volume, _)| volume.projected?.sources)
+            .flatten();
         let mut keys = Vec::new();
         for secret in sources.filter_map(|source| source.secret) {
-            let mark = if secret.optional == Some(true) { "?" } else { "" };
-            let names = secret.items.map_or(vec!["*".into()], |items| items.into_iter().map(|item| item.key).collect());
-            keys.extend(names.iter().map(|key| format!("{}/{key}{mark}", secret.name)));
+            let mark = if secret.optional == Some(true) {
+                "?"
+            } else {
+                ""
+            };
+            let names = secret.items.map_or(vec!["*".into()], |items| {
+                items.into_iter().map(|item| item.key).collect()
+            });
+            keys.extend(
+                names
+                    .iter()
+                    .map(|key| format!("{}/{key}{mark}", secret.name)),
+            );
         }
         keys
     }
 
     #[test]
     fn each_task_has_only_the_keys_that_it_needs() {
-        let verify = |depth| Work::Verify { backup: "b".into(), url: String::new(), major: 18, depth, jobs: None };
+        let verify = |depth| Work::Verify {
+            backup: "b".into(),
+            url: String::new(),
+            major: 18,
+            depth,
+            jobs: None,
+        };
         assert_eq!(
             mounted_keys(Work::Backup(Default::default())).join(" "),
             "reader/password reader/dbname? reader/host? reader/port? reader/username? ca/ca.crt"
         );
         assert_eq!(
-            mounted_keys(Work::Restore { url: String::new(), spec: Default::default() }).join(" "),
+            mounted_keys(Work::Restore {
+                url: String::new(),
+                spec: Default::default()
+            })
+            .join(" "),
             "reader/host reader/dbname? reader/port? writer/uri writer/password? writer/username? ca/ca.crt age/*"
         );
         assert_eq!(mounted_keys(verify(Depth::Full)), ["age/*"]);

@@ -25,7 +25,10 @@ impl Resolve for Backup {
         let connection = connection(context, self, &self.spec.connection).await?;
         let store = store(context, self, &self.spec.store).await?;
         store.admit_backup()?;
-        Ok(Task { connection: connection.spec, ..context.task(self, &store.spec, Work::Backup(self.spec.clone())) })
+        Ok(Task {
+            connection: connection.spec,
+            ..context.task(self, &store.spec, Work::Backup(self.spec.clone()))
+        })
     }
 }
 
@@ -37,7 +40,14 @@ impl Resolve for Restore {
     async fn resolve(&self, context: &Context) -> Result<Task, Unmade> {
         self.spec.admit_start(Timestamp::now())?;
         let hint = "see which there are: kubectl pg backup list";
-        let backup: Backup = fetch(context, self, &self.spec.source.backup, Reason::BackupNotFound, hint).await?;
+        let backup: Backup = fetch(
+            context,
+            self,
+            &self.spec.source.backup,
+            Reason::BackupNotFound,
+            hint,
+        )
+        .await?;
         let url = backup.restorable_url()?.into();
         if backup.metadata.deletion_timestamp.is_some() {
             return Err(Failure::new(
@@ -48,20 +58,39 @@ impl Resolve for Restore {
             .into());
         }
         let store = store(context, self, &backup.spec.store).await?;
-        store.admit_import(backup.written_folder().and_then(|folder| folder.split('/').next()).unwrap_or_default())?;
+        store.admit_import(
+            backup
+                .written_folder()
+                .and_then(|folder| folder.split('/').next())
+                .unwrap_or_default(),
+        )?;
         let (connection, work) = match self.spec.target.verify {
             None => {
-                let target = self.spec.target.connection.as_ref().unwrap_or(&backup.spec.connection);
+                let target = self
+                    .spec
+                    .target
+                    .connection
+                    .as_ref()
+                    .unwrap_or(&backup.spec.connection);
                 let connection = connection(context, self, target).await?;
                 connection.admit_restore(&backup.spec.connection)?;
                 if self.spec.manner.replace {
                     connection.admit_replacement()?;
                 }
-                (connection.spec, Work::Restore { url, spec: self.spec.clone() })
+                (
+                    connection.spec,
+                    Work::Restore {
+                        url,
+                        spec: self.spec.clone(),
+                    },
+                )
             }
             // A backup can be verified after its server and its connection are gone.
             Some(depth) => {
-                let connection = context.beside::<PostgresConnection>(self).get_opt(&backup.spec.connection).await?;
+                let connection = context
+                    .beside::<PostgresConnection>(self)
+                    .get_opt(&backup.spec.connection)
+                    .await?;
                 let work = Work::Verify {
                     backup: backup.name_any(),
                     url,
@@ -69,24 +98,43 @@ impl Resolve for Restore {
                     depth,
                     jobs: self.spec.run.jobs,
                 };
-                (connection.map(|connection| connection.spec).unwrap_or_default(), work)
+                (
+                    connection
+                        .map(|connection| connection.spec)
+                        .unwrap_or_default(),
+                    work,
+                )
             }
         };
-        Ok(Task { connection, ..context.task(self, &store.spec, work) })
+        Ok(Task {
+            connection,
+            ..context.task(self, &store.spec, work)
+        })
     }
 }
 
-async fn connection(context: &Context, run: &impl Run, name: &str) -> Result<PostgresConnection, Unmade> {
+async fn connection(
+    context: &Context,
+    run: &impl Run,
+    name: &str,
+) -> Result<PostgresConnection, Unmade> {
     let hint = format!("kubectl pg connection add {name} --secret SECRET");
-    let connection: PostgresConnection = fetch(context, run, name, Reason::ConnectionNotFound, &hint).await?;
-    connection.spec.validate().map_err(|failure| failure.within(&format!("connection {name:?}")))?;
+    let connection: PostgresConnection =
+        fetch(context, run, name, Reason::ConnectionNotFound, &hint).await?;
+    connection
+        .spec
+        .validate()
+        .map_err(|failure| failure.within(&format!("connection {name:?}")))?;
     Ok(connection)
 }
 
 async fn store(context: &Context, run: &impl Run, name: &str) -> Result<BackupStore, Unmade> {
     let hint = format!("kubectl pg store add {name} --url s3://BUCKET --secret SECRET");
     let store: BackupStore = fetch(context, run, name, Reason::StoreNotFound, &hint).await?;
-    store.spec.validate().map_err(|failure| failure.within(&format!("store {name:?}")))?;
+    store
+        .spec
+        .validate()
+        .map_err(|failure| failure.within(&format!("store {name:?}")))?;
     Ok(store)
 }
 
@@ -98,7 +146,12 @@ async fn fetch<K: Object>(
     hint: &str,
 ) -> Result<K, Unmade> {
     let found = context.beside::<K>(run).get_opt(name).await?;
-    let cause =
-        || format!("there is no {} {name:?} in namespace {:?}", K::kind(&()), run.namespace().unwrap_or_default());
+    let cause = || {
+        format!(
+            "there is no {} {name:?} in namespace {:?}",
+            K::kind(&()),
+            run.namespace().unwrap_or_default()
+        )
+    };
     Ok(found.ok_or_else(|| Failure::new(missing, cause(), hint))?)
 }

@@ -25,7 +25,8 @@ pub enum Step {
 pub fn next_step(run: &impl Run, job: Option<&Job>, pod: Option<&Pod>, now: Timestamp) -> Step {
     let alive = pod.filter(|pod| !diagnosis::is_over(pod, now));
     let job = job.filter(|job| job.metadata.deletion_timestamp.is_none());
-    let had_job = run.phase() == Phase::Running || run.run_status().is_some_and(|status| status.job.is_some());
+    let had_job = run.phase() == Phase::Running
+        || run.run_status().is_some_and(|status| status.job.is_some());
     let ending = ending(run, now);
     let Some(job) = job else {
         return match (alive, ending) {
@@ -41,29 +42,47 @@ pub fn next_step(run: &impl Run, job: Option<&Job>, pod: Option<&Pod>, now: Time
     };
     match (pod, alive) {
         _ if ending.is_some() => Step::Stop,
-        (Some(pod), None) if diagnosis::was_struck(pod) && !diagnosis::is_finished(job) => Step::Inspect,
+        (Some(pod), None) if diagnosis::was_struck(pod) && !diagnosis::is_finished(job) => {
+            Step::Inspect
+        }
         (Some(pod), None) => Step::Fail(diagnosis::death(pod)),
         (Some(pod), Some(_)) if pod.metadata.deletion_timestamp.is_some() => Step::AwaitExit,
         (None, _) if let Some(failure) = diagnosis::abandonment(job) => Step::Fail(failure),
-        (Some(pod), _) if run.phase() == Phase::Running && diagnosis::has_started(pod) => Step::Leave,
+        (Some(pod), _) if run.phase() == Phase::Running && diagnosis::has_started(pod) => {
+            Step::Leave
+        }
         _ => Step::Inspect,
     }
 }
 
 fn ending(run: &impl Run, now: Timestamp) -> Option<Failure> {
     if run.settings().cancel {
-        return Some(Failure::new(Reason::Cancelled, "it was cancelled", "make a new run when you want one"));
+        return Some(Failure::new(
+            Reason::Cancelled,
+            "it was cancelled",
+            "make a new run when you want one",
+        ));
     }
     (now >= run.deadline()).then(|| {
-        let cause =
-            format!("it was not done within its deadline of {}", text::duration(run.settings().deadline_seconds));
-        let obstacle =
-            run.ready().filter(|_| run.problem().is_some()).map(|ready| Failure::split_message(&ready.message));
+        let cause = format!(
+            "it was not done within its deadline of {}",
+            text::duration(run.settings().deadline_seconds)
+        );
+        let obstacle = run
+            .ready()
+            .filter(|_| run.problem().is_some())
+            .map(|ready| Failure::split_message(&ready.message));
         match obstacle {
-            Some((why, hint)) => {
-                Failure::new(Reason::DeadlineExceeded, format!("{cause}: {why}"), hint.unwrap_or_default())
-            }
-            None => Failure::new(Reason::DeadlineExceeded, cause, "make a new run with a longer --deadline"),
+            Some((why, hint)) => Failure::new(
+                Reason::DeadlineExceeded,
+                format!("{cause}: {why}"),
+                hint.unwrap_or_default(),
+            ),
+            None => Failure::new(
+                Reason::DeadlineExceeded,
+                cause,
+                "make a new run with a longer --deadline",
+            ),
         }
     })
 }
@@ -73,7 +92,13 @@ pub fn is_worth_waiting_for(reason: Reason) -> bool {
     use Reason::*;
     matches!(
         reason,
-        Queued | ConnectionNotFound | StoreNotFound | BackupNotFound | BackupNotReady | QuotaExceeded | JobRejected
+        Queued
+            | ConnectionNotFound
+            | StoreNotFound
+            | BackupNotFound
+            | BackupNotReady
+            | QuotaExceeded
+            | JobRejected
     )
 }
 
@@ -100,11 +125,17 @@ mod tests {
 
     fn pod(metadata: Value, state: Value) -> Pod {
         let executor = json!({"name": "executor", "state": state});
-        from_value(json!({"metadata": metadata, "status": {"containerStatuses": [executor]}})).unwrap()
+        from_value(json!({"metadata": metadata, "status": {"containerStatuses": [executor]}}))
+            .unwrap()
     }
 
     fn step(run: &Backup, has_job: bool, pod: Option<&Pod>, second: i64) -> Step {
-        next_step(run, has_job.then(Job::default).as_ref(), pod, Timestamp::from_second(second).unwrap())
+        next_step(
+            run,
+            has_job.then(Job::default).as_ref(),
+            pod,
+            Timestamp::from_second(second).unwrap(),
+        )
     }
 
     fn failure(step: Step) -> Failure {
@@ -116,44 +147,100 @@ mod tests {
 
     #[test]
     fn a_run_gets_one_job_and_never_a_second() {
-        assert_eq!(step(&run(json!({}), json!({})), false, None, 1), Step::Start);
-        assert_eq!(step(&run(json!({}), json!({})), true, None, 1), Step::Inspect);
-        assert_eq!(failure(step(&run(json!({}), json!({"job": "j"})), false, None, 1)).reason, Reason::JobDeleted);
-        assert_eq!(failure(step(&running(json!({})), false, None, 1)).reason, Reason::JobDeleted);
+        assert_eq!(
+            step(&run(json!({}), json!({})), false, None, 1),
+            Step::Start
+        );
+        assert_eq!(
+            step(&run(json!({}), json!({})), true, None, 1),
+            Step::Inspect
+        );
+        assert_eq!(
+            failure(step(&run(json!({}), json!({"job": "j"})), false, None, 1)).reason,
+            Reason::JobDeleted
+        );
+        assert_eq!(
+            failure(step(&running(json!({})), false, None, 1)).reason,
+            Reason::JobDeleted
+        );
     }
 
     #[test]
     fn a_cancelled_run_fails_only_once_its_executor_can_no_longer_succeed() {
-        let (cancelled, alive) = (running(json!({"cancel": true})), pod(json!({}), json!({"running": {}})));
-        assert_eq!(step(&running(json!({})), true, Some(&alive), 1), Step::Leave);
+        let (cancelled, alive) = (
+            running(json!({"cancel": true})),
+            pod(json!({}), json!({"running": {}})),
+        );
+        assert_eq!(
+            step(&running(json!({})), true, Some(&alive), 1),
+            Step::Leave
+        );
         assert_eq!(step(&cancelled, true, Some(&alive), 1), Step::Stop);
         assert_eq!(step(&cancelled, false, Some(&alive), 1), Step::AwaitExit);
-        assert_eq!(failure(step(&cancelled, false, None, 1)).reason, Reason::Cancelled);
+        assert_eq!(
+            failure(step(&cancelled, false, None, 1)).reason,
+            Reason::Cancelled
+        );
     }
 
     #[test]
     fn a_pod_on_a_lost_node_is_given_up() {
-        let lost = pod(json!({"deletionTimestamp": "1970-01-01T00:01:00Z"}), json!({"running": {}}));
-        assert_eq!(step(&running(json!({})), true, Some(&lost), 70), Step::AwaitExit);
-        assert_eq!(failure(step(&running(json!({})), true, Some(&lost), 100)).reason, Reason::PodFailed);
+        let lost = pod(
+            json!({"deletionTimestamp": "1970-01-01T00:01:00Z"}),
+            json!({"running": {}}),
+        );
+        assert_eq!(
+            step(&running(json!({})), true, Some(&lost), 70),
+            Step::AwaitExit
+        );
+        assert_eq!(
+            failure(step(&running(json!({})), true, Some(&lost), 100)).reason,
+            Reason::PodFailed
+        );
     }
 
     #[test]
     fn a_dead_pod_gives_its_own_reason() {
-        let ended =
-            |how| failure(step(&running(json!({})), true, Some(&pod(json!({}), json!({"terminated": how}))), 1));
-        assert_eq!(ended(json!({"exitCode": 137, "reason": "OOMKilled"})).reason, Reason::OutOfMemory);
-        assert!(ended(json!({"exitCode": 0})).cause.contains("exit code 0 and reported no result"));
+        let ended = |how| {
+            failure(step(
+                &running(json!({})),
+                true,
+                Some(&pod(json!({}), json!({"terminated": how}))),
+                1,
+            ))
+        };
+        assert_eq!(
+            ended(json!({"exitCode": 137, "reason": "OOMKilled"})).reason,
+            Reason::OutOfMemory
+        );
+        assert!(
+            ended(json!({"exitCode": 0}))
+                .cause
+                .contains("exit code 0 and reported no result")
+        );
         let left = Failure::new(Reason::BucketNotFound, "cause", "hint");
-        assert_eq!(ended(json!({"exitCode": 1, "message": json!(left).to_string()})), left);
+        assert_eq!(
+            ended(json!({"exitCode": 1, "message": json!(left).to_string()})),
+            left
+        );
     }
 
     #[test]
     fn a_pod_that_was_killed_is_replaced_until_its_job_gives_up() {
         let killed = pod(json!({}), json!({"terminated": {"exitCode": 137}}));
-        assert_eq!(step(&running(json!({})), true, Some(&killed), 1), Step::Inspect);
-        let spent: Job = from_value(json!({"status": {"conditions": [{"type": "Failed", "status": "True"}]}})).unwrap();
-        let last = next_step(&running(json!({})), Some(&spent), Some(&killed), Timestamp::UNIX_EPOCH);
+        assert_eq!(
+            step(&running(json!({})), true, Some(&killed), 1),
+            Step::Inspect
+        );
+        let spent: Job =
+            from_value(json!({"status": {"conditions": [{"type": "Failed", "status": "True"}]}}))
+                .unwrap();
+        let last = next_step(
+            &running(json!({})),
+            Some(&spent),
+            Some(&killed),
+            Timestamp::UNIX_EPOCH,
+        );
         assert!(failure(last).cause.contains("exit code 137"));
     }
 
@@ -161,10 +248,16 @@ mod tests {
     fn a_missed_deadline_keeps_the_cause_of_the_wait() {
         let ready = json!({"type": "Ready", "status": "False", "reason": "StoreNotFound", "message": "no store\nhint: add it",
             "lastTransitionTime": "1970-01-01T00:00:00Z"});
-        let waiting = run(json!({"deadlineSeconds": 60}), json!({"conditions": [ready]}));
+        let waiting = run(
+            json!({"deadlineSeconds": 60}),
+            json!({"conditions": [ready]}),
+        );
         assert_eq!(step(&waiting, false, None, 59), Step::Start);
-        let expected =
-            Failure::new(Reason::DeadlineExceeded, "it was not done within its deadline of 1m: no store", "add it");
+        let expected = Failure::new(
+            Reason::DeadlineExceeded,
+            "it was not done within its deadline of 1m: no store",
+            "add it",
+        );
         assert_eq!(failure(step(&waiting, false, None, 60)), expected);
     }
 }

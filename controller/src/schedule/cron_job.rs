@@ -16,12 +16,22 @@ pub fn build(schedule: &BackupSchedule, settings: &PodSettings, default_image: &
         field_path: "metadata.labels['batch.kubernetes.io/job-name']".into(),
         api_version: None,
     });
-    let job_name =
-        EnvVar { name: "JOB".into(), value: None, value_from: Some(EnvVarSource { field_ref, ..Default::default() }) };
+    let job_name = EnvVar {
+        name: "JOB".into(),
+        value: None,
+        value_from: Some(EnvVarSource {
+            field_ref,
+            ..Default::default()
+        }),
+    };
     let container = Container {
         env: Some(vec![job_name]),
         resources: Some(pod::small()),
-        ..pod::container(settings, default_image, &["kubectl-pg", "schedule", "run", &name, "--as-job=$(JOB)"])
+        ..pod::container(
+            settings,
+            default_image,
+            &["kubectl-pg", "schedule", "run", &name, "--as-job=$(JOB)"],
+        )
     };
     let pod = PodSpec {
         service_account_name: Some(names::CREATOR_ACCOUNT.into()),
@@ -35,8 +45,11 @@ pub fn build(schedule: &BackupSchedule, settings: &PodSettings, default_image: &
         template: pod::template(settings, &metadata, pod),
         ..Default::default()
     };
-    let of_job =
-        ObjectMeta { labels: metadata.labels.clone(), annotations: metadata.annotations.clone(), ..Default::default() };
+    let of_job = ObjectMeta {
+        labels: metadata.labels.clone(),
+        annotations: metadata.annotations.clone(),
+        ..Default::default()
+    };
     let spec = CronJobSpec {
         schedule: schedule.spec.cron.clone(),
         time_zone: Some(schedule.spec.time_zone.clone()),
@@ -45,7 +58,14 @@ pub fn build(schedule: &BackupSchedule, settings: &PodSettings, default_image: &
         successful_jobs_history_limit: Some(1),
         failed_jobs_history_limit: Some(1),
         starting_deadline_seconds: None,
-        job_template: JobTemplateSpec { metadata: Some(of_job), spec: Some(job) },
+        job_template: JobTemplateSpec {
+            metadata: Some(of_job),
+            spec: Some(job),
+        },
     };
-    CronJob { metadata, spec: Some(spec), status: None }
+    CronJob {
+        metadata,
+        spec: Some(spec),
+        status: None,
+    }
 }

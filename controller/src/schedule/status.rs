@@ -30,18 +30,39 @@ pub struct Seen<'a> {
     pub now: Timestamp,
 }
 
-pub fn next<'a>(schedule: &BackupSchedule, seen: &Seen<'a>) -> (ScheduleStatus, Option<&'a Backup>) {
-    let (before, generation) = (schedule.status.clone().unwrap_or_default(), schedule.metadata.generation);
-    let outcome = |backup: &Backup| Outcome { backup: backup.name_any(), at: Time(backup.started_at()) };
+pub fn next<'a>(
+    schedule: &BackupSchedule,
+    seen: &Seen<'a>,
+) -> (ScheduleStatus, Option<&'a Backup>) {
+    let (before, generation) = (
+        schedule.status.clone().unwrap_or_default(),
+        schedule.metadata.generation,
+    );
+    let outcome = |backup: &Backup| Outcome {
+        backup: backup.name_any(),
+        at: Time(backup.started_at()),
+    };
     let cron = schedule.cron().ok().filter(|_| !schedule.spec.suspend);
     let next_after = |time| cron.as_ref()?.next_after(time);
-    let is_same_spec =
-        condition::find_ready(&before.conditions).is_some_and(|ready| ready.observed_generation == generation);
-    let started =
-        seen.history.0.iter().filter(|backup| backup.spec.folder.is_none()).map(|backup| backup.created_at()).max();
-    let awaited = match before.awaited_at.as_ref().map(|time| time.0).filter(|_| is_same_spec && cron.is_some()) {
+    let is_same_spec = condition::find_ready(&before.conditions)
+        .is_some_and(|ready| ready.observed_generation == generation);
+    let started = seen
+        .history
+        .0
+        .iter()
+        .filter(|backup| backup.spec.folder.is_none())
+        .map(|backup| backup.created_at())
+        .max();
+    let awaited = match before
+        .awaited_at
+        .as_ref()
+        .map(|time| time.0)
+        .filter(|_| is_same_spec && cron.is_some())
+    {
         // The clocks of the control plane may differ a little.
-        Some(due) if started.is_none_or(|started| started + SignedDuration::from_secs(5) < due) => Some(due),
+        Some(due) if started.is_none_or(|started| started + SignedDuration::from_secs(5) < due) => {
+            Some(due)
+        }
         Some(due) => next_after(due.max(started.unwrap_or(due))),
         None => next_after(seen.now),
     };
@@ -52,17 +73,35 @@ pub fn next<'a>(schedule: &BackupSchedule, seen: &Seen<'a>) -> (ScheduleStatus, 
             .as_ref()
             .is_none_or(|last| last.at.0 <= backup.started_at() && last.backup != backup.name_any())
     };
-    let new_success = success.filter(is_new).filter(|backup| backup.spec.folder.is_none());
-    let every = schedule.spec.verify.as_ref().map_or(0, |verify| verify.every);
+    let new_success = success
+        .filter(is_new)
+        .filter(|backup| backup.spec.folder.is_none());
+    let every = schedule
+        .spec
+        .verify
+        .as_ref()
+        .map_or(0, |verify| verify.every);
     let left = before.unverified_left.min(every - 1);
-    let to_verify = new_success.filter(|backup| left == 0 && condition::find(backup.conditions(), VERIFIED).is_none());
-    let verified = seen.failed_verification.as_ref().map(|failure| Statement::denied(VERIFIED, failure));
-    let statements = [readiness(seen), up_to_date(schedule, seen, awaited)].into_iter().chain(verified);
+    let to_verify = new_success
+        .filter(|backup| left == 0 && condition::find(backup.conditions(), VERIFIED).is_none());
+    let verified = seen
+        .failed_verification
+        .as_ref()
+        .map(|failure| Statement::denied(VERIFIED, failure));
+    let statements = [readiness(seen), up_to_date(schedule, seen, awaited)]
+        .into_iter()
+        .chain(verified);
     let status = ScheduleStatus {
-        conditions: statements.map(|said| said.condition(&before.conditions, generation, seen.now)).collect(),
+        conditions: statements
+            .map(|said| said.condition(&before.conditions, generation, seen.now))
+            .collect(),
         cron_job: Some(names::cron_job(&schedule.name_any())),
         last_success: success.map(outcome),
-        last_failure: seen.history.last_failure().map(outcome).or(before.last_failure.clone()),
+        last_failure: seen
+            .history
+            .last_failure()
+            .map(outcome)
+            .or(before.last_failure.clone()),
         next_run_at: next_after(seen.now).map(Time),
         awaited_at: awaited.map(Time),
         // A success that is seen together with a new spec may well be the older of the two.
@@ -70,8 +109,12 @@ pub fn next<'a>(schedule: &BackupSchedule, seen: &Seen<'a>) -> (ScheduleStatus, 
             .and(generation)
             .filter(|_| is_same_spec)
             .unwrap_or(before.succeeded_generation),
-        last_verification: to_verify.map(ResourceExt::name_any).or(before.last_verification.clone()),
-        unverified_left: new_success.map_or(left, |_| if left == 0 { every - 1 } else { left - 1 }).max(0),
+        last_verification: to_verify
+            .map(ResourceExt::name_any)
+            .or(before.last_verification.clone()),
+        unverified_left: new_success
+            .map_or(left, |_| if left == 0 { every - 1 } else { left - 1 })
+            .max(0),
     };
     (status, to_verify)
 }
@@ -80,22 +123,33 @@ fn readiness(seen: &Seen) -> Statement {
     let configured = |truth, message| Statement::new(READY, truth, "Configured", message);
     match (&seen.problem, &seen.checks) {
         (Some(failure), _) | (None, Checks::Failed(failure)) => Statement::denied(READY, failure),
-        (None, Checks::UnderWay) => {
-            configured(None, "the CronJob is in place; its connection or store is being checked")
-        }
+        (None, Checks::UnderWay) => configured(
+            None,
+            "the CronJob is in place; its connection or store is being checked",
+        ),
         (None, Checks::Passed) => configured(Some(true), "the CronJob is in place"),
     }
 }
 
 fn up_to_date(schedule: &BackupSchedule, seen: &Seen, awaited: Option<Timestamp>) -> Statement {
     let denied = |failure: Failure| Statement::denied(UP_TO_DATE, &failure);
-    let of = |backup: &Backup, failure: Failure| failure.within(&format!("backup {:?}", backup.name_any()));
-    let unfinished = seen.history.0.iter().find(|backup| !backup.phase().is_final() && backup.folder().is_none());
-    let stuck = unfinished.and_then(|backup| Some(of(backup, condition::failure(backup.ready()?)?)));
+    let of = |backup: &Backup, failure: Failure| {
+        failure.within(&format!("backup {:?}", backup.name_any()))
+    };
+    let unfinished = seen
+        .history
+        .0
+        .iter()
+        .find(|backup| !backup.phase().is_final() && backup.folder().is_none());
+    let stuck =
+        unfinished.and_then(|backup| Some(of(backup, condition::failure(backup.ready()?)?)));
     if schedule.spec.suspend {
         return Statement::new(UP_TO_DATE, None, "Suspended", "no backup is started");
     }
-    if let Some(failure) = stuck.or(seen.obstacle.clone()).filter(|failure| failure.reason != Reason::Queued) {
+    if let Some(failure) = stuck
+        .or(seen.obstacle.clone())
+        .filter(|failure| failure.reason != Reason::Queued)
+    {
         return denied(failure);
     }
     if let Some(due) = awaited.filter(|&due| seen.now >= due + GRACE) {
@@ -104,7 +158,13 @@ fn up_to_date(schedule: &BackupSchedule, seen: &Seen, awaited: Option<Timestamp>
                 format!(": backup {:?} is still running", backup.name_any()),
                 "make the schedule rarer, or its backups incremental".into(),
             ),
-            None => (String::new(), format!("kubectl describe cronjob {}", names::cron_job(&schedule.name_any()))),
+            None => (
+                String::new(),
+                format!(
+                    "kubectl describe cronjob {}",
+                    names::cron_job(&schedule.name_any())
+                ),
+            ),
         };
         return denied(Failure::new(
             Reason::BackupMissed,
@@ -113,11 +173,29 @@ fn up_to_date(schedule: &BackupSchedule, seen: &Seen, awaited: Option<Timestamp>
         ));
     }
     let Some(last) = seen.history.last_finished() else {
-        return Statement::new(UP_TO_DATE, None, "NoBackupYet", "no backup has finished yet");
+        return Statement::new(
+            UP_TO_DATE,
+            None,
+            "NoBackupYet",
+            "no backup has finished yet",
+        );
     };
-    match last.conditions().iter().find_map(condition::failure).filter(|_| !last.is_good()) {
-        Some(failure) => denied(Failure { reason: Reason::BackupFailed, ..of(last, failure) }),
-        None => Statement::new(UP_TO_DATE, Some(true), "Succeeded", format!("backup {:?} succeeded", last.name_any())),
+    match last
+        .conditions()
+        .iter()
+        .find_map(condition::failure)
+        .filter(|_| !last.is_good())
+    {
+        Some(failure) => denied(Failure {
+            reason: Reason::BackupFailed,
+            ..of(last, failure)
+        }),
+        None => Statement::new(
+            UP_TO_DATE,
+            Some(true),
+            "Succeeded",
+            format!("backup {:?} succeeded", last.name_any()),
+        ),
     }
 }
 
@@ -140,7 +218,10 @@ mod tests {
         fn new() -> Self {
             let spec = json!({"cron": "@hourly", "backup": {"connection": "db", "store": "s"}, "verify": {"every": 3}});
             Self {
-                schedule: from_value(json!({"metadata": {"name": "s", "generation": 1}, "spec": spec})).unwrap(),
+                schedule: from_value(
+                    json!({"metadata": {"name": "s", "generation": 1}, "spec": spec}),
+                )
+                .unwrap(),
                 backups: Vec::new(),
             }
         }
@@ -169,7 +250,12 @@ mod tests {
                     now: at(minute),
                 },
             );
-            (self.schedule.status.insert(status).conditions[1].reason.clone(), to_verify.is_some())
+            (
+                self.schedule.status.insert(status).conditions[1]
+                    .reason
+                    .clone(),
+                to_verify.is_some(),
+            )
         }
     }
 
@@ -181,7 +267,10 @@ mod tests {
             ["NoBackupYet", "NoBackupYet", "BackupMissed", "BackupMissed"]
         );
         story.backup(540, "Succeeded", "Succeeded");
-        assert_eq!([541, 601, 602].map(|minute| story.look(minute).0), ["Succeeded", "Succeeded", "BackupMissed"]);
+        assert_eq!(
+            [541, 601, 602].map(|minute| story.look(minute).0),
+            ["Succeeded", "Succeeded", "BackupMissed"]
+        );
         story.backup(603, "Failed", "DatabaseUnreachable");
         assert_eq!(story.look(604).0, "BackupFailed");
         story.backup(660, "Pending", "SecretNotFound");
@@ -212,6 +301,15 @@ mod tests {
             story.backup(hour * 60, "Succeeded", "Succeeded");
             [story.look(hour * 60).1, story.look(hour * 60 + 1).1]
         });
-        assert_eq!(verified, [[true, false], [false; 2], [false; 2], [true, false], [false; 2]]);
+        assert_eq!(
+            verified,
+            [
+                [true, false],
+                [false; 2],
+                [false; 2],
+                [true, false],
+                [false; 2]
+            ]
+        );
     }
 }

@@ -15,7 +15,8 @@ const LONGEST_RETRY: SignedDuration = SignedDuration::from_hours(1);
 /// runs, and the cluster's own status says whether that works.
 pub fn is_automatic(object: &impl ResourceExt, spec: &impl serde::Serialize) -> bool {
     let skipped = object.annotations().get(names::ANNOTATION_SKIP_CHECK);
-    let is_skipped = skipped.is_some_and(|value| value == names::ALWAYS || *value == names::spec_digest(spec));
+    let is_skipped =
+        skipped.is_some_and(|value| value == names::ALWAYS || *value == names::spec_digest(spec));
     !is_skipped && !object.labels().contains_key(LABEL_CLUSTER)
 }
 
@@ -23,14 +24,26 @@ pub fn is_automatic(object: &impl ResourceExt, spec: &impl serde::Serialize) -> 
 ///
 /// A check that failed is tried again, because its Secret or its server may come later, and we watch neither.
 /// Each wait is as long as the failure has lasted.
-pub fn until_due(asked: &str, status: &SettingsStatus, is_automatic: bool, now: Timestamp) -> Option<Duration> {
-    if !asked.is_empty() && status.check.as_ref().is_none_or(|last| last.request != asked) {
+pub fn until_due(
+    asked: &str,
+    status: &SettingsStatus,
+    is_automatic: bool,
+    now: Timestamp,
+) -> Option<Duration> {
+    if !asked.is_empty()
+        && status
+            .check
+            .as_ref()
+            .is_none_or(|last| last.request != asked)
+    {
         return Some(Duration::ZERO);
     }
     if !is_automatic {
         return None;
     }
-    let Some((checked, last)) = condition::find(&status.conditions, CHECKED).zip(status.check.as_ref()) else {
+    let Some((checked, last)) =
+        condition::find(&status.conditions, CHECKED).zip(status.check.as_ref())
+    else {
         return Some(Duration::ZERO);
     };
     if checked.status == "True" {
@@ -41,16 +54,28 @@ pub fn until_due(asked: &str, status: &SettingsStatus, is_automatic: bool, now: 
     Some(Duration::try_from(wait - now.duration_since(last.at.0)).unwrap_or_default())
 }
 
-pub fn readiness(validity: &Result<(), Failure>, status: &SettingsStatus, is_under_way: bool) -> Statement {
+pub fn readiness(
+    validity: &Result<(), Failure>,
+    status: &SettingsStatus,
+    is_under_way: bool,
+) -> Statement {
     let configured = |truth, message| Statement::new(READY, truth, "Configured", message);
     if let Err(failure) = validity {
         return Statement::denied(READY, failure);
     }
     match condition::find(&status.conditions, CHECKED).map(condition::failure) {
         Some(Some(failure)) => Statement::denied(READY, &failure),
-        Some(None) => configured(Some(true), "the settings are valid, and their last check passed"),
-        None if is_under_way => configured(None, "the settings are valid, and a Job is checking them"),
-        None => configured(Some(true), "the settings are valid, and have not been checked"),
+        Some(None) => configured(
+            Some(true),
+            "the settings are valid, and their last check passed",
+        ),
+        None if is_under_way => {
+            configured(None, "the settings are valid, and a Job is checking them")
+        }
+        None => configured(
+            Some(true),
+            "the settings are valid, and have not been checked",
+        ),
     }
 }
 
@@ -70,13 +95,22 @@ mod tests {
     fn checked(result: Statement, second: i64) -> SettingsStatus {
         SettingsStatus {
             conditions: vec![result.condition(&[], None, at(0))],
-            check: Some(Answered { request: "a".into(), at: Time(at(second)) }),
+            check: Some(Answered {
+                request: "a".into(),
+                at: Time(at(second)),
+            }),
             ..Default::default()
         }
     }
 
     fn failed(second: i64) -> SettingsStatus {
-        checked(Statement::denied(CHECKED, &Failure::new(Reason::SecretNotFound, "no Secret", "")), second)
+        checked(
+            Statement::denied(
+                CHECKED,
+                &Failure::new(Reason::SecretNotFound, "no Secret", ""),
+            ),
+            second,
+        )
     }
 
     #[test]
@@ -96,16 +130,24 @@ mod tests {
 
     #[test]
     fn settings_are_not_ready_before_their_check_has_passed() {
-        assert_eq!(readiness(&Ok(()), &SettingsStatus::default(), true).truth, None);
+        assert_eq!(
+            readiness(&Ok(()), &SettingsStatus::default(), true).truth,
+            None
+        );
         let retrying = readiness(&Ok(()), &failed(0), true);
-        assert_eq!((retrying.truth, retrying.reason.as_str()), (Some(false), "SecretNotFound"));
+        assert_eq!(
+            (retrying.truth, retrying.reason.as_str()),
+            (Some(false), "SecretNotFound")
+        );
     }
 
     #[test]
     fn a_skipped_check_holds_only_for_the_settings_that_it_was_skipped_for() {
         let mut connection = PostgresConnection::new("db", Default::default());
         let digest = names::spec_digest(&connection.spec);
-        connection.annotations_mut().insert(names::ANNOTATION_SKIP_CHECK.into(), digest);
+        connection
+            .annotations_mut()
+            .insert(names::ANNOTATION_SKIP_CHECK.into(), digest);
         assert!(!is_automatic(&connection, &connection.spec));
         connection.spec.port = Some(1);
         assert!(is_automatic(&connection, &connection.spec));

@@ -77,7 +77,10 @@ const LINEAGE: &str = "
 
 pub async fn read(guard: &Guard, with_lineage: bool) -> Result<Catalog> {
     let session = &guard.session;
-    let rows = session.query(TABLES, &[&oids(&guard.locked)]).await.doing("measure the tables")?;
+    let rows = session
+        .query(TABLES, &[&oids(&guard.locked)])
+        .await
+        .doing("measure the tables")?;
     let storage = |row: &tokio_postgres::Row| Storage {
         pages: row.get::<_, i64>(1).try_into().unwrap_or(u32::MAX),
         bytes: row.get(2),
@@ -88,11 +91,24 @@ pub async fn read(guard: &Guard, with_lineage: bool) -> Result<Catalog> {
         column_types: row.get(7),
     };
     let tables: HashMap<_, _> = rows.iter().map(|row| (row.get(0), storage(row))).collect();
-    let types =
-        Types::read(session, tables.values().flat_map(|table| table.column_types.iter().copied()).collect()).await?;
-    let row = session.query_one(DATABASE, &[]).await.doing("read the database's properties")?;
+    let types = Types::read(
+        session,
+        tables
+            .values()
+            .flat_map(|table| table.column_types.iter().copied())
+            .collect(),
+    )
+    .await?;
+    let row = session
+        .query_one(DATABASE, &[])
+        .await
+        .doing("read the database's properties")?;
     Ok(Catalog {
-        locale: Locale { encoding: row.get(0), collate: row.get(1), ctype: row.get(2) },
+        locale: Locale {
+            encoding: row.get(0),
+            collate: row.get(1),
+            ctype: row.get(2),
+        },
         lc_monetary: row.get(3),
         is_standby: row.get(4),
         extensions: row.get(5),
@@ -100,7 +116,11 @@ pub async fn read(guard: &Guard, with_lineage: bool) -> Result<Catalog> {
         bootstrap_role: row.get(7),
         large_objects: row.get(8),
         oid: row.get(9),
-        lineage: if with_lineage { lineage(session).await? } else { None },
+        lineage: if with_lineage {
+            lineage(session).await?
+        } else {
+            None
+        },
         tables,
         types,
     })
@@ -108,9 +128,15 @@ pub async fn read(guard: &Guard, with_lineage: bool) -> Result<Catalog> {
 
 /// `None` where the server will not say. The savepoint keeps a refusal from ending the transaction.
 async fn lineage(session: &Session) -> Result<Option<Lineage>> {
-    session.batch_execute("SAVEPOINT lineage").await.doing("set a savepoint")?;
+    session
+        .batch_execute("SAVEPOINT lineage")
+        .await
+        .doing("set a savepoint")?;
     let row = session.query_one(LINEAGE, &[]).await.ok();
-    session.batch_execute("ROLLBACK TO lineage; RELEASE lineage").await.doing("leave a savepoint")?;
+    session
+        .batch_execute("ROLLBACK TO lineage; RELEASE lineage")
+        .await
+        .doing("leave a savepoint")?;
     Ok(row.and_then(|row| {
         Some(Lineage {
             life: names::digest(row.get::<_, Option<&str>>(0)?, 32),

@@ -81,7 +81,9 @@ pub struct Changes<'a> {
 impl Changes<'_> {
     /// That pg_dump has seen the covered objects as the snapshot has them.
     pub async fn check_definitions(self, coverage: &Coverage) -> Result<()> {
-        let mut changed = self.covered(self.rows(is_redefined).await?, coverage).await?;
+        let mut changed = self
+            .covered(self.rows(is_redefined).await?, coverage)
+            .await?;
         changed.extend(self.roles(Roles::All, true).await?);
         refuse(&changed, "changed while the schema was being read")
     }
@@ -93,43 +95,71 @@ impl Changes<'_> {
 
     /// As `are_any`, but only for objects that a backup can hold.
     pub async fn are_any_permanent(self) -> Result<bool> {
-        Ok(!self.covered(self.rows(is_redefined).await?, &Coverage::default()).await?.is_empty())
+        Ok(!self
+            .covered(self.rows(is_redefined).await?, &Coverage::default())
+            .await?
+            .is_empty())
     }
 
     /// The grants on large objects name roles as they are now.
     pub async fn check_roles_of_large_objects(self) -> Result<()> {
-        refuse(&self.roles(Roles::OfLargeObjects, true).await?, "changed while the large objects were being read")
+        refuse(
+            &self.roles(Roles::OfLargeObjects, true).await?,
+            "changed while the large objects were being read",
+        )
     }
 
     /// `reg*` and `aclitem` values name objects as they are now. One that is gone prints as a number, which restores.
     pub async fn check_names(self, coverage: &Coverage) -> Result<()> {
         let mut renamed = self.covered(self.rows(is_renamed).await?, coverage).await?;
         renamed.extend(self.roles(Roles::All, false).await?);
-        refuse(&renamed, "renamed during the backup, and a column may hold the name")
+        refuse(
+            &renamed,
+            "renamed during the backup, and a column may hold the name",
+        )
     }
 
     /// The snapshot's rows of which `has_changed` holds, given each row's newest version.
     async fn rows(self, has_changed: fn(&Row, Option<&Row>) -> bool) -> Result<Vec<Row>> {
-        let catalogs = self.outside.query_typed(CATALOGS, &[]).await.doing(ACTION)?;
+        let catalogs = self
+            .outside
+            .query_typed(CATALOGS, &[])
+            .await
+            .doing(ACTION)?;
         let catalogs = Vec::from_iter(catalogs.iter().map(Catalog::from));
-        let selects = Vec::from_iter(catalogs.iter().map(|catalog| catalog.select("NOT xmax = '0'::xid")));
-        let suspects = self.read_snapshot(&selects.join(" UNION ALL "), &[]).await?;
+        let selects = Vec::from_iter(
+            catalogs
+                .iter()
+                .map(|catalog| catalog.select("NOT xmax = '0'::xid")),
+        );
+        let suspects = self
+            .read_snapshot(&selects.join(" UNION ALL "), &[])
+            .await?;
         let suspects = Vec::from_iter(suspects.iter().map(Row::from));
 
         let mut newest = HashMap::new();
         for catalog in &catalogs {
-            let keys = Vec::from_iter(suspects.iter().filter(|row| row.catalog == catalog.name).map(|row| &row.key));
+            let keys = Vec::from_iter(
+                suspects
+                    .iter()
+                    .filter(|row| row.catalog == catalog.name)
+                    .map(|row| &row.key),
+            );
             if keys.is_empty() {
                 continue;
             }
             let (key, key_type) = catalog.key();
             let condition = format!("{key} = ANY ($1::{key_type}[])");
-            let found = self.outside.query_typed(&catalog.select(&condition), &[(&keys, Type::TEXT_ARRAY)]).await;
+            let found = self
+                .outside
+                .query_typed(&catalog.select(&condition), &[(&keys, Type::TEXT_ARRAY)])
+                .await;
             for row in found.doing(ACTION)?.iter().map(Row::from) {
                 newest.insert((row.catalog.clone(), row.key.clone()), row);
             }
         }
-        let is_changed = |row: &Row| has_changed(row, newest.get(&(row.catalog.clone(), row.key.clone())));
+        let is_changed =
+            |row: &Row| has_changed(row, newest.get(&(row.catalog.clone(), row.key.clone())));
         Ok(suspects.into_iter().filter(is_changed).collect())
     }
 
@@ -141,15 +171,35 @@ impl Changes<'_> {
         let objects: BTreeSet<_> = rows.iter().map(|row| row.object).collect();
         let (classes, oids): (Vec<u32>, Vec<u32>) = objects.into_iter().unzip();
         let mut owners: HashMap<Address, Vec<Owner>> = HashMap::new();
-        for row in self.read_snapshot(OWNERS, &[(&classes, Type::OID_ARRAY), (&oids, Type::OID_ARRAY)]).await? {
-            let owner = Owner { address: (row.get(2), row.get(3)), is_never_dumped: row.get(4) };
-            owners.entry((row.get(0), row.get(1))).or_default().push(owner);
+        for row in self
+            .read_snapshot(
+                OWNERS,
+                &[(&classes, Type::OID_ARRAY), (&oids, Type::OID_ARRAY)],
+            )
+            .await?
+        {
+            let owner = Owner {
+                address: (row.get(2), row.get(3)),
+                is_never_dumped: row.get(4),
+            };
+            owners
+                .entry((row.get(0), row.get(1)))
+                .or_default()
+                .push(owner);
         }
-        let is_covered = |row: &&Row| owners.get(&row.object).is_none_or(|owners| coverage.has(owners));
+        let is_covered = |row: &&Row| {
+            owners
+                .get(&row.object)
+                .is_none_or(|owners| coverage.has(owners))
+        };
         let covered = Vec::from_iter(rows.iter().filter(is_covered));
         let mut labels: BTreeSet<_> = covered.iter().filter_map(|row| row.label()).collect();
         if labels.is_empty() {
-            labels.extend(covered.iter().map(|row| format!("a row of {}", row.catalog)));
+            labels.extend(
+                covered
+                    .iter()
+                    .map(|row| format!("a row of {}", row.catalog)),
+            );
         }
         Ok(labels)
     }
@@ -157,15 +207,25 @@ impl Changes<'_> {
     /// Labels for the roles that were renamed, and for those that are gone if `counts_if_gone`.
     async fn roles(self, which: Roles, counts_if_gone: bool) -> Result<BTreeSet<String>> {
         let of_large_objects_only = which == Roles::OfLargeObjects;
-        let earlier = self.read_snapshot(ROLES, &[(&of_large_objects_only, Type::BOOL)]).await?;
+        let earlier = self
+            .read_snapshot(ROLES, &[(&of_large_objects_only, Type::BOOL)])
+            .await?;
         let oids = Vec::from_iter(earlier.iter().map(|row| row.get::<_, u32>(0)));
         let query = "SELECT oid, rolname::text FROM pg_roles WHERE oid = ANY ($1)";
-        let newest = self.outside.query_typed(query, &[(&oids, Type::OID_ARRAY)]).await.doing(ACTION)?;
-        let newest: HashMap<u32, &str> = newest.iter().map(|row| (row.get(0), row.get(1))).collect();
+        let newest = self
+            .outside
+            .query_typed(query, &[(&oids, Type::OID_ARRAY)])
+            .await
+            .doing(ACTION)?;
+        let newest: HashMap<u32, &str> =
+            newest.iter().map(|row| (row.get(0), row.get(1))).collect();
         let mut changed = BTreeSet::new();
         for row in &earlier {
             let name: &str = row.get(1);
-            if newest.get(&row.get(0)).map_or(counts_if_gone, |now| *now != name) {
+            if newest
+                .get(&row.get(0))
+                .map_or(counts_if_gone, |now| *now != name)
+            {
                 changed.insert(format!("role {name:?}"));
             }
         }
@@ -179,9 +239,15 @@ impl Changes<'_> {
         parameters: &[(&(dyn ToSql + Sync), Type)],
     ) -> Result<Vec<tokio_postgres::Row>> {
         let session = self.in_snapshot;
-        session.batch_execute("SAVEPOINT changes").await.doing(ACTION)?;
+        session
+            .batch_execute("SAVEPOINT changes")
+            .await
+            .doing(ACTION)?;
         let rows = session.query_typed(query, parameters).await.doing(ACTION)?;
-        session.batch_execute("ROLLBACK TO changes; RELEASE changes").await.doing(ACTION)?;
+        session
+            .batch_execute("ROLLBACK TO changes; RELEASE changes")
+            .await
+            .doing(ACTION)?;
         Ok(rows)
     }
 }
@@ -190,7 +256,10 @@ fn refuse(labels: &BTreeSet<String>, what_happened: &str) -> Result<()> {
     if labels.is_empty() {
         return Ok(());
     }
-    Err(start_over(format!("{what_happened}: {}", text::some_of(&Vec::from_iter(labels)))))
+    Err(start_over(format!(
+        "{what_happened}: {}",
+        text::some_of(&Vec::from_iter(labels))
+    )))
 }
 
 struct Catalog {
@@ -228,11 +297,22 @@ impl Catalog {
         let catalog = sql::literal(&self.name);
         let (key, _) = self.key();
         // ALTER SEQUENCE ... RESTART writes an equal row, and pg_dump reads this catalog from the snapshot.
-        let version = if self.name == "pg_sequence" { "pg_sequence" } else { "xmin" };
+        let version = if self.name == "pg_sequence" {
+            "pg_sequence"
+        } else {
+            "xmin"
+        };
         let object = self.object();
         // As bytes, since a name in a SQL_ASCII database need not be UTF-8.
-        let name = self.name_column.as_deref().filter(|_| self.has_oids).map_or("NULL".into(), sql::identifier);
-        let schema = self.schema_column.as_deref().map_or("0".into(), sql::identifier);
+        let name = self
+            .name_column
+            .as_deref()
+            .filter(|_| self.has_oids)
+            .map_or("NULL".into(), sql::identifier);
+        let schema = self
+            .schema_column
+            .as_deref()
+            .map_or("0".into(), sql::identifier);
         let relation = match self.name.as_str() {
             "pg_class" => "relfilenode, CASE WHEN reltype <> 0 THEN relnatts END",
             _ => "NULL::oid, NULL::int2",
@@ -339,8 +419,10 @@ struct Owner {
 impl Coverage {
     /// An object that the table of contents does not list, such as a built-in one, may be named in any definition.
     fn has(&self, owners: &[Owner]) -> bool {
-        let is_in = |set: &HashSet<Address>| owners.iter().any(|owner| set.contains(&owner.address));
-        !owners.iter().any(|owner| owner.is_never_dumped) && (is_in(&self.kept) || !is_in(&self.left_out))
+        let is_in =
+            |set: &HashSet<Address>| owners.iter().any(|owner| set.contains(&owner.address));
+        !owners.iter().any(|owner| owner.is_never_dumped)
+            && (is_in(&self.kept) || !is_in(&self.left_out))
     }
 }
 
@@ -350,27 +432,75 @@ mod tests {
 
     #[test]
     fn any_new_version_of_a_row_is_a_change_unless_maintenance_explains_it() {
-        let function = Row { version: "1".into(), name: Some(b"a".into()), ..Default::default() };
-        let index = Row { file: Some(1), ..function.clone() };
-        let table = Row { columns: Some(2), ..index.clone() };
-        let later = |row: &Row| Row { version: "2".into(), ..row.clone() };
+        let function = Row {
+            version: "1".into(),
+            name: Some(b"a".into()),
+            ..Default::default()
+        };
+        let index = Row {
+            file: Some(1),
+            ..function.clone()
+        };
+        let table = Row {
+            columns: Some(2),
+            ..index.clone()
+        };
+        let later = |row: &Row| Row {
+            version: "2".into(),
+            ..row.clone()
+        };
         for row in [&function, &index, &table] {
-            assert!(!is_redefined(row, Some(row)), "an update that was rolled back");
+            assert!(
+                !is_redefined(row, Some(row)),
+                "an update that was rolled back"
+            );
             assert!(is_redefined(row, None));
-            assert!(is_redefined(row, Some(&Row { name: Some(b"b".into()), file: Some(2), ..later(row) })));
-            assert!(is_redefined(row, Some(&Row { schema: 9, file: Some(2), ..later(row) })));
+            assert!(is_redefined(
+                row,
+                Some(&Row {
+                    name: Some(b"b".into()),
+                    file: Some(2),
+                    ..later(row)
+                })
+            ));
+            assert!(is_redefined(
+                row,
+                Some(&Row {
+                    schema: 9,
+                    file: Some(2),
+                    ..later(row)
+                })
+            ));
         }
         assert!(is_redefined(&function, Some(&later(&function))));
         assert!(is_redefined(&index, Some(&later(&index))));
-        assert!(!is_redefined(&index, Some(&Row { file: Some(2), ..later(&index) })));
+        assert!(!is_redefined(
+            &index,
+            Some(&Row {
+                file: Some(2),
+                ..later(&index)
+            })
+        ));
         assert!(!is_redefined(&table, Some(&later(&table))));
-        assert!(is_redefined(&table, Some(&Row { columns: Some(3), ..later(&table) })));
+        assert!(is_redefined(
+            &table,
+            Some(&Row {
+                columns: Some(3),
+                ..later(&table)
+            })
+        ));
     }
 
     #[test]
     fn an_object_is_covered_unless_it_is_temporary_or_only_a_part_of_what_is_left_out() {
-        let coverage = Coverage { kept: [(1, 1)].into(), left_out: [(1, 2)].into() };
-        let owner = |oid, is_never_dumped| Owner { address: (1, oid), is_never_dumped };
+        let coverage = Coverage {
+            kept: [(1, 1)].into(),
+            left_out: [(1, 2)].into(),
+        };
+        let owner = |oid, is_never_dumped| Owner {
+            address: (1, oid),
+            is_never_dumped,
+        };
         assert!(coverage.has(&[owner(3, false)]));
         assert!(coverage.has(&[owner(2, false), owner(1, false)]));
         assert!(!coverage.has(&[owner(3, false), owner(2, false)]));

@@ -31,7 +31,13 @@ impl Contention {
     /// Ends only to give way, or when the server cannot be asked.
     pub async fn watch<T>(&self, attempt: &Attempt, observer: &Session) -> Result<T> {
         let action = "look for sessions that wait for the backup";
-        let patience = Duration::from_secs(attempt.request.reading.give_way_after_seconds.unsigned_abs());
+        let patience = Duration::from_secs(
+            attempt
+                .request
+                .reading
+                .give_way_after_seconds
+                .unsigned_abs(),
+        );
         let mut since: HashMap<i32, Instant> = HashMap::new();
         loop {
             tokio::time::sleep(EVERY).await;
@@ -43,18 +49,35 @@ impl Contention {
                 .map(|row| row.get(0))
                 .map(|pid| (pid, since.get(&pid).copied().unwrap_or_else(Instant::now)))
                 .collect();
-            let longest = rows.iter().map(|row| (since[&row.get(0)].elapsed(), row)).max_by_key(|(waited, _)| *waited);
-            let whom = longest
-                .map(|(_, row)| format!("session {} waits for table {}", row.get::<_, i32>(0), row.get::<_, &str>(2)));
+            let longest = rows
+                .iter()
+                .map(|row| (since[&row.get(0)].elapsed(), row))
+                .max_by_key(|(waited, _)| *waited);
+            let whom = longest.map(|(_, row)| {
+                format!(
+                    "session {} waits for table {}",
+                    row.get::<_, i32>(0),
+                    row.get::<_, &str>(2)
+                )
+            });
             let limit = text::duration(patience.as_secs() as i64);
-            if let Some(whom) = whom.as_ref().filter(|_| longest.is_some_and(|(waited, _)| waited >= patience)) {
-                let hint = "back up when no migration runs, or allow it more time with --give-way-after";
-                return Err(Failure::new(Reason::ConcurrentChange, format!("gave way after {limit}: {whom}"), hint));
+            if let Some(whom) = whom
+                .as_ref()
+                .filter(|_| longest.is_some_and(|(waited, _)| waited >= patience))
+            {
+                let hint =
+                    "back up when no migration runs, or allow it more time with --give-way-after";
+                return Err(Failure::new(
+                    Reason::ConcurrentChange,
+                    format!("gave way after {limit}: {whom}"),
+                    hint,
+                ));
             }
-            attempt
-                .tracker
-                .blocking(whom.map(|whom| format!("{whom}, which the backup has locked; it gives way within {limit}")));
-            self.tables.send_replace(rows.iter().map(|row| row.get(1)).collect());
+            attempt.tracker.blocking(whom.map(|whom| {
+                format!("{whom}, which the backup has locked; it gives way within {limit}")
+            }));
+            self.tables
+                .send_replace(rows.iter().map(|row| row.get(1)).collect());
         }
     }
 }

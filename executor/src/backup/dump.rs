@@ -32,7 +32,12 @@ const BLOCKERS: &str = "
     SELECT pid FROM blocker";
 
 /// Managed services let nobody read password hashes.
-pub async fn roles(programs: &Programs, server: &Server, database: &str, with_passwords: bool) -> Result<Vec<u8>> {
+pub async fn roles(
+    programs: &Programs,
+    server: &Server,
+    database: &str,
+    with_passwords: bool,
+) -> Result<Vec<u8>> {
     if let Ok(script) = run_pg_dumpall(programs, server, database, with_passwords).await {
         return Ok(script);
     }
@@ -41,13 +46,28 @@ pub async fn roles(programs: &Programs, server: &Server, database: &str, with_pa
     run_pg_dumpall(programs, server, database, with_passwords).await
 }
 
-async fn run_pg_dumpall(programs: &Programs, server: &Server, database: &str, with_passwords: bool) -> Result<Vec<u8>> {
+async fn run_pg_dumpall(
+    programs: &Programs,
+    server: &Server,
+    database: &str,
+    with_passwords: bool,
+) -> Result<Vec<u8>> {
     let mut command = programs.command("pg_dumpall", server)?;
-    command.args(["--roles-only", "--encoding=UTF8", "--database", &connection_string(database)]);
-    command.args((!with_passwords).then_some("--no-role-passwords")).stdout(Stdio::piped());
+    command.args([
+        "--roles-only",
+        "--encoding=UTF8",
+        "--database",
+        &connection_string(database),
+    ]);
+    command
+        .args((!with_passwords).then_some("--no-role-passwords"))
+        .stdout(Stdio::piped());
     let (mut running, mut script) = (Running::start(command, |_| {})?, Vec::new());
     if let Some(mut output) = running.child.stdout.take() {
-        output.read_to_end(&mut script).await.map_err(Failure::internal)?;
+        output
+            .read_to_end(&mut script)
+            .await
+            .map_err(Failure::internal)?;
     }
     running.finish("dump the roles").await.map(|()| script)
 }
@@ -78,9 +98,17 @@ impl Dumper<'_> {
     /// table of contents, so we take that and end the program.
     pub async fn table_of_contents(&self, guard: &Guard, scope: &Scope) -> Result<Toc> {
         let action = "dump the schema";
-        let hidden = Vec::from_iter(scope.hidden.iter().map(|(_, name)| format!("--exclude-table={name}")));
-        let options =
-            Vec::from_iter(["--compress=0", "--no-blobs"].into_iter().chain(hidden.iter().map(String::as_str)));
+        let hidden = Vec::from_iter(
+            scope
+                .hidden
+                .iter()
+                .map(|(_, name)| format!("--exclude-table={name}")),
+        );
+        let options = Vec::from_iter(
+            ["--compress=0", "--no-blobs"]
+                .into_iter()
+                .chain(hidden.iter().map(String::as_str)),
+        );
         let mut dump = self.start(guard, &options, action).await?;
         let mut has_waited = false;
         let toc = tokio::select! {
@@ -91,16 +119,31 @@ impl Dumper<'_> {
             return Ok(toc);
         }
         match dump.running.finish(action).await {
-            Ok(()) => Err(Failure::internal("pg_dump ended within its table of contents")),
-            Err(failure) if has_waited => Err(start_over(format!("{}, after it waited for a lock", failure.cause))),
+            Ok(()) => Err(Failure::internal(
+                "pg_dump ended within its table of contents",
+            )),
+            Err(failure) if has_waited => Err(start_over(format!(
+                "{}, after it waited for a lock",
+                failure.cause
+            ))),
             Err(failure) => Err(failure),
         }
     }
 
     /// The inner failure is pg_dump's own.
-    pub async fn large_objects(&self, guard: &Guard, attempt: &Attempt, expected: i64) -> Result<Result<Stored>> {
+    pub async fn large_objects(
+        &self,
+        guard: &Guard,
+        attempt: &Attempt,
+        expected: i64,
+    ) -> Result<Result<Stored>> {
         let action = "dump the large objects";
-        let options = ["--compress=1", "--data-only", "--blobs", "--exclude-schema=*"];
+        let options = [
+            "--compress=1",
+            "--data-only",
+            "--blobs",
+            "--exclude-schema=*",
+        ];
         let mut dump = match self.start(guard, &options, action).await {
             Ok(dump) => dump,
             Err(failure) => return Ok(Err(failure)),
@@ -115,22 +158,36 @@ impl Dumper<'_> {
             stored = attempt.folder.put_stream(&path, &mut dump.output, expected, each_part) => stored?,
             deadlock = self.watch_locks(dump.pid, guard, &mut has_waited) => return deadlock,
         };
-        Ok(dump.running.finish(action).await.map(|()| stored).map_err(|failure| match failure.reason {
-            Reason::PermissionDenied => {
-                failure.with_hint("GRANT SELECT ON LARGE OBJECT, which pg_read_all_data does not cover")
-            }
-            _ => failure,
-        }))
+        Ok(dump
+            .running
+            .finish(action)
+            .await
+            .map(|()| stored)
+            .map_err(|failure| match failure.reason {
+                Reason::PermissionDenied => failure.with_hint(
+                    "GRANT SELECT ON LARGE OBJECT, which pg_read_all_data does not cover",
+                ),
+                _ => failure,
+            }))
     }
 
     /// Ends when pg_dump waits behind a session that waits for the guard. The server cannot see that deadlock.
     async fn watch_locks<T>(&self, pid: i32, guard: &Guard, has_waited: &mut bool) -> Result<T> {
         loop {
             tokio::time::sleep(LOOK_AT_LOCKS_EVERY).await;
-            let blockers = self.observer.query(BLOCKERS, &[&pid]).await.doing("look at pg_dump's session")?;
+            let blockers = self
+                .observer
+                .query(BLOCKERS, &[&pid])
+                .await
+                .doing("look at pg_dump's session")?;
             *has_waited |= !blockers.is_empty();
-            if blockers.iter().any(|row| row.get::<_, i32>(0) == guard.session.pid) {
-                return Err(start_over("pg_dump waited behind a session that waited for the backup".into()));
+            if blockers
+                .iter()
+                .any(|row| row.get::<_, i32>(0) == guard.session.pid)
+            {
+                return Err(start_over(
+                    "pg_dump waited behind a session that waited for the backup".into(),
+                ));
             }
         }
     }
@@ -140,11 +197,26 @@ impl Dumper<'_> {
     async fn start(&self, guard: &Guard, options: &[&str], action: &str) -> Result<Dump> {
         let mut failure = errors::landed_elsewhere(self.server);
         for _ in 0..LANDING_TRIES {
-            let server = self.server.named(&format!("{} {:08x}", self.server.application, rand::random::<u32>()));
+            let server = self.server.named(&format!(
+                "{} {:08x}",
+                self.server.application,
+                rand::random::<u32>()
+            ));
             let (mut output, blocked_end, filler) = full_socket().map_err(Failure::internal)?;
             let mut command = self.programs.command("pg_dump", &server)?;
-            command.args(["--format=custom", LOCK_WAIT, "--snapshot", &guard.snapshot, "--encoding", self.encoding]);
-            command.args(options).arg("--dbname").arg(connection_string(self.database)).stdout(blocked_end);
+            command.args([
+                "--format=custom",
+                LOCK_WAIT,
+                "--snapshot",
+                &guard.snapshot,
+                "--encoding",
+                self.encoding,
+            ]);
+            command
+                .args(options)
+                .arg("--dbname")
+                .arg(connection_string(self.database))
+                .stdout(blocked_end);
             let mut running = Running::start(command, |_| {})?;
             let seen = tokio::select! {
                 seen = self.see(&server.application) => Some(seen?),
@@ -152,8 +224,15 @@ impl Dumper<'_> {
             };
             match seen {
                 Some(Some(pid)) => {
-                    output.read_exact(&mut vec![0; filler]).await.map_err(Failure::internal)?;
-                    return Ok(Dump { running, output, pid });
+                    output
+                        .read_exact(&mut vec![0; filler])
+                        .await
+                        .map_err(Failure::internal)?;
+                    return Ok(Dump {
+                        running,
+                        output,
+                        pid,
+                    });
                 }
                 Some(None) => failure = errors::landed_elsewhere(self.server),
                 // It may have been on another server. It is tried again, unless we too can no longer get in.
@@ -172,8 +251,11 @@ impl Dumper<'_> {
         let query = "SELECT pid FROM pg_stat_activity WHERE application_name = $1 LIMIT 1";
         for tries in 1..=100 {
             tokio::time::sleep(Duration::from_millis(10 + 3 * tries)).await;
-            if let Some(row) =
-                self.observer.query_opt(query, &[&application]).await.doing("look for pg_dump's session")?
+            if let Some(row) = self
+                .observer
+                .query_opt(query, &[&application])
+                .await
+                .doing("look for pg_dump's session")?
             {
                 return Ok(Some(row.get(0)));
             }
@@ -188,7 +270,11 @@ async fn read_table_of_contents(output: &mut UnixStream) -> Result<Option<Toc>> 
     while bytes.len() <= toc::MAX_BYTES {
         bytes.reserve(64 << 10);
         // Parsing anew after each read would take quadratic time, so do it when the size doubles or output pauses.
-        let pause = if parsed < bytes.len() { Duration::from_millis(20) } else { Duration::MAX };
+        let pause = if parsed < bytes.len() {
+            Duration::from_millis(20)
+        } else {
+            Duration::MAX
+        };
         let read = tokio::time::timeout(pause, output.read_buf(&mut bytes))
             .await
             .ok()
@@ -204,7 +290,11 @@ async fn read_table_of_contents(output: &mut UnixStream) -> Result<Option<Toc>> 
             Err(toc::Error::Short) => return Ok(None),
             Err(invalid) => {
                 let cause = format!("cannot read what pg_dump wrote: {invalid}");
-                return Err(Failure::new(Reason::UnsupportedVersion, cause, "upgrade kubectl pg"));
+                return Err(Failure::new(
+                    Reason::UnsupportedVersion,
+                    cause,
+                    "upgrade kubectl pg",
+                ));
             }
         }
     }

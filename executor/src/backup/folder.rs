@@ -70,59 +70,123 @@ impl Folder {
 
     pub async fn begin(&self, started: &Started) -> Result<()> {
         let json = serde_json::to_vec(started).map_err(Failure::internal)?;
-        let written = self.s3.impatient().put_record(&self.claim(layout::STARTED), json.into()).await;
+        let written = self
+            .s3
+            .impatient()
+            .put_record(&self.claim(layout::STARTED), json.into())
+            .await;
         // A store that refuses this would refuse the tidying up too, and that would only blur the cause.
         written.inspect_err(|_| lock(&self.written).clear())
     }
 
     pub async fn put(&self, path: &str, content: Vec<u8>) -> Result<Stored> {
-        Ok(self.put_as_it_is(&self.stored_as(path), self.recipients.encrypt(content)?).await?.0)
+        Ok(self
+            .put_as_it_is(&self.stored_as(path), self.recipients.encrypt(content)?)
+            .await?
+            .0)
     }
 
     async fn put_as_it_is(&self, path: &str, content: Vec<u8>) -> Result<(Stored, ETag)> {
-        Ok((Stored::of(&content), self.s3.put(&self.claim(path), content.into()).await?))
+        Ok((
+            Stored::of(&content),
+            self.s3.put(&self.claim(path), content.into()).await?,
+        ))
     }
 
     /// Waits until a chunk of this size may be sent. The permit must be held until it has been.
     pub async fn room_for(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
-        self.room.clone().acquire_many_owned(bytes.clamp(SMALLEST, IN_FLIGHT) as u32).await.map_err(Failure::internal)
+        self.room
+            .clone()
+            .acquire_many_owned(bytes.clamp(SMALLEST, IN_FLIGHT) as u32)
+            .await
+            .map_err(Failure::internal)
     }
 
-    pub async fn put_chunk(&self, paths: &DatabasePaths, file: u64, sealed: Sealed) -> Result<Chunk> {
+    pub async fn put_chunk(
+        &self,
+        paths: &DatabasePaths,
+        file: u64,
+        sealed: Sealed,
+    ) -> Result<Chunk> {
         let content = self.recipients.encrypt(sealed.content)?;
-        let (stored, etag) = self.put_as_it_is(&self.stored_as(&paths.chunk(file)), content).await?;
-        Ok(Chunk { file, rows: sealed.rows, text_bytes: sealed.text_bytes, stored, etag })
+        let (stored, etag) = self
+            .put_as_it_is(&self.stored_as(&paths.chunk(file)), content)
+            .await?;
+        Ok(Chunk {
+            file,
+            rows: sealed.rows,
+            text_bytes: sealed.text_bytes,
+            stored,
+            etag,
+        })
     }
 
     /// Has S3 copy an earlier backup's chunks: all of them, or none.
-    pub async fn copy_chunks(&self, from: &S3Url, paths: &DatabasePaths, chunks: &[Chunk]) -> Result<Vec<Chunk>> {
-        let results = futures::future::join_all(chunks.iter().map(|chunk| self.copy_chunk(from, paths, chunk))).await;
+    pub async fn copy_chunks(
+        &self,
+        from: &S3Url,
+        paths: &DatabasePaths,
+        chunks: &[Chunk],
+    ) -> Result<Vec<Chunk>> {
+        let results = futures::future::join_all(
+            chunks
+                .iter()
+                .map(|chunk| self.copy_chunk(from, paths, chunk)),
+        )
+        .await;
         if self.may_delete && results.iter().any(Result::is_err) {
             for copy in results.iter().flatten() {
                 // The manifest will not list it, so one that stays behind does no harm.
-                self.s3.delete(&self.url.join(&self.stored_as(&paths.chunk(copy.file)))).await.ok();
+                self.s3
+                    .delete(&self.url.join(&self.stored_as(&paths.chunk(copy.file))))
+                    .await
+                    .ok();
             }
         }
         results.into_iter().collect()
     }
 
-    async fn copy_chunk(&self, from: &S3Url, paths: &DatabasePaths, chunk: &Chunk) -> Result<Chunk> {
+    async fn copy_chunk(
+        &self,
+        from: &S3Url,
+        paths: &DatabasePaths,
+        chunk: &Chunk,
+    ) -> Result<Chunk> {
         let _turn = self.copies.acquire().await.map_err(Failure::internal)?;
         let source = from.join(&self.stored_as(&paths.chunk(chunk.file)));
         // Some stores ignore the condition on a copy, so look first.
         let (size, etag) = self.s3.describe(&source).await?;
-        let Some(etag) = etag.filter(|etag| size == Some(chunk.stored.bytes) && Some(etag) == chunk.etag.as_ref())
+        let Some(etag) = etag
+            .filter(|etag| size == Some(chunk.stored.bytes) && Some(etag) == chunk.etag.as_ref())
         else {
-            return Err(crate::format::damaged(format!("{source} is not what was written")));
+            return Err(crate::format::damaged(format!(
+                "{source} is not what was written"
+            )));
         };
         let file = self.next_file();
-        let etag = self.s3.copy(&source, &etag, &self.claim(&self.stored_as(&paths.chunk(file)))).await?;
-        Ok(Chunk { file, etag, ..chunk.clone() })
+        let etag = self
+            .s3
+            .copy(
+                &source,
+                &etag,
+                &self.claim(&self.stored_as(&paths.chunk(file))),
+            )
+            .await?;
+        Ok(Chunk {
+            file,
+            etag,
+            ..chunk.clone()
+        })
     }
 
     /// Names an earlier backup's chunk that would be copied, since it has its recorded ETag, and yet has other bytes.
     /// One that cannot be read is left to the copy, which has the range read if it fails too.
-    pub async fn damaged_source(&self, from: &S3Url, paths: &DatabasePaths, chunk: &Chunk) -> Option<S3Url> {
+    pub async fn damaged_source(
+        &self,
+        from: &S3Url,
+        paths: &DatabasePaths,
+        chunk: &Chunk,
+    ) -> Option<S3Url> {
         let url = from.join(&self.stored_as(&paths.chunk(chunk.file)));
         let mut object = self.s3.impatient().get(&url, 0).await.ok()??;
         if object.e_tag != chunk.etag {
@@ -164,7 +228,11 @@ impl Folder {
         let size = Upload::part_size(expected);
         let mut next_part = async || {
             let mut part = Vec::with_capacity(size);
-            (&mut content).take(size as u64).read_to_end(&mut part).await.map_err(Failure::internal)?;
+            (&mut content)
+                .take(size as u64)
+                .read_to_end(&mut part)
+                .await
+                .map_err(Failure::internal)?;
             each_part(part.len()).await;
             Ok::<_, Failure>(part)
         };
@@ -183,17 +251,24 @@ impl Folder {
         }
         upload.complete().await?;
         *lock(&self.unfinished) = None;
-        Ok(Stored { bytes, sha256: hex::encode(hash.finish()) })
+        Ok(Stored {
+            bytes,
+            sha256: hex::encode(hash.finish()),
+        })
     }
 
     pub async fn finish(&self, manifest: &Manifest) -> Result<()> {
         let json = serde_json::to_vec(manifest).map_err(Failure::internal)?;
         // A backup that this release would refuse to restore must not pass for good.
         Manifest::parse(&json)?;
-        self.s3.put_record(&self.claim(layout::SUMS), manifest.sums().into()).await?;
+        self.s3
+            .put_record(&self.claim(layout::SUMS), manifest.sums().into())
+            .await?;
         // The first check spares a swept folder its manifest. The second sees a sweep that began in between.
         self.check_not_swept().await?;
-        self.s3.put_record(&self.claim(layout::MANIFEST), json.into()).await?;
+        self.s3
+            .put_record(&self.claim(layout::MANIFEST), json.into())
+            .await?;
         self.check_not_swept().await
     }
 
@@ -207,8 +282,7 @@ impl Folder {
             Ok(true) => {
                 self.claim(layout::SWEPT);
                 let cause = format!("{} was removed while it was being written", self.url);
-                let hint =
-                    "make a new backup; if no other pod had taken this one over, check the bucket's lifecycle rules";
+                let hint = "make a new backup; if no other pod had taken this one over, check the bucket's lifecycle rules";
                 Err(Failure::new(Reason::StoreError, cause, hint))
             }
             // Keys that cannot look into the folder cannot sweep it either.
@@ -219,13 +293,28 @@ impl Folder {
 
     /// Removes a failed attempt.
     pub async fn discard(&self) -> Result<()> {
-        let too_slow = |_| Failure::new(Reason::StoreUnreachable, "the store did not answer in time", "");
-        tokio::time::timeout(TIME_TO_DISCARD, self.remove_all()).await.map_err(too_slow)?
+        let too_slow = |_| {
+            Failure::new(
+                Reason::StoreUnreachable,
+                "the store did not answer in time",
+                "",
+            )
+        };
+        tokio::time::timeout(TIME_TO_DISCARD, self.remove_all())
+            .await
+            .map_err(too_slow)?
     }
 
     async fn remove_all(&self) -> Result<()> {
-        let (unfinished, written) = (lock(&self.unfinished).take(), std::mem::take(&mut *lock(&self.written)));
-        let aborted = if let Some(upload) = unfinished { upload.abort().await } else { Ok(()) };
+        let (unfinished, written) = (
+            lock(&self.unfinished).take(),
+            std::mem::take(&mut *lock(&self.written)),
+        );
+        let aborted = if let Some(upload) = unfinished {
+            upload.abort().await
+        } else {
+            Ok(())
+        };
         if self.may_delete {
             removal::in_order(&self.s3.impatient(), &self.url, &written).await?;
         }

@@ -80,7 +80,8 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(S3Url, Man
     let distrust = Arc::new(AtomicBool::new(false));
     let (mut number, has_met_the_server) = (1, AtomicBool::new(false));
     loop {
-        let server = async { Ok(replica::choose(request.server.clone(), &request.replicas, tracker).await) };
+        let server =
+            async { Ok(replica::choose(request.server.clone(), &request.replicas, tracker).await) };
         let server = tracker.unless_stopped(Box::pin(server)).await?;
         let started = Started {
             format_version: FORMAT_VERSION,
@@ -89,9 +90,16 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(S3Url, Man
             incremental: request.reading.incremental,
             origin: request.origin.clone(),
         };
-        let url = request.parent.join(&layout::folder(started.started_at, &request.name, rand::random()));
+        let url = request.parent.join(&layout::folder(
+            started.started_at,
+            &request.name,
+            rand::random(),
+        ));
         let attempt = Arc::new(Attempt {
-            request: Arc::new(Request { server, ..request.clone() }),
+            request: Arc::new(Request {
+                server,
+                ..request.clone()
+            }),
             tracker: tracker.clone(),
             folder: Folder::new(&request, url.clone()),
             throttle: Throttle::new(request.reading.max_bytes_per_second),
@@ -99,7 +107,9 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(S3Url, Man
             distrust: distrust.clone(),
         });
         let result = async {
-            let manifest = tracker.unless_stopped(write_data(&attempt, started, &has_met_the_server)).await?;
+            let manifest = tracker
+                .unless_stopped(write_data(&attempt, started, &has_met_the_server))
+                .await?;
             if removal::is_past_deadline(&manifest.started, Utc::now()) {
                 return Err(Failure::new(
                     Reason::DeadlineExceeded,
@@ -116,10 +126,13 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(S3Url, Man
         };
         tracker.blocking(None);
         if let Err(left) = attempt.folder.discard().await {
-            tracker.warn(format!("{url} is not a backup, and could not be removed: {}", left.cause));
+            tracker.warn(format!(
+                "{url} is not a backup, and could not be removed: {}",
+                left.cause
+            ));
         }
-        let is_passing =
-            failure.reason == Reason::DatabaseUnreachable && has_met_the_server.swap(false, Ordering::Relaxed);
+        let is_passing = failure.reason == Reason::DatabaseUnreachable
+            && has_met_the_server.swap(false, Ordering::Relaxed);
         if !(is_passing || failure.reason == Reason::ConcurrentChange) || number == ATTEMPTS {
             return Err(failure);
         }
@@ -138,8 +151,17 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(S3Url, Man
     }
 }
 
-async fn write_data(attempt: &Arc<Attempt>, started: Started, has_met_the_server: &AtomicBool) -> Result<Manifest> {
-    let Attempt { request, tracker, folder, .. } = &**attempt;
+async fn write_data(
+    attempt: &Arc<Attempt>,
+    started: Started,
+    has_met_the_server: &AtomicBool,
+) -> Result<Manifest> {
+    let Attempt {
+        request,
+        tracker,
+        folder,
+        ..
+    } = &**attempt;
     tracker.step("connecting");
     request.selection.validate()?;
     let first = request.first_database();
@@ -156,7 +178,8 @@ async fn write_data(attempt: &Arc<Attempt>, started: Started, has_met_the_server
         let (mut previous, mut databases) = (Previous::default(), Vec::new());
         for (name, size) in &survey.databases {
             tracker.database(Some(name));
-            databases.push(database::back_up(attempt, &programs, &mut previous, name, *size).await?);
+            databases
+                .push(database::back_up(attempt, &programs, &mut previous, name, *size).await?);
         }
         Ok(databases)
     };
@@ -179,7 +202,10 @@ async fn write_data(attempt: &Arc<Attempt>, started: Started, has_met_the_server
 
 impl Request {
     fn first_database(&self) -> &str {
-        self.selection.databases.first().unwrap_or(&self.server.database)
+        self.selection
+            .databases
+            .first()
+            .unwrap_or(&self.server.database)
     }
 }
 
@@ -191,5 +217,9 @@ impl Attempt {
 
 /// Ends this attempt, and asks for another.
 fn start_over(cause: String) -> Failure {
-    Failure::new(Reason::ConcurrentChange, cause, crate::postgres::errors::BUSY_SCHEMA)
+    Failure::new(
+        Reason::ConcurrentChange,
+        cause,
+        crate::postgres::errors::BUSY_SCHEMA,
+    )
 }

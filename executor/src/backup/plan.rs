@@ -31,27 +31,39 @@ pub fn split(storage: &Storage, earlier: Option<u32>) -> Vec<Pages> {
     if storage.is_heap && storage.extension_condition.is_none() {
         // Pages say nothing of TOAST, so weigh each by the table's whole size.
         let bytes_a_page = (storage.bytes / i64::from(storage.pages.max(1))).max(1);
-        let ideal = (RANGE_BYTES.max(storage.bytes / MAX_RANGES) / bytes_a_page).clamp(1, 1 << 30) as u32;
+        let ideal =
+            (RANGE_BYTES.max(storage.bytes / MAX_RANGES) / bytes_a_page).clamp(1, 1 << 30) as u32;
         length = earlier
             .filter(|&earlier| (ideal.div_ceil(4)..=ideal.saturating_mul(4)).contains(&earlier))
             .unwrap_or(ideal);
     }
     let count = storage.pages.div_ceil(length).max(1);
-    (0..count).map(|i| Pages { start: i * length, end: (i + 1 < count).then(|| (i + 1) * length) }).collect()
+    (0..count)
+        .map(|i| Pages {
+            start: i * length,
+            end: (i + 1 < count).then(|| (i + 1) * length),
+        })
+        .collect()
 }
 
 impl TablePlan {
     /// An estimate of a range's bytes.
     pub fn weight(&self, pages: Pages) -> i64 {
-        let length = pages.end.unwrap_or(self.storage.pages).saturating_sub(pages.start);
-        (i128::from(self.storage.bytes) * i128::from(length) / i128::from(self.storage.pages.max(1))) as i64
+        let length = pages
+            .end
+            .unwrap_or(self.storage.pages)
+            .saturating_sub(pages.start);
+        (i128::from(self.storage.bytes) * i128::from(length)
+            / i128::from(self.storage.pages.max(1))) as i64
     }
 
     fn rows_in(&self, pages: Pages) -> String {
         let from = (pages.start > 0).then(|| format!("ctid >= '({},0)'", pages.start));
         let to = pages.end.map(|end| format!("ctid < '({end},0)'"));
         let filter = match Vec::from_iter(from.into_iter().chain(to)).join(" AND ") {
-            bounds if bounds.is_empty() => self.storage.extension_condition.clone().unwrap_or_default(),
+            bounds if bounds.is_empty() => {
+                self.storage.extension_condition.clone().unwrap_or_default()
+            }
             bounds => format!("WHERE {bounds}"),
         };
         // The line break ends a comment that an extension's condition may have.
@@ -65,14 +77,20 @@ impl TablePlan {
             true => format!("{} ({})", self.relation.sql(), self.columns),
             false => format!("(SELECT {} {})", self.columns, self.rows_in(pages)),
         };
-        format!("COPY {source} TO STDOUT (ENCODING {})", sql::literal(encoding))
+        format!(
+            "COPY {source} TO STDOUT (ENCODING {})",
+            sql::literal(encoding)
+        )
     }
 
     /// Rows never change in place, so within one life of a server a visible position and `xmin` name one version
     /// of one row. `age` is the only way to have a transaction id as a number without formatting it.
     pub fn versions(&self, pages: Pages) -> String {
         let hash = "hashtidextended(ctid, (age('3'::xid)::int8 - age(xmin)) & 4294967295)";
-        format!("SELECT count(*) || ' ' || coalesce(sum({hash}), 0) {}", self.rows_in(pages))
+        format!(
+            "SELECT count(*) || ' ' || coalesce(sum({hash}), 0) {}",
+            self.rows_in(pages)
+        )
     }
 }
 
@@ -83,7 +101,12 @@ mod tests {
     use super::*;
 
     fn heap(pages: u32, toast_bytes: i64) -> Storage {
-        Storage { pages, bytes: i64::from(pages) * 8192 + toast_bytes, is_heap: true, ..Default::default() }
+        Storage {
+            pages,
+            bytes: i64::from(pages) * 8192 + toast_bytes,
+            is_heap: true,
+            ..Default::default()
+        }
     }
 
     #[test]
@@ -96,15 +119,28 @@ mod tests {
     #[test]
     fn a_growing_table_keeps_its_bounds() {
         let before = split(&heap(5000, 1 << 20), None);
-        assert_eq!(split(&heap(9000, 20 << 20), before[0].end)[..2], before[..2]);
+        assert_eq!(
+            split(&heap(9000, 20 << 20), before[0].end)[..2],
+            before[..2]
+        );
     }
 
     #[test]
     fn an_extensions_table_is_read_whole_with_its_condition() {
-        let storage = Storage { extension_condition: Some("WHERE mine".into()), ..heap(99_999, 0) };
+        let storage = Storage {
+            extension_condition: Some("WHERE mine".into()),
+            ..heap(99_999, 0)
+        };
         assert_eq!(split(&storage, None), [Pages::default()]);
-        let plan = TablePlan { storage, columns: "a".into(), ..Default::default() };
-        assert!(plan.copy(Pages::default(), "UTF8").contains("WHERE mine\n)"));
+        let plan = TablePlan {
+            storage,
+            columns: "a".into(),
+            ..Default::default()
+        };
+        assert!(
+            plan.copy(Pages::default(), "UTF8")
+                .contains("WHERE mine\n)")
+        );
     }
 
     proptest! {

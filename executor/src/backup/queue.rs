@@ -45,8 +45,14 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(largest_first: Vec<Unit>, workers: usize) -> Self {
-        let mut schedule = Self { undecided: largest_first.len(), workers, ..Default::default() };
-        largest_first.into_iter().for_each(|unit| schedule.add(unit));
+        let mut schedule = Self {
+            undecided: largest_first.len(),
+            workers,
+            ..Default::default()
+        };
+        largest_first
+            .into_iter()
+            .for_each(|unit| schedule.add(unit));
         schedule
     }
 
@@ -81,31 +87,50 @@ impl Schedule {
         self.reusable.extend(is_reusable.then_some(unit));
         self.undecided -= 1;
         if self.undecided == 0 && !self.reusable.is_empty() {
-            self.add(Unit { purpose: Purpose::Sample, ..self.reusable[random % self.reusable.len()] });
+            self.add(Unit {
+                purpose: Purpose::Sample,
+                ..self.reusable[random % self.reusable.len()]
+            });
         }
     }
 
     pub fn for_worker(&mut self) -> Option<Next> {
-        self.take(false).or_else(|| self.unfinished.is_empty().then_some(Next::Finished))
+        self.take(false)
+            .or_else(|| self.unfinished.is_empty().then_some(Next::Finished))
     }
 
     pub fn for_guard(&mut self) -> Option<Next> {
         if self.unfinished.is_empty() {
             return Some(Next::Finished);
         }
-        if !self.contested.is_empty() && !self.contested.iter().any(|oid| self.unfinished.contains_key(oid)) {
+        if !self.contested.is_empty()
+            && !self
+                .contested
+                .iter()
+                .any(|oid| self.unfinished.contains_key(oid))
+        {
             self.contested.clear();
-            self.reusable.retain(|unit| self.unfinished.contains_key(&unit.oid));
+            self.reusable
+                .retain(|unit| self.unfinished.contains_key(&unit.oid));
             return Some(Next::LetGo(self.unfinished.keys().copied().collect()));
         }
-        self.take(true).or_else(|| if self.workers == 0 { self.take(false) } else { None })
+        self.take(true).or_else(|| {
+            if self.workers == 0 {
+                self.take(false)
+            } else {
+                None
+            }
+        })
     }
 
     fn take(&mut self, contested: bool) -> Option<Next> {
         if contested && self.contested.is_empty() {
             return None;
         }
-        let at = self.waiting.iter().position(|unit| self.contested.contains(&unit.oid) == contested)?;
+        let at = self
+            .waiting
+            .iter()
+            .position(|unit| self.contested.contains(&unit.oid) == contested)?;
         self.waiting.remove(at).map(Next::Read)
     }
 }
@@ -143,7 +168,12 @@ mod tests {
     use super::*;
 
     fn unit(oid: u32, range: usize) -> Unit {
-        Unit { oid, table: 0, range, purpose: Purpose::BackUp }
+        Unit {
+            oid,
+            table: 0,
+            range,
+            purpose: Purpose::BackUp,
+        }
     }
 
     #[test]
@@ -162,10 +192,18 @@ mod tests {
     fn workers_pass_over_contested_tables_and_wait_until_all_is_finished() {
         let mut schedule = Schedule::new(vec![unit(1, 0), unit(2, 0)], 1);
         schedule.contest([1].into());
-        assert_eq!([schedule.for_worker(), schedule.for_worker()], [Some(Next::Read(unit(2, 0))), None]);
+        assert_eq!(
+            [schedule.for_worker(), schedule.for_worker()],
+            [Some(Next::Read(unit(2, 0))), None]
+        );
         assert_eq!(schedule.for_guard(), Some(Next::Read(unit(1, 0))));
-        [1, 2].into_iter().for_each(|oid| schedule.finish(unit(oid, 0)));
-        assert_eq!([schedule.for_worker(), schedule.for_guard()], [Some(Next::Finished), Some(Next::Finished)]);
+        [1, 2]
+            .into_iter()
+            .for_each(|oid| schedule.finish(unit(oid, 0)));
+        assert_eq!(
+            [schedule.for_worker(), schedule.for_guard()],
+            [Some(Next::Finished), Some(Next::Finished)]
+        );
     }
 
     #[test]
@@ -184,6 +222,12 @@ mod tests {
         schedule.contest([1].into());
         assert_eq!(schedule.for_guard(), Some(Next::LetGo([2].into())));
         schedule.decide(unit(2, 0), true, 0);
-        assert_eq!(schedule.for_worker(), Some(Next::Read(Unit { purpose: Purpose::Sample, ..unit(2, 0) })));
+        assert_eq!(
+            schedule.for_worker(),
+            Some(Next::Read(Unit {
+                purpose: Purpose::Sample,
+                ..unit(2, 0)
+            }))
+        );
     }
 }

@@ -65,18 +65,31 @@ impl Reader {
         let name = table.relation.sql();
         let lock = format!("LOCK TABLE ONLY {name} IN ACCESS SHARE MODE NOWAIT");
         // No lock stops two schemas from swapping names, and they may swap back before the last check.
-        let is_same = format!("SELECT WHERE {}::regclass::oid = {}", sql::literal(&name), table.relation.oid);
+        let is_same = format!(
+            "SELECT WHERE {}::regclass::oid = {}",
+            sql::literal(&name),
+            table.relation.oid
+        );
         match session.simple_query(&format!("{lock}; {is_same}")).await {
-            Ok(answers) if matches!(answers.last(), Some(SimpleQueryMessage::CommandComplete(1))) => {
+            Ok(answers)
+                if matches!(answers.last(), Some(SimpleQueryMessage::CommandComplete(1))) =>
+            {
                 self.back_up(session, table, unit).await?
             }
-            Ok(_) => return Err(start_over(format!("table {name} was renamed during the backup"))),
+            Ok(_) => {
+                return Err(start_over(format!(
+                    "table {name} was renamed during the backup"
+                )));
+            }
             Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
                 rows.queue.change(|q| q.hand_to_guard(unit))
             }
             Err(error) => return Err(unreadable(table, &error)),
         }
-        session.batch_execute("ROLLBACK TO idle").await.doing("let go of a table")
+        session
+            .batch_execute("ROLLBACK TO idle")
+            .await
+            .doing("let go of a table")
     }
 
     async fn back_up(&mut self, session: &Session, table: &TablePlan, unit: Unit) -> Result<()> {
@@ -95,28 +108,54 @@ impl Reader {
         let verdict = self.verdict(table, pages, versions.as_deref());
         if unit.purpose == Purpose::BackUp {
             let has_rows = verdict.as_ref().is_ok_and(|range| !range.chunks.is_empty());
-            rows.queue.change(|queue| queue.decide(unit, has_rows, rand::random::<u32>() as usize));
+            rows.queue
+                .change(|queue| queue.decide(unit, has_rows, rand::random::<u32>() as usize));
         }
         let doubt = match (unit.purpose, verdict) {
             (Purpose::BackUp, Ok(earlier)) => return rows.copy(unit, earlier.clone()),
-            (Purpose::Sample, verdict) => return self.compare(session, table, unit, verdict.ok()).await,
+            (Purpose::Sample, verdict) => {
+                return self.compare(session, table, unit, verdict.ok()).await;
+            }
             (Purpose::BackUp, Err(doubt)) => doubt,
             (Purpose::Read, _) => Doubt::CopyFailed,
         };
         let read = self.read(session, table, unit).await?;
-        if versions.as_ref().is_some_and(|versions| !reuse::counts(versions, read.rows)) {
+        if versions
+            .as_ref()
+            .is_some_and(|versions| !reuse::counts(versions, read.rows))
+        {
             return Err(Failure::internal(format!(
                 "two scans of table {:?} counted different rows",
                 table.relation.label()
             )));
         }
-        let proof = versions.map(|versions| Proof { versions, content: read.digest(), read_at: rows.snapshot_at });
-        rows.attempt.tracker.expect(read.bytes - table.weight(pages));
-        rows.record(Outcome::Range(unit, Range { pages, proof, reused: false, chunks: Vec::new() }, Some(doubt)));
+        let proof = versions.map(|versions| Proof {
+            versions,
+            content: read.digest(),
+            read_at: rows.snapshot_at,
+        });
+        rows.attempt
+            .tracker
+            .expect(read.bytes - table.weight(pages));
+        rows.record(Outcome::Range(
+            unit,
+            Range {
+                pages,
+                proof,
+                reused: false,
+                chunks: Vec::new(),
+            },
+            Some(doubt),
+        ));
         Ok(())
     }
 
-    fn verdict<'a>(&self, table: &'a TablePlan, pages: Pages, versions: Option<&str>) -> Result<&'a Range, Doubt> {
+    fn verdict<'a>(
+        &self,
+        table: &'a TablePlan,
+        pages: Pages,
+        versions: Option<&str>,
+    ) -> Result<&'a Range, Doubt> {
         let rows = &self.rows;
         let earlier = rows.earlier.as_ref().map_err(Clone::clone)?;
         let present = Present {
@@ -125,7 +164,9 @@ impl Reader {
             pages,
             versions,
             time: rows.snapshot_at,
-            reread_after: chrono::TimeDelta::seconds(rows.attempt.request.reading.reread_after_seconds),
+            reread_after: chrono::TimeDelta::seconds(
+                rows.attempt.request.reading.reread_after_seconds,
+            ),
         };
         reuse::decide(present, earlier.lineage.as_ref(), table.earlier.as_ref())
     }
@@ -138,7 +179,12 @@ impl Reader {
         earlier: Option<&Range>,
     ) -> Result<()> {
         let content = self.read(session, table, unit).await?.digest();
-        let is_same = |range: &&Range| range.proof.as_ref().is_some_and(|proof| proof.content == content);
+        let is_same = |range: &&Range| {
+            range
+                .proof
+                .as_ref()
+                .is_some_and(|proof| proof.content == content)
+        };
         let cause = match earlier.filter(is_same) {
             None => format!(
                 "rows of table {:?} differ from the previous backup though they looked unchanged, so this is a full \
@@ -162,13 +208,20 @@ impl Reader {
 
     async fn read(&mut self, session: &Session, table: &TablePlan, unit: Unit) -> Result<Read> {
         let copy = table.copy(table.ranges[unit.range], &self.rows.encoding);
-        let mut stream = std::pin::pin!(session.copy_out(&copy).await.map_err(|error| unreadable(table, &error))?);
-        let (mut read, mut batch, mut batch_rows) = (Read::default(), std::mem::take(&mut self.batch), 0);
+        let mut stream = std::pin::pin!(
+            session
+                .copy_out(&copy)
+                .await
+                .map_err(|error| unreadable(table, &error))?
+        );
+        let (mut read, mut batch, mut batch_rows) =
+            (Read::default(), std::mem::take(&mut self.batch), 0);
         // The protocol sends each row as one message.
         while let Some(row) = stream.next().await {
             let row = row.map_err(|error| unreadable(table, &error))?;
             if batch.len() + row.len() > BATCH {
-                self.pass_on(&batch, std::mem::take(&mut batch_rows), unit, &mut read).await?;
+                self.pass_on(&batch, std::mem::take(&mut batch_rows), unit, &mut read)
+                    .await?;
                 batch.clear();
             }
             if row.len() > BATCH {
@@ -220,5 +273,9 @@ impl Read {
 
 fn unreadable(table: &TablePlan, error: &tokio_postgres::Error) -> Failure {
     let failure = errors::failure(&format!("read table {:?}", table.relation.label()), error);
-    if snapshot::is_gone(error) { start_over(failure.cause) } else { failure }
+    if snapshot::is_gone(error) {
+        start_over(failure.cause)
+    } else {
+        failure
+    }
 }

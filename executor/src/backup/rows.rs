@@ -88,10 +88,14 @@ pub async fn back_up(
     });
 
     let (postmaster, snapshot) = (guard.session.postmaster.clone(), guard.snapshot.clone());
-    let workers = workers::all((0..workers).map(|_| work(rows.clone(), postmaster.clone(), snapshot.clone())));
-    let mut reading = std::pin::pin!(async { tokio::try_join!(workers, stand_guard(&rows, guard, contention)) });
+    let workers = workers::all(
+        (0..workers).map(|_| work(rows.clone(), postmaster.clone(), snapshot.clone())),
+    );
+    let mut reading =
+        std::pin::pin!(async { tokio::try_join!(workers, stand_guard(&rows, guard, contention)) });
     let mut ledger = Ledger::new(&rows.tables);
-    let (mut running, mut contested, mut guard) = (JoinSet::new(), contention.tables.subscribe(), None);
+    let (mut running, mut contested, mut guard) =
+        (JoinSet::new(), contention.tables.subscribe(), None);
     loop {
         tokio::select! {
             Some(transfer) = sent.recv(), if guard.is_none() || !sent.is_empty() => drop(running.spawn(transfer)),
@@ -104,7 +108,10 @@ pub async fn back_up(
             else => break,
         }
     }
-    Ok((ledger.close()?, guard.ok_or_else(|| Failure::internal("the readers did not finish"))?))
+    Ok((
+        ledger.close()?,
+        guard.ok_or_else(|| Failure::internal("the readers did not finish"))?,
+    ))
 }
 
 fn largest_first(tables: &[TablePlan]) -> Vec<Unit> {
@@ -118,16 +125,30 @@ fn largest_first(tables: &[TablePlan]) -> Vec<Unit> {
         }));
     }
     // Sizes within a factor of two count as equal, so that a table's ranges stay together and in order.
-    let size = |unit: &Unit| tables[unit.table].weight(tables[unit.table].ranges[unit.range]).max(1).ilog2();
+    let size = |unit: &Unit| {
+        tables[unit.table]
+            .weight(tables[unit.table].ranges[unit.range])
+            .max(1)
+            .ilog2()
+    };
     units.sort_by_key(|unit| std::cmp::Reverse(size(unit)));
     units
 }
 
 async fn work(rows: Arc<Rows>, postmaster: String, snapshot: String) -> Result<()> {
-    let session = match snapshot::join(&postmaster, &snapshot, &rows.attempt.request.server, &rows.database).await {
+    let session = match snapshot::join(
+        &postmaster,
+        &snapshot,
+        &rows.attempt.request.server,
+        &rows.database,
+    )
+    .await
+    {
         Ok(session) => session,
         Err(failure) => {
-            rows.attempt.tracker.warn(format!("went on with fewer connections: {}", failure.cause));
+            rows.attempt
+                .tracker
+                .warn(format!("went on with fewer connections: {}", failure.cause));
             rows.queue.change(Schedule::lose_worker);
             return Ok(());
         }
@@ -147,9 +168,17 @@ async fn stand_guard(rows: &Arc<Rows>, mut guard: Guard, contention: &Contention
         match rows.queue.next(Schedule::for_guard).await {
             Next::Read(unit) => reader.process(&guard.session, unit).await?,
             Next::LetGo(keep) => {
-                let keep = guard.locked.iter().filter(|table| keep.contains(&table.oid)).cloned().collect();
+                let keep = guard
+                    .locked
+                    .iter()
+                    .filter(|table| keep.contains(&table.oid))
+                    .cloned()
+                    .collect();
                 // If this fails the old guard goes on, and the next look at the locks asks again.
-                if let Ok(successor) = guard.successor(&rows.attempt.request.server, &rows.database, keep).await {
+                if let Ok(successor) = guard
+                    .successor(&rows.attempt.request.server, &rows.database, keep)
+                    .await
+                {
                     // The old one must have held its locks up to now, for the tables that are already read.
                     guard.check_locks().await?;
                     Reader::prepare(&successor.session).await?;
@@ -178,7 +207,13 @@ impl Rows {
         let (rows, file) = (self.clone(), self.attempt.folder.next_file());
         self.send(async move {
             let _room = room;
-            Ok(Outcome::Chunk(unit, rows.attempt.folder.put_chunk(&rows.paths, file, sealed).await?))
+            Ok(Outcome::Chunk(
+                unit,
+                rows.attempt
+                    .folder
+                    .put_chunk(&rows.paths, file, sealed)
+                    .await?,
+            ))
         });
         Ok(())
     }
@@ -187,17 +222,40 @@ impl Rows {
     pub async fn damaged_chunk(&self, range: &Range) -> Option<S3Url> {
         let from = &self.earlier.as_ref().ok()?.url;
         let chunk = range.chunks.choose(&mut rand::rng())?;
-        self.attempt.folder.damaged_source(from, &self.paths, chunk).await
+        self.attempt
+            .folder
+            .damaged_source(from, &self.paths, chunk)
+            .await
     }
 
     pub fn copy(self: &Arc<Self>, unit: Unit, earlier: Range) -> Result<()> {
-        let from = self.earlier.as_ref().map_err(|_| Failure::internal("there is no backup to copy from"))?.url.clone();
+        let from = self
+            .earlier
+            .as_ref()
+            .map_err(|_| Failure::internal("there is no backup to copy from"))?
+            .url
+            .clone();
         let rows = self.clone();
         self.send(async move {
-            Ok(match rows.attempt.folder.copy_chunks(&from, &rows.paths, &earlier.chunks).await {
-                Ok(chunks) => Outcome::Range(unit, Range { chunks, reused: true, ..earlier }, None),
-                Err(_) => Outcome::CopyFailed(unit),
-            })
+            Ok(
+                match rows
+                    .attempt
+                    .folder
+                    .copy_chunks(&from, &rows.paths, &earlier.chunks)
+                    .await
+                {
+                    Ok(chunks) => Outcome::Range(
+                        unit,
+                        Range {
+                            chunks,
+                            reused: true,
+                            ..earlier
+                        },
+                        None,
+                    ),
+                    Err(_) => Outcome::CopyFailed(unit),
+                },
+            )
         });
         Ok(())
     }
@@ -208,21 +266,33 @@ struct Ledger(Vec<Vec<(Option<Range>, Vec<Chunk>)>>);
 
 impl Ledger {
     fn new(tables: &[TablePlan]) -> Self {
-        Self(tables.iter().map(|table| vec![Default::default(); table.ranges.len()]).collect())
+        Self(
+            tables
+                .iter()
+                .map(|table| vec![Default::default(); table.ranges.len()])
+                .collect(),
+        )
     }
 
     fn enter(&mut self, rows: &Rows, outcome: Outcome) {
         match outcome {
             Outcome::Chunk(unit, chunk) => self.0[unit.table][unit.range].1.push(chunk),
             Outcome::CopyFailed(unit) => rows.queue.change(|queue| {
-                queue.add(Unit { purpose: Purpose::Read, ..unit });
+                queue.add(Unit {
+                    purpose: Purpose::Read,
+                    ..unit
+                });
                 queue.finish(unit);
             }),
             Outcome::Range(unit, range, doubt) => {
                 if range.reused {
                     let bytes = range.chunks.iter().map(|chunk| chunk.text_bytes).sum();
-                    rows.attempt.tracker.moved(range.chunks.iter().map(|chunk| chunk.rows).sum(), bytes);
-                    rows.attempt.tracker.expect(bytes - rows.tables[unit.table].weight(range.pages));
+                    rows.attempt
+                        .tracker
+                        .moved(range.chunks.iter().map(|chunk| chunk.rows).sum(), bytes);
+                    rows.attempt
+                        .tracker
+                        .expect(bytes - rows.tables[unit.table].weight(range.pages));
                 }
                 lock(&rows.attempt.tally).add(doubt);
                 self.0[unit.table][unit.range].0 = Some(range);
@@ -233,11 +303,15 @@ impl Ledger {
 
     fn close(self) -> Result<Vec<Vec<Range>>> {
         let complete = |(range, mut chunks): (Option<Range>, Vec<Chunk>)| {
-            let mut range = range.ok_or_else(|| Failure::internal("a range was neither read nor copied"))?;
+            let mut range =
+                range.ok_or_else(|| Failure::internal("a range was neither read nor copied"))?;
             chunks.sort_by_key(|chunk| chunk.file);
             range.chunks.extend(chunks);
             Ok(range)
         };
-        self.0.into_iter().map(|table| table.into_iter().map(complete).collect()).collect()
+        self.0
+            .into_iter()
+            .map(|table| table.into_iter().map(complete).collect())
+            .collect()
     }
 }

@@ -31,12 +31,19 @@ pub struct Schema {
     pub catalog: Catalog,
 }
 
-pub async fn read(attempt: &Attempt, dumper: &Dumper<'_>, contention: &Contention) -> Result<Schema> {
-    let Attempt { request, tracker, .. } = attempt;
+pub async fn read(
+    attempt: &Attempt,
+    dumper: &Dumper<'_>,
+    contention: &Contention,
+) -> Result<Schema> {
+    let Attempt {
+        request, tracker, ..
+    } = attempt;
     let mut tries = 1;
     loop {
         tracker.step("locking tables");
-        let session = Session::open_on(&dumper.observer.postmaster, dumper.server, dumper.database).await?;
+        let session =
+            Session::open_on(&dumper.observer.postmaster, dumper.server, dumper.database).await?;
         contention.guard.send_replace(session.pid);
         let (guard, scope) = Guard::take(session, &request.selection.filter).await?;
         tracker.step("reading the schema");
@@ -59,9 +66,17 @@ pub async fn read(attempt: &Attempt, dumper: &Dumper<'_>, contention: &Contentio
     }
 }
 
-async fn read_on(guard: Guard, scope: Scope, attempt: &Attempt, dumper: &Dumper<'_>) -> Result<Schema> {
+async fn read_on(
+    guard: Guard,
+    scope: Scope,
+    attempt: &Attempt,
+    dumper: &Dumper<'_>,
+) -> Result<Schema> {
     let snapshot_at = Utc::now();
-    let changes = Changes { in_snapshot: &guard.session, outside: dumper.observer };
+    let changes = Changes {
+        in_snapshot: &guard.session,
+        outside: dumper.observer,
+    };
     let (toc, catalog) = tokio::join!(
         dumper.table_of_contents(&guard, &scope),
         catalog::read(&guard, attempt.request.reading.incremental)
@@ -70,7 +85,10 @@ async fn read_on(guard: Guard, scope: Scope, attempt: &Attempt, dumper: &Dumper<
     let mut toc = match toc {
         Ok(toc) => toc,
         Err(failure) if failure.reason != Reason::ConcurrentChange && changes.are_any().await? => {
-            return Err(Failure { reason: Reason::ConcurrentChange, ..failure });
+            return Err(Failure {
+                reason: Reason::ConcurrentChange,
+                ..failure
+            });
         }
         Err(failure) => return Err(failure),
     };
@@ -79,14 +97,29 @@ async fn read_on(guard: Guard, scope: Scope, attempt: &Attempt, dumper: &Dumper<
     let locked = snapshot::oids(&guard.locked).into_iter().collect();
     let warnings = scope.trim(&mut toc, &guard.session, &locked).await?;
     let kept = addresses(&toc);
-    let coverage = Coverage { left_out: &listed - &kept, kept };
+    let coverage = Coverage {
+        left_out: &listed - &kept,
+        kept,
+    };
     changes.check_definitions(&coverage).await?;
     for warning in warnings {
-        attempt.tracker.warn(format!("database {:?}: {warning}", dumper.database));
+        attempt
+            .tracker
+            .warn(format!("database {:?}: {warning}", dumper.database));
     }
-    Ok(Schema { guard, snapshot_at, scope, toc, coverage, catalog })
+    Ok(Schema {
+        guard,
+        snapshot_at,
+        scope,
+        toc,
+        coverage,
+        catalog,
+    })
 }
 
 fn addresses(toc: &Toc) -> HashSet<(u32, u32)> {
-    toc.entries.iter().filter_map(|entry| entry.address()).collect()
+    toc.entries
+        .iter()
+        .filter_map(|entry| entry.address())
+        .collect()
 }

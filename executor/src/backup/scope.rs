@@ -14,7 +14,8 @@ use crate::format::toc::{Entry, Toc};
 use crate::postgres::errors::Doing;
 use crate::postgres::{Session, patterns};
 
-const SCHEMAS: &str = "SELECT oid FROM pg_namespace WHERE nspname ~ $1 AND nspname !~ '^pg_|^information_schema$'";
+const SCHEMAS: &str =
+    "SELECT oid FROM pg_namespace WHERE nspname ~ $1 AND nspname !~ '^pg_|^information_schema$'";
 
 /// With their partitions, children and sequences. A name with no schema is the first one on the search path.
 const MATCHING_TABLES: &str = "
@@ -68,36 +69,80 @@ pub struct Scope {
 
 impl Scope {
     pub async fn read(session: &Session, filter: &Filter) -> Result<Self> {
-        let mut scope =
-            Self { is_filtered: !filter.is_empty(), is_exclusive: filter.is_exclusive(), ..Self::default() };
+        let mut scope = Self {
+            is_filtered: !filter.is_empty(),
+            is_exclusive: filter.is_exclusive(),
+            ..Self::default()
+        };
         if !scope.is_filtered {
             return Ok(scope);
         }
         let action = "read the search path";
-        session.batch_execute("RESET search_path").await.doing(action)?;
+        session
+            .batch_execute("RESET search_path")
+            .await
+            .doing(action)?;
         let path = session
-            .texts("SELECT pg_catalog.unnest(pg_catalog.current_schemas(false))::pg_catalog.text", action)
+            .texts(
+                "SELECT pg_catalog.unnest(pg_catalog.current_schemas(false))::pg_catalog.text",
+                action,
+            )
             .await?;
-        session.batch_execute("SET search_path = ''").await.doing(action)?;
+        session
+            .batch_execute("SET search_path = ''")
+            .await
+            .doing(action)?;
         let flags = [
-            ("--schema", &filter.schemas, Subject::Schemas, Effect::Include),
+            (
+                "--schema",
+                &filter.schemas,
+                Subject::Schemas,
+                Effect::Include,
+            ),
             ("--table", &filter.tables, Subject::Tables, Effect::Include),
-            ("--exclude-schema", &filter.exclude_schemas, Subject::Schemas, Effect::Exclude),
-            ("--exclude-table", &filter.exclude_tables, Subject::Tables, Effect::Exclude),
-            ("--exclude-table-data", &filter.exclude_table_data, Subject::Tables, Effect::ExcludeRows),
+            (
+                "--exclude-schema",
+                &filter.exclude_schemas,
+                Subject::Schemas,
+                Effect::Exclude,
+            ),
+            (
+                "--exclude-table",
+                &filter.exclude_tables,
+                Subject::Tables,
+                Effect::Exclude,
+            ),
+            (
+                "--exclude-table-data",
+                &filter.exclude_table_data,
+                Subject::Tables,
+                Effect::ExcludeRows,
+            ),
         ];
-        let each_pattern = flags.into_iter().flat_map(|(flag, patterns, subject, effect)| {
-            patterns.iter().map(move |pattern| (flag, pattern, subject, effect))
-        });
+        let each_pattern = flags
+            .into_iter()
+            .flat_map(|(flag, patterns, subject, effect)| {
+                patterns
+                    .iter()
+                    .map(move |pattern| (flag, pattern, subject, effect))
+            });
         for (flag, pattern, subject, effect) in Vec::from_iter(each_pattern) {
             let shown = format!("{flag} {pattern:?}");
             let of_schemas = subject == Subject::Schemas;
             let found = match patterns::expressions(pattern) {
                 Some((None, name)) if of_schemas => session.query(SCHEMAS, &[&name]).await,
-                Some((schema, name)) if !of_schemas => session.query(MATCHING_TABLES, &[&schema, &name, &path]).await,
+                Some((schema, name)) if !of_schemas => {
+                    session
+                        .query(MATCHING_TABLES, &[&schema, &name, &path])
+                        .await
+                }
                 _ => {
                     let hint = "write NAME, or for tables SCHEMA.NAME, with * and ? as wildcards and quotes in pairs";
-                    return Err(Failure::new(Reason::InvalidConfiguration, format!("{shown} is not a pattern"), hint));
+                    return Err(Failure::new(
+                        Reason::InvalidConfiguration,
+                        format!("{shown} is not a pattern"),
+                        hint,
+                    ));
                 }
             };
             let mut found = found.doing(&format!("match {shown}"))?;
@@ -107,7 +152,12 @@ impl Scope {
                 && effect == Effect::Include
                 && let Some((_, schema)) = patterns::expressions(pattern)
             {
-                found.extend(session.query(MATCHING_TABLES, &[&schema, &"", &path]).await.doing(action)?);
+                found.extend(
+                    session
+                        .query(MATCHING_TABLES, &[&schema, &"", &path])
+                        .await
+                        .doing(action)?,
+                );
             }
             let set = match effect {
                 Effect::Include => &mut scope.included,
@@ -129,7 +179,9 @@ impl Scope {
 
     pub fn takes(&self, schema: u32, object: u32) -> bool {
         !self.excludes(schema, object)
-            && (!self.is_exclusive || self.included.contains(&schema) || self.included.contains(&object))
+            && (!self.is_exclusive
+                || self.included.contains(&schema)
+                || self.included.contains(&object))
     }
 
     pub fn is_rowless(&self, table: u32) -> bool {
@@ -137,11 +189,19 @@ impl Scope {
     }
 
     /// Leaves only what is in scope and can be restored. It gives warnings of what else that changed.
-    pub async fn trim(&self, toc: &mut Toc, session: &Session, locked: &HashSet<u32>) -> Result<Vec<String>> {
+    pub async fn trim(
+        &self,
+        toc: &mut Toc,
+        session: &Session,
+        locked: &HashSet<u32>,
+    ) -> Result<Vec<String>> {
         if !self.is_filtered {
             return Ok(Vec::new());
         }
-        let (hidden, action) = (Vec::from_iter(self.hidden.iter().map(|(oid, _)| *oid)), "apply the filter");
+        let (hidden, action) = (
+            Vec::from_iter(self.hidden.iter().map(|(oid, _)| *oid)),
+            "apply the filter",
+        );
         let users = session.query(USERS, &[&hidden]).await.doing(action)?;
         let users: HashSet<(u32, u32)> = users.iter().map(|row| (row.get(0), row.get(1))).collect();
         let query = "SELECT convert_to(nspname, current_setting('server_encoding')::name), oid FROM pg_namespace";
@@ -150,32 +210,67 @@ impl Scope {
             schemas.iter().map(|row| (row.get(0), row.get(1))).collect();
 
         let outline = Outline::new(toc);
-        let is_broken = |entry: &&Entry| entry.address().is_some_and(|address| users.contains(&address));
-        let broken: BTreeSet<_> = toc.entries.iter().filter(is_broken).map(|entry| outline.head(entry.id)).collect();
-        let mut wish = Wish { barred: broken.clone(), ..Default::default() };
+        let is_broken = |entry: &&Entry| {
+            entry
+                .address()
+                .is_some_and(|address| users.contains(&address))
+        };
+        let broken: BTreeSet<_> = toc
+            .entries
+            .iter()
+            .filter(is_broken)
+            .map(|entry| outline.head(entry.id))
+            .collect();
+        let mut wish = Wish {
+            barred: broken.clone(),
+            ..Default::default()
+        };
         for entry in outline.objects() {
-            let (schema, oid) =
-                (schemas.get(entry.schema()).copied().unwrap_or_default(), entry.oid().unwrap_or_default());
+            let (schema, oid) = (
+                schemas.get(entry.schema()).copied().unwrap_or_default(),
+                entry.oid().unwrap_or_default(),
+            );
             match self.takes(schema, oid) {
                 true if entry.is_any(TABLES) => wish.chosen.insert(entry.id),
                 true => wish.optional.insert(entry.id),
-                false => self.excludes(schema, oid) && entry.is_any(RELATIONS) && wish.barred.insert(entry.id),
+                false => {
+                    self.excludes(schema, oid)
+                        && entry.is_any(RELATIONS)
+                        && wish.barred.insert(entry.id)
+                }
             };
-            wish.rowless.extend(self.is_rowless(oid).then_some(entry.id));
+            wish.rowless
+                .extend(self.is_rowless(oid).then_some(entry.id));
         }
-        wish.optional
-            .extend(outline.dependents(&wish.chosen).into_iter().filter(|&id| outline.entry(id).is("FK CONSTRAINT")));
+        wish.optional.extend(
+            outline
+                .dependents(&wish.chosen)
+                .into_iter()
+                .filter(|&id| outline.entry(id).is("FK CONSTRAINT")),
+        );
         let part = outline.part(&wish);
         let stuck = &part.objects & &broken;
         if !stuck.is_empty() {
             let names = text::some_of(&Vec::from_iter(self.hidden.iter().map(|(_, name)| name)));
-            let cause =
-                format!("{} cannot do without what is left out and cannot be read: {names}", outline.labels(&stuck));
-            return Err(Failure::new(Reason::PermissionDenied, cause, "let the role read that, or leave this out too"));
+            let cause = format!(
+                "{} cannot do without what is left out and cannot be read: {names}",
+                outline.labels(&stuck)
+            );
+            return Err(Failure::new(
+                Reason::PermissionDenied,
+                cause,
+                "let the role read that, or leave this out too",
+            ));
         }
         let warnings = [
-            (&part.left_out, "left out, since they rest on what the filter leaves out"),
-            (&part.hollow, "in the backup without their rows, since others need them"),
+            (
+                &part.left_out,
+                "left out, since they rest on what the filter leaves out",
+            ),
+            (
+                &part.hollow,
+                "in the backup without their rows, since others need them",
+            ),
         ];
         let warnings = warnings
             .iter()
@@ -183,7 +278,8 @@ impl Scope {
             .map(|(ids, what)| format!("{what}: {}", outline.labels(ids)));
         let warnings = warnings.collect();
         let stays = |entry: &&Entry| {
-            let is_read = !entry.is("TABLE DATA") || entry.oid().is_some_and(|oid| locked.contains(&oid));
+            let is_read =
+                !entry.is("TABLE DATA") || entry.oid().is_some_and(|oid| locked.contains(&oid));
             entry.is_frame() || part.objects.contains(&outline.head(entry.id)) && is_read
         };
         toc.entries = toc.entries.iter().filter(stays).cloned().collect();

@@ -38,10 +38,8 @@ mod tests {
 
     #[test]
     fn only_the_databases_name_is_replaced() {
-        let script =
-            r#"ALTER ROLE database IN DATABASE "a; ""b""" SET x TO 'DATABASE y'; RESET SESSION AUTHORIZATION;"#;
-        let expected =
-            "ALTER ROLE database IN DATABASE :\"DBNAME\" SET x TO 'DATABASE y';\nRESET SESSION AUTHORIZATION;\n";
+        let script = r#"ALTER ROLE database IN DATABASE "a; ""b""" SET x TO 'DATABASE y'; RESET SESSION AUTHORIZATION;"#;
+        let expected = "ALTER ROLE database IN DATABASE :\"DBNAME\" SET x TO 'DATABASE y';\nRESET SESSION AUTHORIZATION;\n";
         assert_eq!(for_any_name(script), expected);
     }
 }

@@ -63,9 +63,17 @@ impl Guard {
         let snapshot = export(&session).await?;
         let (locked, scope) = readable_tables(&session, filter).await?;
         let known: HashSet<_> = expected.iter().map(|table| table.oid).collect();
-        let newcomers: Vec<_> = locked.iter().filter(|table| !known.contains(&table.oid)).cloned().collect();
+        let newcomers: Vec<_> = locked
+            .iter()
+            .filter(|table| !known.contains(&table.oid))
+            .cloned()
+            .collect();
         lock(&session, &newcomers, "").await?;
-        let guard = Self { session, snapshot, locked };
+        let guard = Self {
+            session,
+            snapshot,
+            locked,
+        };
         guard.check_locks().await?;
         check_names(&guard.session, &guard.locked).await?;
         Ok((guard, scope))
@@ -73,11 +81,20 @@ impl Guard {
 
     /// A guard of the same snapshot that locks only `keep`. Dropping this one then lets go of the rest, which a
     /// transaction cannot otherwise do.
-    pub async fn successor(&self, server: &Server, database: &str, keep: Vec<Relation>) -> Result<Self> {
+    pub async fn successor(
+        &self,
+        server: &Server,
+        database: &str,
+        keep: Vec<Relation>,
+    ) -> Result<Self> {
         let session = join(&self.session.postmaster, &self.snapshot, server, database).await?;
         lock(&session, &keep, "NOWAIT").await?;
         check_names(&session, &self.locked).await?;
-        let successor = Self { snapshot: export(&session).await?, session, locked: keep };
+        let successor = Self {
+            snapshot: export(&session).await?,
+            session,
+            locked: keep,
+        };
         successor.check_locks().await?;
         Ok(successor)
     }
@@ -90,10 +107,16 @@ impl Guard {
               AND (c.relkind = 'r' AND c.relfilenode IS DISTINCT FROM pg_relation_filenode(c.oid)
                    OR c.oid NOT IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation IS NOT NULL))
             LIMIT 1";
-        match self.session.query_opt(query, &[&oids(&self.locked)]).await.doing("check the locks")? {
-            Some(row) => {
-                Err(start_over(format!("table {:?} was rewritten as the backup began", row.get::<_, &str>(0))))
-            }
+        match self
+            .session
+            .query_opt(query, &[&oids(&self.locked)])
+            .await
+            .doing("check the locks")?
+        {
+            Some(row) => Err(start_over(format!(
+                "table {:?} was rewritten as the backup began",
+                row.get::<_, &str>(0)
+            ))),
             None => Ok(()),
         }
     }
@@ -105,10 +128,19 @@ async fn begin_with_locks(session: &Session, filter: &Filter) -> Result<Vec<Rela
     let start = Instant::now();
     loop {
         let (tables, _) = readable_tables(session, filter).await?;
-        session.batch_execute(&format!("{BEGIN}; SET LOCAL lock_timeout = '2s'")).await.doing("begin a transaction")?;
+        session
+            .batch_execute(&format!("{BEGIN}; SET LOCAL lock_timeout = '2s'"))
+            .await
+            .doing("begin a transaction")?;
         match lock(session, &tables, "").await {
-            Err(failure) if failure.reason == Reason::ConcurrentChange && start.elapsed() < WAIT_FOR_LOCKS => {
-                session.batch_execute("ROLLBACK").await.doing("let go of the tables")?
+            Err(failure)
+                if failure.reason == Reason::ConcurrentChange
+                    && start.elapsed() < WAIT_FOR_LOCKS =>
+            {
+                session
+                    .batch_execute("ROLLBACK")
+                    .await
+                    .doing("let go of the tables")?
             }
             result => return result.map(|()| tables),
         }
@@ -116,10 +148,21 @@ async fn begin_with_locks(session: &Session, filter: &Filter) -> Result<Vec<Rela
 }
 
 /// Another session on a guard's snapshot.
-pub async fn join(postmaster: &str, snapshot: &str, server: &Server, database: &str) -> Result<Session> {
+pub async fn join(
+    postmaster: &str,
+    snapshot: &str,
+    server: &Server,
+    database: &str,
+) -> Result<Session> {
     let session = Session::open_on(postmaster, server, database).await?;
-    let import = format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}", sql::literal(snapshot));
-    session.batch_execute(&import).await.doing("join the snapshot")?;
+    let import = format!(
+        "{BEGIN}; SET TRANSACTION SNAPSHOT {}",
+        sql::literal(snapshot)
+    );
+    session
+        .batch_execute(&import)
+        .await
+        .doing("join the snapshot")?;
     Ok(session)
 }
 
@@ -128,8 +171,15 @@ pub async fn check_names(session: &Session, tables: &[Relation]) -> Result<()> {
     let query = "SELECT name FROM unnest($1::oid[], $2::text[]) AS t (id, name)
                  WHERE to_regclass(name)::oid IS DISTINCT FROM id LIMIT 1";
     let names: Vec<_> = tables.iter().map(Relation::sql).collect();
-    match session.query_opt(query, &[&oids(tables), &names]).await.doing("check the tables' names")? {
-        Some(row) => Err(start_over(format!("table {} was renamed during the backup", row.get::<_, &str>(0)))),
+    match session
+        .query_opt(query, &[&oids(tables), &names])
+        .await
+        .doing("check the tables' names")?
+    {
+        Some(row) => Err(start_over(format!(
+            "table {} was renamed during the backup",
+            row.get::<_, &str>(0)
+        ))),
         None => Ok(()),
     }
 }
@@ -139,11 +189,17 @@ pub fn oids(tables: &[Relation]) -> Vec<u32> {
 }
 
 pub fn is_gone(error: &tokio_postgres::Error) -> bool {
-    [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME].iter().any(|state| error.code() == Some(state))
+    [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME]
+        .iter()
+        .any(|state| error.code() == Some(state))
 }
 
 async fn export(session: &Session) -> Result<String> {
-    Ok(session.query_one("SELECT pg_export_snapshot()", &[]).await.doing("export a snapshot")?.get(0))
+    Ok(session
+        .query_one("SELECT pg_export_snapshot()", &[])
+        .await
+        .doing("export a snapshot")?
+        .get(0))
 }
 
 /// LOCK takes no snapshot, as long as it is sent as a simple query.
@@ -151,10 +207,21 @@ async fn lock(session: &Session, tables: &[Relation], option: &str) -> Result<()
     if tables.is_empty() {
         return Ok(());
     }
-    let list: Vec<_> = tables.iter().map(|table| format!("ONLY {}", table.sql())).collect();
-    let locked = session.batch_execute(&format!("LOCK TABLE {} IN ACCESS SHARE MODE {option}", list.join(", "))).await;
+    let list: Vec<_> = tables
+        .iter()
+        .map(|table| format!("ONLY {}", table.sql()))
+        .collect();
+    let locked = session
+        .batch_execute(&format!(
+            "LOCK TABLE {} IN ACCESS SHARE MODE {option}",
+            list.join(", ")
+        ))
+        .await;
     locked.map_err(|error| match is_gone(&error) {
-        true => start_over(format!("a table went away as the backup began: {}", errors::words(&error))),
+        true => start_over(format!(
+            "a table went away as the backup began: {}",
+            errors::words(&error)
+        )),
         false => errors::failure("lock the tables", &error),
     })
 }
@@ -163,14 +230,28 @@ async fn lock(session: &Session, tables: &[Relation], option: &str) -> Result<()
 pub async fn readable_tables(session: &Session, filter: &Filter) -> Result<(Vec<Relation>, Scope)> {
     let mut scope = Scope::read(session, filter).await?;
     let (mut tables, mut denied, mut filtered) = (Vec::new(), Vec::new(), Vec::new());
-    for row in session.query(RELATIONS, &[]).await.doing("list the tables")? {
-        let relation = Relation { oid: row.get(0), schema: row.get(1), name: row.get(2) };
-        let (is_sequence, is_readable, is_filtered): (bool, bool, bool) = (row.get(3), row.get(4), row.get(5));
+    for row in session
+        .query(RELATIONS, &[])
+        .await
+        .doing("list the tables")?
+    {
+        let relation = Relation {
+            oid: row.get(0),
+            schema: row.get(1),
+            name: row.get(2),
+        };
+        let (is_sequence, is_readable, is_filtered): (bool, bool, bool) =
+            (row.get(3), row.get(4), row.get(5));
         // An extension's table comes with its extension, which is not known to be needed until the schema is read.
         let (schema, is_of_an_extension) = (row.get(6), row.get::<_, bool>(7));
-        let comes_along = is_of_an_extension && is_readable && !is_filtered && !scope.excludes(schema, relation.oid);
+        let comes_along = is_of_an_extension
+            && is_readable
+            && !is_filtered
+            && !scope.excludes(schema, relation.oid);
         if !(scope.takes(schema, relation.oid) || comes_along) {
-            scope.hidden.extend((!is_readable).then(|| (relation.oid, relation.sql())));
+            scope
+                .hidden
+                .extend((!is_readable).then(|| (relation.oid, relation.sql())));
             continue;
         }
         denied.extend((!is_readable).then(|| format!("{:?}", relation.label())));
@@ -180,7 +261,10 @@ pub async fn readable_tables(session: &Session, filter: &Filter) -> Result<(Vec<
         filtered.extend(is_filtered.then(|| format!("{:?}", relation.label())));
         tables.extend((!is_sequence).then_some(relation));
     }
-    if tables.iter().any(|table| table.schema == crate::restore::MARK_SCHEMA) {
+    if tables
+        .iter()
+        .any(|table| table.schema == crate::restore::MARK_SCHEMA)
+    {
         return Err(Failure::new(
             Reason::TargetBusy,
             "the database holds a restore that has not finished, so its rows are not all there",
@@ -190,13 +274,28 @@ pub async fn readable_tables(session: &Session, filter: &Filter) -> Result<(Vec<
     if denied.is_empty() && filtered.is_empty() {
         return Ok((tables, scope));
     }
-    let role = sql::identifier(&session.texts("SELECT current_user::text", "read the role's name").await?.concat());
+    let role = sql::identifier(
+        &session
+            .texts("SELECT current_user::text", "read the role's name")
+            .await?
+            .concat(),
+    );
     let (names, why, hint) = match (denied.is_empty(), session.major) {
-        (true, _) => (filtered, "row security would hide rows", format!("ALTER ROLE {role} BYPASSRLS")),
-        (false, 14..) => (denied, "permission denied", format!("GRANT pg_read_all_data TO {role}")),
-        (false, _) => {
-            (denied, "permission denied", format!("GRANT SELECT on each, and USAGE on its schema, TO {role}"))
-        }
+        (true, _) => (
+            filtered,
+            "row security would hide rows",
+            format!("ALTER ROLE {role} BYPASSRLS"),
+        ),
+        (false, 14..) => (
+            denied,
+            "permission denied",
+            format!("GRANT pg_read_all_data TO {role}"),
+        ),
+        (false, _) => (
+            denied,
+            "permission denied",
+            format!("GRANT SELECT on each, and USAGE on its schema, TO {role}"),
+        ),
     };
     let noun = if names.len() == 1 { "table" } else { "tables" };
     Err(Failure::new(

@@ -20,10 +20,17 @@ pub struct Survey {
 }
 
 pub async fn take(session: &Session, request: &Request, tracker: &Tracker) -> Result<Survey> {
-    let facts = "SELECT current_setting('server_version'), has_table_privilege('pg_authid', 'SELECT')";
-    let facts = session.query_one(facts, &[]).await.doing("read the server's version")?;
+    let facts =
+        "SELECT current_setting('server_version'), has_table_privilege('pg_authid', 'SELECT')";
+    let facts = session
+        .query_one(facts, &[])
+        .await
+        .doing("read the server's version")?;
     let on_server = inventory::databases(session).await?;
-    let mut names = match (request.selection.all_databases, &request.selection.databases[..]) {
+    let mut names = match (
+        request.selection.all_databases,
+        &request.selection.databases[..],
+    ) {
         (true, _) => all_databases(&on_server, tracker)?,
         (false, []) => vec![request.server.database.clone()],
         (false, named) => named.to_vec(),
@@ -38,7 +45,9 @@ pub async fn take(session: &Session, request: &Request, tracker: &Tracker) -> Re
         databases = matching(databases, request, tracker).await?;
     }
     let is_taken = |name: &String| databases.iter().any(|(taken, _)| taken == name);
-    let others = on_server.into_iter().filter(|database| database.is_worth_naming() && !is_taken(&database.name));
+    let others = on_server
+        .into_iter()
+        .filter(|database| database.is_worth_naming() && !is_taken(&database.name));
     let server = manifest::Server {
         major: session.major,
         version: facts.get(0),
@@ -47,31 +56,49 @@ pub async fn take(session: &Session, request: &Request, tracker: &Tracker) -> Re
         wal_position: inventory::wal_position(session).await,
         connection_database: Some(request.server.database.clone()),
     };
-    Ok(Survey { server, may_read_passwords: facts.get(1), databases })
+    Ok(Survey {
+        server,
+        may_read_passwords: facts.get(1),
+        databases,
+    })
 }
 
 /// Those in which the filter takes anything. Each pattern must match in at least one.
-async fn matching(databases: Vec<(String, i64)>, request: &Request, tracker: &Tracker) -> Result<Vec<(String, i64)>> {
+async fn matching(
+    databases: Vec<(String, i64)>,
+    request: &Request,
+    tracker: &Tracker,
+) -> Result<Vec<(String, i64)>> {
     let (mut taken, mut passed, mut unmatched) = (Vec::new(), Vec::new(), None::<BTreeSet<_>>);
     for (name, size) in databases {
-        let scope = Scope::read(&Session::open(&request.server, &name).await?, &request.selection.filter).await?;
+        let scope = Scope::read(
+            &Session::open(&request.server, &name).await?,
+            &request.selection.filter,
+        )
+        .await?;
         if scope.is_empty() {
             passed.push(format!("{name:?}"))
         } else {
             taken.push((name, size))
         }
-        unmatched = Some(unmatched.map_or(scope.unmatched.clone(), |so_far| &so_far & &scope.unmatched));
+        unmatched =
+            Some(unmatched.map_or(scope.unmatched.clone(), |so_far| &so_far & &scope.unmatched));
     }
     if let Some(patterns) = unmatched.filter(|patterns| !patterns.is_empty()) {
         return Err(Failure::new(
             Reason::NoMatch,
-            format!("nothing matches {}", text::some_of(&Vec::from_iter(patterns))),
+            format!(
+                "nothing matches {}",
+                text::some_of(&Vec::from_iter(patterns))
+            ),
             "as to pg_dump, a table outside the search path needs its schema or '*.' before it, and upper case needs double quotes",
         ));
     }
     if !passed.is_empty() {
-        tracker
-            .warn(format!("these databases have nothing that matches, and were left out: {}", text::some_of(&passed)));
+        tracker.warn(format!(
+            "these databases have nothing that matches, and were left out: {}",
+            text::some_of(&passed)
+        ));
     }
     Ok(taken)
 }
@@ -82,7 +109,10 @@ fn all_databases(on_server: &[inventory::Database], tracker: &Tracker) -> Result
         if database.takes_connections {
             names.push(database.name.clone());
         } else {
-            tracker.warn(format!("database {:?} takes no connections, and was left out", database.name));
+            tracker.warn(format!(
+                "database {:?} takes no connections, and was left out",
+                database.name
+            ));
         }
     }
     if names.is_empty() {
@@ -101,15 +131,25 @@ async fn size(session: &Session, name: &str, measure: bool) -> Result<i64> {
     let query = "SELECT CASE WHEN NOT has_database_privilege(oid, 'CONNECT') THEN NULL
                              WHEN $2 THEN pg_database_size(oid) ELSE 0 END
                  FROM pg_database WHERE datname = $1";
-    let row = session.query_opt(query, &[&name, &measure]).await.doing("measure a database")?;
-    let missing =
-        || Failure::new(Reason::DatabaseNotFound, format!("database {name:?} does not exist"), "check its name");
-    row.ok_or_else(missing)?.get::<_, Option<i64>>(0).ok_or_else(|| {
-        let cause = format!("cannot connect to database {name:?}: permission denied");
+    let row = session
+        .query_opt(query, &[&name, &measure])
+        .await
+        .doing("measure a database")?;
+    let missing = || {
         Failure::new(
-            Reason::PermissionDenied,
-            cause,
-            "GRANT CONNECT on it to the role, or name the databases to back up",
+            Reason::DatabaseNotFound,
+            format!("database {name:?} does not exist"),
+            "check its name",
         )
-    })
+    };
+    row.ok_or_else(missing)?
+        .get::<_, Option<i64>>(0)
+        .ok_or_else(|| {
+            let cause = format!("cannot connect to database {name:?}: permission denied");
+            Failure::new(
+                Reason::PermissionDenied,
+                cause,
+                "GRANT CONNECT on it to the role, or name the databases to back up",
+            )
+        })
 }

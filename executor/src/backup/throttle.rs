@@ -44,9 +44,18 @@ mod tests {
 
     #[test]
     fn readers_queue_up_and_idle_time_earns_no_burst() {
-        let (throttle, later) = (Throttle::new(Some(1000)), Instant::now() + Duration::from_secs(60));
-        assert_eq!(throttle.charge(1000, later), Some(later - CREDIT + Duration::from_secs(1)));
-        assert_eq!(throttle.charge(2000, later), Some(later - CREDIT + Duration::from_secs(3)));
+        let (throttle, later) = (
+            Throttle::new(Some(1000)),
+            Instant::now() + Duration::from_secs(60),
+        );
+        assert_eq!(
+            throttle.charge(1000, later),
+            Some(later - CREDIT + Duration::from_secs(1))
+        );
+        assert_eq!(
+            throttle.charge(2000, later),
+            Some(later - CREDIT + Duration::from_secs(3))
+        );
         assert_eq!(Throttle::new(None).charge(1000, later), None);
     }
 }

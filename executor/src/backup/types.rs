@@ -47,9 +47,18 @@ impl Types {
         let mut types = BTreeMap::new();
         while !wanted.is_empty() {
             let batch = Vec::from_iter(std::mem::take(&mut wanted));
-            for row in session.query(TYPES, &[&batch]).await.doing("read the columns' types")? {
+            for row in session
+                .query(TYPES, &[&batch])
+                .await
+                .doing("read the columns' types")?
+            {
                 let facts = row.get::<_, Vec<String>>(4).into_iter().collect();
-                let found = Type { name: row.get(1), prints_unsteadily: row.get(2), inner: row.get(3), facts };
+                let found = Type {
+                    name: row.get(1),
+                    prints_unsteadily: row.get(2),
+                    inner: row.get(3),
+                    facts,
+                };
                 wanted.extend(&found.inner);
                 types.insert(row.get(0), found);
             }
@@ -83,7 +92,9 @@ impl Types {
     /// `session` must be outside the snapshot.
     pub async fn check_unchanged(&self, session: &Session) -> Result<()> {
         match self.first_change(&Self::read(session, self.0.keys().copied().collect()).await?) {
-            Some(name) => Err(start_over(format!("type {name:?} was changed during the backup"))),
+            Some(name) => Err(start_over(format!(
+                "type {name:?} was changed during the backup"
+            ))),
             None => Ok(()),
         }
     }
@@ -91,9 +102,16 @@ impl Types {
     /// A new label harms nothing, since no row of the snapshot has it. Nor does a type that is gone, since it could
     /// only be dropped after its tables were read.
     fn first_change(&self, later: &Self) -> Option<&str> {
-        let has_changed =
-            |(oid, then): &(&u32, &Type)| later.0.get(oid).is_some_and(|now| !then.facts.is_subset(&now.facts));
-        self.0.iter().find(has_changed).map(|(_, changed)| changed.name.as_str())
+        let has_changed = |(oid, then): &(&u32, &Type)| {
+            later
+                .0
+                .get(oid)
+                .is_some_and(|now| !then.facts.is_subset(&now.facts))
+        };
+        self.0
+            .iter()
+            .find(has_changed)
+            .map(|(_, changed)| changed.name.as_str())
     }
 }
 
@@ -103,23 +121,53 @@ mod tests {
 
     /// An array (1) of a composite (2) of an enum (3), and an array (4) of regclass (5).
     fn types(labels: &[&str]) -> Types {
-        let holding = |inner: u32| Type { inner: vec![inner], ..Default::default() };
-        let mood =
-            Type { name: "mood".into(), facts: labels.iter().map(ToString::to_string).collect(), ..Default::default() };
-        let regclass = Type { prints_unsteadily: true, ..Default::default() };
-        Types([(1, holding(2)), (2, holding(3)), (3, mood), (4, holding(5)), (5, regclass)].into())
+        let holding = |inner: u32| Type {
+            inner: vec![inner],
+            ..Default::default()
+        };
+        let mood = Type {
+            name: "mood".into(),
+            facts: labels.iter().map(ToString::to_string).collect(),
+            ..Default::default()
+        };
+        let regclass = Type {
+            prints_unsteadily: true,
+            ..Default::default()
+        };
+        Types(
+            [
+                (1, holding(2)),
+                (2, holding(3)),
+                (3, mood),
+                (4, holding(5)),
+                (5, regclass),
+            ]
+            .into(),
+        )
     }
 
     #[test]
     fn a_description_reaches_every_depth() {
-        assert_eq!(types(&["sad"]).describe(&[1]), types(&["sad"]).describe(&[1]));
-        assert_ne!(types(&["sad"]).describe(&[1]), types(&["glad"]).describe(&[1]));
-        assert_eq!([4, 99].map(|other| types(&[]).describe(&[1, other])), [None, None]);
+        assert_eq!(
+            types(&["sad"]).describe(&[1]),
+            types(&["sad"]).describe(&[1])
+        );
+        assert_ne!(
+            types(&["sad"]).describe(&[1]),
+            types(&["glad"]).describe(&[1])
+        );
+        assert_eq!(
+            [4, 99].map(|other| types(&[]).describe(&[1, other])),
+            [None, None]
+        );
     }
 
     #[test]
     fn a_renamed_label_spoils_a_running_backup_and_a_new_one_does_not() {
-        assert_eq!(types(&["sad"]).first_change(&types(&["glad"])), Some("mood"));
+        assert_eq!(
+            types(&["sad"]).first_change(&types(&["glad"])),
+            Some("mood")
+        );
         assert_eq!(types(&["sad"]).first_change(&types(&["sad", "glad"])), None);
     }
 }

@@ -11,7 +11,10 @@ use super::S3;
 
 /// A bucket with object lock wants Content-MD5, and some stores give that refusal only a general code.
 pub fn may_want_md5<E: ProvideErrorMetadata>(error: &SdkError<E>) -> bool {
-    matches!(error.code(), Some("MissingContentMD5" | "InvalidRequest" | "InvalidArgument" | "BadRequest"))
+    matches!(
+        error.code(),
+        Some("MissingContentMD5" | "InvalidRequest" | "InvalidArgument" | "BadRequest")
+    )
 }
 
 impl S3 {
@@ -19,7 +22,10 @@ impl S3 {
     where
         E: ProvideErrorMetadata + Error + 'static,
     {
-        let Some(response) = error.raw_response().filter(|_| !matches!(error, SdkError::ResponseError(_))) else {
+        let Some(response) = error
+            .raw_response()
+            .filter(|_| !matches!(error, SdkError::ResponseError(_)))
+        else {
             return self.no_answer(verb, url, error);
         };
         let (status, code) = (response.status().as_u16(), error.code().unwrap_or_default());
@@ -56,9 +62,16 @@ impl S3 {
         Failure::new(reason, format!("cannot {verb} {url}: {said}"), hint)
     }
 
-    pub(super) fn no_answer(&self, verb: &str, url: &S3Url, error: &(dyn Error + 'static)) -> Failure {
+    pub(super) fn no_answer(
+        &self,
+        verb: &str,
+        url: &S3Url,
+        error: &(dyn Error + 'static),
+    ) -> Failure {
         let why = text::root_cause(error);
-        if std::iter::successors(Some(error), |error| (*error).source()).any(|error| error.is::<CredentialsError>()) {
+        if std::iter::successors(Some(error), |error| (*error).source())
+            .any(|error| error.is::<CredentialsError>())
+        {
             return Failure::new(
                 Reason::StoreAccessDenied,
                 format!("cannot {verb} {url}: there are no S3 credentials: {why}"),
@@ -67,7 +80,10 @@ impl S3 {
         }
         Failure::new(
             Reason::StoreUnreachable,
-            format!("cannot {verb} {url}: no answer from {}: {why}", self.endpoint),
+            format!(
+                "cannot {verb} {url}: no answer from {}: {why}",
+                self.endpoint
+            ),
             "check the endpoint and its certificate (a private CA goes in the store's spec.ca), and that no firewall or NetworkPolicy is in the way",
         )
     }

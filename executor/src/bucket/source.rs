@@ -45,9 +45,18 @@ impl Source {
         match self {
             Self::Bucket(s3, folder) => {
                 let url = folder.join(path);
-                let Some(object) = s3.get(&url, 0).await? else { return Ok(None) };
-                let download = Download { s3: s3.clone(), url, body: object.body, done: 0 };
-                Ok(Some(futures::stream::try_unfold(download, Download::next).boxed()))
+                let Some(object) = s3.get(&url, 0).await? else {
+                    return Ok(None);
+                };
+                let download = Download {
+                    s3: s3.clone(),
+                    url,
+                    body: object.body,
+                    done: 0,
+                };
+                Ok(Some(
+                    futures::stream::try_unfold(download, Download::next).boxed(),
+                ))
             }
             Self::Disk(folder) => {
                 let file = folder.join(path);
@@ -60,7 +69,11 @@ impl Source {
                     )
                 };
                 match opened {
-                    Ok(file) => Ok(Some(ReaderStream::with_capacity(file, 256 << 10).map_err(unreadable).boxed())),
+                    Ok(file) => Ok(Some(
+                        ReaderStream::with_capacity(file, 256 << 10)
+                            .map_err(unreadable)
+                            .boxed(),
+                    )),
                     Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
                     Err(error) => Err(unreadable(error)),
                 }
@@ -70,7 +83,9 @@ impl Source {
 
     /// A whole object, or just over `limit` bytes of one that is larger.
     pub async fn read(&self, path: &str, limit: usize) -> Result<Option<Vec<u8>>> {
-        let Some(mut pieces) = self.stream(path).await? else { return Ok(None) };
+        let Some(mut pieces) = self.stream(path).await? else {
+            return Ok(None);
+        };
         // A claimed length is trusted only as far as an ordinary chunk goes.
         let mut whole = Vec::with_capacity(limit.min(crate::format::chunk::CAPACITY));
         while whole.len() <= limit
@@ -102,9 +117,16 @@ impl Download {
                 Err(error) => self.s3.no_answer("read", &self.url, &error),
             };
             tries += 1;
-            let rest = if tries < BODY_TRIES { self.s3.get(&self.url, self.done).await? } else { None };
+            let rest = if tries < BODY_TRIES {
+                self.s3.get(&self.url, self.done).await?
+            } else {
+                None
+            };
             // A store that ignores the range would make the object look damaged.
-            self.body = rest.filter(|rest| self.done == 0 || rest.content_range.is_some()).ok_or(failure)?.body;
+            self.body = rest
+                .filter(|rest| self.done == 0 || rest.content_range.is_some())
+                .ok_or(failure)?
+                .body;
         }
     }
 }

@@ -35,7 +35,12 @@ impl Writer {
     pub fn new() -> io::Result<Self> {
         let mut encoder = Encoder::new(LEVEL)?;
         encoder.set_parameter(CParameter::ChecksumFlag(true))?;
-        Ok(Self { encoder: Some(encoder), open: None, rows: 0, text_bytes: 0 })
+        Ok(Self {
+            encoder: Some(encoder),
+            open: None,
+            rows: 0,
+            text_bytes: 0,
+        })
     }
 
     /// Takes whole rows. Gives the chunk when they have filled it.
@@ -47,12 +52,18 @@ impl Writer {
         open.write_all(text)?;
         self.rows += rows;
         self.text_bytes += text.len() as i64;
-        if open.writer().len() >= STORED_BYTES || self.text_bytes >= TEXT_BYTES { self.seal() } else { Ok(None) }
+        if open.writer().len() >= STORED_BYTES || self.text_bytes >= TEXT_BYTES {
+            self.seal()
+        } else {
+            Ok(None)
+        }
     }
 
     /// Ends the chunk, if a row has been written since the last one.
     pub fn seal(&mut self) -> io::Result<Option<Sealed>> {
-        let Some(mut open) = self.open.take() else { return Ok(None) };
+        let Some(mut open) = self.open.take() else {
+            return Ok(None);
+        };
         open.write_all(END)?;
         open.finish()?;
         let (mut content, encoder) = open.into_inner();
@@ -71,7 +82,11 @@ pub fn pieces(content: &[u8]) -> io::Result<impl Iterator<Item = io::Result<Vec<
     let mut decoder = zstd::stream::read::Decoder::with_buffer(content)?;
     Ok(std::iter::from_fn(move || {
         let mut piece = Vec::with_capacity(PIECE);
-        (&mut decoder).take(PIECE as u64).read_to_end(&mut piece).map(|size| (size > 0).then_some(piece)).transpose()
+        (&mut decoder)
+            .take(PIECE as u64)
+            .read_to_end(&mut piece)
+            .map(|size| (size > 0).then_some(piece))
+            .transpose()
     }))
 }
 
@@ -95,7 +110,10 @@ mod tests {
             assert!(writer.write(rows.as_bytes(), 2).unwrap().is_none());
             let chunk = writer.seal().unwrap().unwrap();
             assert_eq!((chunk.rows, chunk.text_bytes), (2, 4));
-            assert_eq!(text(&chunk.content).unwrap(), format!("{rows}\\.\n\n\n").as_bytes());
+            assert_eq!(
+                text(&chunk.content).unwrap(),
+                format!("{rows}\\.\n\n\n").as_bytes()
+            );
         }
     }
 
@@ -115,6 +133,9 @@ mod tests {
         let mut writer = Writer::new().unwrap();
         writer.write(b"row\n", 1).unwrap();
         let content = writer.seal().unwrap().unwrap().content;
-        assert_eq!(text(&content[..content.len() - 1]).unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
+        assert_eq!(
+            text(&content[..content.len() - 1]).unwrap_err().kind(),
+            io::ErrorKind::UnexpectedEof
+        );
     }
 }

@@ -23,12 +23,21 @@ pub fn as_stored(path: &str, is_encrypted: bool) -> String {
 
 /// Folders sort by time. The random part keeps any two attempts apart.
 pub fn folder(started: DateTime<Utc>, name: &str, random: u32) -> String {
-    format!("{}-{}-{random:08x}", started.format(FOLDER_TIME), pg_api::names::shorten(name, 63))
+    format!(
+        "{}-{}-{random:08x}",
+        started.format(FOLDER_TIME),
+        pg_api::names::shorten(name, 63)
+    )
 }
 
 /// When the attempt in a folder started, to the second.
 pub fn folder_time(folder: &str) -> Option<DateTime<Utc>> {
-    Some(NaiveDateTime::parse_and_remainder(folder, FOLDER_TIME).ok()?.0.and_utc())
+    Some(
+        NaiveDateTime::parse_and_remainder(folder, FOLDER_TIME)
+            .ok()?
+            .0
+            .and_utc(),
+    )
 }
 
 /// The paths of one database's objects.
@@ -71,7 +80,17 @@ mod tests {
     #[test]
     fn plain_names_stay_and_the_rest_is_escaped() {
         let escaped = ["my-app_2", "App", "../é", "nul", "com1", "-rf"].map(segment);
-        assert_eq!(escaped, ["my-app_2", "%41pp", "%2E%2E%2F%C3%A9", "%6Eul", "%63om1", "%2Drf"]);
+        assert_eq!(
+            escaped,
+            [
+                "my-app_2",
+                "%41pp",
+                "%2E%2E%2F%C3%A9",
+                "%6Eul",
+                "%63om1",
+                "%2Drf"
+            ]
+        );
     }
 
     proptest! {

@@ -87,7 +87,10 @@ pub struct Stored {
 
 impl Stored {
     pub fn of(content: &[u8]) -> Self {
-        Self { bytes: content.len() as i64, sha256: hex::encode(openssl::sha::sha256(content)) }
+        Self {
+            bytes: content.len() as i64,
+            sha256: hex::encode(openssl::sha::sha256(content)),
+        }
     }
 }
 
@@ -221,11 +224,14 @@ impl Database {
     fn objects(&self) -> impl Iterator<Item = (String, &Stored)> {
         let paths = self.paths();
         let fixed = [(paths.toc(), &self.toc), (paths.settings(), &self.settings)];
-        let large_objects = self.large_objects.as_ref().map(|stored| (paths.large_objects(), stored));
-        fixed
-            .into_iter()
-            .chain(large_objects)
-            .chain(self.chunks().map(move |chunk| (paths.chunk(chunk.file), &chunk.stored)))
+        let large_objects = self
+            .large_objects
+            .as_ref()
+            .map(|stored| (paths.large_objects(), stored));
+        fixed.into_iter().chain(large_objects).chain(
+            self.chunks()
+                .map(move |chunk| (paths.chunk(chunk.file), &chunk.stored)),
+        )
     }
 
     pub fn rows(&self) -> i64 {
@@ -238,12 +244,22 @@ impl Database {
 
     /// What a restore or a check counts its progress in.
     pub fn bytes_to_move(&self) -> i64 {
-        self.chunks().map(|chunk| chunk.text_bytes).chain(self.large_objects.iter().map(|stored| stored.bytes)).sum()
+        self.chunks()
+            .map(|chunk| chunk.text_bytes)
+            .chain(self.large_objects.iter().map(|stored| stored.bytes))
+            .sum()
     }
 
     pub fn reused_bytes(&self) -> i64 {
-        let reused = self.tables.iter().flat_map(|table| &table.ranges).filter(|range| range.reused);
-        reused.flat_map(|range| &range.chunks).map(|chunk| chunk.stored.bytes).sum()
+        let reused = self
+            .tables
+            .iter()
+            .flat_map(|table| &table.ranges)
+            .filter(|range| range.reused);
+        reused
+            .flat_map(|range| &range.chunks)
+            .map(|chunk| chunk.stored.bytes)
+            .sum()
     }
 }
 
@@ -256,34 +272,57 @@ impl Manifest {
         }
         let unreadable = |error| damaged(format!("{} cannot be read: {error}", layout::MANIFEST));
         if json.len() > MAX_BYTES {
-            return Err(damaged(format!("{} is larger than 256 MiB", layout::MANIFEST)));
+            return Err(damaged(format!(
+                "{} is larger than 256 MiB",
+                layout::MANIFEST
+            )));
         }
         let Version { format_version } = serde_json::from_slice(json).map_err(unreadable)?;
         if format_version != FORMAT_VERSION {
             return Err(Failure::new(
                 Reason::UnsupportedFormat,
-                format!("the backup has format version {format_version}, and this release reads only {FORMAT_VERSION}"),
+                format!(
+                    "the backup has format version {format_version}, and this release reads only {FORMAT_VERSION}"
+                ),
                 "upgrade kubectl pg to at least the release that wrote it",
             ));
         }
         let manifest: Self = serde_json::from_slice(json).map_err(unreadable)?;
-        manifest.validate().map_err(|what| damaged(format!("{} {what}", layout::MANIFEST)))?;
+        manifest
+            .validate()
+            .map_err(|what| damaged(format!("{} {what}", layout::MANIFEST)))?;
         Ok(manifest)
     }
 
     fn validate(&self) -> Result<(), &'static str> {
         if self.databases.is_empty()
-            || self.databases.iter().any(|db| pg_api::connection::check_database_name(&db.name).is_err())
+            || self
+                .databases
+                .iter()
+                .any(|db| pg_api::connection::check_database_name(&db.name).is_err())
         {
             return Err("has no database, or one with an impossible name");
         }
-        let counts = self.databases.iter().flat_map(Database::chunks).flat_map(|chunk| [chunk.rows, chunk.text_bytes]);
+        let counts = self
+            .databases
+            .iter()
+            .flat_map(Database::chunks)
+            .flat_map(|chunk| [chunk.rows, chunk.text_bytes]);
         let mut counts = counts.chain(self.objects().map(|(_, stored)| stored.bytes));
-        if counts.try_fold(0, |sum, count| (0..=MAX_COUNT - sum).contains(&count).then(|| sum + count)).is_none() {
+        if counts
+            .try_fold(0, |sum, count| {
+                (0..=MAX_COUNT - sum).contains(&count).then(|| sum + count)
+            })
+            .is_none()
+        {
             return Err("has an impossible size or count");
         }
         let mut paths = BTreeSet::new();
-        if self.objects().all(|(path, _)| paths.insert(path)) { Ok(()) } else { Err("lists an object twice") }
+        if self.objects().all(|(path, _)| paths.insert(path)) {
+            Ok(())
+        } else {
+            Err("lists an object twice")
+        }
     }
 
     /// Every object that holds data, with its path.
@@ -300,7 +339,10 @@ impl Manifest {
     /// The content of `SHA256SUMS`.
     pub fn sums(&self) -> String {
         let sorted: BTreeMap<_, _> = self.objects().collect();
-        sorted.iter().map(|(path, stored)| format!("{}  {path}\n", stored.sha256)).collect()
+        sorted
+            .iter()
+            .map(|(path, stored)| format!("{}  {path}\n", stored.sha256))
+            .collect()
     }
 
     pub fn rows(&self) -> i64 {
@@ -323,8 +365,18 @@ mod tests {
     use super::*;
 
     fn written() -> Value {
-        let chunks = vec![Chunk { file: 1, rows: 2, ..Default::default() }];
-        let tables = vec![Table { ranges: vec![Range { chunks, ..Default::default() }], ..Default::default() }];
+        let chunks = vec![Chunk {
+            file: 1,
+            rows: 2,
+            ..Default::default()
+        }];
+        let tables = vec![Table {
+            ranges: vec![Range {
+                chunks,
+                ..Default::default()
+            }],
+            ..Default::default()
+        }];
         json!({
             "formatVersion": 1, "writtenBy": "test", "incremental": false, "partial": false, "warnings": [],
             "startedAt": "2026-01-01T00:00:00Z", "completedAt": "2026-01-01T00:00:01Z",
@@ -343,12 +395,21 @@ mod tests {
         (manifest["later"], manifest["databases"][0]["later"]) = (json!(1), json!({}));
         let manifest = parse(&manifest).unwrap();
         assert_eq!(manifest.rows(), 2);
-        assert!(manifest.sums().contains("  databases/%2E%2E%2Fapp/data/1.dat.zst\n"));
+        assert!(
+            manifest
+                .sums()
+                .contains("  databases/%2E%2E%2Fapp/data/1.dat.zst\n")
+        );
     }
 
     #[test]
     fn a_later_format_is_refused_whatever_else_it_holds() {
-        assert_eq!(parse(&json!({"formatVersion": 2, "databases": 7})).unwrap_err().reason, Reason::UnsupportedFormat);
+        assert_eq!(
+            parse(&json!({"formatVersion": 2, "databases": 7}))
+                .unwrap_err()
+                .reason,
+            Reason::UnsupportedFormat
+        );
     }
 
     proptest::proptest! {
@@ -370,7 +431,12 @@ mod tests {
     fn impossible_contents_are_refused() {
         let mut negative = written();
         negative["databases"][0]["tables"][0]["ranges"][0]["chunks"][0]["rows"] = json!(-1);
-        assert!(parse(&negative).unwrap_err().cause.contains("impossible size"));
+        assert!(
+            parse(&negative)
+                .unwrap_err()
+                .cause
+                .contains("impossible size")
+        );
         let mut twice = written();
         twice["databases"] = json!([twice["databases"][0], twice["databases"][0]]);
         assert!(parse(&twice).unwrap_err().cause.contains("twice"));

@@ -33,8 +33,14 @@ const MEMBERS: &[&str] = &[
     "STATISTICS",
 ];
 /// What `DROP TABLE ... CASCADE` takes along.
-const DEPENDENTS: &[&str] =
-    &["FK CONSTRAINT", "VIEW", "MATERIALIZED VIEW", "FUNCTION", "PROCEDURE", "PUBLICATION TABLE"];
+const DEPENDENTS: &[&str] = &[
+    "FK CONSTRAINT",
+    "VIEW",
+    "MATERIALIZED VIEW",
+    "FUNCTION",
+    "PROCEDURE",
+    "PUBLICATION TABLE",
+];
 
 pub struct Outline<'a> {
     toc: &'a Toc,
@@ -67,30 +73,48 @@ impl<'a> Outline<'a> {
     pub fn new(toc: &'a Toc) -> Self {
         let entries = toc.entries.iter().map(|entry| (entry.id, entry)).collect();
         let (head_of, needs, children) = Default::default();
-        let mut outline = Self { toc, entries, head_of, needs, children };
+        let mut outline = Self {
+            toc,
+            entries,
+            head_of,
+            needs,
+            children,
+        };
         for entry in &toc.entries {
             // A comment is on an index, which is on a table. The limit is for a circle in a forged file.
             let chain = std::iter::successors(Some(entry), |entry| outline.holder(entry));
-            outline.head_of.insert(entry.id, chain.take(5).last().unwrap_or(entry).id);
+            outline
+                .head_of
+                .insert(entry.id, chain.take(5).last().unwrap_or(entry).id);
         }
         for entry in &toc.entries {
             let head = outline.head(entry.id);
-            let needs =
-                Vec::from_iter(outline.direct(entry).map(|other| outline.head(other.id)).filter(|&id| id != head));
-            let says =
-                |words: &str| entry.is_any(TABLES) && memmem::find(entry.definition(), words.as_bytes()).is_some();
+            let needs = Vec::from_iter(
+                outline
+                    .direct(entry)
+                    .map(|other| outline.head(other.id))
+                    .filter(|&id| id != head),
+            );
+            let says = |words: &str| {
+                entry.is_any(TABLES) && memmem::find(entry.definition(), words.as_bytes()).is_some()
+            };
             // Before 14, a partition is attached by its own entry.
             let is_partition = entry.is("TABLE ATTACH") || says(" ATTACH PARTITION ");
             if is_partition || says("\nINHERITS (") {
                 // A default can name a table too, and then this one's statement does not have that name after its columns.
                 let clauses = memmem::rfind(entry.definition(), b"\n)")
                     .map_or(entry.definition(), |at| &entry.definition()[at..]);
-                let is_named = |name: &[u8]| name.contains(&b'"') || memmem::find(clauses, name).is_some();
-                let parents = outline
-                    .direct(entry)
-                    .filter(|other| other.is_any(TABLES) && other.id != head && is_named(other.tag()));
+                let is_named =
+                    |name: &[u8]| name.contains(&b'"') || memmem::find(clauses, name).is_some();
+                let parents = outline.direct(entry).filter(|other| {
+                    other.is_any(TABLES) && other.id != head && is_named(other.tag())
+                });
                 for parent in Vec::from_iter(parents.map(|parent| parent.id)) {
-                    outline.children.entry(parent).or_default().push((head, is_partition));
+                    outline
+                        .children
+                        .entry(parent)
+                        .or_default()
+                        .push((head, is_partition));
                 }
             }
             outline.needs.entry(head).or_default().extend(needs);
@@ -109,16 +133,24 @@ impl<'a> Outline<'a> {
 
     /// The heads, in the archive's order.
     pub fn objects(&self) -> impl Iterator<Item = &'a Entry> {
-        self.toc.entries.iter().filter(|entry| self.head(entry.id) == entry.id && !entry.is_frame())
+        self.toc
+            .entries
+            .iter()
+            .filter(|entry| self.head(entry.id) == entry.id && !entry.is_frame())
     }
 
     pub fn labels(&self, ids: &Ids) -> String {
-        pg_api::text::some_of(&Vec::from_iter(ids.iter().map(|&id| self.entry(id).label())))
+        pg_api::text::some_of(&Vec::from_iter(
+            ids.iter().map(|&id| self.entry(id).label()),
+        ))
     }
 
     /// The entries that this one names as its dependencies.
     pub fn direct(&self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
-        entry.dependencies.iter().filter_map(|id| self.entries.get(id).copied())
+        entry
+            .dependencies
+            .iter()
+            .filter_map(|id| self.entries.get(id).copied())
     }
 
     fn holder(&self, entry: &'a Entry) -> Option<&'a Entry> {
@@ -133,7 +165,10 @@ impl<'a> Outline<'a> {
     fn subject(&self, entry: &'a Entry) -> Option<&'a Entry> {
         let is_named = |other: &Entry| {
             other.schema() == entry.schema()
-                && entry.tag().strip_prefix(other.tag()).is_some_and(|rest| matches!(rest, [] | [b' ', ..]))
+                && entry
+                    .tag()
+                    .strip_prefix(other.tag())
+                    .is_some_and(|rest| matches!(rest, [] | [b' ', ..]))
         };
         let may_hold = |other: &&Entry| {
             other.is_any(RELATIONS)
@@ -142,20 +177,31 @@ impl<'a> Outline<'a> {
         };
         let candidates = Vec::from_iter(self.direct(entry).filter(may_hold));
         let rank = |other: &&Entry| {
-            let is_child = candidates.iter().any(|parent| other.dependencies.contains(&parent.id));
+            let is_child = candidates
+                .iter()
+                .any(|parent| other.dependencies.contains(&parent.id));
             (is_named(other).then(|| other.tag().len()), is_child)
         };
         candidates.iter().copied().max_by_key(rank)
     }
 
     pub fn with_children(&self, tables: &Ids, partitions_only: bool) -> Ids {
-        let children = |id| self.children.get(&id).into_iter().flatten().filter(|(_, is)| *is || !partitions_only);
+        let children = |id| {
+            self.children
+                .get(&id)
+                .into_iter()
+                .flatten()
+                .filter(|(_, is)| *is || !partitions_only)
+        };
         reach(tables, |id| children(id).map(|&(child, _)| child).collect())
     }
 
     pub fn parents(&self, table: i32) -> Vec<i32> {
-        let has_it =
-            |parent: &i32| self.children.get(parent).is_some_and(|all| all.iter().any(|&(child, _)| child == table));
+        let has_it = |parent: &i32| {
+            self.children
+                .get(parent)
+                .is_some_and(|all| all.iter().any(|&(child, _)| child == table))
+        };
         self.needs_of(table).filter(has_it).collect()
     }
 
@@ -165,14 +211,17 @@ impl<'a> Outline<'a> {
 
     /// These objects and all that they need, short of those that are `there`.
     pub fn with_needs(&self, objects: &Ids, there: impl Fn(i32) -> bool) -> Ids {
-        reach(objects, |id| self.needs_of(id).filter(|&other| !there(other)).collect())
+        reach(objects, |id| {
+            self.needs_of(id).filter(|&other| !there(other)).collect()
+        })
     }
 
     /// The foreign keys, views and the like that rest on these objects.
     pub fn dependents(&self, objects: &Ids) -> Ids {
         let mut users: HashMap<_, Vec<_>> = HashMap::new();
         for user in self.objects().filter(|entry| entry.is_any(DEPENDENTS)) {
-            self.needs_of(user.id).for_each(|used| users.entry(used).or_default().push(user.id));
+            self.needs_of(user.id)
+                .for_each(|used| users.entry(used).or_default().push(user.id));
         }
         &reach(objects, |id| users.get(&id).cloned().unwrap_or_default()) - objects
     }
@@ -185,32 +234,67 @@ impl<'a> Outline<'a> {
                 && self.entry(self.head(entry.id)).is_any(TABLES)
                 && entry.dependencies.iter().any(|id| tables.contains(id))
         };
-        self.toc.entries.iter().filter(is_guest).map(|entry| entry.id).collect()
+        self.toc
+            .entries
+            .iter()
+            .filter(is_guest)
+            .map(|entry| entry.id)
+            .collect()
     }
 
     /// Those of these tables that hold rows, and whose rows the archive does not have.
     pub fn rowless(&self, tables: &Ids) -> Ids {
-        let with_rows: Ids =
-            self.toc.entries.iter().filter(|entry| entry.is("TABLE DATA")).map(|entry| self.head(entry.id)).collect();
-        let holds_rows =
-            |entry: &Entry| entry.is("TABLE") && memmem::find(entry.definition(), b"\nPARTITION BY ").is_none();
-        tables.difference(&with_rows).copied().filter(|&id| holds_rows(self.entry(id))).collect()
+        let with_rows: Ids = self
+            .toc
+            .entries
+            .iter()
+            .filter(|entry| entry.is("TABLE DATA"))
+            .map(|entry| self.head(entry.id))
+            .collect();
+        let holds_rows = |entry: &Entry| {
+            entry.is("TABLE") && memmem::find(entry.definition(), b"\nPARTITION BY ").is_none()
+        };
+        tables
+            .difference(&with_rows)
+            .copied()
+            .filter(|&id| holds_rows(self.entry(id)))
+            .collect()
     }
 
     pub fn part(&self, wish: &Wish) -> Part {
         let is_table = |id: &i32| self.entry(*id).is_any(TABLES);
         let has_rows = |id: &i32| wish.chosen.contains(id) && !wish.rowless.contains(id);
         let required = self.with_needs(&wish.chosen, |_| false);
-        let hollow = required.difference(&wish.chosen).copied().filter(is_table).collect();
-        let mut part = Part { objects: required.clone(), hollow, left_out: Ids::new() };
+        let hollow = required
+            .difference(&wish.chosen)
+            .copied()
+            .filter(is_table)
+            .collect();
+        let mut part = Part {
+            objects: required.clone(),
+            hollow,
+            left_out: Ids::new(),
+        };
         for &id in wish.optional.difference(&required) {
-            let (entry, more) = (self.entry(id), self.with_needs(&[id].into(), |other| required.contains(&other)));
+            let (entry, more) = (
+                self.entry(id),
+                self.with_needs(&[id].into(), |other| required.contains(&other)),
+            );
             let points_at_nothing = entry.is("FK CONSTRAINT")
-                && self
-                    .subject(entry)
-                    .is_some_and(|own| self.with_children(&[own.id].into(), true).iter().any(has_rows))
-                && !self.needs_of(id).filter(is_table).all(|table| has_rows(&table));
-            if points_at_nothing || more.iter().any(|other| is_table(other) || wish.barred.contains(other)) {
+                && self.subject(entry).is_some_and(|own| {
+                    self.with_children(&[own.id].into(), true)
+                        .iter()
+                        .any(has_rows)
+                })
+                && !self
+                    .needs_of(id)
+                    .filter(is_table)
+                    .all(|table| has_rows(&table));
+            if points_at_nothing
+                || more
+                    .iter()
+                    .any(|other| is_table(other) || wish.barred.contains(other))
+            {
                 part.left_out.insert(id);
             } else {
                 part.objects.extend(more);

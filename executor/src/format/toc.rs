@@ -26,7 +26,11 @@ pub enum Error {
 
 impl std::fmt::Display for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(if let Self::Invalid(what) = self { what } else { "it is cut short" })
+        f.write_str(if let Self::Invalid(what) = self {
+            what
+        } else {
+            "it is cut short"
+        })
     }
 }
 
@@ -122,14 +126,23 @@ impl Entry {
 
     /// Something that every archive has, whatever part of a database is in it.
     pub fn is_frame(&self) -> bool {
-        self.is_any(&["ENCODING", "STDSTRINGS", "SEARCHPATH", "DATABASE"]) || self.is_of_the_database()
+        self.is_any(&["ENCODING", "STDSTRINGS", "SEARCHPATH", "DATABASE"])
+            || self.is_of_the_database()
     }
 
     /// For a message, such as `view public.totals`.
     pub fn label(&self) -> String {
-        let [kind, schema, tag] = [self.kind(), self.schema(), self.tag()].map(String::from_utf8_lossy);
-        let kind = if kind == "FK CONSTRAINT" { "foreign key".into() } else { kind.to_lowercase() };
-        format!("{kind} {schema}{}{tag}", if schema.is_empty() { "" } else { "." })
+        let [kind, schema, tag] =
+            [self.kind(), self.schema(), self.tag()].map(String::from_utf8_lossy);
+        let kind = if kind == "FK CONSTRAINT" {
+            "foreign key".into()
+        } else {
+            kind.to_lowercase()
+        };
+        format!(
+            "{kind} {schema}{}{tag}",
+            if schema.is_empty() { "" } else { "." }
+        )
     }
 
     pub fn is_grant(&self) -> bool {
@@ -147,7 +160,20 @@ impl Toc {
     /// Bytes after the last entry, such as a custom archive's data, are ignored.
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
         let mut input = Input { rest: bytes };
-        let &[b'P', b'G', b'D', b'M', b'P', 1, minor, _, 4, offset_size, format] = input.take(11)? else {
+        let &[
+            b'P',
+            b'G',
+            b'D',
+            b'M',
+            b'P',
+            1,
+            minor,
+            _,
+            4,
+            offset_size,
+            format,
+        ] = input.take(11)?
+        else {
             return Err(Error::Invalid("it is not a pg_dump archive"));
         };
         if !MINORS.contains(&minor) || !matches!(format, CUSTOM | DIRECTORY) {
@@ -182,14 +208,26 @@ impl Toc {
 
     /// The encoding of all its strings, and of the rows.
     pub fn encoding(&self) -> Option<&str> {
-        let statement =
-            std::str::from_utf8(self.entries.iter().find(|entry| entry.is("ENCODING"))?.definition()).ok()?;
-        statement.split('\'').nth(1).filter(|name| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_'))
+        let statement = std::str::from_utf8(
+            self.entries
+                .iter()
+                .find(|entry| entry.is("ENCODING"))?
+                .definition(),
+        )
+        .ok()?;
+        statement
+            .split('\'')
+            .nth(1)
+            .filter(|name| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_'))
     }
 
     /// The COPY statement of each file.
     pub fn copy_statements(&self) -> HashMap<&[u8], &[u8]> {
-        self.entries.iter().filter(|entry| entry.has_data).map(|entry| (entry.file(), entry.copy_statement())).collect()
+        self.entries
+            .iter()
+            .filter(|entry| entry.has_data)
+            .map(|entry| (entry.file(), entry.copy_statement()))
+            .collect()
     }
 
     /// Each entry, and whether it belongs before the rows. Comments and the like go with the entry that they follow.
@@ -208,7 +246,10 @@ impl Toc {
     /// alone. So each file gets a new entry, and the original follows as an empty barrier that depends on them all.
     /// A `copy` in lower case is a second guard: pg_restore truncates only where it recognizes the statement.
     pub fn attach_files(&mut self, mut files_of: impl FnMut(&Entry) -> (Vec<String>, bool)) {
-        let ids = self.entries.iter().flat_map(|entry| entry.dependencies.iter().copied().chain([entry.id]));
+        let ids = self
+            .entries
+            .iter()
+            .flat_map(|entry| entry.dependencies.iter().copied().chain([entry.id]));
         let mut last_id = ids.max().unwrap_or_default();
         for mut original in std::mem::take(&mut self.entries) {
             if original.is("TABLE DATA") {
@@ -221,7 +262,12 @@ impl Toc {
                     let mut dependencies = chunk.dependencies.clone();
                     dependencies.extend((in_order && index > 0).then_some(last_id));
                     last_id += 1;
-                    self.entries.push(Entry { id: last_id, file: file.into(), dependencies, ..chunk.clone() });
+                    self.entries.push(Entry {
+                        id: last_id,
+                        file: file.into(),
+                        dependencies,
+                        ..chunk.clone()
+                    });
                     original.dependencies.push(last_id);
                 }
                 (original.has_data, original.definition, original.copy) = (false, None, None);
@@ -246,14 +292,18 @@ impl<'a> Input<'a> {
 
     /// A sign byte, then four bytes from the lowest.
     fn int(&mut self) -> Result<i32, Error> {
-        let &[sign, a, b, c, d] = self.take(5)? else { return Err(Error::Short) };
-        let size =
-            i32::try_from(u32::from_le_bytes([a, b, c, d])).map_err(|_| Error::Invalid("a number is too large"))?;
+        let &[sign, a, b, c, d] = self.take(5)? else {
+            return Err(Error::Short);
+        };
+        let size = i32::try_from(u32::from_le_bytes([a, b, c, d]))
+            .map_err(|_| Error::Invalid("a number is too large"))?;
         Ok(if sign == 0 { size } else { -size })
     }
 
     fn text(&mut self) -> Result<Text, Error> {
-        let Ok(length) = usize::try_from(self.int()?) else { return Ok(None) };
+        let Ok(length) = usize::try_from(self.int()?) else {
+            return Ok(None);
+        };
         Ok(Some(self.take(length)?.to_vec()))
     }
 
@@ -278,7 +328,9 @@ impl<'a> Input<'a> {
         };
         self.text()?; // Whether the table has OIDs: always "false".
         while let Some(id) = self.text()? {
-            entry.dependencies.push(number(&id).ok_or(Error::Invalid("a dependency is not a number"))?);
+            entry
+                .dependencies
+                .push(number(&id).ok_or(Error::Invalid("a dependency is not a number"))?);
         }
         Ok(entry)
     }
@@ -304,7 +356,14 @@ impl Output {
             self.text(text.as_deref());
         }
         self.int(e.section);
-        for text in [&e.definition, &e.drop, &e.copy, &e.schema, &e.tablespace, &e.access_method] {
+        for text in [
+            &e.definition,
+            &e.drop,
+            &e.copy,
+            &e.schema,
+            &e.tablespace,
+            &e.access_method,
+        ] {
             self.text(text.as_deref());
         }
         if let Some(relkind) = e.relkind {
@@ -330,22 +389,46 @@ mod tests {
         let mut header = Output(b"PGDMP\x01\x0f\x00\x04\x08\x03\x00".to_vec());
         (0..7).for_each(|_| header.int(0));
         (0..3).for_each(|_| header.text(Some(b"x")));
-        let entry =
-            |id, kind: &str, dependencies| Entry { id, kind: Some(kind.into()), dependencies, ..Default::default() };
+        let entry = |id, kind: &str, dependencies| Entry {
+            id,
+            kind: Some(kind.into()),
+            dependencies,
+            ..Default::default()
+        };
         let copy = Some(b"COPY t (\xe9) FROM stdin;\n".to_vec());
-        let data = Entry { has_data: true, copy, ..entry(2, "TABLE DATA", vec![1]) };
-        Toc { header: header.0, entries: vec![entry(1, "TABLE", vec![]), data, entry(3, "INDEX", vec![1, 9])] }
+        let data = Entry {
+            has_data: true,
+            copy,
+            ..entry(2, "TABLE DATA", vec![1])
+        };
+        Toc {
+            header: header.0,
+            entries: vec![
+                entry(1, "TABLE", vec![]),
+                data,
+                entry(3, "INDEX", vec![1, 9]),
+            ],
+        }
     }
 
     #[test]
     fn chunks_come_before_an_empty_barrier_that_depends_on_them() {
         let mut toc = sample();
         toc.attach_files(|_| (vec!["a".into(), "b".into()], true));
-        let shape: Vec<_> = toc.entries.iter().map(|e| (e.id, e.has_data, e.file(), &e.dependencies[..])).collect();
-        let expected: [(_, _, &[u8], &[i32]); 3] =
-            [(10, true, b"a", &[1]), (11, true, b"b", &[1, 10]), (2, false, b"", &[1, 10, 11])];
+        let shape: Vec<_> = toc
+            .entries
+            .iter()
+            .map(|e| (e.id, e.has_data, e.file(), &e.dependencies[..]))
+            .collect();
+        let expected: [(_, _, &[u8], &[i32]); 3] = [
+            (10, true, b"a", &[1]),
+            (11, true, b"b", &[1, 10]),
+            (2, false, b"", &[1, 10, 11]),
+        ];
         assert_eq!(shape[1..4], expected);
-        assert!(toc.entries[1].copy_statement().starts_with(b"copy t") && toc.entries[3].copy.is_none());
+        assert!(
+            toc.entries[1].copy_statement().starts_with(b"copy t") && toc.entries[3].copy.is_none()
+        );
         assert_eq!(Toc::parse(&toc.to_bytes()), Ok(toc));
     }
 
@@ -359,7 +442,10 @@ mod tests {
     fn an_unknown_archive_version_is_refused() {
         let mut bytes = sample().to_bytes();
         bytes[6] = 17;
-        assert_eq!(Toc::parse(&bytes), Err(Error::Invalid("its archive version is not supported")));
+        assert_eq!(
+            Toc::parse(&bytes),
+            Err(Error::Invalid("its archive version is not supported"))
+        );
     }
 
     proptest! {

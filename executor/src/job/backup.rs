@@ -20,12 +20,19 @@ use crate::{Result, backup, removal};
 
 pub async fn run(task: &Task, spec: &BackupSpec, tracker: &Arc<Tracker>) -> Result<()> {
     let reporter = Reporter::<Backup>::begin(task, tracker).await?;
-    let (s3, parent) =
-        (S3::for_store(&task.store).await, task.store.url()?.join(&task.namespace).join(&spec.connection));
+    let (s3, parent) = (
+        S3::for_store(&task.store).await,
+        task.store
+            .url()?
+            .join(&task.namespace)
+            .join(&spec.connection),
+    );
     let work = async {
         let s3 = s3.clone()?;
         let finished = if reporter.journal.is_taking_over {
-            tracker.unless_stopped(find_finished(task, &s3, &parent)).await?
+            tracker
+                .unless_stopped(find_finished(task, &s3, &parent))
+                .await?
         } else {
             None
         };
@@ -33,14 +40,29 @@ pub async fn run(task: &Task, spec: &BackupSpec, tracker: &Arc<Tracker>) -> Resu
             Some(found) => found,
             None => backup::run(request(task, spec, s3, parent.clone())?, tracker).await?,
         };
-        Ok(Success { summary: status::summary(&url, &manifest), status: json!(status::of_manifest(&url, &manifest)) })
+        Ok(Success {
+            summary: status::summary(&url, &manifest),
+            status: json!(status::of_manifest(&url, &manifest)),
+        })
     };
     let result = reporter.during(tracker, Box::pin(work)).await;
     // Nobody waits for this, as the result is already out.
     if let (Ok(s3), StoreMode::ReadWrite) = (s3, task.store.mode) {
-        match tracker.unless_stopped(removal::sweep(&s3.impatient(), &parent, &task.installation, &task.uid)).await {
-            Ok(swept) => swept.iter().for_each(|folder| tracker.say(&format!("removed the dead attempt {folder}"))),
-            Err(failure) if result.is_ok() => tracker.say(&format!("cannot look for dead attempts: {}", failure.cause)),
+        match tracker
+            .unless_stopped(removal::sweep(
+                &s3.impatient(),
+                &parent,
+                &task.installation,
+                &task.uid,
+            ))
+            .await
+        {
+            Ok(swept) => swept
+                .iter()
+                .for_each(|folder| tracker.say(&format!("removed the dead attempt {folder}"))),
+            Err(failure) if result.is_ok() => {
+                tracker.say(&format!("cannot look for dead attempts: {}", failure.cause))
+            }
             Err(_) => {}
         }
     }
@@ -48,7 +70,13 @@ pub async fn run(task: &Task, spec: &BackupSpec, tracker: &Arc<Tracker>) -> Resu
 }
 
 fn request(task: &Task, spec: &BackupSpec, s3: S3, parent: S3Url) -> Result<backup::Request> {
-    let Task { installation, namespace, name, uid, .. } = task.clone();
+    let Task {
+        installation,
+        namespace,
+        name,
+        uid,
+        ..
+    } = task.clone();
     Ok(backup::Request {
         server: login::for_backup(&task.connection)?,
         replicas: task.connection.replicas.clone(),
@@ -56,7 +84,13 @@ fn request(task: &Task, spec: &BackupSpec, s3: S3, parent: S3Url) -> Result<back
         s3,
         parent,
         name: task.name.clone(),
-        origin: Some(Origin { installation, namespace, name, uid, spec: json!(spec) }),
+        origin: Some(Origin {
+            installation,
+            namespace,
+            name,
+            uid,
+            spec: json!(spec),
+        }),
         may_delete: task.store.mode == StoreMode::ReadWrite,
         jobs: spec.run.jobs.map(|jobs| jobs as usize),
         reading: spec.reading.clone(),
@@ -67,10 +101,20 @@ fn request(task: &Task, spec: &BackupSpec, s3: S3, parent: S3Url) -> Result<back
 /// The backup of an earlier pod that died between writing its manifest and saying so.
 async fn find_finished(task: &Task, s3: &S3, parent: &S3Url) -> Result<Option<(S3Url, Manifest)>> {
     let own = format!("-{}-", names::shorten(&task.name, names::LABEL_LENGTH));
-    for name in s3.folders(parent).await?.iter().rev().filter(|name| name.contains(&own)) {
+    for name in s3
+        .folders(parent)
+        .await?
+        .iter()
+        .rev()
+        .filter(|name| name.contains(&own))
+    {
         match Archive::open(Source::Bucket(s3.clone(), parent.join(name))).await {
             Ok(Archive { manifest, .. })
-                if manifest.started.origin.as_ref().is_some_and(|origin| origin.uid == task.uid) =>
+                if manifest
+                    .started
+                    .origin
+                    .as_ref()
+                    .is_some_and(|origin| origin.uid == task.uid) =>
             {
                 return Ok(Some((parent.join(name), manifest)));
             }

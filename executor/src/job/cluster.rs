@@ -24,21 +24,35 @@ pub enum Refusal {
 }
 
 pub async fn api<R: Run>(task: &Task) -> Result<Api<R>> {
-    Ok(Api::namespaced(Client::try_default().await.map_err(Failure::internal)?, &task.namespace))
+    Ok(Api::namespaced(
+        Client::try_default().await.map_err(Failure::internal)?,
+        &task.namespace,
+    ))
 }
 
 /// Each `part` of a status is applied apart from the others.
-pub async fn apply_status<R: Run>(api: &Api<R>, run: &R, part: &str, status: &impl Serialize) -> Result<(), Refusal> {
-    let (params, patch) =
-        (PatchParams::apply(&format!("pg-executor/{part}")).force(), Patch::Apply(status_patch(run, status)));
-    ask(api.patch_status(&run.name_any(), &params, &patch)).await.map(drop)
+pub async fn apply_status<R: Run>(
+    api: &Api<R>,
+    run: &R,
+    part: &str,
+    status: &impl Serialize,
+) -> Result<(), Refusal> {
+    let (params, patch) = (
+        PatchParams::apply(&format!("pg-executor/{part}")).force(),
+        Patch::Apply(status_patch(run, status)),
+    );
+    ask(api.patch_status(&run.name_any(), &params, &patch))
+        .await
+        .map(drop)
 }
 
 pub async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Refusal> {
     match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
         Ok(Ok(answer)) => Ok(answer),
         // Gone, another object of the same name, or a phase that is final.
-        Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409 | 422) => Err(Refusal::Over),
+        Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409 | 422) => {
+            Err(Refusal::Over)
+        }
         Ok(Err(kube::Error::Api(status))) => Err(Refusal::Passing(status.message)),
         Ok(Err(error)) => Err(Refusal::Passing(text::root_cause(&error))),
         Err(_) => Err(Refusal::Passing("no answer".into())),
@@ -69,5 +83,9 @@ pub async fn insist<T, F: Future<Output = Result<T, Refusal>>>(
 }
 
 pub fn over() -> Failure {
-    Failure::new(Reason::Cancelled, "the run was deleted, or has already ended", "make a new run")
+    Failure::new(
+        Reason::Cancelled,
+        "the run was deleted, or has already ended",
+        "make a new run",
+    )
 }

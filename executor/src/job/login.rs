@@ -3,7 +3,9 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use pg_api::connection::{LoginKeys, PostgresConnectionSpec, SslMode, check_database_name, check_host};
+use pg_api::connection::{
+    LoginKeys, PostgresConnectionSpec, SslMode, check_database_name, check_host,
+};
 use pg_api::login::Login;
 use pg_api::task::mounts;
 use pg_api::{Failure, Reason};
@@ -17,32 +19,68 @@ use crate::secret::{Credential, MountedSecret, without_line_end};
 fn credentials(secret: &MountedSecret, keys: &LoginKeys) -> Result<[Credential; 2]> {
     let of = |key: &String, part: fn(Login) -> Option<String>| {
         Ok(match &keys.url {
-            Some(url) if part(secret.login(url)?).is_some() => {
-                Credential::InUrl { secret: secret.clone(), key: url.clone(), part }
-            }
-            _ => Credential::Mounted { secret: secret.clone(), key: key.clone() },
+            Some(url) if part(secret.login(url)?).is_some() => Credential::InUrl {
+                secret: secret.clone(),
+                key: url.clone(),
+                part,
+            },
+            _ => Credential::Mounted {
+                secret: secret.clone(),
+                key: key.clone(),
+            },
         })
     };
-    Ok([of(&keys.username, |login| login.username)?, of(&keys.password, |login| login.password)?])
+    Ok([
+        of(&keys.username, |login| login.username)?,
+        of(&keys.password, |login| login.password)?,
+    ])
 }
 
 pub fn for_backup(spec: &PostgresConnectionSpec) -> Result<Server> {
-    let (secret, keys) = (MountedSecret::new(&spec.secret.name, mounts::CONNECTION), &spec.secret.keys);
-    let url = keys.url.as_ref().map(|key| secret.login(key)).transpose()?.unwrap_or_default();
+    let (secret, keys) = (
+        MountedSecret::new(&spec.secret.name, mounts::CONNECTION),
+        &spec.secret.keys,
+    );
+    let url = keys
+        .url
+        .as_ref()
+        .map(|key| secret.login(key))
+        .transpose()?
+        .unwrap_or_default();
     let [username, password] = credentials(&secret, keys)?;
     let given_or_stored = |given: Option<String>, key| match given {
         Some(value) => Ok(value),
-        None => secret.required(key).map(|value| without_line_end(&value).to_owned()),
+        None => secret
+            .required(key)
+            .map(|value| without_line_end(&value).to_owned()),
     };
-    let port = spec.port.map(|port| port.to_string()).or(url.port).or(secret.optional(&keys.port)?);
-    let port = port.map_or(Ok(DEFAULT_PORT), |port| port.trim().parse()).map_err(|_| {
-        let cause = format!("key {:?} of Secret {:?} is not a port number", keys.port, secret.name);
-        Failure::new(Reason::InvalidConfiguration, cause, "correct it, or give the port in the connection")
-    })?;
+    let port = spec
+        .port
+        .map(|port| port.to_string())
+        .or(url.port)
+        .or(secret.optional(&keys.port)?);
+    let port = port
+        .map_or(Ok(DEFAULT_PORT), |port| port.trim().parse())
+        .map_err(|_| {
+            let cause = format!(
+                "key {:?} of Secret {:?} is not a port number",
+                keys.port, secret.name
+            );
+            Failure::new(
+                Reason::InvalidConfiguration,
+                cause,
+                "correct it, or give the port in the connection",
+            )
+        })?;
     if let Some(ca) = &spec.tls.ca {
         MountedSecret::new(&ca.name, mounts::CONNECTION_CA).required(&ca.key)?;
     }
-    let certificate = spec.tls.client_certificate_secret.as_deref().map(client_certificate).transpose()?;
+    let certificate = spec
+        .tls
+        .client_certificate_secret
+        .as_deref()
+        .map(client_certificate)
+        .transpose()?;
     let server = Server {
         host: given_or_stored(spec.host.clone().or(url.host), &keys.host)?,
         port,
@@ -54,8 +92,15 @@ pub fn for_backup(spec: &PostgresConnectionSpec) -> Result<Server> {
             password
         },
         certificate,
-        ssl_mode: url.ssl_mode.filter(|_| spec.tls.mode == SslMode::default()).unwrap_or(spec.tls.mode),
-        ca: spec.tls.ca.as_ref().map(|ca| Path::new(mounts::CONNECTION_CA).join(&ca.key)),
+        ssl_mode: url
+            .ssl_mode
+            .filter(|_| spec.tls.mode == SslMode::default())
+            .unwrap_or(spec.tls.mode),
+        ca: spec
+            .tls
+            .ca
+            .as_ref()
+            .map(|ca| Path::new(mounts::CONNECTION_CA).join(&ca.key)),
         application: "kubectl-pg".into(),
     };
     check_host(&server.host)?;
@@ -70,7 +115,8 @@ fn client_certificate(name: &str) -> Result<(PathBuf, PathBuf)> {
             MountedSecret::new(name, mounts::CLIENT_CERTIFICATE).required(key)?,
             tempfile::NamedTempFile::new().map_err(Failure::internal)?,
         );
-        file.write_all(content.as_bytes()).map_err(Failure::internal)?;
+        file.write_all(content.as_bytes())
+            .map_err(Failure::internal)?;
         file.into_temp_path().keep().map_err(Failure::internal)
     };
     Ok((copy("tls.crt")?, copy("tls.key")?))
@@ -78,7 +124,16 @@ fn client_certificate(name: &str) -> Result<(PathBuf, PathBuf)> {
 
 pub fn for_restore(spec: &PostgresConnectionSpec) -> Result<Server> {
     let server = for_backup(spec)?;
-    let Some(login) = &spec.restore.secret else { return Ok(server) };
-    let [username, password] = credentials(&MountedSecret::new(&login.name, mounts::RESTORE_LOGIN), &login.keys)?;
-    Ok(Server { username, password, ..server })
+    let Some(login) = &spec.restore.secret else {
+        return Ok(server);
+    };
+    let [username, password] = credentials(
+        &MountedSecret::new(&login.name, mounts::RESTORE_LOGIN),
+        &login.keys,
+    )?;
+    Ok(Server {
+        username,
+        password,
+        ..server
+    })
 }

@@ -39,28 +39,53 @@ impl<R: Run> Reporter<R> {
         let api = cluster::api::<R>(task).await?;
         let begin = async {
             let run = insist(PATIENCE_AT_START, || ask(api.get(&task.name))).await?;
-            if run.uid().as_ref() != Some(&task.uid) || run.phase().is_final() || run.settings().cancel {
+            if run.uid().as_ref() != Some(&task.uid)
+                || run.phase().is_final()
+                || run.settings().cancel
+            {
                 return Err(cluster::over());
             }
-            let commits = serde_json::from_value(json!(run)["status"]["commits"].take()).unwrap_or_default();
+            let commits =
+                serde_json::from_value(json!(run)["status"]["commits"].take()).unwrap_or_default();
             let journal = Arc::new(Journal::of_run(run.phase() == Phase::Running, commits));
-            let running = Readiness::Running.condition(run.conditions(), run.meta().generation, Timestamp::now());
-            let reporter = Self { api, run, started_at: Time(Timestamp::now()), conditions: vec![running], journal };
+            let running = Readiness::Running.condition(
+                run.conditions(),
+                run.meta().generation,
+                Timestamp::now(),
+            );
+            let reporter = Self {
+                api,
+                run,
+                started_at: Time(Timestamp::now()),
+                conditions: vec![running],
+                journal,
+            };
             if reporter.journal.is_taking_over {
-                tracker.warn("an earlier pod of this run was stopped, and another took over".into());
+                tracker
+                    .warn("an earlier pod of this run was stopped, and another took over".into());
             }
             let status = reporter.status(Phase::Running, Readiness::Running, json!({}), tracker);
             insist(PATIENCE_AT_START, || reporter.write(&status)).await?;
             Ok(reporter)
         };
         // If the cluster is only away, the Job's next pod may have more luck.
-        tracker.unless_stopped(begin).await.map_err(|failure| match failure.reason {
-            Reason::PodFailed => pg_api::Failure { reason: Reason::Interrupted, ..failure },
-            _ => failure,
-        })
+        tracker
+            .unless_stopped(begin)
+            .await
+            .map_err(|failure| match failure.reason {
+                Reason::PodFailed => pg_api::Failure {
+                    reason: Reason::Interrupted,
+                    ..failure
+                },
+                _ => failure,
+            })
     }
 
-    pub async fn during(&self, tracker: &Tracker, work: impl Future<Output = Result<Success>>) -> Result<()> {
+    pub async fn during(
+        &self,
+        tracker: &Tracker,
+        work: impl Future<Output = Result<Success>>,
+    ) -> Result<()> {
         let result = tokio::select! {
             result = work => result,
             never = self.keep_up(tracker) => match never {},
@@ -68,11 +93,21 @@ impl<R: Run> Reporter<R> {
         let status = match &result {
             Ok(Success { summary, status }) => {
                 tracker.say(summary);
-                self.status(Phase::Succeeded, Readiness::Succeeded(summary.clone()), status.clone(), tracker)
+                self.status(
+                    Phase::Succeeded,
+                    Readiness::Succeeded(summary.clone()),
+                    status.clone(),
+                    tracker,
+                )
             }
             // Only the controller knows why we were stopped.
             Err(failure) if failure.reason == Reason::Interrupted => return Err(failure.clone()),
-            Err(failure) => self.status(Phase::Failed, Readiness::Problem(failure.clone()), json!({}), tracker),
+            Err(failure) => self.status(
+                Phase::Failed,
+                Readiness::Problem(failure.clone()),
+                json!({}),
+                tracker,
+            ),
         };
         let written = insist(PATIENCE_AT_END, || self.write(&status)).await;
         result.map(drop).and(written)
@@ -89,16 +124,28 @@ impl<R: Run> Reporter<R> {
                     Err(Refusal::Over) => tracker.stop(),
                     Err(Refusal::Passing(_)) => {}
                 }
-                self.journal.saved.send_replace(Some(written["commits"].as_array().map_or(0, Vec::len)));
+                self.journal
+                    .saved
+                    .send_replace(Some(written["commits"].as_array().map_or(0, Vec::len)));
             }
         }
     }
 
-    fn status(&self, phase: Phase, readiness: Readiness, mut status: Value, tracker: &Tracker) -> Value {
+    fn status(
+        &self,
+        phase: Phase,
+        readiness: Readiness,
+        mut status: Value,
+        tracker: &Tracker,
+    ) -> Value {
         let now = Timestamp::now();
         let shared = RunStatus {
             phase: Some(phase),
-            conditions: vec![readiness.condition(&self.conditions, self.run.meta().generation, now)],
+            conditions: vec![readiness.condition(
+                &self.conditions,
+                self.run.meta().generation,
+                now,
+            )],
             job: Some(self.run.job_name()),
             started_at: Some(self.started_at.clone()),
             completed_at: phase.is_final().then_some(Time(now)),
@@ -109,7 +156,10 @@ impl<R: Run> Reporter<R> {
         if let (Value::Object(status), Value::Object(mut shared)) = (&mut status, json!(shared)) {
             shared.retain(|field, _| !status.contains_key(field));
             status.extend(shared);
-            status.extend((!commits.is_empty() && !phase.is_final()).then(|| ("commits".into(), json!(*commits))));
+            status.extend(
+                (!commits.is_empty() && !phase.is_final())
+                    .then(|| ("commits".into(), json!(*commits))),
+            );
         }
         status
     }

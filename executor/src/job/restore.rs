@@ -33,18 +33,26 @@ pub async fn run(task: &Task, url: &str, spec: &RestoreSpec, tracker: &Arc<Track
             jobs: spec.run.jobs.map(|jobs| jobs as usize),
             identities: super::identities(&task.store)?,
             journal: reporter.journal.clone(),
-            asked_at: replaced::asked_at(spec.start_before.as_ref().map(|limit| limit.0), Timestamp::now()),
+            asked_at: replaced::asked_at(
+                spec.start_before.as_ref().map(|limit| limit.0),
+                Timestamp::now(),
+            ),
         };
         let restored = match restore::run(request, tracker).await {
             Ok(restored) => restored,
             Err(failure) if failure.reason.is_damage() => {
-                let failure = failure.with_hint("restore another backup: `latest` now passes this one over");
-                verify::record_damage(task, &spec.source.backup, (&s3, url), &failure, tracker).await;
+                let failure =
+                    failure.with_hint("restore another backup: `latest` now passes this one over");
+                verify::record_damage(task, &spec.source.backup, (&s3, url), &failure, tracker)
+                    .await;
                 return Err(failure);
             }
             Err(failure) => return Err(offer_the_superuser(failure, task)),
         };
-        Ok(Success { summary: restored.summary(&spec.manner), status: status(url, restored) })
+        Ok(Success {
+            summary: restored.summary(&spec.manner),
+            status: status(url, restored),
+        })
     };
     reporter.during(tracker, Box::pin(work)).await
 }
@@ -53,8 +61,12 @@ pub async fn run(task: &Task, url: &str, spec: &RestoreSpec, tracker: &Arc<Track
 fn offer_the_superuser(failure: Failure, task: &Task) -> Failure {
     let login = task.connection.restore.secret.as_ref();
     let cluster = login.and_then(|login| login.name.strip_suffix(&restore_secret("")));
-    let Some(cluster) = cluster.filter(|_| matches!(failure.reason, Reason::PermissionDenied | Reason::DatabaseError))
-    else {
+    let Some(cluster) = cluster.filter(|_| {
+        matches!(
+            failure.reason,
+            Reason::PermissionDenied | Reason::DatabaseError
+        )
+    }) else {
         return failure;
     };
     let patch = json!({"spec": {"restore": {"secret": {"name": task.connection.secret.name}}}});
@@ -67,7 +79,14 @@ fn offer_the_superuser(failure: Failure, task: &Task) -> Failure {
 }
 
 pub fn status(url: &str, restored: Restored) -> Value {
-    let Restored { databases, rows, bytes, kept_as, earlier_copies, .. } = restored;
+    let Restored {
+        databases,
+        rows,
+        bytes,
+        kept_as,
+        earlier_copies,
+        ..
+    } = restored;
     json!(RestoreStatus {
         url: Some(url.into()),
         rows: Some(rows),

@@ -21,18 +21,22 @@ pub fn time(moment: DateTime<Utc>) -> Time {
 }
 
 pub fn summary(url: &S3Url, manifest: &Manifest) -> String {
-    format!("backed up {} ({}) to {url}", text::count(manifest.rows(), "row"), text::size(manifest.bytes()))
+    format!(
+        "backed up {} ({}) to {url}",
+        text::count(manifest.rows(), "row"),
+        text::size(manifest.bytes())
+    )
 }
 
 /// Without a phase or conditions.
 pub fn of_manifest(url: &S3Url, manifest: &Manifest) -> BackupStatus {
     let short = |text: &String| text::clip(text, 100);
-    let mut largest = Vec::from_iter(
-        manifest
-            .databases
+    let mut largest = Vec::from_iter(manifest.databases.iter().flat_map(|database| {
+        database
+            .tables
             .iter()
-            .flat_map(|database| database.tables.iter().map(move |table| (table.bytes(), &database.name, table))),
-    );
+            .map(move |table| (table.bytes(), &database.name, table))
+    }));
     largest.sort_by_key(|&(bytes, ..)| std::cmp::Reverse(bytes));
     largest.truncate(LARGEST_TABLES);
     let summary = |&(bytes, _, table): &(i64, _, &Table)| TableSummary {
@@ -42,7 +46,11 @@ pub fn of_manifest(url: &S3Url, manifest: &Manifest) -> BackupStatus {
     };
     let database = |database: &Database| DatabaseSummary {
         snapshot_at: Some(time(database.snapshot_at)),
-        largest_tables: largest.iter().filter(|(_, of, _)| **of == database.name).map(summary).collect(),
+        largest_tables: largest
+            .iter()
+            .filter(|(_, of, _)| **of == database.name)
+            .map(summary)
+            .collect(),
         name: database.name.clone(),
         oid: database.oid.into(),
         tables: database.tables.len() as i64,
@@ -51,15 +59,21 @@ pub fn of_manifest(url: &S3Url, manifest: &Manifest) -> BackupStatus {
     };
     let selection = selection(manifest);
     let connection_database = connection_database(manifest, selection.as_ref());
-    let is_listed =
-        |(index, database): &(usize, &Database)| *index < MAX_DATABASES || Some(&database.name) == connection_database;
+    let is_listed = |(index, database): &(usize, &Database)| {
+        *index < MAX_DATABASES || Some(&database.name) == connection_database
+    };
     let others = manifest.server.other_databases.as_ref();
     let filter = selection.map(|selection| selection.filter);
     BackupStatus {
         run: RunStatus {
             started_at: Some(time(manifest.started.started_at)),
             completed_at: Some(time(manifest.completed_at)),
-            warnings: manifest.warnings.iter().take(21).map(|warning| text::clip(warning, 1003)).collect(),
+            warnings: manifest
+                .warnings
+                .iter()
+                .take(21)
+                .map(|warning| text::clip(warning, 1003))
+                .collect(),
             ..Default::default()
         },
         url: Some(url.to_string()),
@@ -72,15 +86,26 @@ pub fn of_manifest(url: &S3Url, manifest: &Manifest) -> BackupStatus {
         system_identifier: manifest.server.system_identifier.as_ref().map(short),
         wal_position: manifest.server.wal_position,
         connection_database: connection_database.map(short),
-        other_databases: others.map(|names| names.iter().take(MAX_OTHER_DATABASES).map(short).collect()),
+        other_databases: others
+            .map(|names| names.iter().take(MAX_OTHER_DATABASES).map(short).collect()),
         filter: filter.filter(|filter| !filter.is_empty() && fits_the_schema(filter)),
-        installation: manifest.started.origin.as_ref().map(|origin| short(&origin.installation)),
+        installation: manifest
+            .started
+            .origin
+            .as_ref()
+            .map(|origin| short(&origin.installation)),
         partial: manifest.partial,
         encrypted: manifest.is_encrypted(),
         kept_in_bucket: None,
         kept_generation: None,
         verified: None,
-        databases: manifest.databases.iter().enumerate().filter(is_listed).map(|(_, one)| database(one)).collect(),
+        databases: manifest
+            .databases
+            .iter()
+            .enumerate()
+            .filter(is_listed)
+            .map(|(_, one)| database(one))
+            .collect(),
     }
 }
 
@@ -90,13 +115,24 @@ fn selection(manifest: &Manifest) -> Option<Selection> {
 }
 
 /// Where the manifest does not record it, a backup that named no database has just that one.
-fn connection_database<'a>(manifest: &'a Manifest, selection: Option<&Selection>) -> Option<&'a String> {
-    let took_the_default = selection.is_some_and(|asked| asked.databases.is_empty() && !asked.all_databases);
-    let only = manifest.databases.first().filter(|_| took_the_default).map(|database| &database.name);
+fn connection_database<'a>(
+    manifest: &'a Manifest,
+    selection: Option<&Selection>,
+) -> Option<&'a String> {
+    let took_the_default =
+        selection.is_some_and(|asked| asked.databases.is_empty() && !asked.all_databases);
+    let only = manifest
+        .databases
+        .first()
+        .filter(|_| took_the_default)
+        .map(|database| &database.name);
     manifest.server.connection_database.as_ref().or(only)
 }
 
 fn fits_the_schema(filter: &Filter) -> bool {
     let fits = |pattern: &String| (1..=MAX_PATTERN_LENGTH).contains(&pattern.chars().count());
-    filter.by_flag().iter().all(|(_, patterns)| patterns.len() <= MAX_PATTERNS && patterns.iter().all(fits))
+    filter
+        .by_flag()
+        .iter()
+        .all(|(_, patterns)| patterns.len() <= MAX_PATTERNS && patterns.iter().all(fits))
 }

@@ -51,36 +51,72 @@ pub async fn run(task: &Task, s3: &S3, namespaces: &[String], tracker: &Tracker)
     let (api, root) = (cluster::api::<Backup>(task).await?, task.store.url()?);
     // The objects come first. One that has succeeded by then has its manifest in the listing that follows.
     let backups = list(&api).await?;
-    let unfinished = backups.iter().filter(|backup| !backup.phase().is_final()).filter_map(ResourceExt::uid).collect();
+    let unfinished = backups
+        .iter()
+        .filter(|backup| !backup.phase().is_final())
+        .filter_map(ResourceExt::uid)
+        .collect();
     let is_here = |backup: &Backup| {
-        let url = backup.status.as_ref().and_then(|status| status.url.as_ref());
+        let url = backup
+            .status
+            .as_ref()
+            .and_then(|status| status.url.as_ref());
         url.map_or(backup.spec.store == task.name, |url| {
-            *url == root.join(backup.written_folder().unwrap_or_default()).to_string()
+            *url == root
+                .join(backup.written_folder().unwrap_or_default())
+                .to_string()
         })
     };
     let (backups, others): (Vec<_>, Vec<_>) = backups.into_iter().partition(is_here);
-    let elsewhere = others.iter().filter_map(Backup::written_folder).map(String::from).collect();
-    let by_folder =
-        backups.iter().filter_map(|backup| Some((backup.written_folder().or(backup.folder())?, backup))).collect();
-    let sync = &Syncing { task, s3, root: root.clone(), api, by_folder, unfinished, elsewhere, tracker };
+    let elsewhere = others
+        .iter()
+        .filter_map(Backup::written_folder)
+        .map(String::from)
+        .collect();
+    let by_folder = backups
+        .iter()
+        .filter_map(|backup| Some((backup.written_folder().or(backup.folder())?, backup)))
+        .collect();
+    let sync = &Syncing {
+        task,
+        s3,
+        root: root.clone(),
+        api,
+        by_folder,
+        unfinished,
+        elsewhere,
+        tracker,
+    };
 
     let folders = sync.folders(namespaces).await?;
     tracker.step_of("reading the bucket", folders.len());
-    let each = futures::stream::iter(&folders)
-        .map(|folder| async move { Ok::<_, Failure>((folder.as_str(), sync.folder(folder).await?)) });
-    let found: HashMap<_, _> = each.buffer_unordered(AT_ONCE).inspect(|_| tracker.item_done()).try_collect().await?;
+    let each = futures::stream::iter(&folders).map(|folder| async move {
+        Ok::<_, Failure>((folder.as_str(), sync.folder(folder).await?))
+    });
+    let found: HashMap<_, _> = each
+        .buffer_unordered(AT_ONCE)
+        .inspect(|_| tracker.item_done())
+        .try_collect()
+        .await?;
     let mut gone = 0;
     for (folder, backup) in &sync.by_folder {
-        let was_looked_for = namespaces.iter().any(|namespace| folder.split('/').next() == Some(namespace));
+        let was_looked_for = namespaces
+            .iter()
+            .any(|namespace| folder.split('/').next() == Some(namespace));
         if was_looked_for
-            && found.get(folder).is_none_or(|found| *found == Found::NoBackup)
+            && found
+                .get(folder)
+                .is_none_or(|found| *found == Found::NoBackup)
             && backup.spec.store == task.name
         {
             gone += sync.mark_gone(backup, folder).await?;
         }
     }
     let count = |kind| found.values().filter(|found| **found == kind).count() as i64;
-    let (all, new) = (count(Found::Known) + count(Found::Imported), count(Found::Imported));
+    let (all, new) = (
+        count(Found::Known) + count(Found::Imported),
+        count(Found::Imported),
+    );
     let mut summary = format!(
         "found {} of {}: {} imported, {gone} newly gone",
         text::count(all, "backup"),
@@ -90,7 +126,10 @@ pub async fn run(task: &Task, s3: &S3, namespaces: &[String], tracker: &Tracker)
     if let Some(first) = tracker.warnings().first() {
         summary += &format!("; {} left out, such as {first}", count(Found::Unreadable));
     } else if all == 0 {
-        summary += &format!("; {root} has the folders: {}", text::some_of(&s3.folders(&root).await?));
+        summary += &format!(
+            "; {root} has the folders: {}",
+            text::some_of(&s3.folders(&root).await?)
+        );
     }
     Ok(summary)
 }
@@ -113,7 +152,12 @@ async fn list(api: &Api<Backup>) -> Result<Vec<Backup>> {
 /// `paths` are those of the backup's folder.
 fn missing_objects(manifest: &Manifest, paths: &[String]) -> Option<Failure> {
     let there: HashSet<_> = paths.iter().collect();
-    let missing = Vec::from_iter(manifest.objects().map(|(path, _)| path).filter(|path| !there.contains(path)));
+    let missing = Vec::from_iter(
+        manifest
+            .objects()
+            .map(|(path, _)| path)
+            .filter(|path| !there.contains(path)),
+    );
     let cause = format!("the bucket lacks {}", text::some_of(&missing));
     let hint = "if the folder was still being copied, sync again once that is done";
     (!missing.is_empty()).then(|| Failure::new(Reason::BackupDamaged, cause, hint))
@@ -123,7 +167,9 @@ fn missing_objects(manifest: &Manifest, paths: &[String]) -> Option<Failure> {
 pub fn is_folder_name(name: &str) -> bool {
     name.len() < 200
         && name.starts_with(|c: char| c.is_ascii_digit())
-        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
+        && name
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
 }
 
 impl Syncing<'_> {
@@ -131,12 +177,23 @@ impl Syncing<'_> {
     async fn folders(&self, namespaces: &[String]) -> Result<Vec<String>> {
         let mut folders = Vec::new();
         for namespace in namespaces {
-            let connections = self.s3.impatient().folders(&self.root.join(namespace)).await?;
-            for parent in
-                connections.iter().filter(|name| names::is_object_name(name)).map(|name| format!("{namespace}/{name}"))
+            let connections = self
+                .s3
+                .impatient()
+                .folders(&self.root.join(namespace))
+                .await?;
+            for parent in connections
+                .iter()
+                .filter(|name| names::is_object_name(name))
+                .map(|name| format!("{namespace}/{name}"))
             {
                 let names = self.s3.folders(&self.root.join(&parent)).await?;
-                folders.extend(names.iter().filter(|name| is_folder_name(name)).map(|name| format!("{parent}/{name}")));
+                folders.extend(
+                    names
+                        .iter()
+                        .filter(|name| is_folder_name(name))
+                        .map(|name| format!("{parent}/{name}")),
+                );
             }
         }
         Ok(folders)
@@ -144,31 +201,55 @@ impl Syncing<'_> {
 
     async fn folder(&self, folder: &str) -> Result<Found> {
         let (url, known) = (self.root.join(folder), self.by_folder.get(folder).copied());
-        if !self.s3.paths(&url, MANIFEST).await?.iter().any(|path| path == MANIFEST) {
+        if !self
+            .s3
+            .paths(&url, MANIFEST)
+            .await?
+            .iter()
+            .any(|path| path == MANIFEST)
+        {
             return Ok(Found::NoBackup);
         }
         // An import that lacked objects may have been seen while it was being copied.
-        let is_damaged =
-            |backup: &Backup| backup.verification_failure().is_some_and(|found| found.reason == Reason::BackupDamaged);
-        let looks_again =
-            known.is_some_and(|backup| backup.is_import() && backup.restorable_url().is_ok() && is_damaged(backup));
+        let is_damaged = |backup: &Backup| {
+            backup
+                .verification_failure()
+                .is_some_and(|found| found.reason == Reason::BackupDamaged)
+        };
+        let looks_again = known.is_some_and(|backup| {
+            backup.is_import() && backup.restorable_url().is_ok() && is_damaged(backup)
+        });
         if !looks_again
-            && known.is_some_and(|backup| backup.restorable_url().is_ok() || backup.phase() == Phase::Failed)
+            && known.is_some_and(|backup| {
+                backup.restorable_url().is_ok() || backup.phase() == Phase::Failed
+            })
         {
             return Ok(Found::Known);
         }
         let source = Source::Bucket(self.s3.clone(), url.clone());
         let manifest = match Archive::open(source.clone()).await {
             Ok(archive) => archive.manifest,
-            Err(Failure { reason: Reason::BackupNotFound, .. }) => return Ok(Found::NoBackup),
-            Err(Failure { reason: Reason::BackupDamaged | Reason::UnsupportedFormat, cause, .. }) => {
+            Err(Failure {
+                reason: Reason::BackupNotFound,
+                ..
+            }) => return Ok(Found::NoBackup),
+            Err(Failure {
+                reason: Reason::BackupDamaged | Reason::UnsupportedFormat,
+                cause,
+                ..
+            }) => {
                 self.tracker.warn(format!("{url}: {cause}"));
                 return Ok(Found::Unreadable);
             }
             Err(failure) => return Err(failure),
         };
         // Its own executor is about to say so.
-        if manifest.started.origin.as_ref().is_some_and(|origin| self.unfinished.contains(&origin.uid)) {
+        if manifest
+            .started
+            .origin
+            .as_ref()
+            .is_some_and(|origin| self.unfinished.contains(&origin.uid))
+        {
             return Ok(Found::Known);
         }
         let paths = self.s3.paths(&url, "").await?;
@@ -183,10 +264,14 @@ impl Syncing<'_> {
         };
         let mut status = status::of_manifest(&url, &manifest);
         let ready = Readiness::Succeeded(status::summary(&url, &manifest));
-        status.run.conditions =
-            vec![ready.condition(&[], backup.metadata.generation, status::time(manifest.completed_at).0)];
+        status.run.conditions = vec![ready.condition(
+            &[],
+            backup.metadata.generation,
+            status::time(manifest.completed_at).0,
+        )];
         // An object that was saved before the backup was marked must not take the mark away.
-        (status.run.phase, status.kept_in_bucket) = (Some(Phase::Succeeded), Some(keep && backup.spec.keep));
+        (status.run.phase, status.kept_in_bucket) =
+            (Some(Phase::Succeeded), Some(keep && backup.spec.keep));
         status.kept_generation = backup.metadata.generation.filter(|_| keep);
         if let Some(damage) = missing {
             let verdict = Verdict {
@@ -199,26 +284,46 @@ impl Syncing<'_> {
         } else if let Some(verdict) = marks::verdict(&source, &paths).await?
             && (verdict.is_a_failure() || !looks_again && self.was_read_here(&verdict, folder))
         {
-            verify::add_verdict(&mut status, &backup, &verdict, "as the bucket records".into());
+            verify::add_verdict(
+                &mut status,
+                &backup,
+                &verdict,
+                "as the bucket records".into(),
+            );
         }
-        insist(PATIENCE_AT_START, || cluster::apply_status(&self.api, &backup, "run", &status))
-            .await
-            .map(|()| if looks_again { Found::Known } else { Found::Imported })
+        insist(PATIENCE_AT_START, || {
+            cluster::apply_status(&self.api, &backup, "run", &status)
+        })
+        .await
+        .map(|()| {
+            if looks_again {
+                Found::Known
+            } else {
+                Found::Imported
+            }
+        })
     }
 
     /// A failure holds for every copy of a backup, and a success only for the copy that was read.
     fn was_read_here(&self, verdict: &Verdict, folder: &str) -> bool {
         match &verdict.location {
-            Some(location) => *location == marks::location(&self.task.store, &self.root.join(folder).to_string()),
+            Some(location) => {
+                *location == marks::location(&self.task.store, &self.root.join(folder).to_string())
+            }
             None => !self.elsewhere.contains(folder),
         }
     }
 
     /// It gets its old name where that is free. Of the manifest's spec, only what describes the backup is taken.
     async fn create(&self, folder: &str, manifest: &Manifest, keep: bool) -> Result<Backup> {
-        let (origin, connection) = (manifest.started.origin.as_ref(), folder.split('/').nth(1).unwrap_or_default());
+        let (origin, connection) = (
+            manifest.started.origin.as_ref(),
+            folder.split('/').nth(1).unwrap_or_default(),
+        );
         let name_in = |value: Option<&str>| {
-            value.filter(|name| names::is_object_name(name) && *name != names::LATEST).map(String::from)
+            value
+                .filter(|name| names::is_object_name(name) && *name != names::LATEST)
+                .map(String::from)
         };
         let mut spec = BackupSpec {
             connection: connection.into(),
@@ -230,13 +335,18 @@ impl Syncing<'_> {
         spec.schedule = name_in(origin.and_then(|origin| origin.spec["schedule"].as_str()));
         spec.reading.incremental = manifest.started.incremental;
         let old = name_in(origin.map(|origin| origin.name.as_str())).unwrap_or(connection.into());
-        let distinct =
-            format!("{}-{}", names::shorten(&old, 240), names::digest(&self.root.join(folder).to_string(), 8));
+        let distinct = format!(
+            "{}-{}",
+            names::shorten(&old, 240),
+            names::digest(&self.root.join(folder).to_string(), 8)
+        );
         for name in [old, distinct] {
             let wanted = Backup::new(&name, spec.clone());
             let create = || async {
                 match self.api.create(&PostParams::default(), &wanted).await {
-                    Err(kube::Error::Api(status)) if status.is_already_exists() => self.api.get(&name).await,
+                    Err(kube::Error::Api(status)) if status.is_already_exists() => {
+                        self.api.get(&name).await
+                    }
                     result => result,
                 }
             };
@@ -254,14 +364,23 @@ impl Syncing<'_> {
 
     /// Says how many objects it changed. The phase stays, since the folder may yet be found again.
     async fn mark_gone(&self, backup: &Backup, folder: &str) -> Result<i64> {
-        if backup.problem() == Some(Reason::BackupGone) || backup.metadata.deletion_timestamp.is_some() {
+        if backup.problem() == Some(Reason::BackupGone)
+            || backup.metadata.deletion_timestamp.is_some()
+        {
             return Ok(0);
         }
         let gone = Readiness::Problem(backup::gone(&self.root.join(folder).to_string()));
         let status = json!({"phase": backup.phase(), "conditions": [gone.condition(backup.conditions(), backup.metadata.generation, Timestamp::now())]});
-        match insist(PATIENCE_AT_START, || cluster::apply_status(&self.api, backup, "sync", &status)).await {
+        match insist(PATIENCE_AT_START, || {
+            cluster::apply_status(&self.api, backup, "sync", &status)
+        })
+        .await
+        {
             // It was deleted meanwhile, with its data.
-            Err(Failure { reason: Reason::Cancelled, .. }) => Ok(0),
+            Err(Failure {
+                reason: Reason::Cancelled,
+                ..
+            }) => Ok(0),
             result => result.map(|()| 1),
         }
     }

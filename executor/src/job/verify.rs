@@ -41,15 +41,26 @@ pub async fn run(
             Depth::Quick => tracker.unless_stopped(quickly(source, tracker)).await,
         };
         let (reason, message, restore_seconds) = match &result {
-            Ok((success, seconds)) => {
-                (seconds.map_or(HASHES_MATCH, |_| RESTORED).into(), success.summary.clone(), *seconds)
+            Ok((success, seconds)) => (
+                seconds.map_or(HASHES_MATCH, |_| RESTORED).into(),
+                success.summary.clone(),
+                *seconds,
+            ),
+            Err(failure) if is_a_verdict(failure) => {
+                (failure.reason.to_string(), failure.to_string(), None)
             }
-            Err(failure) if is_a_verdict(failure) => (failure.reason.to_string(), failure.to_string(), None),
             Err(failure) => return Err(failure.clone()),
         };
         let location = Some(marks::location(&task.store, url));
-        let verdict = Verdict { at: Utc::now(), reason, restore_seconds, location };
-        tracker.unless_stopped(record(task, backup, (&s3, url), &verdict, message, tracker)).await?;
+        let verdict = Verdict {
+            at: Utc::now(),
+            reason,
+            restore_seconds,
+            location,
+        };
+        tracker
+            .unless_stopped(record(task, backup, (&s3, url), &verdict, message, tracker))
+            .await?;
         result.map(|(success, _)| success)
     };
     reporter.during(tracker, Box::pin(work)).await
@@ -62,13 +73,33 @@ async fn in_full(
     tracker: &Arc<Tracker>,
 ) -> Result<(Success, Option<i64>)> {
     let (url, checks) = (source.to_string(), &task.connection.verification.checks);
-    let request =
-        verify::Request { source, identities: super::identities(&task.store)?, checks, jobs: jobs.map(|n| n as usize) };
-    let verify::Proved { restored, restore_seconds } = verify::run(request, tracker).await?;
-    let passed = if checks.is_empty() { "" } else { ", and the checks pass" };
-    let (rows, took) = (text::count(restored.rows, "row"), text::duration(restore_seconds));
+    let request = verify::Request {
+        source,
+        identities: super::identities(&task.store)?,
+        checks,
+        jobs: jobs.map(|n| n as usize),
+    };
+    let verify::Proved {
+        restored,
+        restore_seconds,
+    } = verify::run(request, tracker).await?;
+    let passed = if checks.is_empty() {
+        ""
+    } else {
+        ", and the checks pass"
+    };
+    let (rows, took) = (
+        text::count(restored.rows, "row"),
+        text::duration(restore_seconds),
+    );
     let summary = format!("restored {rows} in {took}; every table equals the backup{passed}");
-    Ok((Success { summary, status: restore::status(&url, restored) }, Some(restore_seconds)))
+    Ok((
+        Success {
+            summary,
+            status: restore::status(&url, restored),
+        },
+        Some(restore_seconds),
+    ))
 }
 
 async fn quickly(source: Source, tracker: &Tracker) -> Result<(Success, Option<i64>)> {
@@ -79,7 +110,10 @@ async fn quickly(source: Source, tracker: &Tracker) -> Result<(Success, Option<i
         text::count(archive.manifest.objects().count() as i64, "object")
     );
     Ok((
-        Success { summary, status: json!({"url": archive.source.to_string(), "bytes": archive.manifest.bytes()}) },
+        Success {
+            summary,
+            status: json!({"url": archive.source.to_string(), "bytes": archive.manifest.bytes()}),
+        },
         None,
     ))
 }
@@ -89,12 +123,24 @@ fn is_a_verdict(failure: &Failure) -> bool {
     use Reason::*;
     matches!(
         failure.reason,
-        BackupDamaged | BackupNotFound | ContentDiffers | CheckFailed | ExtensionMissing | DatabaseError | WrongKey
+        BackupDamaged
+            | BackupNotFound
+            | ContentDiffers
+            | CheckFailed
+            | ExtensionMissing
+            | DatabaseError
+            | WrongKey
     )
 }
 
 /// Damage that a restore has found counts as a failed verification.
-pub async fn record_damage(task: &Task, backup: &str, folder: (&S3, &str), damage: &Failure, tracker: &Tracker) {
+pub async fn record_damage(
+    task: &Task,
+    backup: &str,
+    folder: (&S3, &str),
+    damage: &Failure,
+    tracker: &Tracker,
+) {
     let verdict = Verdict {
         at: Utc::now(),
         reason: damage.reason.to_string(),
@@ -103,8 +149,14 @@ pub async fn record_damage(task: &Task, backup: &str, folder: (&S3, &str), damag
     };
     let hint = "take a new backup; if the store only pointed at the wrong place, correct that and verify this one";
     let message = damage.clone().with_hint(hint).to_string();
-    if let Err(failure) = tracker.unless_stopped(record(task, backup, folder, &verdict, message, tracker)).await {
-        tracker.warn(format!("the backup could not be marked as damaged: {}", failure.cause));
+    if let Err(failure) = tracker
+        .unless_stopped(record(task, backup, folder, &verdict, message, tracker))
+        .await
+    {
+        tracker.warn(format!(
+            "the backup could not be marked as damaged: {}",
+            failure.cause
+        ));
     }
 }
 
@@ -118,7 +170,11 @@ async fn record(
 ) -> Result<()> {
     let api = cluster::api::<Backup>(task).await?;
     let backup = insist(PATIENCE_AT_END, || ask(api.get(name))).await?;
-    if backup.status.as_ref().and_then(|status| status.url.as_deref()) != Some(url)
+    if backup
+        .status
+        .as_ref()
+        .and_then(|status| status.url.as_deref())
+        != Some(url)
         || !outweighs(&verdict.reason, &backup)
     {
         return Ok(());
@@ -128,23 +184,39 @@ async fn record(
         .filter(|_| task.store.mode != StoreMode::ReadOnly && verdict.reason != "BackupNotFound")
         && let Err(failure) = marks::write_verdict(s3, &folder, verdict).await
     {
-        tracker.warn(format!("the result is not recorded in the bucket: {}", failure.cause));
+        tracker.warn(format!(
+            "the result is not recorded in the bucket: {}",
+            failure.cause
+        ));
     }
     let mut status = BackupStatus::default();
     add_verdict(&mut status, &backup, verdict, message);
-    status.verified = status.verified.or(backup.status.as_ref().and_then(|before| before.verified.clone()));
-    insist(PATIENCE_AT_END, || cluster::apply_status(&api, &backup, "verification", &status)).await
+    status.verified = status.verified.or(backup
+        .status
+        .as_ref()
+        .and_then(|before| before.verified.clone()));
+    insist(PATIENCE_AT_END, || {
+        cluster::apply_status(&api, &backup, "verification", &status)
+    })
+    .await
 }
 
 /// Whether a verdict may replace the one that a backup has. Damage stands until a test that could have found it passes.
 fn outweighs(reason: &str, backup: &Backup) -> bool {
     let is_damage = |reason: &str| reason.parse().is_ok_and(Reason::is_damage);
-    let Some(before) = condition::find(backup.conditions(), VERIFIED).map(|verified| verified.reason.as_str()) else {
+    let Some(before) =
+        condition::find(backup.conditions(), VERIFIED).map(|verified| verified.reason.as_str())
+    else {
         return true;
     };
-    let is_legible = backup.status.as_ref().is_some_and(|status| !status.encrypted);
+    let is_legible = backup
+        .status
+        .as_ref()
+        .is_some_and(|status| !status.encrypted);
     match reason {
-        HASHES_MATCH => before == HASHES_MATCH || is_legible && is_damage(before) && before != "ContentDiffers",
+        HASHES_MATCH => {
+            before == HASHES_MATCH || is_legible && is_damage(before) && before != "ContentDiffers"
+        }
         RESTORED => true,
         _ => is_damage(reason) || !is_damage(before),
     }
@@ -159,12 +231,17 @@ pub fn add_verdict(status: &mut BackupStatus, backup: &Backup, verdict: &Verdict
         _ => return,
     };
     let at = status::time(verdict.at);
-    status.run.conditions.push(Statement::new(VERIFIED, truth, &verdict.reason, message).condition(
-        &[],
-        backup.metadata.generation,
-        at.0,
-    ));
-    status.verified = verdict.restore_seconds.map(|restore_seconds| Verified { at, restore_seconds });
+    status.run.conditions.push(
+        Statement::new(VERIFIED, truth, &verdict.reason, message).condition(
+            &[],
+            backup.metadata.generation,
+            at.0,
+        ),
+    );
+    status.verified = verdict.restore_seconds.map(|restore_seconds| Verified {
+        at,
+        restore_seconds,
+    });
 }
 
 #[cfg(test)]
@@ -174,18 +251,27 @@ mod tests {
     #[test]
     fn a_weaker_test_never_clears_damage() {
         let replaces = |before: &str, reason| {
-            let (mut backup, mut status) = (Backup::new("b", Default::default()), BackupStatus::default());
+            let (mut backup, mut status) = (
+                Backup::new("b", Default::default()),
+                BackupStatus::default(),
+            );
             add_verdict(
                 &mut status,
                 &backup,
-                &Verdict { at: Utc::now(), reason: before.into(), restore_seconds: None, location: None },
+                &Verdict {
+                    at: Utc::now(),
+                    reason: before.into(),
+                    restore_seconds: None,
+                    location: None,
+                },
                 String::new(),
             );
             backup.status = Some(status);
             outweighs(reason, &backup)
         };
         assert_eq!(
-            ["WrongKey", "DatabaseError", HASHES_MATCH, RESTORED].map(|r| replaces("ContentDiffers", r)),
+            ["WrongKey", "DatabaseError", HASHES_MATCH, RESTORED]
+                .map(|r| replaces("ContentDiffers", r)),
             [false, false, false, true]
         );
         assert_eq!(

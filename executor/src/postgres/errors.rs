@@ -11,8 +11,7 @@ use super::Server;
 pub const SEE_SERVER_LOG: &str = "the server's log has more";
 pub const SERVER_GONE: &str =
     "check that the server is up and that nothing on the way ends long connections, then try again";
-pub const STANDBY_CONFLICT: &str =
-    "on the standby, turn on hot_standby_feedback and raise max_standby_streaming_delay, or back up the primary";
+pub const STANDBY_CONFLICT: &str = "on the standby, turn on hot_standby_feedback and raise max_standby_streaming_delay, or back up the primary";
 pub const BUSY_SCHEMA: &str = "try again when no migration is running";
 
 pub trait Doing<T> {
@@ -39,29 +38,46 @@ pub fn failure(action: &str, error: &Error) -> Failure {
     let (reason, hint) = match error.code().map(SqlState::code) {
         None if !is_from_the_library(error) => (Reason::DatabaseUnreachable, SERVER_GONE),
         Some("57P01" | "57P02" | "57P03") => (Reason::DatabaseUnreachable, SERVER_GONE),
-        Some("42501") => (Reason::PermissionDenied, "grant the role what the message names, or log in as another"),
+        Some("42501") => (
+            Reason::PermissionDenied,
+            "grant the role what the message names, or log in as another",
+        ),
         Some("55P03" | "40P01" | "40001" | "57P04") => {
-            let hint = if words(error).contains("conflict with recovery") { STANDBY_CONFLICT } else { BUSY_SCHEMA };
+            let hint = if words(error).contains("conflict with recovery") {
+                STANDBY_CONFLICT
+            } else {
+                BUSY_SCHEMA
+            };
             (Reason::ConcurrentChange, hint)
         }
         Some("53100") => (Reason::DatabaseError, "give the server more disk space"),
-        _ => {
-            (Reason::DatabaseError, error.as_db_error().and_then(|reported| reported.hint()).unwrap_or(SEE_SERVER_LOG))
-        }
+        _ => (
+            Reason::DatabaseError,
+            error
+                .as_db_error()
+                .and_then(|reported| reported.hint())
+                .unwrap_or(SEE_SERVER_LOG),
+        ),
     };
     Failure::new(reason, format!("cannot {action}: {}", words(error)), hint)
 }
 
 /// An error of the client library that no broken connection caused.
 pub fn is_from_the_library(error: &Error) -> bool {
-    error.code().is_none() && !error.is_closed() && !error.source().is_some_and(|source| source.is::<std::io::Error>())
+    error.code().is_none()
+        && !error.is_closed()
+        && !error
+            .source()
+            .is_some_and(|source| source.is::<std::io::Error>())
 }
 
 /// Whether the same statement may succeed later. Such an error is never a reason to leave something out.
 pub fn may_pass(error: &Error) -> bool {
     // Two sessions that create the same object at once collide in a catalog's index.
     let is_collision = error.code() == Some(&SqlState::UNIQUE_VIOLATION)
-        && error.as_db_error().is_some_and(|reported| reported.schema() == Some("pg_catalog"));
+        && error
+            .as_db_error()
+            .is_some_and(|reported| reported.schema() == Some("pg_catalog"));
     is_collision || error.code().is_none_or(|state| code_may_pass(state.code()))
 }
 
@@ -79,9 +95,14 @@ fn code_may_pass(code: &str) -> bool {
 /// The failure for an error that `may_pass`. It starts the run over, unless the server lacks disk or memory.
 pub fn passing(action: &str, error: &Error) -> Failure {
     let failure = failure(action, error);
-    let lacks_resources = error.code().is_some_and(|state| state.code().starts_with("53"));
+    let lacks_resources = error
+        .code()
+        .is_some_and(|state| state.code().starts_with("53"));
     if failure.reason == Reason::DatabaseError && !lacks_resources {
-        return Failure { reason: Reason::ConcurrentChange, ..failure };
+        return Failure {
+            reason: Reason::ConcurrentChange,
+            ..failure
+        };
     }
     failure
 }
@@ -111,10 +132,15 @@ mod tests {
 
     #[test]
     fn only_an_error_about_the_moment_may_pass() {
-        for code in ["55P03", "55006", "40P01", "40001", "57014", "57P01", "53100", "53200", "58030", "08006"] {
+        for code in [
+            "55P03", "55006", "40P01", "40001", "57014", "57P01", "53100", "53200", "58030",
+            "08006",
+        ] {
             assert!(code_may_pass(code), "{code}");
         }
-        for code in ["23503", "42P01", "42501", "22012", "55000", "58P01", "P0001"] {
+        for code in [
+            "23503", "42P01", "42501", "22012", "55000", "58P01", "P0001",
+        ] {
             assert!(!code_may_pass(code), "{code}");
         }
     }

@@ -37,7 +37,12 @@ impl<'a> Interruptions<'a> {
     /// Call this before the program starts.
     pub async fn watch(session: &'a Session, server: &'a Server, database: &str) -> Result<Self> {
         let before = count(session, database).await?;
-        Ok(Self { session, server, database: database.into(), before })
+        Ok(Self {
+            session,
+            server,
+            database: database.into(),
+            before,
+        })
     }
 
     /// Gives the program's failure the reason of an interruption, if there was one.
@@ -51,7 +56,9 @@ impl<'a> Interruptions<'a> {
     async fn find(&self) -> Option<(Reason, &'static str)> {
         let server_gone = (Reason::DatabaseUnreachable, errors::SERVER_GONE);
         for _ in 0..LOOKS {
-            let Ok(now) = count(self.session, &self.database).await else { return Some(server_gone) };
+            let Ok(now) = count(self.session, &self.database).await else {
+                return Some(server_gone);
+            };
             if now.recovery_conflicts > self.before.recovery_conflicts {
                 return Some((Reason::ConcurrentChange, errors::STANDBY_CONFLICT));
             }
@@ -67,6 +74,12 @@ impl<'a> Interruptions<'a> {
 }
 
 async fn count(session: &Session, database: &str) -> Result<Counts> {
-    let row = session.query_one(COUNTS, &[&database]).await.doing("read the database's statistics")?;
-    Ok(Counts { terminated: row.get(0), recovery_conflicts: row.get(1) })
+    let row = session
+        .query_one(COUNTS, &[&database])
+        .await
+        .doing("read the database's statistics")?;
+    Ok(Counts {
+        terminated: row.get(0),
+        recovery_conflicts: row.get(1),
+    })
 }

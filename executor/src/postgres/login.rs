@@ -50,25 +50,43 @@ pub async fn connect(server: &Server, database: &str) -> Result<Connected> {
     };
     let words = errors::words(&refusal.error);
     let (reason, hint) = match refusal.error.code().map(SqlState::code) {
-        Some("28P01") if password.ends_with(['\n', '\r']) => {
-            (Reason::AuthenticationFailed, "the password ends in a newline; if that is not meant, store it without one")
-        }
+        Some("28P01") if password.ends_with(['\n', '\r']) => (
+            Reason::AuthenticationFailed,
+            "the password ends in a newline; if that is not meant, store it without one",
+        ),
         Some("28P01") => (Reason::AuthenticationFailed, CHECK_THE_LOGIN),
-        Some("28000") => (Reason::AuthenticationFailed, "check the role, the server's pg_hba.conf and the TLS mode"),
+        Some("28000") => (
+            Reason::AuthenticationFailed,
+            "check the role, the server's pg_hba.conf and the TLS mode",
+        ),
         Some("3D000") => (Reason::DatabaseNotFound, CHECK_THE_NAME),
-        Some("42501") => (Reason::PermissionDenied, "GRANT CONNECT on the database to the role"),
-        Some("53300") => (Reason::DatabaseError, "close idle sessions, or raise the limit on connections"),
-        _ if refusal.is_from_a_pooler() => Box::pin(why_a_pooler_refuses(server, database, &password)).await?,
-        None if refusal.is_about_tls => {
-            (Reason::InvalidConfiguration, "check the TLS mode, the CA, and the name in the server's certificate")
+        Some("42501") => (
+            Reason::PermissionDenied,
+            "GRANT CONNECT on the database to the role",
+        ),
+        Some("53300") => (
+            Reason::DatabaseError,
+            "close idle sessions, or raise the limit on connections",
+        ),
+        _ if refusal.is_from_a_pooler() => {
+            Box::pin(why_a_pooler_refuses(server, database, &password)).await?
         }
-        None if password.is_empty() && refusal.is_our_own() => {
-            (Reason::AuthenticationFailed, "give a password: the server asks for one")
-        }
+        None if refusal.is_about_tls => (
+            Reason::InvalidConfiguration,
+            "check the TLS mode, the CA, and the name in the server's certificate",
+        ),
+        None if password.is_empty() && refusal.is_our_own() => (
+            Reason::AuthenticationFailed,
+            "give a password: the server asks for one",
+        ),
         None | Some("57P03") => return Err(errors::unreachable(server, &words)),
         Some(_) => (Reason::DatabaseError, SEE_SERVER_LOG),
     };
-    let cause = format!("cannot log in to {} as {:?}: {words}", server.address(), server.username()?);
+    let cause = format!(
+        "cannot log in to {} as {:?}: {words}",
+        server.address(),
+        server.username()?
+    );
     Err(Failure::new(reason, cause, hint))
 }
 
@@ -76,20 +94,36 @@ pub async fn connect(server: &Server, database: &str) -> Result<Connected> {
 pub async fn accepts_options(server: &Server, database: &str, options: &str) -> Result<bool> {
     let mut config = config(server, database, &server.password.read()?)?;
     config.options(options);
-    Ok(!log_in(server, config).await?.is_err_and(|refusal| refusal.is_from_a_pooler()))
+    Ok(!log_in(server, config)
+        .await?
+        .is_err_and(|refusal| refusal.is_from_a_pooler()))
 }
 
 /// Only a pooler's words tell a missing database from a wrong password, so this tries other logins.
-async fn why_a_pooler_refuses(server: &Server, database: &str, password: &str) -> Result<(Reason, &'static str)> {
-    let unknown = (Reason::DatabaseError, "check the pooler's list of databases, its limits and its log");
+async fn why_a_pooler_refuses(
+    server: &Server,
+    database: &str,
+    password: &str,
+) -> Result<(Reason, &'static str)> {
+    let unknown = (
+        Reason::DatabaseError,
+        "check the pooler's list of databases, its limits and its log",
+    );
     let mut others = vec![server.database.as_str(), "postgres", "template1"];
     others.dedup();
     for other in others.into_iter().filter(|other| *other != database) {
         if let Ok((client, _hang_up)) = log_in(server, config(server, other, password)?).await? {
-            let query = "SELECT FROM pg_catalog.pg_database WHERE datname OPERATOR(pg_catalog.=) $1";
-            let found = client.query_typed(query, &[(&database, tokio_postgres::types::Type::NAME)]).await;
+            let query =
+                "SELECT FROM pg_catalog.pg_database WHERE datname OPERATOR(pg_catalog.=) $1";
+            let found = client
+                .query_typed(query, &[(&database, tokio_postgres::types::Type::NAME)])
+                .await;
             let is_missing = found.is_ok_and(|rows| rows.is_empty());
-            return Ok(if is_missing { (Reason::DatabaseNotFound, CHECK_THE_NAME) } else { unknown });
+            return Ok(if is_missing {
+                (Reason::DatabaseNotFound, CHECK_THE_NAME)
+            } else {
+                unknown
+            });
         }
     }
     // A pooler that is full refuses before it asks for a password.
@@ -105,7 +139,10 @@ async fn why_a_pooler_refuses(server: &Server, database: &str, password: &str) -
 
 fn config(server: &Server, database: &str, password: &str) -> Result<Config> {
     let mut config = Config::new();
-    config.user(server.username()?).dbname(database).application_name(&server.application);
+    config
+        .user(server.username()?)
+        .dbname(database)
+        .application_name(&server.application);
     if !password.is_empty() {
         config.password(password);
     }
@@ -114,7 +151,9 @@ fn config(server: &Server, database: &str, password: &str) -> Result<Config> {
 
 async fn log_in(server: &Server, config: Config) -> Result<Result<Connected, Refusal>> {
     let timed_out = |_| errors::unreachable(server, "no answer within 8 s");
-    tokio::time::timeout(CONNECT_TIMEOUT, Box::pin(negotiate(server, config))).await.map_err(timed_out)?
+    tokio::time::timeout(CONNECT_TIMEOUT, Box::pin(negotiate(server, config)))
+        .await
+        .map_err(timed_out)?
 }
 
 /// As libpq, `allow` and `prefer` try the other way when the server turns the first one down.
@@ -129,9 +168,11 @@ async fn negotiate(server: &Server, mut config: Config) -> Result<Result<Connect
         Ok(connected) => return Ok(Ok(connected)),
         Err(refusal) => refusal,
     };
-    let is_turned_down =
-        refusal.is_about_tls || refusal.error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
-    let Some(second) = second.filter(|_| is_turned_down) else { return Ok(Err(refusal)) };
+    let is_turned_down = refusal.is_about_tls
+        || refusal.error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
+    let Some(second) = second.filter(|_| is_turned_down) else {
+        return Ok(Err(refusal));
+    };
     Ok(match start(server, config.ssl_mode(second)).await? {
         Err(later) if later.error.code() != Some(&SqlState::INVALID_PASSWORD) => Err(refusal),
         result => result,
@@ -139,19 +180,28 @@ async fn negotiate(server: &Server, mut config: Config) -> Result<Result<Connect
 }
 
 async fn start(server: &Server, config: &Config) -> Result<Result<Connected, Refusal>> {
-    let socket = dial(server).await.map_err(|error| errors::unreachable(server, &error.to_string()))?;
+    let socket = dial(server)
+        .await
+        .map_err(|error| errors::unreachable(server, &error.to_string()))?;
     let (tls, handshake) = Tls::new(server);
-    let (client, connection) = match config.connect_raw(BufReader::with_capacity(256 << 10, socket), tls).await {
+    let (client, connection) = match config
+        .connect_raw(BufReader::with_capacity(256 << 10, socket), tls)
+        .await
+    {
         Ok(connected) => connected,
         Err(error) => {
             let is_about_tls = match *handshake.borrow() {
                 Handshake::NotBegun => {
-                    config.get_ssl_mode() == Negotiation::Require && errors::is_from_the_library(&error)
+                    config.get_ssl_mode() == Negotiation::Require
+                        && errors::is_from_the_library(&error)
                 }
                 Handshake::Begun => true,
                 Handshake::Done => false,
             };
-            return Ok(Err(Refusal { error, is_about_tls }));
+            return Ok(Err(Refusal {
+                error,
+                is_about_tls,
+            }));
         }
     };
     let (hang_up, dropped) = oneshot::channel();
@@ -172,7 +222,9 @@ async fn start(server: &Server, config: &Config) -> Result<Result<Connected, Ref
 async fn dial(server: &Server) -> std::io::Result<TcpStream> {
     let socket = TcpStream::connect((server.host.as_str(), server.port)).await?;
     socket.set_nodelay(true)?;
-    let keepalive = socket2::TcpKeepalive::new().with_time(KEEPALIVE_IDLE).with_interval(Duration::from_secs(10));
+    let keepalive = socket2::TcpKeepalive::new()
+        .with_time(KEEPALIVE_IDLE)
+        .with_interval(Duration::from_secs(10));
     socket2::SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
     Ok(socket)
 }

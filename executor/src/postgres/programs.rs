@@ -25,8 +25,11 @@ impl Programs {
     /// Only the server's own major will do: an older pg_dump refuses it, and a newer one writes SQL that it refuses.
     pub async fn find(major: u32) -> Result<Self> {
         if !MAJORS.contains(&major) {
-            let cause =
-                format!("the server runs PostgreSQL {major}; {} to {} are supported", MAJORS.start(), MAJORS.end());
+            let cause = format!(
+                "the server runs PostgreSQL {major}; {} to {} are supported",
+                MAJORS.start(),
+                MAJORS.end()
+            );
             return Err(Failure::new(
                 Reason::UnsupportedVersion,
                 cause,
@@ -48,7 +51,9 @@ impl Programs {
                 "the server runs PostgreSQL {major}, and no pg_dump of that major is in {} or on the PATH",
                 own.display()
             ),
-            format!("install postgresql-client-{major}, or use the kubectl pg image, which has every major's"),
+            format!(
+                "install postgresql-client-{major}, or use the kubectl pg image, which has every major's"
+            ),
         ))
     }
 
@@ -57,7 +62,9 @@ impl Programs {
     pub fn command(&self, program: &str, server: &Server) -> Result<Command> {
         let nowhere = PathBuf::from("/nonexistent");
         let mut command = Command::new(self.folder.join(program));
-        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"));
+        command.env_clear().envs(
+            std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"),
+        );
         command
             .env("HOME", &nowhere)
             .env("PGHOST", &server.host)
@@ -68,10 +75,26 @@ impl Programs {
             .env("PGCONNECT_TIMEOUT", "10")
             .env("PGGSSENCMODE", "disable")
             .env("PGSSLMODE", server.ssl_mode.to_string())
-            .env("PGSSLROOTCERT", tls::authorities(server).unwrap_or(nowhere.clone()))
-            .env("PGSSLCERT", server.certificate.as_ref().map_or(&nowhere, |(certificate, _)| certificate))
-            .env("PGSSLKEY", server.certificate.as_ref().map_or(&nowhere, |(_, key)| key));
-        command.arg("--no-password").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+            .env(
+                "PGSSLROOTCERT",
+                tls::authorities(server).unwrap_or(nowhere.clone()),
+            )
+            .env(
+                "PGSSLCERT",
+                server
+                    .certificate
+                    .as_ref()
+                    .map_or(&nowhere, |(certificate, _)| certificate),
+            )
+            .env(
+                "PGSSLKEY",
+                server.certificate.as_ref().map_or(&nowhere, |(_, key)| key),
+            );
+        command
+            .arg("--no-password")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped());
         // In a group of its own, so that Ctrl-C reaches us alone and we can tidy up in order.
         command.kill_on_drop(true).process_group(0);
         Ok(command)
@@ -80,14 +103,29 @@ impl Programs {
 
 async fn major_in(folder: &Path) -> Option<u32> {
     let program = Some(folder.join("pg_dump")).filter(|program| program.exists())?;
-    let version = String::from_utf8(Command::new(program).arg("--version").output().await.ok()?.stdout).ok()?;
-    version.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
+    let version = String::from_utf8(
+        Command::new(program)
+            .arg("--version")
+            .output()
+            .await
+            .ok()?
+            .stdout,
+    )
+    .ok()?;
+    version
+        .split(|c: char| !c.is_ascii_digit())
+        .find(|digits| !digits.is_empty())?
+        .parse()
+        .ok()
 }
 
 /// libpq reads a bare name that has `=` in it as a connection string, which could name another host.
 pub fn connection_string(database: &str) -> String {
     let quoted = database.replace('\\', r"\\").replace('\'', r"\'");
-    format!("dbname='{quoted}' keepalives_idle={}", login::KEEPALIVE_IDLE.as_secs())
+    format!(
+        "dbname='{quoted}' keepalives_idle={}",
+        login::KEEPALIVE_IDLE.as_secs()
+    )
 }
 
 /// A program that is running. It is killed when this is dropped.
@@ -99,13 +137,25 @@ pub struct Running {
 
 impl Running {
     /// `on_line` sees each line of the program's standard error.
-    pub fn start(mut command: Command, mut on_line: impl FnMut(&str) + Send + 'static) -> Result<Self> {
-        let name =
-            Path::new(command.as_std().get_program()).file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let mut child = command.spawn().map_err(|error| Failure::internal(format!("cannot start {name}: {error}")))?;
-        let stderr = child.stderr.take().ok_or_else(|| Failure::internal("a program has no standard error"))?;
+    pub fn start(
+        mut command: Command,
+        mut on_line: impl FnMut(&str) + Send + 'static,
+    ) -> Result<Self> {
+        let name = Path::new(command.as_std().get_program())
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        let mut child = command
+            .spawn()
+            .map_err(|error| Failure::internal(format!("cannot start {name}: {error}")))?;
+        let stderr = child
+            .stderr
+            .take()
+            .ok_or_else(|| Failure::internal("a program has no standard error"))?;
         let complaints = AbortOnDropHandle::new(tokio::spawn(async move {
-            let (mut lines, mut complaints) = (BufReader::new(stderr).split(b'\n'), Complaints::default());
+            let (mut lines, mut complaints) =
+                (BufReader::new(stderr).split(b'\n'), Complaints::default());
             while let Ok(Some(line)) = lines.next_segment().await {
                 let line = String::from_utf8_lossy(&line);
                 on_line(&line);
@@ -113,7 +163,11 @@ impl Running {
             }
             complaints
         }));
-        Ok(Self { child, name, complaints })
+        Ok(Self {
+            child,
+            name,
+            complaints,
+        })
     }
 
     pub async fn finish(mut self, action: &str) -> Result<()> {
@@ -122,8 +176,13 @@ impl Running {
             return Ok(());
         }
         // Workers of a program that was killed may keep its standard error open.
-        let complaints = tokio::time::timeout(std::time::Duration::from_secs(2), self.complaints).await;
-        Err(complaints.ok().and_then(Result::ok).unwrap_or_default().failure(&self.name, action, status))
+        let complaints =
+            tokio::time::timeout(std::time::Duration::from_secs(2), self.complaints).await;
+        Err(complaints
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default()
+            .failure(&self.name, action, status))
     }
 }
 
@@ -143,7 +202,12 @@ impl Complaints {
         if let Some((_, entry)) = line.split_once("from TOC entry ") {
             self.entry = entry.splitn(4, ' ').nth(3).map(Into::into);
         } else if let Some((_, error)) = line.split_once(": error: ") {
-            self.error = Some(error.split_once("ERROR:  ").map_or(error, |(_, reported)| reported).into());
+            self.error = Some(
+                error
+                    .split_once("ERROR:  ")
+                    .map_or(error, |(_, reported)| reported)
+                    .into(),
+            );
         }
     }
 
@@ -169,15 +233,26 @@ impl Complaints {
             "must be able to",
             "must be superuser",
         ]) {
-            (Reason::PermissionDenied, "log in as a role that has this right, such as a superuser")
+            (
+                Reason::PermissionDenied,
+                "log in as a role that has this right, such as a superuser",
+            )
         } else if says(&["conflict with recovery"]) {
             (Reason::DatabaseError, errors::STANDBY_CONFLICT)
         } else if program == "pg_dump"
-            && says(&["statement timeout", "cache lookup failed", "does not exist", "could not open relation"])
+            && says(&[
+                "statement timeout",
+                "cache lookup failed",
+                "does not exist",
+                "could not open relation",
+            ])
         {
             (Reason::DatabaseError, errors::BUSY_SCHEMA)
         } else if says(&["password authentication failed"]) {
-            (Reason::AuthenticationFailed, "check the username and the password")
+            (
+                Reason::AuthenticationFailed,
+                "check the username and the password",
+            )
         } else if says(&[
             "server closed the connection",
             "Connection refused",
@@ -190,8 +265,15 @@ impl Complaints {
         } else {
             (Reason::DatabaseError, errors::SEE_SERVER_LOG)
         };
-        let entry = self.entry.map(|entry| format!(" (at {})", entry.trim())).unwrap_or_default();
-        Failure::new(reason, format!("cannot {action}: {program}: {error}{entry}"), hint)
+        let entry = self
+            .entry
+            .map(|entry| format!(" (at {})", entry.trim()))
+            .unwrap_or_default();
+        Failure::new(
+            reason,
+            format!("cannot {action}: {program}: {error}{entry}"),
+            hint,
+        )
     }
 }
 

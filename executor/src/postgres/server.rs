@@ -41,7 +41,10 @@ impl Server {
     }
 
     pub fn named(&self, application: &str) -> Self {
-        Self { application: application.into(), ..self.clone() }
+        Self {
+            application: application.into(),
+            ..self.clone()
+        }
     }
 
     /// Reads a libpq URL. What it leaves out comes from the `PG*` variables, which `variable` looks up.
@@ -50,9 +53,14 @@ impl Server {
         let invalid = |what: &str| {
             let hint = "write postgres://USER@HOST:PORT/DATABASE, with any of @ : / ? # % in a part percent-encoded; \
                         the password can come from PGPASSWORD";
-            Failure::new(Reason::InvalidConfiguration, format!("the PostgreSQL URL {what}"), hint)
+            Failure::new(
+                Reason::InvalidConfiguration,
+                format!("the PostgreSQL URL {what}"),
+                hint,
+            )
         };
-        let parsed = url::Url::parse(url).map_err(|error| invalid(&format!("is not valid: {error}")))?;
+        let parsed =
+            url::Url::parse(url).map_err(|error| invalid(&format!("is not valid: {error}")))?;
         if !matches!(parsed.scheme(), "postgres" | "postgresql") {
             return Err(invalid("does not start with postgres://"));
         }
@@ -60,10 +68,17 @@ impl Server {
             return Err(invalid("has a # in it"));
         }
         // The URL's own path is normalized, which would turn a database called `..` into none.
-        let path = url.split('?').next().and_then(|start| start.splitn(4, '/').nth(3));
+        let path = url
+            .split('?')
+            .next()
+            .and_then(|start| start.splitn(4, '/').nth(3));
         let port = parsed.port().map(|port| port.to_string());
         let mut parts = [
-            ("host", "PGHOST", parsed.host_str().map(|host| host.trim_matches(['[', ']']))),
+            (
+                "host",
+                "PGHOST",
+                parsed.host_str().map(|host| host.trim_matches(['[', ']'])),
+            ),
             ("port", "PGPORT", port.as_deref()),
             ("dbname", "PGDATABASE", path),
             ("user", "PGUSER", Some(parsed.username())),
@@ -73,24 +88,42 @@ impl Server {
             ("sslcert", "PGSSLCERT", None),
             ("sslkey", "PGSSLKEY", None),
         ];
-        for parameter in parsed.query().unwrap_or_default().split('&').filter(|parameter| !parameter.is_empty()) {
+        for parameter in parsed
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter(|parameter| !parameter.is_empty())
+        {
             let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
             let known = parts.iter_mut().find(|(known, ..)| *known == name);
             let only = "has a parameter other than host, port, dbname, user, password, sslmode, sslrootcert, sslcert and sslkey";
             known.ok_or_else(|| invalid(only))?.2 = Some(value);
         }
-        let [host, port, database, user, password, mode, ca, certificate, key] =
-            parts.map(|(_, fallback, value)| match value {
-                None | Some("") => Ok(variable(fallback)),
-                Some(value) => percent_decode_str(value)
-                    .decode_utf8()
-                    .map(|v| Some(v.into_owned()))
-                    .map_err(|_| invalid("is not UTF-8")),
-            });
-        let user = user?.or_else(|| variable("USER")).ok_or_else(|| invalid("names no user"))?;
+        let [
+            host,
+            port,
+            database,
+            user,
+            password,
+            mode,
+            ca,
+            certificate,
+            key,
+        ] = parts.map(|(_, fallback, value)| match value {
+            None | Some("") => Ok(variable(fallback)),
+            Some(value) => percent_decode_str(value)
+                .decode_utf8()
+                .map(|v| Some(v.into_owned()))
+                .map_err(|_| invalid("is not UTF-8")),
+        });
+        let user = user?
+            .or_else(|| variable("USER"))
+            .ok_or_else(|| invalid("names no user"))?;
         let server = Self {
             host: host?.ok_or_else(|| invalid("names no host"))?,
-            port: port?.map_or(Ok(DEFAULT_PORT), |port| port.parse()).map_err(|_| invalid("has a bad port"))?,
+            port: port?
+                .map_or(Ok(DEFAULT_PORT), |port| port.parse())
+                .map_err(|_| invalid("has a bad port"))?,
             database: database?.ok_or_else(|| invalid("names no database"))?,
             username: Credential::Given(user),
             password: Credential::Given(password?.unwrap_or_default()),
@@ -98,7 +131,9 @@ impl Server {
                 .map_or(Ok(SslMode::Prefer), |mode| mode.parse())
                 .map_err(|_| invalid("has an unknown sslmode"))?,
             ca: ca?.filter(|path| path != "system").map(Into::into),
-            certificate: certificate?.zip(key?).map(|(certificate, key)| (certificate.into(), key.into())),
+            certificate: certificate?
+                .zip(key?)
+                .map(|(certificate, key)| (certificate.into(), key.into())),
             application: "kubectl-pg".into(),
         };
         check_host(&server.host)?;
@@ -113,19 +148,37 @@ mod tests {
 
     #[test]
     fn a_url_is_decoded_as_libpq_does() {
-        let server =
-            Server::from_url("postgresql://a%40b:p%3A%5C+@[::1]:6000/x%3Dy%20z?sslmode=verify-ca", |_| None).unwrap();
-        assert_eq!((server.address(), server.database.as_str()), ("[::1]:6000".into(), "x=y z"));
-        assert_eq!((server.username().unwrap(), server.password.read().unwrap()), ("a@b".into(), r"p:\+".into()));
+        let server = Server::from_url(
+            "postgresql://a%40b:p%3A%5C+@[::1]:6000/x%3Dy%20z?sslmode=verify-ca",
+            |_| None,
+        )
+        .unwrap();
+        assert_eq!(
+            (server.address(), server.database.as_str()),
+            ("[::1]:6000".into(), "x=y z")
+        );
+        assert_eq!(
+            (server.username().unwrap(), server.password.read().unwrap()),
+            ("a@b".into(), r"p:\+".into())
+        );
         assert_eq!(server.ssl_mode, SslMode::VerifyCa);
-        assert_eq!(Server::from_url("postgres://u@h/..", |_| None).unwrap().database, "..");
+        assert_eq!(
+            Server::from_url("postgres://u@h/..", |_| None)
+                .unwrap()
+                .database,
+            ".."
+        );
     }
 
     #[test]
     fn variables_fill_only_what_the_url_leaves_out() {
-        let variable = |name: &str| matches!(name, "PGPASSWORD" | "PGUSER").then(|| name.to_lowercase());
+        let variable =
+            |name: &str| matches!(name, "PGPASSWORD" | "PGUSER").then(|| name.to_lowercase());
         let server = Server::from_url("postgres://me@db/app", variable).unwrap();
-        assert_eq!((server.username().unwrap(), server.password.read().unwrap()), ("me".into(), "pgpassword".into()));
+        assert_eq!(
+            (server.username().unwrap(), server.password.read().unwrap()),
+            ("me".into(), "pgpassword".into())
+        );
     }
 
     #[test]
@@ -138,7 +191,10 @@ mod tests {
             ("postgres://u:hunter2@db/app?sslmode=on", "sslmode"),
         ] {
             let message = Server::from_url(url, |_| None).err().unwrap().to_string();
-            assert!(message.contains(cause) && !message.contains("hunter2"), "{message}");
+            assert!(
+                message.contains(cause) && !message.contains("hunter2"),
+                "{message}"
+            );
         }
     }
 }

@@ -56,21 +56,34 @@ impl Session {
     }
 
     async fn set_up((client, hang_up): Connected) -> Result<Self> {
-        let answers = client.simple_query(SET_UP).await.doing("set up the session")?;
+        let answers = client
+            .simple_query(SET_UP)
+            .await
+            .doing("set up the session")?;
         let facts = answers.iter().rev().find_map(|answer| match answer {
-            SimpleQueryMessage::Row(row) => {
-                Some((row.get(0)?.parse().ok()?, row.get(1)?.parse().ok()?, row.get(2)?.into()))
-            }
+            SimpleQueryMessage::Row(row) => Some((
+                row.get(0)?.parse().ok()?,
+                row.get(1)?.parse().ok()?,
+                row.get(2)?.into(),
+            )),
             _ => None,
         });
-        let (pid, major, postmaster) = facts.ok_or_else(|| Failure::internal("the server did not describe itself"))?;
-        Ok(Self { client, pid, major, postmaster, _hang_up: hang_up })
+        let (pid, major, postmaster) =
+            facts.ok_or_else(|| Failure::internal("the server did not describe itself"))?;
+        Ok(Self {
+            client,
+            pid,
+            major,
+            postmaster,
+            _hang_up: hang_up,
+        })
     }
 
     /// A run's first session. A server that cannot be reached gets a few seconds more, and nothing is set before
     /// the session is known to be ours alone.
     pub async fn first(server: &Server, database: &str) -> Result<Self> {
-        let both = || async { tokio::try_join!(connect(server, database), connect(server, database)) };
+        let both =
+            || async { tokio::try_join!(connect(server, database), connect(server, database)) };
         let (own, other) = retry(FIRST_CONTACT, &[Reason::DatabaseUnreachable], both).await?;
         pooler::require_own_sessions(server, &own.0, &other.0).await?;
         Self::set_up(own).await
@@ -80,7 +93,11 @@ impl Session {
     /// before its Secret's file does.
     pub async fn patiently(server: &Server, database: &str) -> Result<Self> {
         let passing = [Reason::DatabaseUnreachable, Reason::AuthenticationFailed];
-        let passing = if matches!(server.password, Credential::Given(_)) { &passing[..1] } else { &passing };
+        let passing = if matches!(server.password, Credential::Given(_)) {
+            &passing[..1]
+        } else {
+            &passing
+        };
         retry(PATIENCE, passing, || Self::open(server, database)).await
     }
 
@@ -105,25 +122,44 @@ impl Session {
                  FROM pg_roles r WHERE rolname = session_user),
                 (SELECT nullif(datconnlimit, -1) - (SELECT count(*) FROM pg_stat_activity WHERE datid = d.oid)
                  FROM pg_database d WHERE datname = current_database()))";
-        let free: i64 = self.query_one(query, &[]).await.doing("count free connections")?.get(0);
+        let free: i64 = self
+            .query_one(query, &[])
+            .await
+            .doing("count free connections")?
+            .get(0);
         Ok(free.try_into().unwrap_or(0))
     }
 
     /// The first column of each row.
     pub async fn texts(&self, query: &str, doing: &str) -> Result<Vec<String>> {
-        Ok(self.query(query, &[]).await.doing(doing)?.iter().map(|row| row.get(0)).collect())
+        Ok(self
+            .query(query, &[])
+            .await
+            .doing(doing)?
+            .iter()
+            .map(|row| row.get(0))
+            .collect())
     }
 
     /// Text of a dump that is in `encoding`. The server converts it, since only it knows all its encodings.
     pub async fn decode(&self, bytes: &[u8], encoding: &str) -> Result<String> {
         if bytes.is_ascii() || matches!(encoding, "UTF8" | "SQL_ASCII") {
             return String::from_utf8(bytes.into()).map_err(|_| {
-                let cause = format!("{:?} is not valid UTF-8", pg_api::text::clip(&String::from_utf8_lossy(bytes), 80));
-                Failure::new(Reason::DatabaseError, cause, "in a SQL_ASCII database, rename what has such a name")
+                let cause = format!(
+                    "{:?} is not valid UTF-8",
+                    pg_api::text::clip(&String::from_utf8_lossy(bytes), 80)
+                );
+                Failure::new(
+                    Reason::DatabaseError,
+                    cause,
+                    "in a SQL_ASCII database, rename what has such a name",
+                )
             });
         }
-        let row =
-            self.query_one("SELECT convert($1, $2, 'UTF8')", &[&bytes, &encoding]).await.doing("convert a name")?;
+        let row = self
+            .query_one("SELECT convert($1, $2, 'UTF8')", &[&bytes, &encoding])
+            .await
+            .doing("convert a name")?;
         String::from_utf8(row.get(0)).map_err(Failure::internal)
     }
 }
@@ -138,8 +174,10 @@ pub async fn retry<T, F: Future<Output = Result<T>>>(
     loop {
         match action().await {
             Err(failure) if passing.contains(&failure.reason) && start.elapsed() < patience => {
-                tokio::time::sleep((start.elapsed() / 4).clamp(Duration::from_millis(200), Duration::from_secs(3)))
-                    .await;
+                tokio::time::sleep(
+                    (start.elapsed() / 4).clamp(Duration::from_millis(200), Duration::from_secs(3)),
+                )
+                .await;
             }
             result => return result,
         }

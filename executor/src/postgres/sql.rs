@@ -38,20 +38,30 @@ impl<'a> Statement<'a> {
     }
 
     pub fn starts_with(&self, keywords: &[&str]) -> bool {
-        self.tokens().take(keywords.len()).eq(keywords.iter().copied())
+        self.tokens()
+            .take(keywords.len())
+            .eq(keywords.iter().copied())
     }
 
     /// The name that a token spells.
     pub fn name(&self, index: usize) -> Option<String> {
         let token = self.token(index)?;
-        let quoted = token.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        let quoted = token
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'));
         Some(quoted.map_or(token.into(), |name| name.replace("\"\"", "\"")))
     }
 
     /// The text of some of the tokens, spaced as it was.
-    pub fn span(&self, tokens: impl std::slice::SliceIndex<[Range<usize>], Output = [Range<usize>]>) -> &'a str {
+    pub fn span(
+        &self,
+        tokens: impl std::slice::SliceIndex<[Range<usize>], Output = [Range<usize>]>,
+    ) -> &'a str {
         let tokens = self.tokens.get(tokens).unwrap_or_default();
-        tokens.first().zip(tokens.last()).map_or("", |(first, last)| &self.script[first.start..last.end])
+        tokens
+            .first()
+            .zip(tokens.last())
+            .map_or("", |(first, last)| &self.script[first.start..last.end])
     }
 
     pub fn text(&self) -> &'a str {
@@ -59,7 +69,13 @@ impl<'a> Statement<'a> {
     }
 
     pub fn replacing(&self, tokens: Range<usize>, with: &str) -> String {
-        format!("{} {with} {}", self.span(..tokens.start), self.span(tokens.end..)).trim().into()
+        format!(
+            "{} {with} {}",
+            self.span(..tokens.start),
+            self.span(tokens.end..)
+        )
+        .trim()
+        .into()
     }
 }
 
@@ -71,8 +87,12 @@ pub fn statements(script: &str) -> Vec<Statement<'_>> {
     let (mut statements, mut tokens, mut at) = (Vec::new(), Vec::new(), 0);
     while let Some(&byte) = bytes.get(at) {
         let (start, next) = (at, bytes.get(at + 1).copied());
-        let until =
-            |stop: &dyn Fn(u8) -> bool| bytes[start..].iter().position(|&b| stop(b)).map_or(bytes.len(), |n| start + n);
+        let until = |stop: &dyn Fn(u8) -> bool| {
+            bytes[start..]
+                .iter()
+                .position(|&b| stop(b))
+                .map_or(bytes.len(), |n| start + n)
+        };
         let is_comment = byte == b'\\' || (byte, next) == (b'-', Some(b'-'));
         at = match byte {
             _ if is_comment => until(&|b| b == b'\n'),
@@ -82,7 +102,10 @@ pub fn statements(script: &str) -> Vec<Statement<'_>> {
             _ => at + 1,
         };
         if byte == b';' {
-            statements.push(Statement { script, tokens: std::mem::take(&mut tokens) });
+            statements.push(Statement {
+                script,
+                tokens: std::mem::take(&mut tokens),
+            });
         } else if !is_comment && !byte.is_ascii_whitespace() {
             tokens.push(start..at);
         }
@@ -95,14 +118,18 @@ pub fn statements(script: &str) -> Vec<Statement<'_>> {
 /// The columns of `COPY name (columns) FROM stdin`.
 pub fn copy_columns(copy_statement: &str) -> String {
     let statements = statements(copy_statement);
-    let list = statements.first().and_then(|copy| Some(copy.span(copy.position("(")? + 1..copy.position(")")?)));
+    let list = statements
+        .first()
+        .and_then(|copy| Some(copy.span(copy.position("(")? + 1..copy.position(")")?)));
     list.unwrap_or_default().into()
 }
 
 fn end_of_quoted(bytes: &[u8], opening: usize, backslash_escapes: bool) -> usize {
     let (quote, mut at) = (bytes[opening], opening + 1);
     while let Some(&byte) = bytes.get(at) {
-        if (byte == b'\\' && backslash_escapes) || (byte == quote && bytes.get(at + 1) == Some(&quote)) {
+        if (byte == b'\\' && backslash_escapes)
+            || (byte == quote && bytes.get(at + 1) == Some(&quote))
+        {
             at += 2;
         } else if byte == quote {
             return at + 1;
@@ -123,12 +150,18 @@ mod tests {
     fn comments_and_psql_commands_are_left_out() {
         let script = "-- a; b\n\\restrict key\nCREATE ROLE \"a;\n--\";\n\nCOMMENT ON ROLE b IS 'it''s; \\';\n";
         let texts: Vec<_> = statements(script).iter().map(Statement::text).collect();
-        assert_eq!(texts, ["CREATE ROLE \"a;\n--\"", "COMMENT ON ROLE b IS 'it''s; \\'"]);
+        assert_eq!(
+            texts,
+            ["CREATE ROLE \"a;\n--\"", "COMMENT ON ROLE b IS 'it''s; \\'"]
+        );
     }
 
     #[test]
     fn columns_are_taken_from_the_copy_statement_whatever_the_names() {
-        assert_eq!(copy_columns("COPY \"a (b)\".t (id, \"x) FROM stdin;\") FROM stdin;\n"), "id, \"x) FROM stdin;\"");
+        assert_eq!(
+            copy_columns("COPY \"a (b)\".t (id, \"x) FROM stdin;\") FROM stdin;\n"),
+            "id, \"x) FROM stdin;\""
+        );
         assert_eq!(copy_columns("COPY public.t  FROM stdin;\n"), "");
     }
 

@@ -22,10 +22,21 @@ type Error = Box<dyn std::error::Error + Send + Sync>;
 /// The file of certificates that the server's is checked against, if it is checked.
 pub fn authorities(server: &Server) -> Option<PathBuf> {
     let public = || {
-        let usual = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
-        usual.into_iter().find(|path| Path::new(path).exists()).unwrap_or(usual[0]).into()
+        let usual = [
+            "/etc/ssl/certs/ca-certificates.crt",
+            "/etc/pki/tls/certs/ca-bundle.crt",
+            "/etc/ssl/cert.pem",
+        ];
+        usual
+            .into_iter()
+            .find(|path| Path::new(path).exists())
+            .unwrap_or(usual[0])
+            .into()
     };
-    server.ca.clone().or_else(|| matches!(server.ssl_mode, SslMode::VerifyCa | SslMode::VerifyFull).then(public))
+    server
+        .ca
+        .clone()
+        .or_else(|| matches!(server.ssl_mode, SslMode::VerifyCa | SslMode::VerifyFull).then(public))
 }
 
 /// Sets OpenSSL up only once a server agrees to TLS, since that takes tens of milliseconds.
@@ -45,7 +56,13 @@ pub enum Handshake {
 impl Tls {
     pub fn new(server: &Server) -> (Self, watch::Receiver<Handshake>) {
         let (handshake, progress) = watch::channel(Handshake::NotBegun);
-        (Self { server: server.clone(), handshake }, progress)
+        (
+            Self {
+                server: server.clone(),
+                handshake,
+            },
+            progress,
+        )
     }
 }
 
@@ -58,9 +75,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Debug + Send + 'static> TlsConnect<S> f
         async move {
             let Self { server, handshake } = self;
             handshake.send_replace(Handshake::Begun);
-            let session = connector((authorities(&server), server.certificate.clone()))?.configure()?;
+            let session =
+                connector((authorities(&server), server.certificate.clone()))?.configure()?;
             let session = session.verify_hostname(server.ssl_mode == SslMode::VerifyFull);
-            let stream = TlsConnector::new(session, &server.host).connect(stream).await?;
+            let stream = TlsConnector::new(session, &server.host)
+                .connect(stream)
+                .await?;
             handshake.send_replace(Handshake::Done);
             Ok(stream)
         }
@@ -80,7 +100,9 @@ fn connector(files: Files) -> Result<SslConnector, Error> {
     let mut builder = SslConnector::builder(SslMethod::tls_client())?;
     builder.set_cert_store(X509StoreBuilder::new()?.build());
     match &files.0 {
-        Some(file) => builder.set_ca_file(file).map_err(|_| format!("{} has no certificate in PEM", file.display()))?,
+        Some(file) => builder
+            .set_ca_file(file)
+            .map_err(|_| format!("{} has no certificate in PEM", file.display()))?,
         None => builder.set_verify(SslVerifyMode::NONE),
     }
     if let Some((certificate, key)) = &files.1 {

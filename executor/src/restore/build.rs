@@ -45,11 +45,25 @@ impl Builder<'_> {
         let schema = Schema::plan(self, &first, &settings).await?;
         schema.before_rows().await?;
 
-        let more = futures::future::try_join_all((1..self.workers).map(|_| self.open(&settings))).await?;
+        let more =
+            futures::future::try_join_all((1..self.workers).map(|_| self.open(&settings))).await?;
         let sessions: Vec<_> = [first].into_iter().chain(more).map(Arc::new).collect();
-        let Self { archive, contents, target, tracker, .. } = *self;
+        let Self {
+            archive,
+            contents,
+            target,
+            tracker,
+            ..
+        } = *self;
         let loads = load::statements(contents, &target.session).await?;
-        Loader { archive, contents, tracker, is_marked: target.exists }.all(loads, &sessions).await?;
+        Loader {
+            archive,
+            contents,
+            tracker,
+            is_marked: target.exists,
+        }
+        .all(loads, &sessions)
+        .await?;
         // pg_restore needs as many connections again.
         drop(sessions);
         if let Some(stored) = contents.large_objects() {
@@ -60,43 +74,76 @@ impl Builder<'_> {
     }
 
     async fn session_settings(&self) -> Result<Vec<(&'static str, String)>> {
-        let memory = self.target.session.query_one(MEMORY_FOR_AN_INDEX, &[&(self.workers as i64)]).await;
+        let memory = self
+            .target
+            .session
+            .query_one(MEMORY_FOR_AN_INDEX, &[&(self.workers as i64)])
+            .await;
         let memory: i64 = memory.doing("read the server's memory settings")?.get(0);
-        let mut settings = vec![("synchronous_commit", "off".into()), ("maintenance_work_mem", memory.to_string())];
-        settings.extend(self.contents.database.lc_monetary.clone().map(|locale| ("lc_monetary", locale)));
+        let mut settings = vec![
+            ("synchronous_commit", "off".into()),
+            ("maintenance_work_mem", memory.to_string()),
+        ];
+        settings.extend(
+            self.contents
+                .database
+                .lc_monetary
+                .clone()
+                .map(|locale| ("lc_monetary", locale)),
+        );
         Ok(settings)
     }
 
     async fn open(&self, settings: &[(&str, String)]) -> Result<Session> {
         let target = self.target;
-        let session =
-            Session::open_on(&target.session.postmaster, &target.worker_server(), &target.working_name()).await?;
+        let session = Session::open_on(
+            &target.session.postmaster,
+            &target.worker_server(),
+            &target.working_name(),
+        )
+        .await?;
         for (name, value) in settings {
-            let set = session.execute("SELECT set_config($1, $2, false)", &[name, value]).await;
-            set.doing(&format!("set {name}")).map_err(|failure| match (*name, failure.reason) {
-                ("lc_monetary", Reason::DatabaseError) => {
-                    failure.with_hint("the backup has money values in that locale: install it on the server")
-                }
-                _ => failure,
-            })?;
+            let set = session
+                .execute("SELECT set_config($1, $2, false)", &[name, value])
+                .await;
+            set.doing(&format!("set {name}"))
+                .map_err(|failure| match (*name, failure.reason) {
+                    ("lc_monetary", Reason::DatabaseError) => failure.with_hint(
+                        "the backup has money values in that locale: install it on the server",
+                    ),
+                    _ => failure,
+                })?;
         }
         Ok(session)
     }
 
     async fn analyze(&self, settings: &[(&str, String)]) -> Result<()> {
-        let sessions = futures::future::try_join_all((0..self.workers).map(|_| self.open(settings))).await?;
-        let first = sessions.first().ok_or_else(|| Failure::internal("there are no workers"))?;
+        let sessions =
+            futures::future::try_join_all((0..self.workers).map(|_| self.open(settings))).await?;
+        let first = sessions
+            .first()
+            .ok_or_else(|| Failure::internal("there are no workers"))?;
         let tables = first.texts(TO_ANALYZE, "list the restored tables").await?;
         self.tracker.step_of("analyzing", tables.len());
         let tables = Arc::new(Mutex::new(tables));
-        workers::all(sessions.into_iter().map(|session| analyze_all(session, tables.clone(), self.tracker.clone())))
-            .await
+        workers::all(
+            sessions
+                .into_iter()
+                .map(|session| analyze_all(session, tables.clone(), self.tracker.clone())),
+        )
+        .await
     }
 }
 
-async fn analyze_all(session: Session, tables: Arc<Mutex<Vec<String>>>, tracker: Arc<Tracker>) -> Result<()> {
+async fn analyze_all(
+    session: Session,
+    tables: Arc<Mutex<Vec<String>>>,
+    tracker: Arc<Tracker>,
+) -> Result<()> {
     loop {
-        let Some(table) = lock(&tables).pop() else { return Ok(()) };
+        let Some(table) = lock(&tables).pop() else {
+            return Ok(());
+        };
         let statement = format!("ANALYZE {table}");
         let mut result = session.batch_execute(&statement).await;
         if result.as_ref().is_err_and(errors::may_pass) {

@@ -9,7 +9,12 @@ use crate::tracker::Tracker;
 use crate::{Result, inventory};
 
 /// Refuses to replace the very database that was backed up, and warns in every other case.
-pub async fn check(target: &Target, manifest: &Manifest, source: &Database, tracker: &Tracker) -> Result<()> {
+pub async fn check(
+    target: &Target,
+    manifest: &Manifest,
+    source: &Database,
+    tracker: &Tracker,
+) -> Result<()> {
     let name = &target.name;
     let connections_own = &target.server.database;
     if name == connections_own {
@@ -23,7 +28,11 @@ pub async fn check(target: &Target, manifest: &Manifest, source: &Database, trac
                 "this would replace {name:?}, the very database that was backed up, but the target connection's \
                  database is {connections_own:?}; nothing was changed"
             ),
-            format!("give {}; or {}, if you really mean to replace the original", flag(connections_own), flag(name)),
+            format!(
+                "give {}; or {}, if you really mean to replace the original",
+                flag(connections_own),
+                flag(name)
+            ),
         ));
     }
     tracker.warn(format!(
@@ -38,10 +47,16 @@ pub async fn check(target: &Target, manifest: &Manifest, source: &Database, trac
 async fn is_the_original(target: &Target, manifest: &Manifest, source: &Database) -> Result<bool> {
     let here = inventory::system_identifier(&target.session).await;
     let there = manifest.server.system_identifier.as_ref();
-    if here.as_ref().zip(there).is_some_and(|(here, there)| here != there) {
+    if here
+        .as_ref()
+        .zip(there)
+        .is_some_and(|(here, there)| here != there)
+    {
         return Ok(false);
     }
     let has_its_name = |name: &str| name == target.name || replaced::is_copy_of(name, &target.name);
     let databases = inventory::databases(&target.session).await?;
-    Ok(databases.iter().any(|database| database.oid == source.oid && has_its_name(&database.name)))
+    Ok(databases
+        .iter()
+        .any(|database| database.oid == source.oid && has_its_name(&database.name)))
 }

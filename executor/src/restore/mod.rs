@@ -70,19 +70,41 @@ pub struct Restored {
 impl Restored {
     pub fn summary(&self, manner: &Manner) -> String {
         let names = text::some_quoted(&self.databases);
-        let noun = if self.databases.len() == 1 { "database" } else { "databases" };
-        let part = Some([&manner.tables[..], &manner.schemas].concat()).filter(|part| !part.is_empty());
-        let part = part.map(|part| format!(" of {}", text::some_of(&part))).unwrap_or_default();
+        let noun = if self.databases.len() == 1 {
+            "database"
+        } else {
+            "databases"
+        };
+        let part =
+            Some([&manner.tables[..], &manner.schemas].concat()).filter(|part| !part.is_empty());
+        let part = part
+            .map(|part| format!(" of {}", text::some_of(&part)))
+            .unwrap_or_default();
         let table = manner.into.as_ref().map(|name| {
-            format!("the new table {name}{} in ", if name.contains('.') { "" } else { ", in the same schema," })
+            format!(
+                "the new table {name}{} in ",
+                if name.contains('.') {
+                    ""
+                } else {
+                    ", in the same schema,"
+                }
+            )
         });
         let table = table.unwrap_or_default();
-        let mut summary = format!("restored {}{part} into {table}{noun} {names}", text::count(self.rows, "row"));
-        if let Some((source, at)) =
-            self.source.as_ref().filter(|(name, _)| manner.replace || !self.databases.contains(name))
+        let mut summary = format!(
+            "restored {}{part} into {table}{noun} {names}",
+            text::count(self.rows, "row")
+        );
+        if let Some((source, at)) = self
+            .source
+            .as_ref()
+            .filter(|(name, _)| manner.replace || !self.databases.contains(name))
         {
             let age = text::duration((Utc::now() - at).num_seconds());
-            summary += &format!(", from database {source:?} as it was {age} ago ({})", at.format("%F %T UTC"));
+            summary += &format!(
+                ", from database {source:?} as it was {age} ago ({})",
+                at.format("%F %T UTC")
+            );
         }
         if let Some(name) = &self.kept_as {
             summary += &format!("; the old one is kept as {name:?}");
@@ -101,18 +123,38 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<Restored> {
     request.manner.validate(request.databases.all)?;
     tracker.step("reading the manifest");
     let archive = Arc::new(
-        tracker.unless_stopped(Archive::open(request.source.clone())).await?.with_keys(request.identities.clone()),
+        tracker
+            .unless_stopped(Archive::open(request.source.clone()))
+            .await?
+            .with_keys(request.identities.clone()),
     );
-    let available: Vec<_> = archive.manifest.databases.iter().map(|database| database.name.as_str()).collect();
+    let available: Vec<_> = archive
+        .manifest
+        .databases
+        .iter()
+        .map(|database| database.name.as_str())
+        .collect();
     let chosen = request.databases.resolve(&available)?;
-    let chosen: Vec<_> =
-        chosen.iter().map(|(index, name)| (&archive.manifest.databases[*index], name.as_str())).collect();
-    tracker.expect(chosen.iter().map(|(database, _)| database.bytes_to_move()).sum());
+    let chosen: Vec<_> = chosen
+        .iter()
+        .map(|(index, name)| (&archive.manifest.databases[*index], name.as_str()))
+        .collect();
+    tracker.expect(
+        chosen
+            .iter()
+            .map(|(database, _)| database.bytes_to_move())
+            .sum(),
+    );
     if chosen.len() > 1 {
         // Refuse before any is restored, where that can be seen.
         for (_, name) in chosen.iter().filter(|_| !request.journal.is_taking_over) {
             tracker
-                .unless_stopped(async { Target::claim(&request.server, name, &request.manner).await?.release().await })
+                .unless_stopped(async {
+                    Target::claim(&request.server, name, &request.manner)
+                        .await?
+                        .release()
+                        .await
+                })
                 .await?;
         }
     }
@@ -122,15 +164,19 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<Restored> {
     }
     for (database, name) in chosen {
         tracker.database(Some(name));
-        restored.earlier_copies = persist(&request, &archive, database, name, tracker).await.map_err(|failure| {
-            match &restored.databases[..] {
+        restored.earlier_copies = persist(&request, &archive, database, name, tracker)
+            .await
+            .map_err(|failure| match &restored.databases[..] {
                 [] => failure,
                 done => Failure {
-                    cause: format!("{} (already restored, and kept: {})", failure.cause, text::some_of(done)),
+                    cause: format!(
+                        "{} (already restored, and kept: {})",
+                        failure.cause,
+                        text::some_of(done)
+                    ),
                     ..failure
                 },
-            }
-        })?;
+            })?;
         restored.databases.push(name.into());
         let commit = request.journal.last(name).unwrap_or_default();
         restored.rows += commit.rows;
@@ -148,30 +194,57 @@ async fn persist(
     name: &str,
     tracker: &Arc<Tracker>,
 ) -> Result<EarlierCopies> {
-    let (mut tries, mut expected) = (u32::from(request.journal.is_taking_over), database.bytes_to_move());
+    let (mut tries, mut expected) = (
+        u32::from(request.journal.is_taking_over),
+        database.bytes_to_move(),
+    );
     loop {
-        if tracker.unless_stopped(request.journal.has_committed(&request.server, name)).await? {
+        if tracker
+            .unless_stopped(request.journal.has_committed(&request.server, name))
+            .await?
+        {
             return Ok(EarlierCopies::default());
         }
         tracker.step("checking the target");
         // The sessions of a try that died may hold the claim for a little longer.
-        let passing: &[_] = if tries > 0 { &[Reason::DatabaseUnreachable, Reason::TargetBusy] } else { &[] };
-        let claim =
-            session::retry(session::PATIENCE, passing, || Target::claim(&request.server, name, &request.manner));
+        let passing: &[_] = if tries > 0 {
+            &[Reason::DatabaseUnreachable, Reason::TargetBusy]
+        } else {
+            &[]
+        };
+        let claim = session::retry(session::PATIENCE, passing, || {
+            Target::claim(&request.server, name, &request.manner)
+        });
         let (target, mut contents) = tracker
-            .unless_stopped(async { tokio::try_join!(claim, Contents::fetch(archive, database, &request.manner)) })
+            .unless_stopped(async {
+                tokio::try_join!(claim, Contents::fetch(archive, database, &request.manner))
+            })
             .await?;
         if !request.databases.all && request.databases.target.is_none() {
-            tracker.unless_stopped(default_name::check(&target, &archive.manifest, database, tracker)).await?;
+            tracker
+                .unless_stopped(default_name::check(
+                    &target,
+                    &archive.manifest,
+                    database,
+                    tracker,
+                ))
+                .await?;
         }
-        let addition = tracker.unless_stopped(part::narrow(&mut contents, &target, tracker)).await?;
-        tracker.expect(contents.bytes_to_move() - std::mem::replace(&mut expected, contents.bytes_to_move()));
+        let addition = tracker
+            .unless_stopped(part::narrow(&mut contents, &target, tracker))
+            .await?;
+        tracker.expect(
+            contents.bytes_to_move() - std::mem::replace(&mut expected, contents.bytes_to_move()),
+        );
         let before = tracker.progress();
         tries += 1;
         match Box::pin(one(request, archive, &target, &contents, addition, tracker)).await {
             Err(failure)
                 if tries < TRIES
-                    && matches!(failure.reason, Reason::DatabaseUnreachable | Reason::ConcurrentChange) =>
+                    && matches!(
+                        failure.reason,
+                        Reason::DatabaseUnreachable | Reason::ConcurrentChange
+                    ) =>
             {
                 tracker.warn(format!("started over: {}", failure.cause));
                 let after = tracker.progress();
@@ -195,21 +268,44 @@ async fn one(
         let programs = Programs::find(target.session.major).await?;
         preflight::check(target, &archive.manifest, contents, tracker).await?;
         roles::create_missing(&target.session, archive, contents, request.roles, tracker).await?;
-        Ok((programs, workers::count(request.jobs, workers::cpus(), target.session.free_connections().await?)))
+        Ok((
+            programs,
+            workers::count(
+                request.jobs,
+                workers::cpus(),
+                target.session.free_connections().await?,
+            ),
+        ))
     };
     let (programs, workers) = tracker.unless_stopped(ready).await?;
-    let builder = Builder { archive, contents, target, programs: &programs, workers, tracker };
+    let builder = Builder {
+        archive,
+        contents,
+        target,
+        programs: &programs,
+        workers,
+        tracker,
+    };
     let result = match &addition {
-        Some(addition) => addition.add(&builder, &request.journal).await.map(|()| EarlierCopies::default()),
+        Some(addition) => addition
+            .add(&builder, &request.journal)
+            .await
+            .map(|()| EarlierCopies::default()),
         None => match tracker.unless_stopped(Box::pin(builder.build())).await {
-            Ok(()) => target.commit(contents, &request.journal, request.asked_at, tracker).await,
+            Ok(()) => {
+                target
+                    .commit(contents, &request.journal, request.asked_at, tracker)
+                    .await
+            }
             Err(failure) => Err(failure),
         },
     };
     // The answer to a COMMIT can be lost.
     if result.is_err()
         && target.session.is_closed()
-        && tracker.unless_stopped(request.journal.has_committed(&request.server, name)).await?
+        && tracker
+            .unless_stopped(request.journal.has_committed(&request.server, name))
+            .await?
     {
         return Ok(EarlierCopies::default());
     }

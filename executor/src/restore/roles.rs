@@ -25,20 +25,44 @@ pub async fn create_missing(
     // Read in any case: a restore must not pass over damage to the backup.
     let script = archive.read(layout::ROLES, &archive.manifest.roles).await?;
     let script = String::from_utf8_lossy(&script);
-    let statements = if how == MissingRoles::Whole { sql::statements(&script) } else { Vec::new() };
-    let existing = session.texts("SELECT rolname::text FROM pg_roles", "list the roles").await?;
-    let created =
-        statements.iter().filter(|statement| statement.starts_with(&["CREATE", "ROLE"])).filter_map(|s| s.name(2));
-    let missing: BTreeSet<_> =
-        needed(session, contents).await?.into_iter().chain(created).filter(|role| !existing.contains(role)).collect();
+    let statements = if how == MissingRoles::Whole {
+        sql::statements(&script)
+    } else {
+        Vec::new()
+    };
+    let existing = session
+        .texts("SELECT rolname::text FROM pg_roles", "list the roles")
+        .await?;
+    let created = statements
+        .iter()
+        .filter(|statement| statement.starts_with(&["CREATE", "ROLE"]))
+        .filter_map(|s| s.name(2));
+    let missing: BTreeSet<_> = needed(session, contents)
+        .await?
+        .into_iter()
+        .chain(created)
+        .filter(|role| !existing.contains(role))
+        .collect();
     if missing.is_empty() {
         return Ok(());
     }
-    let is_superuser =
-        session.texts("SELECT current_setting('is_superuser')", "read the role's rights").await? == ["on"];
-    let names = text::some_of(&missing.iter().map(|role| format!("{role:?}")).collect::<Vec<_>>());
+    let is_superuser = session
+        .texts(
+            "SELECT current_setting('is_superuser')",
+            "read the role's rights",
+        )
+        .await?
+        == ["on"];
+    let names = text::some_of(
+        &missing
+            .iter()
+            .map(|role| format!("{role:?}"))
+            .collect::<Vec<_>>(),
+    );
     // Several statements in one query are one transaction.
-    let made = session.batch_execute(&plan(&missing, &statements, is_superuser).join(";\n")).await;
+    let made = session
+        .batch_execute(&plan(&missing, &statements, is_superuser).join(";\n"))
+        .await;
     made.doing(&format!("create the missing roles {names}")).map_err(|failure| match failure.reason {
         Reason::PermissionDenied => failure.with_hint(
             "have an admin create them, and grant them to the role that restores; or use --no-owner and --no-acl",
@@ -46,7 +70,9 @@ pub async fn create_missing(
         _ => failure,
     })?;
     if how == MissingRoles::NoLogin {
-        tracker.warn(format!("created the missing roles {names} with NOLOGIN and no password"));
+        tracker.warn(format!(
+            "created the missing roles {names} with NOLOGIN and no password"
+        ));
     }
     Ok(())
 }
@@ -59,13 +85,25 @@ async fn needed(session: &Session, contents: &Contents<'_>) -> Result<Vec<String
     if has_unknown || !(manner.is_part() || manner.no_owner || manner.no_acl) {
         return Ok(roles);
     }
-    let mut named: BTreeSet<_> = settings::wanted(contents).iter().flat_map(roles_in).collect();
-    for entry in contents.toc.entries.iter().filter(|entry| contents.takes(entry) && !entry.is_frame()) {
+    let mut named: BTreeSet<_> = settings::wanted(contents)
+        .iter()
+        .flat_map(roles_in)
+        .collect();
+    for entry in contents
+        .toc
+        .entries
+        .iter()
+        .filter(|entry| contents.takes(entry) && !entry.is_frame())
+    {
         if !manner.no_owner {
             named.insert(contents.text(session, entry.owner()).await?);
         }
         if entry.is_grant() || entry.is_any(&["POLICY", "USER MAPPING"]) {
-            named.extend(sql::statements(&contents.text(session, entry.definition()).await?).iter().flat_map(roles_in));
+            named.extend(
+                sql::statements(&contents.text(session, entry.definition()).await?)
+                    .iter()
+                    .flat_map(roles_in),
+            );
         }
     }
     roles.retain(|role| named.contains(role));
@@ -83,13 +121,21 @@ fn roles_in(statement: &Statement) -> Vec<String> {
 
 /// `whole` is pg_dumpall's script, or nothing.
 fn plan(missing: &BTreeSet<String>, whole: &[Statement], is_superuser: bool) -> Vec<String> {
-    let mut plan: Vec<_> =
-        missing.iter().map(|role| format!("CREATE ROLE {} NOLOGIN", sql::identifier(role))).collect();
-    let about_missing = whole.iter().filter(|statement| subject(statement).is_some_and(|role| missing.contains(&role)));
+    let mut plan: Vec<_> = missing
+        .iter()
+        .map(|role| format!("CREATE ROLE {} NOLOGIN", sql::identifier(role)))
+        .collect();
+    let about_missing = whole
+        .iter()
+        .filter(|statement| subject(statement).is_some_and(|role| missing.contains(&role)));
     plan.extend(about_missing.map(replayable));
     if !is_superuser {
         // Only a member can give a role its objects.
-        plan.extend(missing.iter().map(|role| format!("GRANT {} TO CURRENT_USER", sql::identifier(role))));
+        plan.extend(
+            missing
+                .iter()
+                .map(|role| format!("GRANT {} TO CURRENT_USER", sql::identifier(role))),
+        );
     }
     plan
 }
@@ -112,9 +158,9 @@ fn replayable(statement: &Statement) -> String {
     if statement.token(3) != Some("WITH") {
         return statement.text().into();
     }
-    let kept = statement
-        .tokens()
-        .filter(|token| !["NOSUPERUSER", "NOREPLICATION", "NOBYPASSRLS", "NOCREATEDB"].contains(token));
+    let kept = statement.tokens().filter(|token| {
+        !["NOSUPERUSER", "NOREPLICATION", "NOBYPASSRLS", "NOCREATEDB"].contains(token)
+    });
     kept.collect::<Vec<_>>().join(" ")
 }
 

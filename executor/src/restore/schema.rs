@@ -35,38 +35,69 @@ pub struct Schema<'a> {
 
 impl<'a> Schema<'a> {
     /// `settings` are for pg_restore's sessions.
-    pub async fn plan(builder: &'a Builder<'a>, session: &Session, settings: &[(&str, String)]) -> Result<Self> {
+    pub async fn plan(
+        builder: &'a Builder<'a>,
+        session: &Session,
+        settings: &[(&str, String)],
+    ) -> Result<Self> {
         let contents = builder.contents;
-        let kept = if builder.target.exists { Some(Kept::read(session).await?) } else { None };
-        let is_superuser =
-            session.texts("SELECT current_setting('is_superuser')", "read the role's rights").await? == ["on"];
+        let kept = if builder.target.exists {
+            Some(Kept::read(session).await?)
+        } else {
+            None
+        };
+        let is_superuser = session
+            .texts(
+                "SELECT current_setting('is_superuser')",
+                "read the role's rights",
+            )
+            .await?
+            == ["on"];
         let (mut before_rows, mut after_rows) = (Vec::new(), Vec::new());
         for (entry, is_early) in contents.toc.with_sections() {
             // `public` is never created by its entry, only given to its owner.
             let is_there = match &kept {
-                Some(kept) => entry.tag() != b"public" && kept.has(entry, contents, session).await?,
+                Some(kept) => {
+                    entry.tag() != b"public" && kept.has(entry, contents, session).await?
+                }
                 None => false,
             };
             if !is_there && contents.takes(entry) && is_ours_to_restore(entry, is_superuser) {
-                (if is_early && !entry.is_grant() { &mut before_rows } else { &mut after_rows }).push(entry.id);
+                (if is_early && !entry.is_grant() {
+                    &mut before_rows
+                } else {
+                    &mut after_rows
+                })
+                .push(entry.id);
             }
         }
         let folder = tempfile::tempdir().map_err(scratch_failure)?;
-        std::fs::write(folder.path().join("toc.dat"), contents.toc.to_bytes()).map_err(scratch_failure)?;
+        std::fs::write(folder.path().join("toc.dat"), contents.toc.to_bytes())
+            .map_err(scratch_failure)?;
         let escaped = |value: &str| value.replace('\\', r"\\").replace(' ', r"\ ");
-        let mut options: String =
-            settings.iter().map(|(name, value)| format!("-c {name}={} ", escaped(value))).collect();
+        let mut options: String = settings
+            .iter()
+            .map(|(name, value)| format!("-c {name}={} ", escaped(value)))
+            .collect();
         let target = builder.target;
         let database = target.working_name();
         if !login::accepts_options(&target.worker_server(), &database, &options).await? {
             options.clear();
         }
-        let interruptions = Interruptions::watch(&target.session, &target.server, &database).await?;
+        let interruptions =
+            Interruptions::watch(&target.session, &target.server, &database).await?;
         let there = session.texts(TABLESPACES, "list the tablespaces").await?;
-        let mut used = contents.toc.entries.iter().map(|entry| String::from_utf8_lossy(entry.tablespace()));
-        let lacking = used.find(|name| !name.is_empty() && !there.iter().any(|other| other == name));
+        let mut used = contents
+            .toc
+            .entries
+            .iter()
+            .map(|entry| String::from_utf8_lossy(entry.tablespace()));
+        let lacking =
+            used.find(|name| !name.is_empty() && !there.iter().any(|other| other == name));
         lacking.iter().for_each(|name| {
-            builder.tracker.warn(format!("the server has no tablespace {name:?}, so all goes in the default one"))
+            builder.tracker.warn(format!(
+                "the server has no tablespace {name:?}, so all goes in the default one"
+            ))
         });
         Ok(Self {
             builder,
@@ -80,44 +111,71 @@ impl<'a> Schema<'a> {
     }
 
     pub async fn before_rows(&self) -> Result<()> {
-        self.builder.tracker.step_of("creating the schema", self.before_rows.len());
+        self.builder
+            .tracker
+            .step_of("creating the schema", self.before_rows.len());
         self.run(&self.before_rows, 1, "create the schema").await
     }
 
     pub async fn after_rows(&self) -> Result<()> {
-        self.builder.tracker.step_of("building indexes and constraints", self.after_rows.len());
-        self.run(&self.after_rows, self.builder.workers, "build the indexes and constraints").await
+        self.builder
+            .tracker
+            .step_of("building indexes and constraints", self.after_rows.len());
+        self.run(
+            &self.after_rows,
+            self.builder.workers,
+            "build the indexes and constraints",
+        )
+        .await
     }
 
     pub async fn large_objects(&self, stored: &Stored) -> Result<()> {
-        let Builder { archive, contents, tracker, .. } = self.builder;
+        let Builder {
+            archive,
+            contents,
+            tracker,
+            ..
+        } = self.builder;
         tracker.step("loading large objects");
         let mut command = self.command().await?;
         command.arg("--format=custom").stdin(Stdio::piped());
         let mut running = Running::start(command, |_| {})?;
-        let mut input = running.child.stdin.take().ok_or_else(|| Failure::internal("pg_restore has no input"))?;
+        let mut input = running
+            .child
+            .stdin
+            .take()
+            .ok_or_else(|| Failure::internal("pg_restore has no input"))?;
         // When pg_restore stops reading, the rest is still hashed: damage is the better explanation of its failure.
         let feed = async |piece: bytes::Bytes| {
             input.write_all(&piece).await.ok();
             tracker.moved(0, piece.len() as i64);
         };
-        archive.stream(&contents.database.paths().large_objects(), stored, feed).await?;
+        archive
+            .stream(&contents.database.paths().large_objects(), stored, feed)
+            .await?;
         drop(input);
         self.finish(running, "restore the large objects").await
     }
 
     async fn command(&self) -> Result<Command> {
-        let Builder { programs, target, .. } = self.builder;
+        let Builder {
+            programs, target, ..
+        } = self.builder;
         // Hours may have passed, and the password may be changing. We can wait that out, and pg_restore cannot.
-        Session::open_on(&target.session.postmaster, &target.worker_server(), &target.working_name()).await?;
+        Session::open_on(
+            &target.session.postmaster,
+            &target.worker_server(),
+            &target.working_name(),
+        )
+        .await?;
         let mut command = programs.command("pg_restore", &target.worker_server())?;
         let manner = self.builder.contents.manner;
-        command.args(manner.no_owner.then_some("--no-owner")).args(manner.no_acl.then_some("--no-acl"));
-        command.args((!self.has_tablespaces).then_some("--no-tablespaces")).args([
-            "--exit-on-error",
-            "--verbose",
-            "--dbname",
-        ]);
+        command
+            .args(manner.no_owner.then_some("--no-owner"))
+            .args(manner.no_acl.then_some("--no-acl"));
+        command
+            .args((!self.has_tablespaces).then_some("--no-tablespaces"))
+            .args(["--exit-on-error", "--verbose", "--dbname"]);
         command.arg(connection_string(&target.working_name()));
         Ok(command)
     }
@@ -128,11 +186,22 @@ impl<'a> Schema<'a> {
             return Ok(());
         }
         let mut list = tempfile::NamedTempFile::new_in(&self.folder).map_err(scratch_failure)?;
-        list.write_all(entries.iter().map(|id| format!("{id};\n")).collect::<String>().as_bytes())
-            .map_err(scratch_failure)?;
+        list.write_all(
+            entries
+                .iter()
+                .map(|id| format!("{id};\n"))
+                .collect::<String>()
+                .as_bytes(),
+        )
+        .map_err(scratch_failure)?;
         let mut command = self.command().await?;
-        command.env("PGOPTIONS", &self.options).arg(format!("--jobs={jobs}"));
-        command.arg("--use-list").arg(list.path()).arg(self.folder.path());
+        command
+            .env("PGOPTIONS", &self.options)
+            .arg(format!("--jobs={jobs}"));
+        command
+            .arg("--use-list")
+            .arg(list.path())
+            .arg(self.folder.path());
         let running = Running::start(command, counter(self.builder.tracker.clone(), jobs > 1))?;
         self.finish(running, action).await
     }
@@ -153,10 +222,16 @@ pub fn is_ours_to_restore(entry: &Entry, is_superuser: bool) -> bool {
 
 /// Counts finished items in what `pg_restore --verbose` prints.
 fn counter(tracker: Arc<Tracker>, is_parallel: bool) -> impl FnMut(&str) + Send + 'static {
-    let signs: &[&str] =
-        if is_parallel { &["finished item ", "processing item "] } else { &["creating ", "executing "] };
+    let signs: &[&str] = if is_parallel {
+        &["finished item ", "processing item "]
+    } else {
+        &["creating ", "executing "]
+    };
     move |line| {
-        if line.strip_prefix("pg_restore: ").is_some_and(|words| signs.iter().any(|sign| words.starts_with(sign))) {
+        if line
+            .strip_prefix("pg_restore: ")
+            .is_some_and(|words| signs.iter().any(|sign| words.starts_with(sign)))
+        {
             tracker.item_done();
         }
     }

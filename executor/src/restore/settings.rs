@@ -18,8 +18,14 @@ pub async fn apply(target: &Target, contents: &Contents<'_>, tracker: &Tracker) 
         if is_owner && target.exists {
             continue;
         }
-        session.batch_execute("SAVEPOINT setting").await.doing(action)?;
-        let Err(error) = session.batch_execute(&for_database(&statement, &target.working_name())).await else {
+        session
+            .batch_execute("SAVEPOINT setting")
+            .await
+            .doing(action)?;
+        let Err(error) = session
+            .batch_execute(&for_database(&statement, &target.working_name()))
+            .await
+        else {
             continue;
         };
         if errors::may_pass(&error) {
@@ -30,7 +36,10 @@ pub async fn apply(target: &Target, contents: &Contents<'_>, tracker: &Tracker) 
         if !(is_setting || is_denied && (is_owner || statement.starts_with(&["COMMENT"]))) {
             return Err(errors::failure(action, &error));
         }
-        session.batch_execute("ROLLBACK TO setting").await.doing(action)?;
+        session
+            .batch_execute("ROLLBACK TO setting")
+            .await
+            .doing(action)?;
         tracker.warn(format!(
             "could not restore {} of database {:?}: {}",
             subject(&statement),
@@ -38,25 +47,43 @@ pub async fn apply(target: &Target, contents: &Contents<'_>, tracker: &Tracker) 
             errors::words(&error)
         ));
     }
-    session.batch_execute("RESET SESSION AUTHORIZATION; SET standard_conforming_strings = on").await.doing(action)
+    session
+        .batch_execute("RESET SESSION AUTHORIZATION; SET standard_conforming_strings = on")
+        .await
+        .doing(action)
 }
 
 /// From 15 on, only the database's owner may create in `public`, and a role that is no superuser can give an object
 /// only to a role that may create it. So for such a role, a new database gets its owner before its tables do.
 pub async fn give_to_its_owner(target: &Target, contents: &Contents<'_>) -> Result<()> {
     let action = "give the database to its owner";
-    let Some(statement) = wanted(contents).into_iter().find(|statement| statement.position("OWNER").is_some()) else {
+    let Some(statement) = wanted(contents)
+        .into_iter()
+        .find(|statement| statement.position("OWNER").is_some())
+    else {
         return Ok(());
     };
     // If it did not inherit the owner's rights, it would lose the database.
-    let owner = statement.position("OWNER").and_then(|at| statement.name(at + 2));
-    let query = "SELECT EXISTS (SELECT FROM pg_roles WHERE rolname = $1 AND pg_has_role(oid, 'USAGE'))
+    let owner = statement
+        .position("OWNER")
+        .and_then(|at| statement.name(at + 2));
+    let query =
+        "SELECT EXISTS (SELECT FROM pg_roles WHERE rolname = $1 AND pg_has_role(oid, 'USAGE'))
                         AND NOT current_setting('is_superuser')::bool";
-    let is_needed: bool = target.session.query_one(query, &[&owner]).await.doing(action)?.get(0);
+    let is_needed: bool = target
+        .session
+        .query_one(query, &[&owner])
+        .await
+        .doing(action)?
+        .get(0);
     if !is_needed {
         return Ok(());
     }
-    match target.session.batch_execute(&for_database(&statement, &target.working_name())).await {
+    match target
+        .session
+        .batch_execute(&for_database(&statement, &target.working_name()))
+        .await
+    {
         // `apply` tries again, and warns.
         Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Ok(()),
         result => result.doing(action),
@@ -83,7 +110,10 @@ fn for_database(statement: &Statement, name: &str) -> String {
 
 /// Never the value, which may be a secret.
 fn subject(statement: &Statement) -> String {
-    match statement.position("SET").and_then(|at| statement.name(at + 1)) {
+    match statement
+        .position("SET")
+        .and_then(|at| statement.name(at + 1))
+    {
         Some(setting) => format!("the setting {setting}"),
         None if statement.position("OWNER").is_some() => "the owner".into(),
         None if statement.starts_with(&["COMMENT"]) => "the comment".into(),
@@ -100,7 +130,10 @@ mod tests {
     fn the_targets_name_takes_the_place_of_psqls_variable() {
         let script = format!("ALTER DATABASE {THIS_DATABASE} SET \"app.key\" TO 'hunter2';");
         let statement = &sql::statements(&script)[0];
-        assert_eq!(for_database(statement, "a\"b"), "ALTER DATABASE \"a\"\"b\" SET \"app.key\" TO 'hunter2'");
+        assert_eq!(
+            for_database(statement, "a\"b"),
+            "ALTER DATABASE \"a\"\"b\" SET \"app.key\" TO 'hunter2'"
+        );
         assert_eq!(subject(statement), "the setting app.key");
     }
 }

@@ -12,7 +12,10 @@ const IN_DATABASE: &str = "
     SELECT subname::text FROM pg_subscription WHERE subdbid = (SELECT oid FROM pg_database WHERE datname = $1)";
 
 pub async fn names(session: &Session, database: &str) -> Result<Vec<String>> {
-    let rows = session.query(IN_DATABASE, &[&database]).await.doing("list the subscriptions")?;
+    let rows = session
+        .query(IN_DATABASE, &[&database])
+        .await
+        .doing("list the subscriptions")?;
     Ok(rows.iter().map(|row| row.get(0)).collect())
 }
 
@@ -22,13 +25,21 @@ pub async fn drop_here_only(session: &Session, name: &str) -> Result<()> {
     let script = format!(
         "ALTER SUBSCRIPTION {name} DISABLE; ALTER SUBSCRIPTION {name} SET (slot_name = NONE); DROP SUBSCRIPTION {name}"
     );
-    session.batch_execute(&script).await.doing("remove a restored subscription")
+    session
+        .batch_execute(&script)
+        .await
+        .doing("remove a restored subscription")
 }
 
 /// A database that has a subscription cannot be dropped. Those that a restore made, and nobody has started, can go.
 pub async fn drop_idle(target: &Target, database: &str) -> Result<()> {
     let query = format!("{IN_DATABASE} AND NOT subenabled AND subslotname IS NULL");
-    for row in target.session.query(&query, &[&database]).await.doing("list the subscriptions")? {
+    for row in target
+        .session
+        .query(&query, &[&database])
+        .await
+        .doing("list the subscriptions")?
+    {
         drop_here_only(&Session::open(&target.server, database).await?, row.get(0)).await?;
     }
     Ok(())
@@ -39,9 +50,12 @@ pub async fn drop_idle(target: &Target, database: &str) -> Result<()> {
 pub fn disown_slots(toc: &mut Toc) -> Vec<String> {
     const OPTION: &[u8] = b"slot_name = ";
     let disown = |entry: &mut crate::format::toc::Entry| {
-        let (before, rest) = entry.definition().split_at(memmem::rfind(entry.definition(), OPTION)? + OPTION.len());
+        let (before, rest) = entry
+            .definition()
+            .split_at(memmem::rfind(entry.definition(), OPTION)? + OPTION.len());
         let (slot, after) = rest.split_at(memchr::memchr(b'\'', rest.strip_prefix(b"'")?)? + 2);
-        let [name, slot] = [entry.tag(), slot].map(|text| String::from_utf8_lossy(text).into_owned());
+        let [name, slot] =
+            [entry.tag(), slot].map(|text| String::from_utf8_lossy(text).into_owned());
         entry.redefine([before, b"NONE", after].concat());
         Some(format!(
             "subscription {name:?} is disabled and has no slot; only if this database takes the original's place, run \
@@ -49,5 +63,9 @@ pub fn disown_slots(toc: &mut Toc) -> Vec<String> {
             sql::identifier(&name)
         ))
     };
-    toc.entries.iter_mut().filter(|entry| entry.is("SUBSCRIPTION")).filter_map(disown).collect()
+    toc.entries
+        .iter_mut()
+        .filter(|entry| entry.is("SUBSCRIPTION"))
+        .filter_map(disown)
+        .collect()
 }

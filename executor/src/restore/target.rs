@@ -28,8 +28,7 @@ const CLAIM: &str = "
            AND classid = 1800433767 AND objid = $1::oid AND objsubid = 2) ELSE false END";
 
 /// Rows are loaded without waiting for the disk. This transaction's commit waits for all of them.
-pub const BEGIN_DURABLY: &str =
-    "BEGIN; SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
+pub const BEGIN_DURABLY: &str = "BEGIN; SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
 
 pub struct Target {
     pub server: Server,
@@ -47,8 +46,16 @@ impl Target {
     pub async fn claim(server: &Server, name: &str, manner: &Manner) -> Result<Self> {
         let server = server.named(APPLICATION);
         let (session, exists) = enter(&server, name, manner.replace).await?;
-        if session.query_one("SELECT pg_is_in_recovery()", &[]).await.doing("look at the server")?.get(0) {
-            let cause = format!("the server at {} is a standby, and takes no writes", server.address());
+        if session
+            .query_one("SELECT pg_is_in_recovery()", &[])
+            .await
+            .doing("look at the server")?
+            .get(0)
+        {
+            let cause = format!(
+                "the server at {} is a standby, and takes no writes",
+                server.address()
+            );
             return Err(Failure::new(
                 Reason::InvalidConfiguration,
                 cause,
@@ -56,14 +63,33 @@ impl Target {
             ));
         }
         let key = i32::from_str_radix(&names::digest(name, 7), 16).map_err(Failure::internal)?;
-        if !session.query_one(CLAIM, &[&key]).await.doing("claim the database")?.get::<_, bool>(0) {
+        if !session
+            .query_one(CLAIM, &[&key])
+            .await
+            .doing("claim the database")?
+            .get::<_, bool>(0)
+        {
             let cause = format!("another restore into database {name:?} is running");
-            return Err(Failure::new(Reason::TargetBusy, cause, "wait for it, or restore under another name"));
+            return Err(Failure::new(
+                Reason::TargetBusy,
+                cause,
+                "wait for it, or restore under another name",
+            ));
         }
         let query = "SELECT EXISTS (SELECT FROM pg_database WHERE datname = $1)";
-        let replaces =
-            manner.replace && session.query_one(query, &[&name]).await.doing("look for the database")?.get(0);
-        let target = Self { server, name: name.into(), exists, replaces, session: Arc::new(session) };
+        let replaces = manner.replace
+            && session
+                .query_one(query, &[&name])
+                .await
+                .doing("look for the database")?
+                .get(0);
+        let target = Self {
+            server,
+            name: name.into(),
+            exists,
+            replaces,
+            session: Arc::new(session),
+        };
         existing::refuse_a_template(&target).await?;
         match exists {
             true if manner.is_part() => {}
@@ -78,17 +104,28 @@ impl Target {
 
     /// Lets go of the claim at once, where closing the session would do so a moment later.
     pub async fn release(self) -> Result<()> {
-        self.session.batch_execute("SELECT pg_advisory_unlock_all()").await.doing("let go of the database")
+        self.session
+            .batch_execute("SELECT pg_advisory_unlock_all()")
+            .await
+            .doing("let go of the database")
     }
 
     /// The database that rows are loaded into.
     pub fn working_name(&self) -> String {
-        if self.exists { self.name.clone() } else { fresh::scratch_name(&self.name) }
+        if self.exists {
+            self.name.clone()
+        } else {
+            fresh::scratch_name(&self.name)
+        }
     }
 
     /// Clears what a killed restore left, and makes or marks the working database.
     pub async fn begin(&self, contents: &Contents<'_>) -> Result<()> {
-        if self.exists { existing::begin(self, contents).await } else { fresh::begin(self, contents).await }
+        if self.exists {
+            existing::begin(self, contents).await
+        } else {
+            fresh::begin(self, contents).await
+        }
     }
 
     /// In one transaction: the database's own settings, and the end of its being unfinished.
@@ -101,20 +138,38 @@ impl Target {
         tracker: &Tracker,
     ) -> Result<EarlierCopies> {
         tracker.step("finishing");
-        let (session, action, working) = (&self.session, "finish the restore", &self.working_name());
-        let oid =
-            session.query_one("SELECT oid FROM pg_database WHERE datname = $1", &[working]).await.doing(action)?;
-        let kept_as = if self.replaces { Some(replace::free_name(self).await?) } else { None };
-        let earlier =
-            if self.replaces { replace::earlier_copies(self, asked_at).await? } else { EarlierCopies::default() };
+        let (session, action, working) =
+            (&self.session, "finish the restore", &self.working_name());
+        let oid = session
+            .query_one("SELECT oid FROM pg_database WHERE datname = $1", &[working])
+            .await
+            .doing(action)?;
+        let kept_as = if self.replaces {
+            Some(replace::free_name(self).await?)
+        } else {
+            None
+        };
+        let earlier = if self.replaces {
+            replace::earlier_copies(self, asked_at).await?
+        } else {
+            EarlierCopies::default()
+        };
         session.batch_execute(BEGIN_DURABLY).await.doing(action)?;
-        let commit = Commit { kept_as: kept_as.clone(), ..contents.commit(&self.name, oid.get(0)) };
-        tracker.unless_stopped(journal.note(session, commit)).await?;
+        let commit = Commit {
+            kept_as: kept_as.clone(),
+            ..contents.commit(&self.name, oid.get(0))
+        };
+        tracker
+            .unless_stopped(journal.note(session, commit))
+            .await?;
         super::settings::apply(self, contents, tracker).await?;
         if let Some(kept) = &kept_as {
             replace::hand_down_rights(self, contents.manner).await?;
             // Should we vanish from here on, the old database must not stay locked until TCP notices.
-            session.batch_execute("SET LOCAL idle_in_transaction_session_timeout = '10s'").await.doing(action)?;
+            session
+                .batch_execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+                .await
+                .doing(action)?;
             fresh::rename(self, &self.name, kept).await?;
         }
         if self.exists {
@@ -124,7 +179,10 @@ impl Target {
         }
         session.batch_execute("COMMIT").await.doing(action)?;
         let dropped = replace::drop_copies(self, earlier.dropped, tracker).await;
-        Ok(EarlierCopies { kept: earlier.kept, dropped })
+        Ok(EarlierCopies {
+            kept: earlier.kept,
+            dropped,
+        })
     }
 
     pub async fn abandon(&self, contents: &Contents<'_>) -> Result<()> {
@@ -138,12 +196,28 @@ impl Target {
                 }
             };
             if target.exists != self.exists {
-                return Err(Failure::new(Reason::TargetBusy, "the database was made or dropped meanwhile", ""));
+                return Err(Failure::new(
+                    Reason::TargetBusy,
+                    "the database was made or dropped meanwhile",
+                    "",
+                ));
             }
-            if target.exists { existing::clear(target, contents).await } else { fresh::remove(target).await }
+            if target.exists {
+                existing::clear(target, contents).await
+            } else {
+                fresh::remove(target).await
+            }
         };
-        let too_slow = |_| Failure::new(Reason::DatabaseError, "the server did not answer in time", "");
-        tokio::time::timeout(TIME_TO_ABANDON, undo).await.map_err(too_slow)?
+        let too_slow = |_| {
+            Failure::new(
+                Reason::DatabaseError,
+                "the server did not answer in time",
+                "",
+            )
+        };
+        tokio::time::timeout(TIME_TO_ABANDON, undo)
+            .await
+            .map_err(too_slow)?
     }
 
     /// Ends the sessions that a failed restore into this database still has, such as an index build.
@@ -160,7 +234,8 @@ impl Target {
 
     /// For the sessions that do the work, which `end_other_restores` knows by their name.
     pub fn worker_server(&self) -> Server {
-        self.server.named(&(self.server.application.clone() + " worker"))
+        self.server
+            .named(&(self.server.application.clone() + " worker"))
     }
 }
 
@@ -174,15 +249,24 @@ async fn enter(server: &Server, name: &str, stay_outside: bool) -> Result<(Sessi
             entered => return entered.map(|session| (session, true)),
         },
     };
-    for other in [server.database.as_str(), "postgres", "template1"].into_iter().filter(|other| *other != name) {
+    for other in [server.database.as_str(), "postgres", "template1"]
+        .into_iter()
+        .filter(|other| *other != name)
+    {
         match Session::first(server, other).await {
             Ok(session) => return Ok((session, false)),
-            Err(failure) if matches!(failure.reason, Reason::InvalidConfiguration | Reason::DatabaseUnreachable) => {
+            Err(failure)
+                if matches!(
+                    failure.reason,
+                    Reason::InvalidConfiguration | Reason::DatabaseUnreachable
+                ) =>
+            {
                 return Err(failure);
             }
             Err(failure) => refusal = failure,
         }
     }
-    Err(refusal
-        .with_hint(format!("create an empty database {name:?}, or let the role connect to the database postgres")))
+    Err(refusal.with_hint(format!(
+        "create an empty database {name:?}, or let the role connect to the database postgres"
+    )))
 }

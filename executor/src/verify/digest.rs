@@ -11,7 +11,10 @@ pub struct Digest {
 
 impl std::ops::AddAssign for Digest {
     fn add_assign(&mut self, other: Self) {
-        *self = Self { rows: self.rows + other.rows, sum: self.sum.wrapping_add(other.sum) };
+        *self = Self {
+            rows: self.rows + other.rows,
+            sum: self.sum.wrapping_add(other.sum),
+        };
     }
 }
 
@@ -25,8 +28,15 @@ pub struct Hasher {
 
 impl Hasher {
     pub fn new<'a>(columns: impl IntoIterator<Item = &'a str>) -> Self {
-        let seeds = columns.into_iter().map(|name| xxh3_64(name.as_bytes())).collect();
-        Self { seeds, unfinished: Vec::new(), digest: Digest::default() }
+        let seeds = columns
+            .into_iter()
+            .map(|name| xxh3_64(name.as_bytes()))
+            .collect();
+        Self {
+            seeds,
+            unfinished: Vec::new(),
+            digest: Digest::default(),
+        }
     }
 
     /// Takes any piece of the text. No server encoding has a tab or a line feed within a character.
@@ -45,9 +55,14 @@ impl Hasher {
     }
 
     fn row(&mut self, row: &[u8]) {
-        let values =
-            row.split(|&byte| byte == b'\t').zip(&self.seeds).map(|(value, &seed)| xxh3_64_with_seed(value, seed));
-        self.digest += Digest { rows: 1, sum: xxh3_128(&values.fold(0, u64::wrapping_add).to_le_bytes()) };
+        let values = row
+            .split(|&byte| byte == b'\t')
+            .zip(&self.seeds)
+            .map(|(value, &seed)| xxh3_64_with_seed(value, seed));
+        self.digest += Digest {
+            rows: 1,
+            sum: xxh3_128(&values.fold(0, u64::wrapping_add).to_le_bytes()),
+        };
     }
 }
 
@@ -57,7 +72,9 @@ mod tests {
 
     fn digest(columns: [&str; 2], pieces: &[&str]) -> Digest {
         let mut hasher = Hasher::new(columns);
-        pieces.iter().for_each(|piece| hasher.update(piece.as_bytes()));
+        pieces
+            .iter()
+            .for_each(|piece| hasher.update(piece.as_bytes()));
         hasher.digest
     }
 

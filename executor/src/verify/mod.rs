@@ -49,7 +49,12 @@ pub async fn run(request: Request<'_>, tracker: &Arc<Tracker>) -> Result<Proved>
 }
 
 async fn prove(request: Request<'_>, tracker: &Arc<Tracker>) -> Result<Proved> {
-    let Request { source, identities, checks, jobs } = request;
+    let Request {
+        source,
+        identities,
+        checks,
+        jobs,
+    } = request;
     let server = Server {
         host: "127.0.0.1".into(),
         port: DEFAULT_PORT,
@@ -62,10 +67,24 @@ async fn prove(request: Request<'_>, tracker: &Arc<Tracker>) -> Result<Proved> {
         application: "kubectl-pg".into(),
     };
     tracker.step("starting a throwaway server");
-    let ready =
-        async { tokio::try_join!(Archive::open(source.clone()), Session::patiently(&server, &server.database)) };
-    let (archive, start) = (tracker.unless_stopped(ready).await?.0.with_keys(identities.clone()), Instant::now());
-    let databases = Choice { all: true, ..Default::default() };
+    let ready = async {
+        tokio::try_join!(
+            Archive::open(source.clone()),
+            Session::patiently(&server, &server.database)
+        )
+    };
+    let (archive, start) = (
+        tracker
+            .unless_stopped(ready)
+            .await?
+            .0
+            .with_keys(identities.clone()),
+        Instant::now(),
+    );
+    let databases = Choice {
+        all: true,
+        ..Default::default()
+    };
     let (roles, journal, manner) = (MissingRoles::NoLogin, Arc::default(), Default::default());
     let request = restore::Request {
         source,
@@ -81,35 +100,63 @@ async fn prove(request: Request<'_>, tracker: &Arc<Tracker>) -> Result<Proved> {
     let restored = Box::pin(restore::run(request, tracker)).await;
     // They tell of what the throwaway server lacks, such as roles, and not of the backup.
     tracker.forget_warnings();
-    let proved = Proved { restored: restored?, restore_seconds: start.elapsed().as_secs_f64().ceil() as i64 };
+    let proved = Proved {
+        restored: restored?,
+        restore_seconds: start.elapsed().as_secs_f64().ceil() as i64,
+    };
     let examine = async {
         for database in &archive.manifest.databases {
             tracker.database(Some(&database.name));
             let session = Session::open(&server, &database.name).await?;
             compare::database(&archive, database, &session, tracker).await?;
-            for check in checks.iter().filter(|check| check.database.as_ref().is_none_or(|name| *name == database.name))
-            {
+            for check in checks.iter().filter(|check| {
+                check
+                    .database
+                    .as_ref()
+                    .is_none_or(|name| *name == database.name)
+            }) {
                 tracker.step(&format!("running check {:?}", check.name));
                 run_check(&session, check, &database.name).await?;
             }
         }
         Ok(proved)
     };
-    let has = |name: &String| archive.manifest.databases.iter().any(|database| database.name == *name);
-    for check in checks.iter().filter(|check| check.database.as_ref().is_some_and(|name| !has(name))) {
-        tracker.warn(format!("check {:?} was not run: the backup does not have its database", check.name));
+    let has = |name: &String| {
+        archive
+            .manifest
+            .databases
+            .iter()
+            .any(|database| database.name == *name)
+    };
+    for check in checks
+        .iter()
+        .filter(|check| check.database.as_ref().is_some_and(|name| !has(name)))
+    {
+        tracker.warn(format!(
+            "check {:?} was not run: the backup does not have its database",
+            check.name
+        ));
     }
     tracker.unless_stopped(examine).await
 }
 
 async fn run_check(session: &Session, check: &Check, database: &str) -> Result<()> {
-    let why = match session.simple_query(&format!("RESET search_path; {}", check.sql)).await {
-        Err(error) if error.as_db_error().is_none() => return Err(errors::failure("run a check", &error)),
+    let why = match session
+        .simple_query(&format!("RESET search_path; {}", check.sql))
+        .await
+    {
+        Err(error) if error.as_db_error().is_none() => {
+            return Err(errors::failure("run a check", &error));
+        }
         Err(error) => errors::words(&error),
         Ok(answers) => {
-            let rows = answers
-                .iter()
-                .filter_map(|answer| if let SimpleQueryMessage::Row(row) = answer { Some(row) } else { None });
+            let rows = answers.iter().filter_map(|answer| {
+                if let SimpleQueryMessage::Row(row) = answer {
+                    Some(row)
+                } else {
+                    None
+                }
+            });
             match &Vec::from_iter(rows.flat_map(|row| (0..row.len()).map(|at| row.get(at))))[..] {
                 [Some("t")] => return Ok(()),
                 [Some("f")] => "it gave false".into(),
@@ -118,10 +165,14 @@ async fn run_check(session: &Session, check: &Check, database: &str) -> Result<(
             }
         }
     };
-    let hint = "look at the data, or correct the check in the connection's spec.verification.checks";
+    let hint =
+        "look at the data, or correct the check in the connection's spec.verification.checks";
     Err(Failure::new(
         Reason::CheckFailed,
-        format!("check {:?} failed in database {database:?}: {why}", check.name),
+        format!(
+            "check {:?} failed in database {database:?}: {why}",
+            check.name
+        ),
         hint,
     ))
 }

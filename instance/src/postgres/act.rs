@@ -23,20 +23,36 @@ impl Postgres {
     pub async fn act(&mut self, action: Action, record: &Record) -> Result<bool> {
         let starts = matches!(
             action,
-            Action::Found | Action::Clone | Action::Rewind | Action::StartStandby | Action::StartPrimary
+            Action::Found
+                | Action::Clone
+                | Action::Rewind
+                | Action::StartStandby
+                | Action::StartPrimary
         );
-        if starts && self.failure.as_ref().is_some_and(|(_, until)| Instant::now() < *until) {
+        if starts
+            && self
+                .failure
+                .as_ref()
+                .is_some_and(|(_, until)| Instant::now() < *until)
+        {
             return Ok(false);
         }
-        let source = record.holder.as_ref().map(|holder| holder.address.clone()).unwrap_or_default();
+        let source = record
+            .holder
+            .as_ref()
+            .map(|holder| holder.address.clone())
+            .unwrap_or_default();
         say(&format!("term {}: {action:?}", record.term));
         match action {
             Action::Wait(_) | Action::Write(_) => return Ok(false),
-            Action::Found => self.work(Task::Initdb, scripts::initdb(&self.first_statements()), 0)?,
+            Action::Found => {
+                self.work(Task::Initdb, scripts::initdb(&self.first_statements()), 0)?
+            }
             Action::Clone => self.work(Task::Clone, scripts::clone(&source), record.term)?,
             Action::Rewind => self.work(Task::Rewind, scripts::rewind(&source), record.term)?,
             Action::Adopt(term) => {
-                self.volume.change(|disk| disk.is_unproven = record.term > 0)?;
+                self.volume
+                    .change(|disk| disk.is_unproven = record.term > 0)?;
                 self.volume.adopt(term)?;
                 self.server = Server::default();
             }
@@ -44,7 +60,10 @@ impl Postgres {
                 say("the server keeps failing: trying its configuration on an empty one");
                 self.process = Some(trial::start(&self.config)?);
                 self.server.mode = Mode::Working(record.term);
-                self.run = Run { task: Task::Trial, ..Default::default() };
+                self.run = Run {
+                    task: Task::Trial,
+                    ..Default::default()
+                };
             }
             Action::StartStandby => self.start(Mode::Standby, record)?,
             Action::StartPrimary => self.start(Mode::Primary, record)?,
@@ -64,12 +83,16 @@ impl Postgres {
             }
             Action::GiveUpData => self.server.is_stranded = true,
             Action::Promote(from, quorum) => {
-                self.volume.change(|disk| disk.promotion = Some((record.term, from)))?;
+                self.volume
+                    .change(|disk| disk.promotion = Some((record.term, from)))?;
                 self.config.lets_clients_in = false;
                 self.apply(quorum)?;
                 self.probe.end_sessions().await?;
                 (self.server.mode, self.server.end, self.has_led) = (Mode::Primary, None, true);
-                self.probe.run("SELECT pg_promote(false)").await.inspect_err(|_| process::kill_all())?;
+                self.probe
+                    .run("SELECT pg_promote(false)")
+                    .await
+                    .inspect_err(|_| process::kill_all())?;
             }
             Action::Open => {
                 self.shared.is_armed.store(true, SeqCst);
@@ -103,8 +126,12 @@ impl Postgres {
 
     fn first_statements(&self) -> String {
         let database = self.database.iter().filter(|name| *name != "postgres");
-        let database =
-            database.map(|name| format!("CREATE DATABASE \"{}\" OWNER {APP_ROLE};", name.replace('"', "\"\"")));
+        let database = database.map(|name| {
+            format!(
+                "CREATE DATABASE \"{}\" OWNER {APP_ROLE};",
+                name.replace('"', "\"\"")
+            )
+        });
         format!(
             "CREATE ROLE {REPLICATION_ROLE} LOGIN REPLICATION;\nCREATE ROLE {APP_ROLE} LOGIN;\n{};\n{}",
             roles::create_rewind_database(),
@@ -121,13 +148,20 @@ impl Postgres {
         self.config.write()?;
         self.process = Some(Process::start(&mut script)?);
         self.server.mode = Mode::Working(term);
-        self.run = Run { task, ..Default::default() };
+        self.run = Run {
+            task,
+            ..Default::default()
+        };
         Ok(())
     }
 
     /// It streams from nobody, and lets no client in.
     fn start(&mut self, mode: Mode, record: &Record) -> Result {
-        let raised = if mode == Mode::Standby { self.config.to_raise(&volume::control(DATA)?) } else { Vec::new() };
+        let raised = if mode == Mode::Standby {
+            self.config.to_raise(&volume::control(DATA)?)
+        } else {
+            Vec::new()
+        };
         if raised != self.config.raised {
             // The last failure was for a limit that was too low.
             self.failed_starts = 0;
@@ -135,19 +169,44 @@ impl Postgres {
         self.config.raised = raised;
         self.config.needs = Needs::read(&volume::path(DATA));
         for (name, value) in self.config.held_back() {
-            say(&format!("{name} stays {value}, since the server's slots or prepared transactions need that"));
+            say(&format!(
+                "{name} stays {value}, since the server's slots or prepared transactions need that"
+            ));
         }
-        (self.config.upstream, self.config.quorum, self.config.lets_clients_in) = (None, record.quorum.clone(), false);
+        (
+            self.config.upstream,
+            self.config.quorum,
+            self.config.lets_clients_in,
+        ) = (None, record.quorum.clone(), false);
         self.config.write()?;
         self.volume.prepare(mode == Mode::Standby)?;
         std::fs::remove_file(config::file(".s.PGSQL.5432.lock")).ok();
-        let is_recovered = std::mem::take(&mut self.owes_recovery) && mode == Mode::Standby && record.holder.is_none();
-        let mut command = if is_recovered { scripts::recover() } else { Command::new("postgres") };
-        command.arg("-D").arg(volume::path(DATA)).args(self.config.arguments());
+        let is_recovered = std::mem::take(&mut self.owes_recovery)
+            && mode == Mode::Standby
+            && record.holder.is_none();
+        let mut command = if is_recovered {
+            scripts::recover()
+        } else {
+            Command::new("postgres")
+        };
+        command
+            .arg("-D")
+            .arg(volume::path(DATA))
+            .args(self.config.arguments());
         self.process = Some(Process::start(&mut command)?);
         let now = Some(Instant::now());
-        self.server = Server { mode, is_recovered, quorum: record.quorum.clone(), ..Default::default() };
-        self.run = Run { task: Task::Server, answered_at: now, applied_at: now, ..Default::default() };
+        self.server = Server {
+            mode,
+            is_recovered,
+            quorum: record.quorum.clone(),
+            ..Default::default()
+        };
+        self.run = Run {
+            task: Task::Server,
+            answered_at: now,
+            applied_at: now,
+            ..Default::default()
+        };
         self.has_led |= mode == Mode::Primary;
         Ok(())
     }

@@ -166,7 +166,9 @@ impl Postgres {
             }
             if self.server.is_quorum_proved {
                 // If this fails, the lapse only lasts longer.
-                self.volume.change(|disk| disk.has_quorum_lapsed = false).ok();
+                self.volume
+                    .change(|disk| disk.has_quorum_lapsed = false)
+                    .ok();
             }
         }
         self.server.silent_for = since(self.run.answered_at);
@@ -174,22 +176,47 @@ impl Postgres {
     }
 
     fn ended(&mut self, exit: Exit) {
-        let Server { mode, parting, end, rest, is_stranded, .. } = std::mem::take(&mut self.server);
+        let Server {
+            mode,
+            parting,
+            end,
+            rest,
+            is_stranded,
+            ..
+        } = std::mem::take(&mut self.server);
         let run = std::mem::take(&mut self.run);
         let process = self.process.take();
         let has_succeeded = exit == Exit::Success;
-        let has_failed_to_start = mode == Mode::Standby && exit == Exit::Failure && run.first_streamed_at.is_none();
-        self.failed_starts = if has_failed_to_start { self.failed_starts + 1 } else { 0 };
+        let has_failed_to_start =
+            mode == Mode::Standby && exit == Exit::Failure && run.first_streamed_at.is_none();
+        self.failed_starts = if has_failed_to_start {
+            self.failed_starts + 1
+        } else {
+            0
+        };
         self.shared.is_armed.store(false, SeqCst);
         self.shared.is_ready.store(false, SeqCst);
         self.server = match mode {
             Mode::Working(_) if has_succeeded && run.task == Task::Trial => {
-                say("an empty server starts with the same configuration, so this one's data is damaged");
+                say(
+                    "an empty server starts with the same configuration, so this one's data is damaged",
+                );
                 self.failure = None;
-                Server { is_stranded: true, ..Default::default() }
+                Server {
+                    is_stranded: true,
+                    ..Default::default()
+                }
             }
-            Mode::Working(term) if has_succeeded => Server { mode: Mode::Worked(term), ..Default::default() },
-            Mode::Working(_) => Server { end, rest, is_stranded, ..Default::default() },
+            Mode::Working(term) if has_succeeded => Server {
+                mode: Mode::Worked(term),
+                ..Default::default()
+            },
+            Mode::Working(_) => Server {
+                end,
+                rest,
+                is_stranded,
+                ..Default::default()
+            },
             Mode::Stopping => Server {
                 floor: parting.as_ref().and_then(|_| volume::floor()),
                 parting,
@@ -203,10 +230,20 @@ impl Postgres {
         // A server that had opened says nothing of the next start, and its log has its clients' errors.
         if !has_succeeded && mode != Mode::Stopping && run.tended_at.is_none() {
             let complaint = volume::other_major().or_else(|| process?.complaint());
-            let message = format!("{} failed: {}", run.task.words(), complaint.unwrap_or("see its log".into()));
+            let message = format!(
+                "{} failed: {}",
+                run.task.words(),
+                complaint.unwrap_or("see its log".into())
+            );
             say(&message);
             let next_try = Instant::now() + Duration::from_millis(200 << self.failures.min(5));
-            self.failure = Some((Trouble { fault: Some(run.task.fault()), message }, next_try));
+            self.failure = Some((
+                Trouble {
+                    fault: Some(run.task.fault()),
+                    message,
+                },
+                next_try,
+            ));
             self.failures += 1;
         }
     }
@@ -215,13 +252,15 @@ impl Postgres {
         let (Self { server, run, .. }, now) = (self, Some(Instant::now()));
         if server.mode == Mode::Standby {
             // The startup process may read the new settings a moment after this session does.
-            server.end = state
-                .end
-                .filter(|_| server.following.is_none() && before.is_some_and(|before| before.end == state.end));
-            if server.end.is_none() || before.is_none_or(|before| before.replayed != state.replayed) {
+            server.end = state.end.filter(|_| {
+                server.following.is_none() && before.is_some_and(|before| before.end == state.end)
+            });
+            if server.end.is_none() || before.is_none_or(|before| before.replayed != state.replayed)
+            {
                 run.moved_at = now;
             }
-            server.rest = (state.is_out_of_wal && since(run.moved_at) >= REST).then_some(state.replayed);
+            server.rest =
+                (state.is_out_of_wal && since(run.moved_at) >= REST).then_some(state.replayed);
             server.has_opened = true;
             if state.timeline.is_some() || server.following.is_none() {
                 run.connected_at = now;
@@ -229,17 +268,31 @@ impl Postgres {
             run.first_streamed_at = run.first_streamed_at.or(state.timeline.and(now));
             server.adrift_for = since(run.connected_at);
         } else {
-            state.flushed.into_iter().for_each(|flushed| run.trail.note(Instant::now(), flushed));
+            state
+                .flushed
+                .into_iter()
+                .for_each(|flushed| run.trail.note(Instant::now(), flushed));
             server.streaming = state.replicas.keys().cloned().collect();
-            let members = state.replicas.iter().filter(|(name, _)| server.quorum.replicas.contains(*name));
-            let have = |lsn| members.clone().filter(|(_, (flushed, _))| *flushed >= lsn).count() >= server.quorum.acks;
+            let members = state
+                .replicas
+                .iter()
+                .filter(|(name, _)| server.quorum.replicas.contains(*name));
+            let have = |lsn| {
+                members
+                    .clone()
+                    .filter(|(_, (flushed, _))| *flushed >= lsn)
+                    .count()
+                    >= server.quorum.acks
+            };
             if have(0) || !server.is_open {
                 run.connected_at = now;
             }
-            let is_settled =
-                server.is_quorum_in_force && since(run.applied_at) >= RELOAD && run.checkpointer.has_read_the_quorum();
+            let is_settled = server.is_quorum_in_force
+                && since(run.applied_at) >= RELOAD
+                && run.checkpointer.has_read_the_quorum();
             run.barrier = run.barrier.or(state.flushed.filter(|_| is_settled));
-            (server.is_quorum_proved, server.short_for) = (run.barrier.is_some_and(have), since(run.connected_at));
+            (server.is_quorum_proved, server.short_for) =
+                (run.barrier.is_some_and(have), since(run.connected_at));
         }
     }
 
@@ -251,10 +304,12 @@ impl Postgres {
         }
         let Some(record) = record else { return Ok(()) };
         self.look_for_stranding(record);
-        let Some(state) = self.run.state.clone() else { return Ok(()) };
+        let Some(state) = self.run.state.clone() else {
+            return Ok(());
+        };
         let is_on_the_timeline = record.epochs.last().map(|epoch| epoch.timeline) == state.timeline;
-        self.run.is_awaited &=
-            self.server.mode == Mode::Standby && !(self.server.following.is_some() && is_on_the_timeline);
+        self.run.is_awaited &= self.server.mode == Mode::Standby
+            && !(self.server.following.is_some() && is_on_the_timeline);
         if self.run.is_awaited && !state.is_out_of_wal {
             self.unblock_replay().await;
         }
@@ -263,14 +318,23 @@ impl Postgres {
         }
         let is_newborn = state.flushed.is_some() && self.server.birth.is_none();
         if self.server.mode == Mode::Stopping
-            || !is_newborn && self.run.tended_at.is_some_and(|at| at.elapsed() < UPKEEP) && !self.may_let_readers_in()
+            || !is_newborn
+                && self.run.tended_at.is_some_and(|at| at.elapsed() < UPKEEP)
+                && !self.may_let_readers_in()
         {
             return Ok(());
         }
         (self.run.tended_at, self.failure, self.failures) = (Some(Instant::now()), None, 0);
         let result = self.keep_up(&state, record, wanted).await;
-        self.run.neglect = result.as_ref().err().map(|error| Trouble::of_error(&**error, Fault::Upkeep, "its upkeep"));
-        self.run.failed_upkeeps = if result.is_err() { self.run.failed_upkeeps + 1 } else { 0 };
+        self.run.neglect = result
+            .as_ref()
+            .err()
+            .map(|error| Trouble::of_error(&**error, Fault::Upkeep, "its upkeep"));
+        self.run.failed_upkeeps = if result.is_err() {
+            self.run.failed_upkeeps + 1
+        } else {
+            0
+        };
         result
     }
 
@@ -285,38 +349,56 @@ impl Postgres {
         }
         self.reload()?;
         let is_raised = !self.config.raised.is_empty();
-        self.server.needs_restart =
-            is_raised && (is_primary || self.config.to_raise(&volume::control(volume::DATA)?) != self.config.raised);
+        self.server.needs_restart = is_raised
+            && (is_primary
+                || self.config.to_raise(&volume::control(volume::DATA)?) != self.config.raised);
         let others = wanted
             .iter()
             .map(String::as_str)
             .chain(record.members())
             .filter(|name| is_primary && *name != self.config.me);
-        let slots = std::collections::BTreeSet::from_iter(others.map(|name| config::slot(name, record.term)));
-        let (slots, passwords) = (self.probe.keep_slots(&Vec::from_iter(slots)).await, probe::passwords()?);
+        let slots = std::collections::BTreeSet::from_iter(
+            others.map(|name| config::slot(name, record.term)),
+        );
+        let (slots, passwords) = (
+            self.probe.keep_slots(&Vec::from_iter(slots)).await,
+            probe::passwords()?,
+        );
         // After a promotion the roles have their passwords already, so clients need not wait for this.
-        if is_primary && passwords != self.run.passwords && !(is_newborn && self.volume.disk.promotion.is_some()) {
+        if is_primary
+            && passwords != self.run.passwords
+            && !(is_newborn && self.volume.disk.promotion.is_some())
+        {
             self.probe.set_passwords(&passwords).await?;
             self.run.passwords = passwords;
         }
-        self.server.birth =
-            self.server.birth.or(state.timeline.filter(|_| is_primary).map(|timeline| (timeline, state.replayed)));
+        self.server.birth = self.server.birth.or(state
+            .timeline
+            .filter(|_| is_primary)
+            .map(|timeline| (timeline, state.replayed)));
         slots?;
         self.undo_overrides()?;
         match self.run.roles.as_ref().and_then(roles::Upkeep::error) {
-            Some(error) => Err(format!("cannot update the roles of replicas and restores: {error}").into()),
+            Some(error) => {
+                Err(format!("cannot update the roles of replicas and restores: {error}").into())
+            }
             None => Ok(()),
         }
     }
 
     fn may_let_readers_in(&self) -> bool {
-        let has_streamed = self.run.first_streamed_at.is_some_and(|at| !self.has_led || at.elapsed() >= SERVICE_MOVES);
+        let has_streamed = self
+            .run
+            .first_streamed_at
+            .is_some_and(|at| !self.has_led || at.elapsed() >= SERVICE_MOVES);
         self.server.mode == Mode::Standby && !self.config.lets_clients_in && has_streamed
     }
 
     fn reload(&mut self) -> Result {
         self.run.owes_a_reload |= self.config.write()?;
-        if config::file(".s.PGSQL.5432.lock").exists() && std::mem::take(&mut self.run.owes_a_reload) {
+        if config::file(".s.PGSQL.5432.lock").exists()
+            && std::mem::take(&mut self.run.owes_a_reload)
+        {
             self.process.iter().for_each(Process::hang_up);
         }
         Ok(())
@@ -324,7 +406,10 @@ impl Postgres {
 
     /// It is the primary, or streams from it.
     pub fn is_calm(&self) -> bool {
-        self.run.state.as_ref().is_some_and(|state| state.timeline.is_some())
+        self.run
+            .state
+            .as_ref()
+            .is_some_and(|state| state.timeline.is_some())
             && (self.server.is_open || self.server.following.is_some())
             && self.server.mode != Mode::Stopping
     }
@@ -338,26 +423,39 @@ impl Postgres {
 
     /// Adds what is for people. `trouble` is that of this turn.
     pub fn describe(&self, report: Report, trouble: Option<Trouble>) -> Report {
-        let recent = self.run.last_state.as_ref().filter(|(_, at)| at.elapsed() < SILENCE).map(|(state, _)| state);
+        let recent = self
+            .run
+            .last_state
+            .as_ref()
+            .filter(|(_, at)| at.elapsed() < SILENCE)
+            .map(|(state, _)| state);
         let known = self.run.state.as_ref().or(recent);
         let state = known.cloned().unwrap_or_default();
         let doing = match self.server.mode {
-            Mode::Working(_) | Mode::Worked(_) => Some(format!("{} is under way", self.run.task.words())),
+            Mode::Working(_) | Mode::Worked(_) => {
+                Some(format!("{} is under way", self.run.task.words()))
+            }
             Mode::Stopping => Some("its server is stopping".into()),
             _ if !self.volume.disk.has_data => Some("it has no data yet".into()),
             _ if known.is_none() => Some("its server is starting".into()),
             _ if report.is_adrift => Some("it cannot stream from the primary".into()),
             _ => None,
         };
-        let lag = |(name, (_, replayed)): (String, (u64, u64))| Some((name, self.run.trail.lag(replayed)?));
-        let lasts = |fault: &Fault| *fault != Fault::Upkeep || self.run.failed_upkeeps >= FAILED_UPKEEPS;
+        let lag = |(name, (_, replayed)): (String, (u64, u64))| {
+            Some((name, self.run.trail.lag(replayed)?))
+        };
+        let lasts =
+            |fault: &Fault| *fault != Fault::Upkeep || self.run.failed_upkeeps >= FAILED_UPKEEPS;
         let failure = self.failure.as_ref().map(|(failure, _)| failure.clone());
         let trouble = failure.or(trouble).or(self.run.neglect.clone());
         Report {
             is_primary: self.server.is_open && self.server.mode == Mode::Primary,
             version: Some(state.version.clone()).filter(|version| !version.is_empty()),
             timeline: state.timeline,
-            fault: trouble.as_ref().and_then(|trouble| trouble.fault).filter(lasts),
+            fault: trouble
+                .as_ref()
+                .and_then(|trouble| trouble.fault)
+                .filter(lasts),
             message: trouble.map(|trouble| trouble.message).or(doing),
             lags: state.replicas.clone().into_iter().filter_map(lag).collect(),
             ..report

@@ -45,13 +45,17 @@ impl Checkpointer {
 }
 
 async fn checkpoint() -> Result<(), tokio_postgres::Error> {
-    probe::connect("postgres").await?.batch_execute("CHECKPOINT").await
+    probe::connect("postgres")
+        .await?
+        .batch_execute("CHECKPOINT")
+        .await
 }
 
 impl Postgres {
     pub(super) fn apply(&mut self, quorum: Quorum) -> Result {
         self.run.former_standby_names = Some(config::standby_names(&self.config.quorum));
-        let has_waited = self.config.quorum.acks > 0 && matches!(self.run.checkpointer, Checkpointer::HasRead);
+        let has_waited =
+            self.config.quorum.acks > 0 && matches!(self.run.checkpointer, Checkpointer::HasRead);
         if quorum.acks > 0 && !has_waited {
             self.run.checkpointer = Checkpointer::MayNotHaveRead;
         }
@@ -75,7 +79,10 @@ impl Postgres {
             self.note_a_lapse();
         }
         overrides.remove_refused()?;
-        say(&format!("undid ALTER SYSTEM for {}, which the cluster depends on", overrides.refused.join(", ")));
+        say(&format!(
+            "undid ALTER SYSTEM for {}, which the cluster depends on",
+            overrides.refused.join(", ")
+        ));
         self.run.owes_a_reload = true;
         Ok(())
     }
@@ -83,8 +90,8 @@ impl Postgres {
     /// Compares what a primary's commits really wait for with what they should.
     pub(super) fn check_the_quorum(&mut self, in_force: &str) {
         self.server.is_quorum_in_force = in_force == config::standby_names(&self.server.quorum);
-        let is_being_applied =
-            since(self.run.applied_at) < RELOAD && self.run.former_standby_names.as_deref() == Some(in_force);
+        let is_being_applied = since(self.run.applied_at) < RELOAD
+            && self.run.former_standby_names.as_deref() == Some(in_force);
         if self.server.is_quorum_in_force || is_being_applied {
             return;
         }
@@ -96,10 +103,14 @@ impl Postgres {
 
     fn note_a_lapse(&mut self) {
         if !self.volume.disk.has_quorum_lapsed {
-            say("synchronous_standby_names was changed, so commits may not have waited for the replicas");
+            say(
+                "synchronous_standby_names was changed, so commits may not have waited for the replicas",
+            );
         }
         // If the volume is full, the Lease must still hear of it.
-        self.volume.change(|disk| disk.has_quorum_lapsed = true).ok();
+        self.volume
+            .change(|disk| disk.has_quorum_lapsed = true)
+            .ok();
         self.volume.disk.has_quorum_lapsed = true;
         self.run.former_standby_names = None;
         self.run.checkpointer = Checkpointer::MayNotHaveRead;

@@ -55,14 +55,20 @@ const RECOVER: &str = r#"
 
 fn shell(script: &str) -> Command {
     let mut command = Command::new("sh");
-    command.args(["-ec", &format!("{FUNCTIONS}\n{script}"), "pg-instance"]).current_dir(mounts::VOLUME);
-    command.env("DATA", volume::path(DATA)).env("NEW", volume::path(UNFINISHED));
+    command
+        .args(["-ec", &format!("{FUNCTIONS}\n{script}"), "pg-instance"])
+        .current_dir(mounts::VOLUME);
+    command
+        .env("DATA", volume::path(DATA))
+        .env("NEW", volume::path(UNFINISHED));
     command
 }
 
 fn with_primary(script: &str, address: &str) -> Command {
     let mut command = shell(script);
-    command.env("SOURCE", config::connection(address)).env("REWIND_DATABASE", REWIND_DATABASE);
+    command
+        .env("SOURCE", config::connection(address))
+        .env("REWIND_DATABASE", REWIND_DATABASE);
     command
 }
 
@@ -89,6 +95,10 @@ pub fn recover() -> Command {
 /// It prints the primary's answer.
 pub fn question(address: &str, query: &str) -> Command {
     let mut command = with_primary(r#"ask "$1""#, address);
-    command.arg(query).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    command
+        .arg(query)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
     command
 }

@@ -21,9 +21,11 @@ const IDLE: Action = Action::Wait(None);
 pub fn decide(view: &View) -> Action {
     match next_step(view) {
         // Whatever else it writes, and above all when it gives up its place, the others must hear of this.
-        Action::Write(record) if lacks_the_lapse(view, &record) => {
-            Action::Write(Record { revision: record.revision + 1, quorum_state: QuorumState::Lapsed, ..record })
-        }
+        Action::Write(record) if lacks_the_lapse(view, &record) => Action::Write(Record {
+            revision: record.revision + 1,
+            quorum_state: QuorumState::Lapsed,
+            ..record
+        }),
         action => action,
     }
 }
@@ -41,34 +43,54 @@ fn next_step(view: &View) -> Action {
     if server.mode == Mode::Stopping && server.silent_for > TIME_TO_STOP {
         return Action::Kill;
     }
-    let Some(record) = view.record else { return without_a_record(view) };
+    let Some(record) = view.record else {
+        return without_a_record(view);
+    };
     match server.mode {
-        Mode::Working(term) | Mode::Worked(term) if term != record.term || view.is_ending => return Action::Kill,
+        Mode::Working(term) | Mode::Worked(term) if term != record.term || view.is_ending => {
+            return Action::Kill;
+        }
         Mode::Worked(term) => return Action::Adopt(term),
         _ => {}
     }
-    let is_holder = record.holder.as_ref().is_some_and(|holder| holder.name == *me);
+    let is_holder = record
+        .holder
+        .as_ref()
+        .is_some_and(|holder| holder.name == *me);
     let is_being_promoted_in = view.disk.promotion.map(|(term, _)| term);
     match (is_holder, record.serving().is_some()) {
         // Its promotion was put on record by a write that it had given up for lost.
         (true, true) if server.mode == Mode::Standby => Action::Stop(None),
         (true, true) if view.reign == Some(record.term) => lead(view, record),
-        (true, false) if server.mode == Mode::Primary && is_being_promoted_in == Some(record.term) => {
+        (true, false)
+            if server.mode == Mode::Primary && is_being_promoted_in == Some(record.term) =>
+        {
             rise(view, record)
         }
         _ if server.mode == Mode::Primary => Action::Kill,
         // It has the volume, so whatever process held the Lease is gone.
-        (true, true) if view.disk.has_data && view.disk.term == record.term && server.mode == Mode::Down => {
+        (true, true)
+            if view.disk.has_data && view.disk.term == record.term && server.mode == Mode::Down =>
+        {
             match record.quorum.replicas.is_empty() {
-                true => Action::Write(Record { holder: Some(view.me.clone()), ..record.clone() }),
+                true => Action::Write(Record {
+                    holder: Some(view.me.clone()),
+                    ..record.clone()
+                }),
                 false => Action::Write(vacated(record, Some(Resignation::default()))),
             }
         }
         // No replica can say so, and only a person can then choose another.
-        (true, true) if record.quorum.replicas.is_empty() && !view.disk.has_data && view.unchanged_for >= LEASE => {
+        (true, true)
+            if record.quorum.replicas.is_empty()
+                && !view.disk.has_data
+                && view.unchanged_for >= LEASE =>
+        {
             Action::Write(vacated(record, None))
         }
-        (true, true) => Action::Wait(Some("it was the primary, and its volume does not have the data".into())),
+        (true, true) => Action::Wait(Some(
+            "it was the primary, and its volume does not have the data".into(),
+        )),
         _ if view.is_ending => {
             if server.mode == Mode::Standby {
                 Action::Stop(None)
@@ -78,10 +100,17 @@ fn next_step(view: &View) -> Action {
         }
         (_, is_served) => {
             let has_a_say = !is_served || record.quorum.replicas.contains(me);
-            if record.holder.is_some() && view.unchanged_for >= LEASE && !view.is_pledged && has_a_say {
+            if record.holder.is_some()
+                && view.unchanged_for >= LEASE
+                && !view.is_pledged
+                && has_a_say
+            {
                 Action::Write(vacated(record, None))
-            } else if view.disk.has_data && view.disk.system_identifier != record.system_identifier {
-                Action::Wait(Some("its volume has the data of another server, which is left as it is".into()))
+            } else if view.disk.has_data && view.disk.system_identifier != record.system_identifier
+            {
+                Action::Wait(Some(
+                    "its volume has the data of another server, which is left as it is".into(),
+                ))
             } else if is_served {
                 follow(view, record)
             } else {
@@ -108,19 +137,33 @@ fn without_a_record(view: &View) -> Action {
 /// There is no primary: receive no more, say how far the WAL goes, and stand for election.
 fn await_a_primary(view: &View, record: &Record, is_holder: bool) -> Action {
     // A standby does not open while its WAL has a transaction with many subtransactions, and only a primary can end that.
-    let wrote_the_wal =
-        record.epochs.last().is_some_and(|last| last.primary == view.me.name && last.term == view.disk.term);
-    let is_shut = !view.server.has_opened && !view.server.is_recovered && view.server.silent_for > TIME_TO_OPEN;
+    let wrote_the_wal = record
+        .epochs
+        .last()
+        .is_some_and(|last| last.primary == view.me.name && last.term == view.disk.term);
+    let is_shut = !view.server.has_opened
+        && !view.server.is_recovered
+        && view.server.silent_for > TIME_TO_OPEN;
     match (view.server.mode, view.position()) {
-        _ if !view.disk.has_data => Action::Wait(Some("its volume is empty, and there is no primary to clone".into())),
-        _ if record.holder.is_none() && lacks_the_lapse(view, record) => Action::Write(record.clone()),
+        _ if !view.disk.has_data => Action::Wait(Some(
+            "its volume is empty, and there is no primary to clone".into(),
+        )),
+        _ if record.holder.is_none() && lacks_the_lapse(view, record) => {
+            Action::Write(record.clone())
+        }
         (Mode::Down, _) => Action::StartStandby,
-        (Mode::Standby, _) if view.server.has_opened && view.server.silent_for > STANDBY_HUNG => Action::Kill,
+        (Mode::Standby, _) if view.server.has_opened && view.server.silent_for > STANDBY_HUNG => {
+            Action::Kill
+        }
         (Mode::Standby, _) if view.server.following.is_some() => Action::Detach,
-        (Mode::Standby, None) if wrote_the_wal && is_shut && record.holder.is_none() => Action::Recover,
+        (Mode::Standby, None) if wrote_the_wal && is_shut && record.holder.is_none() => {
+            Action::Recover
+        }
         (Mode::Standby, Some(_)) if view.server.end.is_none() => IDLE,
         (Mode::Standby, Some(mine)) if is_holder => Action::Promote(mine, inherited(view, record)),
-        (Mode::Standby, Some(mine)) if record.holder.is_none() => election::stand(view, record, mine),
+        (Mode::Standby, Some(mine)) if record.holder.is_none() => {
+            election::stand(view, record, mine)
+        }
         _ => IDLE,
     }
 }
@@ -128,7 +171,11 @@ fn await_a_primary(view: &View, record: &Record, is_holder: bool) -> Action {
 /// The last primary takes the place of this one among the replicas.
 fn inherited(view: &View, record: &Record) -> Quorum {
     Quorum {
-        replicas: record.members().filter(|name| *name != view.me.name).map(String::from).collect(),
+        replicas: record
+            .members()
+            .filter(|name| *name != view.me.name)
+            .map(String::from)
+            .collect(),
         acks: record.quorum.acks,
     }
 }
@@ -151,7 +198,9 @@ fn rise(view: &View, record: &Record) -> Action {
                 timeline,
                 fork: fork.min(from.lsn),
             });
-            record.epochs.drain(..record.epochs.len().saturating_sub(EPOCHS_KEPT));
+            record
+                .epochs
+                .drain(..record.epochs.len().saturating_sub(EPOCHS_KEPT));
             record.holder = Some(view.me.clone());
             Action::Write(record)
         }
@@ -164,22 +213,32 @@ fn rise(view: &View, record: &Record) -> Action {
 fn lead(view: &View, record: &Record) -> Action {
     let (server, quorum) = (view.server, &record.quorum);
     let is_alone = quorum.replicas.is_empty();
-    let adrift = view
-        .reports
-        .iter()
-        .filter(|(name, report)| report.term == record.term && report.is_adrift && quorum.replicas.contains(*name));
+    let adrift = view.reports.iter().filter(|(name, report)| {
+        report.term == record.term && report.is_adrift && quorum.replicas.contains(*name)
+    });
     let is_cut_off = server.short_for >= ADRIFT && adrift.count() >= quorum.needed();
     let may_open = server.birth.is_some() && server.is_quorum_in_force && view.may_serve;
     match server.mode {
         Mode::Down if is_alone && view.is_ending => IDLE,
         Mode::Down if !is_alone && (view.is_ending || server.parting != Some(Parting::Restart)) => {
-            let successor =
-                if let Some(Parting::Handover(successor)) = &server.parting { successor.clone() } else { None };
-            Action::Write(vacated(record, Some(Resignation { floor: server.floor, successor })))
+            let successor = if let Some(Parting::Handover(successor)) = &server.parting {
+                successor.clone()
+            } else {
+                None
+            };
+            Action::Write(vacated(
+                record,
+                Some(Resignation {
+                    floor: server.floor,
+                    successor,
+                }),
+            ))
         }
         Mode::Primary if !is_alone && (server.silent_for > HUNG || is_cut_off) => Action::Kill,
         Mode::Primary if view.is_ending => Action::Stop(Some(Parting::Handover(None))),
-        Mode::Down if view.may_serve && (view.unchanged_for < RENEWAL || is_alone) => Action::StartPrimary,
+        Mode::Down if view.may_serve && (view.unchanged_for < RENEWAL || is_alone) => {
+            Action::StartPrimary
+        }
         Mode::Primary if may_open && !server.is_open => Action::Open,
         _ if view.unchanged_for >= RENEWAL || !view.may_serve || lacks_the_lapse(view, record) => {
             Action::Write(record.clone())
@@ -193,16 +252,26 @@ fn lead(view: &View, record: &Record) -> Action {
 fn govern(view: &View, record: &Record) -> Action {
     let (server, quorum) = (view.server, &record.quorum);
     let is_fit = |name: &&String| {
-        quorum.replicas.contains(*name) && server.streaming.contains(*name) && view.wanted.contains(name)
+        quorum.replicas.contains(*name)
+            && server.streaming.contains(*name)
+            && view.wanted.contains(name)
     };
-    let asked_for = view.request.filter(|request| request.term == record.term).map(|request| &request.instance);
+    let asked_for = view
+        .request
+        .filter(|request| request.term == record.term)
+        .map(|request| &request.instance);
     let is_leaving = !view.wanted.contains(&view.me.name);
-    if let Some(successor) = asked_for.into_iter().chain(view.wanted.iter().filter(|_| is_leaving)).find(is_fit) {
+    if let Some(successor) = asked_for
+        .into_iter()
+        .chain(view.wanted.iter().filter(|_| is_leaving))
+        .find(is_fit)
+    {
         return Action::Stop(Some(Parting::Handover(Some(successor.clone()))));
     }
     // A new replica joins once it streams, or commits would wait for its clone.
     let is_in = |name: &&String| {
-        **name != view.me.name && (quorum.replicas.contains(*name) || server.streaming.contains(*name))
+        **name != view.me.name
+            && (quorum.replicas.contains(*name) || server.streaming.contains(*name))
     };
     let mut goal = Quorum::of(view.wanted.iter().filter(is_in).cloned().collect());
     // A replica that is left as the only one can be promoted with no proof, so it must not be one that is far behind.
@@ -210,18 +279,46 @@ fn govern(view: &View, record: &Record) -> Action {
         goal.replicas.retain(|name| server.streaming.contains(name));
     }
     // The record must never claim more than holds. So it covers both while they change, and narrows only on proof.
-    let both = Quorum { replicas: &quorum.replicas | &goal.replicas, acks: quorum.acks.min(goal.acks) };
-    let write = |quorum| Action::Write(Record { revision: record.revision + 1, quorum, ..record.clone() });
+    let both = Quorum {
+        replicas: &quorum.replicas | &goal.replicas,
+        acks: quorum.acks.min(goal.acks),
+    };
+    let write = |quorum| {
+        Action::Write(Record {
+            revision: record.revision + 1,
+            quorum,
+            ..record.clone()
+        })
+    };
     if *quorum != both {
         write(both)
     } else if server.quorum != goal {
         Action::Apply(goal)
     } else if *quorum != goal && server.is_quorum_proved {
-        let quorum_state = if view.disk.has_quorum_lapsed { record.quorum_state } else { QuorumState::InForce };
-        Action::Write(Record { revision: record.revision + 1, quorum: goal, quorum_state, ..record.clone() })
-    } else if record.quorum_state != QuorumState::InForce && server.is_quorum_proved && !view.disk.has_quorum_lapsed {
-        Action::Write(Record { revision: record.revision + 1, quorum_state: QuorumState::InForce, ..record.clone() })
-    } else if server.needs_restart && server.streaming.is_superset(&quorum.replicas) && view.term_for > ADRIFT {
+        let quorum_state = if view.disk.has_quorum_lapsed {
+            record.quorum_state
+        } else {
+            QuorumState::InForce
+        };
+        Action::Write(Record {
+            revision: record.revision + 1,
+            quorum: goal,
+            quorum_state,
+            ..record.clone()
+        })
+    } else if record.quorum_state != QuorumState::InForce
+        && server.is_quorum_proved
+        && !view.disk.has_quorum_lapsed
+    {
+        Action::Write(Record {
+            revision: record.revision + 1,
+            quorum_state: QuorumState::InForce,
+            ..record.clone()
+        })
+    } else if server.needs_restart
+        && server.streaming.is_superset(&quorum.replicas)
+        && view.term_for > ADRIFT
+    {
         Action::Stop(Some(Parting::Restart))
     } else {
         IDLE
@@ -234,27 +331,51 @@ fn follow(view: &View, record: &Record) -> Action {
     let is_current = disk.term == record.term;
     let is_known = record.epochs.iter().any(|epoch| epoch.term == disk.term);
     let has_failed_to_open = !is_current && disk.is_unproven;
-    let next_fork = |mine: Position| record.epochs.iter().find(|epoch| epoch.term > mine.term).map(|next| next.fork);
-    let passed_fork = view.position().and_then(|mine| next_fork(mine).filter(|&fork| mine.lsn > fork));
+    let next_fork = |mine: Position| {
+        record
+            .epochs
+            .iter()
+            .find(|epoch| epoch.term > mine.term)
+            .map(|next| next.fork)
+    };
+    let passed_fork = view
+        .position()
+        .and_then(|mine| next_fork(mine).filter(|&fork| mine.lsn > fork));
     // A primary that has succeeded itself has all that it ever sent.
-    let is_prefix =
-        matches!(&record.epochs[..], [.., before, now] if before.term == disk.term && before.primary == now.primary);
-    let repair = if !disk.has_data || !is_known || disk.promotion.is_some() || server.is_stranded || has_failed_to_open
+    let is_prefix = matches!(&record.epochs[..], [.., before, now] if before.term == disk.term && before.primary == now.primary);
+    let repair = if !disk.has_data
+        || !is_known
+        || disk.promotion.is_some()
+        || server.is_stranded
+        || has_failed_to_open
     {
         Some(Action::Clone)
     } else {
-        passed_fork.is_some_and(|fork| server.rest > Some(fork)).then_some(Action::Rewind)
+        passed_fork
+            .is_some_and(|fork| server.rest > Some(fork))
+            .then_some(Action::Rewind)
     };
     match (server.mode, repair) {
         (Mode::Down, repair) => repair.unwrap_or(Action::StartStandby),
         (Mode::Standby, Some(_)) => Action::Stop(None),
-        (Mode::Standby, None) if !is_current && server.silent_for > TIME_TO_RECOVER => Action::GiveUpData,
-        (Mode::Standby, None) if server.has_opened && server.silent_for > STANDBY_HUNG => Action::Kill,
+        (Mode::Standby, None) if !is_current && server.silent_for > TIME_TO_RECOVER => {
+            Action::GiveUpData
+        }
+        (Mode::Standby, None) if server.has_opened && server.silent_for > STANDBY_HUNG => {
+            Action::Kill
+        }
         // pg_rewind sees only what was replayed. If what is past the fork is no whole record, a restart forgets it.
-        (Mode::Standby, None) if passed_fork.is_some() => server.rest.map_or(IDLE, |_| Action::Stop(None)),
+        (Mode::Standby, None) if passed_fork.is_some() => {
+            server.rest.map_or(IDLE, |_| Action::Stop(None))
+        }
         (Mode::Standby, None) => match server.following {
             Some(term) if term != record.term => Action::Detach,
-            None if is_current || server.end.is_some() || is_prefix && server.silent_for > ADRIFT => Action::Attach,
+            None if is_current
+                || server.end.is_some()
+                || is_prefix && server.silent_for > ADRIFT =>
+            {
+                Action::Attach
+            }
             _ if server.needs_restart => Action::Stop(None),
             _ => IDLE,
         },

@@ -27,7 +27,10 @@ pub struct Fence {
 impl Fence {
     /// For each new version of the Lease that has a record.
     pub fn saw(&mut self, record: &Record, me: &str) {
-        self.pledgeable = record.serving().filter(|holder| holder.name != me).map(|_| record.term);
+        self.pledgeable = record
+            .serving()
+            .filter(|holder| holder.name != me)
+            .map(|_| record.term);
         self.has_given_up = false;
     }
 
@@ -60,8 +63,13 @@ impl Fence {
 
     pub fn may_serve(&self, now: Duration) -> bool {
         let holds = |since: &Duration| now < *since + RELIANCE;
-        self.renewed_at
-            .is_some_and(|at| holds(&at) || self.voters.iter().all(|voter| self.promises.get(voter).is_some_and(holds)))
+        self.renewed_at.is_some_and(|at| {
+            holds(&at)
+                || self
+                    .voters
+                    .iter()
+                    .all(|voter| self.promises.get(voter).is_some_and(holds))
+        })
     }
 
     /// Promises the primary of this term not to promote for a while, if it still can.

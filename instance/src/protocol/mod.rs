@@ -53,9 +53,12 @@ impl Disk {
         if self.has_data && self.system_identifier != record.system_identifier {
             return;
         }
-        if let Some((term, _)) =
-            self.promotion.filter(|&(term, _)| record.epochs.iter().any(|e| e.term == term && e.primary == me))
-        {
+        if let Some((term, _)) = self.promotion.filter(|&(term, _)| {
+            record
+                .epochs
+                .iter()
+                .any(|e| e.term == term && e.primary == me)
+        }) {
             (self.term, self.promotion) = (term, None);
         }
         self.record = Some(record.clone());
@@ -174,17 +177,30 @@ pub enum Action {
 impl View<'_> {
     fn position(&self) -> Option<Position> {
         let (Self { disk, server, .. }, record) = (self, self.record?);
-        let own = disk.promotion.map(|(_, from)| from).or(server.end.map(|lsn| Position { term: disk.term, lsn }));
-        record.locate(own.filter(|_| disk.has_data && disk.system_identifier == record.system_identifier)?)
+        let own = disk
+            .promotion
+            .map(|(_, from)| from)
+            .or(server.end.map(|lsn| Position {
+                term: disk.term,
+                lsn,
+            }));
+        record.locate(
+            own.filter(|_| disk.has_data && disk.system_identifier == record.system_identifier)?,
+        )
     }
 
     /// The part of its report that others' decisions rest on.
     pub fn testimony(&self) -> Report {
         let is_writing = matches!(self.server.mode, Mode::Primary | Mode::Stopping);
-        let recollection = Recollection { has_data: self.disk.has_data, record: self.disk.record.clone() };
+        let recollection = Recollection {
+            has_data: self.disk.has_data,
+            record: self.disk.record.clone(),
+        };
         Report {
             term: self.record.map_or(0, |record| record.term),
-            position: self.position().filter(|_| self.record.is_some_and(|record| record.serving().is_none())),
+            position: self
+                .position()
+                .filter(|_| self.record.is_some_and(|record| record.serving().is_none())),
             recollection: (self.record.is_none() && !is_writing).then_some(recollection),
             is_adrift: self.server.adrift_for >= ADRIFT
                 && self.server.following == self.record.map(|record| record.term),

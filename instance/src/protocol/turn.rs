@@ -65,7 +65,11 @@ pub struct Instance {
 
 impl Instance {
     pub fn new(me: Holder, cluster: String) -> Self {
-        Self { me, cluster, ..Default::default() }
+        Self {
+            me,
+            cluster,
+            ..Default::default()
+        }
     }
 
     /// Says whether it did anything.
@@ -79,22 +83,42 @@ impl Instance {
     }
 
     async fn try_turn(&mut self, outside: &mut impl Surroundings, is_ending: bool) -> Result<bool> {
-        let is_served = self.board.as_ref().and_then(|board| board.record.as_ref()?.serving()).is_some();
+        let is_served = self
+            .board
+            .as_ref()
+            .and_then(|board| board.record.as_ref()?.serving())
+            .is_some();
         let is_calm = is_served && outside.is_calm();
         if is_calm {
             self.calm_at = outside.now();
         }
-        if !is_calm || self.read_at.is_none_or(|at| outside.now() - at >= RENEWAL - CALM_TURN) {
+        if !is_calm
+            || self
+                .read_at
+                .is_none_or(|at| outside.now() - at >= RENEWAL - CALM_TURN)
+        {
             match self.read(outside).await {
                 // A clone is known to be of the term that it was begun in only if that term has lasted until now.
-                Err(error) if matches!(outside.server().mode, Mode::Worked(_)) => return Err(error),
+                Err(error) if matches!(outside.server().mode, Mode::Worked(_)) => {
+                    return Err(error);
+                }
                 Err(error) => outside.complain(&error.to_string()),
                 Ok(()) => {}
             }
         }
-        let Some(board) = self.board.clone().filter(|_| !self.orders.wanted.is_empty()) else { return Ok(false) };
-        let tended = outside.tend(board.record.as_ref(), &self.orders.wanted).await;
-        let neglect = tended.err().map(|error| Trouble::of_error(&*error, Fault::Upkeep, "its upkeep"));
+        let Some(board) = self
+            .board
+            .clone()
+            .filter(|_| !self.orders.wanted.is_empty())
+        else {
+            return Ok(false);
+        };
+        let tended = outside
+            .tend(board.record.as_ref(), &self.orders.wanted)
+            .await;
+        let neglect = tended
+            .err()
+            .map(|error| Trouble::of_error(&*error, Fault::Upkeep, "its upkeep"));
         if let Some(neglect) = &neglect {
             outside.complain(&neglect.message);
         }
@@ -102,9 +126,17 @@ impl Instance {
         let mut has_acted = false;
         let mut trouble = None;
         match action {
-            Action::Wait(why) => trouble = why.map(|message| Trouble { fault: None, message }),
+            Action::Wait(why) => {
+                trouble = why.map(|message| Trouble {
+                    fault: None,
+                    message,
+                })
+            }
             Action::Write(record) => has_acted = self.write(outside, &board, record).await?,
-            action => match outside.act(action, &board.record.clone().unwrap_or_default()).await {
+            action => match outside
+                .act(action, &board.record.clone().unwrap_or_default())
+                .await
+            {
                 // The report is for the next turn, since this makes it out of date.
                 Ok(true) => return Ok(true),
                 Ok(false) => {}
@@ -115,11 +147,17 @@ impl Instance {
                 }
             },
         }
-        self.report(outside, &board, testimony, trouble.or(neglect)).await?;
+        self.report(outside, &board, testimony, trouble.or(neglect))
+            .await?;
         Ok(has_acted)
     }
 
-    fn decide(&self, outside: &mut impl Surroundings, board: &Board, is_ending: bool) -> (Action, Report) {
+    fn decide(
+        &self,
+        outside: &mut impl Surroundings,
+        board: &Board,
+        is_ending: bool,
+    ) -> (Action, Report) {
         let now = outside.now();
         let fence = outside.fence();
         let is_pledged = fence.is_pledged(now);
@@ -158,10 +196,18 @@ impl Instance {
 
     fn take_in(&mut self, outside: &mut impl Surroundings, board: Board) {
         let term = |board: &Board| board.record.as_ref().map(|record| record.term);
-        if self.board.as_ref().is_none_or(|before| term(before) != term(&board)) {
+        if self
+            .board
+            .as_ref()
+            .is_none_or(|before| term(before) != term(&board))
+        {
             self.term_since = outside.now();
         }
-        if self.board.as_ref().is_none_or(|before| before.version != board.version) {
+        if self
+            .board
+            .as_ref()
+            .is_none_or(|before| before.version != board.version)
+        {
             self.version_since = outside.now();
             if let Some(record) = &board.record {
                 outside.fence().saw(record, &self.me.name);
@@ -172,22 +218,40 @@ impl Instance {
     }
 
     /// Says whether it was more than a renewal.
-    async fn write(&mut self, outside: &mut impl Surroundings, board: &Board, record: Record) -> Result<bool> {
+    async fn write(
+        &mut self,
+        outside: &mut impl Surroundings,
+        board: &Board,
+        record: Record,
+    ) -> Result<bool> {
         let sent_at = outside.now();
-        if !outside.fence().about_to_write(&record, &self.me.name, sent_at) {
+        if !outside
+            .fence()
+            .about_to_write(&record, &self.me.name, sent_at)
+        {
             return Ok(false);
         }
         let version = outside.swap(&board.version, &record).await?;
         outside.fence().wrote(&record, sent_at);
         let is_news = board.record.as_ref() != Some(&record);
         if is_news {
-            let holder = record.holder.as_ref().map_or("nobody", |holder| &holder.name);
+            let holder = record
+                .holder
+                .as_ref()
+                .map_or("nobody", |holder| &holder.name);
             outside.say(&format!(
                 "term {}: {holder} holds the Lease; commits wait for {} of {:?} ({:?})",
                 record.term, record.quorum.acks, record.quorum.replicas, record.quorum_state
             ));
         }
-        self.take_in(outside, Board { version, record: Some(record), ..board.clone() });
+        self.take_in(
+            outside,
+            Board {
+                version,
+                record: Some(record),
+                ..board.clone()
+            },
+        );
         Ok(is_news)
     }
 
@@ -198,7 +262,11 @@ impl Instance {
         testimony: Report,
         trouble: Option<Trouble>,
     ) -> Result {
-        let own = Report { lease: board.uid.clone(), address: self.me.address.clone(), ..testimony };
+        let own = Report {
+            lease: board.uid.clone(),
+            address: self.me.address.clone(),
+            ..testimony
+        };
         let report = outside.describe(own, trouble);
         let without_figures = |report: &Report| Report {
             lags: report.lags.keys().map(|name| (name.clone(), 0)).collect(),
@@ -206,7 +274,9 @@ impl Instance {
         };
         let before = board.reports.get(&self.me.name);
         let is_urgent = before.map(without_figures) != Some(without_figures(&report));
-        if is_urgent || before != Some(&report) && outside.now() - self.reported_at >= BETWEEN_REPORTS {
+        if is_urgent
+            || before != Some(&report) && outside.now() - self.reported_at >= BETWEEN_REPORTS
+        {
             outside.publish(&report).await?;
             self.reported_at = outside.now();
             if let Some(board) = &mut self.board {

@@ -21,7 +21,15 @@ enum Blow {
 
 use Blow::*;
 
-const BLOWS: [Blow; 7] = [Killed, Evicted, JobDeleted, ServerRestarted, StoreCutOff, ApiCutOff, ControllerKilled];
+const BLOWS: [Blow; 7] = [
+    Killed,
+    Evicted,
+    JobDeleted,
+    ServerRestarted,
+    StoreCutOff,
+    ApiCutOff,
+    ControllerKilled,
+];
 
 /// The request at which a run is struck. After the last of a restore's, the test's own index holds it.
 const STEPS: [&[&str]; 15] = [
@@ -57,9 +65,13 @@ fn strike(scene: &mut Scene, blow: Blow, pod: &Pod, gate: &Gate, release: impl F
     match blow {
         Killed => assert!(pod.kill()),
         Evicted => pod.evict(),
-        JobDeleted => {
-            drop(scene.namespace.kubectl("delete job").arg(text(&pod.0["metadata"]["ownerReferences"][0]["name"])).ok())
-        }
+        JobDeleted => drop(
+            scene
+                .namespace
+                .kubectl("delete job")
+                .arg(text(&pod.0["metadata"]["ownerReferences"][0]["name"]))
+                .ok(),
+        ),
         ServerRestarted => scene.server.down("QUIT"),
         StoreCutOff => gate.cut_off(true),
         ApiCutOff => firewall = Some(pod.cut_off_from_the_api()),
@@ -80,40 +92,74 @@ fn strike(scene: &mut Scene, blow: Blow, pod: &Pod, gate: &Gate, release: impl F
 
 fn trial(seed: usize) -> String {
     let (blow, step) = (BLOWS[seed % BLOWS.len()], STEPS[seed % STEPS.len()]);
-    let (is_restore, fills) = (step[0] == "GET" || step == OUT_OF_MEMORY && seed.is_multiple_of(2), seed / 2 % 2 == 1);
-    let (mut scene, gate) = (Scene::new(if step == OUT_OF_MEMORY { 60 } else { 1 }), Gate::new(step));
+    let (is_restore, fills) = (
+        step[0] == "GET" || step == OUT_OF_MEMORY && seed.is_multiple_of(2),
+        seed / 2 % 2 == 1,
+    );
+    let (mut scene, gate) = (
+        Scene::new(if step == OUT_OF_MEMORY { 60 } else { 1 }),
+        Gate::new(step),
+    );
     scene.server.sql("app", CONTENT);
     // Another seed may have killed the controller, and a follower would not wait for the next.
     scene.namespace.pg("backup create earlier --no-wait").ok();
     let before = scene.server.reference("app", "before");
-    scene.namespace.wait_for_reason("pgbackup/earlier", "Succeeded");
+    scene
+        .namespace
+        .wait_for_reason("pgbackup/earlier", "Succeeded");
     let earlier = text(&scene.namespace.get("pgbackup/earlier")["status"]["url"]).to_owned();
     if fills {
         scene.server.create("copy", "");
     }
     let (object, words) = match is_restore {
-        true => ("pgrestore/r", "restore create r --backup earlier --database copy"),
+        true => (
+            "pgrestore/r",
+            "restore create r --backup earlier --database copy",
+        ),
         false => ("pgbackup/b", "backup create b"),
     };
     if step == OUT_OF_MEMORY {
         let limit = format!("{}Mi", 8 + seed % BLOWS.len() * 4);
-        scene.namespace.patch("pgstore/s3", json!({"pod": {"resources": {"limits": {"memory": limit}}}})).ok();
-        scene.namespace.pg(words).words("--no-wait --deadline 2m").ok();
+        scene
+            .namespace
+            .patch(
+                "pgstore/s3",
+                json!({"pod": {"resources": {"limits": {"memory": limit}}}}),
+            )
+            .ok();
+        scene
+            .namespace
+            .pg(words)
+            .words("--no-wait --deadline 2m")
+            .ok();
     } else if step == INDEXING {
         let brake = scene.server.write("data/brake", "");
-        scene.namespace.patch("pgstore/s3", json!({"endpoint": gate.proxy.endpoint})).ok();
+        scene
+            .namespace
+            .patch("pgstore/s3", json!({"endpoint": gate.proxy.endpoint}))
+            .ok();
         scene.namespace.pg(words).words("--no-wait").ok();
         scene.server.wait_for_session("wait_event = 'PgSleep'");
         let pod = scene.namespace.pod_of(object);
-        strike(&mut scene, blow, &pod, &gate, || std::fs::remove_file(brake).unwrap());
+        strike(&mut scene, blow, &pod, &gate, || {
+            std::fs::remove_file(brake).unwrap()
+        });
     } else {
         let pod = scene.held(&gate, object, words);
         strike(&mut scene, blow, &pod, &gate, || ());
     }
 
-    let Scene { namespace, server, bucket } = &scene;
-    let run = namespace
-        .wait_for(object, "its end", |run| matches!(run["status"]["phase"].as_str(), Some("Succeeded" | "Failed")));
+    let Scene {
+        namespace,
+        server,
+        bucket,
+    } = &scene;
+    let run = namespace.wait_for(object, "its end", |run| {
+        matches!(
+            run["status"]["phase"].as_str(),
+            Some("Succeeded" | "Failed")
+        )
+    });
     let reason = text(&condition(&run, "Ready")["reason"]);
     let may_fail = blow == JobDeleted || step == OUT_OF_MEMORY;
     assert!(may_fail || reason == "Succeeded", "{}", run["status"]);
@@ -121,13 +167,16 @@ fn trial(seed: usize) -> String {
         assert_same(&before, &server.url("copy"));
         assert_eq!(server.databases(), ["app", "before", "copy"]);
     } else if is_restore && fills {
-        let marked_or_empty =
-            "SELECT to_regnamespace('kubectl_pg_unfinished') IS NOT NULL OR to_regclass('invoices') IS NULL";
+        let marked_or_empty = "SELECT to_regnamespace('kubectl_pg_unfinished') IS NOT NULL OR to_regclass('invoices') IS NULL";
         assert_eq!(server.sql("copy", marked_or_empty), "t");
     } else if is_restore {
         assert!(!server.databases().contains(&"copy".into()));
     } else if reason == "Succeeded" {
-        assert!(bucket.backups().contains(&text(&run["status"]["url"]).into()));
+        assert!(
+            bucket
+                .backups()
+                .contains(&text(&run["status"]["url"]).into())
+        );
     }
     // Whatever has a manifest must be whole, whether or not anyone has called it good.
     assert!(bucket.backups().contains(&earlier));
@@ -136,8 +185,16 @@ fn trial(seed: usize) -> String {
         assert_same(&before, &server.url(&format!("proof{number}")));
     }
     assert_same(&before, &server.url("app"));
-    let fault = if step == OUT_OF_MEMORY { String::new() } else { format!("{blow:?} at") };
-    format!("{} {fault} {}: {reason}", if is_restore { "restore" } else { "backup" }, step.join(" "))
+    let fault = if step == OUT_OF_MEMORY {
+        String::new()
+    } else {
+        format!("{blow:?} at")
+    };
+    format!(
+        "{} {fault} {}: {reason}",
+        if is_restore { "restore" } else { "backup" },
+        step.join(" ")
+    )
 }
 
 #[test]
@@ -147,12 +204,15 @@ fn whatever_strikes_a_run_it_ends_and_nothing_is_lost_or_falsely_good() {
     std::thread::scope(|scope| {
         for _ in 0..6 {
             scope.spawn(|| {
-                for seed in
-                    std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| *seed < first + runs)
+                for seed in std::iter::repeat_with(|| next.fetch_add(1, Relaxed))
+                    .take_while(|seed| *seed < first + runs)
                 {
                     let outcome = std::panic::catch_unwind(|| trial(seed));
                     failed.fetch_add(outcome.is_err().into(), Relaxed);
-                    println!("seed {seed}: {}", outcome.unwrap_or("BROKE A PROMISE".into()));
+                    println!(
+                        "seed {seed}: {}",
+                        outcome.unwrap_or("BROKE A PROMISE".into())
+                    );
                 }
             });
         }

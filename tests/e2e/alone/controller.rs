@@ -5,8 +5,14 @@ use serde_json::json;
 use crate::harness::*;
 
 fn metrics_of(namespace: &Namespace) -> Vec<String> {
-    let all = wait_for("the metrics", || Some(Pod::leader().fetch("metrics")).filter(|all| all.contains("_created_")));
-    let mut lines = Vec::from_iter(all.lines().filter(|line| line.contains(&namespace.name)).map(String::from));
+    let all = wait_for("the metrics", || {
+        Some(Pod::leader().fetch("metrics")).filter(|all| all.contains("_created_"))
+    });
+    let mut lines = Vec::from_iter(
+        all.lines()
+            .filter(|line| line.contains(&namespace.name))
+            .map(String::from),
+    );
     lines.sort();
     lines
 }
@@ -19,27 +25,68 @@ fn install(flags: &str) {
 fn an_upgrade_with_a_job_in_flight_keeps_the_run_and_the_metrics() {
     let (scene, gate) = (Scene::new(1), Gate::new(&["PUT", "toc.dat"]));
     let namespace = &scene.namespace;
-    namespace.pg("connection add idle --secret db --no-check").ok();
-    namespace.pg("schedule create s --cron @yearly --connection db").ok();
+    namespace
+        .pg("connection add idle --secret db --no-check")
+        .ok();
+    namespace
+        .pg("schedule create s --cron @yearly --connection db")
+        .ok();
     let good = namespace.pg("schedule run -o json").json();
     // Neither this one nor the failure may move the connection's last success.
-    namespace.pg("backup create --connection db --database postgres").ok();
-    namespace.pg("backup create --connection db --database gone").fails(&["does not exist"]);
+    namespace
+        .pg("backup create --connection db --database postgres")
+        .ok();
+    namespace
+        .pg("backup create --connection db --database gone")
+        .fails(&["does not exist"]);
     scene.held(&gate, "pgbackup/b", "backup create b --connection db");
     let (before, leader) = (metrics_of(namespace), Pod::leader());
     let line = |name: &str, of: &str, value: &str| {
-        format!("kubectl_pg_{name}{{namespace=\"{}\",{of}}} {value}", namespace.name)
+        format!(
+            "kubectl_pg_{name}{{namespace=\"{}\",{of}}} {value}",
+            namespace.name
+        )
     };
-    let began = run("date +%s -d").arg(text(&good["status"]["startedAt"])).ok().out;
+    let began = run("date +%s -d")
+        .arg(text(&good["status"]["startedAt"]))
+        .ok()
+        .out;
     for expected in [
-        line("connection_last_success_timestamp_seconds", "connection=\"db\"", began.trim()),
-        line("schedule_last_success_timestamp_seconds", "schedule=\"s\"", began.trim()),
-        line("connection_last_backup_size_bytes", "connection=\"db\"", &good["status"]["bytes"].to_string()),
-        line("connection_failed_backups", "connection=\"db\",reason=\"DatabaseNotFound\"", "1"),
-        line("connection_last_success_timestamp_seconds", "connection=\"idle\"", "0"),
-        line("connection_overdue_after_seconds", "connection=\"idle\"", "93600"),
+        line(
+            "connection_last_success_timestamp_seconds",
+            "connection=\"db\"",
+            began.trim(),
+        ),
+        line(
+            "schedule_last_success_timestamp_seconds",
+            "schedule=\"s\"",
+            began.trim(),
+        ),
+        line(
+            "connection_last_backup_size_bytes",
+            "connection=\"db\"",
+            &good["status"]["bytes"].to_string(),
+        ),
+        line(
+            "connection_failed_backups",
+            "connection=\"db\",reason=\"DatabaseNotFound\"",
+            "1",
+        ),
+        line(
+            "connection_last_success_timestamp_seconds",
+            "connection=\"idle\"",
+            "0",
+        ),
+        line(
+            "connection_overdue_after_seconds",
+            "connection=\"idle\"",
+            "93600",
+        ),
     ] {
-        assert!(before.contains(&expected), "{expected} is not in {before:#?}");
+        assert!(
+            before.contains(&expected),
+            "{expected} is not in {before:#?}"
+        );
     }
     assert_eq!([leader.fetch("healthz"), leader.fetch("readyz")], ["ok"; 2]);
 
@@ -48,11 +95,20 @@ fn an_upgrade_with_a_job_in_flight_keeps_the_run_and_the_metrics() {
     install("--max-jobs 1");
     assert_ne!(Pod::leader().name(), leader.name());
     assert_eq!(metrics_of(namespace), before);
-    namespace.pg("backup create other --connection idle --no-wait").ok();
-    assert_says(&namespace.wait_for_reason("pgbackup/other", "Queued"), &["--max-jobs"]);
+    namespace
+        .pg("backup create other --connection idle --no-wait")
+        .ok();
+    assert_says(
+        &namespace.wait_for_reason("pgbackup/other", "Queued"),
+        &["--max-jobs"],
+    );
     gate.open();
     namespace.pg("backup follow other").ok();
-    restore(&namespace.taken("backup follow b").1, &scene.server.url("copy")).ok();
+    restore(
+        &namespace.taken("backup follow b").1,
+        &scene.server.url("copy"),
+    )
+    .ok();
     assert_same(&scene.server.url("app"), &scene.server.url("copy"));
     install("--max-jobs 10");
 }
@@ -62,15 +118,28 @@ fn with_roles_alone_it_serves_the_namespaces_that_it_is_given() {
     let (scene, other, ignored) = (Scene::new(1), Namespace::new(), Namespace::new());
     let before = scene.namespace.pg("backup create -o json").json();
     install(&format!("--watch {},{}", scene.namespace.name, other.name));
-    assert_eq!(run("kubectl get clusterrolebinding kubectl-pg-controller --ignore-not-found").ok().out, "");
+    assert_eq!(
+        run("kubectl get clusterrolebinding kubectl-pg-controller --ignore-not-found")
+            .ok()
+            .out,
+        ""
+    );
     ignored.pg("connection add db --secret db --no-check").ok();
     other.pg("connection add db --secret db --no-check").ok();
     other.wait_for_reason("pgconnection/db", "Configured");
-    other.pg("cluster create own --instances 1 --storage-size 1Gi --no-wait").ok();
+    other
+        .pg("cluster create own --instances 1 --storage-size 1Gi --no-wait")
+        .ok();
     scene.namespace.pg("schedule create s --cron @yearly").ok();
     scene.namespace.pg("backup verify latest --quick").ok();
-    scene.namespace.pg("backup delete --yes").arg(text(&before["metadata"]["name"])).ok();
-    scene.namespace.wait_for_reason("pgschedule/s", "Configured");
+    scene
+        .namespace
+        .pg("backup delete --yes")
+        .arg(text(&before["metadata"]["name"]))
+        .ok();
+    scene
+        .namespace
+        .wait_for_reason("pgschedule/s", "Configured");
     other.wait_for_reason("pgcluster/own", "Healthy");
     assert_eq!(ignored.get("pgconnection/db")["status"], json!(null));
     install("--watch=");

@@ -5,14 +5,30 @@ use serde_json::json;
 use crate::harness::*;
 
 fn grant(namespace: &Namespace, role: &str) {
-    namespace.kubectl(&format!("create rolebinding {role} --clusterrole kubectl-pg-{role} --user {role}")).ok();
-    wait_until("the role", || namespace.pg(&format!("backup list --as {role}")).finish().code == Some(0));
+    namespace
+        .kubectl(&format!(
+            "create rolebinding {role} --clusterrole kubectl-pg-{role} --user {role}"
+        ))
+        .ok();
+    wait_until("the role", || {
+        namespace
+            .pg(&format!("backup list --as {role}"))
+            .finish()
+            .code
+            == Some(0)
+    });
 }
 
 #[test]
 fn an_operator_backs_up_and_restores_and_gets_no_further() {
-    let Scene { namespace, server, bucket } = &Scene::new(1);
-    namespace.patch("pgstore/s3", json!({"minimumAgeSeconds": 3600})).ok();
+    let Scene {
+        namespace,
+        server,
+        bucket,
+    } = &Scene::new(1);
+    namespace
+        .patch("pgstore/s3", json!({"minimumAgeSeconds": 3600}))
+        .ok();
     grant(namespace, "operator");
     let pg = |words: &str| namespace.pg("--as operator").words(words);
     let put = |kind, name, spec| namespace.put(kind, name, spec).words("--as operator");
@@ -28,14 +44,26 @@ fn an_operator_backs_up_and_restores_and_gets_no_further() {
         "create job j --image x",
         "patch pgbackup/b --subresource status --type merge -p {}",
     ] {
-        namespace.kubectl(words).words("--as operator").fails(&["forbidden"]);
+        namespace
+            .kubectl(words)
+            .words("--as operator")
+            .fails(&["forbidden"]);
     }
-    for (object, spec) in
-        [("pgconnection/db", json!({"host": "elsewhere"})), ("pgstore/s3", json!({"pod": {"image": "x"}}))]
-    {
-        namespace.patch(object, spec).words("--as operator").fails(&["forbidden"]);
+    for (object, spec) in [
+        ("pgconnection/db", json!({"host": "elsewhere"})),
+        ("pgstore/s3", json!({"pod": {"image": "x"}})),
+    ] {
+        namespace
+            .patch(object, spec)
+            .words("--as operator")
+            .fails(&["forbidden"]);
     }
-    put("Backup", "image", json!({"connection": "db", "store": "s3", "pod": {"image": "x"}})).fails(&["unknown field"]);
+    put(
+        "Backup",
+        "image",
+        json!({"connection": "db", "store": "s3", "pod": {"image": "x"}}),
+    )
+    .fails(&["unknown field"]);
 
     // A name that libpq would read as another server.
     let decoy = std::net::TcpListener::bind((NODE, free_port())).unwrap();
@@ -43,24 +71,49 @@ fn an_operator_backs_up_and_restores_and_gets_no_further() {
     let name = format!("host={NODE} port={}", decoy.local_addr().unwrap().port());
     pg("restore create --backup b --database").arg(&name).ok();
     pg("backup create --database").arg(&name).ok();
-    assert!(decoy.accept().is_err(), "something connected to the other server");
+    assert!(
+        decoy.accept().is_err(),
+        "something connected to the other server"
+    );
 
     pg("restore create --backup b").fails(&["exists and is not empty"]);
 
-    let (own, foreign) = (text(&backup["status"]["url"]), format!("{}/prod/db/1-theirs", bucket.url()));
+    let (own, foreign) = (
+        text(&backup["status"]["url"]),
+        format!("{}/prod/db/1-theirs", bucket.url()),
+    );
     mc(&format!("mirror {own} {foreign}")).ok();
-    put("Backup", "theirs", json!({"connection": "db", "store": "s3", "folder": "prod/db/1-theirs"})).ok();
-    put("Backup", "up", json!({"connection": "db", "store": "s3", "folder": "../db/1"})).fails(&["spec.folder"]);
-    put("Backup", "renamed", json!({"connection": "other", "store": "s3", "folder": "prod/db/1"}))
-        .fails(&["middle part"]);
+    put(
+        "Backup",
+        "theirs",
+        json!({"connection": "db", "store": "s3", "folder": "prod/db/1-theirs"}),
+    )
+    .ok();
+    put(
+        "Backup",
+        "up",
+        json!({"connection": "db", "store": "s3", "folder": "../db/1"}),
+    )
+    .fails(&["spec.folder"]);
+    put(
+        "Backup",
+        "renamed",
+        json!({"connection": "other", "store": "s3", "folder": "prod/db/1"}),
+    )
+    .fails(&["middle part"]);
     pg("store sync").fails(&["forbidden"]);
     namespace.pg("store sync").ok().says(&["0 imported"]);
     pg("restore create r --backup theirs --database stolen --no-wait").ok();
     namespace.wait_for_reason("pgrestore/r", "BackupNotReady");
 
     pg("backup delete b --yes").fails(&["nothing younger than 1h"]);
-    namespace.patch("pgbackup/b", json!({"deletionPolicy": "Delete"})).words("--as operator").ok();
-    namespace.wait_for("pgbackup/b", "the finalizer", |backup| backup["metadata"]["finalizers"].is_array());
+    namespace
+        .patch("pgbackup/b", json!({"deletionPolicy": "Delete"}))
+        .words("--as operator")
+        .ok();
+    namespace.wait_for("pgbackup/b", "the finalizer", |backup| {
+        backup["metadata"]["finalizers"].is_array()
+    });
     namespace.kubectl("delete pgbackup/b --as operator").ok();
     assert!(bucket.backups().contains(&own.into()));
 }
@@ -68,13 +121,32 @@ fn an_operator_backs_up_and_restores_and_gets_no_further() {
 #[test]
 fn a_viewer_only_looks_and_an_admin_sets_things_up() {
     let (namespace, bucket) = (Namespace::new(), Bucket::new());
-    ["viewer", "admin"].iter().for_each(|role| grant(&namespace, role));
-    namespace.keys("keys", &testbed("AWS_ACCESS_KEY_ID"), &testbed("AWS_SECRET_ACCESS_KEY"));
-    let add = format!("store add s3 --url {} --endpoint {} --secret keys", bucket.url(), testbed("AWS_ENDPOINT_URL"));
-    namespace.pg(&add).words("--as viewer").fails(&["forbidden"]);
-    for words in [&add, "connection add db --secret db --no-check", "store sync"] {
+    ["viewer", "admin"]
+        .iter()
+        .for_each(|role| grant(&namespace, role));
+    namespace.keys(
+        "keys",
+        &testbed("AWS_ACCESS_KEY_ID"),
+        &testbed("AWS_SECRET_ACCESS_KEY"),
+    );
+    let add = format!(
+        "store add s3 --url {} --endpoint {} --secret keys",
+        bucket.url(),
+        testbed("AWS_ENDPOINT_URL")
+    );
+    namespace
+        .pg(&add)
+        .words("--as viewer")
+        .fails(&["forbidden"]);
+    for words in [
+        &add,
+        "connection add db --secret db --no-check",
+        "store sync",
+    ] {
         namespace.pg(words).words("--as admin").ok();
     }
     namespace.pg("store list --as viewer").ok().says(&["s3"]);
-    namespace.pg("backup create --as viewer").fails(&["forbidden"]);
+    namespace
+        .pg("backup create --as viewer")
+        .fails(&["forbidden"]);
 }

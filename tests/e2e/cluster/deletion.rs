@@ -9,37 +9,62 @@ use crate::harness::*;
 
 #[test]
 fn delete_asks_first_and_respects_a_pin_and_the_stores_minimum_age() {
-    let Scene { namespace, bucket, .. } = &Scene::new(1);
+    let Scene {
+        namespace, bucket, ..
+    } = &Scene::new(1);
     namespace.pg("backup create b --keep").ok();
-    namespace.pg("backup delete b --yes").fails(&["marked to be kept", "--release"]);
-    namespace.wait_for("pgbackup/b", "the mark", |backup| backup["status"]["keptInBucket"] == true);
+    namespace
+        .pg("backup delete b --yes")
+        .fails(&["marked to be kept", "--release"]);
+    namespace.wait_for("pgbackup/b", "the mark", |backup| {
+        backup["status"]["keptInBucket"] == true
+    });
     namespace.pg("backup keep b --release").ok();
-    namespace.patch("pgstore/s3", json!({"minimumAgeSeconds": 3600})).ok();
-    namespace.pg("backup delete b --yes").fails(&["nothing younger than 1h"]);
-    namespace.patch("pgstore/s3", json!({"minimumAgeSeconds": null})).ok();
-    namespace.pg("backup delete b").fails(&["NO GOOD BACKUP", "--yes"]);
+    namespace
+        .patch("pgstore/s3", json!({"minimumAgeSeconds": 3600}))
+        .ok();
+    namespace
+        .pg("backup delete b --yes")
+        .fails(&["nothing younger than 1h"]);
+    namespace
+        .patch("pgstore/s3", json!({"minimumAgeSeconds": null}))
+        .ok();
+    namespace
+        .pg("backup delete b")
+        .fails(&["NO GOOD BACKUP", "--yes"]);
     namespace.pg("backup delete b --dry-run").ok();
 
     for (answer, ending, left) in [("n Enter", "exit 1", 1), ("y Enter", "exit 0", 0)] {
-        let terminal = Terminal::start(200, &format!("kubectl pg backup delete b -n {}", namespace.name));
+        let terminal = Terminal::start(
+            200,
+            &format!("kubectl pg backup delete b -n {}", namespace.name),
+        );
         assert_says(&terminal.screen("Go on?"), &["for good", &bucket.url()]);
         terminal.press(answer);
         terminal.screen(ending);
-        assert_eq!((namespace.list("pgbackup").len(), bucket.backups().len()), (left, left));
+        assert_eq!(
+            (namespace.list("pgbackup").len(), bucket.backups().len()),
+            (left, left)
+        );
     }
     assert_eq!(bucket.objects(), [""; 0]);
 }
 
 #[test]
 fn a_command_that_another_write_overtakes_looks_again_and_so_sees_a_new_pin() {
-    let Scene { namespace, bucket, .. } = &Scene::new(1);
+    let Scene {
+        namespace, bucket, ..
+    } = &Scene::new(1);
     namespace.pg("backup create b").ok();
     let target = ("127.0.0.1", free_port());
     let _api = run(&format!("kubectl proxy --port {}", target.1)).start();
     wait_until("kubectl proxy", || TcpStream::connect(target).is_ok());
     // `other` is run after the command has read the object, and before its first write arrives.
     let overtaken = |command: &str, other: &str| {
-        let (other, once) = (format!("kubectl -n {} {other}", namespace.name), Once::new());
+        let (other, once) = (
+            format!("kubectl -n {} {other}", namespace.name),
+            Once::new(),
+        );
         let proxy = Proxy::between(target.0, target, move |head| {
             if head.starts_with("PATCH") || head.starts_with("PUT") {
                 once.call_once(|| drop(run(&other).ok()));
@@ -52,36 +77,63 @@ fn a_command_that_another_write_overtakes_looks_again_and_so_sees_a_new_pin() {
         });
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, config.to_string()).unwrap();
-        namespace.pg(command).env("KUBECONFIG", file.path()).finish()
+        namespace
+            .pg(command)
+            .env("KUBECONFIG", file.path())
+            .finish()
     };
 
-    overtaken("backup delete b --yes", r#"patch pgbackup/b --type merge -p {"spec":{"keep":true}}"#)
-        .fails(&["marked to be kept"]);
+    overtaken(
+        "backup delete b --yes",
+        r#"patch pgbackup/b --type merge -p {"spec":{"keep":true}}"#,
+    )
+    .fails(&["marked to be kept"]);
     assert_eq!(bucket.backups().len(), 1);
     overtaken("backup keep b --release", "label pgbackup/b team=a").ok();
     let backup = namespace.get("pgbackup/b");
-    assert!(backup["spec"]["keep"] != true && backup["metadata"]["labels"]["team"] == "a", "{backup}");
-    overtaken("connection add db --secret db --database other --no-check --overwrite", "label pgconnection/db team=a")
-        .ok();
+    assert!(
+        backup["spec"]["keep"] != true && backup["metadata"]["labels"]["team"] == "a",
+        "{backup}"
+    );
+    overtaken(
+        "connection add db --secret db --database other --no-check --overwrite",
+        "label pgconnection/db team=a",
+    )
+    .ok();
     let connection = namespace.get("pgconnection/db");
     assert!(
-        connection["spec"]["database"] == "other" && connection["metadata"]["labels"]["team"] == "a",
+        connection["spec"]["database"] == "other"
+            && connection["metadata"]["labels"]["team"] == "a",
         "{connection}"
     );
 }
 
 #[test]
 fn a_policy_deletes_the_data_unless_the_store_or_the_namespace_goes() {
-    let Scene { namespace, bucket, .. } = &Scene::new(1);
+    let Scene {
+        namespace, bucket, ..
+    } = &Scene::new(1);
     namespace.store("other", &bucket.url(), "");
-    let [_, orphan, last] = [("plain", "s3"), ("orphan", "other"), ("last", "s3")].map(|(name, store)| {
-        namespace.put("Backup", name, json!({"connection": "db", "store": store, "deletionPolicy": "Delete"})).ok();
-        namespace.taken(&format!("backup follow {name}")).1
-    });
-    namespace.kubectl("delete pgbackup/plain --cascade=foreground").ok();
+    let [_, orphan, last] =
+        [("plain", "s3"), ("orphan", "other"), ("last", "s3")].map(|(name, store)| {
+            namespace
+                .put(
+                    "Backup",
+                    name,
+                    json!({"connection": "db", "store": store, "deletionPolicy": "Delete"}),
+                )
+                .ok();
+            namespace.taken(&format!("backup follow {name}")).1
+        });
+    namespace
+        .kubectl("delete pgbackup/plain --cascade=foreground")
+        .ok();
     namespace.kubectl("delete pgstore/other").ok();
     namespace.kubectl("delete pgbackup/orphan").ok();
-    namespace.kubectl("get events").ok().says(&["the data is not deleted: there is no store"]);
+    namespace
+        .kubectl("get events")
+        .ok()
+        .says(&["the data is not deleted: there is no store"]);
     run("kubectl delete namespace").arg(&namespace.name).ok();
     assert_eq!(bucket.backups().len(), 2);
     assert!(bucket.backups().contains(&orphan) && bucket.backups().contains(&last));
@@ -89,17 +141,33 @@ fn a_policy_deletes_the_data_unless_the_store_or_the_namespace_goes() {
 
 #[test]
 fn data_that_another_object_stands_for_stays() {
-    let Scene { namespace, bucket, .. } = &Scene::new(1);
+    let Scene {
+        namespace, bucket, ..
+    } = &Scene::new(1);
     let (_, url) = namespace.taken("backup create first");
     let folder = url.splitn(4, '/').last().unwrap();
-    let unsynced = json!({"connection": "db", "store": "s3", "folder": folder, "deletionPolicy": "Delete"});
+    let unsynced =
+        json!({"connection": "db", "store": "s3", "folder": folder, "deletionPolicy": "Delete"});
     namespace.put("Backup", "unsynced", unsynced).ok();
-    namespace.wait_for("pgbackup/unsynced", "the finalizer", |backup| backup["metadata"]["finalizers"].is_array());
+    namespace.wait_for("pgbackup/unsynced", "the finalizer", |backup| {
+        backup["metadata"]["finalizers"].is_array()
+    });
     namespace.kubectl("delete pgbackup/unsynced").ok();
-    namespace.kubectl("get events").ok().says(&["the data is not deleted: no sync had found its folder"]);
-    namespace.put("Backup", "twin", json!({"connection": "db", "store": "s3", "folder": folder})).ok();
+    namespace
+        .kubectl("get events")
+        .ok()
+        .says(&["the data is not deleted: no sync had found its folder"]);
+    namespace
+        .put(
+            "Backup",
+            "twin",
+            json!({"connection": "db", "store": "s3", "folder": folder}),
+        )
+        .ok();
     namespace.pg("store sync").ok().says(&["1 imported"]);
-    namespace.pg("backup delete twin --yes").fails(&["backup \"first\" stands for the same folder"]);
+    namespace
+        .pg("backup delete twin --yes")
+        .fails(&["backup \"first\" stands for the same folder"]);
     assert_eq!(bucket.backups(), [url]);
 }
 
@@ -110,49 +178,104 @@ fn only_the_newest_failures_that_the_plugin_made_stay() {
         let spec = json!({"connection": "db", "store": "s3", "cancel": true});
         json!({"apiVersion": "kubectl-pg.dev/v1alpha1", "kind": "Backup", "metadata": {"name": name, "labels": labels}, "spec": spec})
     };
-    let ours = (10..22).map(|n| failed(format!("b{n}"), json!({"app.kubernetes.io/managed-by": "kubectl-pg"})));
+    let ours = (10..22).map(|n| {
+        failed(
+            format!("b{n}"),
+            json!({"app.kubernetes.io/managed-by": "kubectl-pg"}),
+        )
+    });
     let items = Vec::from_iter([failed("a".into(), json!({}))].into_iter().chain(ours));
-    namespace.apply(json!({"apiVersion": "v1", "kind": "List", "items": items})).ok();
-    wait_until("the oldest to go", || namespace.list("pgbackup").len() == 11);
+    namespace
+        .apply(json!({"apiVersion": "v1", "kind": "List", "items": items}))
+        .ok();
+    wait_until("the oldest to go", || {
+        namespace.list("pgbackup").len() == 11
+    });
     assert_eq!(namespace.names("pgbackup")[..2], ["a", "b12"]);
 }
 
 #[test]
 fn an_append_only_store_needs_no_right_to_delete_and_works_under_object_lock() {
     let (server, bucket) = (Postgres::start(18), Bucket::with("--with-lock"));
-    mc(&format!("retention set --default COMPLIANCE 1d {}", bucket.url())).ok();
+    mc(&format!(
+        "retention set --default COMPLIANCE 1d {}",
+        bucket.url()
+    ))
+    .ok();
     let source = server.create("app", &(noise("t", 1) + LARGE_OBJECT));
-    let (namespace, key) =
-        (Namespace::with(&server, "app", &bucket), bucket.key_for(&["s3:PutObject", "s3:GetObject", "s3:ListBucket"]));
+    let (namespace, key) = (
+        Namespace::with(&server, "app", &bucket),
+        bucket.key_for(&["s3:PutObject", "s3:GetObject", "s3:ListBucket"]),
+    );
     namespace.keys("appender", &key, &key);
-    namespace.patch("pgstore/s3", json!({"mode": "AppendOnly", "secret": {"name": "appender"}})).ok();
-    namespace.pg("schedule create s --cron @yearly --incremental --keep-last 1").ok();
+    namespace
+        .patch(
+            "pgstore/s3",
+            json!({"mode": "AppendOnly", "secret": {"name": "appender"}}),
+        )
+        .ok();
+    namespace
+        .pg("schedule create s --cron @yearly --incremental --keep-last 1")
+        .ok();
     let (first, _) = namespace.taken("schedule run");
     let second = namespace.pg("schedule run").ok().says(&["reused 1 of 1"]);
     assert!(!second.err.contains("warning"), "{}", second.err);
 
     namespace.pg("backup keep latest").ok();
-    wait_until("the mark", || bucket.objects().iter().any(|url| url.ends_with("-kept.json")));
-    namespace.pg("backup delete --yes").arg(&first).fails(&["is AppendOnly"]);
-    namespace.pg("backup describe").arg(&first).ok().says(&["Kept:        store \"s3\" is AppendOnly"]);
-    namespace.pg("restore create --backup latest --database copy").ok();
+    wait_until("the mark", || {
+        bucket
+            .objects()
+            .iter()
+            .any(|url| url.ends_with("-kept.json"))
+    });
+    namespace
+        .pg("backup delete --yes")
+        .arg(&first)
+        .fails(&["is AppendOnly"]);
+    namespace
+        .pg("backup describe")
+        .arg(&first)
+        .ok()
+        .says(&["Kept:        store \"s3\" is AppendOnly"]);
+    namespace
+        .pg("restore create --backup latest --database copy")
+        .ok();
     assert_same(&source, &server.url("copy"));
-    assert_eq!((namespace.list("pgbackup").len(), bucket.backups().len()), (2, 2));
+    assert_eq!(
+        (namespace.list("pgbackup").len(), bucket.backups().len()),
+        (2, 2)
+    );
 }
 
 #[test]
 fn a_backup_is_not_deleted_under_a_restore() {
-    let Scene { namespace, server, bucket } = &Scene::new(1);
+    let Scene {
+        namespace,
+        server,
+        bucket,
+    } = &Scene::new(1);
     namespace.pg("backup create b").ok();
     let gate = Gate::new(&["GET", "toc.dat"]);
-    namespace.patch("pgstore/s3", json!({"endpoint": gate.proxy.endpoint})).ok();
-    namespace.pg("restore create r --backup b --database copy --no-wait").ok();
+    namespace
+        .patch("pgstore/s3", json!({"endpoint": gate.proxy.endpoint}))
+        .ok();
+    namespace
+        .pg("restore create r --backup b --database copy --no-wait")
+        .ok();
     wait_until("the restore", || gate.is_reached());
-    namespace.pg("backup delete b --yes").fails(&["is being restored"]);
-    namespace.patch("pgbackup/b", json!({"deletionPolicy": "Delete"})).ok();
-    namespace.wait_for("pgbackup/b", "the finalizer", |backup| backup["metadata"]["finalizers"].is_array());
+    namespace
+        .pg("backup delete b --yes")
+        .fails(&["is being restored"]);
+    namespace
+        .patch("pgbackup/b", json!({"deletionPolicy": "Delete"}))
+        .ok();
+    namespace.wait_for("pgbackup/b", "the finalizer", |backup| {
+        backup["metadata"]["finalizers"].is_array()
+    });
     namespace.kubectl("delete pgbackup/b --wait=false").ok();
-    namespace.pg("restore create --backup b --database late --no-wait").ok();
+    namespace
+        .pg("restore create --backup b --database late --no-wait")
+        .ok();
     gate.open();
     namespace.pg("restore follow r").ok();
     assert_same(&server.url("app"), &server.url("copy"));

@@ -7,7 +7,9 @@ use crate::harness::*;
 impl Scene {
     /// Makes a run, and gives its pod once the gate holds it.
     pub fn held(&self, gate: &Gate, run: &str, words: &str) -> Pod {
-        self.namespace.patch("pgstore/s3", json!({"endpoint": gate.proxy.endpoint})).ok();
+        self.namespace
+            .patch("pgstore/s3", json!({"endpoint": gate.proxy.endpoint}))
+            .ok();
         self.namespace.pg(words).words("--no-wait").ok();
         wait_until("the gate", || gate.is_reached());
         self.namespace.pod_of(run)
@@ -23,16 +25,28 @@ fn a_pod_that_dies_after_its_manifest_is_followed_by_one_that_reports_it() {
     scene.server.sql("app", "TRUNCATE invoices");
     let (_, url) = scene.namespace.taken("backup follow b");
     assert_eq!([scene.bucket.backups(), written], [[url.clone()], [url]]);
-    scene.namespace.pg("backup describe b").ok().says(&["7,500 rows", "another took over"]);
+    scene
+        .namespace
+        .pg("backup describe b")
+        .ok()
+        .says(&["7,500 rows", "another took over"]);
 }
 
 #[test]
 fn a_pod_that_dies_after_its_commit_is_followed_by_one_that_loads_nothing() {
     let (scene, gate) = (Scene::new(1), Gate::new(&["GET", "/data/"]));
-    let Scene { namespace, server, .. } = &scene;
+    let Scene {
+        namespace, server, ..
+    } = &scene;
     namespace.pg("backup create b").ok();
-    let (pod, mut blocker) =
-        (scene.held(&gate, "pgrestore/r", "restore create r --backup b --database copy"), server.session("app"));
+    let (pod, mut blocker) = (
+        scene.held(
+            &gate,
+            "pgrestore/r",
+            "restore create r --backup b --database copy",
+        ),
+        server.session("app"),
+    );
     blocker.sql("BEGIN; LOCK pg_database IN SHARE MODE");
     gate.open();
     server.wait_for_session("wait_event_type = 'Lock' AND query LIKE 'ALTER DATABASE%'");
@@ -42,17 +56,25 @@ fn a_pod_that_dies_after_its_commit_is_followed_by_one_that_loads_nothing() {
     wait_until("the commit", || server.databases() == ["app", "copy"]);
     assert!(pod.kill());
     server.sql("copy", "INSERT INTO invoices VALUES (0, 'since')");
-    namespace.pg("restore follow r").ok().says(&["another took over"]);
+    namespace
+        .pg("restore follow r")
+        .ok()
+        .says(&["another took over"]);
     assert_eq!(server.sql("copy", "SELECT count(*) FROM invoices"), "7501");
 }
 
 #[test]
 fn a_backup_finishes_while_the_api_server_is_away() {
     let (scene, gate) = (Scene::new(1), Gate::new(&["PUT", "roles.sql"]));
-    let firewall = scene.held(&gate, "pgbackup/b", "backup create b").cut_off_from_the_api();
+    let firewall = scene
+        .held(&gate, "pgbackup/b", "backup create b")
+        .cut_off_from_the_api();
     gate.open();
     wait_until("the manifest", || !scene.bucket.backups().is_empty());
-    assert_eq!(scene.namespace.get("pgbackup/b")["status"]["phase"], "Running");
+    assert_eq!(
+        scene.namespace.get("pgbackup/b")["status"]["phase"],
+        "Running"
+    );
     drop(firewall);
     scene.namespace.pg("backup follow b").ok();
 }
@@ -60,18 +82,30 @@ fn a_backup_finishes_while_the_api_server_is_away() {
 #[test]
 fn a_password_that_is_rotated_during_a_restore_is_picked_up() {
     let (scene, gate) = (Scene::new(1), Gate::new(&["GET", "/data/"]));
-    let Scene { namespace, server, .. } = &scene;
+    let Scene {
+        namespace, server, ..
+    } = &scene;
     server.role("rotated", "SUPERUSER");
     server.sql("app", "CREATE INDEX ON invoices (id)");
-    namespace.patch("pgconnection/db", json!({"username": "rotated"})).ok();
+    namespace
+        .patch("pgconnection/db", json!({"username": "rotated"}))
+        .ok();
     namespace.pg("backup create b").ok();
-    let pod = scene.held(&gate, "pgrestore/r", "restore create r --backup b --database copy");
+    let pod = scene.held(
+        &gate,
+        "pgrestore/r",
+        "restore create r --backup b --database copy",
+    );
     server.sql("app", "ALTER ROLE rotated PASSWORD 'the next one'");
     gate.open();
     namespace.wait_for_step("pgrestore/r", "building indexes and constraints");
     namespace.patch_secret("db", json!({"password": "the next one"}));
     // A change to the pod makes the kubelet renew its files at once, and not within a minute or so.
-    namespace.kubectl("annotate pod").arg(pod.name()).arg("renew=now").ok();
+    namespace
+        .kubectl("annotate pod")
+        .arg(pod.name())
+        .arg("renew=now")
+        .ok();
     namespace.pg("restore follow r").ok();
     assert_same(&server.url("app"), &server.url("copy"));
 }
@@ -83,18 +117,30 @@ fn backups_of_one_connection_queue_up_and_a_restore_passes_them() {
     namespace.pg("backup create a").ok();
     scene.held(&gate, "pgbackup/b", "backup create b");
     for name in ["c", "d"] {
-        namespace.pg(&format!("backup create {name} --no-wait")).ok();
+        namespace
+            .pg(&format!("backup create {name} --no-wait"))
+            .ok();
         assert_says(
             &namespace.wait_for_reason(&format!("pgbackup/{name}"), "Queued"),
             &["backup \"b\" of the same connection"],
         );
     }
-    namespace.pg("restore create --backup a --database copy").ok();
+    namespace
+        .pg("restore create --backup a --database copy")
+        .ok();
     assert_eq!(namespace.list("jobs").len(), 3);
     gate.open();
     namespace.pg("backup follow d").ok();
-    let times = |name| ["startedAt", "completedAt"].map(|field| text(&namespace.get(name)["status"][field]).to_owned());
-    assert!(["pgbackup/b", "pgbackup/c", "pgbackup/d"].map(times).concat().is_sorted());
+    let times = |name| {
+        ["startedAt", "completedAt"]
+            .map(|field| text(&namespace.get(name)["status"][field]).to_owned())
+    };
+    assert!(
+        ["pgbackup/b", "pgbackup/c", "pgbackup/d"]
+            .map(times)
+            .concat()
+            .is_sorted()
+    );
 }
 
 #[test]
@@ -103,8 +149,16 @@ fn a_follower_whose_watch_is_dropped_resumes_it() {
     scene.held(&gate, "pgbackup/b", "backup create b");
     let (relay, config) = (Relay::to(6443), tempfile::NamedTempFile::new().unwrap());
     let direct = std::fs::read_to_string(testbed("KUBECONFIG")).unwrap();
-    std::fs::write(&config, direct.replace(":6443", &format!(":{}", relay.port))).unwrap();
-    let mut follower = scene.namespace.pg("backup follow b").env("KUBECONFIG", config.path()).start();
+    std::fs::write(
+        &config,
+        direct.replace(":6443", &format!(":{}", relay.port)),
+    )
+    .unwrap();
+    let mut follower = scene
+        .namespace
+        .pg("backup follow b")
+        .env("KUBECONFIG", config.path())
+        .start();
     follower.wait_to_say("copying rows");
     wait_until("the follower to notice", || {
         relay.hang_up();
@@ -117,11 +171,23 @@ fn a_follower_whose_watch_is_dropped_resumes_it() {
 #[test]
 fn an_object_that_cannot_be_read_holds_up_no_other() {
     let Scene { namespace, .. } = &Scene::new(1);
-    namespace.put("Backup", "broken", json!({"connection": "none", "store": "s3", "cancel": true})).ok();
+    namespace
+        .put(
+            "Backup",
+            "broken",
+            json!({"connection": "none", "store": "s3", "cancel": true}),
+        )
+        .ok();
     namespace.wait_for_reason("pgbackup/broken", "Cancelled");
     // The API server takes a later time than our library does.
     let status = json!({"status": {"startedAt": "9999-12-31T23:59:59Z"}}).to_string();
-    namespace.kubectl("patch pgbackup/broken --subresource status --type merge -p").arg(status).ok();
+    namespace
+        .kubectl("patch pgbackup/broken --subresource status --type merge -p")
+        .arg(status)
+        .ok();
     namespace.pg("backup create good").ok();
-    namespace.pg("backup list").ok().says(&["good", "cannot read backup \"broken\""]);
+    namespace
+        .pg("backup list")
+        .ok()
+        .says(&["good", "cannot read backup \"broken\""]);
 }

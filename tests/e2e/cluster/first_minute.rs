@@ -12,7 +12,11 @@ fn the_quick_start_takes_a_backup_and_brings_a_table_back() {
         "db-app",
         json!({"DATABASE_URL": server.url("app") + "?schema=public\r\n", "HOST": "0.0.0.0", "PORT": "3000"}),
     );
-    namespace.keys("s3-keys", &(testbed("AWS_ACCESS_KEY_ID") + "\n"), &(testbed("AWS_SECRET_ACCESS_KEY") + "\r\n"));
+    namespace.keys(
+        "s3-keys",
+        &(testbed("AWS_ACCESS_KEY_ID") + "\n"),
+        &(testbed("AWS_SECRET_ACCESS_KEY") + "\r\n"),
+    );
     let commands = documented("README.md", "Quick start");
     assert_eq!(commands.lines().count(), 4);
     let done = namespace
@@ -28,10 +32,22 @@ fn the_quick_start_takes_a_backup_and_brings_a_table_back() {
         "succeeded",
     ]);
     assert!(bucket.objects().iter().all(|url| !url.contains("_check")));
-    assert!(!namespace.kubectl("get pg,jobs,pods -o json").ok().out.contains("postgres://"));
+    assert!(
+        !namespace
+            .kubectl("get pg,jobs,pods -o json")
+            .ok()
+            .out
+            .contains("postgres://")
+    );
     server.sql("app", "DROP TABLE orders");
     namespace
-        .shell(&documented("README.md", "At three in the morning").lines().take(2).collect::<Vec<_>>().join("\n"))
+        .shell(
+            &documented("README.md", "At three in the morning")
+                .lines()
+                .take(2)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
         .ok();
     assert_eq!(server.sql("app", "SELECT count(*) FROM orders"), "7500");
 }
@@ -42,8 +58,10 @@ fn the_secrets_of_operators_charts_and_applications_are_understood() {
     server.create("app", "");
     let (port, url) = (server.port.to_string(), server.url("app"));
     let password = url.split([':', '@']).nth(2).unwrap();
-    let (zalando, jdbc) =
-        ("postgres.acid-shop.credentials.postgresql.acid.zalan.do", format!("jdbc:postgresql://{NODE}:{port}/app"));
+    let (zalando, jdbc) = (
+        "postgres.acid-shop.credentials.postgresql.acid.zalan.do",
+        format!("jdbc:postgresql://{NODE}:{port}/app"),
+    );
     let secrets = [
         (
             "cnpg",
@@ -53,8 +71,14 @@ fn the_secrets_of_operators_charts_and_applications_are_understood() {
             "crunchy",
             json!({"host": NODE, "port": port, "dbname": "app", "user": "postgres", "password": PASSWORD, "verifier": "x"}),
         ),
-        ("jdbc", json!({"jdbc-uri": format!("{jdbc}?user=postgres&password={password}")})),
-        ("spring", json!({"SPRING_DATASOURCE_URL": jdbc, "username": "postgres", "password": PASSWORD})),
+        (
+            "jdbc",
+            json!({"jdbc-uri": format!("{jdbc}?user=postgres&password={password}")}),
+        ),
+        (
+            "spring",
+            json!({"SPRING_DATASOURCE_URL": jdbc, "username": "postgres", "password": PASSWORD}),
+        ),
         (
             "libpq",
             json!({"PGHOST": format!("{NODE}\r\n"), "PGPORT": format!("{port}\n"), "PGDATABASE": "app\n", "PGUSER": "postgres\n", "PGPASSWORD": PASSWORD}),
@@ -63,14 +87,24 @@ fn the_secrets_of_operators_charts_and_applications_are_understood() {
             "docker",
             json!({"POSTGRES_HOST": NODE, "POSTGRES_PORT": port, "POSTGRES_DB": "app", "POSTGRES_USER": "postgres", "POSTGRES_PASSWORD": PASSWORD}),
         ),
-        (zalando, json!({"username": "postgres", "password": PASSWORD})),
-        ("shop-postgresql", json!({"postgres-password": PASSWORD, "password": "another's"})),
+        (
+            zalando,
+            json!({"username": "postgres", "password": PASSWORD}),
+        ),
+        (
+            "shop-postgresql",
+            json!({"postgres-password": PASSWORD, "password": "another's"}),
+        ),
     ];
-    secrets.iter().for_each(|(name, values)| namespace.secret(name, values.clone()));
+    secrets
+        .iter()
+        .for_each(|(name, values)| namespace.secret(name, values.clone()));
     for service in ["acid-shop", "shop-postgresql"] {
         namespace.service(service, &[&server]);
     }
-    namespace.kubectl("label secret/shop-postgresql app.kubernetes.io/name=postgresql").ok();
+    namespace
+        .kubectl("label secret/shop-postgresql app.kubernetes.io/name=postgresql")
+        .ok();
     let (labels, container) = (
         json!({"a": "b"}),
         json!({"name": "postgresql", "image": "x", "env": [{"name": "POSTGRES_DATABASE", "value": "app"}]}),
@@ -78,28 +112,62 @@ fn the_secrets_of_operators_charts_and_applications_are_understood() {
     let workload = json!({"replicas": 0, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}}});
     namespace.apply(json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "shop-postgresql"}, "spec": workload})).ok();
 
-    let add = |secret: &str| namespace.pg(&format!("connection add {secret} --secret {secret} --no-check"));
+    let add = |secret: &str| {
+        namespace.pg(&format!(
+            "connection add {secret} --secret {secret} --no-check"
+        ))
+    };
     add(zalando).fails(&["its keys are: password, username", "add --database NAME"]);
     for (secret, _) in secrets {
-        add(secret).words(if secret == zalando { "--database app" } else { "" }).ok();
+        add(secret)
+            .words(if secret == zalando {
+                "--database app"
+            } else {
+                ""
+            })
+            .ok();
     }
     let found = namespace.pg("doctor").ok().out;
-    assert_eq!(found.matches("\"postgres\" can read every table of database \"app\"").count(), 8, "{found}");
-    let stored = namespace.kubectl("get pgconnection -o jsonpath={.items[*].spec}").ok().out;
-    assert!(!stored.contains(NODE) && !stored.contains("p@ss"), "{stored}");
+    assert_eq!(
+        found
+            .matches("\"postgres\" can read every table of database \"app\"")
+            .count(),
+        8,
+        "{found}"
+    );
+    let stored = namespace
+        .kubectl("get pgconnection -o jsonpath={.items[*].spec}")
+        .ok()
+        .out;
+    assert!(
+        !stored.contains(NODE) && !stored.contains("p@ss"),
+        "{stored}"
+    );
 
     namespace.secret("odd", json!({"pw": "x", "where": "y"}));
     add("odd").fails(&[
         "its keys are: pw, where",
         "--host HOST --database NAME --username ROLE --password-key KEY, or --url-key KEY",
     ]);
-    namespace.secret("broken", json!({"DATABASE_URL": "postgres://me:a/b@db/app"}));
-    assert!(!add("broken").fails(&["DATABASE_URL", "percent-encoded"]).err.contains("a/b"));
+    namespace.secret(
+        "broken",
+        json!({"DATABASE_URL": "postgres://me:a/b@db/app"}),
+    );
+    assert!(
+        !add("broken")
+            .fails(&["DATABASE_URL", "percent-encoded"])
+            .err
+            .contains("a/b")
+    );
 }
 
 #[test]
 fn a_check_that_fails_says_why_and_the_settings_can_be_given_again() {
-    let Scene { namespace, server, bucket } = &Scene::new(1);
+    let Scene {
+        namespace,
+        server,
+        bucket,
+    } = &Scene::new(1);
     server.role("weak", "");
     let add = "connection add weak --secret db --username weak";
     namespace.pg(add).fails(&[
@@ -110,8 +178,11 @@ fn a_check_that_fails_says_why_and_the_settings_can_be_given_again() {
     ]);
     let key = bucket.key_for(&["s3:ListBucket", "s3:GetObject", "s3:PutObject"]);
     namespace.keys("limited", &key, &key);
-    let store =
-        format!("store add limited --url {} --endpoint {} --secret limited", bucket.url(), testbed("AWS_ENDPOINT_URL"));
+    let store = format!(
+        "store add limited --url {} --endpoint {} --secret limited",
+        bucket.url(),
+        testbed("AWS_ENDPOINT_URL")
+    );
     namespace.pg(&store).fails(&["cannot delete", "AppendOnly"]);
     let sick = namespace.pg("doctor").finish().says(&[
         "ok      connection \"db\"",
@@ -121,27 +192,52 @@ fn a_check_that_fails_says_why_and_the_settings_can_be_given_again() {
         "you may look, back up",
     ]);
     assert_eq!(sick.code, Some(3));
-    namespace.pg("store list").ok().says(&["CheckFailed", " Checked "]);
+    namespace
+        .pg("store list")
+        .ok()
+        .says(&["CheckFailed", " Checked "]);
 
-    namespace.pg(&store).words("--mode AppendOnly --overwrite").ok().says(&["changed, and it works"]);
+    namespace
+        .pg(&store)
+        .words("--mode AppendOnly --overwrite")
+        .ok()
+        .says(&["changed, and it works"]);
     server.sql("app", "GRANT pg_read_all_data TO weak");
     namespace.pg("connection check weak").ok().says(&["works"]);
-    namespace.kubectl("create rolebinding v --clusterrole kubectl-pg-viewer --user v").ok();
-    wait_until("the role", || namespace.pg("backup list --as v").finish().code == Some(0));
-    namespace.pg("doctor --as v").ok().says(&["you may not back up", "kubectl-pg-operator", "not checked now"]);
-    assert_eq!(namespace.pg("version -o json").json()["controller"]["image"], IMAGE);
+    namespace
+        .kubectl("create rolebinding v --clusterrole kubectl-pg-viewer --user v")
+        .ok();
+    wait_until("the role", || {
+        namespace.pg("backup list --as v").finish().code == Some(0)
+    });
+    namespace.pg("doctor --as v").ok().says(&[
+        "you may not back up",
+        "kubectl-pg-operator",
+        "not checked now",
+    ]);
+    assert_eq!(
+        namespace.pg("version -o json").json()["controller"]["image"],
+        IMAGE
+    );
 }
 
 #[test]
 fn a_connection_or_a_store_is_deleted_unless_a_schedule_needs_it_and_its_backups_stay() {
-    let Scene { namespace, bucket, .. } = &Scene::new(1);
+    let Scene {
+        namespace, bucket, ..
+    } = &Scene::new(1);
     namespace.pg("backup create b").ok();
     namespace.pg("schedule create yearly --cron @yearly").ok();
-    namespace.pg("connection add s3 --secret typo --no-check").ok();
+    namespace
+        .pg("connection add s3 --secret typo --no-check")
+        .ok();
     namespace.pg("connection list").ok().says(&["Unchecked"]);
     namespace.pg("connection delete s3").ok();
     for command in ["connection delete db", "store delete s3"] {
-        namespace.pg(command).arg("--yes").fails(&["schedule \"yearly\" needs", "schedule delete yearly"]);
+        namespace
+            .pg(command)
+            .arg("--yes")
+            .fails(&["schedule \"yearly\" needs", "schedule delete yearly"]);
     }
     namespace.pg("schedule delete yearly").ok();
     for command in ["connection delete db", "store delete s3"] {
@@ -157,7 +253,12 @@ fn a_connection_or_a_store_is_deleted_unless_a_schedule_needs_it_and_its_backups
 #[test]
 fn status_says_whether_i_am_safe_on_any_screen() {
     let Scene { namespace, .. } = &Scene::new(1);
-    let status = |code, phrases: &[&str]| assert_eq!(namespace.pg("status").finish().says(phrases).code, Some(code));
+    let status = |code, phrases: &[&str]| {
+        assert_eq!(
+            namespace.pg("status").finish().says(phrases).code,
+            Some(code)
+        )
+    };
     status(
         3,
         &[
@@ -168,18 +269,47 @@ fn status_says_whether_i_am_safe_on_any_screen() {
         ],
     );
     namespace.pg("backup create first").ok();
-    namespace.pg("backup create --table typo").fails(&["nothing matches"]);
-    status(0, &["no schedule will back it up", "backup verify first", "Safe"]);
-    namespace.pg("schedule create s --cron").arg("0 2 * * MON-FRI").ok();
-    namespace.pg("backup create second --database gone").fails(&["does not exist"]);
-    status(3, &["   in ", "+x", "PROBLEM db: backup \"second\"", "does not exist"]);
+    namespace
+        .pg("backup create --table typo")
+        .fails(&["nothing matches"]);
+    status(
+        0,
+        &["no schedule will back it up", "backup verify first", "Safe"],
+    );
+    namespace
+        .pg("schedule create s --cron")
+        .arg("0 2 * * MON-FRI")
+        .ok();
+    namespace
+        .pg("backup create second --database gone")
+        .fails(&["does not exist"]);
+    status(
+        3,
+        &[
+            "   in ",
+            "+x",
+            "PROBLEM db: backup \"second\"",
+            "does not exist",
+        ],
+    );
     let everywhere = run("kubectl pg status -A -o json").finish().json();
     let ours = |one: &&Value| one["namespace"] == *namespace.name;
-    let ours = everywhere["connections"].as_array().unwrap().iter().find(ours).unwrap();
-    assert_eq!((&everywhere["safe"], &ours["lastGoodBackup"]), (&json!(false), &json!("first")));
+    let ours = everywhere["connections"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(ours)
+        .unwrap();
+    assert_eq!(
+        (&everywhere["safe"], &ours["lastGoodBackup"]),
+        (&json!(false), &json!("first"))
+    );
 
     let show = |variables: &str, words: &str| {
-        let terminal = Terminal::start(50, &format!("{variables} kubectl pg {words} -n {}", namespace.name));
+        let terminal = Terminal::start(
+            50,
+            &format!("{variables} kubectl pg {words} -n {}", namespace.name),
+        );
         terminal.screen("exit ");
         terminal.unwrapped()
     };
@@ -187,7 +317,10 @@ fn status_says_whether_i_am_safe_on_any_screen() {
     for words in ["status", "backup ls", "schedule get", "connection list"] {
         let screen = show("NO_COLOR=1", words);
         assert!(
-            !screen.contains('\x1b') && screen.lines().all(|line| line.trim_end().chars().count() <= 50),
+            !screen.contains('\x1b')
+                && screen
+                    .lines()
+                    .all(|line| line.trim_end().chars().count() <= 50),
             "{screen}"
         );
     }
@@ -195,17 +328,31 @@ fn status_says_whether_i_am_safe_on_any_screen() {
 
 #[test]
 fn values_are_taken_as_people_type_them_or_refused_with_their_cause() {
-    let dry = |words: &str| run("kubectl pg --dry-run -o json").words(words).env("KUBECONFIG", "/nonexistent");
-    for (url, prefix) in
-        [("s3://b", json!(null)), ("s3://b/", json!(null)), ("s3://b/p", json!("p")), ("s3://b/p/", json!("p"))]
-    {
-        assert_eq!(dry(&format!("store add s --secret k --url {url}")).json()["spec"]["prefix"], prefix);
+    let dry = |words: &str| {
+        run("kubectl pg --dry-run -o json")
+            .words(words)
+            .env("KUBECONFIG", "/nonexistent")
+    };
+    for (url, prefix) in [
+        ("s3://b", json!(null)),
+        ("s3://b/", json!(null)),
+        ("s3://b/p", json!("p")),
+        ("s3://b/p/", json!("p")),
+    ] {
+        assert_eq!(
+            dry(&format!("store add s --secret k --url {url}")).json()["spec"]["prefix"],
+            prefix
+        );
     }
-    dry("store add s --secret k --url s3://b --endpoint minio:9000").fails(&["not an http:// or https:// URL"]);
+    dry("store add s --secret k --url s3://b --endpoint minio:9000")
+        .fails(&["not an http:// or https:// URL"]);
     dry("store add My_Store --secret k --url s3://b").fails(&["lower-case", "try my-store"]);
     for (size, bytes) in [("10GB", 10_000_000_000_i64), ("10Gi", 10 << 30)] {
         assert_eq!(
-            dry(&format!("backup create --connection c --store s --max-rate {size}")).json()["spec"]["maxBytesPerSecond"],
+            dry(&format!(
+                "backup create --connection c --store s --max-rate {size}"
+            ))
+            .json()["spec"]["maxBytesPerSecond"],
             bytes
         );
     }
@@ -216,9 +363,25 @@ fn values_are_taken_as_people_type_them_or_refused_with_their_cause() {
 #[test]
 fn kubectl_completes_commands_flags_and_names() {
     let (namespace, folder) = (Namespace::new(), tempfile::tempdir().unwrap());
-    namespace.put("Backup", "nightly", json!({"connection": "db", "store": "s3"})).ok();
+    namespace
+        .put(
+            "Backup",
+            "nightly",
+            json!({"connection": "db", "store": "s3"}),
+        )
+        .ok();
     namespace.pg("connection add db --secret s").ok();
-    run("bash -ec").arg(run("kubectl pg completion --help").ok().out.lines().last().unwrap()).dir(&folder).ok();
+    run("bash -ec")
+        .arg(
+            run("kubectl pg completion --help")
+                .ok()
+                .out
+                .lines()
+                .last()
+                .unwrap(),
+        )
+        .dir(&folder)
+        .ok();
     let complete = |words: &str, typed: &str| {
         let path = format!("{}:{}", folder.path().display(), testbed("PATH"));
         let said = run("kubectl __complete pg")
@@ -230,9 +393,15 @@ fn kubectl_completes_commands_flags_and_names() {
         Vec::from_iter(said.lines().filter(|line| !line.starts_with(':'))).join(" ")
     };
     assert_eq!(complete("", "st"), "status store");
-    assert_eq!(complete("restore create", "--no-"), "--no-owner --no-acl --no-wait");
+    assert_eq!(
+        complete("restore create", "--no-"),
+        "--no-owner --no-acl --no-wait"
+    );
     assert_eq!(complete("backup describe -n NS", ""), "latest nightly");
-    assert_eq!(complete("--namespace=NS restore create --backup", "n"), "nightly");
+    assert_eq!(
+        complete("--namespace=NS restore create --backup", "n"),
+        "nightly"
+    );
     assert_eq!(complete("-n NS backup create --connection", ""), "db");
     assert_eq!(complete("store add s --mode", "Read"), "ReadWrite ReadOnly");
 }

@@ -12,29 +12,45 @@ fn a_stores_pod_settings_reach_its_jobs_and_cron_jobs() {
     let Scene { namespace, .. } = &Scene::new(1);
     namespace.kubectl("create serviceaccount cloud").ok();
     let class = unique("class");
-    run("kubectl create priorityclass --value 5").arg(&class).ok();
+    run("kubectl create priorityclass --value 5")
+        .arg(&class)
+        .ok();
     let settings = json!({
         "nodeSelector": {"kubernetes.io/hostname": "node"}, "tolerations": [{"key": "backups", "operator": "Exists"}],
         "priorityClassName": class, "imagePullSecrets": [{"name": "pull"}], "image": IMAGE,
         "labels": {"team": "data", "kubectl-pg.dev/run-kind": "other"}, "annotations": {"mesh": "off"},
     });
-    namespace.patch("pgstore/s3", json!({"pod": settings, "serviceAccountName": "cloud"})).ok();
+    namespace
+        .patch(
+            "pgstore/s3",
+            json!({"pod": settings, "serviceAccountName": "cloud"}),
+        )
+        .ok();
     namespace.pg("schedule create s --cron @yearly").ok();
     namespace.pg("backup create").ok();
     let cron_job = namespace.wait_for("cronjob/s-pg-backup", "its pod", |_| true);
     let pod = &namespace.list("pods")[0];
     assert_eq!(
-        (text(&pod["spec"]["serviceAccountName"]), text(&pod["metadata"]["labels"]["kubectl-pg.dev/run-kind"])),
+        (
+            text(&pod["spec"]["serviceAccountName"]),
+            text(&pod["metadata"]["labels"]["kubectl-pg.dev/run-kind"])
+        ),
         ("cloud", "backup")
     );
     for pod in [pod, &cron_job["spec"]["jobTemplate"]["spec"]["template"]] {
-        for path in
-            ["/nodeSelector/kubernetes.io~1hostname", "/tolerations/0", "/priorityClassName", "/imagePullSecrets"]
-        {
+        for path in [
+            "/nodeSelector/kubernetes.io~1hostname",
+            "/tolerations/0",
+            "/priorityClassName",
+            "/imagePullSecrets",
+        ] {
             assert_eq!(pod["spec"].pointer(path), settings.pointer(path));
         }
         assert_eq!(
-            (text(&pod["metadata"]["labels"]["team"]), text(&pod["metadata"]["annotations"]["mesh"])),
+            (
+                text(&pod["metadata"]["labels"]["team"]),
+                text(&pod["metadata"]["annotations"]["mesh"])
+            ),
             ("data", "off")
         );
     }
@@ -42,14 +58,18 @@ fn a_stores_pod_settings_reach_its_jobs_and_cron_jobs() {
 
 /// The testbed has no admission webhooks, so this starts the backup `b` in the pod that one would have made.
 fn back_up_in_a_changed_pod(namespace: &Namespace, change: impl FnOnce(&mut Value)) {
-    namespace.patch("pgstore/s3", json!({"pod": {"nodeSelector": {"no": "node"}}})).ok();
+    namespace
+        .patch(
+            "pgstore/s3",
+            json!({"pod": {"nodeSelector": {"no": "node"}}}),
+        )
+        .ok();
     namespace.pg("backup create b --no-wait").ok();
     namespace.wait_for_reason("pgbackup/b", "Unschedulable");
     let mut pod = namespace.get(&format!("pod/{}", namespace.names("pods")[0]));
     let [labels, annotations, owners] =
         ["labels", "annotations", "ownerReferences"].map(|field| pod["metadata"][field].take());
-    pod["metadata"] =
-        json!({"name": "changed", "labels": labels, "annotations": annotations, "ownerReferences": owners});
+    pod["metadata"] = json!({"name": "changed", "labels": labels, "annotations": annotations, "ownerReferences": owners});
     (pod["spec"]["nodeSelector"], pod["spec"]["nodeName"]) = (json!(null), json!("node"));
     change(&mut pod["spec"]);
     namespace.kubectl("create -f -").input(pod.to_string()).ok();
@@ -61,27 +81,40 @@ fn a_pod_with_an_arbitrary_user_and_a_sidecar_succeeds_and_is_cleared_away() {
     let Scene { namespace, .. } = &Scene::new(1);
     back_up_in_a_changed_pod(namespace, |spec| {
         let security = &spec["containers"][0]["securityContext"];
-        let sidecar =
-            json!({"name": "mesh", "image": IMAGE, "command": ["sleep", "infinity"], "securityContext": security});
+        let sidecar = json!({"name": "mesh", "image": IMAGE, "command": ["sleep", "infinity"], "securityContext": security});
         spec["containers"].as_array_mut().unwrap().push(sidecar);
         spec["terminationGracePeriodSeconds"] = json!(1);
-        (spec["securityContext"]["runAsUser"], spec["securityContext"]["runAsGroup"]) =
-            (json!(1_000_770_000), json!(0));
+        (
+            spec["securityContext"]["runAsUser"],
+            spec["securityContext"]["runAsGroup"],
+        ) = (json!(1_000_770_000), json!(0));
     });
     wait_until("the pod to go", || namespace.list("pods").is_empty());
 }
 
 #[test]
 fn a_job_with_no_keys_takes_the_web_identity_of_the_stores_service_account() {
-    let Scene { namespace, server, bucket } = &Scene::new(1);
+    let Scene {
+        namespace,
+        server,
+        bucket,
+    } = &Scene::new(1);
     let (sts, asked) = bucket.identity_service(NODE, true);
     namespace.kubectl("create serviceaccount cloud").ok();
-    namespace.patch("pgstore/s3", json!({"secret": null, "serviceAccountName": "cloud"})).ok();
+    namespace
+        .patch(
+            "pgstore/s3",
+            json!({"secret": null, "serviceAccountName": "cloud"}),
+        )
+        .ok();
     back_up_in_a_changed_pod(namespace, |spec| {
         assert_eq!(spec["serviceAccountName"], "cloud");
         let injected = [
             ("AWS_ROLE_ARN", ROLE_ARN),
-            ("AWS_WEB_IDENTITY_TOKEN_FILE", "/var/run/secrets/kubernetes.io/serviceaccount/token"),
+            (
+                "AWS_WEB_IDENTITY_TOKEN_FILE",
+                "/var/run/secrets/kubernetes.io/serviceaccount/token",
+            ),
             ("AWS_ENDPOINT_URL_STS", &sts.endpoint),
             ("AWS_EC2_METADATA_DISABLED", "true"),
         ];
@@ -95,35 +128,65 @@ fn a_job_with_no_keys_takes_the_web_identity_of_the_stores_service_account() {
 
 #[test]
 fn a_client_certificate_takes_the_place_of_a_password() {
-    let (mut server, bucket, authority, namespace) =
-        (Postgres::start(18), Bucket::new(), Authority::new(), Namespace::new());
+    let (mut server, bucket, authority, namespace) = (
+        Postgres::start(18),
+        Bucket::new(),
+        Authority::new(),
+        Namespace::new(),
+    );
     server.create("app", &noise("t", 5));
     server.down("INT");
     server.require_tls(&authority, &format!("IP:{NODE}"), "cert");
     authority.issue("postgres", "DNS:client");
-    let [ca, certificate, key] = ["ca.crt", "postgres.crt", "postgres.key"].map(|name| authority.read(name));
-    namespace.secret("tls", json!({"ca.crt": ca, "tls.crt": certificate, "tls.key": key}));
+    let [ca, certificate, key] =
+        ["ca.crt", "postgres.crt", "postgres.key"].map(|name| authority.read(name));
+    namespace.secret(
+        "tls",
+        json!({"ca.crt": ca, "tls.crt": certificate, "tls.key": key}),
+    );
     namespace.store("s3", &bucket.url(), "");
-    let place =
-        format!("--host {NODE} --port {} --database app --username postgres --sslmode verify-full", server.port);
+    let place = format!(
+        "--host {NODE} --port {} --database app --username postgres --sslmode verify-full",
+        server.port
+    );
     namespace
-        .pg(&format!("connection add db --secret tls --ca-secret tls --client-certificate-secret tls {place}"))
+        .pg(&format!(
+            "connection add db --secret tls --ca-secret tls --client-certificate-secret tls {place}"
+        ))
         .ok();
-    namespace.pg("backup create b --max-rate 10KB --no-wait").ok();
+    namespace
+        .pg("backup create b --max-rate 10KB --no-wait")
+        .ok();
     namespace.wait_for_step("pgbackup/b", "copying rows");
     let job = namespace.get("pgbackup/b")["status"]["job"].take();
-    let mounted = namespace.kubectl(&format!("exec job/{} -- ls /var/run/kubectl-pg/connection-ca", text(&job))).ok();
+    let mounted = namespace
+        .kubectl(&format!(
+            "exec job/{} -- ls /var/run/kubectl-pg/connection-ca",
+            text(&job)
+        ))
+        .ok();
     assert_eq!(mounted.out, "ca.crt\n");
     namespace.pg("backup cancel b").ok();
     namespace.pg("backup create").ok();
-    namespace.pg("restore create --backup latest --database copy").ok();
-    let files = format!("?sslcert={}&sslkey={}", authority.path("postgres.crt"), authority.path("postgres.key"));
-    assert_same(&(server.url("app") + &files), &(server.url("copy") + &files));
+    namespace
+        .pg("restore create --backup latest --database copy")
+        .ok();
+    let files = format!(
+        "?sslcert={}&sslkey={}",
+        authority.path("postgres.crt"),
+        authority.path("postgres.key")
+    );
+    assert_same(
+        &(server.url("app") + &files),
+        &(server.url("copy") + &files),
+    );
 }
 
 #[test]
 fn a_store_is_reached_with_a_private_authority_or_through_a_proxy_in_virtual_host_style() {
-    let Scene { namespace, server, .. } = &Scene::new(1);
+    let Scene {
+        namespace, server, ..
+    } = &Scene::new(1);
     let (authority, folder, port) = (Authority::new(), tempfile::tempdir().unwrap(), free_port());
     authority.issue("s3", &format!("IP:{NODE}"));
     let set_up = format!(
@@ -132,26 +195,46 @@ fn a_store_is_reached_with_a_private_authority_or_through_a_proxy_in_virtual_hos
         authority.path("s3.key")
     );
     run("bash -ec").arg(set_up).dir(&folder).ok();
-    let minio = run(&format!("minio server data --certs-dir certs --address {NODE}:{port}")).dir(&folder);
+    let minio = run(&format!(
+        "minio server data --certs-dir certs --address {NODE}:{port}"
+    ))
+    .dir(&folder);
     let minio = minio
         .env("MINIO_ROOT_USER", testbed("AWS_ACCESS_KEY_ID"))
         .env("MINIO_ROOT_PASSWORD", testbed("AWS_SECRET_ACCESS_KEY"));
-    let (_minio, endpoint) =
-        (minio.env("MINIO_UPDATE", "off").env("MINIO_BROWSER", "off").start(), format!("https://{NODE}:{port}"));
-    let health =
-        || run(&format!("curl -fsS --cacert {} {endpoint}/minio/health/cluster", authority.path("ca.crt"))).finish();
+    let (_minio, endpoint) = (
+        minio
+            .env("MINIO_UPDATE", "off")
+            .env("MINIO_BROWSER", "off")
+            .start(),
+        format!("https://{NODE}:{port}"),
+    );
+    let health = || {
+        run(&format!(
+            "curl -fsS --cacert {} {endpoint}/minio/health/cluster",
+            authority.path("ca.crt")
+        ))
+        .finish()
+    };
     wait_until("MinIO", || health().code == Some(0));
     namespace
-        .pg(&format!("store add tls --url s3://private --secret s3 --endpoint {endpoint}"))
+        .pg(&format!(
+            "store add tls --url s3://private --secret s3 --endpoint {endpoint}"
+        ))
         .fails(&["certificate", "spec.ca"]);
     namespace.secret("ca", json!({"ca.crt": authority.read("ca.crt")}));
-    namespace.patch("pgstore/tls", json!({"ca": {"name": "ca"}})).ok();
+    namespace
+        .patch("pgstore/tls", json!({"ca": {"name": "ca"}}))
+        .ok();
 
     // No DNS knows this endpoint, so only the proxy can reach it.
     let was_virtual = Arc::new(AtomicBool::new(true));
     let noted = was_virtual.clone();
     let proxy = Proxy::new(move |head| {
-        noted.fetch_and(head.contains(" http://test-") && head.contains(".s3.test:9000/"), Relaxed);
+        noted.fetch_and(
+            head.contains(" http://test-") && head.contains(".s3.test:9000/"),
+            Relaxed,
+        );
         Fault::None
     });
     namespace
@@ -162,7 +245,11 @@ fn a_store_is_reached_with_a_private_authority_or_through_a_proxy_in_virtual_hos
         .ok();
     for store in ["tls", "s3"] {
         namespace.pg(&format!("backup create --store {store}")).ok();
-        namespace.pg(&format!("restore create --backup latest --database {store}")).ok();
+        namespace
+            .pg(&format!(
+                "restore create --backup latest --database {store}"
+            ))
+            .ok();
         assert_same(&server.url("app"), &server.url(store));
     }
     assert!(was_virtual.load(Relaxed));

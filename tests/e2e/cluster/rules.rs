@@ -7,13 +7,30 @@ use crate::harness::*;
 #[test]
 fn the_examples_are_valid() {
     let namespace = Namespace::new();
-    namespace.kubectl("apply -f").arg(project("manifests/examples")).ok();
+    namespace
+        .kubectl("apply -f")
+        .arg(project("manifests/examples"))
+        .ok();
     for settings in ["pgconnection/db", "pgstore/s3"] {
-        let found = namespace.wait_for(settings, "its status", |found| condition(found, "Ready").is_object());
-        assert_ne!(condition(&found, "Ready")["reason"], "InvalidConfiguration", "{found}");
+        let found = namespace.wait_for(settings, "its status", |found| {
+            condition(found, "Ready").is_object()
+        });
+        assert_ne!(
+            condition(&found, "Ready")["reason"],
+            "InvalidConfiguration",
+            "{found}"
+        );
     }
-    namespace.kubectl("get pg").ok().says(&["INSTANCES", "CONNECTION", "BUCKET", "before-migration", "undo-migration"]);
-    run("kubectl explain pgbackup.spec.incremental").ok().says(&["Have S3 copy what has not changed"]);
+    namespace.kubectl("get pg").ok().says(&[
+        "INSTANCES",
+        "CONNECTION",
+        "BUCKET",
+        "before-migration",
+        "undo-migration",
+    ]);
+    run("kubectl explain pgbackup.spec.incremental")
+        .ok()
+        .says(&["Have S3 copy what has not changed"]);
 }
 
 #[test]
@@ -27,24 +44,50 @@ fn mistakes_in_a_spec_are_refused_with_their_cause() {
     backup("b", json!({"incrementl": true})).fails(&["unknown field", "incrementl"]);
     backup("b", json!({"jobs": 0})).fails(&["spec.jobs"]);
     backup("b", json!({"databases": ["a"], "allDatabases": true})).fails(&["not both"]);
-    namespace.put("Restore", "r", json!({"source": {"backup": "latest"}})).fails(&["name a Backup here"]);
-    namespace.put("BackupStore", "s", json!({"bucket": "b"})).fails(&["needs a secret"]);
-    namespace.put("PostgresConnection", "c", json!({"host": "a,b", "secret": {"name": "s"}})).ok();
-    assert_says(&namespace.wait_for_reason("pgconnection/c", "InvalidConfiguration"), &["neither a DNS name"]);
+    namespace
+        .put("Restore", "r", json!({"source": {"backup": "latest"}}))
+        .fails(&["name a Backup here"]);
+    namespace
+        .put("BackupStore", "s", json!({"bucket": "b"}))
+        .fails(&["needs a secret"]);
+    namespace
+        .put(
+            "PostgresConnection",
+            "c",
+            json!({"host": "a,b", "secret": {"name": "s"}}),
+        )
+        .ok();
+    assert_says(
+        &namespace.wait_for_reason("pgconnection/c", "InvalidConfiguration"),
+        &["neither a DNS name"],
+    );
 }
 
 #[test]
 fn a_run_cannot_be_changed_or_brought_back_to_life() {
     let namespace = Namespace::new();
-    namespace.put("Backup", "b", json!({"connection": "db", "store": "s3"})).ok();
-    assert_eq!(namespace.get("pgbackup/b")["spec"]["deadlineSeconds"], 86_400);
-    namespace.patch("pgbackup/b", json!({"store": "other"})).fails(&["store cannot be changed"]);
-    namespace.patch("pgbackup/b", json!({"incremental": true})).fails(&["incremental cannot be changed"]);
+    namespace
+        .put("Backup", "b", json!({"connection": "db", "store": "s3"}))
+        .ok();
+    assert_eq!(
+        namespace.get("pgbackup/b")["spec"]["deadlineSeconds"],
+        86_400
+    );
+    namespace
+        .patch("pgbackup/b", json!({"store": "other"}))
+        .fails(&["store cannot be changed"]);
+    namespace
+        .patch("pgbackup/b", json!({"incremental": true}))
+        .fails(&["incremental cannot be changed"]);
     namespace.patch("pgbackup/b", json!({"cancel": true})).ok();
-    namespace.patch("pgbackup/b", json!({"cancel": false})).fails(&["cancel cannot be taken back"]);
+    namespace
+        .patch("pgbackup/b", json!({"cancel": false}))
+        .fails(&["cancel cannot be taken back"]);
     namespace.wait_for_reason("pgbackup/b", "Cancelled");
     let revive = namespace.kubectl("patch pgbackup/b --subresource status --type merge -p");
-    revive.arg(json!({"status": {"phase": "Succeeded"}}).to_string()).fails(&["are final"]);
+    revive
+        .arg(json!({"status": {"phase": "Succeeded"}}).to_string())
+        .fails(&["are final"]);
 }
 
 #[test]
@@ -52,26 +95,61 @@ fn a_connection_decides_what_is_restored_into_it_and_by_which_login() {
     let (production, staging, bucket) = (Postgres::start(18), Postgres::start(18), Bucket::new());
     let source = production.create("app", "CREATE TABLE t AS SELECT 1 AS n");
     let namespace = Namespace::with(&production, "app", &bucket);
-    namespace.patch("pgconnection/db", json!({"restore": {"allow": "None"}})).ok();
+    namespace
+        .patch("pgconnection/db", json!({"restore": {"allow": "None"}}))
+        .ok();
     namespace.pg("backup create b").ok();
     staging.role("reader", "");
     namespace.login("reader", &staging, "reader", "postgres");
     namespace.login("admin", &staging, "postgres", "postgres");
-    namespace.pg("connection add staging --secret reader --restore-secret admin --no-check").ok();
+    namespace
+        .pg("connection add staging --secret reader --restore-secret admin --no-check")
+        .ok();
 
-    for (target, cause) in [("db", "allows no restores"), ("staging", "does not accept backups of connection \"db\"")] {
-        namespace.pg(&format!("restore create --backup b --to {target} --database copy")).fails(&[cause]);
+    for (target, cause) in [
+        ("db", "allows no restores"),
+        ("staging", "does not accept backups of connection \"db\""),
+    ] {
+        namespace
+            .pg(&format!(
+                "restore create --backup b --to {target} --database copy"
+            ))
+            .fails(&[cause]);
         // The plugin only says so early. The controller is what enforces it.
-        namespace.put("Restore", target, json!({"source": {"backup": "b"}, "target": {"connection": target}})).ok();
-        assert_says(&namespace.wait_for_reason(&format!("pgrestore/{target}"), "NotAllowed"), &[cause]);
+        namespace
+            .put(
+                "Restore",
+                target,
+                json!({"source": {"backup": "b"}, "target": {"connection": target}}),
+            )
+            .ok();
+        assert_says(
+            &namespace.wait_for_reason(&format!("pgrestore/{target}"), "NotAllowed"),
+            &[cause],
+        );
     }
-    namespace.patch("pgconnection/staging", json!({"restore": {"from": ["db"]}})).ok();
-    namespace.pg("restore create --backup latest --to staging").ok();
+    namespace
+        .patch("pgconnection/staging", json!({"restore": {"from": ["db"]}}))
+        .ok();
+    namespace
+        .pg("restore create --backup latest --to staging")
+        .ok();
     assert_same(&source, &staging.url("app"));
 
-    namespace.patch("pgstore/s3", json!({"mode": "ReadOnly"})).ok();
-    namespace.put("Backup", "refused", json!({"connection": "db", "store": "s3"})).ok();
-    assert_says(&namespace.wait_for_reason("pgbackup/refused", "NotAllowed"), &["is read-only"]);
+    namespace
+        .patch("pgstore/s3", json!({"mode": "ReadOnly"}))
+        .ok();
+    namespace
+        .put(
+            "Backup",
+            "refused",
+            json!({"connection": "db", "store": "s3"}),
+        )
+        .ok();
+    assert_says(
+        &namespace.wait_for_reason("pgbackup/refused", "NotAllowed"),
+        &["is read-only"],
+    );
 }
 
 #[test]
@@ -79,12 +157,27 @@ fn neither_the_controller_nor_a_job_may_read_a_secret() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
     let namespace = Namespace::with(&server, "postgres", &bucket);
     namespace.pg("backup create").ok();
-    let job = format!("system:serviceaccount:{}:kubectl-pg-executor", namespace.name);
-    let may =
-        |who: &str, what: &str| namespace.kubectl(&format!("auth can-i --as {who} {what}")).finish().out == "yes\n";
+    let job = format!(
+        "system:serviceaccount:{}:kubectl-pg-executor",
+        namespace.name
+    );
+    let may = |who: &str, what: &str| {
+        namespace
+            .kubectl(&format!("auth can-i --as {who} {what}"))
+            .finish()
+            .out
+            == "yes\n"
+    };
     assert!(may(&job, "patch pgbackup --subresource status"));
-    assert!(!may(&job, "get secrets") && !may(&job, "create pgbackup") && !may(&job, "get pgbackup -n default"));
-    assert!(!may("system:serviceaccount:kubectl-pg-system:pg-controller", "get secrets"));
+    assert!(
+        !may(&job, "get secrets")
+            && !may(&job, "create pgbackup")
+            && !may(&job, "get pgbackup -n default")
+    );
+    assert!(!may(
+        "system:serviceaccount:kubectl-pg-system:pg-controller",
+        "get secrets"
+    ));
     let container = &namespace.list("pods")[0]["spec"]["containers"][0];
     assert_eq!(container["securityContext"]["readOnlyRootFilesystem"], true);
 }

@@ -10,7 +10,10 @@ fn an_awkward_backup_is_proved_in_a_server_that_has_no_credentials() {
     server.load("awkward", "awkward.sql", "");
     let space = server.path("space");
     run("install -d -o 65534").arg(&space).ok();
-    server.sql("postgres", &format!("CREATE TABLESPACE fast LOCATION '{}'", space.display()));
+    server.sql(
+        "postgres",
+        &format!("CREATE TABLESPACE fast LOCATION '{}'", space.display()),
+    );
     server.sql("awkward", "ALTER TABLE public.users SET TABLESPACE fast");
     let namespace = Namespace::with(&server, "awkward", &bucket);
     let checks = json!([
@@ -19,57 +22,119 @@ fn an_awkward_backup_is_proved_in_a_server_that_has_no_credentials() {
         {"name": "setting", "sql": "SELECT current_setting('cluster_name') = '$(HOME)'"},
     ]);
     let verification = json!({"checks": checks, "volume": {"size": "1Gi"}, "parameters": {"cluster_name": "$(HOME)"}});
-    namespace.patch("pgconnection/db", json!({"verification": verification, "restore": {"allow": "None"}})).ok();
+    namespace
+        .patch(
+            "pgconnection/db",
+            json!({"verification": verification, "restore": {"allow": "None"}}),
+        )
+        .ok();
     namespace.pg("backup create b --all-databases").ok();
 
-    namespace.pg("backup verify b --quick").ok().says(&["match their hashes"]);
-    assert_eq!(condition(&namespace.get("pgbackup/b"), "Verified")["status"], "Unknown");
-    namespace.pg("backup verify latest").ok().says(&["every table equals the backup, and the checks pass"]);
+    namespace
+        .pg("backup verify b --quick")
+        .ok()
+        .says(&["match their hashes"]);
+    assert_eq!(
+        condition(&namespace.get("pgbackup/b"), "Verified")["status"],
+        "Unknown"
+    );
+    namespace
+        .pg("backup verify latest")
+        .ok()
+        .says(&["every table equals the backup, and the checks pass"]);
     namespace.pg("backup verify b --quick").ok();
     let backup = namespace.get("pgbackup/b");
     assert!(
         condition(&backup, "Verified")["status"] == "True"
             && backup["status"]["verified"]["restoreSeconds"].as_i64() > Some(0)
     );
-    namespace.pg("backup describe b").ok().says(&["Verified:    yes", "Restores in:"]);
+    namespace
+        .pg("backup describe b")
+        .ok()
+        .says(&["Verified:    yes", "Restores in:"]);
     assert_eq!(server.databases(), ["awkward"]);
-    wait_until("the Jobs to end", || namespace.list("jobs").iter().all(|job| job["status"]["succeeded"] == 1));
+    wait_until("the Jobs to end", || {
+        namespace
+            .list("jobs")
+            .iter()
+            .all(|job| job["status"]["succeeded"] == 1)
+    });
 }
 
 #[test]
 fn verification_says_which_of_its_tests_a_backup_fails() {
-    let Scene { namespace, server, bucket } = &Scene::new(1);
+    let Scene {
+        namespace,
+        server,
+        bucket,
+    } = &Scene::new(1);
     let fails = |backup: &str, flags: &str, reason: &str, phrases: &[&str]| {
-        namespace.pg(&format!("backup verify {backup} {flags}")).fails(phrases);
+        namespace
+            .pg(&format!("backup verify {backup} {flags}"))
+            .fails(phrases);
         let verdict = condition(&namespace.get(&format!("pgbackup/{backup}")), "Verified").clone();
-        assert_eq!((text(&verdict["status"]), text(&verdict["reason"])), ("False", reason));
+        assert_eq!(
+            (text(&verdict["status"]), text(&verdict["reason"])),
+            ("False", reason)
+        );
     };
     namespace.pg("backup create older").ok();
     let checks = json!([{"name": "recent invoices", "sql": "SELECT max(id) > 9999 FROM invoices"}]);
-    namespace.patch("pgconnection/db", json!({"verification": {"checks": checks}})).ok();
-    fails("older", "", "CheckFailed", &["check \"recent invoices\" failed", "gave false"]);
+    namespace
+        .patch(
+            "pgconnection/db",
+            json!({"verification": {"checks": checks}}),
+        )
+        .ok();
+    fails(
+        "older",
+        "",
+        "CheckFailed",
+        &["check \"recent invoices\" failed", "gave false"],
+    );
 
     let (_, damaged) = namespace.taken("backup create damaged");
     flip_a_byte(&bucket.chunks(&damaged)[0]);
     for flags in ["--quick", ""] {
-        fails("damaged", flags, "BackupDamaged", &["1.dat.zst does not match its SHA-256"]);
+        fails(
+            "damaged",
+            flags,
+            "BackupDamaged",
+            &["1.dat.zst does not match its SHA-256"],
+        );
     }
-    namespace.pg("backup describe latest").ok().says(&["Name:        older"]);
+    namespace
+        .pg("backup describe latest")
+        .ok()
+        .says(&["Name:        older"]);
 
     let noisy = "CREATE TABLE log (n int); CREATE FUNCTION note(int) RETURNS bool LANGUAGE plpgsql
                      AS 'BEGIN INSERT INTO public.log VALUES ($1); RETURN true; END';
                  CREATE TABLE t (n int CHECK (note(n))); INSERT INTO t VALUES (1)";
     server.create("noisy", noisy);
     namespace.pg("backup create noisy --database noisy").ok();
-    fails("noisy", "", "ContentDiffers", &["public.log (1 row in the backup, 2 restored)"]);
+    fails(
+        "noisy",
+        "",
+        "ContentDiffers",
+        &["public.log (1 row in the backup, 2 restored)"],
+    );
 
     std::fs::create_dir(server.path("extension")).unwrap();
     server.write("extension/homemade.control", "default_version = '1'");
     server.write("extension/homemade--1.sql", "");
     server.sql(
         "app",
-        &format!("SET extension_control_path = '{}'; CREATE EXTENSION homemade", server.path("").display()),
+        &format!(
+            "SET extension_control_path = '{}'; CREATE EXTENSION homemade",
+            server.path("").display()
+        ),
     );
     namespace.pg("backup create extended").ok();
-    fails("extended", "", "ExtensionMissing", &["homemade", "spec.verification.image"]);
+    fails(
+        "extended",
+        "",
+        "ExtensionMissing",
+        &["homemade", "spec.verification.image"],
+    );
 }

@@ -34,24 +34,43 @@ fn transfers_during_a_backup_leave_the_total_unchanged() {
         backup.ok().json()
     });
     restore(text(&backup["url"]), &server.url("copy")).ok();
-    let total = "SELECT count(*), sum(balance) FROM (TABLE checking UNION ALL TABLE savings) accounts";
+    let total =
+        "SELECT count(*), sum(balance) FROM (TABLE checking UNION ALL TABLE savings) accounts";
     assert_eq!(server.sql("copy", total), "10000|1000000");
-    let saved = |database| server.sql(database, "SELECT sum(balance) FROM savings").parse::<i64>().unwrap();
-    assert!(500_000 < saved("copy") && saved("copy") < saved("bank"), "no transfers ran across the backup");
+    let saved = |database| {
+        server
+            .sql(database, "SELECT sum(balance) FROM savings")
+            .parse::<i64>()
+            .unwrap()
+    };
+    assert!(
+        500_000 < saved("copy") && saved("copy") < saved("bank"),
+        "no transfers ran across the backup"
+    );
 }
 
 #[test]
 fn a_table_that_a_migration_waits_for_is_read_first_and_let_go() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
-    let source = server.create("app", &[noise("large", 50), noise("a", 1), noise("b", 1)].concat());
+    let source = server.create(
+        "app",
+        &[noise("large", 50), noise("a", 1), noise("b", 1)].concat(),
+    );
     let (before, mut session) = (server.reference("app", "before"), server.session("app"));
     let mut backup = bucket.back_up(&source, "--jobs 1 --max-rate 6MB").start();
     backup.wait_to_say("copying rows");
     session.sql("TRUNCATE a");
     session.sql("ALTER TABLE b ALTER id TYPE bigint");
-    assert!(!backup.has_ended(), "the migrations waited for the whole backup");
+    assert!(
+        !backup.has_ended(),
+        "the migrations waited for the whole backup"
+    );
 
-    let backup = backup.finish().ok().says(&["waits for table public.a"]).json();
+    let backup = backup
+        .finish()
+        .ok()
+        .says(&["waits for table public.a"])
+        .json();
     assert_eq!(backup["warnings"], serde_json::json!([]));
     restore(text(&backup["url"]), &server.url("copy")).ok();
     assert_same(&before, &server.url("copy"));
@@ -61,11 +80,23 @@ fn a_table_that_a_migration_waits_for_is_read_first_and_let_go() {
 fn a_backup_gives_way_to_a_migration_that_has_waited_long_enough() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
     let source = server.create("app", &noise("large", 10));
-    let mut backup = bucket.back_up(&source, "--max-rate 200KB --give-way-after 1s").start();
+    let mut backup = bucket
+        .back_up(&source, "--max-rate 200KB --give-way-after 1s")
+        .start();
     backup.wait_to_say("copying rows");
-    server.sql("app", "TRUNCATE large; INSERT INTO large VALUES (1, 'after')");
+    server.sql(
+        "app",
+        "TRUNCATE large; INSERT INTO large VALUES (1, 'after')",
+    );
     let backup = backup.finish().ok().says(&["gave way after 1s"]).json();
-    assert_eq!(bucket.objects().iter().filter(|url| url.ends_with("started.json")).count(), 1);
+    assert_eq!(
+        bucket
+            .objects()
+            .iter()
+            .filter(|url| url.ends_with("started.json"))
+            .count(),
+        1
+    );
     restore(text(&backup["url"]), &server.url("copy")).ok();
     assert_same(&source, &server.url("copy"));
 }
@@ -74,11 +105,18 @@ fn a_backup_gives_way_to_a_migration_that_has_waited_long_enough() {
 fn a_backup_that_begins_during_a_rewrite_has_the_rewritten_rows() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
     let (source, mut migration) = (server.create("app", &noise("t", 1)), server.session("app"));
-    migration.sql(&format!("BEGIN; ALTER TABLE t ALTER id TYPE bigint; {}", noise("newcomer", 1)));
+    migration.sql(&format!(
+        "BEGIN; ALTER TABLE t ALTER id TYPE bigint; {}",
+        noise("newcomer", 1)
+    ));
     let backup = bucket.back_up(&source, "").start();
     server.wait_for_session("wait_event_type = 'Lock'");
     migration.sql("COMMIT");
-    restore(text(&backup.finish().ok().json()["url"]), &server.url("copy")).ok();
+    restore(
+        text(&backup.finish().ok().json()["url"]),
+        &server.url("copy"),
+    )
+    .ok();
     assert_same(&source, &server.url("copy"));
 }
 
@@ -98,21 +136,34 @@ fn a_rewrite_at_any_moment_gives_the_rows_from_before_or_after_it() {
         std::thread::sleep(Duration::from_millis(round * 40));
         session.sql(migration);
         let copy = format!("copy{round}");
-        restore(text(&backup.finish().ok().json()["url"]), &server.url(&copy)).ok();
-        assert_eq!(server.sql(&copy, "SELECT count(*) FROM a JOIN b USING (id, body)"), "7500", "{migration}");
+        restore(
+            text(&backup.finish().ok().json()["url"]),
+            &server.url(&copy),
+        )
+        .ok();
+        assert_eq!(
+            server.sql(&copy, "SELECT count(*) FROM a JOIN b USING (id, body)"),
+            "7500",
+            "{migration}"
+        );
     }
 }
 
 #[test]
 fn an_enum_label_that_is_renamed_during_a_backup_starts_it_over() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
-    let script = "CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE diary AS SELECT 'sad'::mood AS mood;";
+    let script =
+        "CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE diary AS SELECT 'sad'::mood AS mood;";
     let source = server.create("app", &(noise("large", 10) + script));
     let mut session = server.session("app");
     let mut backup = bucket.back_up(&source, "--jobs 1 --max-rate 3MB").start();
     backup.wait_to_say("copying rows");
     session.sql("ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'");
-    let backup = backup.finish().ok().says(&["type \"mood\" was changed"]).json();
+    let backup = backup
+        .finish()
+        .ok()
+        .says(&["type \"mood\" was changed"])
+        .json();
     restore(text(&backup["url"]), &server.url("copy")).ok();
     assert_same(&source, &server.url("copy"));
 }
@@ -120,24 +171,44 @@ fn an_enum_label_that_is_renamed_during_a_backup_starts_it_over() {
 #[test]
 fn a_standby_is_backed_up_alone_and_through_a_service_that_balances_over_two() {
     let (primary, bucket, namespace) = (Postgres::start(18), Bucket::new(), Namespace::new());
-    let source =
-        primary.create("app", &(noise("t", 20) + "SELECT lo_from_bytea(0, 'large'); CREATE UNLOGGED TABLE cache ()"));
+    let source = primary.create(
+        "app",
+        &(noise("t", 20) + "SELECT lo_from_bytea(0, 'large'); CREATE UNLOGGED TABLE cache ()"),
+    );
     let (first, second) = (primary.standby(), primary.standby());
-    let backup = bucket.back_up(&first.url("app"), "").ok().says(&["\"public.cache\"", "unlogged"]).json();
+    let backup = bucket
+        .back_up(&first.url("app"), "")
+        .ok()
+        .says(&["\"public.cache\"", "unlogged"])
+        .json();
     restore(text(&backup["url"]), &first.url("copy")).fails(&["is a standby"]);
     restore(text(&backup["url"]), &primary.url("copy")).ok();
     assert_same(&source, &primary.url("copy"));
 
     let address = namespace.service("ro", &[&first, &second]);
-    let balanced = first.url("app").replace(&format!("{NODE}:{}", first.port), &address);
+    let balanced = first
+        .url("app")
+        .replace(&format!("{NODE}:{}", first.port), &address);
     for standby in [&first, &second] {
         standby.catch_up_with(&primary);
-        let port = || run("psql -XAtc").arg("SHOW port").arg(format!("{balanced}?connect_timeout=2")).finish().out;
-        wait_until("the Service to reach both", || port().trim() == standby.port.to_string());
+        let port = || {
+            run("psql -XAtc")
+                .arg("SHOW port")
+                .arg(format!("{balanced}?connect_timeout=2"))
+                .finish()
+                .out
+        };
+        wait_until("the Service to reach both", || {
+            port().trim() == standby.port.to_string()
+        });
     }
     for round in 0..4 {
         let copy = primary.url(&format!("copy{round}"));
-        restore(&bucket.backup_of(&balanced, "--jobs 3 --incremental"), &copy).ok();
+        restore(
+            &bucket.backup_of(&balanced, "--jobs 3 --incremental"),
+            &copy,
+        )
+        .ok();
         assert_same(&source, &copy);
     }
 }
@@ -145,7 +216,10 @@ fn a_standby_is_backed_up_alone_and_through_a_service_that_balances_over_two() {
 #[test]
 fn a_backup_that_is_stopped_while_it_waits_for_a_lock_keeps_none() {
     let (server, bucket) = (Postgres::start(13), Bucket::new());
-    let (source, mut holder) = (server.create("app", "CREATE TABLE a (); CREATE TABLE b ()"), server.session("app"));
+    let (source, mut holder) = (
+        server.create("app", "CREATE TABLE a (); CREATE TABLE b ()"),
+        server.session("app"),
+    );
     holder.sql("BEGIN; LOCK TABLE b");
     let backup = bucket.back_up(&source, "").start();
     server.wait_for_session("wait_event_type = 'Lock'");
@@ -158,7 +232,10 @@ fn schemas_that_swap_names_and_swap_back_never_mix_their_rows() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
     let twins = "CREATE SCHEMA live; CREATE TABLE live.t AS SELECT id FROM large LIMIT 9000;
                  CREATE SCHEMA next; CREATE TABLE next.t AS SELECT -1 AS id;";
-    let source = server.create("app", &[&noise("large", 4), twins, "CREATE TABLE last ()"].concat());
+    let source = server.create(
+        "app",
+        &[&noise("large", 4), twins, "CREATE TABLE last ()"].concat(),
+    );
     let swap = "ALTER SCHEMA live RENAME TO old; ALTER SCHEMA next RENAME TO live; ALTER SCHEMA old RENAME TO next";
     let mut session = server.session("app");
     let mut backup = bucket.back_up(&source, "--jobs 1 --max-rate 1MB").start();
@@ -166,6 +243,10 @@ fn schemas_that_swap_names_and_swap_back_never_mix_their_rows() {
     session.sql(swap);
     backup.wait_to_say("was renamed during the backup");
     session.sql(swap);
-    restore(text(&backup.finish().ok().json()["url"]), &server.url("copy")).ok();
+    restore(
+        text(&backup.finish().ok().json()["url"]),
+        &server.url("copy"),
+    )
+    .ok();
     assert_same(&source, &server.url("copy"));
 }

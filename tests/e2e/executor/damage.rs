@@ -5,20 +5,34 @@ use crate::harness::*;
 #[test]
 fn damage_to_any_object_fails_the_check_and_the_restore_and_leaves_no_database() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
-    let backup = bucket.backup_of(&server.create("app", &(noise("t", 1) + "SELECT lo_from_bytea(0, 'large')")), "");
+    let backup = bucket.backup_of(
+        &server.create("app", &(noise("t", 1) + "SELECT lo_from_bytea(0, 'large')")),
+        "",
+    );
     server.create("empty", "");
-    let objects: Vec<_> = bucket.objects().into_iter().filter(|url| !url.ends_with(".json")).collect();
+    let objects: Vec<_> = bucket
+        .objects()
+        .into_iter()
+        .filter(|url| !url.ends_with(".json"))
+        .collect();
     assert_eq!(objects.len(), 6, "{objects:?}");
     for url in objects {
         let (path, content) = (&url[backup.len() + 1..], read_object(&url));
         let damages: [(&dyn Fn(), _); 3] = [
             (&|| flip_a_byte(&url), "does not match its SHA-256"),
-            (&|| write_object(&url, content[..content.len() - 1].into()), "has only"),
+            (
+                &|| write_object(&url, content[..content.len() - 1].into()),
+                "has only",
+            ),
             (&|| drop(mc(&format!("rm {url}")).ok()), "is missing"),
         ];
         for (damage, cause) in damages {
             damage();
-            let said = ["the backup is damaged", path, if path == "SHA256SUMS" { "" } else { cause }];
+            let said = [
+                "the backup is damaged",
+                path,
+                if path == "SHA256SUMS" { "" } else { cause },
+            ];
             run("pg-executor check --from").arg(&backup).fails(&said);
             restore(&backup, &server.url("copy")).fails(&said);
             restore(&backup, &server.url("empty")).fails(&said);
@@ -38,7 +52,11 @@ fn a_manifest_that_is_missing_wrong_or_too_new_is_refused() {
     let (url, original) = (format!("{backup}/manifest.json"), manifest(&backup));
     for (field, value, cause) in [
         ("/formatVersion", 2, "format version 2"),
-        ("/databases/0/tables/0/ranges/0/chunks/0/rows", 7499, "the manifest records 7499"),
+        (
+            "/databases/0/tables/0/ranges/0/chunks/0/rows",
+            7499,
+            "the manifest records 7499",
+        ),
         ("/databases/0/tables/0/entry", 1, "disagree"),
     ] {
         let mut changed = original.clone();
@@ -55,12 +73,25 @@ fn a_manifest_that_is_missing_wrong_or_too_new_is_refused() {
 fn a_refused_upload_fails_the_backup_and_leaves_nothing() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
     let source = server.create("app", &(noise("t", 1) + "SELECT lo_from_bytea(0, 'large')"));
-    for object in ["roles.sql", "large-objects.dump", ".dat.zst", "toc.dat", "SHA256SUMS", "manifest.json"] {
-        let proxy = Proxy::new(move |head| match head.starts_with("PUT") && head.contains(object) {
-            true => Fault::Refuse(403, "AccessDenied"),
-            false => Fault::None,
-        });
-        bucket.back_up(&source, "").env("AWS_ENDPOINT_URL", &proxy.endpoint).fails(&[object, "AccessDenied"]);
+    for object in [
+        "roles.sql",
+        "large-objects.dump",
+        ".dat.zst",
+        "toc.dat",
+        "SHA256SUMS",
+        "manifest.json",
+    ] {
+        let proxy =
+            Proxy::new(
+                move |head| match head.starts_with("PUT") && head.contains(object) {
+                    true => Fault::Refuse(403, "AccessDenied"),
+                    false => Fault::None,
+                },
+            );
+        bucket
+            .back_up(&source, "")
+            .env("AWS_ENDPOINT_URL", &proxy.endpoint)
+            .fails(&[object, "AccessDenied"]);
         assert_eq!(bucket.objects(), [""; 0]);
     }
 }
@@ -94,16 +125,29 @@ fn an_attempt_that_is_stopped_or_loses_its_sessions_leaves_nothing() {
     server.sql("app", "TRUNCATE t");
     backup.signal("CONT");
     let backup = backup.finish().ok().says(&["started over"]).json();
-    assert!(backup["rows"] == 0 && bucket.objects().iter().all(|url| url.starts_with(text(&backup["url"]))));
+    assert!(
+        backup["rows"] == 0
+            && bucket
+                .objects()
+                .iter()
+                .all(|url| url.starts_with(text(&backup["url"])))
+    );
 }
 
 #[test]
 fn row_security_fails_the_backup_and_never_filters_it() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
     server.role("reader", "IN ROLE pg_read_all_data");
-    server.create("app", &(noise("t", 1) + "ALTER TABLE t ENABLE ROW LEVEL SECURITY"));
+    server.create(
+        "app",
+        &(noise("t", 1) + "ALTER TABLE t ENABLE ROW LEVEL SECURITY"),
+    );
     let source = server.url_as("reader", "app");
-    bucket.back_up(&source, "").fails(&["\"public.t\"", "row security", "ALTER ROLE \"reader\" BYPASSRLS"]);
+    bucket.back_up(&source, "").fails(&[
+        "\"public.t\"",
+        "row security",
+        "ALTER ROLE \"reader\" BYPASSRLS",
+    ]);
     server.sql("app", "ALTER ROLE reader BYPASSRLS");
     restore(&bucket.backup_of(&source, ""), &server.url("copy")).ok();
     assert_same(&server.url("app"), &server.url("copy"));
@@ -116,14 +160,24 @@ fn a_backup_whose_folder_is_swept_under_it_fails_and_leaves_no_manifest() {
     type Sweep = fn(&str);
     let whole: Sweep = |folder| drop(mc(&format!("rm --recursive --force {folder}")).ok());
     let just_begun: Sweep = |folder| write_object(&format!("{folder}/swept.json"), b"{}".into());
-    for (held, sweep) in
-        [(&["PUT", "SHA256SUMS"], whole), (&["PUT", "manifest.json"], whole), (&["PUT", "manifest.json"], just_begun)]
-    {
+    for (held, sweep) in [
+        (&["PUT", "SHA256SUMS"], whole),
+        (&["PUT", "manifest.json"], whole),
+        (&["PUT", "manifest.json"], just_begun),
+    ] {
         let gate = Gate::new(held);
         let backup = gate.hold(bucket.back_up(&source, ""));
-        sweep(bucket.objects().iter().find_map(|url| url.strip_suffix("/started.json")).unwrap());
+        sweep(
+            bucket
+                .objects()
+                .iter()
+                .find_map(|url| url.strip_suffix("/started.json"))
+                .unwrap(),
+        );
         gate.open();
-        backup.finish().fails(&["was removed while it was being written"]);
+        backup
+            .finish()
+            .fails(&["was removed while it was being written"]);
         assert_eq!(bucket.backups(), [""; 0]);
     }
 }

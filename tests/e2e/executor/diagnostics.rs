@@ -18,7 +18,11 @@ fn a_failed_test_shows_the_status_and_log_of_every_program_that_it_started() {
     }
     let name = std::thread::current().name().unwrap().to_owned();
     for flags in ["", "--nocapture"] {
-        let itself = run("env").arg(std::env::current_exe().unwrap()).arg("--exact").arg(&name).words(flags);
+        let itself = run("env")
+            .arg(std::env::current_exe().unwrap())
+            .arg("--exact")
+            .arg(&name)
+            .words(flags);
         itself.env(MUST_FAIL, "yes").finish().says(&[
             "as intended",
             "exit status: 7\nfinished 2",

@@ -20,13 +20,22 @@ const SCHEMA: &str = "
 
 /// Each step, with the tables whose rows or text it may change. `#` is a random row, and `@` counts the step's uses.
 const STEPS: &[(&str, &[&str])] = &[
-    ("INSERT INTO wide SELECT i, # FROM generate_series(1, 40) i", &["wide"]),
+    (
+        "INSERT INTO wide SELECT i, # FROM generate_series(1, 40) i",
+        &["wide"],
+    ),
     ("INSERT INTO small (id, n) VALUES (#, #)", &["small"]),
     ("UPDATE wide SET n = n + 1 WHERE id = # * 15", &["wide"]),
     ("UPDATE small SET n = n + 1 WHERE id = #", &["small"]),
     ("DELETE FROM wide WHERE id = # * 15 + 1", &["wide"]),
-    ("DELETE FROM small WHERE id = #;; VACUUM small;; INSERT INTO small (id, n) VALUES (#, -1)", &["small"]),
-    ("BEGIN; UPDATE small SET n = -5; DELETE FROM still; ROLLBACK", &[]),
+    (
+        "DELETE FROM small WHERE id = #;; VACUUM small;; INSERT INTO small (id, n) VALUES (#, -1)",
+        &["small"],
+    ),
+    (
+        "BEGIN; UPDATE small SET n = -5; DELETE FROM still; ROLLBACK",
+        &[],
+    ),
     (
         "BEGIN; SAVEPOINT a; UPDATE small SET n = n + 2 WHERE id = #; RELEASE a;
          SAVEPOINT b; DELETE FROM still; ROLLBACK TO b; COMMIT",
@@ -36,15 +45,33 @@ const STEPS: &[(&str, &[&str])] = &[
     ("VACUUM (TRUNCATE off) wide, small, still", &[]),
     ("VACUUM (FREEZE, TRUNCATE off) wide, small, still", &[]),
     ("VACUUM FULL wide", &["wide"]),
-    ("TRUNCATE small; INSERT INTO small (id, n) SELECT i, # FROM generate_series(1, 300) i", &["small"]),
+    (
+        "TRUNCATE small; INSERT INTO small (id, n) SELECT i, # FROM generate_series(1, 300) i",
+        &["small"],
+    ),
     ("ALTER TABLE small ADD extra@ int DEFAULT #", &["small"]),
-    ("ALTER TABLE small DROP x, ADD x numeric DEFAULT #", &["small"]),
-    ("ALTER TABLE small ALTER n TYPE bigint USING n + 1", &["small"]),
-    ("ALTER TABLE wide ADD word@ varchar(9) DEFAULT 'a';; ALTER TABLE wide ALTER word@ TYPE text", &["wide"]),
+    (
+        "ALTER TABLE small DROP x, ADD x numeric DEFAULT #",
+        &["small"],
+    ),
+    (
+        "ALTER TABLE small ALTER n TYPE bigint USING n + 1",
+        &["small"],
+    ),
+    (
+        "ALTER TABLE wide ADD word@ varchar(9) DEFAULT 'a';; ALTER TABLE wide ALTER word@ TYPE text",
+        &["wide"],
+    ),
     ("ALTER TYPE mood RENAME VALUE 'm@' TO 'm^'", &["nested"]),
     ("ALTER TYPE pair ADD ATTRIBUTE more@ int", &["nested"]),
-    ("ALTER TABLE named@ RENAME TO named^; UPDATE names SET r = 'named^'", &[]),
-    ("CREATE TABLE part@ AS SELECT @ AS id; ALTER TABLE parts ATTACH PARTITION part@ FOR VALUES IN (@)", &[]),
+    (
+        "ALTER TABLE named@ RENAME TO named^; UPDATE names SET r = 'named^'",
+        &[],
+    ),
+    (
+        "CREATE TABLE part@ AS SELECT @ AS id; ALTER TABLE parts ATTACH PARTITION part@ FOR VALUES IN (@)",
+        &[],
+    ),
     (CRASH, &[]),
     (OPEN, &[]),
     (PREPARED, &[]),
@@ -54,7 +81,8 @@ const CRASH: &str = "a backend crashes";
 const OPEN: &str = "a transaction stays open across the backup";
 const PREPARED: &str = "a transaction stays prepared across the backup";
 const OVERLAP: &str = "a backup finishes after the next one";
-const HELD: &str = "BEGIN; UPDATE wide SET n = n + 9 WHERE id % 999 = 0; INSERT INTO small (id, n) VALUES (0, 0)";
+const HELD: &str =
+    "BEGIN; UPDATE wide SET n = n + 9 WHERE id % 999 = 0; INSERT INTO small (id, n) VALUES (0, 0)";
 
 struct History {
     server: Postgres,
@@ -70,7 +98,10 @@ struct History {
 impl History {
     fn round(&mut self, steps: &[usize]) {
         let has = |special| steps.iter().any(|&step| STEPS[step].0 == special);
-        for &step in steps.iter().filter(|&&step| ![CRASH, OPEN, PREPARED, OVERLAP].contains(&STEPS[step].0)) {
+        for &step in steps
+            .iter()
+            .filter(|&&step| ![CRASH, OPEN, PREPARED, OVERLAP].contains(&STEPS[step].0))
+        {
             self.take(step);
         }
         if has(CRASH) {
@@ -79,13 +110,19 @@ impl History {
         let overlapped = has(OVERLAP).then(|| self.begin_overlap());
         let mut session = self.server.session("app");
         let ending = match (has(PREPARED), has(OPEN)) {
-            (true, _) => Some((format!("{HELD}; PREPARE TRANSACTION 'held'"), " PREPARED 'held'")),
+            (true, _) => Some((
+                format!("{HELD}; PREPARE TRANSACTION 'held'"),
+                " PREPARED 'held'",
+            )),
             (false, true) => Some((HELD.into(), "")),
             (false, false) => None,
         };
         ending.iter().for_each(|(hold, _)| drop(session.sql(hold)));
 
-        let backup = self.bucket.back_up(&self.server.url("app"), "--incremental").json();
+        let backup = self
+            .bucket
+            .back_up(&self.server.url("app"), "--incremental")
+            .json();
         self.check_equal(&backup, &self.server.url("app"));
         self.check_reuse(text(&backup["url"]));
 
@@ -95,7 +132,11 @@ impl History {
             self.server.sql("app", "DROP DATABASE earlier WITH (FORCE)");
         }
         if let Some((_, which)) = ending {
-            let verb = if self.random.random_ratio(3, 4) { "COMMIT" } else { "ROLLBACK" };
+            let verb = if self.random.random_ratio(3, 4) {
+                "COMMIT"
+            } else {
+                "ROLLBACK"
+            };
             session.sql(&format!("{verb}{which}"));
             self.changed.extend(["wide", "small"]);
         }
@@ -104,9 +145,13 @@ impl History {
     fn take(&mut self, step: usize) {
         let ((script, tables), uses) = (STEPS[step], self.uses[step]);
         let script = script.replace('#', &self.random.random_range(1..300).to_string());
-        let script = script.replace('@', &uses.to_string()).replace('^', &(uses + 1).to_string());
+        let script = script
+            .replace('@', &uses.to_string())
+            .replace('^', &(uses + 1).to_string());
         println!("{script}");
-        script.split(";;").for_each(|statement| drop(self.server.sql("app", statement)));
+        script
+            .split(";;")
+            .for_each(|statement| drop(self.server.sql("app", statement)));
         self.uses[step] += 1;
         self.changed.extend(tables);
     }
@@ -114,16 +159,31 @@ impl History {
     fn crash(&mut self) {
         let life = "SELECT stats_reset FROM pg_stat_archiver";
         let (before, mut victim) = (self.server.sql("app", life), self.server.session("app"));
-        run("kill -KILL").arg(victim.sql("SELECT pg_backend_pid()")).ok();
-        let now = || self.server.try_session("app").and_then(|mut session| session.try_sql(life));
-        wait_until("the server to recover", || now().is_ok_and(|now| now != before));
+        run("kill -KILL")
+            .arg(victim.sql("SELECT pg_backend_pid()"))
+            .ok();
+        let now = || {
+            self.server
+                .try_session("app")
+                .and_then(|mut session| session.try_sql(life))
+        };
+        wait_until("the server to recover", || {
+            now().is_ok_and(|now| now != before)
+        });
         self.has_crashed = true;
     }
 
     fn begin_overlap(&mut self) -> (Gate, Process, String) {
-        let (gate, then) = (Gate::new(&["PUT", "manifest.json"]), self.server.reference("app", "earlier"));
-        let backup = gate.hold(self.bucket.back_up(&self.server.url("app"), "--incremental"));
-        self.server.sql("app", "UPDATE small SET n = n + 1 WHERE id < 9");
+        let (gate, then) = (
+            Gate::new(&["PUT", "manifest.json"]),
+            self.server.reference("app", "earlier"),
+        );
+        let backup = gate.hold(
+            self.bucket
+                .back_up(&self.server.url("app"), "--incremental"),
+        );
+        self.server
+            .sql("app", "UPDATE small SET n = n + 1 WHERE id < 9");
         self.changed.insert("small");
         (gate, backup, then)
     }
@@ -137,9 +197,15 @@ impl History {
     }
 
     fn check_reuse(&mut self, backup: &str) {
-        for table in manifest(backup)["databases"][0]["tables"].as_array().unwrap() {
+        for table in manifest(backup)["databases"][0]["tables"]
+            .as_array()
+            .unwrap()
+        {
             let (name, ranges) = (text(&table["name"]), table["ranges"].as_array().unwrap());
-            let reused = ranges.iter().filter(|range| range["reused"] == true).count();
+            let reused = ranges
+                .iter()
+                .filter(|range| range["reused"] == true)
+                .count();
             if self.has_crashed || name == "names" {
                 assert_eq!(reused, 0, "{name} was reused");
             } else if !self.changed.contains(name) && !name.starts_with("part") {
@@ -157,14 +223,34 @@ fn every_incremental_backup_equals_the_database_at_its_snapshot() {
     for seed in seeds.split(',').map(|seed| seed.parse::<u64>().unwrap()) {
         let major = 13 + (seed % 6) as u32;
         println!("seed {seed}, on PostgreSQL {major}");
-        let (server, bucket, mut random) = (Postgres::start(major), Bucket::new(), StdRng::seed_from_u64(seed));
+        let (server, bucket, mut random) = (
+            Postgres::start(major),
+            Bucket::new(),
+            StdRng::seed_from_u64(seed),
+        );
         bucket.backup_of(&server.create("app", SCHEMA), "--incremental");
         // Every step comes at least once.
-        let mut steps: Vec<_> = (0..STEPS.len()).chain((0..9).map(|_| random.random_range(0..STEPS.len()))).collect();
+        let mut steps: Vec<_> = (0..STEPS.len())
+            .chain((0..9).map(|_| random.random_range(0..STEPS.len())))
+            .collect();
         steps.shuffle(&mut random);
         let (uses, changed) = Default::default();
-        let mut history = History { server, bucket, random, uses, changed, has_crashed: false, partly_reused: 0 };
-        steps.chunks(2).chain([&[][..]]).for_each(|round| history.round(round));
-        assert!(major == 13 || history.partly_reused > 0, "no table was reused in part");
+        let mut history = History {
+            server,
+            bucket,
+            random,
+            uses,
+            changed,
+            has_crashed: false,
+            partly_reused: 0,
+        };
+        steps
+            .chunks(2)
+            .chain([&[][..]])
+            .for_each(|round| history.round(round));
+        assert!(
+            major == 13 || history.partly_reused > 0,
+            "no table was reused in part"
+        );
     }
 }

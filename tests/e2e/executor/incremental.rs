@@ -3,7 +3,10 @@
 use crate::harness::*;
 
 fn three_tables(server: &Postgres) -> String {
-    server.create("app", &[noise("a", 1), noise("b", 1), noise("c", 1)].concat())
+    server.create(
+        "app",
+        &[noise("a", 1), noise("b", 1), noise("c", 1)].concat(),
+    )
 }
 
 #[test]
@@ -11,17 +14,29 @@ fn an_incremental_backup_outlives_the_one_it_copied_from() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
     let source = three_tables(&server);
     bucket.backup_of(&source, "");
-    let first = bucket.back_up(&source, "--incremental").ok().says(&["no earlier incremental backup"]).json();
+    let first = bucket
+        .back_up(&source, "--incremental")
+        .ok()
+        .says(&["no earlier incremental backup"])
+        .json();
     server.sql("app", "DELETE FROM b WHERE id = 5");
     let second = bucket.back_up(&source, "--incremental").json();
-    assert_eq!(second["reuse"], "reused 2 of 3 ranges; read 1: rows changed");
+    assert_eq!(
+        second["reuse"],
+        "reused 2 of 3 ranges; read 1: rows changed"
+    );
     assert!(first["reusedBytes"] == 0 && second["reusedBytes"].as_i64().unwrap() > 500_000);
 
     mc(&format!("rm --recursive --force {}", text(&first["url"]))).ok();
     restore(text(&second["url"]), &server.url("copy")).ok();
     assert_same(&source, &server.url("copy"));
-    let third = bucket.back_up(&source, "--incremental --reread-after 0").json();
-    assert_eq!(third["reuse"], "reused 0 of 3 ranges; read 3: last read too long ago");
+    let third = bucket
+        .back_up(&source, "--incremental --reread-after 0")
+        .json();
+    assert_eq!(
+        third["reuse"],
+        "reused 0 of 3 ranges; read 3: last read too long ago"
+    );
 }
 
 #[test]
@@ -31,17 +46,40 @@ fn a_previous_backup_that_goes_while_the_next_one_runs_means_reading() {
     let mut previous = bucket.backup_of(&source, "--incremental");
     type Loss = fn(&str, &str);
     let losses: [(_, Loss, _); 4] = [
-        (&["HEAD"][..], |_, chunk| drop(mc(&format!("rm {chunk}")).ok()), "reused 2 of 3 ranges; read 1"),
-        (&["HEAD"], |_, chunk| flip_a_byte(chunk), "reused 2 of 3 ranges; read 1"),
-        (&["CopyObject"], |_, chunk| flip_a_byte(chunk), "reused 2 of 3 ranges; read 1"),
-        (&["CopyObject"], |all, _| drop(mc(&format!("rm -r --force {all}")).ok()), "reused 0 of 3 ranges; read 3"),
+        (
+            &["HEAD"][..],
+            |_, chunk| drop(mc(&format!("rm {chunk}")).ok()),
+            "reused 2 of 3 ranges; read 1",
+        ),
+        (
+            &["HEAD"],
+            |_, chunk| flip_a_byte(chunk),
+            "reused 2 of 3 ranges; read 1",
+        ),
+        (
+            &["CopyObject"],
+            |_, chunk| flip_a_byte(chunk),
+            "reused 2 of 3 ranges; read 1",
+        ),
+        (
+            &["CopyObject"],
+            |all, _| drop(mc(&format!("rm -r --force {all}")).ok()),
+            "reused 0 of 3 ranges; read 3",
+        ),
     ];
     for (round, (held, lose, reuse)) in losses.into_iter().enumerate() {
         let gate = Gate::new(held);
         let next = gate.hold(bucket.back_up(&source, "--incremental"));
         lose(&previous, &bucket.chunks(&previous)[0]);
         gate.open();
-        previous = text(&next.finish().ok().says(&[reuse, "could not be copied"]).json()["url"]).into();
+        previous = text(
+            &next
+                .finish()
+                .ok()
+                .says(&[reuse, "could not be copied"])
+                .json()["url"],
+        )
+        .into();
         let copy = server.url(&format!("copy{round}"));
         restore(&previous, &copy).ok();
         assert_same(&source, &copy);
@@ -59,7 +97,13 @@ fn rows_that_change_behind_the_servers_back_make_it_a_full_backup() {
     });
 
     let second = bucket.back_up(&source, "--incremental").json();
-    assert_says(text(&second["warnings"][0]), &["\"public.t\" differ from the previous backup", "full backup"]);
+    assert_says(
+        text(&second["warnings"][0]),
+        &[
+            "\"public.t\" differ from the previous backup",
+            "full backup",
+        ],
+    );
     assert_eq!(second["reusedBytes"], 0);
     restore(text(&second["url"]), &server.url("copy")).ok();
     assert_same(&source, &server.url("copy"));
@@ -71,9 +115,14 @@ fn a_previous_manifest_that_was_altered_is_not_built_upon() {
     let source = server.create("app", &noise("t", 1));
     let first = bucket.backup_of(&source, "--incremental");
     edit_json(&format!("{first}/manifest.json"), |manifest| {
-        manifest["databases"][0]["tables"][0]["ranges"][0]["chunks"][0]["stored"]["sha256"] = "0".repeat(64).into()
+        manifest["databases"][0]["tables"][0]["ranges"][0]["chunks"][0]["stored"]["sha256"] =
+            "0".repeat(64).into()
     });
-    restore(&bucket.backup_of(&source, "--incremental"), &server.url("copy")).ok();
+    restore(
+        &bucket.backup_of(&source, "--incremental"),
+        &server.url("copy"),
+    )
+    .ok();
     assert_same(&source, &server.url("copy"));
 }
 
@@ -85,7 +134,10 @@ fn nothing_is_copied_from_a_backup_that_was_found_damaged_or_from_a_copy_of_one(
     let mark = |backup: &serde_json::Value, reason: &str| {
         let now = run("date -u +%FT%T.%6NZ").ok().out;
         let verdict = serde_json::json!({"at": now.trim(), "reason": reason});
-        write_object(&format!("{}/marks/1-verified.json", text(&backup["url"])), verdict.to_string().into());
+        write_object(
+            &format!("{}/marks/1-verified.json", text(&backup["url"])),
+            verdict.to_string().into(),
+        );
     };
     let damaged = "reused 0 of 1 range; read 1: an earlier backup was found damaged";
 
@@ -106,7 +158,10 @@ fn a_chunk_that_went_bad_under_its_etag_makes_it_a_full_backup() {
     let first = bucket.backup_of(&source, "--incremental");
     let chunk = &bucket.chunks(&first)[0];
     flip_a_byte(chunk);
-    let etag = format!("\"{}\"", text(&mc(&format!("stat --json {chunk}")).json()["etag"]));
+    let etag = format!(
+        "\"{}\"",
+        text(&mc(&format!("stat --json {chunk}")).json()["etag"])
+    );
     edit_json(&format!("{first}/manifest.json"), |manifest| {
         manifest["databases"][0]["tables"][0]["ranges"][0]["chunks"][0]["etag"] = etag.into()
     });
@@ -121,6 +176,11 @@ fn a_chunk_that_went_bad_under_its_etag_makes_it_a_full_backup() {
 fn tables_are_split_unless_that_is_turned_off() {
     let (server, bucket) = (Postgres::start(14), Bucket::new());
     let source = server.create("app", &noise("t", 40));
-    let ranges = |flags| manifest(&bucket.backup_of(&source, flags))["databases"][0]["tables"][0]["ranges"].clone();
-    assert_eq!(["", "--no-split"].map(|flags| ranges(flags).as_array().unwrap().len()), [3, 1]);
+    let ranges = |flags| {
+        manifest(&bucket.backup_of(&source, flags))["databases"][0]["tables"][0]["ranges"].clone()
+    };
+    assert_eq!(
+        ["", "--no-split"].map(|flags| ranges(flags).as_array().unwrap().len()),
+        [3, 1]
+    );
 }

@@ -8,8 +8,7 @@ use rand::prelude::*;
 
 use crate::harness::*;
 
-const NEW_FUNCTION: &str =
-    "DROP FUNCTION lib.unused; CREATE FUNCTION lib.unused(text) RETURNS int LANGUAGE sql AS 'SELECT 2'";
+const NEW_FUNCTION: &str = "DROP FUNCTION lib.unused; CREATE FUNCTION lib.unused(text) RETURNS int LANGUAGE sql AS 'SELECT 2'";
 const RENAME_VIEW: &str = "ALTER VIEW ages RENAME TO years";
 const RENAME_ROLE: &str = "ALTER ROLE clerk RENAME TO teller";
 
@@ -86,7 +85,11 @@ impl Stage {
         server.role("clerk", "");
         server.load("original", "migrated.sql", "-v ON_ERROR_STOP=1");
         let before = dump(&server, "original");
-        let stage = Self { server, bucket: Bucket::new(), before };
+        let stage = Self {
+            server,
+            bucket: Bucket::new(),
+            before,
+        };
         stage.reset();
         stage
     }
@@ -109,7 +112,10 @@ impl Stage {
         role: &str,
         is_due: impl Fn(&str) -> bool + Send + Sync + 'static,
     ) -> Finished {
-        let sessions = Mutex::new(Some([self.server.session("app"), self.server.session("app")]));
+        let sessions = Mutex::new(Some([
+            self.server.session("app"),
+            self.server.session("app"),
+        ]));
         let migrating = Arc::new(Mutex::new(None));
         let started = migrating.clone();
         let relay = Relay::watching(self.server.port, move |asked| {
@@ -122,19 +128,28 @@ impl Stage {
             }
             Verdict::Pass
         });
-        let backup = self.bucket.back_up(&relay.route(&self.server.url_as(role, "app")), "").ok();
+        let backup = self
+            .bucket
+            .back_up(&relay.route(&self.server.url_as(role, "app")), "")
+            .ok();
         let thread = migrating.lock().unwrap().take();
-        thread.unwrap_or_else(|| panic!("the backup never came to the chosen statement")).join().unwrap();
+        thread
+            .unwrap_or_else(|| panic!("the backup never came to the chosen statement"))
+            .join()
+            .unwrap();
         backup
     }
 
     /// That the backup restores, to the schema and rows from before the migration or from after it.
     fn assert_restores(&self, backup: &Finished, case: &str) {
         let after = dump(&self.server, "app");
-        let restored = restore(text(&backup.json()["url"]), &self.server.url("copy")).words("--jobs 1").finish();
+        let restored = restore(text(&backup.json()["url"]), &self.server.url("copy"))
+            .words("--jobs 1")
+            .finish();
         assert_eq!(restored.code, Some(0), "{case}: {}", restored.err);
         let copy = dump(&self.server, "copy");
-        let strangers = |from: &str| Vec::from_iter(copy.lines().filter(|line| !from.contains(line)));
+        let strangers =
+            |from: &str| Vec::from_iter(copy.lines().filter(|line| !from.contains(line)));
         assert!(
             copy == self.before || copy == after,
             "{case}: not from before: {:?}\nand not from after: {:?}",
@@ -146,10 +161,19 @@ impl Stage {
 }
 
 /// Returns once the migration has committed, or waits for a lock.
-fn start(migration: &'static str, mut migrator: Session, mut observer: Session) -> JoinHandle<String> {
-    let is_waiting = format!("SELECT pg_blocking_pids({}) <> '{{}}'", migrator.sql("SELECT pg_backend_pid()"));
+fn start(
+    migration: &'static str,
+    mut migrator: Session,
+    mut observer: Session,
+) -> JoinHandle<String> {
+    let is_waiting = format!(
+        "SELECT pg_blocking_pids({}) <> '{{}}'",
+        migrator.sql("SELECT pg_backend_pid()")
+    );
     let thread = std::thread::spawn(move || migrator.sql(migration));
-    wait_until("the migration to commit or to wait", || thread.is_finished() || observer.sql(&is_waiting) == "t");
+    wait_until("the migration to commit or to wait", || {
+        thread.is_finished() || observer.sql(&is_waiting) == "t"
+    });
     thread
 }
 
@@ -157,7 +181,9 @@ fn start(migration: &'static str, mut migrator: Session, mut observer: Session) 
 fn dump(server: &Postgres, database: &str) -> String {
     let script = server.environment(run("pg_dump").arg(database)).ok().out;
     // These lines have a random key.
-    let lines = script.lines().filter(|line| !line.starts_with("\\restrict") && !line.starts_with("\\unrestrict"));
+    let lines = script
+        .lines()
+        .filter(|line| !line.starts_with("\\restrict") && !line.starts_with("\\unrestrict"));
     Vec::from_iter(lines).join("\n")
 }
 
@@ -170,10 +196,13 @@ fn is_pg_dumps_first(sql: &str) -> bool {
 fn any_migration_at_any_step_gives_the_database_from_before_or_after_it() {
     let stage = Stage::new(setting("MAJOR", 18) as u32);
     // Polls are left out of the count, as their number differs from run to run.
-    let is_a_step = |sql: &str| !sql.contains("pg_stat_activity") && !sql.contains("pg_blocking_pids");
+    let is_a_step =
+        |sql: &str| !sql.contains("pg_stat_activity") && !sql.contains("pg_blocking_pids");
     let counted = Arc::new(AtomicUsize::new(0));
     let counter = counted.clone();
-    stage.back_up_during("SELECT", "reader", move |sql| is_a_step(sql) && counter.fetch_add(1, Relaxed) == 0);
+    stage.back_up_during("SELECT", "reader", move |sql| {
+        is_a_step(sql) && counter.fetch_add(1, Relaxed) == 0
+    });
     let steps = counted.load(Relaxed);
 
     let first = setting("FIRST_SEED", 0);
@@ -181,7 +210,11 @@ fn any_migration_at_any_step_gives_the_database_from_before_or_after_it() {
         let mut random = StdRng::seed_from_u64(seed as u64);
         let migration = MIGRATIONS[seed % MIGRATIONS.len()];
         let step = random.random_range(0..steps);
-        let role = if random.random() { "reader" } else { "postgres" };
+        let role = if random.random() {
+            "reader"
+        } else {
+            "postgres"
+        };
         let case = format!("seed {seed}, as {role}, at step {step} of {steps}: {migration}");
         eprintln!("{case}");
         let taken = AtomicUsize::new(0);
@@ -195,7 +228,10 @@ fn a_change_while_the_schema_is_read_has_it_read_again() {
     let stage = Stage::new(13);
     for (migration, named) in [
         (NEW_FUNCTION, "function \"unused\""),
-        ("ALTER INDEX by_name RENAME TO named", "relation \"by_name\""),
+        (
+            "ALTER INDEX by_name RENAME TO named",
+            "relation \"by_name\"",
+        ),
         ("DROP STATISTICS related", "\"related\""),
         (RENAME_ROLE, "role \"clerk\""),
         ("TRUNCATE notes", "pg_dump waited behind a session"),
@@ -209,7 +245,9 @@ fn a_change_while_the_schema_is_read_has_it_read_again() {
 #[test]
 fn a_rename_while_rows_are_read_never_spoils_the_values_that_name_the_object() {
     let stage = Stage::new(17);
-    let backup = stage.back_up_during(RENAME_VIEW, "postgres", |sql| sql.contains("COPY") && sql.contains("\"jobs\""));
+    let backup = stage.back_up_during(RENAME_VIEW, "postgres", |sql| {
+        sql.contains("COPY") && sql.contains("\"jobs\"")
+    });
     stage.assert_restores(&backup, RENAME_VIEW);
 }
 
@@ -217,12 +255,15 @@ fn a_rename_while_rows_are_read_never_spoils_the_values_that_name_the_object() {
 fn temporary_objects_refreshes_statistics_and_what_is_filtered_out_do_not_start_a_backup_over() {
     for major in [13, 18] {
         let stage = Stage::new(major);
-        let temporary = "CREATE TEMP TABLE scratch (id serial PRIMARY KEY, body text CHECK (body <> ''));
+        let temporary =
+            "CREATE TEMP TABLE scratch (id serial PRIMARY KEY, body text CHECK (body <> ''));
                          CREATE TEMP VIEW seen AS TABLE scratch; COMMENT ON VIEW seen IS 'mine';
                          CREATE FUNCTION pg_temp.f() RETURNS int LANGUAGE sql AS 'SELECT 1'";
         let excluded = "CREATE TABLE spare.load (id serial PRIMARY KEY, body text DEFAULT '')";
         let mut session = stage.server.session("app");
-        session.sql(&format!("{temporary}; {excluded}; CREATE TABLE log (id serial PRIMARY KEY, line text)"));
+        session.sql(&format!(
+            "{temporary}; {excluded}; CREATE TABLE log (id serial PRIMARY KEY, line text)"
+        ));
         session.sql("COMMENT ON MATERIALIZED VIEW moods IS 'refreshed'");
         let work = "DISCARD TEMP; REFRESH MATERIALIZED VIEW moods; REFRESH MATERIALIZED VIEW CONCURRENTLY moods;
                     TRUNCATE log RESTART IDENTITY; ANALYZE; CREATE TABLE newcomer ();
@@ -233,13 +274,18 @@ fn temporary_objects_refreshes_statistics_and_what_is_filtered_out_do_not_start_
         let has_worked = Arc::new(AtomicBool::new(false));
         let is_done = has_worked.clone();
         let relay = Relay::watching(stage.server.port, move |asked| {
-            if matches!(asked, Asked::Statement { sql, .. } if is_pg_dumps_first(sql)) && !is_done.swap(true, Relaxed) {
+            if matches!(asked, Asked::Statement { sql, .. } if is_pg_dumps_first(sql))
+                && !is_done.swap(true, Relaxed)
+            {
                 session.lock().unwrap().sql(work);
             }
             Verdict::Pass
         });
         let filter = "--exclude-schema spare --exclude-table-data log";
-        let backup = stage.bucket.back_up(&relay.route(&stage.server.url("app")), filter).json();
+        let backup = stage
+            .bucket
+            .back_up(&relay.route(&stage.server.url("app")), filter)
+            .json();
         assert!(has_worked.load(Relaxed));
         assert_eq!(backup["warnings"], serde_json::json!([]), "on {major}");
         restore(text(&backup["url"]), &stage.server.url("copy")).ok();
@@ -285,10 +331,15 @@ fn a_change_that_a_standby_replays_while_the_schema_is_read_has_it_read_again() 
             && let Some([mut primary, mut standby]) = sessions.lock().unwrap().take()
         {
             primary.sql(NEW_FUNCTION);
-            wait_until("the standby", || standby.sql("SELECT to_regprocedure('lib.unused(int)') IS NULL") == "t");
+            wait_until("the standby", || {
+                standby.sql("SELECT to_regprocedure('lib.unused(int)') IS NULL") == "t"
+            });
         }
         Verdict::Pass
     });
-    let backup = stage.bucket.back_up(&relay.route(&standby.url_as("reader", "app")), "").ok();
+    let backup = stage
+        .bucket
+        .back_up(&relay.route(&standby.url_as("reader", "app")), "")
+        .ok();
     stage.assert_restores(&backup.says(&["function \"unused\""]), "on a standby");
 }

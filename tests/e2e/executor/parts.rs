@@ -23,26 +23,41 @@ fn a_table_comes_into_a_new_database_with_what_it_needs_and_only_its_chunks_are_
         *count.lock().unwrap() += usize::from(head.contains("/data/"));
         Fault::None
     });
-    let done =
-        restore(&backup, &server.url("copy")).words("--table orders").env("AWS_ENDPOINT_URL", &proxy.endpoint).ok();
+    let done = restore(&backup, &server.url("copy"))
+        .words("--table orders")
+        .env("AWS_ENDPOINT_URL", &proxy.endpoint)
+        .ok();
     let done = done.says(&[
         "rest on other tables",
         "orders_customer_fkey",
         "refunds_order_year_fkey",
         "materialized view public.buyers",
     ]);
-    assert_eq!((done.json()["rows"].as_i64(), *read.lock().unwrap()), (Some(100), 2));
-    server.sql("before", "DROP TABLE customers, refunds CASCADE; DROP TYPE unused; DROP EXTENSION hstore");
+    assert_eq!(
+        (done.json()["rows"].as_i64(), *read.lock().unwrap()),
+        (Some(100), 2)
+    );
+    server.sql(
+        "before",
+        "DROP TABLE customers, refunds CASCADE; DROP TYPE unused; DROP EXTENSION hstore",
+    );
     assert_same(&server.url("before"), &server.url("copy"));
 
     restore(&backup, &server.url("one"))
         .words("--table sales.orders_1")
         .ok()
         .says(&["without their rows", "table sales.orders"]);
-    assert_eq!(server.sql("one", "SELECT count(*), max(year) FROM sales.orders"), "50|1");
-    restore(&backup, &server.url("whole")).words("--schema sales").ok();
+    assert_eq!(
+        server.sql("one", "SELECT count(*), max(year) FROM sales.orders"),
+        "50|1"
+    );
+    restore(&backup, &server.url("whole"))
+        .words("--schema sales")
+        .ok();
     assert_same(&server.url("before"), &server.url("whole"));
-    restore(&backup, &server.url("none")).words("--table order").fails(&["no table \"order\"", "sales.orders"]);
+    restore(&backup, &server.url("none"))
+        .words("--table order")
+        .fails(&["no table \"order\"", "sales.orders"]);
 }
 
 #[test]
@@ -51,15 +66,28 @@ fn what_was_dropped_comes_back_into_the_live_database_as_it_was() {
         let bucket = Bucket::new();
         let (server, backup) = store(major, &bucket);
         for (loss, part) in [
-            ("DROP TABLE sales.orders CASCADE; DROP TYPE state", "--table sales.orders"),
+            (
+                "DROP TABLE sales.orders CASCADE; DROP TYPE state",
+                "--table sales.orders",
+            ),
             ("DROP SCHEMA sales CASCADE", "--schema sales"),
-            ("DROP TABLE customers, refunds CASCADE", "--table customers --table Refunds"),
-            ("DROP TABLE refunds; DROP TABLE sales.orders_2", "--table orders_2 --table refunds"),
+            (
+                "DROP TABLE customers, refunds CASCADE",
+                "--table customers --table Refunds",
+            ),
+            (
+                "DROP TABLE refunds; DROP TABLE sales.orders_2",
+                "--table orders_2 --table refunds",
+            ),
             ("DROP TABLE refunds", "--schema public"),
         ] {
             server.sql("app", loss);
             let done = restore(&backup, &server.url("app")).words(part).ok();
-            assert!(!done.err.contains("could not"), "{major}, {loss}: {}", done.err);
+            assert!(
+                !done.err.contains("could not"),
+                "{major}, {loss}: {}",
+                done.err
+            );
             assert_same(&server.url("before"), &server.url("app"));
         }
     }
@@ -70,15 +98,32 @@ fn every_awkward_schema_comes_back_into_the_live_database() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
     let backup = bucket.backup_of(&server.load("app", "awkward.sql", ""), "");
     server.sql("app", "DROP TABLE public.diary_1");
-    restore(&backup, &server.url("app")).words("--table diary_1").fails(&["only through its parent", "--into"]);
-    server.sql("app", r#"DROP SCHEMA public, owned, a, "a.b", "Sales ""EU"" v1.2" CASCADE"#);
+    restore(&backup, &server.url("app"))
+        .words("--table diary_1")
+        .fails(&["only through its parent", "--into"]);
+    server.sql(
+        "app",
+        r#"DROP SCHEMA public, owned, a, "a.b", "Sales ""EU"" v1.2" CASCADE"#,
+    );
     let schemas = "--schema public --schema owned --schema a --schema a.b --schema";
-    restore(&backup, &server.url("app")).words(schemas).arg(r#"Sales "EU" v1.2"#).ok();
+    restore(&backup, &server.url("app"))
+        .words(schemas)
+        .arg(r#"Sales "EU" v1.2"#)
+        .ok();
     restore(&backup, &server.url("whole")).ok();
     assert_same(&server.url("whole"), &server.url("app"));
 
-    for table in ["tanker", "reading", "diary", "reshaped", "no_columns", "moments"] {
-        restore(&backup, &server.url("app")).words(&format!("--table {table} --into beside.{table}")).ok();
+    for table in [
+        "tanker",
+        "reading",
+        "diary",
+        "reshaped",
+        "no_columns",
+        "moments",
+    ] {
+        restore(&backup, &server.url("app"))
+            .words(&format!("--table {table} --into beside.{table}"))
+            .ok();
         let rows = |schema| {
             server.sql("app", &format!("SELECT count(*), md5(string_agg(to_jsonb(t)::text, '' ORDER BY to_jsonb(t)::text)) FROM {schema}.{table} t"))
         };
@@ -118,7 +163,9 @@ fn a_passing_error_starts_a_table_over_and_never_costs_it_a_foreign_key() {
         server.sql("app", "DROP TABLE sales.orders CASCADE");
         let mut application = server.session("app");
         application.sql("BEGIN; LOCK TABLE customers IN ROW EXCLUSIVE MODE");
-        let mut restoring = restore(&backup, &server.url("app")).words("--table orders").start();
+        let mut restoring = restore(&backup, &server.url("app"))
+            .words("--table orders")
+            .start();
         if !lock_timeout {
             server.wait_for_session("wait_event_type = 'Lock'");
             server.sql("app", "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event_type = 'Lock'");
@@ -159,17 +206,19 @@ fn a_restored_sequence_moves_past_every_value_that_still_refers_to_it() {
            INSERT INTO payments VALUES (7);
            DROP TABLE customers, "Down", people, profiles, invoices, teams, payers CASCADE"#,
     );
-    restore(&backup, &url).words("--schema public").ok().says(&["\"customers_id_seq\" was moved on to 3", "orders"]);
+    restore(&backup, &url)
+        .words("--schema public")
+        .ok()
+        .says(&["\"customers_id_seq\" was moved on to 3", "orders"]);
     let next = r#"INSERT INTO customers DEFAULT VALUES RETURNING id; INSERT INTO "Down" DEFAULT VALUES RETURNING "I'd";
                   INSERT INTO people DEFAULT VALUES RETURNING id; INSERT INTO invoices DEFAULT VALUES RETURNING id;
                   INSERT INTO teams DEFAULT VALUES RETURNING id; INSERT INTO payers DEFAULT VALUES RETURNING id"#;
     assert_eq!(server.sql("app", next), "4\n-3\n2\n5\n2\n8");
     server.sql("app", "DROP TABLE customers CASCADE");
-    restore(&partial, &url).words("--table customers").ok().says(&[
-        "its filter left out",
-        "customers_id_seq",
-        "setval",
-    ]);
+    restore(&partial, &url)
+        .words("--table customers")
+        .ok()
+        .says(&["its filter left out", "customers_id_seq", "setval"]);
 }
 
 #[test]
@@ -179,10 +228,18 @@ fn a_table_that_is_killed_or_damaged_on_its_way_leaves_the_live_database_as_it_w
     server.sql("app", "DROP TABLE sales.orders CASCADE");
     drop(gate.hold(restore(&backup, &server.url("app")).words("--table orders")));
     wait_until("the claim to go", || {
-        server.sql("app", "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == "0"
+        server.sql(
+            "app",
+            "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'",
+        ) == "0"
     });
-    bucket.chunks(&backup).iter().for_each(|chunk| flip_a_byte(chunk));
-    restore(&backup, &server.url("app")).words("--table orders").fails(&["damaged"]);
+    bucket
+        .chunks(&backup)
+        .iter()
+        .for_each(|chunk| flip_a_byte(chunk));
+    restore(&backup, &server.url("app"))
+        .words("--table orders")
+        .fails(&["damaged"]);
     assert_eq!(server.sql("app", TABLES), "customers refunds");
 }
 
@@ -192,10 +249,22 @@ fn a_filter_takes_what_it_names_and_the_result_restores() {
     let (server, _) = store(18, &bucket);
     let cases = [
         ("--table sales.orders", 100, "orders orders_1 orders_2"),
-        ("--schema SAL* --table cust?mers", 120, "customers orders orders_1 orders_2 totals"),
+        (
+            "--schema SAL* --table cust?mers",
+            120,
+            "customers orders orders_1 orders_2 totals",
+        ),
         ("--exclude-schema sales", 21, "customers refunds"),
-        ("--exclude-table customers --exclude-table *.*_2", 51, "orders orders_1 refunds totals"),
-        ("--exclude-table-data sales.orders", 21, "buyers customers orders orders_1 orders_2 refunds totals"),
+        (
+            "--exclude-table customers --exclude-table *.*_2",
+            51,
+            "orders orders_1 refunds totals",
+        ),
+        (
+            "--exclude-table-data sales.orders",
+            21,
+            "buyers customers orders orders_1 orders_2 refunds totals",
+        ),
     ];
     for (n, (filter, rows, tables)) in cases.into_iter().enumerate() {
         let backup = bucket.back_up(&server.url("app"), filter).json();
@@ -204,27 +273,48 @@ fn a_filter_takes_what_it_names_and_the_result_restores() {
             (&rows.into(), &true.into()),
             "{filter}"
         );
-        restore(text(&backup["url"]), &server.url(&format!("copy{n}"))).ok().says(&["partial"]);
+        restore(text(&backup["url"]), &server.url(&format!("copy{n}")))
+            .ok()
+            .says(&["partial"]);
         assert_eq!(server.sql(&format!("copy{n}"), TABLES), tables, "{filter}");
     }
-    for flag in ["--table", "--schema", "--exclude-table", "--exclude-schema", "--exclude-table-data"] {
+    for flag in [
+        "--table",
+        "--schema",
+        "--exclude-table",
+        "--exclude-schema",
+        "--exclude-table-data",
+    ] {
         bucket
-            .back_up(&server.url("app"), &format!("--table customers {flag} nothing*"))
+            .back_up(
+                &server.url("app"),
+                &format!("--table customers {flag} nothing*"),
+            )
             .fails(&[&format!("nothing matches {flag} \"nothing*\"")]);
     }
-    bucket.back_up(&server.url("app"), "--table a.b.c").fails(&["is not a pattern"]);
-    bucket.back_up(&server.url("app"), "--all-databases --table refunds").ok().says(&["were left out", "\"postgres\""]);
+    bucket
+        .back_up(&server.url("app"), "--table a.b.c")
+        .fails(&["is not a pattern"]);
+    bucket
+        .back_up(&server.url("app"), "--all-databases --table refunds")
+        .ok()
+        .says(&["were left out", "\"postgres\""]);
 
     server.role("reader", "BYPASSRLS");
     server.sql("app", "GRANT USAGE ON SCHEMA sales TO reader; GRANT SELECT ON ALL TABLES IN SCHEMA sales, public TO reader;
                        GRANT SELECT ON ALL SEQUENCES IN SCHEMA sales, public TO reader; REVOKE ALL ON customers, customers_id_seq FROM reader");
-    bucket.back_up(&server.url_as("reader", "app"), "").fails(&["cannot read", "--exclude-table"]);
+    bucket
+        .back_up(&server.url_as("reader", "app"), "")
+        .fails(&["cannot read", "--exclude-table"]);
     let backup = bucket
         .back_up(&server.url_as("reader", "app"), "--exclude-table customers")
         .ok()
         .says(&["orders_customer_fkey", "buyers"]);
     restore(text(&backup.json()["url"]), &server.url("readable")).ok();
-    assert_eq!(server.sql("readable", TABLES), "orders orders_1 orders_2 refunds totals");
+    assert_eq!(
+        server.sql("readable", TABLES),
+        "orders orders_1 orders_2 refunds totals"
+    );
 }
 
 #[test]
@@ -250,9 +340,11 @@ fn production_goes_into_a_newer_staging_without_its_roles_rows_or_subscriptions(
         ),
         "100\ndev"
     );
-    assert_eq!(into("bare", "--no-owner --no-acl --schema-only").json()["rows"], 0);
-    let bare =
-        "SELECT count(*), nextval('customers_id_seq'), (SELECT count(*) FROM pg_largeobject_metadata) FROM customers";
+    assert_eq!(
+        into("bare", "--no-owner --no-acl --schema-only").json()["rows"],
+        0
+    );
+    let bare = "SELECT count(*), nextval('customers_id_seq'), (SELECT count(*) FROM pg_largeobject_metadata) FROM customers";
     assert_eq!(
         [staging.sql("bare", bare), staging.sql("bare", TABLES)],
         ["0|1|0".into(), production.sql("app", TABLES)]
@@ -262,10 +354,19 @@ fn production_goes_into_a_newer_staging_without_its_roles_rows_or_subscriptions(
         "CREATE SUBSCRIPTION feed CONNECTION 'host={NODE} port=1' PUBLICATION p WITH (connect = false); ALTER SUBSCRIPTION feed ENABLE"
     );
     production.sql("app", &subscribe);
-    restore(&bucket.backup_of(&production.url("app"), ""), &staging.url("fed"))
-        .ok()
-        .says(&["subscription \"feed\" is disabled", "slot_name = 'feed'"]);
-    assert_eq!(staging.sql("fed", "SELECT subenabled, subslotname IS NULL FROM pg_subscription"), "f|t");
+    restore(
+        &bucket.backup_of(&production.url("app"), ""),
+        &staging.url("fed"),
+    )
+    .ok()
+    .says(&["subscription \"feed\" is disabled", "slot_name = 'feed'"]);
+    assert_eq!(
+        staging.sql(
+            "fed",
+            "SELECT subenabled, subslotname IS NULL FROM pg_subscription"
+        ),
+        "f|t"
+    );
 }
 
 #[test]
@@ -275,12 +376,24 @@ fn an_extension_that_the_target_lacks_is_named_before_any_row_is_read() {
         "app",
         "CREATE EXTENSION citext; CREATE TABLE t AS SELECT 'a'::citext AS a; CREATE TABLE plain AS SELECT 1 AS n",
     );
-    server.sql("app", "UPDATE pg_extension SET extname = 'rare' WHERE extname = 'citext'");
+    server.sql(
+        "app",
+        "UPDATE pg_extension SET extname = 'rare' WHERE extname = 'citext'",
+    );
     let backup = bucket.backup_of(&server.url("app"), "");
-    let proxy =
-        Proxy::new(|head| if head.contains("/data/") { Fault::Refuse(403, "AccessDenied") } else { Fault::None });
-    restore(&backup, &server.url("copy")).env("AWS_ENDPOINT_URL", &proxy.endpoint).fails(&["lacks extensions", "rare"]);
-    restore(&backup, &server.url("copy")).words("--table plain").ok();
+    let proxy = Proxy::new(|head| {
+        if head.contains("/data/") {
+            Fault::Refuse(403, "AccessDenied")
+        } else {
+            Fault::None
+        }
+    });
+    restore(&backup, &server.url("copy"))
+        .env("AWS_ENDPOINT_URL", &proxy.endpoint)
+        .fails(&["lacks extensions", "rare"]);
+    restore(&backup, &server.url("copy"))
+        .words("--table plain")
+        .ok();
 }
 
 #[test]
@@ -299,11 +412,22 @@ fn a_part_never_passes_for_more_than_it_is() {
     );
     let backup = bucket.backup_of(&url, "");
     let part = |words| restore(&backup, &url).words(words);
-    assert_eq!(part("--table old --into old_copy").ok().says(&["publication \"everything\""]).json()["rows"], 1);
-    part("--table parent --into parent_copy").ok().says(&["children are not included: table public.child"]);
+    assert_eq!(
+        part("--table old --into old_copy")
+            .ok()
+            .says(&["publication \"everything\""])
+            .json()["rows"],
+        1
+    );
+    part("--table parent --into parent_copy")
+        .ok()
+        .says(&["children are not included: table public.child"]);
     assert_eq!(bucket.back_up(&url, "--schema s").json()["rows"], 2);
 
-    let hollow = bucket.backup_of(&url, "--table archive.events_1 --table old --exclude-table-data old");
+    let hollow = bucket.backup_of(
+        &url,
+        "--table archive.events_1 --table old --exclude-table-data old",
+    );
     restore(&hollow, &server.url("hollow")).ok();
     server.sql("app", "DROP VIEW s.seen");
     part("--schema s").ok();
@@ -315,9 +439,12 @@ fn a_part_never_passes_for_more_than_it_is() {
         "app",
         "DROP TABLE old CASCADE; ALTER SEQUENCE free RESTART WITH 1 INCREMENT 1 MINVALUE 0; SELECT setval('free', 0)",
     );
-    restore(&hollow, &url).words("--table old").fails(&["only the definition of table public.old"]);
-    part("--table old").ok().says(&["policy public.parent known", "\"free\" is behind"]);
-    let readable =
-        "SELECT has_table_privilege('ro', 'old', 'SELECT') OR has_table_privilege('ro', 'old_copy', 'SELECT')";
+    restore(&hollow, &url)
+        .words("--table old")
+        .fails(&["only the definition of table public.old"]);
+    part("--table old")
+        .ok()
+        .says(&["policy public.parent known", "\"free\" is behind"]);
+    let readable = "SELECT has_table_privilege('ro', 'old', 'SELECT') OR has_table_privilege('ro', 'old_copy', 'SELECT')";
     assert_eq!(server.sql("app", readable), "f");
 }

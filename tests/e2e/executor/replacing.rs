@@ -8,28 +8,51 @@ fn rows(server: &Postgres, database: &str) -> String {
 
 #[test]
 fn an_owner_replaces_a_database_that_is_in_use_and_a_correction_keeps_the_original() {
-    let (server, bucket) = (Postgres::start_with(18, "wal_level = logical"), Bucket::new());
+    let (server, bucket) = (
+        Postgres::start_with(18, "wal_level = logical"),
+        Bucket::new(),
+    );
     server.role("app", "CREATEDB");
     server.sql("postgres", "CREATE DATABASE app OWNER app");
-    server.sql("app", "SET ROLE app; CREATE TABLE t AS SELECT generate_series(1, 3) AS n");
+    server.sql(
+        "app",
+        "SET ROLE app; CREATE TABLE t AS SELECT generate_series(1, 3) AS n",
+    );
     let url = server.url_as("app", "app");
     let backup = bucket.backup_of(&url, "");
     server.sql("app", "INSERT INTO t VALUES (4)");
-    server.sql("app", "SELECT pg_create_logical_replication_slot('feed', 'pgoutput')");
+    server.sql(
+        "app",
+        "SELECT pg_create_logical_replication_slot('feed', 'pgoutput')",
+    );
 
     // An application that connects again as soon as it is thrown out.
-    let _pool =
-        run("bash -c").arg("while kill -0 $PPID; do psql -X \"$0\" -c 'SELECT pg_sleep(60)'; done").arg(&url).start();
+    let _pool = run("bash -c")
+        .arg("while kill -0 $PPID; do psql -X \"$0\" -c 'SELECT pg_sleep(60)'; done")
+        .arg(&url)
+        .start();
     server.wait_for_session("query LIKE '%pg_sleep%'");
-    let done = restore(&backup, &url).words("--replace").ok().says(&["the old one is kept as \"app_pg_replaced_"]);
+    let done = restore(&backup, &url)
+        .words("--replace")
+        .ok()
+        .says(&["the old one is kept as \"app_pg_replaced_"]);
     assert!(done.err.find("logical slots feed").unwrap() < done.err.find("loading rows").unwrap());
     let first = server.databases().remove(1);
     assert_eq!([rows(&server, "app"), rows(&server, &first)], ["3", "4"]);
 
-    restore(&backup, &url).words("--replace").ok().says(&[&format!("the earlier copy {first:?} is kept too")]);
+    restore(&backup, &url)
+        .words("--replace")
+        .ok()
+        .says(&[&format!("the earlier copy {first:?} is kept too")]);
     let second = server.databases().remove(2);
-    restore(&backup, &url).words("--replace").ok().says(&[&format!("dropped the earlier copy {second:?}")]);
-    assert_eq!((server.databases().len(), rows(&server, &first).as_str()), (3, "4"));
+    restore(&backup, &url)
+        .words("--replace")
+        .ok()
+        .says(&[&format!("dropped the earlier copy {second:?}")]);
+    assert_eq!(
+        (server.databases().len(), rows(&server, &first).as_str()),
+        (3, "4")
+    );
     assert_eq!(
         bucket.back_up(&server.url("app"), "--all-databases").json()["databases"],
         serde_json::json!(["app", "postgres"])
@@ -38,10 +61,20 @@ fn an_owner_replaces_a_database_that_is_in_use_and_a_correction_keeps_the_origin
     // The owner may not end a superuser's session.
     let mut admin = server.session("app");
     admin.sql("INSERT INTO t VALUES (5)");
-    restore(&backup, &url).words("--replace").fails(&["being accessed", "pg_signal_backend"]);
-    assert_eq!((admin.sql("SELECT count(*) FROM t"), server.databases().len()), ("4".into(), 3));
+    restore(&backup, &url)
+        .words("--replace")
+        .fails(&["being accessed", "pg_signal_backend"]);
+    assert_eq!(
+        (
+            admin.sql("SELECT count(*) FROM t"),
+            server.databases().len()
+        ),
+        ("4".into(), 3)
+    );
     server.create("theirs", "");
-    restore(&backup, &server.url_as("app", "theirs")).words("--replace").fails(&["only its owner"]);
+    restore(&backup, &server.url_as("app", "theirs"))
+        .words("--replace")
+        .fails(&["only its owner"]);
 }
 
 #[test]
@@ -50,10 +83,19 @@ fn a_crash_at_any_point_leaves_the_old_or_the_new_database_open_under_the_name()
     let url = server.create("app", "CREATE TABLE t AS SELECT generate_series(1, 3) AS n");
     let (backup, replace) = (bucket.backup_of(&url, ""), "--replace");
     server.sql("app", "INSERT INTO t VALUES (4)");
-    let is_idle =
-        |server: &Postgres| server.sql("postgres", "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == "0";
+    let is_idle = |server: &Postgres| {
+        server.sql(
+            "postgres",
+            "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'",
+        ) == "0"
+    };
 
-    for point in ["loading", "closing", "between the renames", "the server's end"] {
+    for point in [
+        "loading",
+        "closing",
+        "between the renames",
+        "the server's end",
+    ] {
         let gate = Gate::new(&["GET", "/data/"]);
         let executor = gate.hold(restore(&backup, &url).words(replace));
         let mut blocker = server.session("postgres");
@@ -76,5 +118,8 @@ fn a_crash_at_any_point_leaves_the_old_or_the_new_database_open_under_the_name()
         assert_eq!(rows(&server, "app"), "4", "{point}");
     }
     restore(&backup, &url).words(replace).ok();
-    assert_eq!((rows(&server, "app"), server.databases().len()), ("3".into(), 2));
+    assert_eq!(
+        (rows(&server, "app"), server.databases().len()),
+        ("3".into(), 2)
+    );
 }

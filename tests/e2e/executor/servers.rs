@@ -9,15 +9,20 @@ use crate::harness::*;
 fn an_owner_who_is_no_superuser_backs_up_and_restores_with_other_owners_tables() {
     for major in [15, 18] {
         let ([source, target], bucket) = ([(); 2].map(|()| Postgres::start(major)), Bucket::new());
-        [&source, &target].iter().for_each(|server| server.role("master", "CREATEDB CREATEROLE"));
+        [&source, &target]
+            .iter()
+            .for_each(|server| server.role("master", "CREATEDB CREATEROLE"));
         source.sql("postgres", "CREATE DATABASE app OWNER master");
         let script = "SET ROLE master; CREATE EXTENSION citext; CREATE ROLE clerk LOGIN PASSWORD 'x'; GRANT clerk TO master;
                       CREATE SCHEMA own AUTHORIZATION clerk; ALTER DATABASE app SET work_mem = '9MB';
                       SET ROLE clerk; CREATE TABLE own.t (id serial PRIMARY KEY, mail citext); INSERT INTO own.t (mail) VALUES ('A')";
         source.sql("app", script);
-        restore(&bucket.backup_of(&source.url_as("master", "app"), "--incremental"), &target.url_as("master", "app"))
-            .words("--roles Whole")
-            .ok();
+        restore(
+            &bucket.backup_of(&source.url_as("master", "app"), "--incremental"),
+            &target.url_as("master", "app"),
+        )
+        .words("--roles Whole")
+        .ok();
         assert_same(&source.url("app"), &target.url("app"));
     }
 }
@@ -32,7 +37,10 @@ fn postgis_and_pgvector_come_back() {
         CREATE INDEX ON place USING gist (at); CREATE INDEX ON place USING hnsw (meaning vector_l2_ops)";
     let source = server.create("app", script);
     let backup = bucket.backup_of(&source, "");
-    for target in [server.url("new"), server.create("prepared", "CREATE EXTENSION postgis")] {
+    for target in [
+        server.url("new"),
+        server.create("prepared", "CREATE EXTENSION postgis"),
+    ] {
         restore(&backup, &target).ok();
         assert_same(&source, &target);
     }
@@ -42,7 +50,10 @@ fn postgis_and_pgvector_come_back() {
 fn a_transaction_pooler_is_refused_untouched_and_a_session_pooler_works() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
     let source = server.create("app", &(noise("t", 1) + "CREATE INDEX ON t (id)"));
-    let users = server.write("users", &format!("\"postgres\" \"{}\"\n", PASSWORD.replace('"', "\"\"")));
+    let users = server.write(
+        "users",
+        &format!("\"postgres\" \"{}\"\n", PASSWORD.replace('"', "\"\"")),
+    );
     for (mode, more) in [
         ("transaction", ""),
         ("transaction", "server_round_robin = 1\nmin_pool_size = 2"),
@@ -56,19 +67,38 @@ fn a_transaction_pooler_is_refused_untouched_and_a_session_pooler_works() {
             server.port,
             users.display()
         );
-        let mut pooler = unprivileged("/usr/sbin/pgbouncer").arg(server.write("pgbouncer.ini", &settings)).start();
+        let mut pooler = unprivileged("/usr/sbin/pgbouncer")
+            .arg(server.write("pgbouncer.ini", &settings))
+            .start();
         pooler.wait_to_say("process up");
-        let pooled = |database| server.url(database).replace(&format!(":{}/", server.port), &format!(":{port}/"));
+        let pooled = |database| {
+            server
+                .url(database)
+                .replace(&format!(":{}/", server.port), &format!(":{port}/"))
+        };
         if mode == "session" {
             restore(&bucket.backup_of(&pooled("app"), ""), &pooled("copy")).ok();
             assert_same(&source, &server.url("copy"));
-            bucket.back_up(&pooled("none"), "").fails(&["does not exist", "check the database's name"]);
-            bucket.back_up(&pooled("app").replace('@', "x@"), "").fails(&["check the username and the password"]);
+            bucket
+                .back_up(&pooled("none"), "")
+                .fails(&["does not exist", "check the database's name"]);
+            bucket
+                .back_up(&pooled("app").replace('@', "x@"), "")
+                .fails(&["check the username and the password"]);
         } else {
-            bucket.back_up(&pooled("app"), "").fails(&["is a pooler that shares sessions", "session mode"]);
+            bucket
+                .back_up(&pooled("app"), "")
+                .fails(&["is a pooler that shares sessions", "session mode"]);
         }
         for _ in 0..3 {
-            assert_eq!(run("psql -XAtc").arg("SHOW search_path").arg(pooled("app")).ok().out, "\"$user\", public\n");
+            assert_eq!(
+                run("psql -XAtc")
+                    .arg("SHOW search_path")
+                    .arg(pooled("app"))
+                    .ok()
+                    .out,
+                "\"$user\", public\n"
+            );
         }
     }
 }
@@ -85,10 +115,18 @@ fn pg_dump_is_ended_without_sending_a_cancel_request() {
     let pid = executor.clone();
     // While pg_dump copies, the executor yields their one CPU to it. So pg_dump acts on whatever it can notice.
     let relay = Relay::watching(server.port, move |asked| {
-        let schedule = |policy| run(&format!("chrt {policy} --all-tasks --pid 0 {}", pid.load(Relaxed))).finish();
+        let schedule = |policy| {
+            run(&format!(
+                "chrt {policy} --all-tasks --pid 0 {}",
+                pid.load(Relaxed)
+            ))
+            .finish()
+        };
         match asked {
             Asked::Cancel => drop(counter.fetch_add(1, Relaxed)),
-            Asked::Statement { sql, .. } if sql.starts_with("COPY public.t ") => drop(schedule("--idle").ok()),
+            Asked::Statement { sql, .. } if sql.starts_with("COPY public.t ") => {
+                drop(schedule("--idle").ok())
+            }
             Asked::Statement { sql, .. } if sql.contains("SAVEPOINT") => drop(schedule("--other")),
             Asked::Statement { .. } => {}
         }
@@ -96,7 +134,10 @@ fn pg_dump_is_ended_without_sending_a_cancel_request() {
     });
     for _ in 0..3 {
         let on_one_cpu = r#"cpus=$(taskset -pc $$); exec taskset -c "${cpus##*[ ,-]}" "$@""#;
-        let backup = run("bash -c").arg(on_one_cpu).words("- pg-executor backup --from").arg(relay.route(&source));
+        let backup = run("bash -c")
+            .arg(on_one_cpu)
+            .words("- pg-executor backup --from")
+            .arg(relay.route(&source));
         let backup = backup.arg("--to").arg(bucket.url()).start();
         executor.store(backup.id(), Relaxed);
         backup.finish().ok();
@@ -107,7 +148,8 @@ fn pg_dump_is_ended_without_sending_a_cancel_request() {
 #[test]
 fn a_client_program_that_loses_its_session_is_run_again() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
-    let script = "CREATE TABLE t AS SELECT 1 AS n; CREATE INDEX ON t (n); SELECT lo_from_bytea(0, 'large')";
+    let script =
+        "CREATE TABLE t AS SELECT 1 AS n; CREATE INDEX ON t (n); SELECT lo_from_bytea(0, 'large')";
     let source = server.create("app", script);
     let admin = Mutex::new(server.session("postgres"));
     // The first statement with these words loses its connection, or has its session terminated.
@@ -116,19 +158,31 @@ fn a_client_program_that_loses_its_session_is_run_again() {
     let to_come = Arc::new(Mutex::new([cut, terminated].concat()));
     let faults = to_come.clone();
     let relay = Relay::watching(server.port, move |asked| {
-        let Asked::Statement { application, sql } = asked else { return Verdict::Pass };
-        let fault = faults.lock().unwrap().extract_if(.., |words| sql.contains(*words)).next();
+        let Asked::Statement { application, sql } = asked else {
+            return Verdict::Pass;
+        };
+        let fault = faults
+            .lock()
+            .unwrap()
+            .extract_if(.., |words| sql.contains(*words))
+            .next();
         match fault {
             Some(words) if cut.contains(&words) => return Verdict::HangUp,
             Some(_) => {
                 let sessions = format!("pg_stat_activity WHERE application_name = '{application}'");
-                admin.lock().unwrap().sql(&format!("SELECT pg_terminate_backend(pid, 60000) FROM {sessions}"));
+                admin.lock().unwrap().sql(&format!(
+                    "SELECT pg_terminate_backend(pid, 60000) FROM {sessions}"
+                ));
             }
             None => {}
         }
         Verdict::Pass
     });
-    restore(&bucket.backup_of(&relay.route(&source), ""), &relay.route(&server.url("copy"))).ok();
+    restore(
+        &bucket.backup_of(&relay.route(&source), ""),
+        &relay.route(&server.url("copy")),
+    )
+    .ok();
     assert_eq!(*to_come.lock().unwrap(), [""; 0]);
     assert_same(&source, &server.url("copy"));
 }
@@ -144,7 +198,10 @@ fn an_error_that_only_sounds_like_a_passing_one_is_not_tried_again() {
                   CREATE TABLE indexed AS SELECT 1 AS n; CREATE INDEX ON indexed (f(n))";
     let backup = bucket.backup_of(&server.create("app", script), "");
     for table in ["checked", "indexed"] {
-        let failed = restore(&backup, &server.url("copy")).arg("--table").arg(table).fails(&["conflict with recovery"]);
+        let failed = restore(&backup, &server.url("copy"))
+            .arg("--table")
+            .arg(table)
+            .fails(&["conflict with recovery"]);
         assert!(!failed.err.contains("started over"), "{}", failed.err);
     }
 }
@@ -160,18 +217,29 @@ fn a_backup_and_a_restore_start_over_when_the_server_restarts() {
         server.up();
         running.finish().ok().says(&["started over"]).json()
     };
-    let backup = restart_under(Gate::new(&["PUT", "large-objects"]), bucket.back_up(&source, ""));
+    let backup = restart_under(
+        Gate::new(&["PUT", "large-objects"]),
+        bucket.back_up(&source, ""),
+    );
     let copy = source.replace("/app", "/copy");
-    restart_under(Gate::new(&["GET", "large-objects"]), restore(text(&backup["url"]), &copy));
+    restart_under(
+        Gate::new(&["GET", "large-objects"]),
+        restore(text(&backup["url"]), &copy),
+    );
     assert_same(&source, &copy);
     assert_eq!(server.databases(), ["app", "copy"]);
 }
 
 #[test]
 fn a_recovery_conflict_on_a_standby_starts_the_backup_over() {
-    let (primary, bucket) = (Postgres::start_with(18, "max_standby_streaming_delay = 0"), Bucket::new());
+    let (primary, bucket) = (
+        Postgres::start_with(18, "max_standby_streaming_delay = 0"),
+        Bucket::new(),
+    );
     let (source, standby) = (primary.create("app", &noise("t", 30)), primary.standby());
-    let mut backup = bucket.back_up(&standby.url("app"), "--max-rate 1MB").start();
+    let mut backup = bucket
+        .back_up(&standby.url("app"), "--max-rate 1MB")
+        .start();
     backup.wait_to_say("copying rows");
     primary.sql("app", "DELETE FROM t WHERE id > 9");
     primary.sql("app", "VACUUM t");
@@ -184,5 +252,8 @@ fn a_recovery_conflict_on_a_standby_starts_the_backup_over() {
 fn a_backup_in_format_1_still_restores() {
     let (server, fixture) = (Postgres::start(18), project("tests/fixtures/format-1"));
     restore(fixture.to_str().unwrap(), &server.url("copy")).ok();
-    assert_same(&server.load("fixture", "fixture.sql", ""), &server.url("copy"));
+    assert_same(
+        &server.load("fixture", "fixture.sql", ""),
+        &server.url("copy"),
+    );
 }

@@ -29,11 +29,18 @@ fn with_an_owner(bucket: &Bucket, empty: &str) -> (Postgres, String) {
 fn an_owner_who_cannot_create_databases_fills_an_empty_one_that_has_extensions() {
     let bucket = Bucket::new();
     let (server, backup) = with_an_owner(&bucket, "empty");
-    restore(&backup, &server.url_as("app", "new")).fails(&["may not create databases", "CREATE DATABASE \"new\""]);
+    restore(&backup, &server.url_as("app", "new"))
+        .fails(&["may not create databases", "CREATE DATABASE \"new\""]);
     server.sql("empty", "CREATE EXTENSION citext");
     restore(&backup, &server.url_as("app", "empty")).ok();
     assert_same(&server.url("app"), &server.url("empty"));
-    assert_eq!(server.sql("empty", "SELECT count(DISTINCT tablename) FROM pg_stats WHERE schemaname = 'shop'"), "1");
+    assert_eq!(
+        server.sql(
+            "empty",
+            "SELECT count(DISTINCT tablename) FROM pg_stats WHERE schemaname = 'shop'"
+        ),
+        "1"
+    );
 }
 
 #[test]
@@ -41,12 +48,27 @@ fn a_database_with_any_content_is_refused_and_untouched() {
     let (server, bucket) = (Postgres::start(18), Bucket::new());
     let backup = bucket.backup_of(&server.create("app", APP), "");
     for (name, content, shown) in [
-        ("a", "CREATE TABLE mine AS SELECT 1 AS n", "table public.mine"),
-        ("b", "CREATE FUNCTION f() RETURNS int RETURN 1", "function public.f()"),
+        (
+            "a",
+            "CREATE TABLE mine AS SELECT 1 AS n",
+            "table public.mine",
+        ),
+        (
+            "b",
+            "CREATE FUNCTION f() RETURNS int RETURN 1",
+            "function public.f()",
+        ),
         ("c", "SELECT lo_from_bytea(5, 'x')", "large object 5"),
-        ("d", "CREATE SCHEMA s; CREATE TYPE s.t AS ENUM ()", "type s.t"),
+        (
+            "d",
+            "CREATE SCHEMA s; CREATE TYPE s.t AS ENUM ()",
+            "type s.t",
+        ),
     ] {
-        let (target, twin) = (server.create(name, content), server.create(&format!("{name}_twin"), content));
+        let (target, twin) = (
+            server.create(name, content),
+            server.create(&format!("{name}_twin"), content),
+        );
         restore(&backup, &target).fails(&["exists and is not empty", shown, "--database"]);
         assert_same(&target, &twin);
     }
@@ -55,14 +77,25 @@ fn a_database_with_any_content_is_refused_and_untouched() {
 
 #[test]
 fn a_killed_restore_never_bears_the_name_and_the_next_one_clears_it() {
-    let (server, bucket, gate) = (Postgres::start(18), Bucket::new(), Gate::new(&["GET", "large-objects"]));
+    let (server, bucket, gate) = (
+        Postgres::start(18),
+        Bucket::new(),
+        Gate::new(&["GET", "large-objects"]),
+    );
     let backup = bucket.backup_of(&server.create("app", APP), "");
     let first = gate.hold(restore(&backup, &server.url("copy")));
-    restore(&backup, &server.url("copy")).fails(&["another restore into database \"copy\" is running"]);
+    restore(&backup, &server.url("copy"))
+        .fails(&["another restore into database \"copy\" is running"]);
     drop(first);
-    assert!(server.databases()[1].starts_with("kubectl_pg_unfinished_") && server.databases().len() == 2);
+    assert!(
+        server.databases()[1].starts_with("kubectl_pg_unfinished_")
+            && server.databases().len() == 2
+    );
     wait_until("the claim to go", || {
-        server.sql("app", "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == "0"
+        server.sql(
+            "app",
+            "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'",
+        ) == "0"
     });
 
     restore(&backup, &server.url("copy")).ok();
@@ -77,10 +110,15 @@ fn a_killed_restore_into_an_empty_database_is_cleared_unless_someone_has_written
     let target = server.url_as("app", "empty");
     drop(gate.hold(restore(&backup, &target)));
     wait_until("the claim to go", || {
-        server.sql("app", "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == "0"
+        server.sql(
+            "app",
+            "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'",
+        ) == "0"
     });
 
-    bucket.back_up(&target, "").fails(&["holds a restore that has not finished"]);
+    bucket
+        .back_up(&target, "")
+        .fails(&["holds a restore that has not finished"]);
 
     // The row is committed only once the retry has looked, and found none.
     let mut application = server.session("empty");
@@ -89,8 +127,14 @@ fn a_killed_restore_into_an_empty_database_is_cleared_unless_someone_has_written
     server.wait_for_session("wait_event_type = 'Lock'");
     application.sql("COMMIT");
     retry.finish().fails(&["rows have been written to"]);
-    restore(&backup, &target).fails(&["unfinished restore", "rows have been written to public.cart"]);
-    assert_eq!(server.sql("empty", "DELETE FROM cart WHERE id = -1 RETURNING id"), "-1");
+    restore(&backup, &target).fails(&[
+        "unfinished restore",
+        "rows have been written to public.cart",
+    ]);
+    assert_eq!(
+        server.sql("empty", "DELETE FROM cart WHERE id = -1 RETURNING id"),
+        "-1"
+    );
 
     restore(&backup, &target).ok();
     assert_same(&server.url("app"), &server.url("empty"));
@@ -100,7 +144,8 @@ fn a_killed_restore_into_an_empty_database_is_cleared_unless_someone_has_written
 fn a_large_object_that_was_stored_or_changed_after_a_killed_restore_is_never_deleted() {
     let bucket = Bucket::new();
     let (server, _) = with_an_owner(&bucket, "empty");
-    let two_pieces = "SELECT lo_from_bytea(78, convert_to(repeat('x', 1 << 21), 'UTF8')), lo_create(79)";
+    let two_pieces =
+        "SELECT lo_from_bytea(78, convert_to(repeat('x', 1 << 21), 'UTF8')), lo_create(79)";
     server.sql("app", &format!("SET ROLE app; {two_pieces}"));
     let backup = bucket.backup_of(&server.url_as("app", "app"), "");
     let target = server.url_as("app", "empty");
@@ -123,13 +168,20 @@ fn a_large_object_that_was_stored_or_changed_after_a_killed_restore_is_never_del
     drop(killed);
     is_killed.store(true, Relaxed);
     wait_until("the claim to go", || {
-        server.sql("app", "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == "0"
+        server.sql(
+            "app",
+            "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'",
+        ) == "0"
     });
 
     let content = "SELECT oid, md5(lo_get(oid)) FROM pg_largeobject_metadata ORDER BY oid";
     for (write, named, undo) in [
         ("lo_from_bytea(5, 'mine')", "large object 5", "lo_unlink(5)"),
-        ("lo_put(78, 2000000, 'y')", "large object 78", "lo_put(78, 2000000, 'x')"),
+        (
+            "lo_put(78, 2000000, 'y')",
+            "large object 78",
+            "lo_put(78, 2000000, 'x')",
+        ),
     ] {
         server.sql("empty", &format!("SET ROLE app; SELECT {write}"));
         let written = server.sql("empty", content);
@@ -155,9 +207,15 @@ fn an_sql_error_fails_the_restore_and_leaves_no_database() {
 
 #[test]
 fn a_failed_restore_of_a_subscriber_leaves_the_publishers_slot_alone() {
-    let (publisher, server, bucket) =
-        (Postgres::start_with(18, "wal_level = logical"), Postgres::start(18), Bucket::new());
-    publisher.sql("postgres", "SELECT pg_create_logical_replication_slot('feed', 'pgoutput')");
+    let (publisher, server, bucket) = (
+        Postgres::start_with(18, "wal_level = logical"),
+        Postgres::start(18),
+        Bucket::new(),
+    );
+    publisher.sql(
+        "postgres",
+        "SELECT pg_create_logical_replication_slot('feed', 'pgoutput')",
+    );
     let subscribe = "WITH (connect = false, slot_name = 'feed')";
     let url = publisher.url("postgres");
     // The view is refreshed after the subscription is made, and fails in a database of another name.
@@ -167,12 +225,20 @@ fn a_failed_restore_of_a_subscriber_leaves_the_publishers_slot_alone() {
     );
     let backup = bucket.backup_of(&server.create("app", &script), "");
     for target in [server.url("new"), server.create("empty", "")] {
-        let failed = restore(&backup, &target).words("--jobs 1").fails(&["division by zero"]);
+        let failed = restore(&backup, &target)
+            .words("--jobs 1")
+            .fails(&["division by zero"]);
         assert!(!failed.err.contains("unfinished"), "{}", failed.err);
     }
     assert_eq!(server.databases(), ["app", "empty"]);
-    assert_eq!(server.sql("app", "SELECT count(*) FROM pg_subscription"), "1");
-    assert_eq!(publisher.sql("postgres", "SELECT slot_name FROM pg_replication_slots"), "feed");
+    assert_eq!(
+        server.sql("app", "SELECT count(*) FROM pg_subscription"),
+        "1"
+    );
+    assert_eq!(
+        publisher.sql("postgres", "SELECT slot_name FROM pg_replication_slots"),
+        "feed"
+    );
 }
 
 #[test]

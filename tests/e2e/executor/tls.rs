@@ -8,10 +8,21 @@ fn each_sslmode_means_what_it_does_to_libpq() {
     let stranger = Authority::new();
     let source = server.create("app", "CREATE TABLE t AS SELECT 1 AS n");
     let attempt = |mode: &str, trusted: Option<&Authority>| {
-        let ca = trusted.map(|authority| format!("&sslrootcert={}", authority.path("ca.crt"))).unwrap_or_default();
+        let ca = trusted
+            .map(|authority| format!("&sslrootcert={}", authority.path("ca.crt")))
+            .unwrap_or_default();
         let url = format!("{source}?sslmode={mode}{ca}");
-        let (ours, libpq) = (bucket.back_up(&url, "").finish(), run("psql -Xc SELECT").arg(&url).finish());
-        assert_eq!(ours.code == Some(0), libpq.code == Some(0), "{mode}: {}{}", ours.err, libpq.err);
+        let (ours, libpq) = (
+            bucket.back_up(&url, "").finish(),
+            run("psql -Xc SELECT").arg(&url).finish(),
+        );
+        assert_eq!(
+            ours.code == Some(0),
+            libpq.code == Some(0),
+            "{mode}: {}{}",
+            ours.err,
+            libpq.err
+        );
         ours
     };
     attempt("require", None).fails(&["TLS"]);
@@ -26,6 +37,9 @@ fn each_sslmode_means_what_it_does_to_libpq() {
         attempt("verify-ca", Some(&authority)).ok();
         attempt("verify-ca", Some(&stranger)).fails(&["certificate"]);
         attempt("require", Some(&stranger)).fails(&["certificate"]);
-        assert_eq!(attempt("verify-full", Some(&authority)).code == Some(0), matches);
+        assert_eq!(
+            attempt("verify-full", Some(&authority)).code == Some(0),
+            matches
+        );
     }
 }

@@ -43,7 +43,10 @@ pub fn api_path(namespace: &str, object: &str) -> Option<String> {
 /// A `PATCH` is a server-side apply. The error is the whole answer.
 pub fn api(method: &str, path: &str, body: &str) -> Result<Value, String> {
     static ACCESS: LazyLock<(SslConnector, String)> = LazyLock::new(|| {
-        let (state, mut tls) = (testbed("CLUSTER_STATE"), SslConnector::builder(SslMethod::tls()).unwrap());
+        let (state, mut tls) = (
+            testbed("CLUSTER_STATE"),
+            SslConnector::builder(SslMethod::tls()).unwrap(),
+        );
         tls.set_ca_file(format!("{state}/ca.crt")).unwrap();
         let tokens = std::fs::read_to_string(format!("{state}/tokens.csv")).unwrap();
         (tls.build(), tokens.split(',').next().unwrap().into())
@@ -60,9 +63,21 @@ pub fn api(method: &str, path: &str, body: &str) -> Result<Value, String> {
         body.len()
     );
     let socket = TcpStream::connect((NODE, 6443)).map_err(|error| error.to_string())?;
-    socket.set_nodelay(true).and(socket.set_read_timeout(Some(PATIENCE))).unwrap();
-    let mut stream = tls.connect(NODE, socket).map_err(|error| error.to_string())?;
-    stream.write_all(request.as_bytes()).and(stream.read_to_string(&mut answer)).map_err(|error| error.to_string())?;
-    let content = answer.split_once("\r\n\r\n").filter(|(head, _)| head.starts_with("HTTP/1.0 2"));
-    content.and_then(|(_, content)| serde_json::from_str(content).ok()).ok_or(answer)
+    socket
+        .set_nodelay(true)
+        .and(socket.set_read_timeout(Some(PATIENCE)))
+        .unwrap();
+    let mut stream = tls
+        .connect(NODE, socket)
+        .map_err(|error| error.to_string())?;
+    stream
+        .write_all(request.as_bytes())
+        .and(stream.read_to_string(&mut answer))
+        .map_err(|error| error.to_string())?;
+    let content = answer
+        .split_once("\r\n\r\n")
+        .filter(|(head, _)| head.starts_with("HTTP/1.0 2"));
+    content
+        .and_then(|(_, content)| serde_json::from_str(content).ok())
+        .ok_or(answer)
 }

@@ -4,14 +4,19 @@ use tempfile::TempDir;
 
 use super::{Postgres, run};
 
-const NEW_KEY: &str = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
+const NEW_KEY: &str =
+    "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
 
 pub struct Authority(TempDir);
 
 impl Authority {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        run(&format!("{NEW_KEY} -subj /CN=authority -keyout ca.key -out ca.crt")).dir(&folder).ok();
+        run(&format!(
+            "{NEW_KEY} -subj /CN=authority -keyout ca.key -out ca.crt"
+        ))
+        .dir(&folder)
+        .ok();
         Self(folder)
     }
 
@@ -25,9 +30,12 @@ impl Authority {
 
     /// Writes `NAME.crt` and `NAME.key`. `alternative` is a subjectAltName, such as `DNS:example.com`.
     pub fn issue(&self, name: &str, alternative: &str) {
-        let leaf = format!("-addext basicConstraints=CA:FALSE -addext subjectAltName={alternative}");
+        let leaf =
+            format!("-addext basicConstraints=CA:FALSE -addext subjectAltName={alternative}");
         let files = format!("-CA ca.crt -CAkey ca.key -keyout {name}.key -out {name}.crt");
-        run(&format!("{NEW_KEY} -subj /CN={name} {leaf} {files}")).dir(&self.0).ok();
+        run(&format!("{NEW_KEY} -subj /CN={name} {leaf} {files}"))
+            .dir(&self.0)
+            .ok();
     }
 }
 
@@ -39,7 +47,10 @@ impl Postgres {
             self.write(&format!("data/{name}"), &authority.read(name));
         }
         self.write("data/postgresql.conf", "ssl = on\nssl_ca_file = 'ca.crt'\n");
-        self.write("data/pg_hba.conf", &format!("hostssl all all all {method}\n"));
+        self.write(
+            "data/pg_hba.conf",
+            &format!("hostssl all all all {method}\n"),
+        );
         self.up();
     }
 }

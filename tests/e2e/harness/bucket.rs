@@ -10,10 +10,16 @@ pub struct Bucket {
 
 /// MinIO's client. The alias `s3` stands for the testbed's server, so `s3://B/K` is written `s3/B/K`.
 pub fn mc(words: &str) -> Cmd {
-    let (id, key) = (testbed("AWS_ACCESS_KEY_ID"), testbed("AWS_SECRET_ACCESS_KEY"));
-    run(&format!("mc --quiet --no-color --config-dir {}/mc", testbed("CLUSTER_STATE")))
-        .env("MC_HOST_s3", format!("http://{id}:{key}@{NODE}:9000"))
-        .words(&words.replace("s3://", "s3/"))
+    let (id, key) = (
+        testbed("AWS_ACCESS_KEY_ID"),
+        testbed("AWS_SECRET_ACCESS_KEY"),
+    );
+    run(&format!(
+        "mc --quiet --no-color --config-dir {}/mc",
+        testbed("CLUSTER_STATE")
+    ))
+    .env("MC_HOST_s3", format!("http://{id}:{key}@{NODE}:9000"))
+    .words(&words.replace("s3://", "s3/"))
 }
 
 impl Bucket {
@@ -33,34 +39,59 @@ impl Bucket {
 
     /// The URLs of all its objects, in order.
     pub fn objects(&self) -> Vec<String> {
-        let listing = mc(&format!("ls --recursive --json {}", self.url())).ok().out;
-        let key = |line| format!("{}/{}", self.url(), text(&serde_json::from_str::<Value>(line).unwrap()["key"]));
+        let listing = mc(&format!("ls --recursive --json {}", self.url()))
+            .ok()
+            .out;
+        let key = |line| {
+            format!(
+                "{}/{}",
+                self.url(),
+                text(&serde_json::from_str::<Value>(line).unwrap()["key"])
+            )
+        };
         listing.lines().map(key).collect()
     }
 
     /// The URLs of the folders that have a manifest, oldest first.
     pub fn backups(&self) -> Vec<String> {
-        self.objects().iter().filter_map(|url| url.strip_suffix("/manifest.json")).map(Into::into).collect()
+        self.objects()
+            .iter()
+            .filter_map(|url| url.strip_suffix("/manifest.json"))
+            .map(Into::into)
+            .collect()
     }
 
     pub fn chunks(&self, backup: &str) -> Vec<String> {
-        self.objects().into_iter().filter(|url| url.starts_with(backup) && url.contains("/data/")).collect()
+        self.objects()
+            .into_iter()
+            .filter(|url| url.starts_with(backup) && url.contains("/data/"))
+            .collect()
     }
 
     /// An access key, whose secret is its id, that may do only this in the bucket.
     pub fn key_for(&self, actions: &[&str]) -> String {
         let (id, name) = (unique("key"), &self.name);
-        let resources = [format!("arn:aws:s3:::{name}"), format!("arn:aws:s3:::{name}/*")];
-        let statement = serde_json::json!({"Effect": "Allow", "Action": actions, "Resource": resources});
+        let resources = [
+            format!("arn:aws:s3:::{name}"),
+            format!("arn:aws:s3:::{name}/*"),
+        ];
+        let statement =
+            serde_json::json!({"Effect": "Allow", "Action": actions, "Resource": resources});
         let policy = serde_json::json!({"Version": "2012-10-17", "Statement": [statement]});
         mc(&format!("admin user add s3 {id} {id}")).ok();
-        mc(&format!("admin policy create s3 {id} /dev/stdin")).input(policy.to_string()).ok();
+        mc(&format!("admin policy create s3 {id} /dev/stdin"))
+            .input(policy.to_string())
+            .ok();
         mc(&format!("admin policy attach s3 {id} --user {id}")).ok();
         id
     }
 
     pub fn back_up(&self, from: &str, flags: &str) -> Cmd {
-        run("pg-executor backup --from").arg(from).arg("--to").arg(self.url()).words(flags)
+        run("pg-executor backup --from")
+            .arg(from)
+            .arg("--to")
+            .arg(self.url())
+            .words(flags)
     }
 
     /// Takes a backup that must succeed, and gives its URL.
@@ -105,5 +136,8 @@ pub fn manifest(backup: &str) -> Value {
 }
 
 pub fn restore(backup: &str, to: &str) -> Cmd {
-    run("pg-executor restore --from").arg(backup).arg("--to").arg(to)
+    run("pg-executor restore --from")
+        .arg(backup)
+        .arg("--to")
+        .arg(to)
 }

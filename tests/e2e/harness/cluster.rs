@@ -13,14 +13,22 @@ pub struct Cluster<'a> {
 
 impl<'a> Cluster<'a> {
     pub fn named(namespace: &'a Namespace, name: &'a str) -> Self {
-        Self { namespace, name, object: format!("pgcluster/{name}") }
+        Self {
+            namespace,
+            name,
+            object: format!("pgcluster/{name}"),
+        }
     }
 
     /// It is ready when this returns.
     #[track_caller]
     pub fn create(namespace: &'a Namespace, name: &'a str, flags: &str) -> Self {
         let cluster = Self::named(namespace, name);
-        cluster.pg("create").words("--storage-size 1Gi").words(flags).ok();
+        cluster
+            .pg("create")
+            .words("--storage-size 1Gi")
+            .words(flags)
+            .ok();
         cluster
     }
 
@@ -46,41 +54,62 @@ impl<'a> Cluster<'a> {
                 && ready["observedGeneration"] == found["metadata"]["generation"]
                 && found["status"]["term"].as_i64() >= Some(term)
         };
-        self.namespace.wait_for(&self.object, "full health", is_healthy)["status"].take()
+        self.namespace
+            .wait_for(&self.object, "full health", is_healthy)["status"]
+            .take()
     }
 
     /// Waits for a primary that can commit, in this term or a later one.
     #[track_caller]
     pub fn writable_from(&self, term: i64) {
-        self.namespace.wait_for(&self.object, "a new primary", |found| {
-            condition(found, "Writable")["status"] == "True" && found["status"]["term"].as_i64() >= Some(term)
-        });
+        self.namespace
+            .wait_for(&self.object, "a new primary", |found| {
+                condition(found, "Writable")["status"] == "True"
+                    && found["status"]["term"].as_i64() >= Some(term)
+            });
     }
 
     pub fn pods(&self) -> Vec<Pod> {
-        let pods = format!("pods -l kubectl-pg.dev/cluster={},statefulset.kubernetes.io/pod-name", self.name);
+        let pods = format!(
+            "pods -l kubectl-pg.dev/cluster={},statefulset.kubernetes.io/pod-name",
+            self.name
+        );
         self.namespace.list(&pods).into_iter().map(Pod).collect()
     }
 
     pub fn primary_and_replicas(&self) -> (Pod, Vec<Pod>) {
         let (mut pods, status) = (self.pods(), self.status());
-        (pods.remove(pods.iter().position(|pod| status["primary"] == pod.name()).unwrap()), pods)
+        (
+            pods.remove(
+                pods.iter()
+                    .position(|pod| status["primary"] == pod.name())
+                    .unwrap(),
+            ),
+            pods,
+        )
     }
 
     /// The address of the Service `rw` or `ro`.
     pub fn service(&self, which: &str) -> String {
-        text(&self.namespace.get(&format!("service/{}-{which}", self.name))["spec"]["clusterIP"]).into()
+        text(
+            &self
+                .namespace
+                .get(&format!("service/{}-{which}", self.name))["spec"]["clusterIP"],
+        )
+        .into()
     }
 
     /// A value of the Secret `app`, `superuser` or `tls`.
     pub fn secret(&self, which: &str, key: &str) -> String {
         let secret = self.namespace.get(&format!("secret/{}-{which}", self.name));
-        String::from_utf8(openssl::base64::decode_block(text(&secret["data"][key])).unwrap()).unwrap()
+        String::from_utf8(openssl::base64::decode_block(text(&secret["data"][key])).unwrap())
+            .unwrap()
     }
 
     /// The URI of one of its Secrets, with an address in place of the name that only pods can look up.
     pub fn url(&self, secret: &str, address: &str) -> String {
-        self.secret(secret, "uri").replace(&self.secret(secret, "host"), address)
+        self.secret(secret, "uri")
+            .replace(&self.secret(secret, "host"), address)
     }
 
     /// As an application does, once the Service leads to a primary.
@@ -101,7 +130,9 @@ impl<'a> Cluster<'a> {
     /// Sets `spec.parameters` in a merge patch, and waits until `Ready` refuses them with these words.
     #[track_caller]
     pub fn assert_refuses(&self, parameters: Value, words: &str) {
-        self.namespace.patch(&self.object, json!({"parameters": parameters})).ok();
+        self.namespace
+            .patch(&self.object, json!({"parameters": parameters}))
+            .ok();
         self.namespace.wait_for(&self.object, words, |found| {
             let ready = condition(found, "Ready");
             ready["reason"] == "InvalidConfiguration" && text(&ready["message"]).contains(words)
@@ -110,7 +141,9 @@ impl<'a> Cluster<'a> {
 
     /// The folder on the node that is an instance's volume.
     pub fn volume(&self, pod: &Pod) -> String {
-        let claim = self.namespace.get(&format!("pvc/kubectl-pg-{}", pod.name()));
+        let claim = self
+            .namespace
+            .get(&format!("pvc/kubectl-pg-{}", pod.name()));
         text(&self.namespace.get(&format!("pv/{}", text(&claim["spec"]["volumeName"])))["spec"]["local"]["path"]).into()
     }
 }
@@ -119,7 +152,10 @@ impl Drop for Cluster<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("{}", self.pg("describe").finish().out);
-            let logs = format!("logs -l kubectl-pg.dev/cluster={} -c postgres --prefix --tail 60", self.name);
+            let logs = format!(
+                "logs -l kubectl-pg.dev/cluster={} -c postgres --prefix --tail 60",
+                self.name
+            );
             eprintln!("{}", self.namespace.kubectl(&logs).finish().out);
         }
     }

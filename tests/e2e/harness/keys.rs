@@ -14,6 +14,10 @@ impl AgeKey {
     pub fn new() -> Self {
         let (private, file) = (run("age-keygen").ok().out, NamedTempFile::new().unwrap());
         std::fs::write(&file, &private).unwrap();
-        Self { public: run("age-keygen -y").arg(file.path()).ok().out.trim().into(), private, file }
+        Self {
+            public: run("age-keygen -y").arg(file.path()).ok().out.trim().into(),
+            private,
+            file,
+        }
     }
 }

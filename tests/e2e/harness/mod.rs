@@ -41,7 +41,8 @@ pub const NODE: &str = "10.244.0.1";
 pub const IMAGE: &str = "localhost/kubectl-pg:dev";
 
 pub fn testbed(variable: &str) -> String {
-    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: run these tests with `make test`"))
+    std::env::var(variable)
+        .unwrap_or_else(|_| panic!("{variable} is not set: run these tests with `make test`"))
 }
 
 /// A file of the repository.
@@ -62,21 +63,34 @@ pub fn lock_file(name: &str) -> File {
 /// has a range of its own.
 pub fn free_port() -> u16 {
     static RANGE: LazyLock<(AtomicU16, File)> = LazyLock::new(|| {
-        let mut ranges =
-            [20_000, 24_000, 28_000].map(|first| (first.into(), lock_file(&format!("ports-{first}")))).into_iter();
+        let mut ranges = [20_000, 24_000, 28_000]
+            .map(|first| (first.into(), lock_file(&format!("ports-{first}"))))
+            .into_iter();
         let free = ranges.find(|(_, file)| file.try_lock().is_ok());
         free.unwrap_or_else(|| panic!("a testbed has ports for only three test processes"))
     });
     let mut ports = std::iter::repeat_with(|| RANGE.0.fetch_add(1, Ordering::Relaxed));
     // Binding it to find out would keep it taken for a moment, in any child that another thread is just starting.
-    ports.find(|&port| std::net::TcpStream::connect((NODE, port)).is_err()).unwrap()
+    ports
+        .find(|&port| std::net::TcpStream::connect((NODE, port)).is_err())
+        .unwrap()
 }
 
 /// The shell commands of a page of the manual, from the first block under a heading.
 pub fn documented(page: &str, heading: &str) -> String {
     let text = std::fs::read_to_string(project(page)).unwrap();
-    let section = text.split_once(&format!("# {heading}\n")).unwrap_or_else(|| panic!("{page} has no {heading:?}")).1;
-    section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0.into()
+    let section = text
+        .split_once(&format!("# {heading}\n"))
+        .unwrap_or_else(|| panic!("{page} has no {heading:?}"))
+        .1;
+    section
+        .split_once("```sh\n")
+        .unwrap()
+        .1
+        .split_once("```")
+        .unwrap()
+        .0
+        .into()
 }
 
 /// One of `manifests/templates`, with the testbed's image.
@@ -87,16 +101,25 @@ pub fn template(name: &str) -> String {
 }
 
 pub fn text(value: &serde_json::Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("{value} is not a string"))
 }
 
 /// That the controller has each of the chosen metrics that our alerts and our dashboard use.
 pub fn assert_serves_the_shipped_metrics(is_chosen: fn(&str) -> bool) {
     let read = |file| std::fs::read_to_string(project("manifests/monitoring").join(file)).unwrap();
-    let (all, shipped) = (Pod::leader().fetch("metrics"), read("rules.yaml") + &read("dashboard.json"));
+    let (all, shipped) = (
+        Pod::leader().fetch("metrics"),
+        read("rules.yaml") + &read("dashboard.json"),
+    );
     let words = shipped.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     for name in words.filter(|word| word.starts_with("kubectl_pg_") && is_chosen(word)) {
-        assert!(all.lines().any(|line| line.split(['{', ' ']).next() == Some(name)), "there is no metric {name}");
+        assert!(
+            all.lines()
+                .any(|line| line.split(['{', ' ']).next() == Some(name)),
+            "there is no metric {name}"
+        );
     }
 }
 

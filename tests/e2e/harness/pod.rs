@@ -11,9 +11,15 @@ pub struct Pod(pub Value);
 impl Namespace {
     /// The running pod of a run.
     pub fn pod_of(&self, run: &str) -> Pod {
-        let pods = format!("pods -l kubectl-pg.dev/run-uid={}", text(&self.get(run)["metadata"]["uid"]));
-        let is_running = |pod: &Value| pod["status"]["containerStatuses"][0]["state"]["running"].is_object();
-        Pod(wait_for("a running pod", || self.list(&pods).into_iter().find(is_running)))
+        let pods = format!(
+            "pods -l kubectl-pg.dev/run-uid={}",
+            text(&self.get(run)["metadata"]["uid"])
+        );
+        let is_running =
+            |pod: &Value| pod["status"]["containerStatuses"][0]["state"]["running"].is_object();
+        Pod(wait_for("a running pod", || {
+            self.list(&pods).into_iter().find(is_running)
+        }))
     }
 }
 
@@ -21,9 +27,15 @@ impl Pod {
     /// The controller that holds the lease.
     pub fn leader() -> Self {
         let get = |what: &str| look(SYSTEM, what).ok();
-        let holder = || get(&format!("pod/{}", get("lease/pg-controller")?["spec"]["holderIdentity"].as_str()?));
+        let holder = || {
+            get(&format!(
+                "pod/{}",
+                get("lease/pg-controller")?["spec"]["holderIdentity"].as_str()?
+            ))
+        };
         let is_up = |pod: &Value| {
-            pod["status"]["containerStatuses"][0]["ready"] == true && pod["metadata"]["deletionTimestamp"].is_null()
+            pod["status"]["containerStatuses"][0]["ready"] == true
+                && pod["metadata"]["deletionTimestamp"].is_null()
         };
         Self(wait_for("a leader", || holder().filter(is_up)))
     }
@@ -37,8 +49,8 @@ impl Pod {
     }
 
     fn task(&self, verb: &str) -> Finished {
-        let container =
-            text(&self.0["status"]["containerStatuses"][0]["containerID"]).trim_start_matches("containerd://");
+        let container = text(&self.0["status"]["containerStatuses"][0]["containerID"])
+            .trim_start_matches("containerd://");
         ctr(&format!("tasks {verb} {container}")).finish()
     }
 
@@ -51,7 +63,11 @@ impl Pod {
     pub fn destroy(&self) {
         self.kill();
         let namespace = text(&self.0["metadata"]["namespace"]);
-        run(&format!("kubectl -n {namespace} delete pod --ignore-not-found --wait=false {}", self.name())).ok();
+        run(&format!(
+            "kubectl -n {namespace} delete pod --ignore-not-found --wait=false {}",
+            self.name()
+        ))
+        .ok();
     }
 
     /// Stops every process of the container until the result is dropped.
@@ -62,9 +78,14 @@ impl Pod {
 
     /// Until the result is dropped, its packets to and from these pods are lost.
     pub fn cut_off_from(&self, others: &[Pod]) -> Vec<Firewall> {
-        let ways =
-            others.iter().flat_map(|other| [(self.address(), other.address()), (other.address(), self.address())]);
-        ways.map(|(from, to)| Firewall::new(format!("FORWARD -s {from} -d {to} -j DROP"))).collect()
+        let ways = others.iter().flat_map(|other| {
+            [
+                (self.address(), other.address()),
+                (other.address(), self.address()),
+            ]
+        });
+        ways.map(|(from, to)| Firewall::new(format!("FORWARD -s {from} -d {to} -j DROP")))
+            .collect()
     }
 
     /// Likewise for what it sends to the node, where the API server and the tests' clients are. `only` narrows the rule.
@@ -83,24 +104,39 @@ impl Pod {
 
     fn ask_to_evict(&self, query: &str) -> Option<Finished> {
         let (namespace, name) = (text(&self.0["metadata"]["namespace"]), self.name());
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-        let ask = run(&format!("kubectl create -f - --raw /api/v1/namespaces/{namespace}/pods/{name}/eviction{query}"));
-        Some(ask.input(eviction.to_string()).finish()).filter(|said| !said.err.contains("disruption budget"))
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+        let ask = run(&format!(
+            "kubectl create -f - --raw /api/v1/namespaces/{namespace}/pods/{name}/eviction{query}"
+        ));
+        Some(ask.input(eviction.to_string()).finish())
+            .filter(|said| !said.err.contains("disruption budget"))
     }
 
     /// Until the result is dropped, the pod cannot reach the API server.
     pub fn cut_off_from_the_api(&self) -> Firewall {
-        Firewall::new(format!("INPUT -s {} -p tcp --dport 6443 -j REJECT --reject-with tcp-reset", self.address()))
+        Firewall::new(format!(
+            "INPUT -s {} -p tcp --dport 6443 -j REJECT --reject-with tcp-reset",
+            self.address()
+        ))
     }
 
     pub fn fetch(&self, path: &str) -> String {
-        run(&format!("curl -fsS --noproxy * http://{}:8080/{path}", self.address())).finish().out
+        run(&format!(
+            "curl -fsS --noproxy * http://{}:8080/{path}",
+            self.address()
+        ))
+        .finish()
+        .out
     }
 }
 
 /// The testbed's own containerd.
 pub fn ctr(words: &str) -> Cmd {
-    run(&format!("ctr --address {}/containerd.sock --namespace k8s.io {words}", testbed("CLUSTER_STATE")))
+    run(&format!(
+        "ctr --address {}/containerd.sock --namespace k8s.io {words}",
+        testbed("CLUSTER_STATE")
+    ))
 }
 
 pub struct Frozen<'a>(&'a Pod);

@@ -30,7 +30,10 @@ pub fn programs(major: u32) -> String {
 
 /// It ends when the thread that started it does.
 pub fn unprivileged(words: &str) -> Cmd {
-    run(&format!("setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups --pdeathsig QUIT {words}")).dir("/")
+    run(&format!(
+        "setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups --pdeathsig QUIT {words}"
+    ))
+    .dir("/")
 }
 
 impl Postgres {
@@ -42,10 +45,16 @@ impl Postgres {
     pub fn start_with(major: u32, settings: &str) -> Self {
         let mut server = Self::empty(major);
         server.initialize();
-        server.write("data/pg_hba.conf", "host all all all scram-sha-256\nhost replication all all scram-sha-256\n");
+        server.write(
+            "data/pg_hba.conf",
+            "host all all all scram-sha-256\nhost replication all all scram-sha-256\n",
+        );
         let usual = "fsync = off\nunix_socket_directories = ''\nmax_prepared_transactions = 5\nshared_buffers = 32MB\n\
                      wal_keep_size = 256MB\nwal_init_zero = off";
-        server.write("data/postgresql.auto.conf", &format!("{usual}\n{settings}\n"));
+        server.write(
+            "data/postgresql.auto.conf",
+            &format!("{usual}\n{settings}\n"),
+        );
         server.up();
         server
     }
@@ -59,7 +68,8 @@ impl Postgres {
             drop(turn);
             run("cp -a").arg(template).arg(self.path("data")).ok();
         } else {
-            let init = self.program("initdb --no-sync --locale=C.UTF-8 -U postgres -A scram-sha-256 --pwfile");
+            let init = self
+                .program("initdb --no-sync --locale=C.UTF-8 -U postgres -A scram-sha-256 --pwfile");
             init.arg(self.write("password", PASSWORD)).ok();
             run("cp -a").arg(self.path("data")).arg(template).ok();
         }
@@ -67,7 +77,9 @@ impl Postgres {
 
     pub fn standby(&self) -> Self {
         let mut standby = Self::empty(self.major);
-        let clone = standby.program("pg_basebackup -R --no-sync -c fast -D").arg(standby.path("data"));
+        let clone = standby
+            .program("pg_basebackup -R --no-sync -c fast -D")
+            .arg(standby.path("data"));
         clone.arg("-d").arg(self.url("postgres")).ok();
         standby.up();
         standby
@@ -76,7 +88,12 @@ impl Postgres {
     fn empty(major: u32) -> Self {
         let folder = tempfile::tempdir_in("/var/tmp").unwrap();
         chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
-        Self { major, port: free_port(), process: None, folder }
+        Self {
+            major,
+            port: free_port(),
+            process: None,
+            folder,
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -97,7 +114,9 @@ impl Postgres {
     }
 
     pub fn up(&mut self) {
-        let mut process = self.program(&format!("postgres -h {NODE} -p {}", self.port)).start();
+        let mut process = self
+            .program(&format!("postgres -h {NODE} -p {}", self.port))
+            .start();
         process.wait_to_say("ready to accept");
         self.process = Some(process);
     }
@@ -117,13 +136,20 @@ impl Postgres {
     }
 
     pub fn url_as(&self, role: &str, database: &str) -> String {
-        let [role, password, database] = [role, PASSWORD, database].map(|s| utf8_percent_encode(s, NON_ALPHANUMERIC));
-        format!("postgres://{role}:{password}@{NODE}:{}/{database}", self.port)
+        let [role, password, database] =
+            [role, PASSWORD, database].map(|s| utf8_percent_encode(s, NON_ALPHANUMERIC));
+        format!(
+            "postgres://{role}:{password}@{NODE}:{}/{database}",
+            self.port
+        )
     }
 
     /// Points a script's client programs at this server.
     pub fn environment(&self, script: Cmd) -> Cmd {
-        let script = script.env("PATH", format!("{}:{}", programs(self.major), testbed("PATH")));
+        let script = script.env(
+            "PATH",
+            format!("{}:{}", programs(self.major), testbed("PATH")),
+        );
         script
             .env("PGHOST", NODE)
             .env("PGPORT", self.port.to_string())
@@ -134,13 +160,21 @@ impl Postgres {
     /// A copy of a database as it is now, made by stock tools. Gives its URL.
     pub fn reference(&self, database: &str, name: &str) -> String {
         let url = self.create(name, "");
-        self.environment(run("bash -o pipefail -c").arg(format!("pg_dump {database} | psql -Xq {name}"))).ok();
+        self.environment(
+            run("bash -o pipefail -c").arg(format!("pg_dump {database} | psql -Xq {name}")),
+        )
+        .ok();
         url
     }
 
     pub fn try_session(&self, database: &str) -> Result<Session, postgres::Error> {
         let calm = "-c statement_timeout=0 -c idle_in_transaction_session_timeout=0";
-        Ok(Session(self.url(database).parse::<postgres::Config>()?.options(calm).connect(NoTls)?))
+        Ok(Session(
+            self.url(database)
+                .parse::<postgres::Config>()?
+                .options(calm)
+                .connect(NoTls)?,
+        ))
     }
 
     #[track_caller]
@@ -156,7 +190,10 @@ impl Postgres {
     /// Makes a database, and gives its URL.
     #[track_caller]
     pub fn create(&self, database: &str, script: &str) -> String {
-        self.sql("postgres", &format!("CREATE DATABASE \"{}\"", database.replace('"', "\"\"")));
+        self.sql(
+            "postgres",
+            &format!("CREATE DATABASE \"{}\"", database.replace('"', "\"\"")),
+        );
         self.sql(database, script);
         self.url(database)
     }
@@ -164,25 +201,38 @@ impl Postgres {
     /// Makes a database from one of `tests/databases`, and gives its URL.
     pub fn load(&self, database: &str, file: &str, flags: &str) -> String {
         let url = self.create(database, "");
-        run("psql -Xq -f").arg(project("tests/databases").join(file)).words(flags).arg(&url).ok();
+        run("psql -Xq -f")
+            .arg(project("tests/databases").join(file))
+            .words(flags)
+            .arg(&url)
+            .ok();
         url
     }
 
     /// A role that can log in, with the one password.
     pub fn role(&self, name: &str, options: &str) {
-        self.sql("postgres", &format!("CREATE ROLE {name} LOGIN PASSWORD $pw${PASSWORD}$pw$ {options}"));
+        self.sql(
+            "postgres",
+            &format!("CREATE ROLE {name} LOGIN PASSWORD $pw${PASSWORD}$pw$ {options}"),
+        );
     }
 
     /// Apart from those that every server has.
     pub fn databases(&self) -> Vec<String> {
-        let query = "SELECT datname FROM pg_database WHERE datname !~ '^(postgres|template.)$' ORDER BY 1";
-        self.sql("postgres", query).lines().map(Into::into).collect()
+        let query =
+            "SELECT datname FROM pg_database WHERE datname !~ '^(postgres|template.)$' ORDER BY 1";
+        self.sql("postgres", query)
+            .lines()
+            .map(Into::into)
+            .collect()
     }
 
     /// Waits for a session of which this holds in `pg_stat_activity`.
     #[track_caller]
     pub fn wait_for_session(&self, condition: &str) {
-        let query = format!("SELECT 1 FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND {condition} LIMIT 1");
+        let query = format!(
+            "SELECT 1 FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND {condition} LIMIT 1"
+        );
         let mut session = self.session("postgres");
         wait_until(condition, || !session.sql(&query).is_empty());
     }
@@ -222,12 +272,21 @@ impl Session {
     /// The rows of all its statements, a line each, with `|` between columns.
     pub fn try_sql(&mut self, script: &str) -> Result<String, postgres::Error> {
         let line = |message: &SimpleQueryMessage| match message {
-            SimpleQueryMessage::Row(row) => {
-                Some((0..row.len()).map(|i| row.get(i).unwrap_or_default()).collect::<Vec<_>>().join("|"))
-            }
+            SimpleQueryMessage::Row(row) => Some(
+                (0..row.len())
+                    .map(|i| row.get(i).unwrap_or_default())
+                    .collect::<Vec<_>>()
+                    .join("|"),
+            ),
             _ => None,
         };
-        Ok(self.0.simple_query(script)?.iter().filter_map(line).collect::<Vec<_>>().join("\n"))
+        Ok(self
+            .0
+            .simple_query(script)?
+            .iter()
+            .filter_map(line)
+            .collect::<Vec<_>>()
+            .join("\n"))
     }
 
     #[track_caller]
@@ -241,7 +300,11 @@ impl Session {
 
 pub fn same(flags: &str, a: &str, b: &str) -> Cmd {
     // Debian's, which the testbed installs. A version manager's stand-in can take longer than the comparison.
-    run("/usr/bin/python3").arg(project("tests/databases/same")).words(flags).arg(a).arg(b)
+    run("/usr/bin/python3")
+        .arg(project("tests/databases/same"))
+        .words(flags)
+        .arg(a)
+        .arg(b)
 }
 
 /// That two databases are equal in schema, rows, sequences and settings.
@@ -259,5 +322,4 @@ pub fn noise(table: &str, megabytes: u32) -> String {
 }
 
 /// A large object that takes more than one part to upload.
-pub const LARGE_OBJECT: &str =
-    "SELECT lo_from_bytea(0, (SELECT string_agg(sha512(int4send(i)), '') FROM generate_series(1, 150000) i))";
+pub const LARGE_OBJECT: &str = "SELECT lo_from_bytea(0, (SELECT string_agg(sha512(int4send(i)), '') FROM generate_series(1, 150000) i))";

@@ -23,7 +23,9 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         }
         assert!(start.elapsed() < PATIENCE, "timed out waiting for {what}");
         // The dearer the probe, the rarer, so that waiting takes little from what is waited for.
-        std::thread::sleep((asked.elapsed() * 10).clamp(Duration::from_millis(10), Duration::from_millis(400)));
+        std::thread::sleep(
+            (asked.elapsed() * 10).clamp(Duration::from_millis(10), Duration::from_millis(400)),
+        );
     }
 }
 
@@ -44,7 +46,10 @@ pub fn run(words: &str) -> Cmd {
     let mut words = words.split_whitespace();
     let mut command = Command::new(words.next().unwrap());
     command.args(words);
-    Cmd { command, input: Vec::new() }
+    Cmd {
+        command,
+        input: Vec::new(),
+    }
 }
 
 pub struct Cmd {
@@ -79,17 +84,35 @@ impl Cmd {
     }
 
     pub fn input(self, input: impl Into<Vec<u8>>) -> Self {
-        Self { input: input.into(), ..self }
+        Self {
+            input: input.into(),
+            ..self
+        }
     }
 
     pub fn start(mut self) -> Process {
         let [mut stdin, stdout, stderr] = [(); 3].map(|()| tempfile::NamedTempFile::new().unwrap());
         stdin.write_all(&self.input).unwrap();
         stdin.rewind().unwrap();
-        let [input, output, errors] = [&stdin, &stdout, &stderr].map(|file| Stdio::from(file.reopen().unwrap()));
-        let title = format!("{:?} {:?}", self.command.get_program(), Vec::from_iter(self.command.get_args()));
-        let child = self.command.stdin(input).stdout(output).stderr(errors).spawn();
-        Process { child: child.unwrap_or_else(|error| panic!("cannot start {title}: {error}")), title, stdout, stderr }
+        let [input, output, errors] =
+            [&stdin, &stdout, &stderr].map(|file| Stdio::from(file.reopen().unwrap()));
+        let title = format!(
+            "{:?} {:?}",
+            self.command.get_program(),
+            Vec::from_iter(self.command.get_args())
+        );
+        let child = self
+            .command
+            .stdin(input)
+            .stdout(output)
+            .stderr(errors)
+            .spawn();
+        Process {
+            child: child.unwrap_or_else(|error| panic!("cannot start {title}: {error}")),
+            title,
+            stdout,
+            stderr,
+        }
     }
 
     #[track_caller]
@@ -162,7 +185,9 @@ impl Process {
     #[track_caller]
     pub fn wait_to_say(&mut self, phrase: &str) {
         let title = self.title.clone();
-        wait_until(&format!("{title} to say {phrase:?}"), || self.has_ended() || self.errors().contains(phrase));
+        wait_until(&format!("{title} to say {phrase:?}"), || {
+            self.has_ended() || self.errors().contains(phrase)
+        });
         assert_says(&self.errors(), &[phrase]);
     }
 
@@ -171,7 +196,13 @@ impl Process {
         let title = self.title.clone();
         let status = wait_for(&title, || self.child.try_wait().unwrap());
         let bytes = content(&self.stdout);
-        Finished { title, code: status.code(), out: String::from_utf8_lossy(&bytes).into(), bytes, err: self.errors() }
+        Finished {
+            title,
+            code: status.code(),
+            out: String::from_utf8_lossy(&bytes).into(),
+            bytes,
+            err: self.errors(),
+        }
     }
 }
 
@@ -187,7 +218,11 @@ fn tail(log: &str) -> String {
     const LINES: usize = 200;
     const COLUMNS: usize = 1000;
     let left_out = log.lines().count().saturating_sub(LINES);
-    let mut tail = if left_out > 0 { format!("({left_out} earlier lines)\n") } else { String::new() };
+    let mut tail = if left_out > 0 {
+        format!("({left_out} earlier lines)\n")
+    } else {
+        String::new()
+    };
     for line in log.lines().skip(left_out) {
         tail.extend(line.chars().take(COLUMNS));
         tail.push('\n');
@@ -204,7 +239,8 @@ thread_local! {
 /// off, as for the long runs, a thread's reports are held back until it panics.
 fn show_if_the_test_fails(report: String) {
     static IS_CAPTURED: LazyLock<bool> = LazyLock::new(|| {
-        let is_captured = !std::env::args().any(|flag| flag == "--nocapture" || flag == "--no-capture");
+        let is_captured =
+            !std::env::args().any(|flag| flag == "--nocapture" || flag == "--no-capture");
         if !is_captured {
             let usual = std::panic::take_hook();
             std::panic::set_hook(Box::new(move |panic| {
@@ -242,14 +278,28 @@ pub struct Finished {
 impl Finished {
     #[track_caller]
     pub fn ok(self) -> Self {
-        assert_eq!(self.code, Some(0), "{}\n{}{}", self.title, self.out, self.err);
+        assert_eq!(
+            self.code,
+            Some(0),
+            "{}\n{}{}",
+            self.title,
+            self.out,
+            self.err
+        );
         self
     }
 
     /// An orderly failure, whose message has all these phrases.
     #[track_caller]
     pub fn fails(self, phrases: &[&str]) -> Self {
-        assert!(matches!(self.code, Some(1 | 2)), "{} gave {:?}\n{}{}", self.title, self.code, self.out, self.err);
+        assert!(
+            matches!(self.code, Some(1 | 2)),
+            "{} gave {:?}\n{}{}",
+            self.title,
+            self.code,
+            self.out,
+            self.err
+        );
         assert_says(&self.err, phrases);
         self
     }
@@ -262,6 +312,7 @@ impl Finished {
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{}: {error}\n{}", self.title, self.out))
+        serde_json::from_str(&self.out)
+            .unwrap_or_else(|error| panic!("{}: {error}\n{}", self.title, self.out))
     }
 }

@@ -39,16 +39,31 @@ impl Proxy {
         Self::between(host, (NODE, 9000), rule)
     }
 
-    pub fn between(host: &str, target: Target, rule: impl Fn(&str) -> Fault + Send + Sync + 'static) -> Self {
-        let (port, rule, closed) = (free_port(), Arc::new(rule) as Arc<Rule>, Arc::new(AtomicBool::new(false)));
+    pub fn between(
+        host: &str,
+        target: Target,
+        rule: impl Fn(&str) -> Fault + Send + Sync + 'static,
+    ) -> Self {
+        let (port, rule, closed) = (
+            free_port(),
+            Arc::new(rule) as Arc<Rule>,
+            Arc::new(AtomicBool::new(false)),
+        );
         let (listener, is_closed) = (TcpListener::bind((host, port)).unwrap(), closed.clone());
         std::thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| !is_closed.load(Ordering::Relaxed)) {
+            for client in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !is_closed.load(Ordering::Relaxed))
+            {
                 let rule = rule.clone();
                 std::thread::spawn(move || serve(&client, target, &*rule));
             }
         });
-        Self { endpoint: format!("http://{host}:{port}"), closed }
+        Self {
+            endpoint: format!("http://{host}:{port}"),
+            closed,
+        }
     }
 }
 
@@ -78,14 +93,21 @@ impl Gate {
                 state.reached.store(true, Ordering::Relaxed);
                 wait_until("the gate to open", || state.open.load(Ordering::Relaxed));
             };
-            match words.iter().all(|word| head.lines().next().unwrap_or_default().contains(word)) {
+            match words
+                .iter()
+                .all(|word| head.lines().next().unwrap_or_default().contains(word))
+            {
                 true if words.contains(&ANSWER) && !seen.open.load(Ordering::Relaxed) => {
                     return Fault::Late(Box::new(hold));
                 }
                 true => hold(),
                 false => {}
             }
-            if seen.cut_off.load(Ordering::Relaxed) { Fault::Drop } else { Fault::None }
+            if seen.cut_off.load(Ordering::Relaxed) {
+                Fault::Drop
+            } else {
+                Fault::None
+            }
         });
         Self { proxy, state }
     }
@@ -98,9 +120,17 @@ impl Gate {
     /// Starts the executor, and returns once it is held.
     #[track_caller]
     pub fn hold(&self, executor: Cmd) -> Process {
-        let mut process = executor.env("AWS_ENDPOINT_URL", &self.proxy.endpoint).start();
-        wait_until("a request at the gate", || self.is_reached() || process.has_ended());
-        assert!(self.is_reached(), "it ended before the gate: {}", process.errors());
+        let mut process = executor
+            .env("AWS_ENDPOINT_URL", &self.proxy.endpoint)
+            .start();
+        wait_until("a request at the gate", || {
+            self.is_reached() || process.has_ended()
+        });
+        assert!(
+            self.is_reached(),
+            "it ended before the gate: {}",
+            process.errors()
+        );
         process
     }
 
@@ -130,11 +160,20 @@ impl Drop for Proxy {
 fn serve(mut client: &TcpStream, target: Target, rule: &Rule) -> std::io::Result<()> {
     let (mut input, mut head) = (BufReader::new(client), String::new());
     while input.read_line(&mut head)? > 2 {}
-    let length = head.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+    let length = head.lines().find_map(|line| {
+        line.to_lowercase()
+            .strip_prefix("content-length: ")?
+            .parse()
+            .ok()
+    });
     let mut body = vec![0; length.unwrap_or(0)];
     input.read_exact(&mut body)?;
     let mut answer = |status, body: &str| {
-        write!(client, "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+        write!(
+            client,
+            "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        )
     };
     let (limit, hold) = match rule(&head) {
         Fault::None => (u64::MAX, None),
@@ -143,7 +182,10 @@ fn serve(mut client: &TcpStream, target: Target, rule: &Rule) -> std::io::Result
         Fault::Drop => return client.shutdown(Shutdown::Both),
         Fault::Answer(body) => return answer(200, &body),
         Fault::Refuse(status, code) => {
-            return answer(status, &format!("<Error><Code>{code}</Code><Message>injected</Message></Error>"));
+            return answer(
+                status,
+                &format!("<Error><Code>{code}</Code><Message>injected</Message></Error>"),
+            );
         }
     };
     let mut server = TcpStream::connect(target)?;

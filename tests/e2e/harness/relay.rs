@@ -23,25 +23,35 @@ pub enum Asked<'a> {
 
 impl Relay {
     pub fn to(target: u16) -> Self {
-        Self::start(target, |client, server| std::io::copy(client, server).map(drop))
+        Self::start(target, |client, server| {
+            std::io::copy(client, server).map(drop)
+        })
     }
 
     /// For PostgreSQL without TLS. A request is passed on once `watch` has returned, unless that says to hang up.
     pub fn watching(target: u16, watch: impl Fn(Asked) -> Verdict + Send + Sync + 'static) -> Self {
-        Self::start(target, move |client, server| forward_messages(client, server, &watch))
+        Self::start(target, move |client, server| {
+            forward_messages(client, server, &watch)
+        })
     }
 
     fn start(
         target: u16,
         forward: impl Fn(&mut TcpStream, &mut TcpStream) -> std::io::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        let relay = Self { port: free_port(), target, clients: Arc::default() };
+        let relay = Self {
+            port: free_port(),
+            target,
+            clients: Arc::default(),
+        };
         let listener = TcpListener::bind((NODE, relay.port)).unwrap();
         let clients = relay.clients.clone();
         let forward = Arc::new(forward);
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let Ok(server) = TcpStream::connect((NODE, target)) else { continue };
+                let Ok(server) = TcpStream::connect((NODE, target)) else {
+                    continue;
+                };
                 let both_ends = || {
                     [&client, &server].map(|end| {
                         end.set_nodelay(true).ok();
@@ -50,9 +60,16 @@ impl Relay {
                 };
                 let [mut from, mut to] = both_ends();
                 let forward = forward.clone();
-                std::thread::spawn(move || (forward(&mut from, &mut to), to.shutdown(Shutdown::Both)));
+                std::thread::spawn(move || {
+                    (forward(&mut from, &mut to), to.shutdown(Shutdown::Both))
+                });
                 let [mut to, mut from] = both_ends();
-                std::thread::spawn(move || (std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
+                std::thread::spawn(move || {
+                    (
+                        std::io::copy(&mut from, &mut to),
+                        to.shutdown(Shutdown::Both),
+                    )
+                });
                 clients.lock().unwrap().push(client);
             }
         });
@@ -65,7 +82,11 @@ impl Relay {
     }
 
     pub fn hang_up(&self) {
-        self.clients.lock().unwrap().drain(..).for_each(|client| drop(client.shutdown(Shutdown::Both)));
+        self.clients
+            .lock()
+            .unwrap()
+            .drain(..)
+            .for_each(|client| drop(client.shutdown(Shutdown::Both)));
     }
 }
 
@@ -96,7 +117,9 @@ fn forward_messages(
         server.write_all(&message)?;
         if code >> 16 == PROTOCOL_MAJOR {
             let parameters = String::from_utf8_lossy(&message[8..]);
-            let mut from_name = parameters.split('\0').skip_while(|word| *word != "application_name");
+            let mut from_name = parameters
+                .split('\0')
+                .skip_while(|word| *word != "application_name");
             break from_name.nth(1).unwrap_or_default().to_owned();
         }
     };
@@ -105,7 +128,11 @@ fn forward_messages(
         // A simple query, or the first message of an extended one.
         if matches!(message[0], b'Q' | b'P') {
             let sql = String::from_utf8_lossy(&message[5..]);
-            if watch(Asked::Statement { application: &application, sql: &sql }) == Verdict::HangUp {
+            if watch(Asked::Statement {
+                application: &application,
+                sql: &sql,
+            }) == Verdict::HangUp
+            {
                 return Ok(());
             }
         }

@@ -11,19 +11,25 @@ impl Terminal {
     pub fn start(columns: u16, command: &str) -> Self {
         let terminal = Self(tempfile::tempdir().unwrap());
         let session = terminal.tmux(&format!("new-session -d -x {columns} -y 40 bash -c"));
-        session.arg(format!("trap : INT; {command}; echo exit $?; read")).ok();
+        session
+            .arg(format!("trap : INT; {command}; echo exit $?; read"))
+            .ok();
         terminal
     }
 
     fn tmux(&self, words: &str) -> Cmd {
-        run("tmux -u -S").arg(self.0.path().join("socket")).words(words)
+        run("tmux -u -S")
+            .arg(self.0.path().join("socket"))
+            .words(words)
     }
 
     /// The screen, once it shows the phrase or the command has ended.
     #[track_caller]
     pub fn screen(&self, phrase: &str) -> String {
-        let shown =
-            || Some(self.tmux("capture-pane -p").ok().out).filter(|s| s.contains(phrase) || s.contains("\nexit "));
+        let shown = || {
+            Some(self.tmux("capture-pane -p").ok().out)
+                .filter(|s| s.contains(phrase) || s.contains("\nexit "))
+        };
         let screen = wait_for(phrase, shown);
         super::assert_says(&screen, &[phrase]);
         screen

@@ -11,16 +11,27 @@ fn with_one_replica_of_two_in_sight_it_waits_and_says_why_until_a_person_forces_
     let ((primary, replicas), mut session) = (cluster.primary_and_replicas(), cluster.session());
     session.sql("CREATE TABLE t AS SELECT 1 AS n");
     let url = cluster.url("app", replicas[0].address());
-    wait_until("the replica", || Session::encrypted(&url).is_ok_and(|mut session| session.try_sql("TABLE t").is_ok()));
-    cluster.pg("promote").words("db-1 --force --yes").fails(&["nothing to force"]);
+    wait_until("the replica", || {
+        Session::encrypted(&url).is_ok_and(|mut session| session.try_sql("TABLE t").is_ok())
+    });
+    cluster
+        .pg("promote")
+        .words("db-1 --force --yes")
+        .fails(&["nothing to force"]);
     let walls = primary.cut_off_from(&replicas[..1]);
     session.sql("INSERT INTO t VALUES (2)");
 
     // A replica that does not stream must not take a client's error for the server's own.
     let mut reader = Session::encrypted(&url).unwrap();
     wait_until("the replica to be adrift", || {
-        let error = reader.try_sql("SELECT 'could not receive data from WAL stream: has already been removed'::int");
-        assert_eq!(error.unwrap_err().code().map(|code| code.code()), Some("22P02"), "its server was stopped");
+        let error = reader.try_sql(
+            "SELECT 'could not receive data from WAL stream: has already been removed'::int",
+        );
+        assert_eq!(
+            error.unwrap_err().code().map(|code| code.code()),
+            Some("22P02"),
+            "its server was stopped"
+        );
         cluster.status()["members"][1]["message"] == "it cannot stream from the primary"
     });
 
@@ -28,15 +39,31 @@ fn with_one_replica_of_two_in_sight_it_waits_and_says_why_until_a_person_forces_
     let ice = [primary.freeze(), replicas[1].freeze()];
     let why = "sure to have every acknowledged commit; waiting for";
     namespace.wait_for(&cluster.object, why, |found| {
-        condition(found, "Writable")["message"].as_str().is_some_and(|said| said.contains(why))
+        condition(found, "Writable")["message"]
+            .as_str()
+            .is_some_and(|said| said.contains(why))
     });
-    assert_eq!(namespace.pg("status").finish().says(&["NoPrimary"]).code, Some(3));
+    assert_eq!(
+        namespace.pg("status").finish().says(&["NoPrimary"]).code,
+        Some(3)
+    );
     // A drain must not take the last instance.
-    wait_until("the budget to be spent", || replicas[0].is_kept_by_its_budget());
-    cluster.pg("describe").ok().says(&["WAL ends at 0/", "of term 1"]);
-    cluster.pg("promote").words("db-0 --force --yes").fails(&["has not said that it has any data"]);
+    wait_until("the budget to be spent", || {
+        replicas[0].is_kept_by_its_budget()
+    });
+    cluster
+        .pg("describe")
+        .ok()
+        .says(&["WAL ends at 0/", "of term 1"]);
+    cluster
+        .pg("promote")
+        .words("db-0 --force --yes")
+        .fails(&["has not said that it has any data"]);
     cluster.pg("promote").fails(&["no primary to hand over"]);
-    cluster.pg("promote").words("db-1 --force").fails(&["LOST", "--yes"]);
+    cluster
+        .pg("promote")
+        .words("db-1 --force")
+        .fails(&["LOST", "--yes"]);
     cluster.pg("promote").words("db-1 --force --yes").ok();
 
     drop((ice, walls));
@@ -63,11 +90,25 @@ fn two_instances_fail_over_and_a_replica_that_has_fallen_too_far_behind_is_clone
         superuser.sql("INSERT INTO t VALUES (1); SELECT pg_switch_wal()");
         superuser.sql("CHECKPOINT");
     }
-    assert_says(&namespace.wait_for_condition(&cluster.object, "Ready", "Degraded"), &["db-1: "]);
+    assert_says(
+        &namespace.wait_for_condition(&cluster.object, "Ready", "Degraded"),
+        &["db-1: "],
+    );
     drop(walls);
     cluster.healthy_from(1);
-    namespace.wait_for(&cluster.object, "no lag", |found| found["status"]["members"][1]["lagBytes"] == 0);
-    assert_eq!(namespace.kubectl("logs db-1").ok().out.matches("term 1: Clone").count().min(2), 2);
+    namespace.wait_for(&cluster.object, "no lag", |found| {
+        found["status"]["members"][1]["lagBytes"] == 0
+    });
+    assert_eq!(
+        namespace
+            .kubectl("logs db-1")
+            .ok()
+            .out
+            .matches("term 1: Clone")
+            .count()
+            .min(2),
+        2
+    );
 
     let ice = primary.freeze();
     cluster.writable_from(2);
@@ -82,9 +123,14 @@ fn it_comes_back_when_all_crash_where_no_standby_can_open_and_a_damaged_replica_
     let cluster = Cluster::create(&namespace, "db", "");
     let (mut session, pods) = (cluster.session(), cluster.pods());
     session.sql("CREATE TABLE t AS SELECT 1 AS n");
-    session.sql(&format!("BEGIN; {}", "SAVEPOINT s; INSERT INTO t VALUES (2);".repeat(100)));
-    let mut superusers =
-        Vec::from_iter(pods.iter().map(|pod| Session::encrypted(&cluster.url("superuser", pod.address())).unwrap()));
+    session.sql(&format!(
+        "BEGIN; {}",
+        "SAVEPOINT s; INSERT INTO t VALUES (2);".repeat(100)
+    ));
+    let mut superusers = Vec::from_iter(
+        pods.iter()
+            .map(|pod| Session::encrypted(&cluster.url("superuser", pod.address())).unwrap()),
+    );
     let position = superusers[0].sql("CHECKPOINT; SELECT pg_current_wal_flush_lsn()");
     for replica in &mut superusers[1..] {
         wait_until("the checkpoint", || {
@@ -93,13 +139,18 @@ fn it_comes_back_when_all_crash_where_no_standby_can_open_and_a_damaged_replica_
         replica.sql("CHECKPOINT");
     }
     let ice = Vec::from_iter(pods.iter().map(Pod::freeze));
-    let control =
-        std::fs::File::options().write(true).open(cluster.volume(&pods[2]) + "/data/global/pg_control").unwrap();
+    let control = std::fs::File::options()
+        .write(true)
+        .open(cluster.volume(&pods[2]) + "/data/global/pg_control")
+        .unwrap();
     control.write_all_at(&[7; 8], 32).unwrap();
     assert!(pods.iter().all(Pod::kill));
     drop(ice);
     cluster.healthy_from(2);
-    assert_eq!(cluster.session().sql("INSERT INTO t VALUES (3); TABLE t"), "1\n3");
+    assert_eq!(
+        cluster.session().sql("INSERT INTO t VALUES (3); TABLE t"),
+        "1\n3"
+    );
     namespace.kubectl("logs db-0").ok().says(&["Recover"]);
     namespace.kubectl("logs db-2").ok().says(&["Clone"]);
 }

@@ -37,8 +37,10 @@ const LONGEST_WATCHDOG: i64 = 600 * SECOND;
 /// The rule for a name in lower case, and what would happen without it.
 fn rule(name: &str) -> Option<(Rule, &'static str)> {
     Some(match name {
-        "config_file" | "data_directory" | "hba_file" | "ident_file" | "include" | "include_dir"
-        | "include_if_exists" => (Rule::Reserved, "the instance chooses the server's files"),
+        "config_file" | "data_directory" | "hba_file" | "ident_file" | "include"
+        | "include_dir" | "include_if_exists" => {
+            (Rule::Reserved, "the instance chooses the server's files")
+        }
         "listen_addresses"
         | "port"
         | "unix_socket_directories"
@@ -62,29 +64,54 @@ fn rule(name: &str) -> Option<(Rule, &'static str)> {
         | "recovery_end_command"
         | "recovery_min_apply_delay"
         | "synchronous_standby_names"
-        | "wal_retrieve_retry_interval" => (Rule::Reserved, "replication or failover depends on it"),
-        _ if name.starts_with("recovery_target") => (Rule::Reserved, "replication or failover depends on it"),
+        | "wal_retrieve_retry_interval" => {
+            (Rule::Reserved, "replication or failover depends on it")
+        }
+        _ if name.starts_with("recovery_target") => {
+            (Rule::Reserved, "replication or failover depends on it")
+        }
         "wal_level" => (
-            Rule::OneOf(&["replica", "logical", "hot_standby", "archive"], "replica or logical"),
+            Rule::OneOf(
+                &["replica", "logical", "hot_standby", "archive"],
+                "replica or logical",
+            ),
             "replicas need that much WAL",
         ),
         "synchronous_commit" => (
-            Rule::OneOf(&["on", "true", "yes", "1", "remote_apply"], "on or remote_apply"),
+            Rule::OneOf(
+                &["on", "true", "yes", "1", "remote_apply"],
+                "on or remote_apply",
+            ),
             "a failover could lose commits; lower it for a role or a transaction where that is acceptable",
         ),
-        _ if FOR_EACH_INSTANCE.contains(&name) => (Rule::AtLeast(LEAST_SENDERS_AND_SLOTS), REPLICAS_NEED_THEM),
-        "superuser_reserved_connections" => (Rule::AtLeast(1), "clients could lock the instance out of its server"),
-        "wal_sender_timeout" | "wal_receiver_timeout" => {
-            (Rule::Watchdog, "it is how the instances notice that they have lost each other")
+        _ if FOR_EACH_INSTANCE.contains(&name) => {
+            (Rule::AtLeast(LEAST_SENDERS_AND_SLOTS), REPLICAS_NEED_THEM)
         }
-        "wal_receiver_status_interval" => (Rule::Interval, "commits wait for the replicas' reports"),
-        "idle_session_timeout" | "idle_in_transaction_session_timeout" | "transaction_timeout" => {
-            (Rule::Timeout, "it also ends the sessions that a failover needs; set a shorter one for a role")
+        "superuser_reserved_connections" => (
+            Rule::AtLeast(1),
+            "clients could lock the instance out of its server",
+        ),
+        "wal_sender_timeout" | "wal_receiver_timeout" => (
+            Rule::Watchdog,
+            "it is how the instances notice that they have lost each other",
+        ),
+        "wal_receiver_status_interval" => {
+            (Rule::Interval, "commits wait for the replicas' reports")
         }
-        "pre_auth_delay" | "post_auth_delay" => (Rule::Zero, "the instance would take its server for hung"),
-        "data_sync_retry" | "zero_damaged_pages" | "ignore_checksum_failure" | "ignore_invalid_pages" => {
-            (Rule::Off, "the server would go on with lost or damaged data")
+        "idle_session_timeout" | "idle_in_transaction_session_timeout" | "transaction_timeout" => (
+            Rule::Timeout,
+            "it also ends the sessions that a failover needs; set a shorter one for a role",
+        ),
+        "pre_auth_delay" | "post_auth_delay" => {
+            (Rule::Zero, "the instance would take its server for hung")
         }
+        "data_sync_retry"
+        | "zero_damaged_pages"
+        | "ignore_checksum_failure"
+        | "ignore_invalid_pages" => (
+            Rule::Off,
+            "the server would go on with lost or damaged data",
+        ),
         "db_user_namespace" => (Rule::Off, "logins depend on it"),
         _ => return None,
     })
@@ -98,7 +125,8 @@ impl Rule {
             Self::Off => value::boolean(text) == Some(false),
             Self::Zero => value::milliseconds(text, SECOND) == Some(0),
             Self::AtLeast(least) => value::integer(text).is_some_and(|number| number >= *least),
-            Self::Watchdog => value::milliseconds(text, 1).is_some_and(|ms| (SECOND..=LONGEST_WATCHDOG).contains(&ms)),
+            Self::Watchdog => value::milliseconds(text, 1)
+                .is_some_and(|ms| (SECOND..=LONGEST_WATCHDOG).contains(&ms)),
             Self::Interval => value::milliseconds(text, SECOND).is_some_and(|ms| ms >= SECOND),
             Self::Timeout => value::milliseconds(text, 1).is_some_and(|ms| ms == 0 || ms >= SECOND),
         }
@@ -122,27 +150,48 @@ impl Rule {
 /// Refuses a setting that is not safe to run with.
 pub fn check(name: &str, value: &str) -> Result<(), Failure> {
     let refusal = |why: String, hint: &str| {
-        Err(Failure::new(Reason::InvalidConfiguration, format!("the parameter {name:?} {why}"), hint))
+        Err(Failure::new(
+            Reason::InvalidConfiguration,
+            format!("the parameter {name:?} {why}"),
+            hint,
+        ))
     };
-    if name.is_empty() || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.".contains(&b)) {
-        return refusal("is not the name of a setting".into(), "take it out of spec.parameters");
+    if name.is_empty()
+        || !name
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"_.".contains(&b))
+    {
+        return refusal(
+            "is not the name of a setting".into(),
+            "take it out of spec.parameters",
+        );
     }
-    let Some((rule, why)) = rule(&name.to_ascii_lowercase()) else { return Ok(()) };
+    let Some((rule, why)) = rule(&name.to_ascii_lowercase()) else {
+        return Ok(());
+    };
     if rule.allows(value) {
         return Ok(());
     }
     match rule.allowed() {
         // The value is not repeated, since that of primary_conninfo can have a password.
-        None => refusal(format!("cannot be set: {why}"), "take it out of spec.parameters"),
+        None => refusal(
+            format!("cannot be set: {why}"),
+            "take it out of spec.parameters",
+        ),
         Some(allowed) => refusal(
-            format!("must be {allowed}, and is {:?}: {why}", crate::text::clip(value, 40)),
+            format!(
+                "must be {allowed}, and is {:?}: {why}",
+                crate::text::clip(value, 40)
+            ),
             "correct it in spec.parameters, or take it out",
         ),
     }
 }
 
 pub fn check_all(parameters: &Parameters) -> Result<(), Failure> {
-    parameters.iter().try_for_each(|(name, value)| check(name, value))
+    parameters
+        .iter()
+        .try_for_each(|(name, value)| check(name, value))
 }
 
 /// Like [`check`], and also for the number of instances.
@@ -175,11 +224,19 @@ mod tests {
     #[test]
     fn an_unsafe_value_is_refused_in_any_spelling() {
         let unsafe_values: &[(&str, &[&str])] = &[
-            ("max_wal_senders", &["0", "1", "2", " 0", "0x0", "00", "0.4", "-1", "'10'", "none"]),
+            (
+                "max_wal_senders",
+                &[
+                    "0", "1", "2", " 0", "0x0", "00", "0.4", "-1", "'10'", "none",
+                ],
+            ),
             ("Max_Replication_Slots", &["0", "1", "02"]),
             ("superuser_reserved_connections", &["0"]),
             ("wal_level", &["minimal", "MINIMAL"]),
-            ("synchronous_commit", &["off", "Local", "remote_write", "false", "0", "no"]),
+            (
+                "synchronous_commit",
+                &["off", "Local", "remote_write", "false", "0", "no"],
+            ),
             ("wal_sender_timeout", &["0", "60", "1ms", "1d", "6S"]),
             ("wal_receiver_timeout", &["0s", "500ms"]),
             ("wal_receiver_status_interval", &["0", "100ms"]),
@@ -208,7 +265,10 @@ mod tests {
             ("max_wal_senders", &["3", "10", " 20 ", "0x10"]),
             ("max_replication_slots", &["10", "100"]),
             ("wal_level", &["replica", "Logical"]),
-            ("synchronous_commit", &["on", "ON", "true", "1", "Remote_Apply"]),
+            (
+                "synchronous_commit",
+                &["on", "ON", "true", "1", "Remote_Apply"],
+            ),
             ("wal_sender_timeout", &["5s", "60000", "1 min"]),
             ("wal_receiver_status_interval", &["10", "1s"]),
             ("statement_timeout", &["0", "500ms", "1h"]),
@@ -226,11 +286,21 @@ mod tests {
     #[test]
     fn a_larger_cluster_needs_more_senders_and_slots() {
         assert_eq!(check_for(3, "max_wal_senders", "3"), Ok(()));
-        assert!(check_for(5, "Max_Replication_Slots", "4").unwrap_err().cause.contains("at least 5 for 5 instances"));
+        assert!(
+            check_for(5, "Max_Replication_Slots", "4")
+                .unwrap_err()
+                .cause
+                .contains("at least 5 for 5 instances")
+        );
     }
 
     #[test]
     fn a_refusal_does_not_repeat_a_value_that_can_have_a_password() {
-        assert!(!check("primary_conninfo", "password=hunter2").unwrap_err().to_string().contains("hunter2"));
+        assert!(
+            !check("primary_conninfo", "password=hunter2")
+                .unwrap_err()
+                .to_string()
+                .contains("hunter2")
+        );
     }
 }

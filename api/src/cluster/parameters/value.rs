@@ -43,11 +43,18 @@ fn number_and_unit(text: &str) -> Option<(f64, &str)> {
     let text = text.strip_prefix(['-', '+']).unwrap_or(text);
     if let Some(rest) = text.strip_prefix("0x").or(text.strip_prefix("0X")) {
         let (digits, unit) = split_after(rest, |c| c.is_ascii_hexdigit());
-        return Some((sign * f64::from(u32::from_str_radix(digits, 16).ok()?), unit));
+        return Some((
+            sign * f64::from(u32::from_str_radix(digits, 16).ok()?),
+            unit,
+        ));
     }
     let (digits, unit) = split_after(text, |c| c.is_ascii_digit() || ".eE+-".contains(c));
     let is_octal = digits.starts_with('0') && digits.bytes().all(|b| b.is_ascii_digit());
-    let number = if is_octal { f64::from(u32::from_str_radix(digits, 8).ok()?) } else { digits.parse().ok()? };
+    let number = if is_octal {
+        f64::from(u32::from_str_radix(digits, 8).ok()?)
+    } else {
+        digits.parse().ok()?
+    };
     Some((sign * number, unit))
 }
 

@@ -71,7 +71,9 @@ impl Taken {
             let (name, oid) = DATABASES[index];
             json!({"name": name, "oid": oid, "tables": 1, "rows": i64::from(self.has_rows), "bytes": 1})
         };
-        let mut status = self.verdict.map_or(json!({}), |(status, reason)| verified(status, reason));
+        let mut status = self
+            .verdict
+            .map_or(json!({}), |(status, reason)| verified(status, reason));
         status["url"] = json!(format!("s3://{}/{}/db/{age}", self.store, self.namespace));
         status["installation"] = json!(self.installation);
         status["systemIdentifier"] = json!(self.server);
@@ -85,8 +87,11 @@ impl Taken {
 
     /// Each table's definition and rows that can be had from it, with where they are from and where they are kept.
     fn holdings(&self) -> BTreeSet<String> {
-        let names =
-            |field: &str, name: &str| self.filter[field].as_array().is_some_and(|all| all.contains(&json!(name)));
+        let names = |field: &str, name: &str| {
+            self.filter[field]
+                .as_array()
+                .is_some_and(|all| all.contains(&json!(name)))
+        };
         let takes_all = self.filter["schemas"].is_null() && self.filter["tables"].is_null();
         let mut holdings = BTreeSet::new();
         for database in self.databases {
@@ -107,7 +112,10 @@ impl Taken {
 }
 
 /// For each thing that the chosen backups hold, the age of the newest that has it.
-fn newest_of_everything(history: &[(i64, Taken)], is_chosen: impl Fn(&Taken) -> bool) -> HashMap<String, i64> {
+fn newest_of_everything(
+    history: &[(i64, Taken)],
+    is_chosen: impl Fn(&Taken) -> bool,
+) -> HashMap<String, i64> {
     let mut newest = HashMap::new();
     for (age, taken) in history.iter().filter(|(_, taken)| is_chosen(taken)) {
         for holding in taken.holdings() {
@@ -119,7 +127,8 @@ fn newest_of_everything(history: &[(i64, Taken)], is_chosen: impl Fn(&Taken) -> 
 
 fn prune(history: &[(i64, Taken)], retention: &Retention) -> Vec<(i64, Taken)> {
     let backups = Vec::from_iter(history.iter().map(|(age, taken)| taken.backup(*age)));
-    let store = |name| from_value(json!({"metadata": {"name": name}, "spec": {"bucket": name}})).unwrap();
+    let store =
+        |name| from_value(json!({"metadata": {"name": name}, "spec": {"bucket": name}})).unwrap();
     let situation = Situation {
         retention,
         zone: chrono_tz::UTC,
@@ -128,8 +137,15 @@ fn prune(history: &[(i64, Taken)], retention: &Retention) -> Vec<(i64, Taken)> {
         installation: Some("here"),
         now: Timestamp::from_second(NOW).unwrap(),
     };
-    let stays = plan(&backups, &situation).into_iter().map(|(_, reasons)| !reasons.is_empty());
-    history.iter().zip(stays).filter(|(_, stays)| *stays).map(|(entry, _)| entry.clone()).collect()
+    let stays = plan(&backups, &situation)
+        .into_iter()
+        .map(|(_, reasons)| !reasons.is_empty());
+    history
+        .iter()
+        .zip(stays)
+        .filter(|(_, stays)| *stays)
+        .map(|(entry, _)| entry.clone())
+        .collect()
 }
 
 proptest! {

@@ -25,25 +25,44 @@ pub async fn choose(cluster: &Cluster, name: Option<&str>, wanted: &Wanted<'_>) 
                 error::warn(&in_the_future(time));
             }
             let backup = find(cluster, wanted).await?;
-            eprint!("{}", output::hanging("", &announcement(&backup, wanted.before)));
+            eprint!(
+                "{}",
+                output::hanging("", &announcement(&backup, wanted.before))
+            );
             backup
         }
     };
     if let Some(failure) = backup.verification_failure() {
         let name = backup.name_any();
-        error::warn(&format!("backup {name:?} FAILED its verification ({}): {}", failure.reason, failure.cause));
+        error::warn(&format!(
+            "backup {name:?} FAILED its verification ({}): {}",
+            failure.reason, failure.cause
+        ));
     }
     Ok(backup)
 }
 
 async fn named(cluster: &Cluster, name: &str, wanted: &Wanted<'_>) -> Result<Backup> {
     if wanted.before.is_some() {
-        return Err(Error::new("--before chooses the backup, and --backup names one", "leave out one of them"));
+        return Err(Error::new(
+            "--before chooses the backup, and --backup names one",
+            "leave out one of them",
+        ));
     }
     let backup: Backup = cluster.get(name).await?;
     let sources = [
-        ("connection", "--from", wanted.connection, backup.spec.connection.as_str()),
-        ("namespace", "--from-namespace", wanted.namespace, backup.source_namespace()),
+        (
+            "connection",
+            "--from",
+            wanted.connection,
+            backup.spec.connection.as_str(),
+        ),
+        (
+            "namespace",
+            "--from-namespace",
+            wanted.namespace,
+            backup.source_namespace(),
+        ),
     ];
     for (noun, flag, wanted, actual) in sources {
         if let Some(wanted) = wanted.filter(|wanted| *wanted != actual) {
@@ -59,7 +78,8 @@ async fn named(cluster: &Cluster, name: &str, wanted: &Wanted<'_>) -> Result<Bac
 /// The newest good backup of a connection, which need not be named where all backups are of one.
 pub async fn find(cluster: &Cluster, wanted: &Wanted<'_>) -> Result<Backup> {
     cluster.api::<Backup>()?;
-    let (backups, connections, stores) = tokio::join!(cluster.list(), cluster.list(), cluster.list());
+    let (backups, connections, stores) =
+        tokio::join!(cluster.list(), cluster.list(), cluster.list());
     let backups = backups?;
     // A role may allow only backups to be listed. They alone give an answer.
     let objects = pick::Objects {
@@ -67,26 +87,47 @@ pub async fn find(cluster: &Cluster, wanted: &Wanted<'_>) -> Result<Backup> {
         connections: &connections.unwrap_or_default(),
         stores: &stores.unwrap_or_default(),
     };
-    let picked = pick::latest(&objects, wanted, &cluster.namespace, &cluster.command("backup list"))?;
-    picked.warnings.iter().for_each(|warning| error::warn(warning));
+    let picked = pick::latest(
+        &objects,
+        wanted,
+        &cluster.namespace,
+        &cluster.command("backup list"),
+    )?;
+    picked
+        .warnings
+        .iter()
+        .for_each(|warning| error::warn(warning));
     warn_of_a_new_server(&backups, picked.backup, true);
     Ok(picked.backup.clone())
 }
 
 fn announcement(backup: &Backup, before: Option<Timestamp>) -> String {
-    let before = before.map(|time| format!(" before {}", in_both_zones(time))).unwrap_or_default();
+    let before = before
+        .map(|time| format!(" before {}", in_both_zones(time)))
+        .unwrap_or_default();
     let taken = output::moment(Some(Time(backup.started_at())));
-    let databases = Coverage::of(backup).map(|coverage| coverage.database_names()).unwrap_or_default();
+    let databases = Coverage::of(backup)
+        .map(|coverage| coverage.database_names())
+        .unwrap_or_default();
     let source = backup.source();
-    format!("latest{before} is backup {:?}, taken {taken}, of {databases} of connection {source:?}", backup.name_any())
+    format!(
+        "latest{before} is backup {:?}, taken {taken}, of {databases} of connection {source:?}",
+        backup.name_any()
+    )
 }
 
 fn local(time: Timestamp) -> DateTime<Local> {
-    DateTime::from_timestamp(time.as_second(), 0).unwrap_or_default().with_timezone(&Local)
+    DateTime::from_timestamp(time.as_second(), 0)
+        .unwrap_or_default()
+        .with_timezone(&Local)
 }
 
 fn in_both_zones(time: Timestamp) -> String {
-    format!("{} ({} local time)", time.strftime("%F %T UTC"), local(time).format("%F %T %:z"))
+    format!(
+        "{} ({} local time)",
+        time.strftime("%F %T UTC"),
+        local(time).format("%F %T %:z")
+    )
 }
 
 /// East of UTC, a time that is read off the wall clock lies ahead.
@@ -104,11 +145,14 @@ fn in_the_future(time: Timestamp) -> String {
 /// With `however_long_ago` false, only the first backup of a new server gets the warning.
 pub fn warn_of_a_new_server(backups: &[Backup], chosen: &Backup, however_long_ago: bool) {
     let is_comparable = |backup: &&Backup| {
-        let is_of_same_source = !chosen.is_foreign() || backup.source_namespace() == chosen.source_namespace();
+        let is_of_same_source =
+            !chosen.is_foreign() || backup.source_namespace() == chosen.source_namespace();
         backup.spec.connection == chosen.spec.connection && is_of_same_source && backup.is_good()
     };
     let mut good = History::new(backups.iter().filter(is_comparable)).0;
-    let Some(at) = good.iter().position(|backup| backup.uid() == chosen.uid()) else { return };
+    let Some(at) = good.iter().position(|backup| backup.uid() == chosen.uid()) else {
+        return;
+    };
     good.drain(..at);
     good.truncate(if however_long_ago { usize::MAX } else { 2 });
     if let Some(older) = last_of_another_server(&good) {

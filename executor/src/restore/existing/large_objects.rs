@@ -38,8 +38,17 @@ impl LargeObjects {
     pub async fn find(target: &Target, contents: &Contents<'_>) -> Result<Self> {
         let query = "SELECT oid FROM pg_largeobject_metadata ORDER BY oid";
         let rows = target.session.query(query, &[]).await.doing(ACTION)?;
-        let digests = if rows.is_empty() { HashMap::new() } else { digests_in_backup(target, contents).await? };
-        Ok(Self(rows.iter().map(|row| row.get(0)).map(|oid| (oid, digests.get(&oid).copied())).collect()))
+        let digests = if rows.is_empty() {
+            HashMap::new()
+        } else {
+            digests_in_backup(target, contents).await?
+        };
+        Ok(Self(
+            rows.iter()
+                .map(|row| row.get(0))
+                .map(|oid| (oid, digests.get(&oid).copied()))
+                .collect(),
+        ))
     }
 
     /// One that the restore did not leave so.
@@ -48,7 +57,12 @@ impl LargeObjects {
             return Ok(Some(*oid));
         }
         for batch in self.0.chunks(BATCH) {
-            let changed = for_unchanged(session, batch, "SELECT unnest($1) EXCEPT SELECT id FROM unchanged").await?;
+            let changed = for_unchanged(
+                session,
+                batch,
+                "SELECT unnest($1) EXCEPT SELECT id FROM unchanged",
+            )
+            .await?;
             if let Some(row) = changed.first() {
                 return Ok(Some(row.get(0)));
             }
@@ -70,17 +84,39 @@ async fn for_unchanged(
     objects: &[(u32, Option<Digest>)],
     select: &str,
 ) -> Result<Vec<tokio_postgres::Row>> {
-    let known = objects.iter().filter_map(|(oid, digest)| Some((*oid, &digest.as_ref()?[..])));
+    let known = objects
+        .iter()
+        .filter_map(|(oid, digest)| Some((*oid, &digest.as_ref()?[..])));
     let (oids, digests): (Vec<u32>, Vec<&[u8]>) = known.unzip();
-    session.query(&format!("{UNCHANGED} {select}"), &[&oids, &digests, &(PIECE as i32)]).await.doing(ACTION)
+    session
+        .query(
+            &format!("{UNCHANGED} {select}"),
+            &[&oids, &digests, &(PIECE as i32)],
+        )
+        .await
+        .doing(ACTION)
 }
 
 /// Has pg_restore print the backup's large objects as SQL, and hashes that.
-async fn digests_in_backup(target: &Target, contents: &Contents<'_>) -> Result<HashMap<u32, Digest>> {
-    let Some(stored) = &contents.database.large_objects else { return Ok(HashMap::new()) };
-    let mut command = Programs::find(target.session.major).await?.command("pg_restore", &target.server)?;
+async fn digests_in_backup(
+    target: &Target,
+    contents: &Contents<'_>,
+) -> Result<HashMap<u32, Digest>> {
+    let Some(stored) = &contents.database.large_objects else {
+        return Ok(HashMap::new());
+    };
+    let mut command = Programs::find(target.session.major)
+        .await?
+        .command("pg_restore", &target.server)?;
     // A comment or a label could hold lines that look like statements.
-    command.args(["--format=custom", "--file=-", "--no-owner", "--no-acl", "--no-comments", "--no-security-labels"]);
+    command.args([
+        "--format=custom",
+        "--file=-",
+        "--no-owner",
+        "--no-acl",
+        "--no-comments",
+        "--no-security-labels",
+    ]);
     command.stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut running = Running::start(command, |_| {})?;
     let no_pipe = || Failure::internal("pg_restore has no input or output");
@@ -88,9 +124,11 @@ async fn digests_in_backup(target: &Target, contents: &Contents<'_>) -> Result<H
     let output = running.child.stdout.take().ok_or_else(no_pipe)?;
 
     let path = contents.database.paths().large_objects();
-    let feed = contents.archive.stream(&path, stored, async move |piece: bytes::Bytes| {
-        input.write_all(&piece).await.ok();
-    });
+    let feed = contents
+        .archive
+        .stream(&path, stored, async move |piece: bytes::Bytes| {
+            input.write_all(&piece).await.ok();
+        });
     let hash = async {
         let mut script = Script::default();
         let mut lines = BufReader::new(output).split(b'\n');
@@ -117,16 +155,20 @@ struct Script {
 impl Script {
     /// A line that is not understood leaves a digest missing or wrong, so that the object is kept.
     fn read(&mut self, line: &[u8]) -> Option<()> {
-        let call = str::from_utf8(line).ok()?.strip_prefix("SELECT pg_catalog.")?;
+        let call = str::from_utf8(line)
+            .ok()?
+            .strip_prefix("SELECT pg_catalog.")?;
         let (function, arguments) = call.split_once('(')?;
         let quoted = arguments.split('\'').nth(1);
         match function {
             "lo_create" => {
-                self.digests.insert(quoted?.parse().ok()?, Hasher::default().finish());
+                self.digests
+                    .insert(quoted?.parse().ok()?, Hasher::default().finish());
             }
             "lo_open" => self.open = Some((quoted?.parse().ok()?, Hasher::default())),
             "lowrite" => {
-                let bytes = hex::decode(quoted?.trim_start_matches('\\').strip_prefix('x')?).ok()?;
+                let bytes =
+                    hex::decode(quoted?.trim_start_matches('\\').strip_prefix('x')?).ok()?;
                 self.open.as_mut()?.1.write(&bytes);
             }
             "lo_close" => {
@@ -185,6 +227,13 @@ mod tests {
         for line in text.lines() {
             script.read(line.trim().as_bytes());
         }
-        assert_eq!(script.digests, [(7, openssl::sha::sha256(b"ab")), (8, openssl::sha::sha256(b""))].into());
+        assert_eq!(
+            script.digests,
+            [
+                (7, openssl::sha::sha256(b"ab")),
+                (8, openssl::sha::sha256(b""))
+            ]
+            .into()
+        );
     }
 }

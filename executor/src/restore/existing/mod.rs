@@ -62,23 +62,43 @@ const TABLES: &str = "
 
 pub async fn refuse_a_template(target: &Target) -> Result<()> {
     let query = "SELECT EXISTS (SELECT FROM pg_database WHERE datname = $1 AND datistemplate)";
-    if target.session.query_one(query, &[&target.name]).await.doing("look at the database")?.get(0) {
-        let cause =
-            format!("database {:?} is a template, so what is in it would be in every new database", target.name);
-        return Err(Failure::new(Reason::NotAllowed, cause, "restore under another name"));
+    if target
+        .session
+        .query_one(query, &[&target.name])
+        .await
+        .doing("look at the database")?
+        .get(0)
+    {
+        let cause = format!(
+            "database {:?} is a template, so what is in it would be in every new database",
+            target.name
+        );
+        return Err(Failure::new(
+            Reason::NotAllowed,
+            cause,
+            "restore under another name",
+        ));
     }
     Ok(())
 }
 
 pub async fn check(target: &Target) -> Result<()> {
-    if is_marked(&target.session).await? { require_no_foreign_rows(target).await } else { require_empty(target).await }
+    if is_marked(&target.session).await? {
+        require_no_foreign_rows(target).await
+    } else {
+        require_empty(target).await
+    }
 }
 
 pub async fn begin(target: &Target, contents: &Contents<'_>) -> Result<()> {
     clear(target, contents).await?;
     require_empty(target).await?;
     require_no_extension_rows(target, contents).await?;
-    target.session.batch_execute(MARK).await.doing("mark the database as being restored")
+    target
+        .session
+        .batch_execute(MARK)
+        .await
+        .doing("mark the database as being restored")
 }
 
 /// The restored event triggers must neither record nor forbid this.
@@ -105,12 +125,26 @@ impl Kept {
             .query("SELECT kind, name FROM kubectl_pg_unfinished.kept", &[])
             .await
             .doing("read the restore's mark")?;
-        Ok(Self(rows.iter().map(|row| (row.get(0), row.get(1))).collect()))
+        Ok(Self(
+            rows.iter().map(|row| (row.get(0), row.get(1))).collect(),
+        ))
     }
 
-    pub async fn has(&self, entry: &Entry, contents: &Contents<'_>, session: &Session) -> Result<bool> {
-        let Some(kind) = ["SCHEMA", "EXTENSION"].into_iter().find(|kind| entry.is(kind)) else { return Ok(false) };
-        Ok(self.0.contains(&(kind.into(), contents.text(session, entry.tag()).await?)))
+    pub async fn has(
+        &self,
+        entry: &Entry,
+        contents: &Contents<'_>,
+        session: &Session,
+    ) -> Result<bool> {
+        let Some(kind) = ["SCHEMA", "EXTENSION"]
+            .into_iter()
+            .find(|kind| entry.is(kind))
+        else {
+            return Ok(false);
+        };
+        Ok(self
+            .0
+            .contains(&(kind.into(), contents.text(session, entry.tag()).await?)))
     }
 }
 
@@ -134,19 +168,34 @@ pub async fn clear(target: &Target, contents: &Contents<'_>) -> Result<()> {
     let filled = "SELECT id::regclass::text FROM pg_extension, unnest(extconfig) id JOIN pg_class c ON c.oid = id
                   WHERE c.relkind = 'r' AND has_table_privilege(id, 'DELETE')";
     for table in session.texts(filled, action).await?.iter().rev() {
-        session.batch_execute(&format!("DELETE FROM ONLY {table} WHERE {IS_LOADED}")).await.doing(action)?;
+        session
+            .batch_execute(&format!("DELETE FROM ONLY {table} WHERE {IS_LOADED}"))
+            .await
+            .doing(action)?;
     }
     large_objects.remove_own(session).await?;
     let subscribed = subscriptions::names(session, &target.name).await?;
-    for entry in contents.toc.entries.iter().rev().filter(|entry| !entry.is("DATABASE") && !entry.is_of_the_database())
+    for entry in contents
+        .toc
+        .entries
+        .iter()
+        .rev()
+        .filter(|entry| !entry.is("DATABASE") && !entry.is_of_the_database())
     {
         if entry.drop_statement().is_empty() || kept.has(entry, contents, session).await? {
             continue;
         }
-        let (name, drop) =
-            (contents.text(session, entry.tag()).await?, contents.text(session, entry.drop_statement()).await?);
+        let (name, drop) = (
+            contents.text(session, entry.tag()).await?,
+            contents.text(session, entry.drop_statement()).await?,
+        );
         if entry.is("TABLE") {
-            drop_table(target, &sql::qualified(&contents.text(session, entry.schema()).await?, &name), &drop).await?;
+            drop_table(
+                target,
+                &sql::qualified(&contents.text(session, entry.schema()).await?, &name),
+                &drop,
+            )
+            .await?;
         } else if !entry.is("SUBSCRIPTION") {
             // Many were never made, or go with their table. What is left at the end decides.
             session.batch_execute(&drop).await.ok();
@@ -161,31 +210,49 @@ pub async fn clear(target: &Target, contents: &Contents<'_>) -> Result<()> {
 /// An application may be writing at this moment, so the table is looked at once more, under the lock that drops it.
 async fn drop_table(target: &Target, table: &str, drop: &str) -> Result<()> {
     let (session, mut checked) = (&target.session, Ok(()));
-    if session.batch_execute(&format!("BEGIN; LOCK TABLE {table}")).await.is_ok() {
+    if session
+        .batch_execute(&format!("BEGIN; LOCK TABLE {table}"))
+        .await
+        .is_ok()
+    {
         checked = require_only_loaded(target, table, "").await;
         if checked.is_ok() {
             session.batch_execute(drop).await.ok();
         }
     }
     // After an error, this rolls back.
-    session.batch_execute("COMMIT").await.doing("clear the unfinished restore")?;
+    session
+        .batch_execute("COMMIT")
+        .await
+        .doing("clear the unfinished restore")?;
     checked
 }
 
 pub async fn is_marked(session: &Session) -> Result<bool> {
     let query = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'kubectl_pg_unfinished')";
-    Ok(session.query_one(query, &[]).await.doing("look at the database")?.get(0))
+    Ok(session
+        .query_one(query, &[])
+        .await
+        .doing("look at the database")?
+        .get(0))
 }
 
 async fn require_empty(target: &Target) -> Result<()> {
-    let mut found = target.session.texts(CONTENT, "look into the database").await?;
+    let mut found = target
+        .session
+        .texts(CONTENT, "look into the database")
+        .await?;
     if found.is_empty() {
         return Ok(());
     }
     if let Some(fourth) = found.get_mut(3) {
         *fourth = "and more".into();
     }
-    Err(not_empty(format!("database {:?} exists and is not empty: it has {}", target.name, text::some_of(&found))))
+    Err(not_empty(format!(
+        "database {:?} exists and is not empty: it has {}",
+        target.name,
+        text::some_of(&found)
+    )))
 }
 
 /// An extension does not count as content, but the backup's rows must not be mixed with a user's in its tables.
@@ -193,27 +260,51 @@ async fn require_no_extension_rows(target: &Target, contents: &Contents<'_>) -> 
     let (session, action) = (&target.session, "look into the database");
     let query = "SELECT condition FROM pg_extension, unnest(extconfig, extcondition) AS config (id, condition)
                  WHERE id = to_regclass($1)";
-    for table in contents.tables().filter(|table| table.extension && table.chunks().next().is_some()) {
+    for table in contents
+        .tables()
+        .filter(|table| table.extension && table.chunks().next().is_some())
+    {
         let name = sql::qualified(&table.schema, &table.name);
-        let Some(row) = session.query_opt(query, &[&name]).await.doing(action)? else { continue };
-        let any = format!("SELECT EXISTS (SELECT FROM ONLY {name} {}\n)", row.get::<_, &str>(0));
+        let Some(row) = session.query_opt(query, &[&name]).await.doing(action)? else {
+            continue;
+        };
+        let any = format!(
+            "SELECT EXISTS (SELECT FROM ONLY {name} {}\n)",
+            row.get::<_, &str>(0)
+        );
         if session.query_one(&any, &[]).await.doing(action)?.get(0) {
-            return Err(not_empty(format!("database {:?} exists and is not empty: {name} has rows", target.name)));
+            return Err(not_empty(format!(
+                "database {:?} exists and is not empty: {name} has rows",
+                target.name
+            )));
         }
     }
     Ok(())
 }
 
 async fn require_no_foreign_rows(target: &Target) -> Result<()> {
-    for row in target.session.query(TABLES, &[]).await.doing("look into the database")? {
+    for row in target
+        .session
+        .query(TABLES, &[])
+        .await
+        .doing("look into the database")?
+    {
         require_only_loaded(target, row.get(0), row.get(1)).await?;
     }
     Ok(())
 }
 
 async fn require_only_loaded(target: &Target, table: &str, condition: &str) -> Result<()> {
-    let query = format!("SELECT EXISTS (SELECT FROM (SELECT xmin FROM {table} {condition}\n) t WHERE NOT {IS_LOADED})");
-    if target.session.query_one(&query, &[]).await.doing("look into the unfinished restore")?.get(0) {
+    let query = format!(
+        "SELECT EXISTS (SELECT FROM (SELECT xmin FROM {table} {condition}\n) t WHERE NOT {IS_LOADED})"
+    );
+    if target
+        .session
+        .query_one(&query, &[])
+        .await
+        .doing("look into the unfinished restore")?
+        .get(0)
+    {
         let name = &target.name;
         return Err(not_empty(format!(
             "database {name:?} holds an unfinished restore, and rows have been written to {table} since"

@@ -14,7 +14,10 @@ const ACTION: &str = "restore the schema";
 pub async fn attempt(session: &Session, script: &str) -> Result<Option<tokio_postgres::Error>> {
     let mut refusal = in_a_savepoint(session, script).await?;
     // A catalog row that another session has just changed gives this code. So do some extensions' lasting errors.
-    if refusal.as_ref().is_some_and(|error| error.code() == Some(&SqlState::INTERNAL_ERROR)) {
+    if refusal
+        .as_ref()
+        .is_some_and(|error| error.code() == Some(&SqlState::INTERNAL_ERROR))
+    {
         refusal = in_a_savepoint(session, script).await?;
     }
     match refusal {
@@ -29,9 +32,16 @@ pub async fn attempt(session: &Session, script: &str) -> Result<Option<tokio_pos
 }
 
 async fn in_a_savepoint(session: &Session, script: &str) -> Result<Option<tokio_postgres::Error>> {
-    session.batch_execute("SAVEPOINT entry").await.doing(ACTION)?;
+    session
+        .batch_execute("SAVEPOINT entry")
+        .await
+        .doing(ACTION)?;
     let refusal = session.batch_execute(script).await.err();
-    let end = if refusal.is_some() { "ROLLBACK TO entry; RELEASE entry" } else { "RELEASE entry" };
+    let end = if refusal.is_some() {
+        "ROLLBACK TO entry; RELEASE entry"
+    } else {
+        "RELEASE entry"
+    };
     session.batch_execute(end).await.doing(ACTION)?;
     Ok(refusal)
 }

@@ -30,15 +30,24 @@ pub async fn plan(
     into: &str,
     target: &Target,
 ) -> Result<(HashSet<i32>, Beside)> {
-    let (entry, invalid) =
-        (outline.entry(source.id), |cause, hint| Failure::new(Reason::InvalidConfiguration, cause, hint));
-    let fits = |(schema, name): &(Option<String>, String)| schema.iter().chain([name]).all(|part| part.len() <= 63);
+    let (entry, invalid) = (outline.entry(source.id), |cause, hint| {
+        Failure::new(Reason::InvalidConfiguration, cause, hint)
+    });
+    let fits = |(schema, name): &(Option<String>, String)| {
+        schema.iter().chain([name]).all(|part| part.len() <= 63)
+    };
     let (schema, name) = patterns::name(into).filter(fits).ok_or_else(|| {
-        invalid(format!("{into:?} cannot be a table's name"), "write NAME or SCHEMA.NAME, each of up to 63 bytes")
+        invalid(
+            format!("{into:?} cannot be a table's name"),
+            "write NAME or SCHEMA.NAME, each of up to 63 bytes",
+        )
     })?;
     let schema = schema.unwrap_or(source.schema.clone());
     if !entry.is("TABLE") {
-        return Err(invalid(format!("the backup has no rows of {}", entry.label()), "name a table"));
+        return Err(invalid(
+            format!("the backup has no rows of {}", entry.label()),
+            "name a table",
+        ));
     }
     if super::exists(&schema, &name, target).await? {
         let cause = format!(
@@ -46,7 +55,11 @@ pub async fn plan(
             format!("{schema}.{name}"),
             target.name
         );
-        return Err(Failure::new(Reason::TargetNotEmpty, cause, "give --into another name"));
+        return Err(Failure::new(
+            Reason::TargetNotEmpty,
+            cause,
+            "give --into another name",
+        ));
     }
     let (mut columns, sources): (Vec<Column>, _) = (Vec::new(), column_sources(outline, entry, 16));
     for source in &sources {
@@ -57,38 +70,75 @@ pub async fn plan(
             }
         }
     }
-    let (table, list) = (sql::qualified(&schema, &name), Vec::from_iter(columns.into_iter().map(|column| column.1)));
+    let (table, list) = (
+        sql::qualified(&schema, &name),
+        Vec::from_iter(columns.into_iter().map(|column| column.1)),
+    );
     let mut script = format!("CREATE TABLE {table} ({});", list.join(", "));
     if !contents.manner.no_owner {
         let owner = contents.text(&target.session, entry.owner()).await?;
         script += &format!("ALTER TABLE {table} OWNER TO {};", sql::identifier(&owner));
     }
-    let is_of_them = |other: &Entry, kind| other.is(kind) && tables.contains(&outline.head(other.id));
+    let is_of_them =
+        |other: &Entry, kind| other.is(kind) && tables.contains(&outline.head(other.id));
     // Default privileges must not show to others what its policies hid.
-    if contents.toc.entries.iter().any(|other| is_of_them(other, "ROW SECURITY")) {
+    if contents
+        .toc
+        .entries
+        .iter()
+        .any(|other| is_of_them(other, "ROW SECURITY"))
+    {
         script += &format!("ALTER TABLE {table} ENABLE ROW LEVEL SECURITY;");
     }
     let is_relation = |id| outline.entry(id).is_any(RELATIONS);
-    let direct = sources.iter().flat_map(|source| outline.direct(source)).map(|other| outline.head(other.id));
-    let types = outline
-        .with_needs(&direct.filter(|&id| !is_relation(id) && !outline.entry(id).is("SCHEMA")).collect(), is_relation);
+    let direct = sources
+        .iter()
+        .flat_map(|source| outline.direct(source))
+        .map(|other| outline.head(other.id));
+    let types = outline.with_needs(
+        &direct
+            .filter(|&id| !is_relation(id) && !outline.entry(id).is("SCHEMA"))
+            .collect(),
+        is_relation,
+    );
     let is_wanted = |other: &&Entry| {
-        is_of_them(other, "TABLE DATA") || types.contains(&outline.head(other.id)) && !other.is("TABLE DATA")
+        is_of_them(other, "TABLE DATA")
+            || types.contains(&outline.head(other.id)) && !other.is("TABLE DATA")
     };
     Ok((
-        contents.toc.entries.iter().filter(is_wanted).map(|other| other.id).collect(),
-        Beside { schema, table, script },
+        contents
+            .toc
+            .entries
+            .iter()
+            .filter(is_wanted)
+            .map(|other| other.id)
+            .collect(),
+        Beside {
+            schema,
+            table,
+            script,
+        },
     ))
 }
 
 /// The entries that list a table's columns: those of its parents and its own, or that of its type.
 fn column_sources<'a>(outline: &Outline<'a>, table: &'a Entry, depth: usize) -> Vec<&'a Entry> {
     let definition = String::from_utf8_lossy(table.definition());
-    if sql::statements(&definition).first().is_some_and(|create| create.tokens().take(7).any(|token| token == "OF")) {
-        return outline.direct(table).filter(|other| other.is("TYPE")).take(1).collect();
+    if sql::statements(&definition)
+        .first()
+        .is_some_and(|create| create.tokens().take(7).any(|token| token == "OF"))
+    {
+        return outline
+            .direct(table)
+            .filter(|other| other.is("TYPE"))
+            .take(1)
+            .collect();
     }
     let parents = outline.parents(table.id).into_iter().filter(|_| depth > 0);
-    parents.flat_map(|parent| column_sources(outline, outline.entry(parent), depth - 1)).chain([table]).collect()
+    parents
+        .flat_map(|parent| column_sources(outline, outline.entry(parent), depth - 1))
+        .chain([table])
+        .collect()
 }
 
 /// Its name, and its definition.
@@ -97,7 +147,10 @@ type Column = (String, String);
 /// From pg_dump's CREATE TABLE or CREATE TYPE, each column with only its type, its collation and how it is generated.
 fn columns_of(definition: &str) -> Vec<Column> {
     let statements = sql::statements(definition);
-    let Some(create) = statements.iter().find(|statement| statement.starts_with(&["CREATE"])) else {
+    let Some(create) = statements
+        .iter()
+        .find(|statement| statement.starts_with(&["CREATE"]))
+    else {
         return Vec::new();
     };
     // For each item of the list, the positions of its tokens that are not within brackets, and of its end.
@@ -113,19 +166,41 @@ fn columns_of(definition: &str) -> Vec<Column> {
             _ => {}
         }
     }
-    items.iter().filter_map(|item| column(create, item)).collect()
+    items
+        .iter()
+        .filter_map(|item| column(create, item))
+        .collect()
 }
 
 fn column(create: &Statement, item: &[usize]) -> Option<Column> {
     const CLAUSES: [&str; 5] = ["COLLATE", "CONSTRAINT", "DEFAULT", "GENERATED", "NOT"];
     let (&first, &end) = (item.first()?, item.last()?);
-    let starts_clause = |at: &usize| create.token(*at).is_some_and(|token| CLAUSES.contains(&token));
+    let starts_clause = |at: &usize| {
+        create
+            .token(*at)
+            .is_some_and(|token| CLAUSES.contains(&token))
+    };
     if first == end || starts_clause(&first) {
         return None;
     }
-    let bounds = Vec::from_iter([first].into_iter().chain(item.iter().copied().filter(starts_clause)).chain([end]));
-    let is_kept = |pair: &&[usize]| !matches!(create.token(pair[0]), Some("CONSTRAINT" | "DEFAULT" | "NOT"));
-    let kept = Vec::from_iter(bounds.windows(2).filter(is_kept).map(|pair| create.span(pair[0]..pair[1])));
+    let bounds = Vec::from_iter(
+        [first]
+            .into_iter()
+            .chain(item.iter().copied().filter(starts_clause))
+            .chain([end]),
+    );
+    let is_kept = |pair: &&[usize]| {
+        !matches!(
+            create.token(pair[0]),
+            Some("CONSTRAINT" | "DEFAULT" | "NOT")
+        )
+    };
+    let kept = Vec::from_iter(
+        bounds
+            .windows(2)
+            .filter(is_kept)
+            .map(|pair| create.span(pair[0]..pair[1])),
+    );
     Some((create.name(first)?, kept.join(" ")))
 }
 
@@ -146,7 +221,10 @@ mod tests {
             r#""NOT" text[] COLLATE pg_catalog."C""#,
             "twice integer GENERATED ALWAYS AS ((id * 2)) STORED",
         ];
-        assert_eq!(Vec::from_iter(columns_of(table).into_iter().map(|column| column.1)), expected);
+        assert_eq!(
+            Vec::from_iter(columns_of(table).into_iter().map(|column| column.1)),
+            expected
+        );
         assert_eq!(columns_of("CREATE TABLE a.none (\n);"), []);
     }
 }

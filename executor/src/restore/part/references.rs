@@ -6,7 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::postgres::sql::{self, Statement};
 
 /// The kinds of entry that `References::read` learns from.
-pub const KINDS: &[&str] = &["TABLE", "DEFAULT", "SEQUENCE", "SEQUENCE OWNED BY", "FK CONSTRAINT"];
+pub const KINDS: &[&str] = &[
+    "TABLE",
+    "DEFAULT",
+    "SEQUENCE",
+    "SEQUENCE OWNED BY",
+    "FK CONSTRAINT",
+];
 
 /// Both names are as SQL spells them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,14 +61,21 @@ impl References {
     fn read_owner(&mut self, statement: &Statement) -> Option<()> {
         let table_at = statement.position("OWNED")? + 2;
         let column = column(relation(statement, table_at)?, statement, table_at + 4)?;
-        self.filled.entry(relation(statement, 2)?).or_default().insert(column);
+        self.filled
+            .entry(relation(statement, 2)?)
+            .or_default()
+            .insert(column);
         Some(())
     }
 
     /// `ALTER TABLE s.t ALTER COLUMN c ADD GENERATED ... AS IDENTITY (SEQUENCE NAME s.n ...)`
     fn read_identity(&mut self, statement: &Statement) -> Option<()> {
         let sequence = relation(statement, statement.position("NAME")? + 1)?;
-        let column = column(table_of(statement)?, statement, statement.position("COLUMN")? + 1)?;
+        let column = column(
+            table_of(statement)?,
+            statement,
+            statement.position("COLUMN")? + 1,
+        )?;
         self.filled.entry(sequence).or_default().insert(column);
         Some(())
     }
@@ -83,7 +96,9 @@ impl References {
             }
             if token == "DEFAULT" && statement.token(at + 1) == Some("nextval") {
                 let sequence = statement.token(at + 3).and_then(relation_in_literal);
-                if let Some((sequence, column)) = sequence.zip(column(table.clone(), statement, column_at)) {
+                if let Some((sequence, column)) =
+                    sequence.zip(column(table.clone(), statement, column_at))
+                {
                     self.filled.entry(sequence).or_default().insert(column);
                 }
             }
@@ -94,7 +109,11 @@ impl References {
     /// `ALTER TABLE s.t ADD CONSTRAINT k FOREIGN KEY (a, b) REFERENCES s.u(x, y)`
     fn read_foreign_key(&mut self, statement: &Statement) -> Option<()> {
         let target_at = statement.position("REFERENCES")? + 1;
-        let own = columns(&table_of(statement)?, statement, statement.position("KEY")? + 2);
+        let own = columns(
+            &table_of(statement)?,
+            statement,
+            statement.position("KEY")? + 2,
+        );
         let targets = columns(&relation(statement, target_at)?, statement, target_at + 4);
         for (own, target) in own.into_iter().zip(targets) {
             self.referring.entry(target).or_default().insert(own);
@@ -106,28 +125,50 @@ impl References {
 /// pg_dump writes every relation with its schema, as three tokens.
 fn relation(statement: &Statement, at: usize) -> Option<String> {
     statement.token(at + 1).filter(|token| *token == ".")?;
-    Some(sql::qualified(&statement.name(at)?, &statement.name(at + 2)?))
+    Some(sql::qualified(
+        &statement.name(at)?,
+        &statement.name(at + 2)?,
+    ))
 }
 
 fn relation_in_literal(literal: &str) -> Option<String> {
-    let quoted = literal.trim_start_matches('E').strip_prefix('\'')?.strip_suffix('\'')?;
+    let quoted = literal
+        .trim_start_matches('E')
+        .strip_prefix('\'')?
+        .strip_suffix('\'')?;
     relation(sql::statements(&quoted.replace("''", "'")).first()?, 0)
 }
 
 fn table_of(statement: &Statement) -> Option<String> {
     let at = statement.position("TABLE")? + 1;
-    relation(statement, if statement.token(at) == Some("ONLY") { at + 1 } else { at })
+    relation(
+        statement,
+        if statement.token(at) == Some("ONLY") {
+            at + 1
+        } else {
+            at
+        },
+    )
 }
 
 fn column(table: String, statement: &Statement, at: usize) -> Option<Column> {
-    Some(Column { table, name: sql::identifier(&statement.name(at)?) })
+    Some(Column {
+        table,
+        name: sql::identifier(&statement.name(at)?),
+    })
 }
 
 /// The list of names that starts at `first`.
 fn columns(table: &str, statement: &Statement, first: usize) -> Vec<Column> {
-    let list = statement.tokens().enumerate().skip(first).take_while(|(_, token)| *token != ")");
+    let list = statement
+        .tokens()
+        .enumerate()
+        .skip(first)
+        .take_while(|(_, token)| *token != ")");
     let names = list.filter(|(_, token)| !matches!(*token, "," | "PERIOD"));
-    names.filter_map(|(at, _)| column(table.into(), statement, at)).collect()
+    names
+        .filter_map(|(at, _)| column(table.into(), statement, at))
+        .collect()
 }
 
 #[cfg(test)]
@@ -149,9 +190,22 @@ mod tests {
         );
         let holders = |name| {
             let columns = references.holders_of(&sql::qualified("s", name));
-            Vec::from_iter(columns.iter().map(|column| format!("{}.{}", column.table, column.name).replace('"', "")))
+            Vec::from_iter(
+                columns
+                    .iter()
+                    .map(|column| format!("{}.{}", column.table, column.name).replace('"', "")),
+            )
         };
-        assert_eq!(holders("it's"), ["s.altered.TABLE", "s.child.y, z", "s.created.c", "s.grandchild.n", "s.owner.id"]);
+        assert_eq!(
+            holders("it's"),
+            [
+                "s.altered.TABLE",
+                "s.child.y, z",
+                "s.created.c",
+                "s.grandchild.n",
+                "s.owner.id"
+            ]
+        );
         assert_eq!(holders("t_id"), ["s.t.id"]);
     }
 }

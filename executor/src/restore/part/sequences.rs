@@ -34,14 +34,26 @@ pub struct Sequences<'a> {
 
 impl Sequences<'_> {
     /// `sequences` and `tables` are those that this restore has made.
-    pub async fn move_past_live_values(&self, sequences: &[String], tables: &[String]) -> Result<()> {
+    pub async fn move_past_live_values(
+        &self,
+        sequences: &[String],
+        tables: &[String],
+    ) -> Result<()> {
         if sequences.is_empty() {
             return Ok(());
         }
         let mut references = References::default();
-        for entry in self.contents.toc.entries.iter().filter(|entry| entry.is_any(references::KINDS)) {
+        for entry in self
+            .contents
+            .toc
+            .entries
+            .iter()
+            .filter(|entry| entry.is_any(references::KINDS))
+        {
             // Another table's definition need not be text that we can read.
-            if !entry.is("TABLE") || memchr::memmem::find(entry.definition(), b"DEFAULT nextval(").is_some() {
+            if !entry.is("TABLE")
+                || memchr::memmem::find(entry.definition(), b"DEFAULT nextval(").is_some()
+            {
                 references.read(&self.contents.text(self.session, entry.definition()).await?);
             }
         }
@@ -64,26 +76,51 @@ impl Sequences<'_> {
             return Ok(columns);
         }
         let tables = Vec::from_iter(columns.iter().map(|column| &column.table));
-        let rows = self.session.query(PARTITION_ROOTS, &[&tables]).await.doing(ACTION)?;
-        let roots: HashMap<String, String> = rows.iter().map(|row| (row.get("partition"), row.get("root"))).collect();
-        let in_root =
-            |column: Column| Column { table: roots.get(&column.table).cloned().unwrap_or(column.table), ..column };
+        let rows = self
+            .session
+            .query(PARTITION_ROOTS, &[&tables])
+            .await
+            .doing(ACTION)?;
+        let roots: HashMap<String, String> = rows
+            .iter()
+            .map(|row| (row.get("partition"), row.get("root")))
+            .collect();
+        let in_root = |column: Column| Column {
+            table: roots.get(&column.table).cloned().unwrap_or(column.table),
+            ..column
+        };
         Ok(columns.into_iter().map(in_root).collect())
     }
 
     /// A value that a `restored` column has is no danger: it still means the same row.
-    async fn move_past(&self, sequence: &str, column: &Column, restored: &BTreeSet<Column>) -> Result<()> {
+    async fn move_past(
+        &self,
+        sequence: &str,
+        column: &Column,
+        restored: &BTreeSet<Column>,
+    ) -> Result<()> {
         let before = self.position(sequence).await?;
         let Column { table, name } = column;
         let to_come = before.values_to_come();
-        let mut condition = format!("live.{name} BETWEEN {} AND {}", to_come.start(), to_come.end());
+        let mut condition = format!(
+            "live.{name} BETWEEN {} AND {}",
+            to_come.start(),
+            to_come.end()
+        );
         for own in restored {
-            condition +=
-                &format!(" AND NOT EXISTS (SELECT FROM {} own WHERE own.{} = live.{name})", own.table, own.name);
+            condition += &format!(
+                " AND NOT EXISTS (SELECT FROM {} own WHERE own.{} = live.{name})",
+                own.table, own.name
+            );
         }
-        let furthest = format!("{}(live.{name})", if before.is_ascending { "max" } else { "min" });
+        let furthest = format!(
+            "{}(live.{name})",
+            if before.is_ascending { "max" } else { "min" }
+        );
         let literal = sql::literal(sequence);
-        let set = format!("SELECT setval({literal}, {furthest}::int8) FROM {table} live WHERE {condition}");
+        let set = format!(
+            "SELECT setval({literal}, {furthest}::int8) FROM {table} live WHERE {condition}"
+        );
         match attempt(self.session, &set).await? {
             Some(error) if is_missing_table(&error) => {}
             Some(error) => self.tracker.warn(format!(
@@ -122,7 +159,13 @@ impl Sequences<'_> {
     /// A sequence that has survived is never changed, and may be about to repeat values that the restored rows have.
     pub async fn check_survivor(&self, name: &str, entry: &Entry) -> Result<()> {
         let set = self.contents.text(self.session, entry.definition()).await?;
-        let Some(value) = set.rsplit(", ").nth(1).and_then(|value| value.parse::<i64>().ok()) else { return Ok(()) };
+        let Some(value) = set
+            .rsplit(", ")
+            .nth(1)
+            .and_then(|value| value.parse::<i64>().ok())
+        else {
+            return Ok(());
+        };
         let is_behind = format!(
             "SELECT 1 / (sign(seqincrement) * (last_value::numeric - {value}) >= 0)::int
              FROM {name}, pg_sequence WHERE seqrelid = {}::regclass",
@@ -141,7 +184,10 @@ impl Sequences<'_> {
 }
 
 fn is_missing_table(error: &tokio_postgres::Error) -> bool {
-    matches!(error.code(), Some(&SqlState::UNDEFINED_TABLE | &SqlState::INVALID_SCHEMA_NAME))
+    matches!(
+        error.code(),
+        Some(&SqlState::UNDEFINED_TABLE | &SqlState::INVALID_SCHEMA_NAME)
+    )
 }
 
 #[derive(PartialEq)]

@@ -56,7 +56,10 @@ impl World {
                 node.network.has_no_api = true;
                 node.network.has_no_peers = true;
             }
-            ApiDown => self.nodes.iter_mut().for_each(|node| node.network.has_no_api = true),
+            ApiDown => self
+                .nodes
+                .iter_mut()
+                .for_each(|node| node.network.has_no_api = true),
             SlowWrites => node.network.is_slow = true,
             Wipe => {
                 node.volume = Volume::default();
@@ -86,12 +89,19 @@ impl World {
     }
 
     pub fn ask_for(&mut self, n: usize, is_forced: bool) {
-        self.request = self.record.as_ref().map(|record| Request { instance: name(n), term: record.term, is_forced });
+        self.request = self.record.as_ref().map(|record| Request {
+            instance: name(n),
+            term: record.term,
+            is_forced,
+        });
     }
 
     fn heal(&mut self) {
         // A primary with no replica is never killed for hanging, since nothing could take its place.
-        let is_alone = self.record.as_ref().is_none_or(|record| record.quorum.replicas.is_empty());
+        let is_alone = self
+            .record
+            .as_ref()
+            .is_none_or(|record| record.quorum.replicas.is_empty());
         for node in &mut self.nodes {
             node.is_frozen = false;
             node.network = Network::default();
@@ -99,7 +109,9 @@ impl World {
             match node.server.mode {
                 Mode::Primary if is_alone => node.process.is_hung = false,
                 // Nor is one that has not opened, since it may be replaying a long WAL.
-                Mode::Standby if is_alone || !node.server.has_opened => node.process.is_hung = false,
+                Mode::Standby if is_alone || !node.server.has_opened => {
+                    node.process.is_hung = false
+                }
                 _ => {}
             }
         }

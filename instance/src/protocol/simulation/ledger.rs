@@ -16,13 +16,23 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn see_write(&mut self, before: Option<&Record>, record: &Record, request: Option<&Request>) {
+    pub fn see_write(
+        &mut self,
+        before: Option<&Record>,
+        record: &Record,
+        request: Option<&Request>,
+    ) {
         let Some(before) = before else { return };
         let is_weakened = record.quorum.acks < before.quorum.acks;
-        assert!(!is_weakened || self.has_been_scaled, "the quorum has shrunk by itself: {record:?}");
+        assert!(
+            !is_weakened || self.has_been_scaled,
+            "the quorum has shrunk by itself: {record:?}"
+        );
         if let (None, Some(holder)) = (&before.holder, &record.holder) {
-            let is_forced = request.is_some_and(|request| request.is_forced && request.term == record.term);
-            self.may_lose |= is_forced || record.quorum.acks == 0 && holder.name != record.last_primary();
+            let is_forced =
+                request.is_some_and(|request| request.is_forced && request.term == record.term);
+            self.may_lose |=
+                is_forced || record.quorum.acks == 0 && holder.name != record.last_primary();
             if holder.name != record.last_primary() {
                 self.unguarded.clear();
             }
@@ -38,10 +48,18 @@ impl Ledger {
 
     pub fn see_opening(&mut self, primary: &str, term: u64, wal: &[u64]) {
         if std::mem::take(&mut self.may_lose) {
-            let common = self.acknowledged.iter().zip(wal).take_while(|(a, b)| a == b).count();
+            let common = self
+                .acknowledged
+                .iter()
+                .zip(wal)
+                .take_while(|(a, b)| a == b)
+                .count();
             self.acknowledged.truncate(common);
         }
-        assert!(wal.starts_with(&self.acknowledged), "{primary} serves without an acknowledged commit");
+        assert!(
+            wal.starts_with(&self.acknowledged),
+            "{primary} serves without an acknowledged commit"
+        );
         self.unguarded.clear();
         self.newest_reign = self.newest_reign.max(term);
     }

@@ -112,7 +112,10 @@ impl Node {
 
 impl World {
     fn new(instances: usize) -> Self {
-        let mut world = Self { instances, ..Default::default() };
+        let mut world = Self {
+            instances,
+            ..Default::default()
+        };
         (0..NODES).for_each(|n| world.restart(n));
         world.run(40, 0);
         assert!(world.is_healthy());
@@ -121,9 +124,23 @@ impl World {
 
     /// A new pod takes the place of the node's.
     fn restart(&mut self, n: usize) {
-        let Node { volume, network, .. } = std::mem::take(&mut self.nodes[n]);
-        let instance = Instance::new(Holder { name: name(n), address: String::new() }, "uid".into());
-        self.nodes[n] = Node { volume, network, instance, parameters: self.parameters.clone(), ..Default::default() };
+        let Node {
+            volume, network, ..
+        } = std::mem::take(&mut self.nodes[n]);
+        let instance = Instance::new(
+            Holder {
+                name: name(n),
+                address: String::new(),
+            },
+            "uid".into(),
+        );
+        self.nodes[n] = Node {
+            volume,
+            network,
+            instance,
+            parameters: self.parameters.clone(),
+            ..Default::default()
+        };
     }
 
     /// The API server's compare-and-swap.
@@ -131,7 +148,8 @@ impl World {
         if version != self.version {
             return false;
         }
-        self.ledger.see_write(self.record.as_ref(), record, self.request.as_ref());
+        self.ledger
+            .see_write(self.record.as_ref(), record, self.request.as_ref());
         self.version += 1;
         self.record = Some(record.clone());
         true
@@ -144,7 +162,9 @@ impl World {
         let was_down = self.nodes[n].server.mode == Mode::Down;
         let mut instance = std::mem::take(&mut self.nodes[n].instance);
         let mut pod = Pod { world: self, n };
-        let is_over = pin!(instance.turn(&mut pod, is_ending)).poll(&mut Context::from_waker(Waker::noop())).is_ready();
+        let is_over = pin!(instance.turn(&mut pod, is_ending))
+            .poll(&mut Context::from_waker(Waker::noop()))
+            .is_ready();
         assert!(is_over, "nothing in the simulation waits");
         self.nodes[n].instance = instance;
         if is_ending && was_down {
@@ -158,7 +178,10 @@ impl World {
             self.now += STEP;
             // As the controller does, it keeps the pods that the record names, or all while there is none.
             for n in (0..NODES).map(|n| (n + first) % NODES) {
-                if n >= self.instances && !self.is_member(n) && self.nodes[n].server.mode != Mode::Primary {
+                if n >= self.instances
+                    && !self.is_member(n)
+                    && self.nodes[n].server.mode != Mode::Primary
+                {
                     self.restart(n);
                 } else if !self.nodes[n].is_frozen {
                     self.turn(n);
@@ -188,11 +211,17 @@ impl World {
     /// True if a standby needs more WAL before it can open with this node's data.
     fn is_shut(&self, n: usize) -> bool {
         let volume = &self.nodes[n].volume;
-        volume.disk.is_unproven || volume.wal.last().is_some_and(|last| self.overflowed.contains(last))
+        volume.disk.is_unproven
+            || volume
+                .wal
+                .last()
+                .is_some_and(|last| self.overflowed.contains(last))
     }
 
     fn is_member(&self, n: usize) -> bool {
-        self.record.as_ref().is_none_or(|record| record.members().any(|member| member == name(n)))
+        self.record
+            .as_ref()
+            .is_none_or(|record| record.members().any(|member| member == name(n)))
     }
 
     fn primary(&self) -> Option<usize> {
@@ -200,15 +229,22 @@ impl World {
     }
 
     fn is_whole(&self) -> bool {
-        let Some(primary) = self.primary().map(|p| &self.nodes[p]) else { return false };
-        let is_up = |node: &Node| !node.is_ending && node.server.mode != Mode::Down && !node.process.is_hung;
-        self.record.as_ref().is_some_and(|record| record.members().count() == self.instances)
+        let Some(primary) = self.primary().map(|p| &self.nodes[p]) else {
+            return false;
+        };
+        let is_up = |node: &Node| {
+            !node.is_ending && node.server.mode != Mode::Down && !node.process.is_hung
+        };
+        self.record
+            .as_ref()
+            .is_some_and(|record| record.members().count() == self.instances)
             && primary.server.streaming.len() + 1 == self.instances
             && self.nodes[..self.instances].iter().all(is_up)
     }
 
     fn is_healthy(&self) -> bool {
-        let is_as_asked = |node: &Node| node.parameters == self.parameters && !node.server.needs_restart;
+        let is_as_asked =
+            |node: &Node| node.parameters == self.parameters && !node.server.needs_restart;
         self.is_whole()
             && self.quorum_state() == Some(QuorumState::InForce)
             && self.nodes[..self.instances].iter().all(is_as_asked)
@@ -220,16 +256,27 @@ impl World {
 
     /// True if more of the record's volumes are lost than it promises to survive.
     fn is_beyond_the_promise(&self) -> bool {
-        let Some(record) = &self.record else { return false };
+        let Some(record) = &self.record else {
+            return false;
+        };
         let is_lost = |n: usize| {
-            let Volume { disk, is_damaged, .. } = &self.nodes[n].volume;
+            let Volume {
+                disk, is_damaged, ..
+            } = &self.nodes[n].volume;
             // Without the primary, a standby that cannot open cannot say what it has.
-            let is_shut = name(n) != record.last_primary() && !self.nodes[n].server.has_opened && self.is_shut(n);
+            let is_shut = name(n) != record.last_primary()
+                && !self.nodes[n].server.has_opened
+                && self.is_shut(n);
             !disk.has_data || *is_damaged || is_shut
         };
-        let lost = Vec::from_iter((0..NODES).filter(|&n| self.is_member(n) && is_lost(n)).map(name));
+        let lost = Vec::from_iter(
+            (0..NODES)
+                .filter(|&n| self.is_member(n) && is_lost(n))
+                .map(name),
+        );
         let is_primary_lost = lost.iter().any(|name| name == record.last_primary());
-        let is_primary_needed = record.quorum_state == QuorumState::Lapsed || record.quorum.acks == 0;
+        let is_primary_needed =
+            record.quorum_state == QuorumState::Lapsed || record.quorum.acks == 0;
         is_primary_lost && (is_primary_needed || lost.len() > 1)
     }
 }

@@ -13,7 +13,11 @@ impl Node {
     /// What the agent's real configuration makes of a parameter.
     fn setting(&self, parameter: &str, default: i64) -> i64 {
         let config = Config::new("", &self.parameters);
-        config.parameters.get(parameter).and_then(|text| value::integer(text)).unwrap_or(default)
+        config
+            .parameters
+            .get(parameter)
+            .and_then(|text| value::integer(text))
+            .unwrap_or(default)
     }
 
     fn start(&mut self, server: Server) {
@@ -22,7 +26,10 @@ impl Node {
         self.process.wanted_connections = self.process.max_connections;
         self.process.has_senders = self.setting("max_wal_senders", 10) > 0;
         if self.server.mode == Mode::Standby {
-            self.process.max_connections = self.process.max_connections.max(self.volume.needed_connections);
+            self.process.max_connections = self
+                .process
+                .max_connections
+                .max(self.volume.needed_connections);
         }
     }
 }
@@ -45,7 +52,13 @@ impl World {
     /// A commit, replication, and promises. A primary that has just thawed gets this far before its watchdog runs.
     pub fn serve(&mut self, p: usize) {
         let primary = &self.nodes[p];
-        let Some(term) = primary.fence.reign.filter(|_| primary.server.mode == Mode::Primary) else { return };
+        let Some(term) = primary
+            .fence
+            .reign
+            .filter(|_| primary.server.mode == Mode::Primary)
+        else {
+            return;
+        };
         let replicas = Vec::from_iter((0..NODES).filter(|&r| self.reaches(r, p)));
         for &r in &replicas {
             if self.nodes[r].fence.pledge(term, self.now) {
@@ -86,27 +99,47 @@ impl World {
         // Each replica misses some rounds, so that they differ.
         if !(self.last_record + r as u64).is_multiple_of(3) || primary.is_ending {
             let missing = primary.volume.wal.strip_prefix(&replica.volume.wal[..]);
-            replica.volume.wal.extend(missing.expect("a replica follows a history that it is not part of"));
+            replica
+                .volume
+                .wal
+                .extend(missing.expect("a replica follows a history that it is not part of"));
             replica.volume.disk.is_unproven = false;
         }
         true
     }
 
     fn acknowledge(&mut self, p: usize, term: u64) {
-        let Node { server, volume, process, .. } = &self.nodes[p];
+        let Node {
+            server,
+            volume,
+            process,
+            ..
+        } = &self.nodes[p];
         let quorum_has = |length: usize| {
-            let counts = |r: &usize| server.quorum.replicas.contains(&name(*r)) && server.streaming.contains(&name(*r));
-            let having = (0..NODES).filter(counts).filter(|&r| self.nodes[r].volume.wal.len() >= length);
+            let counts = |r: &usize| {
+                server.quorum.replicas.contains(&name(*r)) && server.streaming.contains(&name(*r))
+            };
+            let having = (0..NODES)
+                .filter(counts)
+                .filter(|&r| self.nodes[r].volume.wal.len() >= length);
             having.count() >= server.quorum.acks
         };
         let is_newest = term == self.ledger.newest_reign;
         let waits = server.quorum.acks > 0 && process.has_senders;
         if server.is_open && volume.overrides_the_quorum {
-            if is_newest && self.record.as_ref().is_some_and(|record| record.term == term) {
+            if is_newest
+                && self
+                    .record
+                    .as_ref()
+                    .is_some_and(|record| record.term == term)
+            {
                 self.ledger.unguarded = volume.wal.clone();
             }
         } else if server.is_open && (!waits || quorum_has(volume.wal.len())) {
-            assert!(is_newest || !waits, "a deposed primary has acknowledged a commit");
+            assert!(
+                is_newest || !waits,
+                "a deposed primary has acknowledged a commit"
+            );
             if is_newest {
                 self.ledger.acknowledged = volume.wal.clone();
             }
@@ -115,7 +148,11 @@ impl World {
         let is_short = !quorum_has(0);
         let server = &mut self.nodes[p].server;
         server.is_quorum_proved = is_proved;
-        server.short_for = if is_short { server.short_for + STEP } else { Duration::ZERO };
+        server.short_for = if is_short {
+            server.short_for + STEP
+        } else {
+            Duration::ZERO
+        };
     }
 
     /// The watchdog, and what the agent finds out before each turn.
@@ -125,7 +162,12 @@ impl World {
         if node.server.is_open && !node.fence.may_serve(self.now) {
             node.stop_server(Server::default());
         }
-        let Node { server, volume, process, .. } = node;
+        let Node {
+            server,
+            volume,
+            process,
+            ..
+        } = node;
         if std::mem::take(&mut volume.overrides_the_quorum) && server.mode != Mode::Standby {
             volume.disk.has_quorum_lapsed = true;
             server.is_quorum_proved = false;
@@ -141,7 +183,8 @@ impl World {
         match server.mode {
             Mode::Standby => {
                 server.has_opened = true;
-                server.needs_restart = is_raised && process.max_connections > volume.needed_connections;
+                server.needs_restart =
+                    is_raised && process.max_connections > volume.needed_connections;
                 if server.following.is_some() {
                     server.adrift_for += STEP;
                 } else {
@@ -173,10 +216,18 @@ impl World {
             Action::Found => {
                 node.fetched = vec![0];
                 node.server.mode = Mode::Worked(0);
-                assert!(self.nodes.iter().all(|node| !node.volume.disk.has_data), "initdb runs though there is data");
-                self.ledger = super::Ledger { has_been_scaled: self.ledger.has_been_scaled, ..Default::default() };
+                assert!(
+                    self.nodes.iter().all(|node| !node.volume.disk.has_data),
+                    "initdb runs though there is data"
+                );
+                self.ledger = super::Ledger {
+                    has_been_scaled: self.ledger.has_been_scaled,
+                    ..Default::default()
+                };
             }
-            Action::Clone | Action::Rewind => return self.fetch(n, action == Action::Rewind, record),
+            Action::Clone | Action::Rewind => {
+                return self.fetch(n, action == Action::Rewind, record);
+            }
             Action::Adopt(term) => {
                 let disk = Disk {
                     has_data: true,
@@ -185,21 +236,36 @@ impl World {
                     has_quorum_lapsed: false,
                     ..node.volume.disk.clone()
                 };
-                node.volume = Volume { disk, wal: std::mem::take(&mut node.fetched), ..Default::default() };
+                node.volume = Volume {
+                    disk,
+                    wal: std::mem::take(&mut node.fetched),
+                    ..Default::default()
+                };
                 node.stop_server(Server::default());
             }
             Action::StartStandby if node.volume.is_damaged => {
                 node.server.is_stranded = record.serving().is_some();
                 return false;
             }
-            Action::StartStandby => node.start(Server { mode: Mode::Standby, ..Default::default() }),
+            Action::StartStandby => node.start(Server {
+                mode: Mode::Standby,
+                ..Default::default()
+            }),
             Action::StartPrimary if node.volume.is_damaged => return false,
             Action::StartPrimary => {
-                node.start(Server { mode: Mode::Primary, quorum: record.quorum.clone(), ..Default::default() });
+                node.start(Server {
+                    mode: Mode::Primary,
+                    quorum: record.quorum.clone(),
+                    ..Default::default()
+                });
                 node.process.barrier = node.volume.wal.len();
             }
             Action::Recover => {
-                node.start(Server { mode: Mode::Standby, is_recovered: true, ..Default::default() });
+                node.start(Server {
+                    mode: Mode::Standby,
+                    is_recovered: true,
+                    ..Default::default()
+                });
                 self.log(n);
             }
             Action::Attach => {
@@ -215,13 +281,21 @@ impl World {
             Action::GiveUpData => node.server.is_stranded = true,
             Action::Promote(from, quorum) => {
                 node.volume.disk.promotion = Some((record.term, from));
-                node.server = Server { mode: Mode::Primary, quorum, ..Default::default() };
+                node.server = Server {
+                    mode: Mode::Primary,
+                    quorum,
+                    ..Default::default()
+                };
                 node.process.barrier = node.volume.wal.len() + 1;
             }
             Action::Open => {
                 node.server.is_open = true;
-                self.ledger.see_opening(&name(n), record.term, &node.volume.wal);
-                let serving = self.nodes.iter().filter(|node| node.server.is_open && node.fence.may_serve(self.now));
+                self.ledger
+                    .see_opening(&name(n), record.term, &node.volume.wal);
+                let serving = self
+                    .nodes
+                    .iter()
+                    .filter(|node| node.server.is_open && node.fence.may_serve(self.now));
                 assert_eq!(serving.count(), 1, "two primaries may serve");
             }
             Action::Apply(quorum) => {
@@ -230,12 +304,27 @@ impl World {
                 node.process.barrier = node.volume.wal.len();
             }
             Action::Stop(_) if node.process.is_hung => {
-                node.server = Server { mode: Mode::Stopping, ..Default::default() };
+                node.server = Server {
+                    mode: Mode::Stopping,
+                    ..Default::default()
+                };
             }
             Action::Stop(parting) => {
                 let floor = parting.is_some().then(|| node.volume.wal.len() as u64 - 1);
-                let Server { end, rest, is_stranded, .. } = node.server;
-                node.stop_server(Server { parting, floor, end, rest, is_stranded, ..Default::default() });
+                let Server {
+                    end,
+                    rest,
+                    is_stranded,
+                    ..
+                } = node.server;
+                node.stop_server(Server {
+                    parting,
+                    floor,
+                    end,
+                    rest,
+                    is_stranded,
+                    ..Default::default()
+                });
             }
             Action::Kill => node.stop_server(Server::default()),
         }
@@ -245,12 +334,20 @@ impl World {
     /// The old data is touched only once the primary has answered.
     fn fetch(&mut self, n: usize, is_rewind: bool, record: &Record) -> bool {
         let is_source = |&p: &usize| name(p) == record.last_primary() && self.reaches(n, p);
-        let Some(p) = (0..NODES).find(is_source).filter(|&p| !self.nodes[p].process.is_hung) else { return false };
+        let Some(p) = (0..NODES)
+            .find(is_source)
+            .filter(|&p| !self.nodes[p].process.is_hung)
+        else {
+            return false;
+        };
         self.nodes[n].fetched = self.nodes[p].volume.wal.clone();
         let node = &mut self.nodes[n];
         node.volume.disk.has_data = false;
         node.volume.disk.is_unproven = is_rewind;
-        node.stop_server(Server { mode: Mode::Worked(record.term), ..Default::default() });
+        node.stop_server(Server {
+            mode: Mode::Worked(record.term),
+            ..Default::default()
+        });
         true
     }
 }

@@ -23,7 +23,11 @@ impl Pod<'_> {
     }
 
     fn reach_the_api(&self) -> Result {
-        if self.node().network.has_no_api { Err("the API server does not answer".into()) } else { Ok(()) }
+        if self.node().network.has_no_api {
+            Err("the API server does not answer".into())
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -56,7 +60,14 @@ impl Surroundings for Pod<'_> {
 
     async fn read(&mut self) -> Result<(Board, Option<Orders>)> {
         self.reach_the_api()?;
-        let World { version, record, reports, instances, request, .. } = &*self.world;
+        let World {
+            version,
+            record,
+            reports,
+            instances,
+            request,
+            ..
+        } = &*self.world;
         let board = Board {
             uid: String::new(),
             version: version.to_string(),
@@ -65,12 +76,21 @@ impl Surroundings for Pod<'_> {
         };
         // While there is no record, the controller lists an instance for every volume.
         let count = if record.is_some() { *instances } else { NODES };
-        Ok((board, Some(Orders { wanted: (0..count).map(name).collect(), request: request.clone() })))
+        Ok((
+            board,
+            Some(Orders {
+                wanted: (0..count).map(name).collect(),
+                request: request.clone(),
+            }),
+        ))
     }
 
     fn remember(&mut self, board: &Board) {
         if let Some(record) = &board.record {
-            self.world.nodes[self.n].volume.disk.learn(record, &name(self.n));
+            self.world.nodes[self.n]
+                .volume
+                .disk
+                .learn(record, &name(self.n));
         }
     }
 
@@ -105,6 +125,9 @@ impl Surroundings for Pod<'_> {
     }
 
     fn describe(&mut self, report: Report, trouble: Option<Trouble>) -> Report {
-        Report { message: trouble.map(|trouble| trouble.message), ..report }
+        Report {
+            message: trouble.map(|trouble| trouble.message),
+            ..report
+        }
     }
 }

@@ -15,9 +15,20 @@ impl World {
     fn describe(&self) -> String {
         let nodes = self.nodes.iter().map(|node| {
             let disk = &node.volume.disk;
-            format!("\n{} records, term {}, {:?}, {:?}", node.volume.wal.len(), disk.term, disk.promotion, node.server)
+            format!(
+                "\n{} records, term {}, {:?}, {:?}",
+                node.volume.wal.len(),
+                disk.term,
+                disk.promotion,
+                node.server
+            )
         });
-        format!("{:?}\n{:?}{}", self.record, self.reports, nodes.collect::<String>())
+        format!(
+            "{:?}\n{:?}{}",
+            self.record,
+            self.reports,
+            nodes.collect::<String>()
+        )
     }
 
     fn has_done(&self, n: usize, action: Action) -> bool {
@@ -167,7 +178,11 @@ fn a_standby_that_cannot_open_after_a_failover_is_cloned_anew() {
     world.strike(Freeze, 0);
     world.strike(CrashServer, 4);
     world.actions.clear();
-    assert!(world.run_until(|world| world.has_done(4, Action::Clone)), "{}", world.describe());
+    assert!(
+        world.run_until(|world| world.has_done(4, Action::Clone)),
+        "{}",
+        world.describe()
+    );
     world.assert_heals();
 }
 
@@ -176,8 +191,15 @@ fn a_lower_limit_restarts_the_new_primary_once_more() {
     let mut world = three();
     world.strike(Parameter("max_connections", "50"), 0);
     world.assert_heals();
-    assert!(world.has_done(world.primary().unwrap(), Action::Stop(Some(Parting::Restart))));
-    assert!(world.nodes[..3].iter().all(|node| node.process.max_connections == 50));
+    assert!(world.has_done(
+        world.primary().unwrap(),
+        Action::Stop(Some(Parting::Restart))
+    ));
+    assert!(
+        world.nodes[..3]
+            .iter()
+            .all(|node| node.process.max_connections == 50)
+    );
 }
 
 #[test]
@@ -186,7 +208,11 @@ fn a_stored_parameter_that_would_end_replication_causes_no_failover() {
     world.strike(Parameter("max_wal_senders", "0"), 0);
     world.assert_heals();
     world.run(400, 0);
-    assert_eq!(world.record.as_ref().unwrap().term, 2, "the rollout has one switchover");
+    assert_eq!(
+        world.record.as_ref().unwrap().term,
+        2,
+        "the rollout has one switchover"
+    );
 }
 
 #[test]
@@ -199,12 +225,21 @@ fn after_alter_system_only_the_primary_can_succeed_itself_until_the_replicas_hav
     world.strike(Freeze, 0);
     world.run(400, 0);
     assert_eq!(world.primary(), None);
-    assert!(world.reports["db-1"].message.as_ref().unwrap().contains("synchronous_standby_names"));
+    assert!(
+        world.reports["db-1"]
+            .message
+            .as_ref()
+            .unwrap()
+            .contains("synchronous_standby_names")
+    );
     world.assert_heals();
     assert_eq!(world.primary(), Some(0));
 
     world.strike(Freeze, 0);
-    assert!(world.run_until(|world| world.primary().is_some()), "the quorum counts again");
+    assert!(
+        world.run_until(|world| world.primary().is_some()),
+        "the quorum counts again"
+    );
 }
 
 #[test]
@@ -224,11 +259,17 @@ fn a_quorum_that_an_earlier_release_never_checked_is_not_trusted_over_its_primar
 fn a_new_primary_that_is_lost_before_any_replica_has_passed_its_fork_is_replaced() {
     let mut world = three();
     world.strike(Delete, 0);
-    let new_primary = |world: &World| (1..3).find(|&n| world.record.as_ref().unwrap().last_primary() == super::name(n));
+    let new_primary = |world: &World| {
+        (1..3).find(|&n| world.record.as_ref().unwrap().last_primary() == super::name(n))
+    };
     assert!(world.run_until(|world| new_primary(world).is_some()));
     let lost = new_primary(&world).unwrap();
     world.strike(Freeze, lost);
-    assert!(world.run_until(|world| world.primary().is_some()), "{}", world.describe());
+    assert!(
+        world.run_until(|world| world.primary().is_some()),
+        "{}",
+        world.describe()
+    );
     world.assert_heals();
     assert!(world.has_done(lost, Action::Clone));
 }

@@ -5,10 +5,22 @@ use crate::samples::{backup, conditions, connection, databases, store};
 
 /// The backup's name and the warnings, or the error.
 fn pick(backups: &[Backup], connection_changes: Value, wanted: Wanted) -> String {
-    let stores = [store("s3", json!({})), store("mirror", json!({"spec": {"bucket": "m", "mode": "ReadOnly"}}))];
-    let objects = Objects { backups, connections: &[connection(connection_changes)], stores: &stores };
+    let stores = [
+        store("s3", json!({})),
+        store(
+            "mirror",
+            json!({"spec": {"bucket": "m", "mode": "ReadOnly"}}),
+        ),
+    ];
+    let objects = Objects {
+        backups,
+        connections: &[connection(connection_changes)],
+        stores: &stores,
+    };
     match latest(&objects, &wanted, "shop", "list") {
-        Ok(picked) => [vec![picked.backup.name_any()], picked.warnings].concat().join("; "),
+        Ok(picked) => [vec![picked.backup.name_any()], picked.warnings]
+            .concat()
+            .join("; "),
         Err(Error::Failed { cause, hint }) => format!("error: {cause}; {hint}"),
         Err(_) => unreachable!(),
     }
@@ -16,7 +28,11 @@ fn pick(backups: &[Backup], connection_changes: Value, wanted: Wanted) -> String
 
 fn import(name: &str, started: i64, store: &str, url: &str) -> Backup {
     let folder = url.splitn(4, '/').last();
-    backup(name, started, json!({"spec": {"store": store, "folder": folder}, "status": {"url": url}}))
+    backup(
+        name,
+        started,
+        json!({"spec": {"store": store, "folder": folder}, "status": {"url": url}}),
+    )
 }
 
 #[test]
@@ -27,8 +43,21 @@ fn a_backup_of_another_database_is_latest_only_if_that_database_is_asked_for() {
         pick(&backups, json!({}), Wanted::default()),
         r#"app; a newer one is passed over: backup "other" is only of "scratch""#
     );
-    assert_eq!(pick(&backups, json!({}), Wanted { database: Some("scratch"), ..Default::default() }), "other");
-    assert!(pick(&backups[1..], json!({}), Wanted::default()).starts_with("error: there is no good backup"));
+    assert_eq!(
+        pick(
+            &backups,
+            json!({}),
+            Wanted {
+                database: Some("scratch"),
+                ..Default::default()
+            }
+        ),
+        "other"
+    );
+    assert!(
+        pick(&backups[1..], json!({}), Wanted::default())
+            .starts_with("error: there is no good backup")
+    );
 }
 
 #[test]
@@ -44,31 +73,66 @@ fn a_backup_that_records_no_connection_database_is_judged_by_its_spec() {
 
 #[test]
 fn a_connection_that_points_elsewhere_still_finds_its_backups_and_says_so() {
-    let said = pick(&[backup("old", 1, json!({}))], json!({"spec": {"database": "new"}}), Wanted::default());
-    assert_eq!(said, r#"old; the connection points at database "new", of which there is no good backup"#);
+    let said = pick(
+        &[backup("old", 1, json!({}))],
+        json!({"spec": {"database": "new"}}),
+        Wanted::default(),
+    );
+    assert_eq!(
+        said,
+        r#"old; the connection points at database "new", of which there is no good backup"#
+    );
 }
 
 #[test]
 fn a_mirror_is_used_only_when_the_original_is_not_good() {
     let copy = import("z-copy", 1, "mirror", "s3://m/shop/db/original");
-    assert_eq!(pick(&[copy.clone(), backup("original", 1, json!({}))], json!({}), Wanted::default()), "original");
-    let damaged =
-        backup("original", 1, json!({"status": {"conditions": conditions("Verified", "False", "BackupDamaged")}}));
-    assert_eq!(pick(&[copy, damaged], json!({}), Wanted::default()), "z-copy");
+    assert_eq!(
+        pick(
+            &[copy.clone(), backup("original", 1, json!({}))],
+            json!({}),
+            Wanted::default()
+        ),
+        "original"
+    );
+    let damaged = backup(
+        "original",
+        1,
+        json!({"status": {"conditions": conditions("Verified", "False", "BackupDamaged")}}),
+    );
+    assert_eq!(
+        pick(&[copy, damaged], json!({}), Wanted::default()),
+        "z-copy"
+    );
 }
 
 #[test]
 fn backups_from_several_namespaces_make_the_user_choose() {
-    let backups = [backup("ours", 1, json!({})), import("theirs", 2, "s3", "s3://b/team-a/db/f")];
+    let backups = [
+        backup("ours", 1, json!({})),
+        import("theirs", 2, "s3", "s3://b/team-a/db/f"),
+    ];
     let said = pick(&backups, json!({}), Wanted::default());
-    assert!(said.contains("several namespaces: shop, team-a") && said.contains("--from-namespace"), "{said}");
-    assert_eq!(pick(&backups, json!({}), Wanted { namespace: Some("shop"), ..Default::default() }), "ours");
+    assert!(
+        said.contains("several namespaces: shop, team-a") && said.contains("--from-namespace"),
+        "{said}"
+    );
+    assert_eq!(
+        pick(
+            &backups,
+            json!({}),
+            Wanted {
+                namespace: Some("shop"),
+                ..Default::default()
+            }
+        ),
+        "ours"
+    );
 }
 
 #[test]
 fn another_clusters_backup_in_the_same_folder_is_not_ours() {
-    let theirs =
-        json!({"spec": {"folder": "shop/db/theirs"}, "status": {"installation": "there", "systemIdentifier": "2"}});
+    let theirs = json!({"spec": {"folder": "shop/db/theirs"}, "status": {"installation": "there", "systemIdentifier": "2"}});
     let backups = [backup("ours", 1, json!({})), backup("theirs", 2, theirs)];
     assert_eq!(pick(&backups, json!({}), Wanted::default()), "ours");
     assert_eq!(pick(&backups[1..], json!({}), Wanted::default()), "theirs");
@@ -79,28 +143,63 @@ fn a_partial_backup_is_latest_only_if_its_filter_is_declared_complete() {
     let filter = json!({"excludeTableData": ["log"]});
     let backups = [backup("lean", 1, json!({"spec": filter}))];
     let said = pick(&backups, json!({}), Wanted::default());
-    assert!(said.contains(r#"is partial (--exclude-table-data "log")"#) && said.contains("completeFilter"), "{said}");
-    assert!(pick(&backups, json!({"spec": {"completeFilter": filter}}), Wanted::default()).starts_with("lean;"));
+    assert!(
+        said.contains(r#"is partial (--exclude-table-data "log")"#)
+            && said.contains("completeFilter"),
+        "{said}"
+    );
+    assert!(
+        pick(
+            &backups,
+            json!({"spec": {"completeFilter": filter}}),
+            Wanted::default()
+        )
+        .starts_with("lean;")
+    );
 }
 
 #[test]
 fn a_backup_after_one_that_failed_its_verification_comes_with_a_warning() {
-    let failed = backup("failed", 1, json!({"status": {"conditions": conditions("Verified", "False", "WrongKey")}}));
-    let said = pick(&[failed, backup("next", 2, json!({}))], json!({}), Wanted::default());
-    assert_eq!(said, r#"next; no backup has passed a verification since "failed" failed one: why"#);
+    let failed = backup(
+        "failed",
+        1,
+        json!({"status": {"conditions": conditions("Verified", "False", "WrongKey")}}),
+    );
+    let said = pick(
+        &[failed, backup("next", 2, json!({}))],
+        json!({}),
+        Wanted::default(),
+    );
+    assert_eq!(
+        said,
+        r#"next; no backup has passed a verification since "failed" failed one: why"#
+    );
 }
 
 #[test]
 fn a_backup_of_a_database_that_came_back_empty_comes_with_a_warning() {
     let empty = json!({"status": {"databases": [{"name": "app", "oid": 6, "tables": 1, "rows": 0, "bytes": 1}]}});
-    let said = pick(&[backup("real", 1, json!({})), backup("empty", 2, empty)], json!({}), Wanted::default());
-    assert_eq!(said, r#"empty; it has NO ROWS, and backup "real" is the last that has any"#);
+    let said = pick(
+        &[backup("real", 1, json!({})), backup("empty", 2, empty)],
+        json!({}),
+        Wanted::default(),
+    );
+    assert_eq!(
+        said,
+        r#"empty; it has NO ROWS, and backup "real" is the last that has any"#
+    );
 }
 
 #[test]
 fn a_backup_whose_store_is_deleted_is_latest_only_if_there_is_no_other() {
-    let backups = [backup("near", 1, json!({})), backup("far", 2, json!({"spec": {"store": "deleted"}}))];
+    let backups = [
+        backup("near", 1, json!({})),
+        backup("far", 2, json!({"spec": {"store": "deleted"}})),
+    ];
     let said = pick(&backups, json!({}), Wanted::default());
-    assert!(said.starts_with(r#"near; a newer one is passed over: backup "far" is in store "deleted""#), "{said}");
+    assert!(
+        said.starts_with(r#"near; a newer one is passed over: backup "far" is in store "deleted""#),
+        "{said}"
+    );
     assert_eq!(pick(&backups[1..], json!({}), Wanted::default()), "far");
 }
