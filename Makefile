@@ -71,7 +71,7 @@ installed: binaries
 	tests/install-from-git $(TARGET)/installed $(TARGET)
 
 # Against the testbed that `make cluster` left up. ONLY=word runs the tests that have the word in their names.
-e2e: binaries $(if $(if $(ONLY),$(findstring $(ONLY),cluster::distribution::the_plugin_that_cargo_installs_from_git),all),installed)
+e2e: binaries $(if $(if $(ONLY),$(findstring $(ONLY),installed::distribution::the_plugin_that_cargo_installs_from_git),all),installed)
 	$(E2E) --test-threads 4 --skip alone:: $(or $(ONLY),$(addprefix --skip ,$(FILLERS)))
 	$(if $(ONLY),,tests/meanwhile '$(E2E) --test-threads 1 alone::' '$(E2E) --test-threads 2 $(FILLERS)')
 

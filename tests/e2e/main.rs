@@ -27,7 +27,7 @@ mod executor {
 }
 
 /// The product as installed: the plugin, the controller and its Jobs.
-mod cluster {
+mod installed {
     mod access;
     mod commands;
     mod coverage;
