@@ -12,7 +12,7 @@ use crate::health::History;
 use crate::names::{self, OBJECT_NAME};
 use crate::reading::Reading;
 use crate::run::{RunSettings, RunStatus};
-use crate::selection::{self, Filter, Selection};
+use crate::selection::{Filter, Selection};
 use crate::verification::Verified;
 use crate::{Failure, Phase, Reason, Run};
 
@@ -54,7 +54,7 @@ use crate::{Failure, Phase, Reason, Run};
     )
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [(selection::rule()), {
+#[schemars(extend("x-kubernetes-validations" = [(selection_rule()), {
     "rule": "!has(self.folder) || self.folder.split('/', 3)[1] == self.connection",
     "message": "the middle part of folder must be the connection"
 }]))]
@@ -193,6 +193,14 @@ pub struct TableSummary {
     pub rows: i64,
     /// Its bytes in the bucket.
     pub bytes: i64,
+}
+
+/// For the schema of whatever has a selection among its fields.
+pub(crate) fn selection_rule() -> serde_json::Value {
+    serde_json::json!({
+        "rule": "!(has(self.databases) && size(self.databases) > 0 && has(self.allDatabases) && self.allDatabases)",
+        "message": "set databases or allDatabases, not both"
+    })
 }
 
 impl Run for Backup {

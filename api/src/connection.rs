@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::SettingsStatus;
 use crate::names::{self, OBJECT_NAME, SECRET_KEY};
+pub use crate::released::in_connection::*;
 use crate::selection::Filter;
 use crate::verification::Verification;
 use crate::{Failure, Reason};
@@ -146,32 +147,6 @@ pub struct Tls {
     pub client_certificate_secret: Option<String>,
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
-    strum::EnumString,
-    strum::VariantNames,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
-pub enum SslMode {
-    Disable,
-    Allow,
-    #[default]
-    Prefer,
-    Require,
-    VerifyCa,
-    VerifyFull,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CaSecret {
     /// The name of a Secret in this namespace.
@@ -228,55 +203,6 @@ pub enum AllowRestore {
     #[default]
     NewDatabase,
     Replace,
-}
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
-    strum::EnumString,
-    strum::VariantNames,
-)]
-#[strum(ascii_case_insensitive)]
-pub enum MissingRoles {
-    #[default]
-    NoLogin,
-    Whole,
-}
-
-/// libpq reads a comma as a list of hosts and a slash as a socket, and a URL here would put its password in a spec.
-pub fn check_host(host: &str) -> Result<(), Failure> {
-    let is_name = !host.is_empty()
-        && host
-            .bytes()
-            .all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
-    if is_name || host.parse::<std::net::IpAddr>().is_ok() {
-        return Ok(());
-    }
-    Err(Failure::new(
-        Reason::InvalidConfiguration,
-        "the host is neither a DNS name nor an IP address",
-        "give the name alone, such as db.example.com, with no scheme, login, port or spaces",
-    ))
-}
-
-/// PostgreSQL silently cuts a longer name, which would then mean another database.
-pub fn check_database_name(name: &str) -> Result<(), Failure> {
-    if (1..=63).contains(&name.len()) && !name.contains('\0') {
-        return Ok(());
-    }
-    Err(Failure::new(
-        Reason::InvalidConfiguration,
-        format!("{name:?} cannot be the name of a database"),
-        "a name has 1 to 63 bytes, and no NUL",
-    ))
 }
 
 impl PostgresConnectionSpec {

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::names::{OBJECT_NAME, SECRET_KEY};
+pub use crate::released::in_encryption::*;
 use crate::{Failure, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -60,15 +61,6 @@ pub enum ServerSide {
     #[serde(rename = "aws:kms")]
     #[strum(serialize = "aws:kms")]
     Kms,
-}
-
-/// The value is never repeated: it may be a private key that was given by mistake.
-pub fn not_a_recipient() -> Failure {
-    Failure::new(
-        Reason::InvalidConfiguration,
-        "a recipient is not an age public key",
-        "give the whole key that starts with age1, as `age-keygen -y FILE` prints it",
-    )
 }
 
 impl Encryption {

@@ -1,9 +1,8 @@
 //! The names and labels that the parts agree on.
 
-use std::fmt::Write;
-
 use k8s_openapi::jiff::Timestamp;
-use sha2::{Digest, Sha256};
+
+pub use crate::released::in_names::*;
 
 pub const GROUP: &str = "kubectl-pg.dev";
 pub const SYSTEM_NAMESPACE: &str = "kubectl-pg-system";
@@ -51,25 +50,9 @@ pub(crate) const OBJECT_NAME: &str =
 pub(crate) const SECRET_KEY: &str =
     r"^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$";
 
-/// The first `length` hex digits of the text's SHA-256.
-pub fn digest(text: &str, length: usize) -> String {
-    let mut digits = hex::encode(Sha256::digest(text));
-    digits.truncate(length);
-    digits
-}
-
 /// Tells some settings from others.
 pub fn spec_digest(spec: &impl serde::Serialize) -> String {
     digest(&serde_json::json!(spec).to_string(), 12)
-}
-
-/// An object name of at most `limit` characters. Names that are cut stay distinct through a hash.
-pub fn shorten(name: &str, limit: usize) -> String {
-    if name.len() <= limit {
-        return name.into();
-    }
-    let start = &name[..name.floor_char_boundary(limit.saturating_sub(9))];
-    format!("{}-{}", start.trim_end_matches(['-', '.']), digest(name, 8))
 }
 
 /// The UID keeps a run apart from a deleted one of the same name, whose Job may still be there.
@@ -104,39 +87,6 @@ pub fn due_time(schedule: &str, job: &str) -> Option<Timestamp> {
     Timestamp::from_second(i64::from(minutes) * 60).ok()
 }
 
-/// Any name as one path segment, distinct from every other name's even where case is ignored.
-pub fn segment(name: &str) -> String {
-    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
-    let is_windows_device = matches!(
-        (stem, name.len()),
-        ("con" | "prn" | "aux" | "nul", 3) | ("com" | "lpt", 4)
-    );
-    let mut segment = String::new();
-    for (i, byte) in name.bytes().enumerate() {
-        if matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-')
-            && !(i == 0 && (is_windows_device || byte == b'-'))
-        {
-            segment.push(byte.into());
-        } else {
-            write!(segment, "%{byte:02X}").ok();
-        }
-    }
-    segment
-}
-
-/// Whether Kubernetes takes this as the name of an object.
-pub fn is_object_name(name: &str) -> bool {
-    let is_part = |part: &str| {
-        !part.is_empty()
-            && !part.starts_with('-')
-            && !part.ends_with('-')
-            && part
-                .bytes()
-                .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-    };
-    name.len() <= 253 && name.split('.').all(is_part)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -164,15 +114,5 @@ mod tests {
         assert_eq!(scheduled_backup("nightly", due), "nightly-20261225-0200");
         assert_eq!(due_time("nightly", "by-hand-1"), None);
         assert!(cron_job(&"a".repeat(253)).len() <= 52 && cron_job("a.b") != cron_job("a-b"));
-    }
-
-    #[test]
-    fn object_names_follow_the_rules_of_kubernetes() {
-        assert!(is_object_name("a-1.b"));
-        assert!(
-            !["", "A", "a_b", "-a", "a.", "a/b"]
-                .into_iter()
-                .any(is_object_name)
-        );
     }
 }

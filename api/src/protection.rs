@@ -6,13 +6,12 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
+pub use pg_core::names::MAINTENANCE_DATABASE;
+
 use crate::coverage::{Coverage, Extent};
 use crate::health::History;
 use crate::selection::Selection;
 use crate::{Backup, BackupStore, PostgresConnection};
-
-/// Every server has it.
-pub const MAINTENANCE_DATABASE: &str = "postgres";
 
 /// What a connection points at, as far as that is known.
 #[derive(Clone, Debug, PartialEq)]

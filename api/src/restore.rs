@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::manner::Manner;
 use crate::names::OBJECT_NAME;
+pub use crate::released::in_restore::*;
 use crate::run::{RunSettings, RunStatus};
 use crate::verification::Depth;
-use crate::{Backup, Failure, Reason, Run, connection, text};
+use crate::{Backup, Failure, Reason, Run};
 
 /// What to restore, and where to. Only `cancel` can change after creation.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -138,24 +139,6 @@ pub struct RestoreStatus {
     pub commits: Vec<Commit>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Commit {
-    /// The database's name.
-    pub database: String,
-    /// The transaction's id.
-    pub transaction: String,
-    /// The OID of a database or a table that is in place once it has committed.
-    pub witness: i64,
-    /// The rows that it restores.
-    pub rows: i64,
-    /// Their size in the bucket.
-    pub bytes: i64,
-    /// The name that it gives to the database which it replaces.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub kept_as: Option<String>,
-}
-
 impl Run for Restore {
     const NOUN: &'static str = "restore";
 
@@ -166,14 +149,6 @@ impl Run for Restore {
     fn run_status(&self) -> Option<&RunStatus> {
         self.status.as_ref().map(|status| &status.run)
     }
-}
-
-/// Which databases of a backup to restore, and under what name.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Choice {
-    pub all: bool,
-    pub source: Option<String>,
-    pub target: Option<String>,
 }
 
 impl Restore {
@@ -229,95 +204,5 @@ impl RestoreSpec {
             source: self.source.database.clone(),
             target: self.target.database.clone(),
         }
-    }
-}
-
-impl Choice {
-    /// Pairs of a position in `available` and the name to restore that database under.
-    pub fn resolve(&self, available: &[&str]) -> Result<Vec<(usize, String)>, Failure> {
-        if self.all {
-            return Ok(available
-                .iter()
-                .map(ToString::to_string)
-                .enumerate()
-                .collect());
-        }
-        let position = |name: &String| available.iter().position(|database| database == name);
-        let found = match &self.source {
-            Some(source) => position(source),
-            None if available.len() == 1 => Some(0),
-            None => self.target.as_ref().and_then(position).or_else(|| {
-                // Every server has that one.
-                (available.len() == 2).then(|| position(&"postgres".into()).map(|at| 1 - at))?
-            }),
-        };
-        let Some(index) = found else {
-            let names = text::some_quoted(available);
-            let cause = match &self.source {
-                Some(source) => format!("the backup has no database {source:?}, only {names}"),
-                None => format!("the backup has several databases: {names}"),
-            };
-            let hint =
-                "choose one with --source-database, or restore them all with --all-databases";
-            return Err(Failure::new(Reason::InvalidConfiguration, cause, hint));
-        };
-        let target = self.target.as_deref().unwrap_or(available[index]);
-        connection::check_database_name(target)?;
-        Ok(vec![(index, target.into())])
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn choose(
-        source: Option<&str>,
-        target: Option<&str>,
-        from: &[&str],
-    ) -> Result<Vec<(usize, String)>, Failure> {
-        Choice {
-            all: false,
-            source: source.map(Into::into),
-            target: target.map(Into::into),
-        }
-        .resolve(from)
-    }
-
-    #[test]
-    fn the_source_need_not_be_named_where_it_is_plain() {
-        assert_eq!(choose(None, None, &["a"]).unwrap(), [(0, "a".into())]);
-        assert_eq!(
-            choose(None, Some("copy"), &["a"]).unwrap(),
-            [(0, "copy".into())]
-        );
-        assert_eq!(
-            choose(None, Some("b"), &["a", "b"]).unwrap(),
-            [(1, "b".into())]
-        );
-        assert_eq!(
-            choose(None, None, &["postgres", "shop"]).unwrap(),
-            [(1, "shop".into())]
-        );
-        assert_eq!(
-            choose(Some("a"), Some("b"), &["a", "b"]).unwrap(),
-            [(0, "b".into())]
-        );
-    }
-
-    #[test]
-    fn an_unclear_source_is_never_guessed() {
-        assert!(
-            choose(None, Some("copy"), &["a", "b"])
-                .unwrap_err()
-                .cause
-                .contains(r#"several databases: "a", "b""#)
-        );
-        assert!(
-            choose(Some("x"), None, &["a"])
-                .unwrap_err()
-                .cause
-                .contains(r#"no database "x", only "a""#)
-        );
     }
 }

@@ -6,10 +6,10 @@ use kube::{Resource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use crate::released::in_run::*;
 use crate::{Object, Reason, condition, names, text};
 
 pub const DEFAULT_DEADLINE_SECONDS: i64 = 24 * 3600;
-pub const MAX_JOBS: i32 = 32;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -88,64 +88,6 @@ pub struct RunStatus {
     /// What you should know, though it did not fail the run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Progress {
-    /// What the executor is doing, in words for people.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub step: String,
-    /// The database being worked on.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub database: Option<String>,
-    /// The table that was last begun.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub table: Option<String>,
-    /// Rows moved so far.
-    pub rows: i64,
-    /// Bytes moved so far, before compression.
-    pub bytes: i64,
-    /// An estimate of `bytes` at the end. 0 while it is unknown.
-    pub total_bytes: i64,
-    /// In a step that moves no rows, such as building indexes: how many of its items are done.
-    pub items: i64,
-    /// How many items the step has. 0 where it is measured in bytes.
-    pub total_items: i64,
-    /// Set while another session waits for a lock that this run holds.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub blocking: Option<String>,
-}
-
-impl Progress {
-    /// The step and its subject, such as `copying rows (public.orders)`.
-    pub fn activity(&self) -> String {
-        match self.table.as_ref().or(self.database.as_ref()) {
-            Some(subject) => text::printable(&format!("{} ({subject})", self.step)),
-            None => text::printable(&self.step),
-        }
-    }
-
-    /// One line for a log.
-    pub fn line(&self) -> String {
-        if self.total_items > 0 {
-            return format!(
-                "{}: {} of {}",
-                self.activity(),
-                text::number(self.items),
-                text::number(self.total_items)
-            );
-        }
-        if self.bytes == 0 {
-            return self.activity();
-        }
-        let (done, total) = (text::size(self.bytes), text::size(self.total_bytes));
-        format!(
-            "{}: {done} of about {total}, {}",
-            self.activity(),
-            text::count(self.rows, "row")
-        )
-    }
 }
 
 /// A Backup or a Restore.

@@ -11,7 +11,7 @@ use crate::names::OBJECT_NAME;
 use crate::reading::Reading;
 use crate::retention::Retention;
 use crate::run::{DEFAULT_DEADLINE_SECONDS, MAX_JOBS, RunSettings};
-use crate::selection::{self, Selection};
+use crate::selection::Selection;
 use crate::verification::Depth;
 use crate::{Backup, Failure, text};
 
@@ -86,7 +86,7 @@ pub fn default_time_zone() -> String {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [(selection::rule())]))]
+#[schemars(extend("x-kubernetes-validations" = [(crate::backup::selection_rule())]))]
 pub struct Template {
     /// The PostgresConnection, in this namespace, to back up.
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]

@@ -1,8 +1,5 @@
 //! BackupStore: a bucket, how to reach it, and the settings of the pods that do.
 
-use std::fmt;
-use std::str::FromStr;
-
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
@@ -13,6 +10,7 @@ use crate::connection::CaSecret;
 use crate::encryption::Encryption;
 use crate::names::{OBJECT_NAME, SECRET_KEY};
 use crate::pod::PodSettings;
+pub use crate::released::in_store::*;
 use crate::{Backup, Failure, Reason, text};
 
 /// The bucket and how to reach it.
@@ -114,29 +112,6 @@ pub struct BackupStoreSpec {
     pub pod: PodSettings,
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
-    strum::EnumString,
-    strum::VariantNames,
-)]
-#[strum(ascii_case_insensitive)]
-pub enum Addressing {
-    Path,
-    VirtualHost,
-}
-
-pub fn default_region() -> String {
-    "us-east-1".into()
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct KeysSecret {
     /// The Secret's name.
@@ -171,125 +146,6 @@ impl Default for AccessKeys {
     }
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
-    strum::EnumString,
-    strum::VariantNames,
-)]
-#[strum(ascii_case_insensitive)]
-pub enum StoreMode {
-    #[default]
-    ReadWrite,
-    AppendOnly,
-    ReadOnly,
-}
-
-/// A folder in a bucket, written `s3://BUCKET/KEY`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct S3Url {
-    pub bucket: String,
-    /// With no slash at either end. Empty for the top of the bucket.
-    pub key: String,
-}
-
-impl S3Url {
-    pub fn new(bucket: &str, key: &str) -> Result<Self, Failure> {
-        let invalid =
-            |cause: String, hint| Err(Failure::new(Reason::InvalidConfiguration, cause, hint));
-        if bucket.is_empty()
-            || !bucket
-                .bytes()
-                .all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
-        {
-            return invalid(
-                "the bucket's name is not valid".into(),
-                "it has only letters, digits, '-', '.' and '_'",
-            );
-        }
-        let key = key.trim_matches('/');
-        let is_bad =
-            |part: &str| matches!(part, "" | "." | "..") || part.chars().any(char::is_control);
-        if !key.is_empty() && key.split('/').any(is_bad) {
-            return invalid(
-                format!("the prefix {key:?} is not a plain path"),
-                "leave out '//', '.' and '..'",
-            );
-        }
-        Ok(Self {
-            bucket: bucket.into(),
-            key: key.into(),
-        })
-    }
-
-    pub fn join(&self, path: &str) -> Self {
-        let key = if self.key.is_empty() {
-            path.into()
-        } else {
-            format!("{}/{path}", self.key)
-        };
-        Self {
-            bucket: self.bucket.clone(),
-            key,
-        }
-    }
-}
-
-impl FromStr for S3Url {
-    type Err = Failure;
-
-    fn from_str(text: &str) -> Result<Self, Failure> {
-        let Some(rest) = text.strip_prefix("s3://") else {
-            let hint =
-                "write s3://BUCKET or s3://BUCKET/PREFIX; a service's own address is its endpoint";
-            return Err(Failure::new(
-                Reason::InvalidConfiguration,
-                "the URL does not start with s3://",
-                hint,
-            ));
-        };
-        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
-        Self::new(bucket, key)
-    }
-}
-
-impl fmt::Display for S3Url {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "s3://{}{}{}",
-            self.bucket,
-            if self.key.is_empty() { "" } else { "/" },
-            self.key
-        )
-    }
-}
-
-pub fn check_endpoint(endpoint: &str) -> Result<(), Failure> {
-    let cause = match url::Url::parse(endpoint) {
-        Ok(url) if !url.username().is_empty() || url.password().is_some() => {
-            "the endpoint has a login in it"
-        }
-        Ok(url) if matches!(url.scheme(), "http" | "https") && endpoint.trim() == endpoint => {
-            return Ok(());
-        }
-        _ => "the endpoint is not an http:// or https:// URL",
-    };
-    Err(Failure::new(
-        Reason::InvalidConfiguration,
-        cause,
-        "write it as https://HOST or http://HOST:PORT",
-    ))
-}
-
 impl BackupStoreSpec {
     pub fn url(&self) -> Result<S3Url, Failure> {
         S3Url::new(&self.bucket, self.prefix.as_deref().unwrap_or_default())
@@ -308,21 +164,6 @@ impl BackupStoreSpec {
             .map_err(of_the_proxy)?;
         self.endpoint.as_deref().map_or(Ok(()), check_endpoint)
     }
-}
-
-pub fn of_another_installation(installation: Option<&str>) -> Failure {
-    let take_over = installation.map(|id| {
-        format!(", or if it is gone, take its place: kubectl pg install --installation {id}")
-    });
-    let hint = format!(
-        "delete it where it was taken{}",
-        take_over.unwrap_or_default()
-    );
-    Failure::new(
-        Reason::NotAllowed,
-        "another installation took the backup",
-        hint,
-    )
 }
 
 impl BackupStore {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::names::OBJECT_NAME;
 use crate::pod::Resources;
+pub use crate::released::in_verification::*;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Depth {
@@ -67,20 +68,6 @@ pub struct ScratchVolume {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub storage_class_name: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Check {
-    /// What a failure calls it.
-    #[schemars(length(min = 1, max = 100))]
-    pub name: String,
-    /// Such as SELECT max(placed_at) > now() - interval '2 days' FROM orders.
-    #[schemars(length(min = 1, max = 2000))]
-    pub sql: String,
-    /// The database to run it in, where the backup has that one. By default, each of the backup's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 63))]
-    pub database: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

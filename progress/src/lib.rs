@@ -5,8 +5,8 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use pg_api::run::Progress;
-use pg_api::text;
+use pg_core::progress::Progress;
+use pg_core::text;
 
 const BETWEEN_LINES: Duration = Duration::from_secs(5);
 /// The rate is the average over this long.

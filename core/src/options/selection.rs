@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, connection};
+use crate::{Failure, names};
 
 /// Of each kind in a filter.
 pub const MAX_PATTERNS: usize = 64;
@@ -109,19 +109,11 @@ impl Filter {
     }
 }
 
-/// For the schema of whatever has a selection among its fields.
-pub(crate) fn rule() -> serde_json::Value {
-    serde_json::json!({
-        "rule": "!(has(self.databases) && size(self.databases) > 0 && has(self.allDatabases) && self.allDatabases)",
-        "message": "set databases or allDatabases, not both"
-    })
-}
-
 impl Selection {
     pub fn validate(&self) -> Result<(), Failure> {
         self.databases
             .iter()
-            .try_for_each(|name| connection::check_database_name(name))
+            .try_for_each(|name| names::check_database_name(name))
     }
 }
 

@@ -12,7 +12,7 @@ const MIN_RATE: i64 = 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Reading {
+pub struct ReadOptions {
     /// Have S3 copy what has not changed since the previous incremental backup, in place of reading it. The backup
     /// is complete in itself all the same.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -41,7 +41,7 @@ pub struct Reading {
     pub give_way_after_seconds: i64,
 }
 
-impl Default for Reading {
+impl Default for ReadOptions {
     fn default() -> Self {
         let seconds = |duration| text::parse_duration(duration).unwrap_or_default();
         Self {
@@ -70,7 +70,7 @@ mod tests {
     #[derive(Parser)]
     struct Flags {
         #[command(flatten)]
-        reading: Reading,
+        reading: ReadOptions,
     }
 
     #[test]
@@ -82,7 +82,7 @@ mod tests {
                 bare.give_way_after_seconds,
                 &bare
             ),
-            (604_800, 60, &Reading::default())
+            (604_800, 60, &ReadOptions::default())
         );
         let given = Flags::parse_from(["x", "--no-split", "--max-rate", "2Mi"]).reading;
         assert_eq!(

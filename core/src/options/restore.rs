@@ -7,7 +7,7 @@ use crate::{Failure, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Manner {
+pub struct RestoreOptions {
     /// Only these tables, each as NAME or SCHEMA.NAME. In a database that exists, they must be missing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(min = 1, max = 300)))]
@@ -47,7 +47,7 @@ pub struct Manner {
     pub schema_only: bool,
 }
 
-impl Manner {
+impl RestoreOptions {
     pub fn is_part(&self) -> bool {
         !self.tables.is_empty() || !self.schemas.is_empty()
     }
@@ -74,4 +74,25 @@ impl Manner {
             };
         Err(Failure::new(Reason::InvalidConfiguration, cause, hint))
     }
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[strum(ascii_case_insensitive)]
+pub enum MissingRoles {
+    #[default]
+    NoLogin,
+    Whole,
 }

@@ -49,8 +49,8 @@ pub fn duration(seconds: i64) -> String {
 /// Seconds from `90`, `90s`, `1h30m` or `7d`.
 pub fn parse_duration(text: &str) -> Result<i64, String> {
     let span = text.parse().or_else(|_| format!("{text}s").parse()).ok();
-    let with_days = k8s_openapi::jiff::SpanRelativeTo::days_are_24_hours();
-    let duration = span.and_then(|span: k8s_openapi::jiff::Span| span.to_duration(with_days).ok());
+    let with_days = jiff::SpanRelativeTo::days_are_24_hours();
+    let duration = span.and_then(|span: jiff::Span| span.to_duration(with_days).ok());
     let whole = duration
         .filter(|d| !d.is_negative() && d.subsec_nanos() == 0)
         .map(|d| d.as_secs());

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
 /// The `reason` of a condition or an Event that reports a problem. These names are part of the API.
 #[derive(
     Clone,
@@ -160,6 +162,30 @@ impl fmt::Display for Failure {
 }
 
 impl std::error::Error for Failure {}
+
+/// The value is never repeated: it may be a private key that was given by mistake.
+pub fn not_a_recipient() -> Failure {
+    Failure::new(
+        Reason::InvalidConfiguration,
+        "a recipient is not an age public key",
+        "give the whole key that starts with age1, as `age-keygen -y FILE` prints it",
+    )
+}
+
+pub fn of_another_installation(installation: Option<&str>) -> Failure {
+    let take_over = installation.map(|id| {
+        format!(", or if it is gone, take its place: kubectl pg install --installation {id}")
+    });
+    let hint = format!(
+        "delete it where it was taken{}",
+        take_over.unwrap_or_default()
+    );
+    Failure::new(
+        Reason::NotAllowed,
+        "another installation took the backup",
+        hint,
+    )
+}
 
 #[cfg(test)]
 mod tests {

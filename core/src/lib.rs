@@ -1,0 +1,17 @@
+//! What every part of `kubectl pg` shares. Nothing here knows Kubernetes' API, PostgreSQL's
+//! protocol or a cloud SDK.
+
+pub mod credential;
+pub mod failure;
+pub mod login;
+pub mod names;
+pub mod options;
+pub mod postgres_url;
+pub mod progress;
+pub mod replaced;
+pub mod retry;
+pub mod store;
+pub mod sync;
+pub mod text;
+
+pub use failure::{Failure, Reason, Result};

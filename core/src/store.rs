@@ -1,0 +1,150 @@
+//! Where a store is, and what may be done in it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, Reason};
+
+/// A folder in a bucket, written `s3://BUCKET/KEY`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct S3Url {
+    pub bucket: String,
+    /// With no slash at either end. Empty for the top of the bucket.
+    pub key: String,
+}
+
+impl S3Url {
+    pub fn new(bucket: &str, key: &str) -> Result<Self, Failure> {
+        let invalid =
+            |cause: String, hint| Err(Failure::new(Reason::InvalidConfiguration, cause, hint));
+        if bucket.is_empty()
+            || !bucket
+                .bytes()
+                .all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
+        {
+            return invalid(
+                "the bucket's name is not valid".into(),
+                "it has only letters, digits, '-', '.' and '_'",
+            );
+        }
+        let key = key.trim_matches('/');
+        let is_bad =
+            |part: &str| matches!(part, "" | "." | "..") || part.chars().any(char::is_control);
+        if !key.is_empty() && key.split('/').any(is_bad) {
+            return invalid(
+                format!("the prefix {key:?} is not a plain path"),
+                "leave out '//', '.' and '..'",
+            );
+        }
+        Ok(Self {
+            bucket: bucket.into(),
+            key: key.into(),
+        })
+    }
+
+    pub fn join(&self, path: &str) -> Self {
+        let key = if self.key.is_empty() {
+            path.into()
+        } else {
+            format!("{}/{path}", self.key)
+        };
+        Self {
+            bucket: self.bucket.clone(),
+            key,
+        }
+    }
+}
+
+impl FromStr for S3Url {
+    type Err = Failure;
+
+    fn from_str(text: &str) -> Result<Self, Failure> {
+        let Some(rest) = text.strip_prefix("s3://") else {
+            let hint =
+                "write s3://BUCKET or s3://BUCKET/PREFIX; a service's own address is its endpoint";
+            return Err(Failure::new(
+                Reason::InvalidConfiguration,
+                "the URL does not start with s3://",
+                hint,
+            ));
+        };
+        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        Self::new(bucket, key)
+    }
+}
+
+impl fmt::Display for S3Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "s3://{}{}{}",
+            self.bucket,
+            if self.key.is_empty() { "" } else { "/" },
+            self.key
+        )
+    }
+}
+
+pub fn check_endpoint(endpoint: &str) -> Result<(), Failure> {
+    let cause = match url::Url::parse(endpoint) {
+        Ok(url) if !url.username().is_empty() || url.password().is_some() => {
+            "the endpoint has a login in it"
+        }
+        Ok(url) if matches!(url.scheme(), "http" | "https") && endpoint.trim() == endpoint => {
+            return Ok(());
+        }
+        _ => "the endpoint is not an http:// or https:// URL",
+    };
+    Err(Failure::new(
+        Reason::InvalidConfiguration,
+        cause,
+        "write it as https://HOST or http://HOST:PORT",
+    ))
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[strum(ascii_case_insensitive)]
+pub enum Addressing {
+    Path,
+    VirtualHost,
+}
+
+pub fn default_region() -> String {
+    "us-east-1".into()
+}
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[strum(ascii_case_insensitive)]
+pub enum StoreMode {
+    #[default]
+    ReadWrite,
+    AppendOnly,
+    ReadOnly,
+}
