@@ -1,4 +1,4 @@
-//! End-to-end tests. They run inside `tests/testbed/cluster exec`, with the controller installed: see `make test`.
+//! End-to-end tests. They run inside `tests/testbed/cluster exec`: see docs/development.md.
 
 #![allow(
     clippy::unwrap_used,
@@ -8,7 +8,7 @@
 
 mod harness;
 
-/// The executor on its own, against real servers and MinIO.
+/// The executor on its own, against real servers and MinIO. These need no Kubernetes.
 mod executor {
     mod concurrency;
     mod damage;

@@ -1,16 +1,17 @@
-//! The controller's part in clusters: at rest, and left out.
+//! The controller writes nothing for a healthy cluster, and can be installed without clusters.
 
 use serde_json::Value;
 
-use crate::harness::*;
+use crate::harness::{
+    Cluster, IMAGE, Namespace, Pod, SYSTEM, Scene, Writers, assert_says,
+    assert_serves_the_shipped_metrics, run, testbed, unique,
+};
 
-/// From the API server's audit log. A dry run is how the controller asks whether a Secret exists.
+/// The controller's writes, from the API server's audit log. Dry runs do not count: they are how
+/// the controller asks whether a Secret exists.
 fn writes_in(namespace: &Namespace) -> Vec<String> {
-    let log = std::fs::read_to_string(format!(
-        "{}/log/controller-writes.json",
-        testbed("CLUSTER_STATE")
-    ))
-    .unwrap();
+    let path = format!("{}/log/controller-writes.json", testbed("CLUSTER_STATE"));
+    let log = std::fs::read_to_string(path).unwrap();
     let entries = log
         .lines()
         .filter(|line| line.contains(&namespace.name))
@@ -23,29 +24,24 @@ fn writes_in(namespace: &Namespace) -> Vec<String> {
 
 #[test]
 fn a_healthy_cluster_is_reconciled_a_hundred_times_with_no_write() {
-    let (namespace, leader) = (Namespace::new(), Pod::leader());
+    let namespace = Namespace::new();
+    let leader = Pod::leader();
     let cluster = Cluster::create(&namespace, "db", "--instances 2");
     let reconciles = || {
         let metrics = leader.fetch("metrics");
-        let line = metrics.lines().find(|line| {
-            line.starts_with(
-                r#"kubectl_pg_reconciles_total{kind="PostgresCluster",result="success"}"#,
-            )
-        });
-        line.unwrap()
-            .rsplit_once(' ')
-            .unwrap()
-            .1
-            .parse::<u64>()
-            .unwrap()
+        let name = r#"kubectl_pg_reconciles_total{kind="PostgresCluster",result="success"} "#;
+        let value = metrics.lines().find_map(|line| line.strip_prefix(name));
+        value.unwrap().parse::<u64>().unwrap()
     };
     namespace.wait_for(&cluster.object, "no lag", |found| {
         found["status"]["members"][1]["lagBytes"] == 0
     });
     namespace.wait_for_reason("pgconnection/db", "Configured");
-    // WAL that is on its way to the replica is no news.
+    // WAL that is on its way to the replica must not change the status.
     let _writers = Writers::start(&cluster);
-    let (before, goal, status) = (writes_in(&namespace), reconciles() + 100, cluster.status());
+    let before = writes_in(&namespace);
+    let goal = reconciles() + 100;
+    let status = cluster.status();
     assert!(
         before
             .iter()
@@ -61,10 +57,11 @@ fn a_healthy_cluster_is_reconciled_a_hundred_times_with_no_write() {
     }
     assert_eq!(writes_in(&namespace)[before.len()..], [""; 0]);
 
-    assert_serves_the_shipped_metrics(|name| name.starts_with("kubectl_pg_cluster_"));
+    let metrics = leader.fetch("metrics");
+    assert_serves_the_shipped_metrics(&metrics, |name| name.starts_with("kubectl_pg_cluster_"));
     let of = format!("namespace=\"{}\",cluster=\"db\"", namespace.name);
     assert_says(
-        &leader.fetch("metrics"),
+        &metrics,
         &[
             &format!("cluster_ready_instances{{{of}}} 2"),
             &format!("cluster_writable{{{of}}} 1"),

@@ -2,17 +2,21 @@
 
 use serde_json::json;
 
-use crate::harness::*;
+use crate::harness::{
+    Gate, IMAGE, Namespace, Pod, Scene, assert_same, assert_says,
+    assert_serves_the_shipped_metrics, date, restore, run, text, wait_for,
+};
 
 fn metrics_of(namespace: &Namespace) -> Vec<String> {
     let all = wait_for("the metrics", || {
-        Some(Pod::leader().fetch("metrics")).filter(|all| all.contains("_created_"))
+        let all = Pod::leader().fetch("metrics");
+        all.contains("_created_").then_some(all)
     });
-    let mut lines = Vec::from_iter(
-        all.lines()
-            .filter(|line| line.contains(&namespace.name))
-            .map(String::from),
-    );
+    let mut lines: Vec<String> = all
+        .lines()
+        .filter(|line| line.contains(&namespace.name))
+        .map(String::from)
+        .collect();
     lines.sort();
     lines
 }
@@ -23,7 +27,8 @@ fn install(flags: &str) {
 
 #[test]
 fn an_upgrade_with_a_job_in_flight_keeps_the_run_and_the_metrics() {
-    let (scene, gate) = (Scene::new(1), Gate::new(&["PUT", "toc.dat"]));
+    let scene = Scene::new(1);
+    let gate = Gate::new(&["PUT", "toc.dat"]);
     let namespace = &scene.namespace;
     namespace
         .pg("connection add idle --secret db --no-check")
@@ -40,27 +45,25 @@ fn an_upgrade_with_a_job_in_flight_keeps_the_run_and_the_metrics() {
         .pg("backup create --connection db --database gone")
         .fails(&["does not exist"]);
     scene.held(&gate, "pgbackup/b", "backup create b --connection db");
-    let (before, leader) = (metrics_of(namespace), Pod::leader());
+    let before = metrics_of(namespace);
+    let leader = Pod::leader();
     let line = |name: &str, of: &str, value: &str| {
         format!(
             "kubectl_pg_{name}{{namespace=\"{}\",{of}}} {value}",
             namespace.name
         )
     };
-    let began = run("date +%s -d")
-        .arg(text(&good["status"]["startedAt"]))
-        .ok()
-        .out;
+    let began = date(text(&good["status"]["startedAt"]), "%s");
     for expected in [
         line(
             "connection_last_success_timestamp_seconds",
             "connection=\"db\"",
-            began.trim(),
+            &began,
         ),
         line(
             "schedule_last_success_timestamp_seconds",
             "schedule=\"s\"",
-            began.trim(),
+            &began,
         ),
         line(
             "connection_last_backup_size_bytes",
@@ -88,9 +91,12 @@ fn an_upgrade_with_a_job_in_flight_keeps_the_run_and_the_metrics() {
             "{expected} is not in {before:#?}"
         );
     }
-    assert_eq!([leader.fetch("healthz"), leader.fetch("readyz")], ["ok"; 2]);
+    assert_eq!(leader.fetch("healthz"), "ok");
+    assert_eq!(leader.fetch("readyz"), "ok");
 
-    assert_serves_the_shipped_metrics(|name| !name.starts_with("kubectl_pg_cluster_"));
+    assert_serves_the_shipped_metrics(&leader.fetch("metrics"), |name| {
+        !name.starts_with("kubectl_pg_cluster_")
+    });
 
     install("--max-jobs 1");
     assert_ne!(Pod::leader().name(), leader.name());
@@ -104,18 +110,17 @@ fn an_upgrade_with_a_job_in_flight_keeps_the_run_and_the_metrics() {
     );
     gate.open();
     namespace.pg("backup follow other").ok();
-    restore(
-        &namespace.taken("backup follow b").1,
-        &scene.server.url("copy"),
-    )
-    .ok();
+    let backup = namespace.taken("backup follow b");
+    restore(&backup.url, &scene.server.url("copy")).ok();
     assert_same(&scene.server.url("app"), &scene.server.url("copy"));
     install("--max-jobs 10");
 }
 
 #[test]
 fn with_roles_alone_it_serves_the_namespaces_that_it_is_given() {
-    let (scene, other, ignored) = (Scene::new(1), Namespace::new(), Namespace::new());
+    let scene = Scene::new(1);
+    let other = Namespace::new();
+    let ignored = Namespace::new();
     let before = scene.namespace.pg("backup create -o json").json();
     install(&format!("--watch {},{}", scene.namespace.name, other.name));
     assert_eq!(

@@ -1,14 +1,16 @@
-//! Each fault at the primary of three instances, while clients write. A seed chooses the fault and its timing, and any
-//! thirteen seeds in a row cover all. `make failovers` runs many; the tests run a few.
+//! Faults at the primary of three instances, while clients write. A seed chooses the fault and its
+//! timing, and any 13 seeds in a row cover all faults. `make failovers` runs many seeds.
 
 use std::time::Duration;
 
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
-use crate::harness::*;
+use crate::harness::{Cluster, Namespace, Pod, Writers, run, seeds, setting, wait_until};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Blow {
+enum Fault {
     ServerKilled,
     PodDeleted,
     CutFromEverything,
@@ -19,31 +21,29 @@ enum Blow {
     CutFromApiAndReplicas,
     VolumeWiped,
     ControllerKilled,
-    /// Commits are let through while no replica can get them, and then the server dies.
+    /// Commits are acknowledged while no replica can get them, and then the server dies.
     QuorumOverridden,
     ContainerKilled,
-    /// Its agent goes on.
+    /// PostgreSQL stops responding, while pg-instance keeps running.
     ServerHung,
     /// A value that is refused, and then a rollout in the middle of which the server dies.
     ParametersChanged,
 }
 
-use Blow::*;
-
-const BLOWS: [Blow; 13] = [
-    ServerKilled,
-    PodDeleted,
-    CutFromEverything,
-    Frozen,
-    CutFromReplicas,
-    CutFromApi,
-    CutFromApiAndReplicas,
-    VolumeWiped,
-    ControllerKilled,
-    QuorumOverridden,
-    ContainerKilled,
-    ServerHung,
-    ParametersChanged,
+const FAULTS: [Fault; 13] = [
+    Fault::ServerKilled,
+    Fault::PodDeleted,
+    Fault::CutFromEverything,
+    Fault::Frozen,
+    Fault::CutFromReplicas,
+    Fault::CutFromApi,
+    Fault::CutFromApiAndReplicas,
+    Fault::VolumeWiped,
+    Fault::ControllerKilled,
+    Fault::QuorumOverridden,
+    Fault::ContainerKilled,
+    Fault::ServerHung,
+    Fault::ParametersChanged,
 ];
 const API: &str = "-p tcp --dport 6443";
 /// Longer than the Lease.
@@ -63,7 +63,7 @@ fn signal_the_server(cluster: &Cluster, pod: &Pod, signal: &str) {
 fn override_the_quorum(cluster: &Cluster, primary: &Pod, replicas: &[Pod]) {
     let term = cluster.term();
     let mut superuser = cluster.superuser(primary);
-    let walls = primary.cut_off_from(replicas);
+    let partition = primary.cut_off_from(replicas);
     superuser.sql("ALTER SYSTEM SET synchronous_standby_names = ''");
     superuser.sql("SELECT pg_reload_conf()");
     // Whenever the agent corrects it, the primary now has WAL that the replicas lack.
@@ -72,18 +72,18 @@ fn override_the_quorum(cluster: &Cluster, primary: &Pod, replicas: &[Pod]) {
         .namespace
         .wait_for_condition(&cluster.object, "Synchronous", "QuorumLapsed");
     signal_the_server(cluster, primary, "KILL");
-    let is_succeeded = |found: &Value| {
+    let has_a_new_term = |found: &Value| {
         found["status"]["term"].as_i64() > Some(term) && found["status"]["primary"].is_string()
     };
     let found = cluster
         .namespace
-        .wait_for(&cluster.object, "a new primary", is_succeeded);
+        .wait_for(&cluster.object, "a new primary", has_a_new_term);
     assert_eq!(
         found["status"]["primary"],
         primary.name(),
         "only it has every commit"
     );
-    drop(walls);
+    drop(partition);
 }
 
 fn change_parameters(cluster: &Cluster, primary: &Pod, moment: Duration) {
@@ -99,52 +99,72 @@ fn change_parameters(cluster: &Cluster, primary: &Pod, moment: Duration) {
     signal_the_server(cluster, primary, "KILL");
 }
 
-/// Returns once the fault is over, and says whether it must have ended the term.
-fn strike(
-    cluster: &Cluster,
-    writers: &Writers,
-    blow: Blow,
+/// What a seed chooses.
+struct Case {
+    fault: Fault,
+    /// A freeze or a partition ends after `moment`, which is about when the Lease runs out.
+    /// Otherwise it lasts until there is a new primary.
     is_brief: bool,
+    /// From 3 to 10 seconds.
     moment: Duration,
-) -> bool {
-    let ((primary, replicas), term) = (cluster.primary_and_replicas(), cluster.term());
-    let (mut walls, mut ice) = (Vec::new(), None);
-    match blow {
-        ServerKilled => signal_the_server(cluster, &primary, "KILL"),
-        ServerHung => signal_the_server(cluster, &primary, "STOP"),
-        QuorumOverridden => override_the_quorum(cluster, &primary, &replicas),
-        ParametersChanged => change_parameters(cluster, &primary, moment),
-        PodDeleted => primary.evict(),
-        ContainerKilled if primary.0["status"]["containerStatuses"][0]["restartCount"] == 0 => {
+}
+
+impl Case {
+    fn of(seed: usize) -> Self {
+        let round = seed / FAULTS.len();
+        let milliseconds = StdRng::seed_from_u64(seed as u64).random_range(3_000..10_000);
+        Self {
+            fault: FAULTS[seed % FAULTS.len()],
+            is_brief: round % 3 == 2,
+            moment: Duration::from_millis(milliseconds),
+        }
+    }
+}
+
+/// Returns once the fault is over. Gives the earliest term that the cluster may then be in.
+fn inject(case: &Case, cluster: &Cluster, writers: &Writers) -> i64 {
+    let (primary, replicas) = cluster.primary_and_replicas();
+    let term = cluster.term();
+    let mut partition = Vec::new();
+    let mut frozen = None;
+    match case.fault {
+        Fault::ServerKilled => signal_the_server(cluster, &primary, "KILL"),
+        Fault::ServerHung => signal_the_server(cluster, &primary, "STOP"),
+        Fault::QuorumOverridden => override_the_quorum(cluster, &primary, &replicas),
+        Fault::ParametersChanged => change_parameters(cluster, &primary, case.moment),
+        Fault::PodDeleted => primary.evict(),
+        Fault::ContainerKilled if primary.container()["restartCount"] == 0 => {
             assert!(primary.kill())
         }
-        ContainerKilled => primary.destroy(),
-        Frozen => ice = Some(primary.freeze()),
-        CutFromApi => walls.push(primary.silence(API)),
-        CutFromEverything | CutFromReplicas | CutFromApiAndReplicas => {
-            walls = primary.cut_off_from(&replicas);
-            walls.extend(
-                (blow != CutFromReplicas)
-                    .then(|| primary.silence(if blow == CutFromEverything { "" } else { API })),
-            );
+        Fault::ContainerKilled => primary.destroy(),
+        Fault::Frozen => frozen = Some(primary.freeze()),
+        Fault::CutFromApi => partition.push(primary.silence(API)),
+        Fault::CutFromReplicas => partition = primary.cut_off_from(&replicas),
+        Fault::CutFromApiAndReplicas => {
+            partition = primary.cut_off_from(&replicas);
+            partition.push(primary.silence(API));
         }
-        VolumeWiped => {
-            let _still = primary.freeze();
+        Fault::CutFromEverything => {
+            partition = primary.cut_off_from(&replicas);
+            partition.push(primary.silence(""));
+        }
+        Fault::VolumeWiped => {
+            let _frozen = primary.freeze();
             run("find")
                 .arg(cluster.volume(&primary))
                 .words("-mindepth 1 -delete")
                 .ok();
             primary.destroy();
         }
-        ControllerKilled => {
+        Fault::ControllerKilled => {
             let leader = Pod::leader();
             primary.evict();
-            std::thread::sleep(moment / 10);
+            std::thread::sleep(case.moment / 10);
             leader.destroy();
         }
     }
-    let is_lasting = ice.is_some() || !walls.is_empty();
-    if blow == CutFromApi {
+    let is_lasting = frozen.is_some() || !partition.is_empty();
+    if case.fault == Fault::CutFromApi {
         std::thread::sleep(API_OUTAGE);
         writers.wait_for_writes();
         assert_eq!(
@@ -152,65 +172,55 @@ fn strike(
             term,
             "the replicas had promised not to promote"
         );
-    } else if is_lasting && is_brief {
-        std::thread::sleep(moment);
+        term
+    } else if is_lasting && case.is_brief {
+        std::thread::sleep(case.moment);
+        term
     } else {
         cluster.writable_from(term + 1);
         writers.wait_for_writes();
-        return true;
+        term + 1
     }
-    false
+}
+
+/// Writes a row, and waits until all three instances have it.
+fn wait_for_a_row_everywhere(cluster: &Cluster, seed: usize) {
+    // The writers use the ids from 0 up.
+    let id = format!("-1 - {seed}");
+    let insert = format!("INSERT INTO ledger VALUES ({id}) ON CONFLICT DO NOTHING");
+    wait_until("a last write", || {
+        cluster.session().try_sql(&insert).is_ok()
+    });
+    let query = format!("SELECT 1 FROM ledger WHERE id = {id}");
+    let has_it = |pod: &Pod| cluster.try_sql_on(pod, &query).as_deref() == Some("1");
+    wait_until("every instance to have the last write", || {
+        let pods = cluster.pods();
+        pods.len() == 3 && pods.iter().all(has_it)
+    });
 }
 
 #[test]
-fn whatever_strikes_the_primary_no_commit_is_lost_no_two_serve_and_all_heals() {
+fn after_any_fault_at_the_primary_no_commit_is_lost_no_two_serve_and_all_heals() {
     let namespace = Namespace::new();
-    let cluster = Cluster::create(
-        &namespace,
-        "db",
-        &format!("--version {}", setting("MAJOR", 18)),
-    );
-    let (writers, first) = (Writers::start(&cluster), setting("FIRST_SEED", 6));
-    for seed in first..first + setting("RUNS", 7) {
-        // One round in three ends its faults at about the time that the Lease runs out.
-        let (blow, is_brief, term) = (
-            BLOWS[seed % BLOWS.len()],
-            seed / BLOWS.len() % 3 == 2,
-            cluster.term(),
-        );
-        let moment = Duration::from_millis(3000 + seed as u64 * 2_654_435_761 % 7000);
-        // A server that thaws can commit in the instant before its watchdog runs. Only the quorum stops that.
-        writers.test_the_fence(!matches!(blow, Frozen | VolumeWiped));
-        let has_moved = strike(&cluster, &writers, blow, is_brief, moment);
-        cluster.healthy_from(term + i64::from(has_moved));
+    let major = setting("MAJOR", 18);
+    let cluster = Cluster::create(&namespace, "db", &format!("--version {major}"));
+    let writers = Writers::start(&cluster);
+    for seed in seeds(&[0, 6, 7]) {
+        let case = Case::of(seed);
+        println!("seed {seed}: {:?}", case.fault);
+        // A server that was frozen can commit in the instant before its watchdog runs. Only the
+        // quorum stops that.
+        let freezes = matches!(case.fault, Fault::Frozen | Fault::VolumeWiped);
+        writers.test_fencing(!freezes);
+        let term = inject(&case, &cluster, &writers);
+        cluster.healthy_from(term);
         let commits = writers.assert_sound(&cluster);
-        // A fault that has just ended may still end the term, so health counts only once every instance has the last row.
-        let mark = format!("SELECT 1 FROM ledger WHERE id = -1 - {seed}");
-        wait_until("a last write", || {
-            cluster
-                .session()
-                .try_sql(&format!(
-                    "INSERT INTO ledger VALUES (-1 - {seed}) ON CONFLICT DO NOTHING"
-                ))
-                .is_ok()
-        });
-        let has_it = |pod: &Pod| {
-            Session::encrypted(&cluster.url("app", pod.0["status"]["podIP"].as_str()?))
-                .ok()?
-                .try_sql(&mark)
-                .ok()
-        };
-        wait_until("every instance", || {
-            cluster
-                .pods()
-                .iter()
-                .filter(|pod| has_it(pod).as_deref() == Some("1"))
-                .count()
-                == 3
-        });
+        // A fault that has just ended may still end the term. So health counts only once every
+        // instance has a row that was written after it.
+        wait_for_a_row_everywhere(&cluster, seed);
         let status = cluster.healthy_from(term);
         println!(
-            "seed {seed}: {blow:?}: {} leads in term {}, with all {commits} commits",
+            "seed {seed}: {} is the primary in term {}, with all {commits} commits",
             status["primary"], status["term"]
         );
     }

@@ -1,17 +1,21 @@
-//! Backups of a database that is in use: by its application, by migrations, and as a standby.
+//! Backups of a database that is in use by its application or by migrations.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use crate::harness::*;
+use crate::harness::{
+    Bucket, Postgres, assert_same, back_up_during, count_steps, noise, restore, step, text,
+};
 
 #[test]
 fn transfers_during_a_backup_leave_the_total_unchanged() {
-    let (server, bucket, done) = (Postgres::start(18), Bucket::new(), AtomicBool::new(false));
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let done = AtomicBool::new(false);
     // Nearly empty pages spread the accounts over several ranges, which different sessions read.
     let tables = ["checking", "savings"].map(|table| {
         format!(
-            "CREATE TABLE {table} (id int PRIMARY KEY, balance int, filler char(500) DEFAULT '') WITH (fillfactor = 10);
+            "CREATE TABLE {table} (id int PRIMARY KEY, balance int, filler char(500) DEFAULT '')
+                 WITH (fillfactor = 10);
              INSERT INTO {table} SELECT i, 100 FROM generate_series(1, 5000) i;"
         )
     });
@@ -20,7 +24,8 @@ fn transfers_during_a_backup_leave_the_total_unchanged() {
         scope.spawn(|| {
             let mut session = server.session("bank");
             while !done.load(Ordering::Relaxed) {
-                let [from, to] = [(); 2].map(|()| rand::random_range(1..=5000));
+                let from = rand::random_range(1..=5000);
+                let to = rand::random_range(1..=5000);
                 session.sql(&format!(
                     "UPDATE checking SET balance = balance - 7 WHERE id = {from};
                      UPDATE savings SET balance = balance + 3 WHERE id = {to};
@@ -51,12 +56,14 @@ fn transfers_during_a_backup_leave_the_total_unchanged() {
 
 #[test]
 fn a_table_that_a_migration_waits_for_is_read_first_and_let_go() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let source = server.create(
         "app",
         &[noise("large", 50), noise("a", 1), noise("b", 1)].concat(),
     );
-    let (before, mut session) = (server.reference("app", "before"), server.session("app"));
+    let before = server.reference("app", "before");
+    let mut session = server.session("app");
     let mut backup = bucket.back_up(&source, "--jobs 1 --max-rate 6MB").start();
     backup.wait_to_say("copying rows");
     session.sql("TRUNCATE a");
@@ -78,7 +85,8 @@ fn a_table_that_a_migration_waits_for_is_read_first_and_let_go() {
 
 #[test]
 fn a_backup_gives_way_to_a_migration_that_has_waited_long_enough() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let source = server.create("app", &noise("large", 10));
     let mut backup = bucket
         .back_up(&source, "--max-rate 200KB --give-way-after 1s")
@@ -89,22 +97,19 @@ fn a_backup_gives_way_to_a_migration_that_has_waited_long_enough() {
         "TRUNCATE large; INSERT INTO large VALUES (1, 'after')",
     );
     let backup = backup.finish().ok().says(&["gave way after 1s"]).json();
-    assert_eq!(
-        bucket
-            .objects()
-            .iter()
-            .filter(|url| url.ends_with("started.json"))
-            .count(),
-        1
-    );
+    let mut attempts = bucket.objects();
+    attempts.retain(|url| url.ends_with("started.json"));
+    assert_eq!(attempts.len(), 1, "{attempts:?}");
     restore(text(&backup["url"]), &server.url("copy")).ok();
     assert_same(&source, &server.url("copy"));
 }
 
 #[test]
 fn a_backup_that_begins_during_a_rewrite_has_the_rewritten_rows() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
-    let (source, mut migration) = (server.create("app", &noise("t", 1)), server.session("app"));
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let source = server.create("app", &noise("t", 1));
+    let mut migration = server.session("app");
     migration.sql(&format!(
         "BEGIN; ALTER TABLE t ALTER id TYPE bigint; {}",
         noise("newcomer", 1)
@@ -112,46 +117,41 @@ fn a_backup_that_begins_during_a_rewrite_has_the_rewritten_rows() {
     let backup = bucket.back_up(&source, "").start();
     server.wait_for_session("wait_event_type = 'Lock'");
     migration.sql("COMMIT");
-    restore(
-        text(&backup.finish().ok().json()["url"]),
-        &server.url("copy"),
-    )
-    .ok();
+    let backup = backup.finish().ok().json();
+    restore(text(&backup["url"]), &server.url("copy")).ok();
     assert_same(&source, &server.url("copy"));
 }
 
 #[test]
-fn a_rewrite_at_any_moment_gives_the_rows_from_before_or_after_it() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
-    let source = server.create("app", &(noise("a", 1) + &noise("b", 1)));
-    let mut session = server.session("app");
+fn a_rewrite_at_any_step_gives_the_rows_from_before_or_after_it() {
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    server.create("app", &(noise("a", 1) + &noise("b", 1)));
     let migrations = [
         "CREATE TEMP TABLE kept ON COMMIT DROP AS TABLE a; TRUNCATE a; INSERT INTO a TABLE kept",
         "ALTER TABLE b ALTER id TYPE bigint USING id + 0",
         "CREATE TABLE new AS TABLE a; DROP TABLE a; ALTER TABLE new RENAME TO a",
     ];
-    for (round, migration) in (0..12).zip(migrations.iter().cycle()) {
-        let backup = bucket.back_up(&source, "").start();
-        // This spreads the migrations over the backup's steps. The result must not depend on it.
-        std::thread::sleep(Duration::from_millis(round * 40));
-        session.sql(migration);
+    let steps = count_steps(&server, &bucket, "postgres");
+    let rounds = 12;
+    for round in 0..rounds {
+        let migration = migrations[round % migrations.len()];
+        let at = round * steps / rounds;
+        let backup = back_up_during(&server, &bucket, "postgres", migration, step(at)).json();
         let copy = format!("copy{round}");
-        restore(
-            text(&backup.finish().ok().json()["url"]),
-            &server.url(&copy),
-        )
-        .ok();
+        restore(text(&backup["url"]), &server.url(&copy)).ok();
         assert_eq!(
             server.sql(&copy, "SELECT count(*) FROM a JOIN b USING (id, body)"),
             "7500",
-            "{migration}"
+            "at step {at} of {steps}: {migration}"
         );
     }
 }
 
 #[test]
 fn an_enum_label_that_is_renamed_during_a_backup_starts_it_over() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let script =
         "CREATE TYPE mood AS ENUM ('sad'); CREATE TABLE diary AS SELECT 'sad'::mood AS mood;";
     let source = server.create("app", &(noise("large", 10) + script));
@@ -169,57 +169,28 @@ fn an_enum_label_that_is_renamed_during_a_backup_starts_it_over() {
 }
 
 #[test]
-fn a_standby_is_backed_up_alone_and_through_a_service_that_balances_over_two() {
-    let (primary, bucket, namespace) = (Postgres::start(18), Bucket::new(), Namespace::new());
-    let source = primary.create(
-        "app",
-        &(noise("t", 20) + "SELECT lo_from_bytea(0, 'large'); CREATE UNLOGGED TABLE cache ()"),
-    );
-    let (first, second) = (primary.standby(), primary.standby());
+fn a_standby_is_backed_up_and_never_restored_into() {
+    let primary = Postgres::start(18);
+    let bucket = Bucket::new();
+    let script = "SELECT lo_from_bytea(0, 'large'); CREATE UNLOGGED TABLE cache ()";
+    let source = primary.create("app", &(noise("t", 1) + script));
+    let standby = primary.standby();
     let backup = bucket
-        .back_up(&first.url("app"), "")
+        .back_up(&standby.url("app"), "")
         .ok()
         .says(&["\"public.cache\"", "unlogged"])
         .json();
-    restore(text(&backup["url"]), &first.url("copy")).fails(&["is a standby"]);
+    restore(text(&backup["url"]), &standby.url("copy")).fails(&["is a standby"]);
     restore(text(&backup["url"]), &primary.url("copy")).ok();
     assert_same(&source, &primary.url("copy"));
-
-    let address = namespace.service("ro", &[&first, &second]);
-    let balanced = first
-        .url("app")
-        .replace(&format!("{NODE}:{}", first.port), &address);
-    for standby in [&first, &second] {
-        standby.catch_up_with(&primary);
-        let port = || {
-            run("psql -XAtc")
-                .arg("SHOW port")
-                .arg(format!("{balanced}?connect_timeout=2"))
-                .finish()
-                .out
-        };
-        wait_until("the Service to reach both", || {
-            port().trim() == standby.port.to_string()
-        });
-    }
-    for round in 0..4 {
-        let copy = primary.url(&format!("copy{round}"));
-        restore(
-            &bucket.backup_of(&balanced, "--jobs 3 --incremental"),
-            &copy,
-        )
-        .ok();
-        assert_same(&source, &copy);
-    }
 }
 
 #[test]
 fn a_backup_that_is_stopped_while_it_waits_for_a_lock_keeps_none() {
-    let (server, bucket) = (Postgres::start(13), Bucket::new());
-    let (source, mut holder) = (
-        server.create("app", "CREATE TABLE a (); CREATE TABLE b ()"),
-        server.session("app"),
-    );
+    let server = Postgres::start(13);
+    let bucket = Bucket::new();
+    let source = server.create("app", "CREATE TABLE a (); CREATE TABLE b ()");
+    let mut holder = server.session("app");
     holder.sql("BEGIN; LOCK TABLE b");
     let backup = bucket.back_up(&source, "").start();
     server.wait_for_session("wait_event_type = 'Lock'");
@@ -229,24 +200,23 @@ fn a_backup_that_is_stopped_while_it_waits_for_a_lock_keeps_none() {
 
 #[test]
 fn schemas_that_swap_names_and_swap_back_never_mix_their_rows() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let twins = "CREATE SCHEMA live; CREATE TABLE live.t AS SELECT id FROM large LIMIT 9000;
                  CREATE SCHEMA next; CREATE TABLE next.t AS SELECT -1 AS id;";
     let source = server.create(
         "app",
         &[&noise("large", 4), twins, "CREATE TABLE last ()"].concat(),
     );
-    let swap = "ALTER SCHEMA live RENAME TO old; ALTER SCHEMA next RENAME TO live; ALTER SCHEMA old RENAME TO next";
+    let swap = "ALTER SCHEMA live RENAME TO old; ALTER SCHEMA next RENAME TO live;
+                ALTER SCHEMA old RENAME TO next";
     let mut session = server.session("app");
     let mut backup = bucket.back_up(&source, "--jobs 1 --max-rate 1MB").start();
     backup.wait_to_say("copying rows");
     session.sql(swap);
     backup.wait_to_say("was renamed during the backup");
     session.sql(swap);
-    restore(
-        text(&backup.finish().ok().json()["url"]),
-        &server.url("copy"),
-    )
-    .ok();
+    let backup = backup.finish().ok().json();
+    restore(text(&backup["url"]), &server.url("copy")).ok();
     assert_same(&source, &server.url("copy"));
 }

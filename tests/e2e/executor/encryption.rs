@@ -1,14 +1,17 @@
 //! Backups that are encrypted with age.
 
-use crate::harness::*;
+use crate::harness::{
+    AgeKey, Bucket, LARGE_OBJECT, Postgres, assert_same, documented, flip_a_byte, restore, run,
+    text,
+};
 
 #[test]
 fn an_encrypted_backup_is_incremental_too_and_opens_with_any_of_its_keys_and_with_age() {
-    let (server, bucket, [first, second, stranger]) = (
-        Postgres::start(18),
-        Bucket::new(),
-        [(); 3].map(|()| AgeKey::new()),
-    );
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let first = AgeKey::new();
+    let second = AgeKey::new();
+    let stranger = AgeKey::new();
     let source = server.load("awkward", "awkward.sql", "");
     server.sql("awkward", LARGE_OBJECT);
     let flags = format!(
@@ -45,7 +48,7 @@ fn an_encrypted_backup_is_incremental_too_and_opens_with_any_of_its_keys_and_wit
         .ok();
     assert_same(&source, &server.url("stock"));
 
-    // What a removed key can open must not live on in new backups.
+    // A new backup must not reuse chunks that a removed key can open.
     let later = bucket
         .back_up(
             &source,

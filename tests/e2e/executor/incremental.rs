@@ -1,6 +1,9 @@
 //! An incremental backup is whole in itself, whatever happens to the one that it copies from.
 
-use crate::harness::*;
+use crate::harness::{
+    Bucket, Gate, Postgres, assert_same, assert_says, date, edit_json, flip_a_byte, manifest, mc,
+    noise, restore, text, write_object,
+};
 
 fn three_tables(server: &Postgres) -> String {
     server.create(
@@ -11,7 +14,8 @@ fn three_tables(server: &Postgres) -> String {
 
 #[test]
 fn an_incremental_backup_outlives_the_one_it_copied_from() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let source = three_tables(&server);
     bucket.backup_of(&source, "");
     let first = bucket
@@ -25,7 +29,8 @@ fn an_incremental_backup_outlives_the_one_it_copied_from() {
         second["reuse"],
         "reused 2 of 3 ranges; read 1: rows changed"
     );
-    assert!(first["reusedBytes"] == 0 && second["reusedBytes"].as_i64().unwrap() > 500_000);
+    assert_eq!(first["reusedBytes"], 0);
+    assert!(second["reusedBytes"].as_i64() > Some(500_000), "{second}");
 
     mc(&format!("rm --recursive --force {}", text(&first["url"]))).ok();
     restore(text(&second["url"]), &server.url("copy")).ok();
@@ -41,14 +46,18 @@ fn an_incremental_backup_outlives_the_one_it_copied_from() {
 
 #[test]
 fn a_previous_backup_that_goes_while_the_next_one_runs_means_reading() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let source = three_tables(&server);
     let mut previous = bucket.backup_of(&source, "--incremental");
+    // A loss is given the previous backup's URL, and that of one of its chunks.
     type Loss = fn(&str, &str);
     let losses: [(_, Loss, _); 4] = [
         (
             &["HEAD"][..],
-            |_, chunk| drop(mc(&format!("rm {chunk}")).ok()),
+            |_, chunk| {
+                mc(&format!("rm {chunk}")).ok();
+            },
             "reused 2 of 3 ranges; read 1",
         ),
         (
@@ -63,7 +72,9 @@ fn a_previous_backup_that_goes_while_the_next_one_runs_means_reading() {
         ),
         (
             &["CopyObject"],
-            |all, _| drop(mc(&format!("rm -r --force {all}")).ok()),
+            |backup, _| {
+                mc(&format!("rm -r --force {backup}")).ok();
+            },
             "reused 0 of 3 ranges; read 3",
         ),
     ];
@@ -72,14 +83,8 @@ fn a_previous_backup_that_goes_while_the_next_one_runs_means_reading() {
         let next = gate.hold(bucket.back_up(&source, "--incremental"));
         lose(&previous, &bucket.chunks(&previous)[0]);
         gate.open();
-        previous = text(
-            &next
-                .finish()
-                .ok()
-                .says(&[reuse, "could not be copied"])
-                .json()["url"],
-        )
-        .into();
+        let next = next.finish().ok().says(&[reuse, "could not be copied"]);
+        previous = text(&next.json()["url"]).into();
         let copy = server.url(&format!("copy{round}"));
         restore(&previous, &copy).ok();
         assert_same(&source, &copy);
@@ -88,10 +93,11 @@ fn a_previous_backup_that_goes_while_the_next_one_runs_means_reading() {
 
 #[test]
 fn rows_that_change_behind_the_servers_back_make_it_a_full_backup() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let source = server.create("app", &noise("t", 1));
     let first = bucket.backup_of(&source, "--incremental");
-    // As if the rows had been others when they were read: the server shows no sign of a change.
+    // This looks as if the rows had changed since, with no sign of it on the server.
     edit_json(&format!("{first}/manifest.json"), |manifest| {
         manifest["databases"][0]["tables"][0]["ranges"][0]["proof"]["content"] = "0".into()
     });
@@ -111,7 +117,8 @@ fn rows_that_change_behind_the_servers_back_make_it_a_full_backup() {
 
 #[test]
 fn a_previous_manifest_that_was_altered_is_not_built_upon() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let source = server.create("app", &noise("t", 1));
     let first = bucket.backup_of(&source, "--incremental");
     edit_json(&format!("{first}/manifest.json"), |manifest| {
@@ -128,12 +135,13 @@ fn a_previous_manifest_that_was_altered_is_not_built_upon() {
 
 #[test]
 fn nothing_is_copied_from_a_backup_that_was_found_damaged_or_from_a_copy_of_one() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let source = server.create("app", &noise("t", 1));
     let back_up = || bucket.back_up(&source, "--incremental").json();
     let mark = |backup: &serde_json::Value, reason: &str| {
-        let now = run("date -u +%FT%T.%6NZ").ok().out;
-        let verdict = serde_json::json!({"at": now.trim(), "reason": reason});
+        let now = date("now", "%FT%T.%6NZ");
+        let verdict = serde_json::json!({"at": now, "reason": reason});
         write_object(
             &format!("{}/marks/1-verified.json", text(&backup["url"])),
             verdict.to_string().into(),
@@ -153,7 +161,8 @@ fn nothing_is_copied_from_a_backup_that_was_found_damaged_or_from_a_copy_of_one(
 
 #[test]
 fn a_chunk_that_went_bad_under_its_etag_makes_it_a_full_backup() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let source = server.create("app", &noise("t", 1));
     let first = bucket.backup_of(&source, "--incremental");
     let chunk = &bucket.chunks(&first)[0];
@@ -174,13 +183,14 @@ fn a_chunk_that_went_bad_under_its_etag_makes_it_a_full_backup() {
 
 #[test]
 fn tables_are_split_unless_that_is_turned_off() {
-    let (server, bucket) = (Postgres::start(14), Bucket::new());
+    let server = Postgres::start(14);
+    let bucket = Bucket::new();
     let source = server.create("app", &noise("t", 40));
-    let ranges = |flags| {
-        manifest(&bucket.backup_of(&source, flags))["databases"][0]["tables"][0]["ranges"].clone()
+    let count_ranges = |flags| {
+        let manifest = manifest(&bucket.backup_of(&source, flags));
+        let ranges = &manifest["databases"][0]["tables"][0]["ranges"];
+        ranges.as_array().unwrap().len()
     };
-    assert_eq!(
-        ["", "--no-split"].map(|flags| ranges(flags).as_array().unwrap().len()),
-        [3, 1]
-    );
+    assert_eq!(count_ranges(""), 3);
+    assert_eq!(count_ranges("--no-split"), 1);
 }

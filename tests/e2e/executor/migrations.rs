@@ -1,14 +1,18 @@
-//! A migration during a backup never spoils it. `RUNS`, `FIRST_SEED` and `MAJOR` steer the seeded test.
+//! A migration during a backup never spoils it. `make migrations` runs more seeds.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
 
-use rand::prelude::*;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 
-use crate::harness::*;
+use crate::harness::{
+    Asked, Bucket, Finished, Postgres, Relay, Verdict, back_up_during, count_steps, restore, run,
+    seeds, setting, step, text, wait_until,
+};
 
-const NEW_FUNCTION: &str = "DROP FUNCTION lib.unused; CREATE FUNCTION lib.unused(text) RETURNS int LANGUAGE sql AS 'SELECT 2'";
+const NEW_FUNCTION: &str = "DROP FUNCTION lib.unused;
+    CREATE FUNCTION lib.unused(text) RETURNS int LANGUAGE sql AS 'SELECT 2'";
 const RENAME_VIEW: &str = "ALTER VIEW ages RENAME TO years";
 const RENAME_ROLE: &str = "ALTER ROLE clerk RENAME TO teller";
 
@@ -19,7 +23,8 @@ const MIGRATIONS: &[&str] = &[
     RENAME_ROLE,
     "ALTER FUNCTION lib.twice RENAME TO double",
     "ALTER FUNCTION lib.stamp SET SCHEMA spare",
-    "CREATE OR REPLACE FUNCTION lib.unused(n int DEFAULT 5) RETURNS int LANGUAGE sql AS 'SELECT -n'",
+    "CREATE OR REPLACE FUNCTION lib.unused(n int DEFAULT 5) RETURNS int LANGUAGE sql
+         AS 'SELECT -n'",
     "DROP PROCEDURE lib.tidy",
     "ALTER AGGREGATE lib.total(int) RENAME TO added",
     "ALTER OPERATOR lib.=== (int, int) SET SCHEMA spare",
@@ -75,6 +80,7 @@ const MIGRATIONS: &[&str] = &[
 struct Stage {
     server: Postgres,
     bucket: Bucket,
+    /// The dump of `original`.
     before: String,
 }
 
@@ -104,43 +110,16 @@ impl Stage {
         session.sql("CREATE DATABASE app TEMPLATE original");
     }
 
-    /// Backs up `app`, and starts the migration just before the first statement that `is_due` chooses. That statement
-    /// is held until the migration has committed, or waits for a lock. Gives the backup's output.
     fn back_up_during(
         &self,
         migration: &'static str,
         role: &str,
         is_due: impl Fn(&str) -> bool + Send + Sync + 'static,
     ) -> Finished {
-        let sessions = Mutex::new(Some([
-            self.server.session("app"),
-            self.server.session("app"),
-        ]));
-        let migrating = Arc::new(Mutex::new(None));
-        let started = migrating.clone();
-        let relay = Relay::watching(self.server.port, move |asked| {
-            if matches!(asked, Asked::Statement { sql, .. } if is_due(sql)) {
-                let sessions = sessions.lock().unwrap().take();
-                if let Some([migrator, observer]) = sessions {
-                    let mut slot = started.lock().unwrap();
-                    *slot = Some(start(migration, migrator, observer));
-                }
-            }
-            Verdict::Pass
-        });
-        let backup = self
-            .bucket
-            .back_up(&relay.route(&self.server.url_as(role, "app")), "")
-            .ok();
-        let thread = migrating.lock().unwrap().take();
-        thread
-            .unwrap_or_else(|| panic!("the backup never came to the chosen statement"))
-            .join()
-            .unwrap();
-        backup
+        back_up_during(&self.server, &self.bucket, role, migration, is_due)
     }
 
-    /// That the backup restores, to the schema and rows from before the migration or from after it.
+    /// Asserts that the backup restores to the database from before the migration, or after it.
     fn assert_restores(&self, backup: &Finished, case: &str) {
         let after = dump(&self.server, "app");
         let restored = restore(text(&backup.json()["url"]), &self.server.url("copy"))
@@ -148,33 +127,17 @@ impl Stage {
             .finish();
         assert_eq!(restored.code, Some(0), "{case}: {}", restored.err);
         let copy = dump(&self.server, "copy");
-        let strangers =
-            |from: &str| Vec::from_iter(copy.lines().filter(|line| !from.contains(line)));
+        let lines_not_in = |dump: &str| -> Vec<&str> {
+            copy.lines().filter(|line| !dump.contains(line)).collect()
+        };
         assert!(
             copy == self.before || copy == after,
             "{case}: not from before: {:?}\nand not from after: {:?}",
-            strangers(&self.before),
-            strangers(&after)
+            lines_not_in(&self.before),
+            lines_not_in(&after)
         );
         self.reset();
     }
-}
-
-/// Returns once the migration has committed, or waits for a lock.
-fn start(
-    migration: &'static str,
-    mut migrator: Session,
-    mut observer: Session,
-) -> JoinHandle<String> {
-    let is_waiting = format!(
-        "SELECT pg_blocking_pids({}) <> '{{}}'",
-        migrator.sql("SELECT pg_backend_pid()")
-    );
-    let thread = std::thread::spawn(move || migrator.sql(migration));
-    wait_until("the migration to commit or to wait", || {
-        thread.is_finished() || observer.sql(&is_waiting) == "t"
-    });
-    thread
 }
 
 /// The schema and the rows, as stock pg_dump prints them.
@@ -184,7 +147,7 @@ fn dump(server: &Postgres, database: &str) -> String {
     let lines = script
         .lines()
         .filter(|line| !line.starts_with("\\restrict") && !line.starts_with("\\unrestrict"));
-    Vec::from_iter(lines).join("\n")
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 /// pg_dump's first statement on the snapshot.
@@ -195,31 +158,20 @@ fn is_pg_dumps_first(sql: &str) -> bool {
 #[test]
 fn any_migration_at_any_step_gives_the_database_from_before_or_after_it() {
     let stage = Stage::new(setting("MAJOR", 18) as u32);
-    // Polls are left out of the count, as their number differs from run to run.
-    let is_a_step =
-        |sql: &str| !sql.contains("pg_stat_activity") && !sql.contains("pg_blocking_pids");
-    let counted = Arc::new(AtomicUsize::new(0));
-    let counter = counted.clone();
-    stage.back_up_during("SELECT", "reader", move |sql| {
-        is_a_step(sql) && counter.fetch_add(1, Relaxed) == 0
-    });
-    let steps = counted.load(Relaxed);
-
-    let first = setting("FIRST_SEED", 0);
-    for seed in first..first + setting("RUNS", 6) {
+    let steps = count_steps(&stage.server, &stage.bucket, "reader");
+    for seed in seeds(&[0, 1, 2, 3, 4, 5]) {
         let mut random = StdRng::seed_from_u64(seed as u64);
         let migration = MIGRATIONS[seed % MIGRATIONS.len()];
-        let step = random.random_range(0..steps);
+        let at = random.random_range(0..steps);
         let role = if random.random() {
             "reader"
         } else {
             "postgres"
         };
-        let case = format!("seed {seed}, as {role}, at step {step} of {steps}: {migration}");
+        let case = format!("seed {seed}, as {role}, at step {at} of {steps}: {migration}");
         eprintln!("{case}");
-        let taken = AtomicUsize::new(0);
-        let is_due = move |sql: &str| is_a_step(sql) && taken.fetch_add(1, Relaxed) == step;
-        stage.assert_restores(&stage.back_up_during(migration, role, is_due), &case);
+        let backup = stage.back_up_during(migration, role, step(at));
+        stage.assert_restores(&backup, &case);
     }
 }
 
@@ -265,17 +217,24 @@ fn temporary_objects_refreshes_statistics_and_what_is_filtered_out_do_not_start_
             "{temporary}; {excluded}; CREATE TABLE log (id serial PRIMARY KEY, line text)"
         ));
         session.sql("COMMENT ON MATERIALIZED VIEW moods IS 'refreshed'");
-        let work = "DISCARD TEMP; REFRESH MATERIALIZED VIEW moods; REFRESH MATERIALIZED VIEW CONCURRENTLY moods;
-                    TRUNCATE log RESTART IDENTITY; ANALYZE; CREATE TABLE newcomer ();
-                    COMMENT ON MATERIALIZED VIEW moods IS 'refreshed again'; ALTER SEQUENCE log_id_seq RESTART;
-                    ALTER TABLE spare.load ALTER body DROP DEFAULT;
-                    ALTER TABLE spare.load RENAME id TO key; ALTER INDEX spare.load_pkey RENAME TO by_key";
+        let work = "
+            DISCARD TEMP;
+            REFRESH MATERIALIZED VIEW moods;
+            REFRESH MATERIALIZED VIEW CONCURRENTLY moods;
+            TRUNCATE log RESTART IDENTITY;
+            ANALYZE;
+            CREATE TABLE newcomer ();
+            COMMENT ON MATERIALIZED VIEW moods IS 'refreshed again';
+            ALTER SEQUENCE log_id_seq RESTART;
+            ALTER TABLE spare.load ALTER body DROP DEFAULT;
+            ALTER TABLE spare.load RENAME id TO key;
+            ALTER INDEX spare.load_pkey RENAME TO by_key";
         let session = Mutex::new(session);
         let has_worked = Arc::new(AtomicBool::new(false));
-        let is_done = has_worked.clone();
+        let has_begun = has_worked.clone();
         let relay = Relay::watching(stage.server.port, move |asked| {
             if matches!(asked, Asked::Statement { sql, .. } if is_pg_dumps_first(sql))
-                && !is_done.swap(true, Relaxed)
+                && !has_begun.swap(true, Relaxed)
             {
                 session.lock().unwrap().sql(work);
             }
@@ -305,11 +264,19 @@ fn a_server_that_truncates_refreshes_and_makes_temporary_tables_all_the_time_get
     };
     let backup = std::thread::scope(|scope| {
         scope.spawn(|| {
-            repeat("CREATE TEMP TABLE t (id serial PRIMARY KEY); COMMIT; SELECT pg_sleep(0.02); DROP TABLE t")
+            repeat(
+                "CREATE TEMP TABLE t (id serial PRIMARY KEY);
+                 COMMIT;
+                 SELECT pg_sleep(0.02);
+                 DROP TABLE t",
+            )
         });
         scope.spawn(|| {
             repeat(
-                "REFRESH MATERIALIZED VIEW moods; TRUNCATE notes; INSERT INTO notes VALUES ('first'); COMMIT;
+                "REFRESH MATERIALIZED VIEW moods;
+                 TRUNCATE notes;
+                 INSERT INTO notes VALUES ('first');
+                 COMMIT;
                  SELECT pg_sleep(2)",
             )
         });

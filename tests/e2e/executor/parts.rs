@@ -1,13 +1,18 @@
-//! One table or schema back: into a new database, into the live one, or beside itself.
+//! Restoring one table or schema: into a new database, into the live one, or under another name.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::harness::*;
+use crate::harness::{
+    Bucket, Fault, Gate, NODE, Postgres, Proxy, assert_same, flip_a_byte, manifest, restore, text,
+};
 
-const TABLES: &str = "SELECT string_agg(relname, ' ' ORDER BY relname) FROM pg_class
-                      WHERE relkind IN ('r', 'p', 'v', 'm') AND relnamespace::regnamespace::text IN ('public', 'sales')";
+const TABLES: &str = "
+    SELECT string_agg(relname, ' ' ORDER BY relname) FROM pg_class
+    WHERE relkind IN ('r', 'p', 'v', 'm')
+        AND relnamespace::regnamespace::text IN ('public', 'sales')";
 
-/// A server with the store as `app` and as `before`, and a backup of it.
+/// A server that has `store.sql` in the databases `app` and `before`, and a backup's URL.
 fn store(major: u32, bucket: &Bucket) -> (Postgres, String) {
     let server = Postgres::start(major);
     let backup = bucket.backup_of(&server.load("app", "store.sql", "-v ON_ERROR_STOP=1"), "");
@@ -17,15 +22,19 @@ fn store(major: u32, bucket: &Bucket) -> (Postgres, String) {
 
 #[test]
 fn a_table_comes_into_a_new_database_with_what_it_needs_and_only_its_chunks_are_read() {
-    let (bucket, read) = (Bucket::new(), Arc::new(Mutex::new(0)));
-    let ((server, backup), count) = (store(18, &bucket), read.clone());
+    let bucket = Bucket::new();
+    let (server, backup) = store(18, &bucket);
+    let chunks_read = Arc::new(AtomicUsize::new(0));
+    let counter = chunks_read.clone();
     let proxy = Proxy::new(move |head| {
-        *count.lock().unwrap() += usize::from(head.contains("/data/"));
+        if head.contains("/data/") {
+            counter.fetch_add(1, Relaxed);
+        }
         Fault::None
     });
     let done = restore(&backup, &server.url("copy"))
         .words("--table orders")
-        .env("AWS_ENDPOINT_URL", &proxy.endpoint)
+        .through(&proxy)
         .ok();
     let done = done.says(&[
         "rest on other tables",
@@ -33,10 +42,8 @@ fn a_table_comes_into_a_new_database_with_what_it_needs_and_only_its_chunks_are_
         "refunds_order_year_fkey",
         "materialized view public.buyers",
     ]);
-    assert_eq!(
-        (done.json()["rows"].as_i64(), *read.lock().unwrap()),
-        (Some(100), 2)
-    );
+    assert_eq!(done.json()["rows"], 100);
+    assert_eq!(chunks_read.load(Relaxed), 2);
     server.sql(
         "before",
         "DROP TABLE customers, refunds CASCADE; DROP TYPE unused; DROP EXTENSION hstore",
@@ -95,7 +102,8 @@ fn what_was_dropped_comes_back_into_the_live_database_as_it_was() {
 
 #[test]
 fn every_awkward_schema_comes_back_into_the_live_database() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let backup = bucket.backup_of(&server.load("app", "awkward.sql", ""), "");
     server.sql("app", "DROP TABLE public.diary_1");
     restore(&backup, &server.url("app"))
@@ -125,7 +133,11 @@ fn every_awkward_schema_comes_back_into_the_live_database() {
             .words(&format!("--table {table} --into beside.{table}"))
             .ok();
         let rows = |schema| {
-            server.sql("app", &format!("SELECT count(*), md5(string_agg(to_jsonb(t)::text, '' ORDER BY to_jsonb(t)::text)) FROM {schema}.{table} t"))
+            let digest = "md5(string_agg(to_jsonb(t)::text, '' ORDER BY to_jsonb(t)::text))";
+            server.sql(
+                "app",
+                &format!("SELECT count(*), {digest} FROM {schema}.{table} t"),
+            )
         };
         assert_eq!(rows("beside"), rows("public"), "{table}");
     }
@@ -143,11 +155,20 @@ fn rows_that_are_there_are_never_overwritten_and_what_cannot_come_back_is_named(
     part("--table orders --into earlier").ok();
     let sums = "SELECT sum(net), sum(gross), min(pg_typeof(email)::text) FROM sales.";
     assert_eq!(
-        ["orders", "earlier"].map(|table| server.sql("app", &format!("{sums}{table}"))),
-        ["100.00|200.00|citext", "5050.00|10100.00|citext"]
+        server.sql("app", &format!("{sums}orders")),
+        "100.00|200.00|citext"
+    );
+    assert_eq!(
+        server.sql("app", &format!("{sums}earlier")),
+        "5050.00|10100.00|citext"
     );
 
-    server.sql("app", "DROP TABLE sales.orders, sales.earlier CASCADE; DELETE FROM customers WHERE id = 1; ALTER TABLE customers RENAME id TO key");
+    server.sql(
+        "app",
+        "DROP TABLE sales.orders, sales.earlier CASCADE;
+         DELETE FROM customers WHERE id = 1;
+         ALTER TABLE customers RENAME id TO key",
+    );
     part("--table orders").ok().says(&[
         "could not put back foreign key sales.orders orders_customer_fkey",
         "could not put back materialized view public.buyers",
@@ -156,19 +177,23 @@ fn rows_that_are_there_are_never_overwritten_and_what_cannot_come_back_is_named(
 }
 
 #[test]
-fn a_passing_error_starts_a_table_over_and_never_costs_it_a_foreign_key() {
+fn a_transient_error_starts_a_table_over_and_never_costs_it_a_foreign_key() {
     let bucket = Bucket::new();
     let (server, backup) = store(18, &bucket);
-    for (lock_timeout, interruption) in [(true, "lock timeout"), (false, "user request")] {
+    for interruption in ["lock timeout", "user request"] {
         server.sql("app", "DROP TABLE sales.orders CASCADE");
         let mut application = server.session("app");
         application.sql("BEGIN; LOCK TABLE customers IN ROW EXCLUSIVE MODE");
         let mut restoring = restore(&backup, &server.url("app"))
             .words("--table orders")
             .start();
-        if !lock_timeout {
+        if interruption == "user request" {
             server.wait_for_session("wait_event_type = 'Lock'");
-            server.sql("app", "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event_type = 'Lock'");
+            server.sql(
+                "app",
+                "SELECT pg_cancel_backend(pid) FROM pg_stat_activity
+                     WHERE wait_event_type = 'Lock'",
+            );
         }
         restoring.wait_to_say(interruption);
         application.sql("COMMIT");
@@ -180,29 +205,43 @@ fn a_passing_error_starts_a_table_over_and_never_costs_it_a_foreign_key() {
 
 #[test]
 fn a_restored_sequence_moves_past_every_value_that_still_refers_to_it() {
-    let (server, bucket) = (Postgres::start(13), Bucket::new());
+    let server = Postgres::start(13);
+    let bucket = Bucket::new();
     let url = server.create(
         "app",
-        r#"CREATE TABLE customers (id serial PRIMARY KEY); CREATE TABLE orders (customer int REFERENCES customers);
-           CREATE TABLE "Down" (kind int DEFAULT 0, "I'd" int GENERATED ALWAYS AS IDENTITY (INCREMENT -1), UNIQUE (kind, "I'd"));
-           CREATE TABLE below ("a, b" int, "Down" int8, FOREIGN KEY ("a, b", "Down") REFERENCES "Down" (kind, "I'd"));
-           CREATE TABLE people (id serial PRIMARY KEY); CREATE TABLE profiles (id int PRIMARY KEY REFERENCES people);
+        r#"CREATE TABLE customers (id serial PRIMARY KEY);
+           CREATE TABLE orders (customer int REFERENCES customers);
+           CREATE TABLE "Down" (kind int DEFAULT 0,
+               "I'd" int GENERATED ALWAYS AS IDENTITY (INCREMENT -1), UNIQUE (kind, "I'd"));
+           CREATE TABLE below ("a, b" int, "Down" int8,
+               FOREIGN KEY ("a, b", "Down") REFERENCES "Down" (kind, "I'd"));
+           CREATE TABLE people (id serial PRIMARY KEY);
+           CREATE TABLE profiles (id int PRIMARY KEY REFERENCES people);
            CREATE TABLE photos (profile int REFERENCES profiles);
-           CREATE TABLE invoices (id serial); CREATE TABLE credits (note numeric(4, 1), id int DEFAULT nextval('invoices_id_seq'));
-           CREATE TABLE teams (id serial PRIMARY KEY); CREATE TABLE members (team int REFERENCES teams);
-           CREATE TABLE payers (id serial PRIMARY KEY); CREATE TABLE payments (payer int) PARTITION BY LIST (payer);
+           CREATE TABLE invoices (id serial);
+           CREATE TABLE credits (note numeric(4, 1), id int DEFAULT nextval('invoices_id_seq'));
+           CREATE TABLE teams (id serial PRIMARY KEY);
+           CREATE TABLE members (team int REFERENCES teams);
+           CREATE TABLE payers (id serial PRIMARY KEY);
+           CREATE TABLE payments (payer int) PARTITION BY LIST (payer);
            CREATE TABLE keyed PARTITION OF payments (payer REFERENCES payers) FOR VALUES IN (1);
            CREATE TABLE unkeyed PARTITION OF payments DEFAULT;
-           INSERT INTO customers DEFAULT VALUES; INSERT INTO teams VALUES (DEFAULT), (9999)"#,
+           INSERT INTO customers DEFAULT VALUES;
+           INSERT INTO teams VALUES (DEFAULT), (9999)"#,
     );
     let partial = bucket.backup_of(&url, "--table customers");
     let backup = bucket.backup_of(&url, "");
     server.sql(
         "app",
-        r#"INSERT INTO customers VALUES (DEFAULT), (DEFAULT); INSERT INTO orders VALUES (1), (3);
-           INSERT INTO "Down" VALUES (0), (0); INSERT INTO below VALUES (0, -1), (0, -2);
-           INSERT INTO people DEFAULT VALUES; INSERT INTO profiles VALUES (1); INSERT INTO photos VALUES (1);
-           INSERT INTO credits VALUES (0), (0), (0), (0); INSERT INTO members VALUES (1), (9999);
+        r#"INSERT INTO customers VALUES (DEFAULT), (DEFAULT);
+           INSERT INTO orders VALUES (1), (3);
+           INSERT INTO "Down" VALUES (0), (0);
+           INSERT INTO below VALUES (0, -1), (0, -2);
+           INSERT INTO people DEFAULT VALUES;
+           INSERT INTO profiles VALUES (1);
+           INSERT INTO photos VALUES (1);
+           INSERT INTO credits VALUES (0), (0), (0), (0);
+           INSERT INTO members VALUES (1), (9999);
            INSERT INTO payments VALUES (7);
            DROP TABLE customers, "Down", people, profiles, invoices, teams, payers CASCADE"#,
     );
@@ -210,9 +249,13 @@ fn a_restored_sequence_moves_past_every_value_that_still_refers_to_it() {
         .words("--schema public")
         .ok()
         .says(&["\"customers_id_seq\" was moved on to 3", "orders"]);
-    let next = r#"INSERT INTO customers DEFAULT VALUES RETURNING id; INSERT INTO "Down" DEFAULT VALUES RETURNING "I'd";
-                  INSERT INTO people DEFAULT VALUES RETURNING id; INSERT INTO invoices DEFAULT VALUES RETURNING id;
-                  INSERT INTO teams DEFAULT VALUES RETURNING id; INSERT INTO payers DEFAULT VALUES RETURNING id"#;
+    let next = r#"
+        INSERT INTO customers DEFAULT VALUES RETURNING id;
+        INSERT INTO "Down" DEFAULT VALUES RETURNING "I'd";
+        INSERT INTO people DEFAULT VALUES RETURNING id;
+        INSERT INTO invoices DEFAULT VALUES RETURNING id;
+        INSERT INTO teams DEFAULT VALUES RETURNING id;
+        INSERT INTO payers DEFAULT VALUES RETURNING id"#;
     assert_eq!(server.sql("app", next), "4\n-3\n2\n5\n2\n8");
     server.sql("app", "DROP TABLE customers CASCADE");
     restore(&partial, &url)
@@ -223,20 +266,16 @@ fn a_restored_sequence_moves_past_every_value_that_still_refers_to_it() {
 
 #[test]
 fn a_table_that_is_killed_or_damaged_on_its_way_leaves_the_live_database_as_it_was() {
-    let (bucket, gate) = (Bucket::new(), Gate::new(&["GET", "/data/"]));
+    let bucket = Bucket::new();
+    let gate = Gate::new(&["GET", "/data/"]);
     let (server, backup) = store(18, &bucket);
     server.sql("app", "DROP TABLE sales.orders CASCADE");
-    drop(gate.hold(restore(&backup, &server.url("app")).words("--table orders")));
-    wait_until("the claim to go", || {
-        server.sql(
-            "app",
-            "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'",
-        ) == "0"
-    });
-    bucket
-        .chunks(&backup)
-        .iter()
-        .for_each(|chunk| flip_a_byte(chunk));
+    let killed = gate.hold(restore(&backup, &server.url("app")).words("--table orders"));
+    drop(killed);
+    server.wait_for_no_restore();
+    for chunk in bucket.chunks(&backup) {
+        flip_a_byte(&chunk);
+    }
     restore(&backup, &server.url("app"))
         .words("--table orders")
         .fails(&["damaged"]);
@@ -268,11 +307,8 @@ fn a_filter_takes_what_it_names_and_the_result_restores() {
     ];
     for (n, (filter, rows, tables)) in cases.into_iter().enumerate() {
         let backup = bucket.back_up(&server.url("app"), filter).json();
-        assert_eq!(
-            (&backup["rows"], &manifest(text(&backup["url"]))["partial"]),
-            (&rows.into(), &true.into()),
-            "{filter}"
-        );
+        assert_eq!(backup["rows"], rows, "{filter}");
+        assert_eq!(manifest(text(&backup["url"]))["partial"], true, "{filter}");
         restore(text(&backup["url"]), &server.url(&format!("copy{n}")))
             .ok()
             .says(&["partial"]);
@@ -301,8 +337,13 @@ fn a_filter_takes_what_it_names_and_the_result_restores() {
         .says(&["were left out", "\"postgres\""]);
 
     server.role("reader", "BYPASSRLS");
-    server.sql("app", "GRANT USAGE ON SCHEMA sales TO reader; GRANT SELECT ON ALL TABLES IN SCHEMA sales, public TO reader;
-                       GRANT SELECT ON ALL SEQUENCES IN SCHEMA sales, public TO reader; REVOKE ALL ON customers, customers_id_seq FROM reader");
+    server.sql(
+        "app",
+        "GRANT USAGE ON SCHEMA sales TO reader;
+         GRANT SELECT ON ALL TABLES IN SCHEMA sales, public TO reader;
+         GRANT SELECT ON ALL SEQUENCES IN SCHEMA sales, public TO reader;
+         REVOKE ALL ON customers, customers_id_seq FROM reader",
+    );
     bucket
         .back_up(&server.url_as("reader", "app"), "")
         .fails(&["cannot read", "--exclude-table"]);
@@ -319,11 +360,14 @@ fn a_filter_takes_what_it_names_and_the_result_restores() {
 
 #[test]
 fn production_goes_into_a_newer_staging_without_its_roles_rows_or_subscriptions() {
-    let (bucket, staging) = (Bucket::new(), Postgres::start(18));
+    let bucket = Bucket::new();
+    let staging = Postgres::start(18);
     let (production, _) = store(15, &bucket);
     production.sql(
         "app",
-        "GRANT SELECT ON refunds TO auditor; GRANT CONNECT ON DATABASE app TO auditor; SELECT lo_from_bytea(9, 'x')",
+        "GRANT SELECT ON refunds TO auditor;
+         GRANT CONNECT ON DATABASE app TO auditor;
+         SELECT lo_from_bytea(9, 'x')",
     );
     production.sql("app", "ALTER LARGE OBJECT 9 OWNER TO clerk");
     let backup = bucket.backup_of(&production.url("app"), "");
@@ -336,7 +380,8 @@ fn production_goes_into_a_newer_staging_without_its_roles_rows_or_subscriptions(
     assert_eq!(
         staging.sql(
             "app",
-            "SELECT count(*) FROM sales.orders; SELECT DISTINCT tableowner FROM pg_tables WHERE schemaname = 'sales'"
+            "SELECT count(*) FROM sales.orders;
+             SELECT DISTINCT tableowner FROM pg_tables WHERE schemaname = 'sales'"
         ),
         "100\ndev"
     );
@@ -344,14 +389,16 @@ fn production_goes_into_a_newer_staging_without_its_roles_rows_or_subscriptions(
         into("bare", "--no-owner --no-acl --schema-only").json()["rows"],
         0
     );
-    let bare = "SELECT count(*), nextval('customers_id_seq'), (SELECT count(*) FROM pg_largeobject_metadata) FROM customers";
-    assert_eq!(
-        [staging.sql("bare", bare), staging.sql("bare", TABLES)],
-        ["0|1|0".into(), production.sql("app", TABLES)]
-    );
+    let bare = "
+        SELECT count(*), nextval('customers_id_seq'),
+            (SELECT count(*) FROM pg_largeobject_metadata) FROM customers";
+    assert_eq!(staging.sql("bare", bare), "0|1|0");
+    assert_eq!(staging.sql("bare", TABLES), production.sql("app", TABLES));
 
     let subscribe = format!(
-        "CREATE SUBSCRIPTION feed CONNECTION 'host={NODE} port=1' PUBLICATION p WITH (connect = false); ALTER SUBSCRIPTION feed ENABLE"
+        "CREATE SUBSCRIPTION feed CONNECTION 'host={NODE} port=1' PUBLICATION p
+             WITH (connect = false);
+         ALTER SUBSCRIPTION feed ENABLE"
     );
     production.sql("app", &subscribe);
     restore(
@@ -371,10 +418,13 @@ fn production_goes_into_a_newer_staging_without_its_roles_rows_or_subscriptions(
 
 #[test]
 fn an_extension_that_the_target_lacks_is_named_before_any_row_is_read() {
-    let (server, bucket) = (Postgres::start(17), Bucket::new());
+    let server = Postgres::start(17);
+    let bucket = Bucket::new();
     server.create(
         "app",
-        "CREATE EXTENSION citext; CREATE TABLE t AS SELECT 'a'::citext AS a; CREATE TABLE plain AS SELECT 1 AS n",
+        "CREATE EXTENSION citext;
+         CREATE TABLE t AS SELECT 'a'::citext AS a;
+         CREATE TABLE plain AS SELECT 1 AS n",
     );
     server.sql(
         "app",
@@ -389,7 +439,7 @@ fn an_extension_that_the_target_lacks_is_named_before_any_row_is_read() {
         }
     });
     restore(&backup, &server.url("copy"))
-        .env("AWS_ENDPOINT_URL", &proxy.endpoint)
+        .through(&proxy)
         .fails(&["lacks extensions", "rare"]);
     restore(&backup, &server.url("copy"))
         .words("--table plain")
@@ -397,18 +447,28 @@ fn an_extension_that_the_target_lacks_is_named_before_any_row_is_read() {
 }
 
 #[test]
-fn a_part_never_passes_for_more_than_it_is() {
-    let (server, bucket) = (Postgres::start(13), Bucket::new());
+fn a_partial_backup_or_restore_says_what_it_lacks() {
+    let server = Postgres::start(13);
+    let bucket = Bucket::new();
     let url = server.create(
         "app",
         "
-        CREATE ROLE ro; CREATE SCHEMA s; CREATE SCHEMA archive; CREATE SEQUENCE free;
-        CREATE TABLE old (id serial PRIMARY KEY, n bigint DEFAULT nextval('free')); INSERT INTO old DEFAULT VALUES;
-        CREATE TABLE s.events (LIKE old INCLUDING DEFAULTS, FOREIGN KEY (n) REFERENCES old) PARTITION BY LIST (id);
-        CREATE TABLE archive.events_1 PARTITION OF s.events DEFAULT; INSERT INTO s.events VALUES (5, 1), (6, 1);
-        CREATE TABLE parent (n int); CREATE TABLE child () INHERITS (parent); CREATE VIEW s.seen AS TABLE old;
+        CREATE ROLE ro;
+        CREATE SCHEMA s;
+        CREATE SCHEMA archive;
+        CREATE SEQUENCE free;
+        CREATE TABLE old (id serial PRIMARY KEY, n bigint DEFAULT nextval('free'));
+        INSERT INTO old DEFAULT VALUES;
+        CREATE TABLE s.events (LIKE old INCLUDING DEFAULTS, FOREIGN KEY (n) REFERENCES old)
+            PARTITION BY LIST (id);
+        CREATE TABLE archive.events_1 PARTITION OF s.events DEFAULT;
+        INSERT INTO s.events VALUES (5, 1), (6, 1);
+        CREATE TABLE parent (n int);
+        CREATE TABLE child () INHERITS (parent);
+        CREATE VIEW s.seen AS TABLE old;
         CREATE POLICY known ON parent AS RESTRICTIVE USING (n IN (SELECT id FROM old));
-        ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO ro; CREATE PUBLICATION everything FOR ALL TABLES",
+        ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO ro;
+        CREATE PUBLICATION everything FOR ALL TABLES",
     );
     let backup = bucket.backup_of(&url, "");
     let part = |words| restore(&backup, &url).words(words);
@@ -424,27 +484,33 @@ fn a_part_never_passes_for_more_than_it_is() {
         .says(&["children are not included: table public.child"]);
     assert_eq!(bucket.back_up(&url, "--schema s").json()["rows"], 2);
 
-    let hollow = bucket.backup_of(
+    let without_rows = bucket.backup_of(
         &url,
         "--table archive.events_1 --table old --exclude-table-data old",
     );
-    restore(&hollow, &server.url("hollow")).ok();
+    restore(&without_rows, &server.url("without_rows")).ok();
     server.sql("app", "DROP VIEW s.seen");
     part("--schema s").ok();
     server.sql(
         "app",
-        "TABLE s.seen; ALTER SEQUENCE old_id_seq OWNED BY NONE; ALTER SEQUENCE old_id_seq RENAME TO shared",
+        "TABLE s.seen;
+         ALTER SEQUENCE old_id_seq OWNED BY NONE;
+         ALTER SEQUENCE old_id_seq RENAME TO shared",
     );
     server.sql(
         "app",
-        "DROP TABLE old CASCADE; ALTER SEQUENCE free RESTART WITH 1 INCREMENT 1 MINVALUE 0; SELECT setval('free', 0)",
+        "DROP TABLE old CASCADE;
+         ALTER SEQUENCE free RESTART WITH 1 INCREMENT 1 MINVALUE 0;
+         SELECT setval('free', 0)",
     );
-    restore(&hollow, &url)
+    restore(&without_rows, &url)
         .words("--table old")
         .fails(&["only the definition of table public.old"]);
     part("--table old")
         .ok()
         .says(&["policy public.parent known", "\"free\" is behind"]);
-    let readable = "SELECT has_table_privilege('ro', 'old', 'SELECT') OR has_table_privilege('ro', 'old_copy', 'SELECT')";
+    let readable = "
+        SELECT has_table_privilege('ro', 'old', 'SELECT')
+            OR has_table_privilege('ro', 'old_copy', 'SELECT')";
     assert_eq!(server.sql("app", readable), "f");
 }

@@ -1,6 +1,6 @@
-//! A restore in the place of a database.
+//! A restore that replaces a database.
 
-use crate::harness::*;
+use crate::harness::{Bucket, Gate, Postgres, restore, run};
 
 fn rows(server: &Postgres, database: &str) -> String {
     server.sql(database, "SELECT count(*) FROM t")
@@ -8,10 +8,8 @@ fn rows(server: &Postgres, database: &str) -> String {
 
 #[test]
 fn an_owner_replaces_a_database_that_is_in_use_and_a_correction_keeps_the_original() {
-    let (server, bucket) = (
-        Postgres::start_with(18, "wal_level = logical"),
-        Bucket::new(),
-    );
+    let server = Postgres::start_with(18, "wal_level = logical");
+    let bucket = Bucket::new();
     server.role("app", "CREATEDB");
     server.sql("postgres", "CREATE DATABASE app OWNER app");
     server.sql(
@@ -36,9 +34,12 @@ fn an_owner_replaces_a_database_that_is_in_use_and_a_correction_keeps_the_origin
         .words("--replace")
         .ok()
         .says(&["the old one is kept as \"app_pg_replaced_"]);
-    assert!(done.err.find("logical slots feed").unwrap() < done.err.find("loading rows").unwrap());
+    let warning = done.err.find("logical slots feed").unwrap();
+    let loading = done.err.find("loading rows").unwrap();
+    assert!(warning < loading, "the warning comes too late");
     let first = server.databases().remove(1);
-    assert_eq!([rows(&server, "app"), rows(&server, &first)], ["3", "4"]);
+    assert_eq!(rows(&server, "app"), "3");
+    assert_eq!(rows(&server, &first), "4");
 
     restore(&backup, &url)
         .words("--replace")
@@ -49,10 +50,8 @@ fn an_owner_replaces_a_database_that_is_in_use_and_a_correction_keeps_the_origin
         .words("--replace")
         .ok()
         .says(&[&format!("dropped the earlier copy {second:?}")]);
-    assert_eq!(
-        (server.databases().len(), rows(&server, &first).as_str()),
-        (3, "4")
-    );
+    assert_eq!(server.databases().len(), 3);
+    assert_eq!(rows(&server, &first).as_str(), "4");
     assert_eq!(
         bucket.back_up(&server.url("app"), "--all-databases").json()["databases"],
         serde_json::json!(["app", "postgres"])
@@ -64,13 +63,8 @@ fn an_owner_replaces_a_database_that_is_in_use_and_a_correction_keeps_the_origin
     restore(&backup, &url)
         .words("--replace")
         .fails(&["being accessed", "pg_signal_backend"]);
-    assert_eq!(
-        (
-            admin.sql("SELECT count(*) FROM t"),
-            server.databases().len()
-        ),
-        ("4".into(), 3)
-    );
+    assert_eq!(admin.sql("SELECT count(*) FROM t"), "4");
+    assert_eq!(server.databases().len(), 3);
     server.create("theirs", "");
     restore(&backup, &server.url_as("app", "theirs"))
         .words("--replace")
@@ -79,16 +73,11 @@ fn an_owner_replaces_a_database_that_is_in_use_and_a_correction_keeps_the_origin
 
 #[test]
 fn a_crash_at_any_point_leaves_the_old_or_the_new_database_open_under_the_name() {
-    let (mut server, bucket) = (Postgres::start(18), Bucket::new());
+    let mut server = Postgres::start(18);
+    let bucket = Bucket::new();
     let url = server.create("app", "CREATE TABLE t AS SELECT generate_series(1, 3) AS n");
-    let (backup, replace) = (bucket.backup_of(&url, ""), "--replace");
+    let backup = bucket.backup_of(&url, "");
     server.sql("app", "INSERT INTO t VALUES (4)");
-    let is_idle = |server: &Postgres| {
-        server.sql(
-            "postgres",
-            "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'",
-        ) == "0"
-    };
 
     for point in [
         "loading",
@@ -97,11 +86,15 @@ fn a_crash_at_any_point_leaves_the_old_or_the_new_database_open_under_the_name()
         "the server's end",
     ] {
         let gate = Gate::new(&["GET", "/data/"]);
-        let executor = gate.hold(restore(&backup, &url).words(replace));
+        let executor = gate.hold(restore(&backup, &url).arg("--replace"));
         let mut blocker = server.session("postgres");
         if point != "loading" {
             // A comment holds a lock that a rename waits for.
-            let database = server.databases().remove(usize::from(point != "closing"));
+            let database = match point {
+                "closing" => "app".to_owned(),
+                // This is the new database, under its temporary name.
+                _ => server.databases().remove(1),
+            };
             blocker.sql(&format!("BEGIN; COMMENT ON DATABASE {database} IS ''"));
             gate.open();
             server.wait_for_session(&format!(
@@ -114,12 +107,10 @@ fn a_crash_at_any_point_leaves_the_old_or_the_new_database_open_under_the_name()
             server.up();
         }
         drop(blocker);
-        wait_until("its sessions to go", || is_idle(&server));
+        server.wait_for_no_restore();
         assert_eq!(rows(&server, "app"), "4", "{point}");
     }
-    restore(&backup, &url).words(replace).ok();
-    assert_eq!(
-        (rows(&server, "app"), server.databases().len()),
-        ("3".into(), 2)
-    );
+    restore(&backup, &url).arg("--replace").ok();
+    assert_eq!(rows(&server, "app"), "3");
+    assert_eq!(server.databases().len(), 2);
 }

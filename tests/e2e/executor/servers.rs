@@ -1,21 +1,32 @@
-//! PostgreSQL as it really is: managed, pooled, extended, restarting, and replaying.
+//! Servers as they are in production: managed, behind a pooler, with extensions, or restarting.
 
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use crate::harness::*;
+use crate::harness::{
+    Asked, Bucket, Gate, NODE, PASSWORD, Postgres, Relay, Verdict, assert_same, free_port, noise,
+    project, restore, run, text, unprivileged,
+};
 
 #[test]
 fn an_owner_who_is_no_superuser_backs_up_and_restores_with_other_owners_tables() {
     for major in [15, 18] {
-        let ([source, target], bucket) = ([(); 2].map(|()| Postgres::start(major)), Bucket::new());
-        [&source, &target]
-            .iter()
-            .for_each(|server| server.role("master", "CREATEDB CREATEROLE"));
+        let source = Postgres::start(major);
+        let target = Postgres::start(major);
+        let bucket = Bucket::new();
+        source.role("master", "CREATEDB CREATEROLE");
+        target.role("master", "CREATEDB CREATEROLE");
         source.sql("postgres", "CREATE DATABASE app OWNER master");
-        let script = "SET ROLE master; CREATE EXTENSION citext; CREATE ROLE clerk LOGIN PASSWORD 'x'; GRANT clerk TO master;
-                      CREATE SCHEMA own AUTHORIZATION clerk; ALTER DATABASE app SET work_mem = '9MB';
-                      SET ROLE clerk; CREATE TABLE own.t (id serial PRIMARY KEY, mail citext); INSERT INTO own.t (mail) VALUES ('A')";
+        let script = "
+            SET ROLE master;
+            CREATE EXTENSION citext;
+            CREATE ROLE clerk LOGIN PASSWORD 'x';
+            GRANT clerk TO master;
+            CREATE SCHEMA own AUTHORIZATION clerk;
+            ALTER DATABASE app SET work_mem = '9MB';
+            SET ROLE clerk;
+            CREATE TABLE own.t (id serial PRIMARY KEY, mail citext);
+            INSERT INTO own.t (mail) VALUES ('A')";
         source.sql("app", script);
         restore(
             &bucket.backup_of(&source.url_as("master", "app"), "--incremental"),
@@ -29,12 +40,18 @@ fn an_owner_who_is_no_superuser_backs_up_and_restores_with_other_owners_tables()
 
 #[test]
 fn postgis_and_pgvector_come_back() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
-    let script = "CREATE EXTENSION postgis; CREATE EXTENSION vector;
-        INSERT INTO spatial_ref_sys SELECT 990001, 'ours', 1, srtext, proj4text FROM spatial_ref_sys WHERE srid = 4326;
-        CREATE TABLE place AS SELECT i AS id, ST_SetSRID(ST_MakePoint(i / 7.0, i / 9.0), 990001) AS at,
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let script = "
+        CREATE EXTENSION postgis;
+        CREATE EXTENSION vector;
+        INSERT INTO spatial_ref_sys SELECT 990001, 'ours', 1, srtext, proj4text
+            FROM spatial_ref_sys WHERE srid = 4326;
+        CREATE TABLE place AS
+            SELECT i AS id, ST_SetSRID(ST_MakePoint(i / 7.0, i / 9.0), 990001) AS at,
             ARRAY[i / 3.0, 1, 2]::vector(3) AS meaning FROM generate_series(1, 300) i;
-        CREATE INDEX ON place USING gist (at); CREATE INDEX ON place USING hnsw (meaning vector_l2_ops)";
+        CREATE INDEX ON place USING gist (at);
+        CREATE INDEX ON place USING hnsw (meaning vector_l2_ops)";
     let source = server.create("app", script);
     let backup = bucket.backup_of(&source, "");
     for target in [
@@ -48,7 +65,8 @@ fn postgis_and_pgvector_come_back() {
 
 #[test]
 fn a_transaction_pooler_is_refused_untouched_and_a_session_pooler_works() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let source = server.create("app", &(noise("t", 1) + "CREATE INDEX ON t (id)"));
     let users = server.write(
         "users",
@@ -62,8 +80,16 @@ fn a_transaction_pooler_is_refused_untouched_and_a_session_pooler_works() {
     ] {
         let port = free_port();
         let settings = format!(
-            "[databases]\n* = host={NODE} port={}\n[pgbouncer]\nlisten_addr = {NODE}\nlisten_port = {port}\nunix_socket_dir =\n\
-             auth_type = scram-sha-256\nauth_file = {}\npool_mode = {mode}\n{more}\n",
+            "[databases]\n\
+             * = host={NODE} port={}\n\
+             [pgbouncer]\n\
+             listen_addr = {NODE}\n\
+             listen_port = {port}\n\
+             unix_socket_dir =\n\
+             auth_type = scram-sha-256\n\
+             auth_file = {}\n\
+             pool_mode = {mode}\n\
+             {more}\n",
             server.port,
             users.display()
         );
@@ -103,17 +129,19 @@ fn a_transaction_pooler_is_refused_untouched_and_a_session_pooler_works() {
     }
 }
 
-/// PgBouncer 1.18 and 1.19.0 exit when the sender of a cancel request goes away before it is answered.
+/// PgBouncer 1.18 and 1.19.0 exit if a client sends a cancel request and does not wait for it.
 #[test]
 fn pg_dump_is_ended_without_sending_a_cancel_request() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
-    // pg_dump cancels only while it is in a COPY, so that must be more than its output can take.
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    // pg_dump cancels only while it is in a COPY, so the table must not fit in its output pipe.
     let source = server.create("app", &noise("t", 2));
     let cancels = Arc::new(AtomicUsize::new(0));
     let executor = Arc::new(AtomicU32::new(0));
     let counter = cancels.clone();
     let pid = executor.clone();
-    // While pg_dump copies, the executor yields their one CPU to it. So pg_dump acts on whatever it can notice.
+    // The two share one CPU. While pg_dump copies, the executor gets the lowest priority, so that
+    // pg_dump has the time to react to any signal before it is killed.
     let relay = Relay::watching(server.port, move |asked| {
         let schedule = |policy| {
             run(&format!(
@@ -123,11 +151,15 @@ fn pg_dump_is_ended_without_sending_a_cancel_request() {
             .finish()
         };
         match asked {
-            Asked::Cancel => drop(counter.fetch_add(1, Relaxed)),
-            Asked::Statement { sql, .. } if sql.starts_with("COPY public.t ") => {
-                drop(schedule("--idle").ok())
+            Asked::Cancel => {
+                counter.fetch_add(1, Relaxed);
             }
-            Asked::Statement { sql, .. } if sql.contains("SAVEPOINT") => drop(schedule("--other")),
+            Asked::Statement { sql, .. } if sql.starts_with("COPY public.t ") => {
+                schedule("--idle").ok();
+            }
+            Asked::Statement { sql, .. } if sql.contains("SAVEPOINT") => {
+                schedule("--other");
+            }
             Asked::Statement { .. } => {}
         }
         Verdict::Pass
@@ -147,7 +179,8 @@ fn pg_dump_is_ended_without_sending_a_cancel_request() {
 
 #[test]
 fn a_client_program_that_loses_its_session_is_run_again() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let script =
         "CREATE TABLE t AS SELECT 1 AS n; CREATE INDEX ON t (n); SELECT lo_from_bytea(0, 'large')";
     let source = server.create("app", script);
@@ -188,14 +221,19 @@ fn a_client_program_that_loses_its_session_is_run_again() {
 }
 
 #[test]
-fn an_error_that_only_sounds_like_a_passing_one_is_not_tried_again() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
-    let script = "CREATE FUNCTION f(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
-                      IF current_database() = 'app' THEN RETURN true; END IF;
-                      RAISE 'conflict with recovery: server closed the connection: unsupported startup parameter';
-                  END $$;
-                  CREATE TABLE checked (n int CHECK (f(n))); INSERT INTO checked VALUES (1);
-                  CREATE TABLE indexed AS SELECT 1 AS n; CREATE INDEX ON indexed (f(n))";
+fn an_error_that_only_sounds_like_a_transient_one_is_not_tried_again() {
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let script = "
+        CREATE FUNCTION f(int) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+            IF current_database() = 'app' THEN RETURN true; END IF;
+            RAISE 'conflict with recovery: server closed the connection: \
+                   unsupported startup parameter';
+        END $$;
+        CREATE TABLE checked (n int CHECK (f(n)));
+        INSERT INTO checked VALUES (1);
+        CREATE TABLE indexed AS SELECT 1 AS n;
+        CREATE INDEX ON indexed (f(n))";
     let backup = bucket.backup_of(&server.create("app", script), "");
     for table in ["checked", "indexed"] {
         let failed = restore(&backup, &server.url("copy"))
@@ -208,7 +246,8 @@ fn an_error_that_only_sounds_like_a_passing_one_is_not_tried_again() {
 
 #[test]
 fn a_backup_and_a_restore_start_over_when_the_server_restarts() {
-    let (mut server, bucket) = (Postgres::start(18), Bucket::new());
+    let mut server = Postgres::start(18);
+    let bucket = Bucket::new();
     let source = server.create("app", &(noise("t", 1) + "SELECT lo_from_bytea(0, 'large')"));
     let mut restart_under = |gate: Gate, command| {
         let running = gate.hold(command);
@@ -232,11 +271,10 @@ fn a_backup_and_a_restore_start_over_when_the_server_restarts() {
 
 #[test]
 fn a_recovery_conflict_on_a_standby_starts_the_backup_over() {
-    let (primary, bucket) = (
-        Postgres::start_with(18, "max_standby_streaming_delay = 0"),
-        Bucket::new(),
-    );
-    let (source, standby) = (primary.create("app", &noise("t", 30)), primary.standby());
+    let primary = Postgres::start_with(18, "max_standby_streaming_delay = 0");
+    let bucket = Bucket::new();
+    let source = primary.create("app", &noise("t", 30));
+    let standby = primary.standby();
     let mut backup = bucket
         .back_up(&standby.url("app"), "--max-rate 1MB")
         .start();
@@ -250,7 +288,8 @@ fn a_recovery_conflict_on_a_standby_starts_the_backup_over() {
 
 #[test]
 fn a_backup_in_format_1_still_restores() {
-    let (server, fixture) = (Postgres::start(18), project("tests/fixtures/format-1"));
+    let server = Postgres::start(18);
+    let fixture = project("tests/fixtures/format-1");
     restore(fixture.to_str().unwrap(), &server.url("copy")).ok();
     assert_same(
         &server.load("fixture", "fixture.sql", ""),

@@ -1,40 +1,42 @@
-//! S3 as it really is: away, throttled, paged, without some features, and of another make.
+//! Stores as they are in production: unreachable, throttled, paged, without some features, or
+//! from another vendor.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::harness::*;
+use crate::harness::{
+    Bucket, Cmd, Fault, IdentityService, LARGE_OBJECT, NODE, Postgres, Proxy, ROLE_ARN,
+    assert_same, free_port, mc, noise, restore, run, testbed, text, wait_until,
+};
 
-#[test]
-fn a_backup_and_a_restore_outlast_a_minute_without_s3() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+/// A store that hangs up on every request for this long, from the first request for rows on.
+fn store_with_an_outage(length: Duration) -> Proxy {
+    let start = OnceLock::new();
+    Proxy::new(move |head| {
+        if head.contains("/data/") {
+            start.get_or_init(Instant::now);
+        }
+        match start.get() {
+            Some(start) if start.elapsed() < length => Fault::Drop,
+            _ => Fault::None,
+        }
+    })
+}
+
+fn assert_both_outlast(outage: Duration) {
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let source = server.create("app", &noise("t", 3));
     let earlier = bucket.backup_of(&source, "");
-    let away = || {
-        let since = std::sync::OnceLock::new();
-        Proxy::new(move |head| {
-            let since = if head.contains("/data/") {
-                Some(since.get_or_init(Instant::now))
-            } else {
-                since.get()
-            };
-            if since.is_some_and(|since| since.elapsed() < Duration::from_secs(61)) {
-                Fault::Drop
-            } else {
-                Fault::None
-            }
-        })
-    };
-    let (first, second) = (away(), away());
+    let for_the_restore = store_with_an_outage(outage);
+    let for_the_backup = store_with_an_outage(outage);
     let restoring = restore(&earlier, &server.url("first"))
-        .env("AWS_ENDPOINT_URL", &first.endpoint)
+        .through(&for_the_restore)
         .start();
-    let backup = bucket
-        .back_up(&source, "")
-        .env("AWS_ENDPOINT_URL", &second.endpoint)
-        .json();
+    let backup = bucket.back_up(&source, "").through(&for_the_backup).json();
     restoring.finish().ok();
     restore(text(&backup["url"]), &server.url("second")).ok();
     assert_same(&source, &server.url("first"));
@@ -42,8 +44,21 @@ fn a_backup_and_a_restore_outlast_a_minute_without_s3() {
 }
 
 #[test]
+fn a_backup_and_a_restore_outlast_a_few_seconds_without_s3() {
+    assert_both_outlast(Duration::from_secs(3));
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn a_backup_and_a_restore_outlast_a_minute_without_s3() {
+    assert_both_outlast(Duration::from_secs(61));
+}
+
+#[test]
 fn throttling_and_cut_bodies_only_slow_things_down() {
-    let (server, bucket, count) = (Postgres::start(18), Bucket::new(), AtomicU32::new(0));
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let count = AtomicU32::new(0);
     let source = server.create("app", &(noise("t", 5) + LARGE_OBJECT));
     let proxy = Proxy::new(move |head| match count.fetch_add(1, Relaxed) % 5 {
         0 => Fault::Refuse(503, "SlowDown"),
@@ -51,19 +66,17 @@ fn throttling_and_cut_bodies_only_slow_things_down() {
         _ if head.starts_with("GET") => Fault::Cut(1_500_000),
         _ => Fault::None,
     });
-    let backup = bucket
-        .back_up(&source, "")
-        .env("AWS_ENDPOINT_URL", &proxy.endpoint)
-        .json();
+    let backup = bucket.back_up(&source, "").through(&proxy).json();
     restore(text(&backup["url"]), &server.url("copy"))
-        .env("AWS_ENDPOINT_URL", &proxy.endpoint)
+        .through(&proxy)
         .ok();
     assert_same(&source, &server.url("copy"));
 }
 
 #[test]
 fn an_upload_that_fails_midway_is_aborted() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let proxy = Proxy::new(|head| {
         if head.contains("partNumber=2") {
             Fault::Refuse(403, "AccessDenied")
@@ -73,7 +86,7 @@ fn an_upload_that_fails_midway_is_aborted() {
     });
     bucket
         .back_up(&server.create("app", LARGE_OBJECT), "")
-        .env("AWS_ENDPOINT_URL", &proxy.endpoint)
+        .through(&proxy)
         .fails(&["large-objects"]);
     assert_eq!(
         mc(&format!("ls --incomplete --recursive {}", bucket.url()))
@@ -85,12 +98,13 @@ fn an_upload_that_fails_midway_is_aborted() {
 
 #[test]
 fn the_previous_backup_is_found_past_the_first_page_and_read_where_it_cannot_be_copied() {
-    let (server, bucket, clutter) = (
-        Postgres::start(18),
-        Bucket::new(),
-        tempfile::tempdir().unwrap(),
-    );
-    (0..1001).for_each(|n| std::fs::write(clutter.path().join(format!("1-{n}")), "x").unwrap());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let clutter = tempfile::tempdir().unwrap();
+    // A page of a listing has 1,000 entries.
+    for n in 0..1001 {
+        std::fs::write(clutter.path().join(format!("1-{n}")), "x").unwrap();
+    }
     mc(&format!(
         "mirror {} {}",
         clutter.path().display(),
@@ -104,18 +118,14 @@ fn the_previous_backup_is_found_past_the_first_page_and_read_where_it_cannot_be_
         "reused 1 of 1 range"
     );
 
-    let lacks = |head: &str| {
-        [
-            "x-amz-copy-source",
-            "if-none-match",
-            "x-amz-checksum",
-            "x-amz-sdk-checksum",
-        ]
-        .iter()
-        .any(|h| head.contains(h))
-    };
+    let unsupported = [
+        "x-amz-copy-source",
+        "if-none-match",
+        "x-amz-checksum",
+        "x-amz-sdk-checksum",
+    ];
     let plain = Proxy::new(move |head| {
-        if lacks(head) {
+        if unsupported.iter().any(|header| head.contains(header)) {
             Fault::Refuse(501, "NotImplemented")
         } else {
             Fault::None
@@ -123,7 +133,7 @@ fn the_previous_backup_is_found_past_the_first_page_and_read_where_it_cannot_be_
     });
     let backup = bucket
         .back_up(&source, "--incremental")
-        .env("AWS_ENDPOINT_URL", &plain.endpoint)
+        .through(&plain)
         .ok()
         .says(&["could not be copied"]);
     restore(text(&backup.json()["url"]), &server.url("copy")).ok();
@@ -132,43 +142,46 @@ fn the_previous_backup_is_found_past_the_first_page_and_read_where_it_cannot_be_
 
 #[test]
 fn a_web_or_pod_identity_is_refreshed_during_a_backup() {
-    let (server, bucket, token) = (
-        Postgres::start(18),
-        Bucket::new(),
-        tempfile::NamedTempFile::new().unwrap(),
-    );
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let token = tempfile::NamedTempFile::new().unwrap();
     let source = server.create("app", &noise("t", 2));
     std::fs::write(&token, "token").unwrap();
-    for is_web in [true, false] {
-        let (mock, asked) = bucket.identity_service("127.0.0.1", is_web);
-        let backup = bucket
+    let back_up = |service: &IdentityService| {
+        bucket
             .back_up(&source, "--max-rate 500KB")
             .without("AWS_ACCESS_KEY_ID")
-            .without("AWS_SECRET_ACCESS_KEY");
-        let backup = backup
+            .without("AWS_SECRET_ACCESS_KEY")
             .env("HOME", "/nonexistent")
-            .env("AWS_ENDPOINT_URL_STS", &mock.endpoint);
-        match is_web {
-            true => backup
-                .env("AWS_WEB_IDENTITY_TOKEN_FILE", token.path())
-                .env("AWS_ROLE_ARN", ROLE_ARN),
-            false => backup
-                .env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &mock.endpoint)
-                .env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", token.path()),
-        }
+            .env("AWS_ENDPOINT_URL_STS", service.endpoint())
+    };
+
+    let sts = IdentityService::sts(&bucket, "127.0.0.1");
+    back_up(&sts)
+        .env("AWS_WEB_IDENTITY_TOKEN_FILE", token.path())
+        .env("AWS_ROLE_ARN", ROLE_ARN)
         .ok();
-        assert!(asked.load(Relaxed) > 1, "the keys were not refreshed");
-    }
+    assert!(sts.requests() > 1, "the keys were not refreshed");
+
+    let agent = IdentityService::pod_identity_agent(&bucket, "127.0.0.1");
+    back_up(&agent)
+        .env("AWS_CONTAINER_CREDENTIALS_FULL_URI", agent.endpoint())
+        .env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", token.path())
+        .ok();
+    assert!(agent.requests() > 1, "the keys were not refreshed");
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn the_round_trip_works_on_seaweedfs() {
-    let (server, folder, ports) = (
-        Postgres::start(18),
-        tempfile::tempdir().unwrap(),
-        [(); 4].map(|()| free_port()),
-    );
-    let keys = json!([{"accessKey": testbed("AWS_ACCESS_KEY_ID"), "secretKey": testbed("AWS_SECRET_ACCESS_KEY")}]);
+    let server = Postgres::start(18);
+    let folder = tempfile::tempdir().unwrap();
+    let keys = json!([
+        {
+            "accessKey": testbed("AWS_ACCESS_KEY_ID"),
+            "secretKey": testbed("AWS_SECRET_ACCESS_KEY"),
+        },
+    ]);
     let identity =
         json!({"name": "test", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]});
     std::fs::write(
@@ -176,9 +189,13 @@ fn the_round_trip_works_on_seaweedfs() {
         json!({"identities": [identity]}).to_string(),
     )
     .unwrap();
-    let [master, volume, filer, s3] = ports;
+    let master = free_port();
+    let volume = free_port();
+    let filer = free_port();
+    let s3 = free_port();
     let flags = format!(
-        "-master.port={master} -volume.port={volume} -filer.port={filer} -s3.port={s3} -s3.port.iceberg=0"
+        "-master.port={master} -volume.port={volume} -filer.port={filer} -s3.port={s3} \
+         -s3.port.iceberg=0"
     );
     let limits = "-master.volumeSizeLimitMB=64 -volume.max=30 -master.telemetry=false";
     let _weed = run(&format!(
@@ -193,14 +210,12 @@ fn the_round_trip_works_on_seaweedfs() {
         run(&format!(
             "s5cmd -r 0 --endpoint-url http://{NODE}:{s3} mb s3://backups"
         ))
-        .finish()
-        .code
-            == Some(0)
+        .succeeds()
     });
-    let [_, second] = [(); 2].map(|()| {
-        there(run("pg-executor backup --incremental --to s3://backups/a+b --from").arg(&source))
-            .json()
-    });
+    let back_up =
+        || there(run("pg-executor backup --incremental --to s3://backups/a+b --from").arg(&source));
+    back_up().ok();
+    let second = back_up().json();
     assert!(second["reusedBytes"].as_i64() > Some(100_000), "{second}");
     there(restore(text(&second["url"]), &server.url("copy"))).ok();
     assert_same(&source, &server.url("copy"));
@@ -208,7 +223,9 @@ fn the_round_trip_works_on_seaweedfs() {
 
 #[test]
 fn first_connections_are_tried_again_while_the_network_comes_up() {
-    let (mut server, bucket, count) = (Postgres::start(18), Bucket::new(), AtomicU32::new(0));
+    let mut server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let count = AtomicU32::new(0);
     let source = server.create("app", &noise("t", 1));
     server.down("INT");
     let proxy = Proxy::new(move |_| {
@@ -219,11 +236,10 @@ fn first_connections_are_tried_again_while_the_network_comes_up() {
         }
     });
     let not_ready = std::net::TcpListener::bind((NODE, server.port)).unwrap();
-    let backup = bucket
-        .back_up(&source, "")
-        .env("AWS_ENDPOINT_URL", &proxy.endpoint)
-        .start();
-    drop((not_ready.accept().unwrap(), not_ready));
+    let backup = bucket.back_up(&source, "").through(&proxy).start();
+    // The first connection is closed at once.
+    not_ready.accept().unwrap();
+    drop(not_ready);
     server.up();
     assert_eq!(backup.finish().ok().json()["rows"], 7500);
 }

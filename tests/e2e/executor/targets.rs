@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::harness::*;
+use crate::harness::{
+    Asked, Bucket, Gate, Postgres, Relay, Verdict, assert_same, restore, wait_until,
+};
 
 const APP: &str = "
     CREATE EXTENSION citext; CREATE SCHEMA shop;
@@ -45,7 +47,8 @@ fn an_owner_who_cannot_create_databases_fills_an_empty_one_that_has_extensions()
 
 #[test]
 fn a_database_with_any_content_is_refused_and_untouched() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let backup = bucket.backup_of(&server.create("app", APP), "");
     for (name, content, shown) in [
         (
@@ -65,10 +68,8 @@ fn a_database_with_any_content_is_refused_and_untouched() {
             "type s.t",
         ),
     ] {
-        let (target, twin) = (
-            server.create(name, content),
-            server.create(&format!("{name}_twin"), content),
-        );
+        let target = server.create(name, content);
+        let twin = server.create(&format!("{name}_twin"), content);
         restore(&backup, &target).fails(&["exists and is not empty", shown, "--database"]);
         assert_same(&target, &twin);
     }
@@ -76,27 +77,19 @@ fn a_database_with_any_content_is_refused_and_untouched() {
 }
 
 #[test]
-fn a_killed_restore_never_bears_the_name_and_the_next_one_clears_it() {
-    let (server, bucket, gate) = (
-        Postgres::start(18),
-        Bucket::new(),
-        Gate::new(&["GET", "large-objects"]),
-    );
+fn a_killed_restore_never_has_the_final_name_and_the_next_one_clears_it() {
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let gate = Gate::new(&["GET", "large-objects"]);
     let backup = bucket.backup_of(&server.create("app", APP), "");
     let first = gate.hold(restore(&backup, &server.url("copy")));
     restore(&backup, &server.url("copy"))
         .fails(&["another restore into database \"copy\" is running"]);
     drop(first);
-    assert!(
-        server.databases()[1].starts_with("kubectl_pg_unfinished_")
-            && server.databases().len() == 2
-    );
-    wait_until("the claim to go", || {
-        server.sql(
-            "app",
-            "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'",
-        ) == "0"
-    });
+    let databases = server.databases();
+    assert_eq!(databases.len(), 2, "{databases:?}");
+    assert!(databases[1].starts_with("kubectl_pg_unfinished_"));
+    server.wait_for_no_restore();
 
     restore(&backup, &server.url("copy")).ok();
     assert_eq!(server.databases(), ["app", "copy"]);
@@ -105,16 +98,13 @@ fn a_killed_restore_never_bears_the_name_and_the_next_one_clears_it() {
 
 #[test]
 fn a_killed_restore_into_an_empty_database_is_cleared_unless_someone_has_written_to_it() {
-    let (bucket, gate) = (Bucket::new(), Gate::new(&["GET", "large-objects"]));
+    let bucket = Bucket::new();
+    let gate = Gate::new(&["GET", "large-objects"]);
     let (server, backup) = with_an_owner(&bucket, "empty");
     let target = server.url_as("app", "empty");
-    drop(gate.hold(restore(&backup, &target)));
-    wait_until("the claim to go", || {
-        server.sql(
-            "app",
-            "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'",
-        ) == "0"
-    });
+    let killed = gate.hold(restore(&backup, &target));
+    drop(killed);
+    server.wait_for_no_restore();
 
     bucket
         .back_up(&target, "")
@@ -153,26 +143,23 @@ fn a_large_object_that_was_stored_or_changed_after_a_killed_restore_is_never_del
     // It is killed once its large objects are loaded.
     let is_loaded = Arc::new(AtomicBool::new(false));
     let is_killed = Arc::new(AtomicBool::new(false));
-    let flags = [is_loaded.clone(), is_killed.clone()];
-    let relay = Relay::watching(server.port, move |asked| {
-        let [is_loaded, is_killed] = &flags;
-        if !matches!(asked, Asked::Statement { sql, .. } if sql.contains("ADD CONSTRAINT")) {
-            return Verdict::Pass;
+    let relay = Relay::watching(server.port, {
+        let is_loaded = is_loaded.clone();
+        let is_killed = is_killed.clone();
+        move |asked| {
+            if !matches!(asked, Asked::Statement { sql, .. } if sql.contains("ADD CONSTRAINT")) {
+                return Verdict::Pass;
+            }
+            is_loaded.store(true, Relaxed);
+            wait_until("the kill", || is_killed.load(Relaxed));
+            Verdict::HangUp
         }
-        is_loaded.store(true, Relaxed);
-        wait_until("the kill", || is_killed.load(Relaxed));
-        Verdict::HangUp
     });
     let killed = restore(&backup, &relay.route(&target)).start();
     wait_until("the large objects", || is_loaded.load(Relaxed));
     drop(killed);
     is_killed.store(true, Relaxed);
-    wait_until("the claim to go", || {
-        server.sql(
-            "app",
-            "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'",
-        ) == "0"
-    });
+    server.wait_for_no_restore();
 
     let content = "SELECT oid, md5(lo_get(oid)) FROM pg_largeobject_metadata ORDER BY oid";
     for (write, named, undo) in [
@@ -195,8 +182,9 @@ fn a_large_object_that_was_stored_or_changed_after_a_killed_restore_is_never_del
 
 #[test]
 fn an_sql_error_fails_the_restore_and_leaves_no_database() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
-    // The function lies about being immutable, so the index cannot be built in a database of another name.
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    // The function is not really immutable: it fails in a database of another name.
     let script = "CREATE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE sql
                       AS $$ SELECT $1 / (current_database() = 'app')::int $$;
                   CREATE TABLE t AS SELECT 1 AS n; CREATE INDEX fragile ON t (f(n))";
@@ -207,18 +195,16 @@ fn an_sql_error_fails_the_restore_and_leaves_no_database() {
 
 #[test]
 fn a_failed_restore_of_a_subscriber_leaves_the_publishers_slot_alone() {
-    let (publisher, server, bucket) = (
-        Postgres::start_with(18, "wal_level = logical"),
-        Postgres::start(18),
-        Bucket::new(),
-    );
+    let publisher = Postgres::start_with(18, "wal_level = logical");
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     publisher.sql(
         "postgres",
         "SELECT pg_create_logical_replication_slot('feed', 'pgoutput')",
     );
     let subscribe = "WITH (connect = false, slot_name = 'feed')";
     let url = publisher.url("postgres");
-    // The view is refreshed after the subscription is made, and fails in a database of another name.
+    // The view is refreshed after the subscription is made. It fails in any other database.
     let script = format!(
         "CREATE SUBSCRIPTION feed CONNECTION '{url}' PUBLICATION p {subscribe};
          CREATE MATERIALIZED VIEW v AS SELECT 1 / (current_database() = 'app')::int AS n"
@@ -243,14 +229,20 @@ fn a_failed_restore_of_a_subscriber_leaves_the_publishers_slot_alone() {
 
 #[test]
 fn restored_event_triggers_do_not_fire_on_the_restores_own_work() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
-    let script = "CREATE VIEW allowed AS SELECT 1 AS n;
-                  CREATE FUNCTION ok(int) RETURNS bool LANGUAGE plpgsql AS 'BEGIN RETURN $1 IN (TABLE public.allowed); END';
-                  CREATE TABLE t (n int CHECK (ok(n))); INSERT INTO t VALUES (1);
-                  CREATE FUNCTION forbid() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no drops'; END $$;
-                  CREATE EVENT TRIGGER no_drops ON sql_drop EXECUTE FUNCTION forbid();
-                  ALTER EVENT TRIGGER no_drops ENABLE ALWAYS";
-    let (source, empty) = (server.create("app", script), server.create("empty", ""));
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let script = "
+        CREATE VIEW allowed AS SELECT 1 AS n;
+        CREATE FUNCTION ok(int) RETURNS bool LANGUAGE plpgsql
+            AS 'BEGIN RETURN $1 IN (TABLE public.allowed); END';
+        CREATE TABLE t (n int CHECK (ok(n)));
+        INSERT INTO t VALUES (1);
+        CREATE FUNCTION forbid() RETURNS event_trigger
+            LANGUAGE plpgsql AS $$ BEGIN RAISE 'no drops'; END $$;
+        CREATE EVENT TRIGGER no_drops ON sql_drop EXECUTE FUNCTION forbid();
+        ALTER EVENT TRIGGER no_drops ENABLE ALWAYS";
+    let source = server.create("app", script);
+    let empty = server.create("empty", "");
     restore(&bucket.backup_of(&source, ""), &empty).ok();
     assert_same(&source, &empty);
 }

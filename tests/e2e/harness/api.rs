@@ -1,15 +1,22 @@
-//! Plain requests to the API server, for setting up and for polling. Starting kubectl for each would keep a core busy.
+//! Requests to the API server, for setting up and for polling. Starting kubectl for each of them
+//! would keep a core busy.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::sync::LazyLock;
 
-use openssl::ssl::{SslConnector, SslMethod};
+use http::header::CONTENT_TYPE;
+use http::{Method, Request};
+use kube::Client;
 use serde_json::Value;
+use tokio::runtime::Runtime;
 
-use super::{NODE, PATIENCE, testbed};
+use super::process::run;
+use super::wait::{patience, record};
 
-/// The group, version and plural of a kind, by the name that the tests give kubectl. Others are left to kubectl.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+static CLIENT: LazyLock<Client> =
+    LazyLock::new(|| RUNTIME.block_on(Client::try_default()).unwrap());
+
+/// The API group and the plural of a kind, by the name that the tests give to kubectl.
 fn resource(kind: &str) -> Option<(&'static str, &'static str)> {
     const OURS: &str = "apis/kubectl-pg.dev/v1alpha1";
     Some(match kind {
@@ -19,8 +26,10 @@ fn resource(kind: &str) -> Option<(&'static str, &'static str)> {
         "pgstore" => (OURS, "backupstores"),
         "pgconnection" => (OURS, "postgresconnections"),
         "pgcluster" => (OURS, "postgresclusters"),
+        "cronjob" | "cronjobs" => ("apis/batch/v1", "cronjobs"),
         "job" | "jobs" => ("apis/batch/v1", "jobs"),
-        "lease" => ("apis/coordination.k8s.io/v1", "leases"),
+        "lease" | "leases" => ("apis/coordination.k8s.io/v1", "leases"),
+        "sts" => ("apis/apps/v1", "statefulsets"),
         "pod" | "pods" => ("api/v1", "pods"),
         "pvc" => ("api/v1", "persistentvolumeclaims"),
         "secret" | "secrets" => ("api/v1", "secrets"),
@@ -29,55 +38,68 @@ fn resource(kind: &str) -> Option<(&'static str, &'static str)> {
     })
 }
 
-/// The path of `KIND`, `KIND/NAME` or `KIND -l SELECTOR`.
-pub fn api_path(namespace: &str, object: &str) -> Option<String> {
-    let (kind, rest) = match (object.split_once(" -l "), object.split_once('/')) {
-        (Some((kind, selector)), _) => (kind, format!("?labelSelector={selector}")),
-        (None, Some((kind, name))) => (kind, format!("/{name}")),
-        (None, None) => (object, String::new()),
+/// The path of `KIND`, `KIND/NAME` or `KIND -l SELECTOR`. Other words are left to kubectl.
+fn path(namespace: &str, object: &str) -> Option<String> {
+    let (kind, rest) = if let Some((kind, selector)) = object.split_once(" -l ") {
+        (kind, format!("?labelSelector={selector}"))
+    } else if let Some((kind, name)) = object.split_once('/') {
+        (kind, format!("/{name}"))
+    } else {
+        (object, String::new())
     };
-    let (group, plural) = resource(kind).filter(|_| !rest.contains(' '))?;
+    if rest.contains(' ') {
+        return None;
+    }
+    let (group, plural) = resource(kind)?;
     Some(format!("/{group}/namespaces/{namespace}/{plural}{rest}"))
 }
 
-/// A `PATCH` is a server-side apply. The error is the whole answer.
-pub fn api(method: &str, path: &str, body: &str) -> Result<Value, String> {
-    static ACCESS: LazyLock<(SslConnector, String)> = LazyLock::new(|| {
-        let (state, mut tls) = (
-            testbed("CLUSTER_STATE"),
-            SslConnector::builder(SslMethod::tls()).unwrap(),
-        );
-        tls.set_ca_file(format!("{state}/ca.crt")).unwrap();
-        let tokens = std::fs::read_to_string(format!("{state}/tokens.csv")).unwrap();
-        (tls.build(), tokens.split(',').next().unwrap().into())
-    });
-    let ((tls, token), mut answer) = (&*ACCESS, String::new());
-    let (query, kind) = match method {
-        "PATCH" => ("?fieldManager=test&force=true", "apply-patch+yaml"),
-        _ => ("", "json"),
+/// What `kubectl get` gives for these words.
+pub fn try_get(namespace: &str, object: &str) -> Result<Value, String> {
+    if let Some(path) = path(namespace, object) {
+        return send(Method::GET, &path, None);
+    }
+    let answer = run("kubectl get -o json -n")
+        .arg(namespace)
+        .words(object)
+        .finish();
+    match answer.code {
+        Some(0) => Ok(answer.json()),
+        _ => Err(answer.err),
+    }
+}
+
+/// A server-side apply of the object `KIND/NAME`.
+pub fn apply(namespace: &str, object: &str, content: &Value) {
+    let path = path(namespace, object).unwrap() + "?fieldManager=test&force=true";
+    send(Method::PATCH, &path, Some(content)).unwrap();
+}
+
+pub fn send(method: Method, path: &str, body: Option<&Value>) -> Result<Value, String> {
+    let question = format!("{method} {path}");
+    let content_type = match method {
+        Method::PATCH => "application/apply-patch+yaml",
+        _ => "application/json",
     };
-    // With HTTP/1.0 the answer comes in one piece, and ends with the connection.
-    let request = format!(
-        "{method} {path}{query} HTTP/1.0\r\nAuthorization: Bearer {token}\r\nContent-Type: application/{kind}\r\n\
-         Content-Length: {}\r\n\r\n{body}",
-        body.len()
-    );
-    let socket = TcpStream::connect((NODE, 6443)).map_err(|error| error.to_string())?;
-    socket
-        .set_nodelay(true)
-        .and(socket.set_read_timeout(Some(PATIENCE)))
+    let body = body.map(Value::to_string).unwrap_or_default();
+    let request = Request::builder()
+        .method(method)
+        .uri(path)
+        .header(CONTENT_TYPE, content_type)
+        .body(body.into_bytes())
         .unwrap();
-    let mut stream = tls
-        .connect(NODE, socket)
-        .map_err(|error| error.to_string())?;
-    stream
-        .write_all(request.as_bytes())
-        .and(stream.read_to_string(&mut answer))
-        .map_err(|error| error.to_string())?;
-    let content = answer
-        .split_once("\r\n\r\n")
-        .filter(|(head, _)| head.starts_with("HTTP/1.0 2"));
-    content
-        .and_then(|(_, content)| serde_json::from_str(content).ok())
-        .ok_or(answer)
+    let client = &*CLIENT;
+    let answer = RUNTIME
+        .block_on(async { tokio::time::timeout(patience(), client.request_text(request)).await })
+        .unwrap_or_else(|_| panic!("{question} got no answer"));
+    match answer {
+        Ok(content) => {
+            record(&question, &content);
+            Ok(serde_json::from_str(&content).unwrap())
+        }
+        Err(error) => {
+            record(&question, &error);
+            Err(format!("{question}: {error}"))
+        }
+    }
 }

@@ -2,7 +2,8 @@
 
 use tempfile::TempDir;
 
-use super::{Postgres, run};
+use super::postgres::Postgres;
+use super::process::run;
 
 const NEW_KEY: &str =
     "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
@@ -28,10 +29,10 @@ impl Authority {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// Writes `NAME.crt` and `NAME.key`. `alternative` is a subjectAltName, such as `DNS:example.com`.
-    pub fn issue(&self, name: &str, alternative: &str) {
-        let leaf =
-            format!("-addext basicConstraints=CA:FALSE -addext subjectAltName={alternative}");
+    /// Writes `NAME.crt` and `NAME.key`. `alt_name` is a subjectAltName, such as
+    /// `DNS:example.com`.
+    pub fn issue(&self, name: &str, alt_name: &str) {
+        let leaf = format!("-addext basicConstraints=CA:FALSE -addext subjectAltName={alt_name}");
         let files = format!("-CA ca.crt -CAkey ca.key -keyout {name}.key -out {name}.crt");
         run(&format!("{NEW_KEY} -subj /CN={name} {leaf} {files}"))
             .dir(&self.0)
@@ -40,9 +41,9 @@ impl Authority {
 }
 
 impl Postgres {
-    /// Starts a stopped server so that it takes only TLS, and this method of logging in.
-    pub fn require_tls(&mut self, authority: &Authority, alternative: &str, method: &str) {
-        authority.issue("server", alternative);
+    /// Starts a stopped server that accepts only TLS, with this authentication method.
+    pub fn require_tls(&mut self, authority: &Authority, alt_name: &str, method: &str) {
+        authority.issue("server", alt_name);
         for name in ["server.crt", "server.key", "ca.crt"] {
             self.write(&format!("data/{name}"), &authority.read(name));
         }

@@ -1,25 +1,24 @@
 //! A bucket of a test's own in the testbed's MinIO, and the executor on its own.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Cmd, NODE, run, testbed, text, unique};
+use super::process::{Cmd, run};
+use super::testbed::{NODE, state_path, testbed, unique};
+use super::values::text;
 
 pub struct Bucket {
     pub name: String,
 }
 
-/// MinIO's client. The alias `s3` stands for the testbed's server, so `s3://B/K` is written `s3/B/K`.
+/// MinIO's client. The alias `s3` stands for the testbed's server. URLs such as `s3://B/K` are
+/// rewritten to `s3/B/K`.
 pub fn mc(words: &str) -> Cmd {
-    let (id, key) = (
-        testbed("AWS_ACCESS_KEY_ID"),
-        testbed("AWS_SECRET_ACCESS_KEY"),
-    );
-    run(&format!(
-        "mc --quiet --no-color --config-dir {}/mc",
-        testbed("CLUSTER_STATE")
-    ))
-    .env("MC_HOST_s3", format!("http://{id}:{key}@{NODE}:9000"))
-    .words(&words.replace("s3://", "s3/"))
+    let id = testbed("AWS_ACCESS_KEY_ID");
+    let key = testbed("AWS_SECRET_ACCESS_KEY");
+    run("mc --quiet --no-color --config-dir")
+        .arg(state_path("mc"))
+        .env("MC_HOST_s3", format!("http://{id}:{key}@{NODE}:9000"))
+        .words(&words.replace("s3://", "s3/"))
 }
 
 impl Bucket {
@@ -42,14 +41,11 @@ impl Bucket {
         let listing = mc(&format!("ls --recursive --json {}", self.url()))
             .ok()
             .out;
-        let key = |line| {
-            format!(
-                "{}/{}",
-                self.url(),
-                text(&serde_json::from_str::<Value>(line).unwrap()["key"])
-            )
+        let url = |line| {
+            let entry: Value = serde_json::from_str(line).unwrap();
+            format!("{}/{}", self.url(), text(&entry["key"]))
         };
-        listing.lines().map(key).collect()
+        listing.lines().map(url).collect()
     }
 
     /// The URLs of the folders that have a manifest, oldest first.
@@ -61,6 +57,7 @@ impl Bucket {
             .collect()
     }
 
+    /// The URLs of the objects that have a backup's rows.
     pub fn chunks(&self, backup: &str) -> Vec<String> {
         self.objects()
             .into_iter()
@@ -68,16 +65,16 @@ impl Bucket {
             .collect()
     }
 
-    /// An access key, whose secret is its id, that may do only this in the bucket.
+    /// Makes an access key that allows only these actions in the bucket. Its secret equals its id.
     pub fn key_for(&self, actions: &[&str]) -> String {
-        let (id, name) = (unique("key"), &self.name);
+        let id = unique("key");
+        let name = &self.name;
         let resources = [
             format!("arn:aws:s3:::{name}"),
             format!("arn:aws:s3:::{name}/*"),
         ];
-        let statement =
-            serde_json::json!({"Effect": "Allow", "Action": actions, "Resource": resources});
-        let policy = serde_json::json!({"Version": "2012-10-17", "Statement": [statement]});
+        let statement = json!({"Effect": "Allow", "Action": actions, "Resource": resources});
+        let policy = json!({"Version": "2012-10-17", "Statement": [statement]});
         mc(&format!("admin user add s3 {id} {id}")).ok();
         mc(&format!("admin policy create s3 {id} /dev/stdin"))
             .input(policy.to_string())
@@ -103,7 +100,7 @@ impl Bucket {
 
 impl Drop for Bucket {
     fn drop(&mut self) {
-        // One with object lock stays until the testbed goes.
+        // This fails for a bucket with object lock, which stays until the testbed is stopped.
         mc(&format!("rb --force {}", self.url())).finish();
     }
 }

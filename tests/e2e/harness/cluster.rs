@@ -2,12 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::{Cmd, Namespace, Pod, Session, condition, text, wait_for};
+use super::namespace::Namespace;
+use super::pod::Pod;
+use super::process::Cmd;
+use super::session::Session;
+use super::values::{condition, text};
+use super::wait::wait_for;
 
 pub struct Cluster<'a> {
     pub namespace: &'a Namespace,
     pub name: &'a str,
-    /// For kubectl.
+    /// `pgcluster/NAME`, for kubectl.
     pub object: String,
 }
 
@@ -45,7 +50,7 @@ impl<'a> Cluster<'a> {
         self.status()["term"].as_i64().unwrap()
     }
 
-    /// Waits until it is all that its spec asks for, in this term or a later one, and gives its status.
+    /// Waits until it is ready for its current spec, in this term or a later one. Gives its status.
     #[track_caller]
     pub fn healthy_from(&self, term: i64) -> Value {
         let is_healthy = |found: &Value| {
@@ -54,9 +59,10 @@ impl<'a> Cluster<'a> {
                 && ready["observedGeneration"] == found["metadata"]["generation"]
                 && found["status"]["term"].as_i64() >= Some(term)
         };
-        self.namespace
-            .wait_for(&self.object, "full health", is_healthy)["status"]
-            .take()
+        let mut found = self
+            .namespace
+            .wait_for(&self.object, "full health", is_healthy);
+        found["status"].take()
     }
 
     /// Waits for a primary that can commit, in this term or a later one.
@@ -74,52 +80,59 @@ impl<'a> Cluster<'a> {
             "pods -l kubectl-pg.dev/cluster={},statefulset.kubernetes.io/pod-name",
             self.name
         );
-        self.namespace.list(&pods).into_iter().map(Pod).collect()
+        self.namespace
+            .list(&pods)
+            .into_iter()
+            .map(Pod::from)
+            .collect()
     }
 
     pub fn primary_and_replicas(&self) -> (Pod, Vec<Pod>) {
-        let (mut pods, status) = (self.pods(), self.status());
-        (
-            pods.remove(
-                pods.iter()
-                    .position(|pod| status["primary"] == pod.name())
-                    .unwrap(),
-            ),
-            pods,
-        )
+        let mut pods = self.pods();
+        let primary = self.status()["primary"].take();
+        let position = pods.iter().position(|pod| primary == pod.name()).unwrap();
+        let primary = pods.remove(position);
+        (primary, pods)
     }
 
     /// The address of the Service `rw` or `ro`.
     pub fn service(&self, which: &str) -> String {
-        text(
-            &self
-                .namespace
-                .get(&format!("service/{}-{which}", self.name))["spec"]["clusterIP"],
-        )
-        .into()
+        let service = self
+            .namespace
+            .get(&format!("service/{}-{which}", self.name));
+        text(&service["spec"]["clusterIP"]).into()
     }
 
     /// A value of the Secret `app`, `superuser` or `tls`.
     pub fn secret(&self, which: &str, key: &str) -> String {
         let secret = self.namespace.get(&format!("secret/{}-{which}", self.name));
-        String::from_utf8(openssl::base64::decode_block(text(&secret["data"][key])).unwrap())
-            .unwrap()
+        let bytes = openssl::base64::decode_block(text(&secret["data"][key])).unwrap();
+        String::from_utf8(bytes).unwrap()
     }
 
-    /// The URI of one of its Secrets, with an address in place of the name that only pods can look up.
+    /// The URI in one of its Secrets, with an address in place of the host name. Only pods can
+    /// look that name up.
     pub fn url(&self, secret: &str, address: &str) -> String {
         self.secret(secret, "uri")
             .replace(&self.secret(secret, "host"), address)
     }
 
-    /// As an application does, once the Service leads to a primary.
+    /// Logs in as an application does, once the Service leads to a primary.
     #[track_caller]
     pub fn session(&self) -> Session {
         let url = self.url("app", &self.service("rw"));
         wait_for("the primary", || {
             let mut session = Session::encrypted(&url).ok()?;
-            (session.try_sql("SELECT pg_is_in_recovery()").ok()? == "f").then_some(session)
+            let is_primary = session.try_sql("SELECT pg_is_in_recovery()").ok()? == "f";
+            is_primary.then_some(session)
         })
+    }
+
+    /// Runs a query directly on an instance, as the application. Gives `None` if that fails.
+    pub fn try_sql_on(&self, pod: &Pod, query: &str) -> Option<String> {
+        let address = pod.object["status"]["podIP"].as_str()?;
+        let mut session = Session::encrypted(&self.url("app", address)).ok()?;
+        session.try_sql(query).ok()
     }
 
     pub fn superuser(&self, pod: &Pod) -> Session {
@@ -127,7 +140,7 @@ impl<'a> Cluster<'a> {
         wait_for("the instance", || Session::encrypted(&url).ok())
     }
 
-    /// Sets `spec.parameters` in a merge patch, and waits until `Ready` refuses them with these words.
+    /// Patches `spec.parameters`, and waits until `Ready` refuses them with these words.
     #[track_caller]
     pub fn assert_refuses(&self, parameters: Value, words: &str) {
         self.namespace
@@ -144,7 +157,9 @@ impl<'a> Cluster<'a> {
         let claim = self
             .namespace
             .get(&format!("pvc/kubectl-pg-{}", pod.name()));
-        text(&self.namespace.get(&format!("pv/{}", text(&claim["spec"]["volumeName"])))["spec"]["local"]["path"]).into()
+        let name = text(&claim["spec"]["volumeName"]);
+        let volume = self.namespace.get(&format!("pv/{name}"));
+        text(&volume["spec"]["local"]["path"]).into()
     }
 }
 

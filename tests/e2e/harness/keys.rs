@@ -2,17 +2,19 @@
 
 use tempfile::NamedTempFile;
 
-use super::run;
+use super::process::run;
 
 pub struct AgeKey {
     pub public: String,
     pub private: String,
+    /// A file with the private key.
     pub file: NamedTempFile,
 }
 
 impl AgeKey {
     pub fn new() -> Self {
-        let (private, file) = (run("age-keygen").ok().out, NamedTempFile::new().unwrap());
+        let private = run("age-keygen").ok().out;
+        let file = NamedTempFile::new().unwrap();
         std::fs::write(&file, &private).unwrap();
         Self {
             public: run("age-keygen -y").arg(file.path()).ok().out.trim().into(),

@@ -1,44 +1,38 @@
 //! A namespace of a test's own, at the `restricted` Pod Security level.
 
+use http::Method;
 use serde_json::{Value, json};
 
-use super::{
-    Bucket, Cmd, NODE, PASSWORD, Postgres, api, api_path, noise, run, testbed, text, unique,
-    wait_for,
-};
+use super::api::{self, try_get};
+use super::bucket::Bucket;
+use super::pod::Pod;
+use super::postgres::{PASSWORD, Postgres};
+use super::process::{Cmd, run};
+use super::testbed::{NODE, state_path, testbed, unique};
+use super::values::{condition, text};
+use super::wait::{wait_for, wait_until};
+
+const API_VERSION: &str = "kubectl-pg.dev/v1alpha1";
 
 pub struct Namespace {
     pub name: String,
 }
 
-/// What `kubectl get` gives for these words.
-pub fn look(namespace: &str, object: &str) -> Result<Value, String> {
-    if let Some(path) = api_path(namespace, object) {
-        return api("GET", &path, "");
-    }
-    let said = run("kubectl get -o json -n")
-        .arg(namespace)
-        .words(object)
-        .finish();
-    serde_json::from_str(&said.out)
-        .ok()
-        .filter(|_| said.code == Some(0))
-        .ok_or(said.err)
+/// A backup that has succeeded.
+pub struct Backup {
+    /// The name of its object.
+    pub name: String,
+    /// The URL of its folder.
+    pub url: String,
 }
 
 impl Namespace {
     pub fn new() -> Self {
-        let namespace = Self {
-            name: unique("test"),
-        };
-        let metadata = json!({"name": namespace.name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
-        api(
-            "POST",
-            "/api/v1/namespaces",
-            &json!({"metadata": metadata}).to_string(),
-        )
-        .unwrap();
-        namespace
+        let name = unique("test");
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        let object = json!({"metadata": {"name": name, "labels": labels}});
+        api::send(Method::POST, "/api/v1/namespaces", Some(&object)).unwrap();
+        Self { name }
     }
 
     /// With the connection `db` to this database, and the store `s3`.
@@ -57,18 +51,12 @@ impl Namespace {
         run("kubectl pg -n").arg(&self.name).words(words)
     }
 
-    /// A script whose `kubectl` works in this namespace, as it does for someone whose context names it.
+    /// A script that runs with a kubeconfig whose context names this namespace.
     pub fn shell(&self, script: &str) -> Cmd {
         let config = std::fs::read_to_string(testbed("KUBECONFIG")).unwrap();
-        let file = format!("{}/kubeconfig-{}", testbed("CLUSTER_STATE"), self.name);
-        std::fs::write(
-            &file,
-            config.replace(
-                "user: admin}",
-                &format!("user: admin, namespace: {}}}", self.name),
-            ),
-        )
-        .unwrap();
+        let context = format!("user: admin, namespace: {}}}", self.name);
+        let file = state_path(&format!("kubeconfig-{}", self.name));
+        std::fs::write(&file, config.replace("user: admin}", &context)).unwrap();
         run("bash -e").env("KUBECONFIG", file).input(script)
     }
 
@@ -78,11 +66,15 @@ impl Namespace {
 
     /// Applies one of our kinds.
     pub fn put(&self, kind: &str, name: &str, spec: Value) -> Cmd {
-        self.apply(
-            json!({"apiVersion": "kubectl-pg.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}),
-        )
+        self.apply(json!({
+            "apiVersion": API_VERSION,
+            "kind": kind,
+            "metadata": {"name": name},
+            "spec": spec,
+        }))
     }
 
+    /// A merge patch of the spec.
     pub fn patch(&self, object: &str, spec: Value) -> Cmd {
         self.kubectl("patch --type merge")
             .arg(object)
@@ -92,7 +84,7 @@ impl Namespace {
 
     #[track_caller]
     pub fn get(&self, object: &str) -> Value {
-        look(&self.name, object).unwrap()
+        try_get(&self.name, object).unwrap()
     }
 
     #[track_caller]
@@ -100,7 +92,7 @@ impl Namespace {
         self.get(kind)["items"].as_array().unwrap().clone()
     }
 
-    /// In order.
+    /// The names of the objects of a kind, sorted.
     pub fn names(&self, kind: &str) -> Vec<String> {
         self.list(kind)
             .iter()
@@ -108,24 +100,24 @@ impl Namespace {
             .collect()
     }
 
-    /// Runs a plugin command that makes a backup, and gives the backup's name and URL.
+    /// Runs a plugin command that makes or follows a backup, which must succeed.
     #[track_caller]
-    pub fn taken(&self, words: &str) -> (String, String) {
+    pub fn taken(&self, words: &str) -> Backup {
         let backup = self.pg(words).words("-o json").json();
-        (
-            text(&backup["metadata"]["name"]).into(),
-            text(&backup["status"]["url"]).into(),
-        )
+        Backup {
+            name: text(&backup["metadata"]["name"]).into(),
+            url: text(&backup["status"]["url"]).into(),
+        }
     }
 
     pub fn secret(&self, name: &str, values: Value) {
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": values});
-        api(
-            "PATCH",
-            &api_path(&self.name, &format!("secret/{name}")).unwrap(),
-            &secret.to_string(),
-        )
-        .unwrap();
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": name},
+            "stringData": values,
+        });
+        api::apply(&self.name, &format!("secret/{name}"), &secret);
     }
 
     pub fn patch_secret(&self, name: &str, values: Value) {
@@ -141,11 +133,17 @@ impl Namespace {
         let port = server.port.to_string();
         self.secret(
             name,
-            json!({"host": NODE, "port": port, "dbname": database, "username": role, "password": PASSWORD}),
+            json!({
+                "host": NODE,
+                "port": port,
+                "dbname": database,
+                "username": role,
+                "password": PASSWORD,
+            }),
         );
     }
 
-    /// Its Secret has the same name.
+    /// Adds a connection, and a Secret of the same name.
     pub fn connection(&self, name: &str, server: &Postgres, database: &str, flags: &str) {
         self.login(name, server, "postgres", database);
         self.pg(&format!(
@@ -155,20 +153,16 @@ impl Namespace {
         self.never_check("pgconnection", "PostgresConnection", name);
     }
 
-    /// So that a test can change its settings, and then sees only the Jobs that it asks for.
+    /// Turns off the automatic checks. A test can then change the settings, and still sees only
+    /// the Jobs that it asks for.
     fn never_check(&self, short_name: &str, kind: &str, name: &str) {
         let metadata =
             json!({"name": name, "annotations": {"kubectl-pg.dev/skip-check": "always"}});
-        let object =
-            json!({"apiVersion": "kubectl-pg.dev/v1alpha1", "kind": kind, "metadata": metadata});
-        api(
-            "PATCH",
-            &api_path(&self.name, &format!("{short_name}/{name}")).unwrap(),
-            &object.to_string(),
-        )
-        .unwrap();
+        let object = json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata});
+        api::apply(&self.name, &format!("{short_name}/{name}"), &object);
     }
 
+    /// A Secret with S3 keys.
     pub fn keys(&self, name: &str, id: &str, key: &str) {
         self.secret(
             name,
@@ -176,13 +170,18 @@ impl Namespace {
         );
     }
 
-    /// Its Secret has the same name.
-    pub fn store(&self, name: &str, url: &str, flags: &str) {
+    /// A Secret with the keys of MinIO's root user.
+    pub fn root_keys(&self, name: &str) {
         self.keys(
             name,
             &testbed("AWS_ACCESS_KEY_ID"),
             &testbed("AWS_SECRET_ACCESS_KEY"),
         );
+    }
+
+    /// Adds a store, and a Secret of the same name.
+    pub fn store(&self, name: &str, url: &str, flags: &str) {
+        self.root_keys(name);
         let endpoint = testbed("AWS_ENDPOINT_URL");
         self.pg(&format!(
             "store add {name} --url {url} --endpoint {endpoint} --secret {name} --no-check {flags}"
@@ -191,29 +190,36 @@ impl Namespace {
         self.never_check("pgstore", "BackupStore", name);
     }
 
-    /// Gives the object once this holds of it.
+    /// Gives one of our roles to the user of the same name, and waits until it is in effect.
+    pub fn grant(&self, role: &str) {
+        self.kubectl(&format!(
+            "create rolebinding {role} --clusterrole kubectl-pg-{role} --user {role}"
+        ))
+        .ok();
+        wait_until("the role", || {
+            self.pg("backup list --as").arg(role).succeeds()
+        });
+    }
+
+    /// Waits until `holds` is true of the object, and gives the object.
     #[track_caller]
     pub fn wait_for(&self, object: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
         wait_for(&format!("{object}: {what}"), || {
-            look(&self.name, object).ok().filter(&holds)
+            try_get(&self.name, object).ok().filter(&holds)
         })
     }
 
     /// Waits until a condition has this reason, and gives its message.
     #[track_caller]
     pub fn wait_for_condition(&self, object: &str, kind: &str, reason: &str) -> String {
-        text(
-            &condition(
-                &self.wait_for(object, reason, |found| {
-                    condition(found, kind)["reason"] == reason
-                }),
-                kind,
-            )["message"],
-        )
-        .into()
+        let found = self.wait_for(object, reason, |found| {
+            condition(found, kind)["reason"] == reason
+        });
+        text(&condition(&found, kind)["message"]).into()
     }
 
-    /// Waits until the `Ready` condition has this reason, and gives its message.
+    /// Waits until the `Ready` condition has this reason, and gives its message. It fails at once
+    /// if a run ends with another reason.
     #[track_caller]
     pub fn wait_for_reason(&self, object: &str, reason: &str) -> String {
         let is_final = |found: &Value| {
@@ -237,15 +243,49 @@ impl Namespace {
         })
     }
 
+    #[track_caller]
+    pub fn wait_for_finalizer(&self, object: &str) {
+        self.wait_for(object, "the finalizer", |found| {
+            found["metadata"]["finalizers"].is_array()
+        });
+    }
+
+    /// Waits for the running pod of a backup or a restore.
+    pub fn pod_of(&self, run: &str) -> Pod {
+        let run = self.get(run);
+        let pods = format!(
+            "pods -l kubectl-pg.dev/run-uid={}",
+            text(&run["metadata"]["uid"])
+        );
+        wait_for("a running pod", || {
+            self.list(&pods)
+                .into_iter()
+                .map(Pod::from)
+                .find(Pod::is_running)
+        })
+    }
+
     /// A Service that spreads connections over servers on the node. Gives its address.
     pub fn service(&self, name: &str, servers: &[&Postgres]) -> String {
         let spec = json!({"ports": [{"name": "pg", "port": 5432}]});
-        self.apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec})).ok();
+        self.apply(json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": name},
+            "spec": spec,
+        }))
+        .ok();
         for server in servers {
             self.apply(json!({
-                "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-                "metadata": {"name": format!("{name}-{}", server.port), "labels": {"kubernetes.io/service-name": name}},
-                "ports": [{"name": "pg", "port": server.port}], "endpoints": [{"addresses": [NODE]}],
+                "apiVersion": "discovery.k8s.io/v1",
+                "kind": "EndpointSlice",
+                "metadata": {
+                    "name": format!("{name}-{}", server.port),
+                    "labels": {"kubernetes.io/service-name": name},
+                },
+                "addressType": "IPv4",
+                "ports": [{"name": "pg", "port": server.port}],
+                "endpoints": [{"addresses": [NODE]}],
             }))
             .ok();
         }
@@ -258,35 +298,8 @@ impl Drop for Namespace {
         if std::thread::panicking() {
             eprintln!("{}", self.kubectl("get pg,jobs,pods,events").finish().out);
         }
-        api("DELETE", &format!("/api/v1/namespaces/{}", self.name), "").ok();
+        // A test may have deleted it already.
+        let path = format!("/api/v1/namespaces/{}", self.name);
+        api::send(Method::DELETE, &path, None).ok();
     }
-}
-
-/// A server with a database `app` that has a table `invoices`, and a namespace that is set up for it.
-pub struct Scene {
-    pub namespace: Namespace,
-    pub server: Postgres,
-    pub bucket: Bucket,
-}
-
-impl Scene {
-    pub fn new(megabytes: u32) -> Self {
-        let (server, bucket) = (Postgres::start(18), Bucket::new());
-        server.create("app", &noise("invoices", megabytes));
-        Self {
-            namespace: Namespace::with(&server, "app", &bucket),
-            server,
-            bucket,
-        }
-    }
-}
-
-pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    let mut conditions = object["status"]["conditions"]
-        .as_array()
-        .into_iter()
-        .flatten();
-    conditions
-        .find(|condition| condition["type"] == kind)
-        .unwrap_or(&Value::Null)
 }

@@ -1,73 +1,79 @@
-//! Striking a pod of the testbed.
+//! A pod of the testbed, and the faults that a test can inject into it.
 
 use serde_json::{Value, json};
 
-use super::{Cmd, Finished, Namespace, look, run, testbed, text, wait_for};
+use super::api::try_get;
+use super::process::{Cmd, Finished, run};
+use super::testbed::state_path;
+use super::values::text;
+use super::wait::wait_for;
 
+/// The controller's namespace.
 pub const SYSTEM: &str = "kubectl-pg-system";
 
-pub struct Pod(pub Value);
+pub struct Pod {
+    /// As it was when the test read it.
+    pub object: Value,
+}
 
-impl Namespace {
-    /// The running pod of a run.
-    pub fn pod_of(&self, run: &str) -> Pod {
-        let pods = format!(
-            "pods -l kubectl-pg.dev/run-uid={}",
-            text(&self.get(run)["metadata"]["uid"])
-        );
-        let is_running =
-            |pod: &Value| pod["status"]["containerStatuses"][0]["state"]["running"].is_object();
-        Pod(wait_for("a running pod", || {
-            self.list(&pods).into_iter().find(is_running)
-        }))
+impl From<Value> for Pod {
+    fn from(object: Value) -> Self {
+        Self { object }
     }
 }
 
 impl Pod {
-    /// The controller that holds the lease.
+    /// Waits for a controller that is ready and holds the Lease.
     pub fn leader() -> Self {
-        let get = |what: &str| look(SYSTEM, what).ok();
-        let holder = || {
-            get(&format!(
-                "pod/{}",
-                get("lease/pg-controller")?["spec"]["holderIdentity"].as_str()?
-            ))
-        };
-        let is_up = |pod: &Value| {
-            pod["status"]["containerStatuses"][0]["ready"] == true
-                && pod["metadata"]["deletionTimestamp"].is_null()
-        };
-        Self(wait_for("a leader", || holder().filter(is_up)))
+        wait_for("a leader", || {
+            let lease = try_get(SYSTEM, "lease/pg-controller").ok()?;
+            let holder = lease["spec"]["holderIdentity"].as_str()?;
+            let pod = Self::from(try_get(SYSTEM, &format!("pod/{holder}")).ok()?);
+            let is_ready = pod.container()["ready"] == true;
+            let is_terminating = !pod.object["metadata"]["deletionTimestamp"].is_null();
+            (is_ready && !is_terminating).then_some(pod)
+        })
+    }
+
+    /// The status of its first container.
+    pub fn container(&self) -> &Value {
+        &self.object["status"]["containerStatuses"][0]
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.container()["state"]["running"].is_object()
+    }
+
+    fn namespace(&self) -> &str {
+        text(&self.object["metadata"]["namespace"])
     }
 
     pub fn name(&self) -> &str {
-        text(&self.0["metadata"]["name"])
+        text(&self.object["metadata"]["name"])
     }
 
     pub fn address(&self) -> &str {
-        text(&self.0["status"]["podIP"])
+        text(&self.object["status"]["podIP"])
     }
 
     fn task(&self, verb: &str) -> Finished {
-        let container = text(&self.0["status"]["containerStatuses"][0]["containerID"])
-            .trim_start_matches("containerd://");
+        let container = text(&self.container()["containerID"]).trim_start_matches("containerd://");
         ctr(&format!("tasks {verb} {container}")).finish()
     }
 
-    /// SIGKILL. It says whether the container was still there.
+    /// Sends SIGKILL to its container. Gives false if the container had already ended.
     pub fn kill(&self) -> bool {
         self.task("kill --signal KILL").code == Some(0)
     }
 
-    /// Its pod goes too, or the kubelet would hold it back for minutes for crashing again and again.
+    /// Kills the container and deletes the pod. The kubelet would wait for minutes before it
+    /// restarts a container that has been killed several times.
     pub fn destroy(&self) {
         self.kill();
-        let namespace = text(&self.0["metadata"]["namespace"]);
-        run(&format!(
-            "kubectl -n {namespace} delete pod --ignore-not-found --wait=false {}",
-            self.name()
-        ))
-        .ok();
+        run("kubectl delete pod --ignore-not-found --wait=false -n")
+            .arg(self.namespace())
+            .arg(self.name())
+            .ok();
     }
 
     /// Stops every process of the container until the result is dropped.
@@ -78,22 +84,26 @@ impl Pod {
 
     /// Until the result is dropped, its packets to and from these pods are lost.
     pub fn cut_off_from(&self, others: &[Pod]) -> Vec<Firewall> {
-        let ways = others.iter().flat_map(|other| {
-            [
-                (self.address(), other.address()),
-                (other.address(), self.address()),
-            ]
-        });
-        ways.map(|(from, to)| Firewall::new(format!("FORWARD -s {from} -d {to} -j DROP")))
+        let lose = |from: &Pod, to: &Pod| {
+            Firewall::new(format!(
+                "FORWARD -s {} -d {} -j DROP",
+                from.address(),
+                to.address()
+            ))
+        };
+        others
+            .iter()
+            .flat_map(|other| [lose(self, other), lose(other, self)])
             .collect()
     }
 
-    /// Likewise for what it sends to the node, where the API server and the tests' clients are. `only` narrows the rule.
+    /// Until the result is dropped, its packets to the node are lost. The API server and the tests'
+    /// clients are on the node. `only` has iptables matches that narrow the rule.
     pub fn silence(&self, only: &str) -> Firewall {
         Firewall::new(format!("INPUT -s {} {only} -j DROP", self.address()))
     }
 
-    /// As a drain does, it asks again while a disruption budget refuses.
+    /// Evicts it. Like a drain, it asks again while a disruption budget refuses.
     pub fn evict(&self) {
         wait_for("the budget", || self.ask_to_evict("")).ok();
     }
@@ -102,15 +112,20 @@ impl Pod {
         self.ask_to_evict("?dryRun=All").is_none()
     }
 
+    /// Gives `None` if a disruption budget refuses.
     fn ask_to_evict(&self, query: &str) -> Option<Finished> {
-        let (namespace, name) = (text(&self.0["metadata"]["namespace"]), self.name());
+        let namespace = self.namespace();
+        let name = self.name();
         let eviction =
             json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-        let ask = run(&format!(
-            "kubectl create -f - --raw /api/v1/namespaces/{namespace}/pods/{name}/eviction{query}"
-        ));
-        Some(ask.input(eviction.to_string()).finish())
-            .filter(|said| !said.err.contains("disruption budget"))
+        let answer = run("kubectl create -f - --raw")
+            .arg(format!(
+                "/api/v1/namespaces/{namespace}/pods/{name}/eviction{query}"
+            ))
+            .input(eviction.to_string())
+            .finish();
+        let is_refused = answer.err.contains("disruption budget");
+        (!is_refused).then_some(answer)
     }
 
     /// Until the result is dropped, the pod cannot reach the API server.
@@ -121,6 +136,7 @@ impl Pod {
         ))
     }
 
+    /// What the controller serves at this path, or nothing if it does not answer.
     pub fn fetch(&self, path: &str) -> String {
         run(&format!(
             "curl -fsS --noproxy * http://{}:8080/{path}",
@@ -133,10 +149,9 @@ impl Pod {
 
 /// The testbed's own containerd.
 pub fn ctr(words: &str) -> Cmd {
-    run(&format!(
-        "ctr --address {}/containerd.sock --namespace k8s.io {words}",
-        testbed("CLUSTER_STATE")
-    ))
+    run("ctr --namespace k8s.io --address")
+        .arg(state_path("containerd.sock"))
+        .words(words)
 }
 
 pub struct Frozen<'a>(&'a Pod);

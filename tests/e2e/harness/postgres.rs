@@ -2,20 +2,26 @@
 
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::PathBuf;
-use std::sync::LazyLock;
-use std::time::Duration;
 
-use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use postgres::{Client, NoTls, SimpleQueryMessage};
-use postgres_openssl::MakeTlsConnector;
 use tempfile::TempDir;
 
-use super::{Cmd, NODE, Process, free_port, lock_file, project, run, testbed, wait_until};
+use super::process::{Cmd, Process, run};
+use super::project::project;
+use super::session::Session;
+use super::testbed::{NODE, free_port, lock, state_path, testbed};
+use super::wait::wait_until;
 
-/// It has what breaks a password that is pasted into a URL, a shell or a password file.
+/// Its characters are those that need escaping in a URL, a shell or a password file.
 pub const PASSWORD: &str = r#"p@ss:/w\o'r"d $(x) #%41"#;
 const NOBODY: u32 = 65534;
+const USUAL_SETTINGS: &str = "
+    fsync = off
+    unix_socket_directories = ''
+    max_prepared_transactions = 5
+    shared_buffers = 32MB
+    wal_keep_size = 256MB
+    wal_init_zero = off";
 
 pub struct Postgres {
     pub major: u32,
@@ -24,11 +30,12 @@ pub struct Postgres {
     folder: TempDir,
 }
 
+/// The folder with the programs of a major version.
 pub fn programs(major: u32) -> String {
     format!("{}/postgres/{major}/bin", testbed("CLUSTER_TOOLS"))
 }
 
-/// It ends when the thread that started it does.
+/// A command that runs as the user `nobody`. It ends when the thread that started it ends.
 pub fn unprivileged(words: &str) -> Cmd {
     run(&format!(
         "setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups --pdeathsig QUIT {words}"
@@ -49,23 +56,23 @@ impl Postgres {
             "data/pg_hba.conf",
             "host all all all scram-sha-256\nhost replication all all scram-sha-256\n",
         );
-        let usual = "fsync = off\nunix_socket_directories = ''\nmax_prepared_transactions = 5\nshared_buffers = 32MB\n\
-                     wal_keep_size = 256MB\nwal_init_zero = off";
+
         server.write(
             "data/postgresql.auto.conf",
-            &format!("{usual}\n{settings}\n"),
+            &format!("{USUAL_SETTINGS}\n{settings}\n"),
         );
         server.up();
         server
     }
 
-    /// Copying a new server's files is quicker than initdb. Servers that are made so share a system identifier.
+    /// Only the first server of a major runs initdb. The others copy its files, which is quicker,
+    /// and so they all have the same system identifier.
     fn initialize(&self) {
-        let template = format!("{}/initdb-{}", testbed("CLUSTER_STATE"), self.major);
-        let turn = lock_file(&format!("initdb-{}", self.major));
-        turn.lock().unwrap();
+        let name = format!("initdb-{}", self.major);
+        let template = state_path(&name);
+        let lock = lock(&name);
         if std::fs::exists(&template).unwrap() {
-            drop(turn);
+            drop(lock);
             run("cp -a").arg(template).arg(self.path("data")).ok();
         } else {
             let init = self
@@ -121,7 +128,7 @@ impl Postgres {
         self.process = Some(process);
     }
 
-    /// `signal` is INT for a clean stop, or QUIT for none.
+    /// `signal` is INT for a fast shutdown, or QUIT for an immediate one, which is like a crash.
     pub fn down(&mut self, signal: &str) {
         if let Some(mut process) = self.process.take()
             && !process.has_ended()
@@ -136,8 +143,9 @@ impl Postgres {
     }
 
     pub fn url_as(&self, role: &str, database: &str) -> String {
-        let [role, password, database] =
-            [role, PASSWORD, database].map(|s| utf8_percent_encode(s, NON_ALPHANUMERIC));
+        let role = utf8_percent_encode(role, NON_ALPHANUMERIC);
+        let password = utf8_percent_encode(PASSWORD, NON_ALPHANUMERIC);
+        let database = utf8_percent_encode(database, NON_ALPHANUMERIC);
         format!(
             "postgres://{role}:{password}@{NODE}:{}/{database}",
             self.port
@@ -146,11 +154,9 @@ impl Postgres {
 
     /// Points a script's client programs at this server.
     pub fn environment(&self, script: Cmd) -> Cmd {
-        let script = script.env(
-            "PATH",
-            format!("{}:{}", programs(self.major), testbed("PATH")),
-        );
+        let path = format!("{}:{}", programs(self.major), testbed("PATH"));
         script
+            .env("PATH", path)
             .env("PGHOST", NODE)
             .env("PGPORT", self.port.to_string())
             .env("PGUSER", "postgres")
@@ -160,21 +166,13 @@ impl Postgres {
     /// A copy of a database as it is now, made by stock tools. Gives its URL.
     pub fn reference(&self, database: &str, name: &str) -> String {
         let url = self.create(name, "");
-        self.environment(
-            run("bash -o pipefail -c").arg(format!("pg_dump {database} | psql -Xq {name}")),
-        )
-        .ok();
+        let copy = run("bash -o pipefail -c").arg(format!("pg_dump {database} | psql -Xq {name}"));
+        self.environment(copy).ok();
         url
     }
 
     pub fn try_session(&self, database: &str) -> Result<Session, postgres::Error> {
-        let calm = "-c statement_timeout=0 -c idle_in_transaction_session_timeout=0";
-        Ok(Session(
-            self.url(database)
-                .parse::<postgres::Config>()?
-                .options(calm)
-                .connect(NoTls)?,
-        ))
+        Session::plain(&self.url(database))
     }
 
     #[track_caller]
@@ -209,7 +207,7 @@ impl Postgres {
         url
     }
 
-    /// A role that can log in, with the one password.
+    /// Makes a role that can log in with [`PASSWORD`].
     pub fn role(&self, name: &str, options: &str) {
         self.sql(
             "postgres",
@@ -217,7 +215,7 @@ impl Postgres {
         );
     }
 
-    /// Apart from those that every server has.
+    /// The names of its databases, sorted, without those that every server has.
     pub fn databases(&self) -> Vec<String> {
         let query =
             "SELECT datname FROM pg_database WHERE datname !~ '^(postgres|template.)$' ORDER BY 1";
@@ -227,7 +225,7 @@ impl Postgres {
             .collect()
     }
 
-    /// Waits for a session of which this holds in `pg_stat_activity`.
+    /// Waits for a row of `pg_stat_activity` that meets this SQL condition.
     #[track_caller]
     pub fn wait_for_session(&self, condition: &str) {
         let query = format!(
@@ -235,6 +233,15 @@ impl Postgres {
         );
         let mut session = self.session("postgres");
         wait_until(condition, || !session.sql(&query).is_empty());
+    }
+
+    /// Waits until no restore holds an advisory lock. A killed one does until its sessions end.
+    #[track_caller]
+    pub fn wait_for_no_restore(&self) {
+        let query = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'";
+        wait_until("the advisory locks to go", || {
+            self.sql("postgres", query) == "0"
+        });
     }
 
     pub fn catch_up_with(&self, primary: &Self) {
@@ -250,56 +257,9 @@ impl Drop for Postgres {
     }
 }
 
-pub struct Session(Client);
-
-impl Session {
-    /// Over TLS, with any certificate. It gives up on a server whose packets have stopped.
-    pub fn encrypted(url: &str) -> Result<Self, postgres::Error> {
-        static TLS: LazyLock<SslConnector> = LazyLock::new(|| {
-            let mut tls = SslConnector::builder(SslMethod::tls()).unwrap();
-            tls.set_verify(SslVerifyMode::NONE);
-            tls.build()
-        });
-        let (mut config, second) = (url.parse::<postgres::Config>()?, Duration::from_secs(1));
-        config
-            .connect_timeout(5 * second)
-            .tcp_user_timeout(20 * second)
-            .keepalives_idle(5 * second)
-            .keepalives_interval(second);
-        config.connect(MakeTlsConnector::new(TLS.clone())).map(Self)
-    }
-
-    /// The rows of all its statements, a line each, with `|` between columns.
-    pub fn try_sql(&mut self, script: &str) -> Result<String, postgres::Error> {
-        let line = |message: &SimpleQueryMessage| match message {
-            SimpleQueryMessage::Row(row) => Some(
-                (0..row.len())
-                    .map(|i| row.get(i).unwrap_or_default())
-                    .collect::<Vec<_>>()
-                    .join("|"),
-            ),
-            _ => None,
-        };
-        Ok(self
-            .0
-            .simple_query(script)?
-            .iter()
-            .filter_map(line)
-            .collect::<Vec<_>>()
-            .join("\n"))
-    }
-
-    #[track_caller]
-    pub fn sql(&mut self, script: &str) -> String {
-        match self.try_sql(script) {
-            Ok(rows) => rows,
-            Err(error) => panic!("{script}\n{error:?}"),
-        }
-    }
-}
-
+/// The command `tests/databases/same`, which compares two databases.
 pub fn same(flags: &str, a: &str, b: &str) -> Cmd {
-    // Debian's, which the testbed installs. A version manager's stand-in can take longer than the comparison.
+    // This is Debian's Python. A version manager's shim can take longer than the comparison.
     run("/usr/bin/python3")
         .arg(project("tests/databases/same"))
         .words(flags)
@@ -307,13 +267,13 @@ pub fn same(flags: &str, a: &str, b: &str) -> Cmd {
         .arg(b)
 }
 
-/// That two databases are equal in schema, rows, sequences and settings.
+/// Asserts that two databases are equal in schema, rows, sequences and settings.
 #[track_caller]
 pub fn assert_same(a: &str, b: &str) {
     same("", a, b).ok();
 }
 
-/// A table that does not compress, of about `megabytes`.
+/// SQL that makes a table of about `megabytes`, with 7,500 rows in each. It compresses badly.
 pub fn noise(table: &str, megabytes: u32) -> String {
     format!(
         "CREATE TABLE public.{table} AS SELECT i AS id, encode(sha384(int4send(i)), 'hex') AS body
@@ -321,5 +281,6 @@ pub fn noise(table: &str, megabytes: u32) -> String {
     )
 }
 
-/// A large object that takes more than one part to upload.
-pub const LARGE_OBJECT: &str = "SELECT lo_from_bytea(0, (SELECT string_agg(sha512(int4send(i)), '') FROM generate_series(1, 150000) i))";
+/// SQL that makes a large object which takes more than one part to upload.
+pub const LARGE_OBJECT: &str = "SELECT lo_from_bytea(0,
+    (SELECT string_agg(sha512(int4send(i)), '') FROM generate_series(1, 150000) i))";

@@ -1,47 +1,17 @@
-//! Running programs, and waiting for what they do.
+//! Running programs.
 
-use std::cell::RefCell;
 use std::ffi::OsStr;
-use std::io::{Read, Seek, Write};
-use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::path::Path;
+use std::process::{Child, Command};
 
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
-/// Far longer than anything takes on a busy machine. It only turns a hang into a failure.
-pub const PATIENCE: Duration = Duration::from_secs(300);
+use super::reports::{show_if_the_test_fails, tail};
+use super::values::assert_says;
+use super::wait::{record, wait_for, wait_until};
 
-/// Polls until `probe` has an answer.
-#[track_caller]
-pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        let asked = Instant::now();
-        if let Some(found) = probe() {
-            return found;
-        }
-        assert!(start.elapsed() < PATIENCE, "timed out waiting for {what}");
-        // The dearer the probe, the rarer, so that waiting takes little from what is waited for.
-        std::thread::sleep(
-            (asked.elapsed() * 10).clamp(Duration::from_millis(10), Duration::from_millis(400)),
-        );
-    }
-}
-
-#[track_caller]
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    wait_for(what, || holds().then_some(()));
-}
-
-#[track_caller]
-pub fn assert_says(text: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(text.contains(phrase), "expected {phrase:?} in:\n{text}");
-    }
-}
-
-/// A command from words that have no spaces in them. `arg` adds one that may.
+/// A command from words that have no spaces in them. `arg` adds a word that has.
 pub fn run(words: &str) -> Cmd {
     let mut words = words.split_whitespace();
     let mut command = Command::new(words.next().unwrap());
@@ -52,6 +22,14 @@ pub fn run(words: &str) -> Cmd {
     }
 }
 
+/// A time in UTC. Both arguments are as date(1) takes them, such as `1 hour` and `%FT%TZ`.
+pub fn date(when: &str, format: &str) -> String {
+    let printed = run("date -u -d").arg(when).arg(format!("+{format}")).ok();
+    printed.out.trim().to_owned()
+}
+
+/// A command that has not been started.
+#[must_use]
 pub struct Cmd {
     command: Command,
     input: Vec<u8>,
@@ -78,37 +56,32 @@ impl Cmd {
         self
     }
 
-    pub fn dir(mut self, folder: impl AsRef<std::path::Path>) -> Self {
+    pub fn dir(mut self, folder: impl AsRef<Path>) -> Self {
         self.command.current_dir(folder);
         self
     }
 
-    pub fn input(self, input: impl Into<Vec<u8>>) -> Self {
-        Self {
-            input: input.into(),
-            ..self
-        }
+    pub fn input(mut self, input: impl Into<Vec<u8>>) -> Self {
+        self.input = input.into();
+        self
     }
 
     pub fn start(mut self) -> Process {
-        let [mut stdin, stdout, stderr] = [(); 3].map(|()| tempfile::NamedTempFile::new().unwrap());
-        stdin.write_all(&self.input).unwrap();
-        stdin.rewind().unwrap();
-        let [input, output, errors] =
-            [&stdin, &stdout, &stderr].map(|file| Stdio::from(file.reopen().unwrap()));
-        let title = format!(
-            "{:?} {:?}",
-            self.command.get_program(),
-            Vec::from_iter(self.command.get_args())
-        );
+        let stdin = NamedTempFile::new().unwrap();
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
+        std::fs::write(&stdin, &self.input).unwrap();
+        let arguments: Vec<_> = self.command.get_args().collect();
+        let title = format!("{:?} {arguments:?}", self.command.get_program());
         let child = self
             .command
-            .stdin(input)
-            .stdout(output)
-            .stderr(errors)
-            .spawn();
+            .stdin(stdin.reopen().unwrap())
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap())
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot start {title}: {error}"));
         Process {
-            child: child.unwrap_or_else(|error| panic!("cannot start {title}: {error}")),
+            child,
             title,
             stdout,
             stderr,
@@ -118,6 +91,12 @@ impl Cmd {
     #[track_caller]
     pub fn finish(self) -> Finished {
         self.start().finish()
+    }
+
+    /// Runs it, and says whether it exited with 0. This is for polling.
+    #[track_caller]
+    pub fn succeeds(self) -> bool {
+        self.finish().code == Some(0)
     }
 
     #[track_caller]
@@ -131,23 +110,27 @@ impl Cmd {
     }
 
     #[track_caller]
+    pub fn exits_with(self, code: i32) -> Finished {
+        self.finish().exits_with(code)
+    }
+
+    #[track_caller]
     pub fn fails(self, phrases: &[&str]) -> Finished {
         self.finish().fails(phrases)
     }
+
+    #[track_caller]
+    pub fn fails_with(self, code: i32, phrases: &[&str]) -> Finished {
+        self.finish().fails_with(code, phrases)
+    }
 }
 
-/// It is killed when this is dropped.
+/// A program that has been started. It is killed when this is dropped.
 pub struct Process {
     child: Child,
     title: String,
-    stdout: tempfile::NamedTempFile,
-    stderr: tempfile::NamedTempFile,
-}
-
-fn content(file: &tempfile::NamedTempFile) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    file.reopen().unwrap().read_to_end(&mut bytes).unwrap();
-    bytes
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
 }
 
 impl Process {
@@ -160,21 +143,34 @@ impl Process {
     }
 
     pub fn has_ended(&mut self) -> bool {
-        self.child.try_wait().unwrap().is_some()
+        let status = self.child.try_wait().unwrap();
+        if status.is_none() {
+            record(&self.title, "still running");
+        }
+        status.is_some()
     }
 
+    /// Its standard output so far.
     pub fn output(&self) -> String {
-        String::from_utf8_lossy(&content(&self.stdout)).into()
+        String::from_utf8_lossy(&std::fs::read(&self.stdout).unwrap()).into()
     }
 
+    /// Its standard error so far.
     pub fn errors(&self) -> String {
-        String::from_utf8_lossy(&content(&self.stderr)).into()
+        let errors = String::from_utf8_lossy(&std::fs::read(&self.stderr).unwrap()).into_owned();
+        if !errors.is_empty() {
+            record(&self.title, tail(&errors));
+        }
+        errors
     }
 
     /// How it has ended, and the end of its log.
     fn report(&mut self) -> String {
-        let status = self.child.try_wait().ok().flatten();
-        let ending = status.map_or("still running".into(), |status| status.to_string());
+        let status = self.child.try_wait().unwrap_or_default();
+        let ending = match status {
+            Some(status) => status.to_string(),
+            None => "still running".to_owned(),
+        };
         let mut report = format!("--- {}: {ending}\n{}", self.title, tail(&self.errors()));
         if !status.is_some_and(|status| status.success()) {
             report += &tail(&self.output());
@@ -182,12 +178,11 @@ impl Process {
         report
     }
 
+    /// Waits until its standard error has the phrase.
     #[track_caller]
     pub fn wait_to_say(&mut self, phrase: &str) {
-        let title = self.title.clone();
-        wait_until(&format!("{title} to say {phrase:?}"), || {
-            self.has_ended() || self.errors().contains(phrase)
-        });
+        let what = format!("{} to say {phrase:?}", self.title);
+        wait_until(&what, || self.has_ended() || self.errors().contains(phrase));
         assert_says(&self.errors(), &[phrase]);
     }
 
@@ -195,12 +190,14 @@ impl Process {
     pub fn finish(mut self) -> Finished {
         let title = self.title.clone();
         let status = wait_for(&title, || self.child.try_wait().unwrap());
-        let bytes = content(&self.stdout);
+        let bytes = std::fs::read(&self.stdout).unwrap();
+        let out = String::from_utf8_lossy(&bytes).into_owned();
+        record(&title, format_args!("{status}\n{}", tail(&out)));
         Finished {
             title,
             code: status.code(),
-            out: String::from_utf8_lossy(&bytes).into(),
             bytes,
+            out,
             err: self.errors(),
         }
     }
@@ -214,62 +211,11 @@ impl Drop for Process {
     }
 }
 
-fn tail(log: &str) -> String {
-    const LINES: usize = 200;
-    const COLUMNS: usize = 1000;
-    let left_out = log.lines().count().saturating_sub(LINES);
-    let mut tail = if left_out > 0 {
-        format!("({left_out} earlier lines)\n")
-    } else {
-        String::new()
-    };
-    for line in log.lines().skip(left_out) {
-        tail.extend(line.chars().take(COLUMNS));
-        tail.push('\n');
-    }
-    tail
-}
-
-thread_local! {
-    /// The reports of this thread's programs.
-    static REPORTS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
-}
-
-/// The test runner keeps what a test and its threads print, and shows it only if the test fails. Where that is turned
-/// off, as for the long runs, a thread's reports are held back until it panics.
-fn show_if_the_test_fails(report: String) {
-    static IS_CAPTURED: LazyLock<bool> = LazyLock::new(|| {
-        let is_captured =
-            !std::env::args().any(|flag| flag == "--nocapture" || flag == "--no-capture");
-        if !is_captured {
-            let usual = std::panic::take_hook();
-            std::panic::set_hook(Box::new(move |panic| {
-                eprint!("{}", REPORTS.take().concat());
-                usual(panic);
-            }));
-        }
-        is_captured
-    });
-    if std::thread::panicking() {
-        eprint!("{report}");
-        return;
-    }
-    REPORTS.with_borrow_mut(|reports| {
-        // A poll runs one program many times.
-        if reports.last() == Some(&report) {
-            return;
-        }
-        if *IS_CAPTURED {
-            eprint!("{report}");
-            reports.clear();
-        }
-        reports.push(report);
-    });
-}
-
+/// A program that has ended.
 pub struct Finished {
     title: String,
     pub code: Option<i32>,
+    /// Its standard output, byte for byte.
     pub bytes: Vec<u8>,
     pub out: String,
     pub err: String,
@@ -277,33 +223,34 @@ pub struct Finished {
 
 impl Finished {
     #[track_caller]
-    pub fn ok(self) -> Self {
-        assert_eq!(
-            self.code,
-            Some(0),
-            "{}\n{}{}",
-            self.title,
-            self.out,
-            self.err
-        );
+    pub fn exits_with(self, code: i32) -> Self {
+        let Self {
+            title, out, err, ..
+        } = &self;
+        assert_eq!(self.code, Some(code), "{title}\n{out}{err}");
         self
     }
 
-    /// An orderly failure, whose message has all these phrases.
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        self.exits_with(0)
+    }
+
+    /// Asserts exit code 1, and an error message that has all these phrases. A usage error, which
+    /// gives 2, does not pass.
     #[track_caller]
     pub fn fails(self, phrases: &[&str]) -> Self {
-        assert!(
-            matches!(self.code, Some(1 | 2)),
-            "{} gave {:?}\n{}{}",
-            self.title,
-            self.code,
-            self.out,
-            self.err
-        );
-        assert_says(&self.err, phrases);
-        self
+        self.fails_with(1, phrases)
     }
 
+    #[track_caller]
+    pub fn fails_with(self, code: i32, phrases: &[&str]) -> Self {
+        let failed = self.exits_with(code);
+        assert_says(&failed.err, phrases);
+        failed
+    }
+
+    /// Asserts that each phrase is in its standard output or its standard error.
     #[track_caller]
     pub fn says(self, phrases: &[&str]) -> Self {
         assert_says(&format!("{}{}", self.out, self.err), phrases);
@@ -312,7 +259,9 @@ impl Finished {
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.out)
-            .unwrap_or_else(|error| panic!("{}: {error}\n{}", self.title, self.out))
+        match serde_json::from_str(&self.out) {
+            Ok(value) => value,
+            Err(error) => panic!("{}: {error}\n{}", self.title, self.out),
+        }
     }
 }

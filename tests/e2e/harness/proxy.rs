@@ -1,13 +1,18 @@
-//! A proxy in front of the real MinIO or API server, which can hold, refuse or cut chosen requests.
+//! A proxy in front of the real MinIO or API server. It can hold, refuse or cut chosen requests.
+//! It speaks HTTP by hand, because it must be able to break the protocol at any byte.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{Cmd, NODE, Process, free_port, wait_until};
+use super::process::{Cmd, Process};
+use super::testbed::{NODE, free_port};
+use super::wait::wait_until;
 
+/// What the proxy does with a request.
 pub enum Fault {
+    /// Pass it on.
     None,
     /// Answer with this status and S3 error code.
     Refuse(u16, &'static str),
@@ -17,7 +22,7 @@ pub enum Fault {
     Drop,
     /// Pass the request on, and hang up after this many bytes of the answer.
     Cut(u64),
-    /// Pass the request on, and hold the answer for as long as this takes.
+    /// Pass the request on, and hold the answer until this function returns.
     Late(Box<dyn FnOnce()>),
 }
 
@@ -30,7 +35,8 @@ type Target = (&'static str, u16);
 type Rule = dyn Fn(&str) -> Fault + Send + Sync;
 
 impl Proxy {
-    /// `rule` is given each request's head. It holds the request for as long as it takes.
+    /// A proxy for MinIO. `rule` is given each request's head, and the request is held until
+    /// `rule` returns.
     pub fn new(rule: impl Fn(&str) -> Fault + Send + Sync + 'static) -> Self {
         Self::on(NODE, rule)
     }
@@ -44,18 +50,16 @@ impl Proxy {
         target: Target,
         rule: impl Fn(&str) -> Fault + Send + Sync + 'static,
     ) -> Self {
-        let (port, rule, closed) = (
-            free_port(),
-            Arc::new(rule) as Arc<Rule>,
-            Arc::new(AtomicBool::new(false)),
-        );
-        let (listener, is_closed) = (TcpListener::bind((host, port)).unwrap(), closed.clone());
+        let port = free_port();
+        let listener = TcpListener::bind((host, port)).unwrap();
+        let rule: Arc<Rule> = Arc::new(rule);
+        let closed = Arc::new(AtomicBool::new(false));
+        let is_closed = closed.clone();
         std::thread::spawn(move || {
-            for client in listener
-                .incoming()
-                .flatten()
-                .take_while(|_| !is_closed.load(Ordering::Relaxed))
-            {
+            for client in listener.incoming().flatten() {
+                if is_closed.load(Ordering::Relaxed) {
+                    break;
+                }
                 let rule = rule.clone();
                 std::thread::spawn(move || serve(&client, target, &*rule));
             }
@@ -67,6 +71,21 @@ impl Proxy {
     }
 }
 
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.closed.store(true, Ordering::Relaxed);
+        // This wakes the thread that accepts connections.
+        TcpStream::connect(self.endpoint.trim_start_matches("http://")).ok();
+    }
+}
+
+impl Cmd {
+    /// Makes the executor send its S3 requests through the proxy.
+    pub fn through(self, proxy: &Proxy) -> Self {
+        self.env("AWS_ENDPOINT_URL", &proxy.endpoint)
+    }
+}
+
 /// A proxy that holds the requests whose first line has all of some words, until it is opened.
 /// With [`ANSWER`] among them, it lets the request through and holds the answer.
 pub struct Gate {
@@ -74,6 +93,7 @@ pub struct Gate {
     state: Arc<State>,
 }
 
+/// Every line contains this word, so it does not change which requests a [`Gate`] holds.
 pub const ANSWER: &str = "";
 
 #[derive(Default)]
@@ -83,27 +103,27 @@ struct State {
     cut_off: AtomicBool,
 }
 
+impl State {
+    fn hold(&self) {
+        self.reached.store(true, Ordering::Relaxed);
+        wait_until("the gate to open", || self.open.load(Ordering::Relaxed));
+    }
+}
+
 impl Gate {
     pub fn new(words: &'static [&str]) -> Self {
         let state = Arc::new(State::default());
-        let seen = state.clone();
+        let shared = state.clone();
         let proxy = Proxy::new(move |head| {
-            let state = seen.clone();
-            let hold = move || {
-                state.reached.store(true, Ordering::Relaxed);
-                wait_until("the gate to open", || state.open.load(Ordering::Relaxed));
-            };
-            match words
-                .iter()
-                .all(|word| head.lines().next().unwrap_or_default().contains(word))
-            {
-                true if words.contains(&ANSWER) && !seen.open.load(Ordering::Relaxed) => {
-                    return Fault::Late(Box::new(hold));
+            let request_line = head.lines().next().unwrap_or_default();
+            if words.iter().all(|word| request_line.contains(word)) {
+                if words.contains(&ANSWER) && !shared.open.load(Ordering::Relaxed) {
+                    let shared = shared.clone();
+                    return Fault::Late(Box::new(move || shared.hold()));
                 }
-                true => hold(),
-                false => {}
+                shared.hold();
             }
-            if seen.cut_off.load(Ordering::Relaxed) {
+            if shared.cut_off.load(Ordering::Relaxed) {
                 Fault::Drop
             } else {
                 Fault::None
@@ -120,9 +140,7 @@ impl Gate {
     /// Starts the executor, and returns once it is held.
     #[track_caller]
     pub fn hold(&self, executor: Cmd) -> Process {
-        let mut process = executor
-            .env("AWS_ENDPOINT_URL", &self.proxy.endpoint)
-            .start();
+        let mut process = executor.through(&self.proxy).start();
         wait_until("a request at the gate", || {
             self.is_reached() || process.has_ended()
         });
@@ -149,49 +167,53 @@ impl Drop for Gate {
     }
 }
 
-impl Drop for Proxy {
-    fn drop(&mut self) {
-        self.closed.store(true, Ordering::Relaxed);
-        TcpStream::connect(self.endpoint.trim_start_matches("http://")).ok();
-    }
-}
-
-/// One request to a connection, which spares finding the end of the answer.
+/// Serves one request and then closes the connection, so the end of the answer need not be parsed.
 fn serve(mut client: &TcpStream, target: Target, rule: &Rule) -> std::io::Result<()> {
-    let (mut input, mut head) = (BufReader::new(client), String::new());
-    while input.read_line(&mut head)? > 2 {}
-    let length = head.lines().find_map(|line| {
-        line.to_lowercase()
-            .strip_prefix("content-length: ")?
-            .parse()
-            .ok()
-    });
-    let mut body = vec![0; length.unwrap_or(0)];
+    let mut input = BufReader::new(client);
+    let mut head = String::new();
+    // An empty line ends the head.
+    while input.read_line(&mut head)? > "\r\n".len() {}
+    let mut body = vec![0; content_length(&head)];
     input.read_exact(&mut body)?;
-    let mut answer = |status, body: &str| {
-        write!(
-            client,
-            "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
-            body.len()
-        )
-    };
-    let (limit, hold) = match rule(&head) {
-        Fault::None => (u64::MAX, None),
-        Fault::Cut(bytes) => (bytes, None),
-        Fault::Late(hold) => (u64::MAX, Some(hold)),
+
+    let mut limit = u64::MAX;
+    let mut hold = None;
+    match rule(&head) {
+        Fault::None => {}
+        Fault::Cut(bytes) => limit = bytes,
+        Fault::Late(function) => hold = Some(function),
         Fault::Drop => return client.shutdown(Shutdown::Both),
-        Fault::Answer(body) => return answer(200, &body),
+        Fault::Answer(content) => return answer(client, 200, &content),
         Fault::Refuse(status, code) => {
-            return answer(
-                status,
-                &format!("<Error><Code>{code}</Code><Message>injected</Message></Error>"),
-            );
+            let error = format!("<Error><Code>{code}</Code><Message>injected</Message></Error>");
+            return answer(client, status, &error);
         }
-    };
+    }
+
     let mut server = TcpStream::connect(target)?;
     server.write_all(format!("{}\r\nConnection: close\r\n\r\n", head.trim_end()).as_bytes())?;
     server.write_all(&body)?;
+    // Once the answer begins, the server has acted on the request.
     server.peek(&mut [0])?;
-    hold.into_iter().for_each(|hold| hold());
-    std::io::copy(&mut server.take(limit), &mut client).map(drop)
+    if let Some(hold) = hold {
+        hold();
+    }
+    std::io::copy(&mut server.take(limit), &mut client)?;
+    Ok(())
+}
+
+fn content_length(head: &str) -> usize {
+    let head = head.to_lowercase();
+    let value = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: "));
+    value.map_or(0, |length| length.parse().unwrap())
+}
+
+fn answer(mut client: &TcpStream, status: u16, body: &str) -> std::io::Result<()> {
+    let length = body.len();
+    write!(
+        client,
+        "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}"
+    )
 }

@@ -1,10 +1,11 @@
-//! A TCP relay to a port of the node. A test can break its connections, or hold what a client asks of PostgreSQL.
+//! A TCP relay to a port of the node. A test can break its connections, or hold what a client
+//! asks of PostgreSQL.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
-use super::{NODE, free_port};
+use super::testbed::{NODE, free_port};
 
 const CANCEL_REQUEST: u32 = 80_877_102;
 const PROTOCOL_MAJOR: u32 = 3;
@@ -24,11 +25,12 @@ pub enum Asked<'a> {
 impl Relay {
     pub fn to(target: u16) -> Self {
         Self::start(target, |client, server| {
-            std::io::copy(client, server).map(drop)
+            io::copy(client, server)?;
+            Ok(())
         })
     }
 
-    /// For PostgreSQL without TLS. A request is passed on once `watch` has returned, unless that says to hang up.
+    /// A relay for PostgreSQL without TLS. It holds each request until `watch` has decided on it.
     pub fn watching(target: u16, watch: impl Fn(Asked) -> Verdict + Send + Sync + 'static) -> Self {
         Self::start(target, move |client, server| {
             forward_messages(client, server, &watch)
@@ -37,7 +39,7 @@ impl Relay {
 
     fn start(
         target: u16,
-        forward: impl Fn(&mut TcpStream, &mut TcpStream) -> std::io::Result<()> + Send + Sync + 'static,
+        forward: impl Fn(&mut TcpStream, &mut TcpStream) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
         let relay = Self {
             port: free_port(),
@@ -52,24 +54,11 @@ impl Relay {
                 let Ok(server) = TcpStream::connect((NODE, target)) else {
                     continue;
                 };
-                let both_ends = || {
-                    [&client, &server].map(|end| {
-                        end.set_nodelay(true).ok();
-                        end.try_clone().unwrap()
-                    })
-                };
-                let [mut from, mut to] = both_ends();
+                client.set_nodelay(true).ok();
+                server.set_nodelay(true).ok();
                 let forward = forward.clone();
-                std::thread::spawn(move || {
-                    (forward(&mut from, &mut to), to.shutdown(Shutdown::Both))
-                });
-                let [mut to, mut from] = both_ends();
-                std::thread::spawn(move || {
-                    (
-                        std::io::copy(&mut from, &mut to),
-                        to.shutdown(Shutdown::Both),
-                    )
-                });
+                pump(&client, &server, move |from, to| forward(from, to));
+                pump(&server, &client, io::copy);
                 clients.lock().unwrap().push(client);
             }
         });
@@ -82,11 +71,9 @@ impl Relay {
     }
 
     pub fn hang_up(&self) {
-        self.clients
-            .lock()
-            .unwrap()
-            .drain(..)
-            .for_each(|client| drop(client.shutdown(Shutdown::Both)));
+        for client in self.clients.lock().unwrap().drain(..) {
+            client.shutdown(Shutdown::Both).ok();
+        }
     }
 }
 
@@ -102,11 +89,25 @@ pub enum Verdict {
     HangUp,
 }
 
+/// Runs one direction of a connection in a thread. When that ends, the receiver is disconnected.
+fn pump<T>(
+    from: &TcpStream,
+    to: &TcpStream,
+    copy: impl FnOnce(&mut TcpStream, &mut TcpStream) -> io::Result<T> + Send + 'static,
+) {
+    let mut from = from.try_clone().unwrap();
+    let mut to = to.try_clone().unwrap();
+    std::thread::spawn(move || {
+        copy(&mut from, &mut to).ok();
+        to.shutdown(Shutdown::Both).ok();
+    });
+}
+
 fn forward_messages(
     client: &mut TcpStream,
     server: &mut TcpStream,
     watch: &impl Fn(Asked) -> Verdict,
-) -> std::io::Result<()> {
+) -> io::Result<()> {
     // Up to the startup message, no message has a byte for its type.
     let application = loop {
         let message = read_message(client, 0)?;
@@ -128,11 +129,11 @@ fn forward_messages(
         // A simple query, or the first message of an extended one.
         if matches!(message[0], b'Q' | b'P') {
             let sql = String::from_utf8_lossy(&message[5..]);
-            if watch(Asked::Statement {
+            let statement = Asked::Statement {
                 application: &application,
                 sql: &sql,
-            }) == Verdict::HangUp
-            {
+            };
+            if watch(statement) == Verdict::HangUp {
                 return Ok(());
             }
         }
@@ -140,7 +141,7 @@ fn forward_messages(
     }
 }
 
-fn read_message(client: &mut TcpStream, type_bytes: usize) -> std::io::Result<Vec<u8>> {
+fn read_message(client: &mut TcpStream, type_bytes: usize) -> io::Result<Vec<u8>> {
     let mut message = vec![0; type_bytes + 4];
     client.read_exact(&mut message)?;
     let length = u32::from_be_bytes(message[type_bytes..].try_into().unwrap());

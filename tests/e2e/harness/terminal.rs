@@ -2,7 +2,9 @@
 
 use tempfile::TempDir;
 
-use super::{Cmd, run, wait_for};
+use super::process::{Cmd, run};
+use super::values::assert_says;
+use super::wait::wait_for;
 
 pub struct Terminal(TempDir);
 
@@ -26,16 +28,16 @@ impl Terminal {
     /// The screen, once it shows the phrase or the command has ended.
     #[track_caller]
     pub fn screen(&self, phrase: &str) -> String {
-        let shown = || {
-            Some(self.tmux("capture-pane -p").ok().out)
-                .filter(|s| s.contains(phrase) || s.contains("\nexit "))
-        };
-        let screen = wait_for(phrase, shown);
-        super::assert_says(&screen, &[phrase]);
+        let screen = wait_for(phrase, || {
+            let screen = self.tmux("capture-pane -p").ok().out;
+            let has_ended = screen.contains("\nexit ");
+            (has_ended || screen.contains(phrase)).then_some(screen)
+        });
+        assert_says(&screen, &[phrase]);
         screen
     }
 
-    /// With its colours, and with each line whole that the terminal had to wrap.
+    /// The screen with its colours. Lines that the terminal had to wrap are joined again.
     pub fn unwrapped(&self) -> String {
         self.tmux("capture-pane -p -e -J").ok().out
     }

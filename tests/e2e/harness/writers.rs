@@ -1,143 +1,163 @@
-//! Clients that write to a cluster without a pause, through its Service and straight to each pod, and remember every
-//! acknowledgement.
+//! Clients that keep writing to a cluster, through its Service and directly to each pod. They
+//! remember every write that was acknowledged.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::{Cluster, Process, Session, wait_until};
+use postgres::error::SqlState;
+
+use super::cluster::Cluster;
+use super::process::Process;
+use super::session::Session;
+use super::wait::{record, wait_until};
 
 const BETWEEN_WRITES: Duration = Duration::from_millis(40);
 const BETWEEN_LOGINS: Duration = Duration::from_millis(250);
-/// A client that has waited this long opens another session. The first stays, and its answer counts if it comes.
-const IMPATIENCE: Duration = Duration::from_secs(2);
+/// A client that has waited this long for an answer opens another session. The first session stays
+/// open, and its answer counts if it comes.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
 const MOST_SESSIONS: usize = 12;
-const SERVICE: &str = "the Service";
+
+/// How a client reaches a server.
+#[derive(Clone, Debug, PartialEq)]
+enum Route {
+    Service,
+    Pod(String),
+}
 
 #[derive(Clone, Debug)]
 struct Write {
     id: u64,
-    route: String,
+    route: Route,
     server: String,
     timeline: u32,
-    /// It asked to wait for no replica, so it may be lost, and only the primary's own fence could have stopped it.
+    /// It was committed with `synchronous_commit = local`, so it may be lost. Only the primary's
+    /// own fencing can have stopped such a write.
     is_local: bool,
     sent: Instant,
     acknowledged: Instant,
 }
 
+/// What all the clients share.
 struct Shared {
+    /// It has `ADDRESS` in place of the host.
     url: String,
-    service: String,
+    service_address: String,
     /// A watch that prints each pod's name and address.
     pods: Process,
-    last_id: AtomicU64,
+    next_id: AtomicU64,
     writes: Mutex<Vec<Write>>,
-    tests_the_fence: AtomicBool,
+    tests_fencing: AtomicBool,
 }
 
-/// They stop when this is dropped.
-pub struct Writers(Arc<Shared>);
-
 impl Shared {
-    fn address(&self, route: &str) -> Option<String> {
-        let of_pod = |line: &str| {
-            Some(line.strip_prefix(route)?.trim().to_owned()).filter(|address| !address.is_empty())
+    fn url_of(&self, route: &Route) -> Option<String> {
+        let address = match route {
+            Route::Service => self.service_address.clone(),
+            Route::Pod(name) => self.address_of_pod(name)?,
         };
-        if route == SERVICE {
-            Some(self.service.clone())
-        } else {
-            self.pods.output().lines().rev().find_map(of_pod)
-        }
+        Some(self.url.replace("ADDRESS", &address))
+    }
+
+    fn address_of_pod(&self, name: &str) -> Option<String> {
+        let watched = self.pods.output();
+        let newest_first = watched.lines().rev();
+        newest_first
+            .filter_map(|line| line.strip_prefix(name))
+            .map(|address| address.trim().to_owned())
+            .find(|address| !address.is_empty())
     }
 }
 
-/// One session, until it fails or another has taken its place. A replica refuses the write, and the session stays.
-fn write(
-    shared: &Weak<Shared>,
-    route: &str,
-    heard: &Arc<Mutex<Instant>>,
-    is_current: &AtomicBool,
-) -> Option<()> {
-    let url = shared
-        .upgrade()
-        .and_then(|shared| Some(shared.url.replace("ADDRESS", &shared.address(route)?)))?;
+/// What a client knows of one of its sessions.
+struct SessionState {
+    last_answer: Mutex<Instant>,
+    is_replaced: AtomicBool,
+}
+
+/// Writes in one session, until it fails or is replaced. A replica refuses the writes, and the
+/// session goes on. The result says nothing: it only lets `?` end the session.
+fn run_session(shared: &Weak<Shared>, route: &Route, state: &SessionState) -> Option<()> {
+    let url = shared.upgrade()?.url_of(route)?;
     let mut session = Session::encrypted(&url).ok()?;
-    while is_current.load(SeqCst) {
-        let (id, tests_the_fence) = shared.upgrade().map(|it| {
-            (
-                it.last_id.fetch_add(1, SeqCst),
-                it.tests_the_fence.load(SeqCst),
-            )
-        })?;
-        let (is_local, sent) = (tests_the_fence && route != SERVICE, Instant::now());
+    while !state.is_replaced.load(SeqCst) {
+        let id = shared.upgrade()?.next_id.fetch_add(1, SeqCst);
+        let is_direct = *route != Route::Service;
+        let is_local = is_direct && shared.upgrade()?.tests_fencing.load(SeqCst);
+        let synchronous_commit = if is_local { "local" } else { "on" };
+        let sent = Instant::now();
         let answer = session.try_sql(&format!(
-            "SET LOCAL synchronous_commit = {}; INSERT INTO ledger VALUES ({id})
-             RETURNING left(pg_walfile_name(pg_current_wal_insert_lsn()), 8), current_setting('cluster_name')",
-            if is_local { "local" } else { "on" }
+            "SET LOCAL synchronous_commit = {synchronous_commit};
+             INSERT INTO ledger VALUES ({id})
+             RETURNING left(pg_walfile_name(pg_current_wal_insert_lsn()), 8),
+                       current_setting('cluster_name')"
         ));
         let acknowledged = Instant::now();
-        *heard.lock().unwrap() = acknowledged;
+        *state.last_answer.lock().unwrap() = acknowledged;
         match answer {
             Ok(row) => {
                 let (timeline, server) = row.split_once('|').unwrap();
-                let (timeline, route, server) = (
-                    u32::from_str_radix(timeline, 16).unwrap(),
-                    route.into(),
-                    server.into(),
-                );
                 shared.upgrade()?.writes.lock().unwrap().push(Write {
                     id,
-                    route,
-                    server,
-                    timeline,
+                    route: route.clone(),
+                    server: server.into(),
+                    timeline: u32::from_str_radix(timeline, 16).unwrap(),
                     is_local,
                     sent,
                     acknowledged,
                 });
             }
-            Err(error)
-                if route != SERVICE && error.code().is_some_and(|code| code.code() == "25006") => {}
-            Err(_) => return None,
+            Err(error) => {
+                let is_replica = error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION);
+                if !(is_direct && is_replica) {
+                    return None;
+                }
+            }
         }
         std::thread::sleep(BETWEEN_WRITES);
     }
     None
 }
 
-fn client(shared: &Weak<Shared>, route: &str) {
-    let mut sessions = Vec::new();
+/// Opens one session after another, until the [`Writers`] are dropped.
+fn run_client(shared: &Weak<Shared>, route: &Route) {
+    let mut sessions: Vec<JoinHandle<_>> = Vec::new();
     while shared.strong_count() > 0 {
-        sessions.retain(|session: &std::thread::JoinHandle<_>| !session.is_finished());
+        sessions.retain(|session| !session.is_finished());
         if sessions.len() < MOST_SESSIONS {
-            let (heard, is_current) = (
-                Arc::new(Mutex::new(Instant::now())),
-                Arc::new(AtomicBool::new(true)),
-            );
-            let (weak, route, its_heard, its_turn) = (
-                shared.clone(),
-                route.to_owned(),
-                heard.clone(),
-                is_current.clone(),
-            );
-            let session = std::thread::spawn(move || write(&weak, &route, &its_heard, &its_turn));
-            while !session.is_finished() && heard.lock().unwrap().elapsed() < IMPATIENCE {
+            let state = Arc::new(SessionState {
+                last_answer: Mutex::new(Instant::now()),
+                is_replaced: AtomicBool::new(false),
+            });
+            let session = std::thread::spawn({
+                let shared = shared.clone();
+                let route = route.clone();
+                let state = state.clone();
+                move || run_session(&shared, &route, &state)
+            });
+            let is_answering = || state.last_answer.lock().unwrap().elapsed() < CLIENT_TIMEOUT;
+            while !session.is_finished() && is_answering() {
                 std::thread::sleep(BETWEEN_WRITES);
             }
-            is_current.store(false, SeqCst);
+            state.is_replaced.store(true, SeqCst);
             sessions.push(session);
         }
         std::thread::sleep(BETWEEN_LOGINS);
     }
 }
 
+/// The clients stop when this is dropped.
+pub struct Writers(Arc<Shared>);
+
 impl Writers {
     pub fn start(cluster: &Cluster) -> Self {
         cluster
             .session()
             .sql("CREATE TABLE ledger (id bigint PRIMARY KEY)");
-        // The replicas' refusals would drown their logs.
+        // The replicas would fill their logs with the writes that they refuse.
         cluster
             .pg("psql")
             .words("-- -c")
@@ -147,80 +167,80 @@ impl Writers {
             .namespace
             .kubectl("get pods --watch -o")
             .arg(r#"jsonpath={.metadata.name} {.status.podIP}{"\n"}"#);
-        let (last_id, writes, tests_the_fence) = Default::default();
-        let (url, service) = (cluster.url("app", "ADDRESS"), cluster.service("rw"));
         let shared = Arc::new(Shared {
-            url,
-            service,
+            url: cluster.url("app", "ADDRESS"),
+            service_address: cluster.service("rw"),
             pods: watch.start(),
-            last_id,
-            writes,
-            tests_the_fence,
+            next_id: AtomicU64::new(0),
+            writes: Mutex::default(),
+            tests_fencing: AtomicBool::new(false),
         });
-        for route in cluster
-            .pods()
-            .iter()
-            .map(|pod| pod.name().to_owned())
-            .chain([SERVICE.into()])
-        {
-            let weak = Arc::downgrade(&shared);
-            std::thread::spawn(move || client(&weak, &route));
+        let mut routes = vec![Route::Service];
+        for pod in cluster.pods() {
+            routes.push(Route::Pod(pod.name().into()));
+        }
+        for route in routes {
+            let shared = Arc::downgrade(&shared);
+            std::thread::spawn(move || run_client(&shared, &route));
         }
         let writers = Self(shared);
         writers.wait_for_writes();
         writers
     }
 
-    /// Has the clients of the pods commit without waiting for a replica, or no longer.
-    pub fn test_the_fence(&self, does: bool) {
-        self.0.tests_the_fence.store(does, SeqCst);
+    /// While this is on, the clients that write directly to a pod commit without waiting for a
+    /// replica.
+    pub fn test_fencing(&self, is_on: bool) {
+        self.0.tests_fencing.store(is_on, SeqCst);
     }
 
-    /// Waits until writes that are sent from now on have been acknowledged through the Service.
+    /// Waits until some writes that are sent after this call are acknowledged through the Service.
     #[track_caller]
     pub fn wait_for_writes(&self) {
         let now = Instant::now();
-        let count = || {
-            self.0
-                .writes
-                .lock()
-                .unwrap()
+        wait_until("5 writes through the Service", || {
+            let writes = self.0.writes.lock().unwrap();
+            let count = writes
                 .iter()
-                .filter(|write| write.route == SERVICE && write.sent > now)
-                .count()
-        };
-        wait_until("writes through the Service", || count() >= 5);
+                .filter(|write| write.route == Route::Service && write.sent > now)
+                .count();
+            record("writes through the Service", count);
+            count >= 5
+        });
     }
 
-    /// That no acknowledged commit is lost, and that no server has acknowledged a write which was sent after its
-    /// successor had acknowledged one. Gives the number of commits.
+    /// Asserts that no acknowledged commit is lost, and that no two servers were primary at once.
+    /// Gives the number of commits.
     #[track_caller]
     pub fn assert_sound(&self, cluster: &Cluster) -> usize {
         self.wait_for_writes();
         let writes = self.0.writes.lock().unwrap().clone();
         let rows = cluster.session().sql("SELECT id FROM ledger WHERE id >= 0");
-        let kept = BTreeSet::from_iter(rows.lines().map(|id| id.parse::<u64>().unwrap()));
-        let lost = Vec::from_iter(
-            writes
-                .iter()
-                .filter(|write| !write.is_local && !kept.contains(&write.id)),
-        );
+        let kept: BTreeSet<u64> = rows.lines().map(|id| id.parse().unwrap()).collect();
+        let commits = writes.iter().filter(|write| !write.is_local);
+        let lost: Vec<_> = commits
+            .clone()
+            .filter(|write| !kept.contains(&write.id))
+            .collect();
         assert!(lost.is_empty(), "acknowledged commits are lost: {lost:?}");
-        let mut firsts = BTreeMap::<_, &Write>::new();
-        for write in &writes {
-            assert_eq!(
-                firsts.entry(write.timeline).or_insert(write).server,
-                write.server,
-                "two servers share a timeline"
-            );
-            let successor = firsts
-                .range(write.timeline + 1..)
-                .find(|(_, first)| first.acknowledged < write.sent);
-            assert!(
-                successor.is_none(),
-                "two servers have acknowledged writes: {write:?} after {successor:?}"
-            );
-        }
-        writes.iter().filter(|write| !write.is_local).count()
+        assert_one_primary_at_a_time(&writes);
+        commits.count()
+    }
+}
+
+/// No server may acknowledge a write that was sent after a later primary had acknowledged one.
+#[track_caller]
+fn assert_one_primary_at_a_time(writes: &[Write]) {
+    let mut first_of_timeline = BTreeMap::<u32, &Write>::new();
+    for write in writes {
+        let first = first_of_timeline.entry(write.timeline).or_insert(write);
+        assert_eq!(first.server, write.server, "two servers share a timeline");
+        let successor = first_of_timeline
+            .range(write.timeline + 1..)
+            .find(|(_, first)| first.acknowledged < write.sent);
+        assert!(
+            successor.is_none(),
+            "two servers have acknowledged writes: {write:?} after {successor:?}"
+        );
     }
 }

@@ -2,22 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::*;
-
-fn grant(namespace: &Namespace, role: &str) {
-    namespace
-        .kubectl(&format!(
-            "create rolebinding {role} --clusterrole kubectl-pg-{role} --user {role}"
-        ))
-        .ok();
-    wait_until("the role", || {
-        namespace
-            .pg(&format!("backup list --as {role}"))
-            .finish()
-            .code
-            == Some(0)
-    });
-}
+use crate::harness::{Bucket, NODE, Namespace, Scene, assert_same, free_port, mc, testbed, text};
 
 #[test]
 fn an_operator_backs_up_and_restores_and_gets_no_further() {
@@ -29,7 +14,7 @@ fn an_operator_backs_up_and_restores_and_gets_no_further() {
     namespace
         .patch("pgstore/s3", json!({"minimumAgeSeconds": 3600}))
         .ok();
-    grant(namespace, "operator");
+    namespace.grant("operator");
     let pg = |words: &str| namespace.pg("--as operator").words(words);
     let put = |kind, name, spec| namespace.put(kind, name, spec).words("--as operator");
     let backup = pg("backup create b -o json").json();
@@ -78,10 +63,8 @@ fn an_operator_backs_up_and_restores_and_gets_no_further() {
 
     pg("restore create --backup b").fails(&["exists and is not empty"]);
 
-    let (own, foreign) = (
-        text(&backup["status"]["url"]),
-        format!("{}/prod/db/1-theirs", bucket.url()),
-    );
+    let own = text(&backup["status"]["url"]);
+    let foreign = format!("{}/prod/db/1-theirs", bucket.url());
     mc(&format!("mirror {own} {foreign}")).ok();
     put(
         "Backup",
@@ -111,24 +94,18 @@ fn an_operator_backs_up_and_restores_and_gets_no_further() {
         .patch("pgbackup/b", json!({"deletionPolicy": "Delete"}))
         .words("--as operator")
         .ok();
-    namespace.wait_for("pgbackup/b", "the finalizer", |backup| {
-        backup["metadata"]["finalizers"].is_array()
-    });
+    namespace.wait_for_finalizer("pgbackup/b");
     namespace.kubectl("delete pgbackup/b --as operator").ok();
     assert!(bucket.backups().contains(&own.into()));
 }
 
 #[test]
 fn a_viewer_only_looks_and_an_admin_sets_things_up() {
-    let (namespace, bucket) = (Namespace::new(), Bucket::new());
-    ["viewer", "admin"]
-        .iter()
-        .for_each(|role| grant(&namespace, role));
-    namespace.keys(
-        "keys",
-        &testbed("AWS_ACCESS_KEY_ID"),
-        &testbed("AWS_SECRET_ACCESS_KEY"),
-    );
+    let namespace = Namespace::new();
+    let bucket = Bucket::new();
+    namespace.grant("viewer");
+    namespace.grant("admin");
+    namespace.root_keys("keys");
     let add = format!(
         "store add s3 --url {} --endpoint {} --secret keys",
         bucket.url(),

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::*;
+use crate::harness::{Bucket, Namespace, Postgres, Terminal, assert_says, noise, run, testbed};
 
 #[test]
 fn a_dry_run_prints_the_object_and_makes_nothing() {
@@ -68,7 +68,8 @@ fn lists_come_in_each_format_and_across_namespaces() {
 
 #[test]
 fn the_flags_of_kubectl_keep_their_meaning() {
-    let (namespace, kubeconfig) = (Namespace::new(), testbed("KUBECONFIG"));
+    let namespace = Namespace::new();
+    let kubeconfig = testbed("KUBECONFIG");
     namespace
         .pg("store list --context testbed --kubeconfig")
         .arg(kubeconfig)
@@ -104,7 +105,8 @@ fn what_is_missing_or_unclear_is_said_at_once() {
 
 #[test]
 fn a_terminal_gets_a_bar_and_ctrl_c_only_detaches() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     server.create("app", &noise("orders", 20));
     let namespace = Namespace::with(&server, "app", &bucket);
     let terminal = Terminal::start(

@@ -2,13 +2,14 @@
 
 use serde_json::json;
 
-use crate::harness::*;
+use crate::harness::{
+    Bucket, Finished, Namespace, Postgres, Scene, assert_says, condition, flip_a_byte, mc, testbed,
+    text, wait_until,
+};
 
 #[track_caller]
 fn assert_status(namespace: &Namespace, code: i32, phrases: &[&str]) -> Finished {
-    let said = namespace.pg("status").finish().says(phrases);
-    assert_eq!(said.code, Some(code), "{}", said.out);
-    said
+    namespace.pg("status").exits_with(code).says(phrases)
 }
 
 /// Once the schedule's status has this success, the controller has decided what to prune after it.
@@ -24,7 +25,11 @@ fn a_mirror_and_a_new_filter_take_no_backups_place() {
         server,
         bucket,
     } = &Scene::new(1);
-    server.sql("app", "CREATE SCHEMA sales CREATE TABLE orders (n int); CREATE SCHEMA hr CREATE TABLE staff (n int)");
+    server.sql(
+        "app",
+        "CREATE SCHEMA sales CREATE TABLE orders (n int);
+         CREATE SCHEMA hr CREATE TABLE staff (n int)",
+    );
     namespace
         .pg("schedule create nightly --cron @yearly --schema sales")
         .ok();
@@ -56,15 +61,15 @@ fn a_mirror_and_a_new_filter_take_no_backups_place() {
     );
     namespace
         .pg("backup describe")
-        .arg(&replaced.0)
+        .arg(&replaced.name)
         .ok()
         .says(&["Kept:        newest, last\n"]);
 
     let newest = namespace.taken("schedule run");
     wait_until("retention", || {
-        !namespace.names("pgbackup").contains(&replaced.0)
+        !namespace.names("pgbackup").contains(&replaced.name)
     });
-    assert_eq!(bucket.backups(), [sales.1, whole.1, newest.1]);
+    assert_eq!(bucket.backups(), [sales.url, whole.url, newest.url]);
     assert_eq!(mirror.backups().len(), 3);
 }
 
@@ -92,17 +97,8 @@ fn status_and_latest_go_by_the_database_that_the_connection_points_at() {
             "is partial (--exclude-table-data \"log\")",
         ],
     );
-    namespace
-        .shell(
-            said.out
-                .split_once("declare it complete: ")
-                .unwrap()
-                .1
-                .lines()
-                .next()
-                .unwrap(),
-        )
-        .ok();
+    let (_, hint) = said.out.split_once("declare it complete: ").unwrap();
+    namespace.shell(hint.lines().next().unwrap()).ok();
     assert_status(
         namespace,
         0,
@@ -156,11 +152,8 @@ fn status_and_latest_go_by_the_database_that_the_connection_points_at() {
     assert_status(namespace, 0, &["Safe"]);
 
     let whole = text(&namespace.get("pgbackup/whole")["status"]["url"]).to_owned();
-    mc(&format!(
-        "rm --recursive --force {}",
-        whole.rsplit_once('/').unwrap().0
-    ))
-    .ok();
+    let (all_backups, _) = whole.rsplit_once('/').unwrap();
+    mc(&format!("rm --recursive --force {all_backups}")).ok();
     namespace.pg("store check").ok();
     assert_status(
         namespace,
@@ -190,23 +183,17 @@ fn latest_makes_the_user_choose_between_namespaces_and_sync_notices_missing_obje
     let Scene {
         namespace, bucket, ..
     } = &Scene::new(1);
-    let (_, url) = namespace.taken("backup create b");
+    let url = namespace.taken("backup create b").url;
     let copy = |folder: &str| {
         let copy = format!("{}/{folder}", bucket.url());
         mc(&format!("mirror {url} {copy}")).ok();
         copy
     };
     copy("team-a/db/1-whole");
-    mc(&format!(
-        "rm {}/SHA256SUMS",
-        copy("team-a/db/2-late-manifest")
-    ))
-    .ok();
-    mc(&format!(
-        "rm {}",
-        bucket.chunks(&copy("team-a/db/3-swept"))[0]
-    ))
-    .ok();
+    let late = copy("team-a/db/2-late-manifest");
+    mc(&format!("rm {late}/SHA256SUMS")).ok();
+    let swept = copy("team-a/db/3-swept");
+    mc(&format!("rm {}", bucket.chunks(&swept)[0])).ok();
     namespace
         .patch("pgstore/s3", json!({"importFrom": ["team-a"]}))
         .ok();
@@ -239,12 +226,8 @@ fn latest_makes_the_user_choose_between_namespaces_and_sync_notices_missing_obje
     ));
     assert_eq!(theirs["spec"]["folder"], "team-a/db/1-whole");
 
-    // The copy is finished, and another is found damaged where only reading it can tell.
-    mc(&format!(
-        "mirror --overwrite {url} {}/team-a/db/3-swept",
-        bucket.url()
-    ))
-    .ok();
+    // The incomplete copy is completed. The whole one gets damage that only reading it can find.
+    mc(&format!("mirror --overwrite {url} {swept}")).ok();
     flip_a_byte(&bucket.chunks(&format!("{}/team-a/db/1-whole", bucket.url()))[0]);
     namespace
         .pg("backup verify --quick")
@@ -253,21 +236,19 @@ fn latest_makes_the_user_choose_between_namespaces_and_sync_notices_missing_obje
     namespace.pg("store sync").ok().says(&["0 imported"]);
     let mut damaged = namespace.list("pgbackup");
     damaged.retain(|backup| condition(backup, "Verified")["status"] == "False");
-    assert_eq!(
-        Vec::from_iter(damaged.iter().map(|backup| &backup["spec"]["folder"])),
-        ["team-a/db/1-whole"]
-    );
+    assert_eq!(damaged.len(), 1, "{damaged:?}");
+    assert_eq!(damaged[0]["spec"]["folder"], "team-a/db/1-whole");
 }
 
 #[test]
-fn a_failed_verification_is_told_and_stops_pruning() {
+fn a_failed_verification_is_reported_and_stops_pruning() {
     let Scene {
         namespace, bucket, ..
     } = &Scene::new(1);
     namespace
         .pg("schedule create s --cron @yearly --keep-last 1")
         .ok();
-    let (first, _) = namespace.taken("schedule run");
+    let first = namespace.taken("schedule run").name;
     wait_for_success(namespace, "s", &first);
     let checks = json!([{"name": "never", "sql": "SELECT false"}]);
     namespace
@@ -282,7 +263,7 @@ fn a_failed_verification_is_told_and_stops_pruning() {
     namespace.wait_for("pgschedule/s", "the new spec", |found| {
         condition(found, "Ready")["observedGeneration"] == 2
     });
-    let (failed, _) = namespace.taken("schedule run");
+    let failed = namespace.taken("schedule run").name;
     assert_says(
         &namespace.wait_for_condition("pgschedule/s", "Verified", "CheckFailed"),
         &["nothing is pruned", &failed],
@@ -296,7 +277,7 @@ fn a_failed_verification_is_told_and_stops_pruning() {
         "backup {failed:?} FAILED its verification (CheckFailed)"
     )]);
 
-    let (unverified, _) = namespace.taken("schedule run");
+    let unverified = namespace.taken("schedule run").name;
     wait_for_success(namespace, "s", &unverified);
     restore().says(&["no backup has passed a verification since"]);
     assert_status(
@@ -323,10 +304,15 @@ fn a_failed_verification_is_told_and_stops_pruning() {
 
 #[test]
 fn settings_that_are_applied_as_yaml_are_checked_and_checked_again_until_they_work() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let namespace = Namespace::new();
     server.create("app", "");
-    let store = json!({"bucket": bucket.name, "endpoint": testbed("AWS_ENDPOINT_URL"), "secret": {"name": "keys"}});
+    let store = json!({
+        "bucket": bucket.name,
+        "endpoint": testbed("AWS_ENDPOINT_URL"),
+        "secret": {"name": "keys"},
+    });
     let schedule = json!({"cron": "@yearly", "backup": {"connection": "db", "store": "s3"}});
     namespace.secret(
         "keys",
@@ -356,11 +342,7 @@ fn settings_that_are_applied_as_yaml_are_checked_and_checked_again_until_they_wo
     }
 
     namespace.login("db", &server, "postgres", "app");
-    namespace.keys(
-        "keys",
-        &testbed("AWS_ACCESS_KEY_ID"),
-        &testbed("AWS_SECRET_ACCESS_KEY"),
-    );
+    namespace.root_keys("keys");
     for object in objects {
         namespace.wait_for(object, "its check to pass", |found| {
             condition(found, "Ready")["status"] == "True"

@@ -5,7 +5,10 @@ use std::sync::Once;
 
 use serde_json::json;
 
-use crate::harness::*;
+use crate::harness::{
+    Bucket, Fault, Gate, LARGE_OBJECT, Namespace, Postgres, Proxy, Scene, Terminal, assert_same,
+    assert_says, free_port, mc, noise, run, wait_until,
+};
 
 #[test]
 fn delete_asks_first_and_respects_a_pin_and_the_stores_minimum_age() {
@@ -42,10 +45,8 @@ fn delete_asks_first_and_respects_a_pin_and_the_stores_minimum_age() {
         assert_says(&terminal.screen("Go on?"), &["for good", &bucket.url()]);
         terminal.press(answer);
         terminal.screen(ending);
-        assert_eq!(
-            (namespace.list("pgbackup").len(), bucket.backups().len()),
-            (left, left)
-        );
+        assert_eq!(namespace.list("pgbackup").len(), left);
+        assert_eq!(bucket.backups().len(), left);
     }
     assert_eq!(bucket.objects(), [""; 0]);
 }
@@ -61,13 +62,13 @@ fn a_command_that_another_write_overtakes_looks_again_and_so_sees_a_new_pin() {
     wait_until("kubectl proxy", || TcpStream::connect(target).is_ok());
     // `other` is run after the command has read the object, and before its first write arrives.
     let overtaken = |command: &str, other: &str| {
-        let (other, once) = (
-            format!("kubectl -n {} {other}", namespace.name),
-            Once::new(),
-        );
+        let other = format!("kubectl -n {} {other}", namespace.name);
+        let once = Once::new();
         let proxy = Proxy::between(target.0, target, move |head| {
             if head.starts_with("PATCH") || head.starts_with("PUT") {
-                once.call_once(|| drop(run(&other).ok()));
+                once.call_once(|| {
+                    run(&other).ok();
+                });
             }
             Fault::None
         });
@@ -91,21 +92,16 @@ fn a_command_that_another_write_overtakes_looks_again_and_so_sees_a_new_pin() {
     assert_eq!(bucket.backups().len(), 1);
     overtaken("backup keep b --release", "label pgbackup/b team=a").ok();
     let backup = namespace.get("pgbackup/b");
-    assert!(
-        backup["spec"]["keep"] != true && backup["metadata"]["labels"]["team"] == "a",
-        "{backup}"
-    );
+    assert_ne!(backup["spec"]["keep"], true);
+    assert_eq!(backup["metadata"]["labels"]["team"], "a");
     overtaken(
         "connection add db --secret db --database other --no-check --overwrite",
         "label pgconnection/db team=a",
     )
     .ok();
     let connection = namespace.get("pgconnection/db");
-    assert!(
-        connection["spec"]["database"] == "other"
-            && connection["metadata"]["labels"]["team"] == "a",
-        "{connection}"
-    );
+    assert_eq!(connection["spec"]["database"], "other");
+    assert_eq!(connection["metadata"]["labels"]["team"], "a");
 }
 
 #[test]
@@ -114,17 +110,14 @@ fn a_policy_deletes_the_data_unless_the_store_or_the_namespace_goes() {
         namespace, bucket, ..
     } = &Scene::new(1);
     namespace.store("other", &bucket.url(), "");
-    let [_, orphan, last] =
-        [("plain", "s3"), ("orphan", "other"), ("last", "s3")].map(|(name, store)| {
-            namespace
-                .put(
-                    "Backup",
-                    name,
-                    json!({"connection": "db", "store": store, "deletionPolicy": "Delete"}),
-                )
-                .ok();
-            namespace.taken(&format!("backup follow {name}")).1
-        });
+    let back_up = |name: &str, store: &str| {
+        let spec = json!({"connection": "db", "store": store, "deletionPolicy": "Delete"});
+        namespace.put("Backup", name, spec).ok();
+        namespace.taken(&format!("backup follow {name}")).url
+    };
+    back_up("plain", "s3");
+    let orphan = back_up("orphan", "other");
+    let last = back_up("last", "s3");
     namespace
         .kubectl("delete pgbackup/plain --cascade=foreground")
         .ok();
@@ -136,7 +129,8 @@ fn a_policy_deletes_the_data_unless_the_store_or_the_namespace_goes() {
         .says(&["the data is not deleted: there is no store"]);
     run("kubectl delete namespace").arg(&namespace.name).ok();
     assert_eq!(bucket.backups().len(), 2);
-    assert!(bucket.backups().contains(&orphan) && bucket.backups().contains(&last));
+    assert!(bucket.backups().contains(&orphan));
+    assert!(bucket.backups().contains(&last));
 }
 
 #[test]
@@ -144,14 +138,12 @@ fn data_that_another_object_stands_for_stays() {
     let Scene {
         namespace, bucket, ..
     } = &Scene::new(1);
-    let (_, url) = namespace.taken("backup create first");
+    let url = namespace.taken("backup create first").url;
     let folder = url.splitn(4, '/').last().unwrap();
     let unsynced =
         json!({"connection": "db", "store": "s3", "folder": folder, "deletionPolicy": "Delete"});
     namespace.put("Backup", "unsynced", unsynced).ok();
-    namespace.wait_for("pgbackup/unsynced", "the finalizer", |backup| {
-        backup["metadata"]["finalizers"].is_array()
-    });
+    namespace.wait_for_finalizer("pgbackup/unsynced");
     namespace.kubectl("delete pgbackup/unsynced").ok();
     namespace
         .kubectl("get events")
@@ -176,15 +168,18 @@ fn only_the_newest_failures_that_the_plugin_made_stay() {
     let namespace = Namespace::new();
     let failed = |name: String, labels| {
         let spec = json!({"connection": "db", "store": "s3", "cancel": true});
-        json!({"apiVersion": "kubectl-pg.dev/v1alpha1", "kind": "Backup", "metadata": {"name": name, "labels": labels}, "spec": spec})
+        json!({
+            "apiVersion": "kubectl-pg.dev/v1alpha1",
+            "kind": "Backup",
+            "metadata": {"name": name, "labels": labels},
+            "spec": spec,
+        })
     };
-    let ours = (10..22).map(|n| {
-        failed(
-            format!("b{n}"),
-            json!({"app.kubernetes.io/managed-by": "kubectl-pg"}),
-        )
-    });
-    let items = Vec::from_iter([failed("a".into(), json!({}))].into_iter().chain(ours));
+    let by_the_plugin = json!({"app.kubernetes.io/managed-by": "kubectl-pg"});
+    let mut items = vec![failed("a".into(), json!({}))];
+    for n in 10..22 {
+        items.push(failed(format!("b{n}"), by_the_plugin.clone()));
+    }
     namespace
         .apply(json!({"apiVersion": "v1", "kind": "List", "items": items}))
         .ok();
@@ -196,17 +191,16 @@ fn only_the_newest_failures_that_the_plugin_made_stay() {
 
 #[test]
 fn an_append_only_store_needs_no_right_to_delete_and_works_under_object_lock() {
-    let (server, bucket) = (Postgres::start(18), Bucket::with("--with-lock"));
+    let server = Postgres::start(18);
+    let bucket = Bucket::with("--with-lock");
     mc(&format!(
         "retention set --default COMPLIANCE 1d {}",
         bucket.url()
     ))
     .ok();
     let source = server.create("app", &(noise("t", 1) + LARGE_OBJECT));
-    let (namespace, key) = (
-        Namespace::with(&server, "app", &bucket),
-        bucket.key_for(&["s3:PutObject", "s3:GetObject", "s3:ListBucket"]),
-    );
+    let namespace = Namespace::with(&server, "app", &bucket);
+    let key = bucket.key_for(&["s3:PutObject", "s3:GetObject", "s3:ListBucket"]);
     namespace.keys("appender", &key, &key);
     namespace
         .patch(
@@ -217,7 +211,7 @@ fn an_append_only_store_needs_no_right_to_delete_and_works_under_object_lock() {
     namespace
         .pg("schedule create s --cron @yearly --incremental --keep-last 1")
         .ok();
-    let (first, _) = namespace.taken("schedule run");
+    let first = namespace.taken("schedule run").name;
     let second = namespace.pg("schedule run").ok().says(&["reused 1 of 1"]);
     assert!(!second.err.contains("warning"), "{}", second.err);
 
@@ -241,14 +235,12 @@ fn an_append_only_store_needs_no_right_to_delete_and_works_under_object_lock() {
         .pg("restore create --backup latest --database copy")
         .ok();
     assert_same(&source, &server.url("copy"));
-    assert_eq!(
-        (namespace.list("pgbackup").len(), bucket.backups().len()),
-        (2, 2)
-    );
+    assert_eq!(namespace.list("pgbackup").len(), 2);
+    assert_eq!(bucket.backups().len(), 2);
 }
 
 #[test]
-fn a_backup_is_not_deleted_under_a_restore() {
+fn a_backup_is_not_deleted_while_it_is_restored() {
     let Scene {
         namespace,
         server,
@@ -269,9 +261,7 @@ fn a_backup_is_not_deleted_under_a_restore() {
     namespace
         .patch("pgbackup/b", json!({"deletionPolicy": "Delete"}))
         .ok();
-    namespace.wait_for("pgbackup/b", "the finalizer", |backup| {
-        backup["metadata"]["finalizers"].is_array()
-    });
+    namespace.wait_for_finalizer("pgbackup/b");
     namespace.kubectl("delete pgbackup/b --wait=false").ok();
     namespace
         .pg("restore create --backup b --database late --no-wait")
@@ -280,5 +270,6 @@ fn a_backup_is_not_deleted_under_a_restore() {
     namespace.pg("restore follow r").ok();
     assert_same(&server.url("app"), &server.url("copy"));
     wait_until("the deletion", || namespace.list("pgbackup").is_empty());
-    assert_eq!((bucket.objects().len(), server.databases().len()), (0, 2));
+    assert_eq!(bucket.objects().len(), 0);
+    assert_eq!(server.databases().len(), 2);
 }

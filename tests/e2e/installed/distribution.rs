@@ -4,20 +4,20 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::harness::*;
+use crate::harness::{Namespace, Scene, project, run, testbed, text};
 
 fn keys(object: &Value) -> Vec<&str> {
-    Vec::from_iter(object.as_object().unwrap().keys().map(String::as_str))
+    let fields = object.as_object().unwrap();
+    fields.keys().map(String::as_str).collect()
 }
 
+/// Takes a backup with the plugin in this folder, and no other on the `PATH`.
 fn back_up_with(folder: &Path, namespace: &Namespace) {
-    let kubectl = run("which kubectl").ok().out;
-    let path = format!(
-        "{}:{}",
-        folder.display(),
-        Path::new(kubectl.trim()).parent().unwrap().display()
-    );
-    run(kubectl.trim())
+    let which = run("which kubectl").ok();
+    let kubectl = which.out.trim();
+    let kubectls_folder = Path::new(kubectl).parent().unwrap();
+    let path = format!("{}:{}", folder.display(), kubectls_folder.display());
+    run(kubectl)
         .words("pg backup create -n")
         .arg(&namespace.name)
         .env("PATH", path)
@@ -28,7 +28,8 @@ fn back_up_with(folder: &Path, namespace: &Namespace) {
 
 #[test]
 fn the_archive_and_its_manifest_pass_krews_rules_and_take_a_backup() {
-    let (scene, folder) = (Scene::new(1), tempfile::tempdir().unwrap());
+    let scene = Scene::new(1);
+    let folder = tempfile::tempdir().unwrap();
     let release = |script: &str| {
         run("bash")
             .arg(project("release").join(script))
@@ -42,16 +43,14 @@ fn the_archive_and_its_manifest_pass_krews_rules_and_take_a_backup() {
     release("archive")
         .words("kubectl-pg.exe dist windows amd64")
         .ok();
-    let manifest: Value = serde_saphyr::from_str(
-        &release("krew-manifest")
-            .words("dist https://example.com/pg")
-            .ok()
-            .out,
-    )
-    .unwrap();
+    let printed = release("krew-manifest")
+        .words("dist https://example.com/pg")
+        .ok();
+    let manifest: Value = serde_saphyr::from_str(&printed.out).unwrap();
 
-    // krew passes over a key that it does not know, so each is compared.
-    let (spec, version) = (&manifest["spec"], env!("CARGO_PKG_VERSION"));
+    // krew ignores a key that it does not know, so each is compared.
+    let spec = &manifest["spec"];
+    let version = env!("CARGO_PKG_VERSION");
     assert_eq!(keys(&manifest), ["apiVersion", "kind", "metadata", "spec"]);
     assert_eq!(
         keys(spec),
@@ -65,65 +64,50 @@ fn the_archive_and_its_manifest_pass_krews_rules_and_take_a_backup() {
         ]
     );
     assert_eq!(
-        [
-            &manifest["apiVersion"],
-            &manifest["kind"],
-            &manifest["metadata"]["name"],
-            &spec["version"]
-        ]
-        .map(text),
-        [
-            "krew.googlecontainertools.github.com/v1alpha2",
-            "Plugin",
-            "pg",
-            &format!("v{version}")
-        ]
+        manifest["apiVersion"],
+        "krew.googlecontainertools.github.com/v1alpha2"
     );
-    assert!(
-        (1..=50).contains(&text(&spec["shortDescription"]).len())
-            && !text(&spec["shortDescription"]).contains('\n')
-    );
+    assert_eq!(manifest["kind"], "Plugin");
+    assert_eq!(manifest["metadata"]["name"], "pg");
+    assert_eq!(spec["version"], format!("v{version}"));
+    let short_description = text(&spec["shortDescription"]);
+    assert!((1..=50).contains(&short_description.len()));
+    assert!(!short_description.contains('\n'));
     let platforms = spec["platforms"].as_array().unwrap();
-    assert_eq!(
-        Vec::from_iter(
-            platforms
-                .iter()
-                .map(|one| text(&one["selector"]["matchLabels"]["os"]))
-        ),
-        ["linux", "windows"]
-    );
+    let systems: Vec<&str> = platforms
+        .iter()
+        .map(|platform| text(&platform["selector"]["matchLabels"]["os"]))
+        .collect();
+    assert_eq!(systems, ["linux", "windows"]);
     for (platform, program) in platforms.iter().zip(["kubectl-pg", "kubectl-pg.exe"]) {
         let labels = &platform["selector"]["matchLabels"];
-        assert_eq!(
-            (keys(platform), keys(labels)),
-            (vec!["bin", "selector", "sha256", "uri"], vec!["arch", "os"])
-        );
+        assert_eq!(keys(platform), vec!["bin", "selector", "sha256", "uri"]);
+        assert_eq!(keys(labels), vec!["arch", "os"]);
         let name = format!(
             "kubectl-pg-{version}-{}-{}.tar.gz",
             text(&labels["os"]),
             text(&labels["arch"])
         );
         assert_eq!(
-            [&platform["uri"], &platform["bin"]],
-            [
-                &format!("https://example.com/pg/releases/download/v{version}/{name}"),
-                program
-            ]
+            platform["uri"],
+            format!("https://example.com/pg/releases/download/v{version}/{name}")
         );
+        assert_eq!(platform["bin"], program);
         run("sha256sum --check")
             .input(format!("{}  dist/{name}", text(&platform["sha256"])))
             .dir(&folder)
             .ok();
         let listing = run(&format!("tar -tvzf dist/{name}")).dir(&folder).ok().out;
-        let files = Vec::from_iter(
-            listing
-                .lines()
-                .map(|line| (&line[..4], line.rsplit(' ').next().unwrap())),
-        );
-        assert_eq!(files, [("-rwx", program), ("-rw-", "LICENSE")]);
+        let mode_and_name =
+            |line: &str| format!("{} {}", &line[..4], line.rsplit(' ').next().unwrap());
+        let files: Vec<String> = listing.lines().map(mode_and_name).collect();
+        assert_eq!(files, [&format!("-rwx {program}"), "-rw- LICENSE"]);
     }
 
-    let unpack = "mkdir -p store/pg bin && tar -xzf dist/*linux* -C store/pg && ln -s \"$PWD/store/pg/kubectl-pg\" bin/kubectl-pg";
+    let unpack = r#"
+        mkdir -p store/pg bin
+        tar -xzf dist/*linux* -C store/pg
+        ln -s "$PWD/store/pg/kubectl-pg" bin/kubectl-pg"#;
     run("bash -ec").arg(unpack).dir(&folder).ok();
     let headers = run("readelf --program-headers --dynamic store/pg/kubectl-pg")
         .dir(&folder)
@@ -137,13 +121,12 @@ fn the_archive_and_its_manifest_pass_krews_rules_and_take_a_backup() {
     back_up_with(&folder.path().join("bin"), &scene.namespace);
 }
 
-/// `make test` has run `cargo install --git`, and then removed the checkout.
+/// `make test-long` has run `cargo install --git`, and then removed the checkout.
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn the_plugin_that_cargo_installs_from_git_works_on_its_own() {
-    let (scene, folder) = (
-        Scene::new(1),
-        Path::new(&testbed("CARGO_INSTALLED")).join("bin"),
-    );
+    let scene = Scene::new(1);
+    let folder = Path::new(&testbed("CARGO_INSTALLED")).join("bin");
     run(&format!(
         "{}/kubectl-pg install --image i --dry-run",
         folder.display()

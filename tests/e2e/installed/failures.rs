@@ -1,19 +1,19 @@
-//! Each way that a run can go wrong names its cause, and leaves nothing that looks like a good backup.
+//! A run that fails names its cause, and leaves nothing that looks like a good backup.
 
 use serde_json::json;
 
-use crate::harness::*;
+use crate::harness::{
+    NODE, PASSWORD, Scene, assert_says, flip_a_byte, free_port, text, wait_until,
+};
 
 impl Scene {
     /// `create` must give up by itself, with this reason in status and in an Event.
     #[track_caller]
     fn fails(&self, name: &str, flags: &str, reason: &str, phrases: &[&str]) {
-        let said = self
-            .namespace
+        self.namespace
             .pg(&format!("backup create {name} {flags}"))
             .fails(phrases)
             .says(&["hint: "]);
-        assert_eq!(said.code, Some(1));
         self.has_failed(name, reason);
     }
 
@@ -45,7 +45,7 @@ fn trouble_with_the_database_is_named() {
     let Scene {
         server, namespace, ..
     } = &scene;
-    let change = |spec| drop(namespace.patch("pgconnection/db", spec).ok());
+    let change = |spec| namespace.patch("pgconnection/db", spec).ok();
     server.role("clerk", "");
     change(json!({"username": "clerk"}));
     let denied = [
@@ -59,7 +59,7 @@ fn trouble_with_the_database_is_named() {
         "DatabaseNotFound",
         &["database \"nowhere\" does not exist"],
     );
-    // A Secret of another name, since the kubelet may give a new pod what it has cached for an earlier one.
+    // This Secret has another name, because the kubelet may give a new pod a cached copy of `db`.
     namespace.secret(
         "wrong",
         json!({"password": format!("{PASSWORD}\n"), "dbname": "app"}),
@@ -108,10 +108,8 @@ fn trouble_with_the_database_is_named() {
 #[test]
 fn trouble_with_the_bucket_is_named() {
     let scene = Scene::new(1);
-    let (namespace, reader) = (
-        &scene.namespace,
-        scene.bucket.key_for(&["s3:GetObject", "s3:ListBucket"]),
-    );
+    let namespace = &scene.namespace;
+    let reader = scene.bucket.key_for(&["s3:GetObject", "s3:ListBucket"]);
     namespace.store("missing", "s3://no-such-bucket", "");
     scene.fails(
         "missing",
@@ -159,7 +157,7 @@ fn a_pod_that_cannot_start_says_why_and_starts_once_it_can() {
     let Scene {
         server, namespace, ..
     } = &scene;
-    let pod = |settings| drop(namespace.patch("pgstore/s3", json!({"pod": settings})).ok());
+    let pod = |settings| namespace.patch("pgstore/s3", json!({"pod": settings})).ok();
     pod(json!({"image": "localhost/no-such-image:1"}));
     scene.fails(
         "image",
@@ -268,14 +266,10 @@ fn a_flipped_byte_fails_the_restore_and_leaves_no_database() {
         .fails(&["does not match its SHA-256"]);
     namespace.wait_for_reason("pgrestore/r", "BackupDamaged");
     assert_eq!(server.databases(), ["app"]);
-    assert_eq!(
-        namespace
-            .pg("status")
-            .finish()
-            .says(&["does not match its SHA-256"])
-            .code,
-        Some(3)
-    );
+    namespace
+        .pg("status")
+        .exits_with(3)
+        .says(&["does not match its SHA-256"]);
     namespace
         .pg("restore create --backup latest --database copy")
         .fails(&["no good backup"]);

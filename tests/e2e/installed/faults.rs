@@ -1,30 +1,22 @@
-//! Runs that are struck at their most awkward moments.
+//! Runs that meet a fault at the worst moment.
 
 use serde_json::json;
 
-use crate::harness::*;
-
-impl Scene {
-    /// Makes a run, and gives its pod once the gate holds it.
-    pub fn held(&self, gate: &Gate, run: &str, words: &str) -> Pod {
-        self.namespace
-            .patch("pgstore/s3", json!({"endpoint": gate.proxy.endpoint}))
-            .ok();
-        self.namespace.pg(words).words("--no-wait").ok();
-        wait_until("the gate", || gate.is_reached());
-        self.namespace.pod_of(run)
-    }
-}
+use crate::harness::{
+    ANSWER, Gate, Relay, Scene, assert_same, assert_says, testbed, text, wait_until,
+};
 
 #[test]
 fn a_pod_that_dies_after_its_manifest_is_followed_by_one_that_reports_it() {
-    let (scene, gate) = (Scene::new(1), Gate::new(&["PUT", "manifest.json", ANSWER]));
+    let scene = Scene::new(1);
+    let gate = Gate::new(&["PUT", "manifest.json", ANSWER]);
     assert!(scene.held(&gate, "pgbackup/b", "backup create b").kill());
     gate.open();
     let written = scene.bucket.backups();
     scene.server.sql("app", "TRUNCATE invoices");
-    let (_, url) = scene.namespace.taken("backup follow b");
-    assert_eq!([scene.bucket.backups(), written], [[url.clone()], [url]]);
+    let url = scene.namespace.taken("backup follow b").url;
+    assert_eq!(written, [url]);
+    assert_eq!(scene.bucket.backups(), written);
     scene
         .namespace
         .pg("backup describe b")
@@ -34,23 +26,22 @@ fn a_pod_that_dies_after_its_manifest_is_followed_by_one_that_reports_it() {
 
 #[test]
 fn a_pod_that_dies_after_its_commit_is_followed_by_one_that_loads_nothing() {
-    let (scene, gate) = (Scene::new(1), Gate::new(&["GET", "/data/"]));
+    let scene = Scene::new(1);
+    let gate = Gate::new(&["GET", "/data/"]);
     let Scene {
         namespace, server, ..
     } = &scene;
     namespace.pg("backup create b").ok();
-    let (pod, mut blocker) = (
-        scene.held(
-            &gate,
-            "pgrestore/r",
-            "restore create r --backup b --database copy",
-        ),
-        server.session("app"),
+    let pod = scene.held(
+        &gate,
+        "pgrestore/r",
+        "restore create r --backup b --database copy",
     );
+    let mut blocker = server.session("app");
     blocker.sql("BEGIN; LOCK pg_database IN SHARE MODE");
     gate.open();
     server.wait_for_session("wait_event_type = 'Lock' AND query LIKE 'ALTER DATABASE%'");
-    // It stays to the end, since the kernel goes on sending what a killed process has written.
+    // The rule stays until the end, because the kernel keeps sending what a killed process wrote.
     let _firewall = pod.cut_off_from_the_api();
     blocker.sql("COMMIT");
     wait_until("the commit", || server.databases() == ["app", "copy"]);
@@ -65,7 +56,8 @@ fn a_pod_that_dies_after_its_commit_is_followed_by_one_that_loads_nothing() {
 
 #[test]
 fn a_backup_finishes_while_the_api_server_is_away() {
-    let (scene, gate) = (Scene::new(1), Gate::new(&["PUT", "roles.sql"]));
+    let scene = Scene::new(1);
+    let gate = Gate::new(&["PUT", "roles.sql"]);
     let firewall = scene
         .held(&gate, "pgbackup/b", "backup create b")
         .cut_off_from_the_api();
@@ -81,7 +73,8 @@ fn a_backup_finishes_while_the_api_server_is_away() {
 
 #[test]
 fn a_password_that_is_rotated_during_a_restore_is_picked_up() {
-    let (scene, gate) = (Scene::new(1), Gate::new(&["GET", "/data/"]));
+    let scene = Scene::new(1);
+    let gate = Gate::new(&["GET", "/data/"]);
     let Scene {
         namespace, server, ..
     } = &scene;
@@ -112,7 +105,8 @@ fn a_password_that_is_rotated_during_a_restore_is_picked_up() {
 
 #[test]
 fn backups_of_one_connection_queue_up_and_a_restore_passes_them() {
-    let (scene, gate) = (Scene::new(1), Gate::new(&["PUT", "toc.dat"]));
+    let scene = Scene::new(1);
+    let gate = Gate::new(&["PUT", "toc.dat"]);
     let namespace = &scene.namespace;
     namespace.pg("backup create a").ok();
     scene.held(&gate, "pgbackup/b", "backup create b");
@@ -135,19 +129,19 @@ fn backups_of_one_connection_queue_up_and_a_restore_passes_them() {
         ["startedAt", "completedAt"]
             .map(|field| text(&namespace.get(name)["status"][field]).to_owned())
     };
-    assert!(
-        ["pgbackup/b", "pgbackup/c", "pgbackup/d"]
-            .map(times)
-            .concat()
-            .is_sorted()
-    );
+    let times = ["pgbackup/b", "pgbackup/c", "pgbackup/d"]
+        .map(times)
+        .concat();
+    assert!(times.is_sorted(), "the backups overlap: {times:?}");
 }
 
 #[test]
 fn a_follower_whose_watch_is_dropped_resumes_it() {
-    let (scene, gate) = (Scene::new(1), Gate::new(&["PUT", "toc.dat"]));
+    let scene = Scene::new(1);
+    let gate = Gate::new(&["PUT", "toc.dat"]);
     scene.held(&gate, "pgbackup/b", "backup create b");
-    let (relay, config) = (Relay::to(6443), tempfile::NamedTempFile::new().unwrap());
+    let relay = Relay::to(6443);
+    let config = tempfile::NamedTempFile::new().unwrap();
     let direct = std::fs::read_to_string(testbed("KUBECONFIG")).unwrap();
     std::fs::write(
         &config,
@@ -179,7 +173,7 @@ fn an_object_that_cannot_be_read_holds_up_no_other() {
         )
         .ok();
     namespace.wait_for_reason("pgbackup/broken", "Cancelled");
-    // The API server takes a later time than our library does.
+    // The API server accepts this time, but our library cannot parse it.
     let status = json!({"status": {"startedAt": "9999-12-31T23:59:59Z"}}).to_string();
     namespace
         .kubectl("patch pgbackup/broken --subresource status --type merge -p")

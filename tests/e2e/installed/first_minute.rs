@@ -1,16 +1,25 @@
 //! From the Secrets that people have to a first backup, and knowing that all is well.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::harness::*;
+use crate::harness::{
+    Bucket, IMAGE, NODE, Namespace, PASSWORD, Postgres, Scene, Terminal, documented, noise, run,
+    testbed,
+};
 
 #[test]
 fn the_quick_start_takes_a_backup_and_brings_a_table_back() {
-    let (server, bucket, namespace) = (Postgres::start(18), Bucket::new(), Namespace::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let namespace = Namespace::new();
     server.create("app", &noise("orders", 1));
     namespace.secret(
         "db-app",
-        json!({"DATABASE_URL": server.url("app") + "?schema=public\r\n", "HOST": "0.0.0.0", "PORT": "3000"}),
+        json!({
+            "DATABASE_URL": server.url("app") + "?schema=public\r\n",
+            "HOST": "0.0.0.0",
+            "PORT": "3000",
+        }),
     );
     namespace.keys(
         "s3-keys",
@@ -32,44 +41,48 @@ fn the_quick_start_takes_a_backup_and_brings_a_table_back() {
         "succeeded",
     ]);
     assert!(bucket.objects().iter().all(|url| !url.contains("_check")));
-    assert!(
-        !namespace
-            .kubectl("get pg,jobs,pods -o json")
-            .ok()
-            .out
-            .contains("postgres://")
-    );
+    let objects = namespace.kubectl("get pg,jobs,pods -o json").ok().out;
+    assert!(!objects.contains("postgres://"), "{objects}");
     server.sql("app", "DROP TABLE orders");
-    namespace
-        .shell(
-            &documented("README.md", "At three in the morning")
-                .lines()
-                .take(2)
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )
-        .ok();
+    let commands = documented("README.md", "At three in the morning");
+    let first_two: Vec<&str> = commands.lines().take(2).collect();
+    namespace.shell(&first_two.join("\n")).ok();
     assert_eq!(server.sql("app", "SELECT count(*) FROM orders"), "7500");
 }
 
 #[test]
 fn the_secrets_of_operators_charts_and_applications_are_understood() {
-    let (server, namespace) = (Postgres::start(18), Namespace::new());
+    let server = Postgres::start(18);
+    let namespace = Namespace::new();
     server.create("app", "");
-    let (port, url) = (server.port.to_string(), server.url("app"));
+    let port = server.port.to_string();
+    let url = server.url("app");
     let password = url.split([':', '@']).nth(2).unwrap();
-    let (zalando, jdbc) = (
-        "postgres.acid-shop.credentials.postgresql.acid.zalan.do",
-        format!("jdbc:postgresql://{NODE}:{port}/app"),
-    );
+    let zalando = "postgres.acid-shop.credentials.postgresql.acid.zalan.do";
+    let jdbc = format!("jdbc:postgresql://{NODE}:{port}/app");
     let secrets = [
         (
             "cnpg",
-            json!({"host": NODE, "port": port, "dbname": "app", "username": "postgres", "user": "postgres", "password": PASSWORD, "uri": url}),
+            json!({
+                "host": NODE,
+                "port": port,
+                "dbname": "app",
+                "username": "postgres",
+                "user": "postgres",
+                "password": PASSWORD,
+                "uri": url,
+            }),
         ),
         (
             "crunchy",
-            json!({"host": NODE, "port": port, "dbname": "app", "user": "postgres", "password": PASSWORD, "verifier": "x"}),
+            json!({
+                "host": NODE,
+                "port": port,
+                "dbname": "app",
+                "user": "postgres",
+                "password": PASSWORD,
+                "verifier": "x",
+            }),
         ),
         (
             "jdbc",
@@ -81,11 +94,23 @@ fn the_secrets_of_operators_charts_and_applications_are_understood() {
         ),
         (
             "libpq",
-            json!({"PGHOST": format!("{NODE}\r\n"), "PGPORT": format!("{port}\n"), "PGDATABASE": "app\n", "PGUSER": "postgres\n", "PGPASSWORD": PASSWORD}),
+            json!({
+                "PGHOST": format!("{NODE}\r\n"),
+                "PGPORT": format!("{port}\n"),
+                "PGDATABASE": "app\n",
+                "PGUSER": "postgres\n",
+                "PGPASSWORD": PASSWORD,
+            }),
         ),
         (
             "docker",
-            json!({"POSTGRES_HOST": NODE, "POSTGRES_PORT": port, "POSTGRES_DB": "app", "POSTGRES_USER": "postgres", "POSTGRES_PASSWORD": PASSWORD}),
+            json!({
+                "POSTGRES_HOST": NODE,
+                "POSTGRES_PORT": port,
+                "POSTGRES_DB": "app",
+                "POSTGRES_USER": "postgres",
+                "POSTGRES_PASSWORD": PASSWORD,
+            }),
         ),
         (
             zalando,
@@ -96,21 +121,34 @@ fn the_secrets_of_operators_charts_and_applications_are_understood() {
             json!({"postgres-password": PASSWORD, "password": "another's"}),
         ),
     ];
-    secrets
-        .iter()
-        .for_each(|(name, values)| namespace.secret(name, values.clone()));
+    for (name, values) in &secrets {
+        namespace.secret(name, values.clone());
+    }
     for service in ["acid-shop", "shop-postgresql"] {
         namespace.service(service, &[&server]);
     }
     namespace
         .kubectl("label secret/shop-postgresql app.kubernetes.io/name=postgresql")
         .ok();
-    let (labels, container) = (
-        json!({"a": "b"}),
-        json!({"name": "postgresql", "image": "x", "env": [{"name": "POSTGRES_DATABASE", "value": "app"}]}),
-    );
-    let workload = json!({"replicas": 0, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}}});
-    namespace.apply(json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "shop-postgresql"}, "spec": workload})).ok();
+    let labels = json!({"a": "b"});
+    let container = json!({
+        "name": "postgresql",
+        "image": "x",
+        "env": [{"name": "POSTGRES_DATABASE", "value": "app"}],
+    });
+    let workload = json!({
+        "replicas": 0,
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
+    });
+    namespace
+        .apply(json!({
+            "apiVersion": "apps/v1",
+            "kind": "StatefulSet",
+            "metadata": {"name": "shop-postgresql"},
+            "spec": workload,
+        }))
+        .ok();
 
     let add = |secret: &str| {
         namespace.pg(&format!(
@@ -119,13 +157,12 @@ fn the_secrets_of_operators_charts_and_applications_are_understood() {
     };
     add(zalando).fails(&["its keys are: password, username", "add --database NAME"]);
     for (secret, _) in secrets {
-        add(secret)
-            .words(if secret == zalando {
-                "--database app"
-            } else {
-                ""
-            })
-            .ok();
+        let flags = if secret == zalando {
+            "--database app"
+        } else {
+            ""
+        };
+        add(secret).words(flags).ok();
     }
     let found = namespace.pg("doctor").ok().out;
     assert_eq!(
@@ -153,12 +190,8 @@ fn the_secrets_of_operators_charts_and_applications_are_understood() {
         "broken",
         json!({"DATABASE_URL": "postgres://me:a/b@db/app"}),
     );
-    assert!(
-        !add("broken")
-            .fails(&["DATABASE_URL", "percent-encoded"])
-            .err
-            .contains("a/b")
-    );
+    let refused = add("broken").fails(&["DATABASE_URL", "percent-encoded"]);
+    assert!(!refused.err.contains("a/b"), "the password is shown");
 }
 
 #[test]
@@ -184,14 +217,14 @@ fn a_check_that_fails_says_why_and_the_settings_can_be_given_again() {
         testbed("AWS_ENDPOINT_URL")
     );
     namespace.pg(&store).fails(&["cannot delete", "AppendOnly"]);
-    let sick = namespace.pg("doctor").finish().says(&[
+    namespace.pg("doctor").exits_with(3).says(&[
         "ok      connection \"db\"",
         "PROBLEM connection \"weak\"",
         "PROBLEM store \"limited\"",
         "ok      controller",
         "you may look, back up",
     ]);
-    assert_eq!(sick.code, Some(3));
+
     namespace
         .pg("store list")
         .ok()
@@ -204,13 +237,8 @@ fn a_check_that_fails_says_why_and_the_settings_can_be_given_again() {
         .says(&["changed, and it works"]);
     server.sql("app", "GRANT pg_read_all_data TO weak");
     namespace.pg("connection check weak").ok().says(&["works"]);
-    namespace
-        .kubectl("create rolebinding v --clusterrole kubectl-pg-viewer --user v")
-        .ok();
-    wait_until("the role", || {
-        namespace.pg("backup list --as v").finish().code == Some(0)
-    });
-    namespace.pg("doctor --as v").ok().says(&[
+    namespace.grant("viewer");
+    namespace.pg("doctor --as viewer").ok().says(&[
         "you may not back up",
         "kubectl-pg-operator",
         "not checked now",
@@ -245,7 +273,8 @@ fn a_connection_or_a_store_is_deleted_unless_a_schedule_needs_it_and_its_backups
         namespace.pg(command).arg("--dry-run").ok();
         namespace.pg(command).arg("--yes").ok();
     }
-    assert!(namespace.list("pgconnection").is_empty() && namespace.list("pgstore").is_empty());
+    assert!(namespace.list("pgconnection").is_empty());
+    assert!(namespace.list("pgstore").is_empty());
     namespace.store("s3", &bucket.url(), "");
     namespace.pg("backup verify b --quick").ok();
 }
@@ -253,12 +282,7 @@ fn a_connection_or_a_store_is_deleted_unless_a_schedule_needs_it_and_its_backups
 #[test]
 fn status_says_whether_i_am_safe_on_any_screen() {
     let Scene { namespace, .. } = &Scene::new(1);
-    let status = |code, phrases: &[&str]| {
-        assert_eq!(
-            namespace.pg("status").finish().says(phrases).code,
-            Some(code)
-        )
-    };
+    let status = |code, phrases: &[&str]| namespace.pg("status").exits_with(code).says(phrases);
     status(
         3,
         &[
@@ -293,17 +317,13 @@ fn status_says_whether_i_am_safe_on_any_screen() {
         ],
     );
     let everywhere = run("kubectl pg status -A -o json").finish().json();
-    let ours = |one: &&Value| one["namespace"] == *namespace.name;
-    let ours = everywhere["connections"]
-        .as_array()
-        .unwrap()
+    assert_eq!(everywhere["safe"], false);
+    let connections = everywhere["connections"].as_array().unwrap();
+    let ours = connections
         .iter()
-        .find(ours)
+        .find(|connection| connection["namespace"] == *namespace.name)
         .unwrap();
-    assert_eq!(
-        (&everywhere["safe"], &ours["lastGoodBackup"]),
-        (&json!(false), &json!("first"))
-    );
+    assert_eq!(ours["lastGoodBackup"], "first");
 
     let show = |variables: &str, words: &str| {
         let terminal = Terminal::start(
@@ -316,13 +336,10 @@ fn status_says_whether_i_am_safe_on_any_screen() {
     assert!(show("", "status").contains('\x1b'));
     for words in ["status", "backup ls", "schedule get", "connection list"] {
         let screen = show("NO_COLOR=1", words);
-        assert!(
-            !screen.contains('\x1b')
-                && screen
-                    .lines()
-                    .all(|line| line.trim_end().chars().count() <= 50),
-            "{screen}"
-        );
+        assert!(!screen.contains('\x1b'), "{screen}");
+        for line in screen.lines() {
+            assert!(line.trim_end().chars().count() <= 50, "{screen}");
+        }
     }
 }
 
@@ -346,7 +363,8 @@ fn values_are_taken_as_people_type_them_or_refused_with_their_cause() {
     }
     dry("store add s --secret k --url s3://b --endpoint minio:9000")
         .fails(&["not an http:// or https:// URL"]);
-    dry("store add My_Store --secret k --url s3://b").fails(&["lower-case", "try my-store"]);
+    dry("store add My_Store --secret k --url s3://b")
+        .fails_with(2, &["lower-case", "try my-store"]);
     for (size, bytes) in [("10GB", 10_000_000_000_i64), ("10Gi", 10 << 30)] {
         assert_eq!(
             dry(&format!(
@@ -356,13 +374,14 @@ fn values_are_taken_as_people_type_them_or_refused_with_their_cause() {
             bytes
         );
     }
-    dry("restore create --before yesterday").fails(&["write 2026-12-24"]);
+    dry("restore create --before yesterday").fails_with(2, &["write 2026-12-24"]);
     dry("restore create --backup b --into x").fails(&["one --table"]);
 }
 
 #[test]
 fn kubectl_completes_commands_flags_and_names() {
-    let (namespace, folder) = (Namespace::new(), tempfile::tempdir().unwrap());
+    let namespace = Namespace::new();
+    let folder = tempfile::tempdir().unwrap();
     namespace
         .put(
             "Backup",
@@ -371,17 +390,9 @@ fn kubectl_completes_commands_flags_and_names() {
         )
         .ok();
     namespace.pg("connection add db --secret s").ok();
-    run("bash -ec")
-        .arg(
-            run("kubectl pg completion --help")
-                .ok()
-                .out
-                .lines()
-                .last()
-                .unwrap(),
-        )
-        .dir(&folder)
-        .ok();
+    let help = run("kubectl pg completion --help").ok().out;
+    let setup = help.lines().last().unwrap();
+    run("bash -ec").arg(setup).dir(&folder).ok();
     let complete = |words: &str, typed: &str| {
         let path = format!("{}:{}", folder.path().display(), testbed("PATH"));
         let said = run("kubectl __complete pg")
@@ -390,7 +401,8 @@ fn kubectl_completes_commands_flags_and_names() {
             .env("PATH", path)
             .ok()
             .out;
-        Vec::from_iter(said.lines().filter(|line| !line.starts_with(':'))).join(" ")
+        let offers: Vec<&str> = said.lines().filter(|line| !line.starts_with(':')).collect();
+        offers.join(" ")
     };
     assert_eq!(complete("", "st"), "status store");
     assert_eq!(

@@ -5,7 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_json::{Value, json};
 
-use crate::harness::*;
+use crate::harness::{
+    Authority, Bucket, Fault, IMAGE, IdentityService, NODE, Namespace, Postgres, Proxy, ROLE_ARN,
+    Scene, assert_same, free_port, noise, restore, run, testbed, text, unique, wait_until,
+};
 
 #[test]
 fn a_stores_pod_settings_reach_its_jobs_and_cron_jobs() {
@@ -16,9 +19,13 @@ fn a_stores_pod_settings_reach_its_jobs_and_cron_jobs() {
         .arg(&class)
         .ok();
     let settings = json!({
-        "nodeSelector": {"kubernetes.io/hostname": "node"}, "tolerations": [{"key": "backups", "operator": "Exists"}],
-        "priorityClassName": class, "imagePullSecrets": [{"name": "pull"}], "image": IMAGE,
-        "labels": {"team": "data", "kubectl-pg.dev/run-kind": "other"}, "annotations": {"mesh": "off"},
+        "nodeSelector": {"kubernetes.io/hostname": "node"},
+        "tolerations": [{"key": "backups", "operator": "Exists"}],
+        "priorityClassName": class,
+        "imagePullSecrets": [{"name": "pull"}],
+        "image": IMAGE,
+        "labels": {"team": "data", "kubectl-pg.dev/run-kind": "other"},
+        "annotations": {"mesh": "off"},
     });
     namespace
         .patch(
@@ -30,12 +37,10 @@ fn a_stores_pod_settings_reach_its_jobs_and_cron_jobs() {
     namespace.pg("backup create").ok();
     let cron_job = namespace.wait_for("cronjob/s-pg-backup", "its pod", |_| true);
     let pod = &namespace.list("pods")[0];
+    assert_eq!(text(&pod["spec"]["serviceAccountName"]), "cloud");
     assert_eq!(
-        (
-            text(&pod["spec"]["serviceAccountName"]),
-            text(&pod["metadata"]["labels"]["kubectl-pg.dev/run-kind"])
-        ),
-        ("cloud", "backup")
+        text(&pod["metadata"]["labels"]["kubectl-pg.dev/run-kind"]),
+        "backup"
     );
     for pod in [pod, &cron_job["spec"]["jobTemplate"]["spec"]["template"]] {
         for path in [
@@ -46,17 +51,13 @@ fn a_stores_pod_settings_reach_its_jobs_and_cron_jobs() {
         ] {
             assert_eq!(pod["spec"].pointer(path), settings.pointer(path));
         }
-        assert_eq!(
-            (
-                text(&pod["metadata"]["labels"]["team"]),
-                text(&pod["metadata"]["annotations"]["mesh"])
-            ),
-            ("data", "off")
-        );
+        assert_eq!(text(&pod["metadata"]["labels"]["team"]), "data");
+        assert_eq!(text(&pod["metadata"]["annotations"]["mesh"]), "off");
     }
 }
 
-/// The testbed has no admission webhooks, so this starts the backup `b` in the pod that one would have made.
+/// The testbed has no admission webhooks, so this starts the backup `b` in a pod that is changed
+/// as a webhook would change it.
 fn back_up_in_a_changed_pod(namespace: &Namespace, change: impl FnOnce(&mut Value)) {
     namespace
         .patch(
@@ -67,10 +68,15 @@ fn back_up_in_a_changed_pod(namespace: &Namespace, change: impl FnOnce(&mut Valu
     namespace.pg("backup create b --no-wait").ok();
     namespace.wait_for_reason("pgbackup/b", "Unschedulable");
     let mut pod = namespace.get(&format!("pod/{}", namespace.names("pods")[0]));
-    let [labels, annotations, owners] =
-        ["labels", "annotations", "ownerReferences"].map(|field| pod["metadata"][field].take());
-    pod["metadata"] = json!({"name": "changed", "labels": labels, "annotations": annotations, "ownerReferences": owners});
-    (pod["spec"]["nodeSelector"], pod["spec"]["nodeName"]) = (json!(null), json!("node"));
+    let metadata = pod["metadata"].take();
+    pod["metadata"] = json!({
+        "name": "changed",
+        "labels": metadata["labels"],
+        "annotations": metadata["annotations"],
+        "ownerReferences": metadata["ownerReferences"],
+    });
+    pod["spec"]["nodeSelector"] = json!(null);
+    pod["spec"]["nodeName"] = json!("node");
     change(&mut pod["spec"]);
     namespace.kubectl("create -f -").input(pod.to_string()).ok();
     namespace.pg("backup follow b").ok();
@@ -81,13 +87,16 @@ fn a_pod_with_an_arbitrary_user_and_a_sidecar_succeeds_and_is_cleared_away() {
     let Scene { namespace, .. } = &Scene::new(1);
     back_up_in_a_changed_pod(namespace, |spec| {
         let security = &spec["containers"][0]["securityContext"];
-        let sidecar = json!({"name": "mesh", "image": IMAGE, "command": ["sleep", "infinity"], "securityContext": security});
+        let sidecar = json!({
+            "name": "mesh",
+            "image": IMAGE,
+            "command": ["sleep", "infinity"],
+            "securityContext": security,
+        });
         spec["containers"].as_array_mut().unwrap().push(sidecar);
         spec["terminationGracePeriodSeconds"] = json!(1);
-        (
-            spec["securityContext"]["runAsUser"],
-            spec["securityContext"]["runAsGroup"],
-        ) = (json!(1_000_770_000), json!(0));
+        spec["securityContext"]["runAsUser"] = json!(1_000_770_000);
+        spec["securityContext"]["runAsGroup"] = json!(0);
     });
     wait_until("the pod to go", || namespace.list("pods").is_empty());
 }
@@ -99,7 +108,7 @@ fn a_job_with_no_keys_takes_the_web_identity_of_the_stores_service_account() {
         server,
         bucket,
     } = &Scene::new(1);
-    let (sts, asked) = bucket.identity_service(NODE, true);
+    let sts = IdentityService::sts(bucket, NODE);
     namespace.kubectl("create serviceaccount cloud").ok();
     namespace
         .patch(
@@ -115,35 +124,33 @@ fn a_job_with_no_keys_takes_the_web_identity_of_the_stores_service_account() {
                 "AWS_WEB_IDENTITY_TOKEN_FILE",
                 "/var/run/secrets/kubernetes.io/serviceaccount/token",
             ),
-            ("AWS_ENDPOINT_URL_STS", &sts.endpoint),
+            ("AWS_ENDPOINT_URL_STS", sts.endpoint()),
             ("AWS_EC2_METADATA_DISABLED", "true"),
         ];
         let variables = spec["containers"][0]["env"].as_array_mut().unwrap();
         variables.extend(injected.map(|(name, value)| json!({"name": name, "value": value})));
     });
-    assert!(asked.load(Relaxed) > 0);
+    assert!(sts.requests() > 0);
     restore(&bucket.backups()[0], &server.url("copy")).ok();
     assert_same(&server.url("app"), &server.url("copy"));
 }
 
 #[test]
 fn a_client_certificate_takes_the_place_of_a_password() {
-    let (mut server, bucket, authority, namespace) = (
-        Postgres::start(18),
-        Bucket::new(),
-        Authority::new(),
-        Namespace::new(),
-    );
+    let mut server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let authority = Authority::new();
+    let namespace = Namespace::new();
     server.create("app", &noise("t", 5));
     server.down("INT");
     server.require_tls(&authority, &format!("IP:{NODE}"), "cert");
     authority.issue("postgres", "DNS:client");
-    let [ca, certificate, key] =
-        ["ca.crt", "postgres.crt", "postgres.key"].map(|name| authority.read(name));
-    namespace.secret(
-        "tls",
-        json!({"ca.crt": ca, "tls.crt": certificate, "tls.key": key}),
-    );
+    let files = json!({
+        "ca.crt": authority.read("ca.crt"),
+        "tls.crt": authority.read("postgres.crt"),
+        "tls.key": authority.read("postgres.key"),
+    });
+    namespace.secret("tls", files);
     namespace.store("s3", &bucket.url(), "");
     let place = format!(
         "--host {NODE} --port {} --database app --username postgres --sslmode verify-full",
@@ -187,7 +194,9 @@ fn a_store_is_reached_with_a_private_authority_or_through_a_proxy_in_virtual_hos
     let Scene {
         namespace, server, ..
     } = &Scene::new(1);
-    let (authority, folder, port) = (Authority::new(), tempfile::tempdir().unwrap(), free_port());
+    let authority = Authority::new();
+    let folder = tempfile::tempdir().unwrap();
+    let port = free_port();
     authority.issue("s3", &format!("IP:{NODE}"));
     let set_up = format!(
         "mkdir -p certs data/private; cp {} certs/public.crt; cp {} certs/private.key",
@@ -195,28 +204,21 @@ fn a_store_is_reached_with_a_private_authority_or_through_a_proxy_in_virtual_hos
         authority.path("s3.key")
     );
     run("bash -ec").arg(set_up).dir(&folder).ok();
-    let minio = run(&format!(
-        "minio server data --certs-dir certs --address {NODE}:{port}"
-    ))
-    .dir(&folder);
-    let minio = minio
+    let _minio = run("minio server data --certs-dir certs --address")
+        .arg(format!("{NODE}:{port}"))
+        .dir(&folder)
         .env("MINIO_ROOT_USER", testbed("AWS_ACCESS_KEY_ID"))
-        .env("MINIO_ROOT_PASSWORD", testbed("AWS_SECRET_ACCESS_KEY"));
-    let (_minio, endpoint) = (
-        minio
-            .env("MINIO_UPDATE", "off")
-            .env("MINIO_BROWSER", "off")
-            .start(),
-        format!("https://{NODE}:{port}"),
-    );
-    let health = || {
-        run(&format!(
-            "curl -fsS --cacert {} {endpoint}/minio/health/cluster",
-            authority.path("ca.crt")
-        ))
-        .finish()
-    };
-    wait_until("MinIO", || health().code == Some(0));
+        .env("MINIO_ROOT_PASSWORD", testbed("AWS_SECRET_ACCESS_KEY"))
+        .env("MINIO_UPDATE", "off")
+        .env("MINIO_BROWSER", "off")
+        .start();
+    let endpoint = format!("https://{NODE}:{port}");
+    wait_until("MinIO", || {
+        run("curl -fsS --cacert")
+            .arg(authority.path("ca.crt"))
+            .arg(format!("{endpoint}/minio/health/cluster"))
+            .succeeds()
+    });
     namespace
         .pg(&format!(
             "store add tls --url s3://private --secret s3 --endpoint {endpoint}"
@@ -231,16 +233,20 @@ fn a_store_is_reached_with_a_private_authority_or_through_a_proxy_in_virtual_hos
     let was_virtual = Arc::new(AtomicBool::new(true));
     let noted = was_virtual.clone();
     let proxy = Proxy::new(move |head| {
-        noted.fetch_and(
-            head.contains(" http://test-") && head.contains(".s3.test:9000/"),
-            Relaxed,
-        );
+        let is_virtual = head.contains(" http://test-") && head.contains(".s3.test:9000/");
+        if !is_virtual {
+            noted.store(false, Relaxed);
+        }
         Fault::None
     });
     namespace
         .patch(
             "pgstore/s3",
-            json!({"endpoint": "http://s3.test:9000", "addressing": "VirtualHost", "proxy": proxy.endpoint}),
+            json!({
+                "endpoint": "http://s3.test:9000",
+                "addressing": "VirtualHost",
+                "proxy": proxy.endpoint,
+            }),
         )
         .ok();
     for store in ["tls", "s3"] {

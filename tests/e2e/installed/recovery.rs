@@ -2,28 +2,29 @@
 
 use serde_json::json;
 
-use crate::harness::*;
+use crate::harness::{
+    AgeKey, Backup, Bucket, Namespace, Postgres, Scene, assert_same, condition, documented, mc,
+    read_object, run, testbed, text, write_object,
+};
 
 #[test]
 fn the_drill_brings_an_encrypted_backup_back_in_another_namespace() {
-    let (lost, fresh, bucket, folder) = (
-        Postgres::start(18),
-        Postgres::start(18),
-        Bucket::new(),
-        tempfile::tempdir().unwrap(),
-    );
+    let lost = Postgres::start(18);
+    let fresh = Postgres::start(18);
+    let bucket = Bucket::new();
+    let folder = tempfile::tempdir().unwrap();
     lost.role("clerk", "");
-    let content = "CREATE TABLE t (confidential_column text); INSERT INTO t VALUES ('confidential row');
-                   ALTER TABLE t OWNER TO clerk; ALTER DATABASE app SET app.key = 'confidential setting';
-                   SELECT lo_from_bytea(0, 'confidential object')";
+    let content = "
+        CREATE TABLE t (confidential_column text);
+        INSERT INTO t VALUES ('confidential row');
+        ALTER TABLE t OWNER TO clerk;
+        ALTER DATABASE app SET app.key = 'confidential setting';
+        SELECT lo_from_bytea(0, 'confidential object')";
     let source = lost.create("app", content);
-    let (old, new) = (Namespace::new(), Namespace::new());
+    let old = Namespace::new();
+    let new = Namespace::new();
     let follow = |namespace: &Namespace, heading| {
-        namespace.keys(
-            "s3-keys",
-            &testbed("AWS_ACCESS_KEY_ID"),
-            &testbed("AWS_SECRET_ACCESS_KEY"),
-        );
+        namespace.root_keys("s3-keys");
         let script = namespace
             .shell(&documented("docs/disaster-recovery.md", heading))
             .dir(&folder);
@@ -49,12 +50,9 @@ fn the_drill_brings_an_encrypted_backup_back_in_another_namespace() {
             "{url}"
         );
         let content = String::from_utf8_lossy(&content);
-        assert!(
-            !["confidential", "SCRAM", "CREATE"]
-                .iter()
-                .any(|word| content.contains(word)),
-            "{url}"
-        );
+        for word in ["confidential", "SCRAM", "CREATE"] {
+            assert!(!content.contains(word), "{url} shows {word}");
+        }
     }
 
     new.login("db-app", &fresh, "postgres", "app");
@@ -80,7 +78,8 @@ fn the_drill_brings_an_encrypted_backup_back_in_another_namespace() {
     .ok();
     new.pg("restore create --backup latest --database other")
         .fails(&["none of the private keys", "spec.encryption.identity"]);
-    assert_eq!((fresh.databases().len(), bucket.objects()), (2, objects));
+    assert_eq!(fresh.databases().len(), 2);
+    assert_eq!(bucket.objects(), objects);
 }
 
 #[test]
@@ -90,8 +89,9 @@ fn a_sync_rebuilds_objects_with_their_marks_and_notices_what_is_gone() {
         server,
         bucket,
     } = &Scene::new(1);
-    let [_, (_, lost), _] = ["marked --keep", "lost", "saved"]
-        .map(|words| namespace.taken(&format!("backup create {words}")));
+    namespace.pg("backup create marked --keep").ok();
+    let lost = namespace.taken("backup create lost").url;
+    namespace.pg("backup create saved").ok();
     namespace.pg("backup verify marked").ok();
     namespace.wait_for("pgbackup/marked", "the mark", |backup| {
         backup["status"]["keptInBucket"] == true
@@ -123,10 +123,8 @@ fn a_sync_rebuilds_objects_with_their_marks_and_notices_what_is_gone() {
         "format version 2",
     ]);
     let marked = namespace.get("pgbackup/marked");
-    assert!(
-        marked["spec"]["keep"] == true && condition(&marked, "Verified")["status"] == "True",
-        "{marked}"
-    );
+    assert_eq!(marked["spec"]["keep"], true);
+    assert_eq!(condition(&marked, "Verified")["status"], "True");
     for field in [
         "url",
         "rows",
@@ -152,10 +150,8 @@ fn a_sync_rebuilds_objects_with_their_marks_and_notices_what_is_gone() {
         .pg("store sync")
         .ok()
         .says(&["0 imported, 0 newly gone"]);
-    assert_eq!(
-        (namespace.list("pgbackup"), bucket.backups().len()),
-        (objects, 3)
-    );
+    assert_eq!(namespace.list("pgbackup"), objects);
+    assert_eq!(bucket.backups().len(), 3);
     mc(&format!("mv {lost}/aside {lost}/manifest.json")).ok();
     namespace
         .patch("pgstore/s3", json!({"syncIntervalSeconds": 60}))
@@ -169,7 +165,8 @@ fn a_sync_rebuilds_objects_with_their_marks_and_notices_what_is_gone() {
 
 #[test]
 fn a_sync_says_why_it_cannot_or_finds_nothing() {
-    let (bucket, namespace) = (Bucket::new(), Namespace::new());
+    let bucket = Bucket::new();
+    let namespace = Namespace::new();
     write_object(&format!("{}/prod/db/x", bucket.url()), vec![0]);
     namespace.store("s3", &bucket.url(), "");
     namespace
@@ -214,7 +211,8 @@ fn server_side_encryption_and_the_storage_class_are_passed_on() {
         namespace
             .pg(&format!("backup create --store {store} --incremental"))
             .ok();
-        let (name, url) = namespace.taken(&format!("backup create --store {store} --incremental"));
+        let Backup { name, url } =
+            namespace.taken(&format!("backup create --store {store} --incremental"));
         assert!(
             namespace.get(&format!("pgbackup/{name}"))["status"]["reusedBytes"].as_i64() > Some(0)
         );
@@ -223,13 +221,8 @@ fn server_side_encryption_and_the_storage_class_are_passed_on() {
             (url + "/manifest.json", json!(null)),
         ] {
             let headers = &mc(&format!("stat --json {object}")).json()["metadata"];
-            assert_eq!(
-                (
-                    text(&headers["X-Amz-Server-Side-Encryption"]),
-                    &headers["X-Amz-Storage-Class"]
-                ),
-                (kind, &class)
-            );
+            assert_eq!(text(&headers["X-Amz-Server-Side-Encryption"]), kind);
+            assert_eq!(&headers["X-Amz-Storage-Class"], &class);
         }
     }
     namespace

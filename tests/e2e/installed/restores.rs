@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::harness::*;
+use crate::harness::{
+    Bucket, Namespace, Postgres, Scene, Terminal, assert_says, date, template, text, wait_until,
+};
 
 #[test]
 fn a_table_is_found_by_time_and_comes_back() {
@@ -10,12 +12,10 @@ fn a_table_is_found_by_time_and_comes_back() {
         namespace, server, ..
     } = &Scene::new(1);
     namespace.pg("backup create good").ok();
-    let now = || run("date -u +%FT%TZ").ok().out.trim().to_owned();
-    let (taken, mut accident) = (now(), now());
-    wait_until("the next second", || {
-        accident = now();
-        accident > taken
-    });
+    let now = || date("now", "%FT%TZ");
+    let taken = now();
+    wait_until("the next second", || now() > taken);
+    let accident = now();
     server.sql(
         "app",
         "DROP TABLE invoices; CREATE TABLE since AS SELECT 1 AS n",
@@ -35,7 +35,7 @@ fn a_table_is_found_by_time_and_comes_back() {
     namespace
         .pg("restore create --before 2h")
         .fails(&["no good backup", "from before"]);
-    let wall_clock = run("date -u -d +9hours +%FT%R").ok().out.trim().to_owned();
+    let wall_clock = date("9 hours", "%FT%R");
     let in_tokyo = namespace
         .pg(&format!("restore create --before {wall_clock} --dry-run"))
         .env("TZ", "JST-9");
@@ -61,11 +61,9 @@ fn a_table_is_found_by_time_and_comes_back() {
 }
 
 #[test]
-fn replacing_needs_leave_asks_first_and_is_not_done_again_later() {
-    let (server, bucket) = (
-        Postgres::start_with(18, "wal_level = logical"),
-        Bucket::new(),
-    );
+fn replacing_needs_permission_asks_first_and_is_not_done_again_later() {
+    let server = Postgres::start_with(18, "wal_level = logical");
+    let bucket = Bucket::new();
     server.create("app", "CREATE TABLE t AS SELECT 1 AS n");
     server.sql(
         "app",
@@ -73,7 +71,13 @@ fn replacing_needs_leave_asks_first_and_is_not_done_again_later() {
     );
     let namespace = Namespace::with(&server, "app", &bucket);
     namespace.pg("backup create b").ok();
-    let spec = |limit: Option<&str>| json!({"source": {"backup": "b"}, "replace": true, "startBefore": limit});
+    let spec = |limit: Option<&str>| {
+        json!({
+            "source": {"backup": "b"},
+            "replace": true,
+            "startBefore": limit,
+        })
+    };
     namespace
         .pg("restore create --backup b --replace --yes")
         .fails(&["does not allow", "kubectl patch"]);
@@ -127,14 +131,7 @@ fn replacing_needs_leave_asks_first_and_is_not_done_again_later() {
     );
 
     let limit = text(&namespace.get("pgrestore/r")["spec"]["startBefore"]).to_owned();
-    let time = |when: &str| {
-        run("date -u +%FT%TZ -d")
-            .arg(when)
-            .ok()
-            .out
-            .trim()
-            .to_owned()
-    };
+    let time = |when: &str| date(when, "%FT%TZ");
     assert!(limit <= time("1 hour"));
     namespace
         .put(
@@ -149,7 +146,8 @@ fn replacing_needs_leave_asks_first_and_is_not_done_again_later() {
 
 #[test]
 fn the_template_refreshes_stagings_own_database_and_never_production() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let elsewhere = Postgres::start(17);
     let namespace = Namespace::new();
     elsewhere.create(

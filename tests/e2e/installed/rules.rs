@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::harness::*;
+use crate::harness::{
+    Bucket, Namespace, Postgres, SYSTEM, assert_same, assert_says, condition, project, run,
+};
 
 #[test]
 fn the_examples_are_valid() {
@@ -37,7 +39,8 @@ fn the_examples_are_valid() {
 fn mistakes_in_a_spec_are_refused_with_their_cause() {
     let namespace = Namespace::new();
     let backup = |name, mut spec: serde_json::Value| {
-        (spec["connection"], spec["store"]) = (json!("db"), json!("s3"));
+        spec["connection"] = json!("db");
+        spec["store"] = json!("s3");
         namespace.put("Backup", name, spec)
     };
     backup("latest", json!({})).fails(&["choose another name"]);
@@ -92,7 +95,9 @@ fn a_run_cannot_be_changed_or_brought_back_to_life() {
 
 #[test]
 fn a_connection_decides_what_is_restored_into_it_and_by_which_login() {
-    let (production, staging, bucket) = (Postgres::start(18), Postgres::start(18), Bucket::new());
+    let production = Postgres::start(18);
+    let staging = Postgres::start(18);
+    let bucket = Bucket::new();
     let source = production.create("app", "CREATE TABLE t AS SELECT 1 AS n");
     let namespace = Namespace::with(&production, "app", &bucket);
     namespace
@@ -154,30 +159,30 @@ fn a_connection_decides_what_is_restored_into_it_and_by_which_login() {
 
 #[test]
 fn neither_the_controller_nor_a_job_may_read_a_secret() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let namespace = Namespace::with(&server, "postgres", &bucket);
     namespace.pg("backup create").ok();
     let job = format!(
         "system:serviceaccount:{}:kubectl-pg-executor",
         namespace.name
     );
-    let may = |who: &str, what: &str| {
+    let controller = format!("system:serviceaccount:{SYSTEM}:pg-controller");
+    let can_i = |who: &str, what: &str| {
         namespace
             .kubectl(&format!("auth can-i --as {who} {what}"))
             .finish()
             .out
-            == "yes\n"
     };
-    assert!(may(&job, "patch pgbackup --subresource status"));
-    assert!(
-        !may(&job, "get secrets")
-            && !may(&job, "create pgbackup")
-            && !may(&job, "get pgbackup -n default")
-    );
-    assert!(!may(
-        "system:serviceaccount:kubectl-pg-system:pg-controller",
-        "get secrets"
-    ));
+    // An account that does not exist may do nothing, so each must first show a right that it has.
+    assert_eq!(can_i(&job, "patch pgbackup --subresource status"), "yes\n");
+    assert_eq!(can_i(&controller, "create jobs"), "yes\n");
+    for what in ["get secrets", "create pgbackup", "get pgbackup -n default"] {
+        assert_eq!(can_i(&job, what), "no\n", "{what}");
+    }
+    for what in ["get secrets", "list secrets", "watch secrets"] {
+        assert_eq!(can_i(&controller, what), "no\n", "{what}");
+    }
     let container = &namespace.list("pods")[0]["spec"]["containers"][0];
     assert_eq!(container["securityContext"]["readOnlyRootFilesystem"], true);
 }

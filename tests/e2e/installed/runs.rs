@@ -2,11 +2,15 @@
 
 use serde_json::json;
 
-use crate::harness::*;
+use crate::harness::{
+    Bucket, NODE, Namespace, PASSWORD, Pod, Postgres, SYSTEM, assert_same, condition, noise,
+    project, restore, run, testbed, text, wait_until,
+};
 
 #[test]
 fn a_bare_backup_and_a_restore_of_latest_give_an_equal_database() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     let source = server.load("awkward", "awkward.sql", "");
     let namespace = Namespace::with(&server, "awkward", &bucket);
     namespace
@@ -20,7 +24,8 @@ fn a_bare_backup_and_a_restore_of_latest_give_an_equal_database() {
     assert_same(&source, &server.url("copy"));
 
     let backup = &namespace.list("pgbackup")[0];
-    let (name, status) = (text(&backup["metadata"]["name"]), &backup["status"]);
+    let name = text(&backup["metadata"]["name"]);
+    let status = &backup["status"];
     assert_eq!(bucket.backups(), [text(&status["url"])]);
     assert!(text(&status["url"]).starts_with(&format!("{}/{}/db/2", bucket.url(), namespace.name)));
     assert_eq!(condition(backup, "Ready")["observedGeneration"], 1);
@@ -46,21 +51,18 @@ fn a_bare_backup_and_a_restore_of_latest_give_an_equal_database() {
         .kubectl("delete pgbackup --cascade=foreground")
         .arg(name)
         .ok();
-    assert_eq!(
-        (namespace.list("jobs").len(), bucket.backups().len()),
-        (1, 1)
-    );
+    assert_eq!(namespace.list("jobs").len(), 1);
+    assert_eq!(bucket.backups().len(), 1);
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn the_shop_goes_both_ways_in_jobs_of_256_mebibytes() {
-    let (server, bucket) = (
-        Postgres::start_with(
-            18,
-            "max_wal_size = 4GB\nwal_level = minimal\nmax_wal_senders = 0",
-        ),
-        Bucket::new(),
+    let server = Postgres::start_with(
+        18,
+        "max_wal_size = 4GB\nwal_level = minimal\nmax_wal_senders = 0",
     );
+    let bucket = Bucket::new();
     let source = server.load("shop", "shop.sql", "-v scale=1");
     let namespace = Namespace::with(&server, "shop", &bucket);
     namespace
@@ -76,9 +78,9 @@ fn the_shop_goes_both_ways_in_jobs_of_256_mebibytes() {
         backup["status"]["progress"]["rows"].as_i64() > Some(0)
     });
     let progress = &running["status"]["progress"];
+    assert!(progress["table"].is_string(), "{progress}");
     assert!(
-        progress["table"].is_string()
-            && progress["totalBytes"].as_i64() >= progress["bytes"].as_i64(),
+        progress["totalBytes"].as_i64() >= progress["bytes"].as_i64(),
         "{progress}"
     );
     namespace
@@ -98,11 +100,11 @@ fn the_shop_goes_both_ways_in_jobs_of_256_mebibytes() {
     }
 }
 
-#[test]
-fn the_image_has_the_programs_of_every_major() {
-    let (bucket, namespace) = (Bucket::new(), Namespace::new());
+fn round_trip_in_jobs(majors: &[u32]) {
+    let bucket = Bucket::new();
+    let namespace = Namespace::new();
     namespace.store("s3", &bucket.url(), "");
-    for major in 13..=17 {
+    for &major in majors {
         let server = Postgres::start(major);
         let source = server.create("app", "CREATE TABLE t AS SELECT version()");
         namespace.connection(&format!("v{major}"), &server, "app", "");
@@ -119,12 +121,52 @@ fn the_image_has_the_programs_of_every_major() {
 }
 
 #[test]
+fn the_image_has_the_programs_of_the_oldest_major() {
+    round_trip_in_jobs(&[13]);
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn the_image_has_the_programs_of_the_majors_between() {
+    round_trip_in_jobs(&[14, 15, 16, 17]);
+}
+
+#[test]
+fn a_backup_reads_through_a_service_that_balances_over_two_standbys() {
+    let primary = Postgres::start(18);
+    let bucket = Bucket::new();
+    let namespace = Namespace::new();
+    let script = "SELECT lo_from_bytea(0, 'large'); CREATE UNLOGGED TABLE cache ()";
+    let source = primary.create("app", &(noise("t", 20) + script));
+    let first = primary.standby();
+    let second = primary.standby();
+    let address = namespace.service("ro", &[&first, &second]);
+    let balanced = first
+        .url("app")
+        .replace(&format!("{NODE}:{}", first.port), &address);
+    for standby in [&first, &second] {
+        standby.catch_up_with(&primary);
+        wait_until("the Service to reach both", || {
+            let answer = run("psql -XAtc")
+                .arg("SHOW port")
+                .arg(format!("{balanced}?connect_timeout=2"))
+                .finish();
+            answer.out.trim() == standby.port.to_string()
+        });
+    }
+    for round in 0..4 {
+        let backup = bucket.backup_of(&balanced, "--jobs 3 --incremental");
+        let copy = primary.url(&format!("copy{round}"));
+        restore(&backup, &copy).ok();
+        assert_same(&source, &copy);
+    }
+}
+
+#[test]
 fn odd_names_stay_text_and_no_credential_is_shown() {
-    let (server, bucket, name) = (
-        Postgres::start(18),
-        Bucket::new(),
-        "host=10.244.0.9 $(HOME) '\"",
-    );
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let name = "host=10.244.0.9 $(HOME) '\"";
     let source = server.create(name, "CREATE TABLE t AS SELECT 1 AS n");
     let namespace = Namespace::with(&server, "postgres", &bucket);
     let long = "a-long-name.".repeat(20) + "x";
@@ -166,13 +208,12 @@ fn odd_names_stay_text_and_no_credential_is_shown() {
         .ok()
         .says(&["backed up"])
         .out;
-    seen += &run(&format!(
-        "kubectl logs -n {SYSTEM} {}",
-        Pod::leader().name()
-    ))
-    .ok()
-    .says(&["JobCreated"])
-    .out;
+    seen += &run("kubectl logs -n")
+        .arg(SYSTEM)
+        .arg(Pod::leader().name())
+        .ok()
+        .says(&["JobCreated"])
+        .out;
     for secret in [&PASSWORD[..6], &testbed("AWS_SECRET_ACCESS_KEY")] {
         assert!(!seen.contains(secret), "{secret} is shown");
     }
@@ -180,7 +221,9 @@ fn odd_names_stay_text_and_no_credential_is_shown() {
 
 #[test]
 fn a_run_waits_for_what_it_needs_in_whichever_order_that_comes() {
-    let (server, bucket, namespace) = (Postgres::start(18), Bucket::new(), Namespace::new());
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let namespace = Namespace::new();
     let source = server.create("app", "CREATE TABLE t AS SELECT 1 AS n");
     namespace
         .put(

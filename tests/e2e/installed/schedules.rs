@@ -1,35 +1,64 @@
 //! Schedules, and what their retention removes.
 
-use serde_json::json;
+use std::collections::BTreeSet;
 
-use crate::harness::*;
+use serde_json::{Value, json};
+
+use crate::harness::{
+    Backup, Namespace, Postgres, Scene, assert_same, assert_says, date, edit_json, read_object,
+    restore, template, text, wait_until, write_object,
+};
 
 /// It is never due while a test runs, so that `schedule run` makes all its backups.
 const RARE: &str = "@yearly --time-zone Pacific/Marquesas";
 
-fn sorted<'a>(items: impl IntoIterator<Item = &'a String>) -> Vec<String> {
-    std::collections::BTreeSet::from_iter(items)
-        .into_iter()
-        .cloned()
-        .collect()
-}
-
-/// Waits until just these backups are left, and then expects the same of the bucket.
+/// Waits until just these backups are left, and then asserts that the bucket has no others.
 #[track_caller]
-fn only(scene: &Scene, backups: &[&(String, String)]) {
-    let names = sorted(backups.iter().map(|(name, _)| name));
+fn assert_only(scene: &Scene, backups: &[&Backup]) {
+    let mut names: Vec<&str> = backups.iter().map(|backup| backup.name.as_str()).collect();
+    names.sort_unstable();
     wait_until(&format!("only {names:?}"), || {
         scene.namespace.names("pgbackup") == names
     });
+    // A folder is s3://BUCKET/NAMESPACE/CONNECTION/BACKUP.
     let folder = |url: &String| url.split('/').take(6).collect::<Vec<_>>().join("/");
-    assert_eq!(
-        sorted(&Vec::from_iter(scene.bucket.objects().iter().map(folder))),
-        sorted(backups.iter().map(|(_, url)| url))
-    );
+    let found: BTreeSet<String> = scene.bucket.objects().iter().map(folder).collect();
+    let expected: BTreeSet<String> = backups.iter().map(|backup| backup.url.clone()).collect();
+    assert_eq!(found, expected);
 }
 
 #[test]
-fn a_cron_job_fires_and_its_backup_is_verified_and_retention_removes_just_what_it_should() {
+fn a_scheduled_backup_is_verified_and_retention_removes_just_what_it_should() {
+    // This starts the Job that Kubernetes would start. Its name ends with the due time in minutes.
+    assert_a_firing_works(|namespace| {
+        let seconds: u64 = date("now", "%s").parse().unwrap();
+        let job = format!("nightly-pg-backup-{}", seconds / 60);
+        namespace
+            .kubectl("create job --from cronjob/nightly-pg-backup")
+            .arg(job)
+            .ok();
+        format!("@{seconds}")
+    });
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn a_cron_job_fires_when_it_is_due() {
+    assert_a_firing_works(|namespace| {
+        let due = date("65 seconds", "@%s");
+        let cron = date(&due, "%M %H * * *");
+        namespace
+            .patch(
+                "pgschedule/nightly",
+                json!({"cron": cron, "timeZone": "UTC"}),
+            )
+            .ok();
+        due
+    });
+}
+
+/// `fire` makes the CronJob of the schedule `nightly` run once. It gives the due time, for date(1).
+fn assert_a_firing_works(fire: fn(&Namespace) -> String) {
     let scene = Scene::new(1);
     let namespace = &scene.namespace;
     let created = namespace
@@ -47,34 +76,32 @@ fn a_cron_job_fires_and_its_backup_is_verified_and_retention_removes_just_what_i
         .kubectl("label pgschedule/nightly app.kubernetes.io/instance=gitops")
         .ok();
     let by_hand = namespace.taken("backup create");
-    let [pinned, _pruned, newer] = [(); 3].map(|()| namespace.taken("schedule run"));
-    namespace.pg("backup keep").arg(&pinned.0).ok();
+    let pinned = namespace.taken("schedule run");
+    let _pruned = namespace.taken("schedule run");
+    let newer = namespace.taken("schedule run");
+    namespace.pg("backup keep").arg(&pinned.name).ok();
 
-    let due = run("date -u -d +65seconds")
-        .arg("+%M %H * * *|%Y%m%d-%H%M")
-        .ok()
-        .out;
-    let (cron, stamp) = due.trim().split_once('|').unwrap();
     namespace
         .patch(
             "pgschedule/nightly",
-            json!({"cron": cron, "timeZone": "UTC", "retention": {"keepLast": 2}, "verify": {}}),
+            json!({"retention": {"keepLast": 2}, "verify": {}}),
         )
         .ok();
-    let name = format!("nightly-{stamp}");
+    let due = fire(namespace);
+    let name = format!("nightly-{}", date(&due, "%Y%m%d-%H%M"));
     namespace.wait_for_condition(&format!("pgbackup/{name}"), "Verified", "Restored");
     let fired = namespace.get(&format!("pgbackup/{name}"));
-    assert!(
-        fired["metadata"]["labels"].is_null() && fired["metadata"]["ownerReferences"].is_null()
-    );
-    let fired = (name.clone(), text(&fired["status"]["url"]).into());
-    only(&scene, &[&by_hand, &pinned, &newer, &fired]);
+    assert_eq!(fired["metadata"]["labels"], Value::Null);
+    assert_eq!(fired["metadata"]["ownerReferences"], Value::Null);
+    let fired = Backup {
+        name: name.clone(),
+        url: text(&fired["status"]["url"]).into(),
+    };
+    assert_only(&scene, &[&by_hand, &pinned, &newer, &fired]);
 
     let status = &namespace.get("pgschedule/nightly")["status"];
-    assert!(
-        status["lastSuccess"]["backup"] == name && status["nextRunAt"].is_string(),
-        "{status}"
-    );
+    assert_eq!(status["lastSuccess"]["backup"], name);
+    assert!(status["nextRunAt"].is_string(), "{status}");
     namespace.pg("schedule describe").ok().says(&[
         "Succeeded: backup",
         "newest, newest verified, last",
@@ -82,11 +109,11 @@ fn a_cron_job_fires_and_its_backup_is_verified_and_retention_removes_just_what_i
     ]);
     namespace
         .pg("backup describe")
-        .arg(&newer.0)
+        .arg(&newer.name)
         .ok()
         .says(&["Kept:        last\n"]);
 
-    // A firing's pod that is tried again makes no second backup.
+    // If the Job's pod is started again, it makes no second backup.
     let job = namespace
         .names("jobs -l kubectl-pg.dev/run-kind=schedule")
         .remove(0);
@@ -98,10 +125,11 @@ fn a_cron_job_fires_and_its_backup_is_verified_and_retention_removes_just_what_i
     wait_until("the CronJob to go", || {
         namespace.list("cronjobs").is_empty()
     });
-    only(&scene, &[&by_hand, &pinned, &newer, &fired]);
+    assert_only(&scene, &[&by_hand, &pinned, &newer, &fired]);
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn an_empty_database_under_the_old_name_never_costs_the_real_backups() {
     let scene = Scene::new(1);
     let Scene {
@@ -114,8 +142,9 @@ fn an_empty_database_under_the_old_name_never_costs_the_real_backups() {
 
     server.sql("postgres", "DROP DATABASE app");
     server.create("app", "CREATE TABLE migrations AS SELECT 1 AS version");
-    let [_, remade] = [(); 2].map(|()| namespace.taken("schedule run"));
-    only(&scene, &[&real, &remade]);
+    namespace.pg("schedule run").ok();
+    let remade = namespace.taken("schedule run");
+    assert_only(&scene, &[&real, &remade]);
     namespace
         .pg("schedule describe")
         .ok()
@@ -128,7 +157,7 @@ fn an_empty_database_under_the_old_name_never_costs_the_real_backups() {
         .ok();
     namespace.pg("schedule run").ok().says(&["ANOTHER SERVER"]);
     let elsewhere = namespace.taken("schedule run");
-    only(&scene, &[&real, &remade, &elsewhere]);
+    assert_only(&scene, &[&real, &remade, &elsewhere]);
     namespace
         .pg("schedule describe")
         .ok()
@@ -143,29 +172,24 @@ fn another_installations_folders_are_never_deleted_and_our_dead_attempts_are() {
     namespace
         .pg(&format!("schedule create s --cron {RARE} --keep-last 1"))
         .ok();
-    let (name, theirs) = namespace.taken("schedule run");
-    let ours: serde_json::Value =
+    let Backup { name, url: theirs } = namespace.taken("schedule run");
+    let ours: Value =
         serde_json::from_slice(&read_object(&format!("{theirs}/started.json"))).unwrap();
-    let attempt =
-        |folder: &str, installation: &serde_json::Value, started_at: &serde_json::Value| {
-            let (mut started, url) = (
-                ours.clone(),
-                format!("{}/{}/db/{folder}", bucket.url(), namespace.name),
-            );
-            (started["origin"]["installation"], started["startedAt"]) =
-                (installation.clone(), started_at.clone());
-            write_object(&format!("{url}/started.json"), started.to_string().into());
-            write_object(&format!("{url}/databases/app/data/1.dat.zst"), vec![0]);
-        };
+    let attempt = |folder: &str, installation: &Value, started_at: &Value| {
+        let mut started = ours.clone();
+        let url = format!("{}/{}/db/{folder}", bucket.url(), namespace.name);
+        started["origin"]["installation"] = installation.clone();
+        started["startedAt"] = started_at.clone();
+        write_object(&format!("{url}/started.json"), started.to_string().into());
+        write_object(&format!("{url}/databases/app/data/1.dat.zst"), vec![0]);
+    };
     // The first backup's own sweep would take these for attempts of its run.
     namespace.wait_for("jobs", "the Job's end", |jobs| {
         jobs["items"][0]["status"]["succeeded"] == 1
     });
-    let (here, there, long_ago) = (
-        &ours["origin"]["installation"],
-        &json!("there"),
-        &json!("2020-01-01T00:00:00Z"),
-    );
+    let here = &ours["origin"]["installation"];
+    let there = &json!("there");
+    let long_ago = &json!("2020-01-01T00:00:00Z");
     attempt("1-dead", here, long_ago);
     attempt("2-young", here, &ours["startedAt"]);
     attempt("3-foreign", there, long_ago);
@@ -182,11 +206,12 @@ fn another_installations_folders_are_never_deleted_and_our_dead_attempts_are() {
     ]);
     wait_until("the object to go", || namespace.list("pgbackup").is_empty());
     namespace.pg("store sync").ok().says(&["1 imported"]);
-    let [_, (newest, url)] = [(); 2].map(|()| namespace.taken("schedule run"));
-    wait_until("retention", || {
-        namespace.names("pgbackup") == sorted([&name, &newest])
-    });
-    assert_eq!(bucket.backups(), [theirs, url]);
+    namespace.pg("schedule run").ok();
+    let newest = namespace.taken("schedule run");
+    let mut kept = [name, newest.name];
+    kept.sort();
+    wait_until("retention", || namespace.names("pgbackup") == kept);
+    assert_eq!(bucket.backups(), [theirs, newest.url]);
     let count = |word| {
         bucket
             .objects()
@@ -195,7 +220,8 @@ fn another_installations_folders_are_never_deleted_and_our_dead_attempts_are() {
             .count()
     };
     wait_until("the dead attempt to go", || count("1-dead") == 0);
-    assert_eq!([count("2-young"), count("3-foreign")], [2, 2]);
+    assert_eq!(count("2-young"), 2);
+    assert_eq!(count("3-foreign"), 2);
 }
 
 #[test]
@@ -206,7 +232,8 @@ fn failures_show_in_status_prune_nothing_and_do_not_pile_up() {
     namespace
         .pg(&format!("schedule create s --cron {RARE} --keep-last 2"))
         .ok();
-    let [(first, _), (second, _)] = [(); 2].map(|()| namespace.taken("schedule run"));
+    let first = namespace.taken("schedule run").name;
+    let second = namespace.taken("schedule run").name;
     namespace.wait_for("pgschedule/s", "the success", |found| {
         found["status"]["lastSuccess"]["backup"] == second.as_str()
     });
@@ -226,9 +253,8 @@ fn failures_show_in_status_prune_nothing_and_do_not_pile_up() {
     wait_until("old failures and Jobs to go", || {
         namespace.list("pgbackup").len() == 7 && namespace.list("jobs").len() == 5
     });
-    assert!(
-        namespace.names("pgbackup").starts_with(&[first, second]) && bucket.backups().len() == 2
-    );
+    assert_eq!(namespace.names("pgbackup")[..2], [first, second]);
+    assert_eq!(bucket.backups().len(), 2);
     let failure = namespace.get("pgschedule/s")["status"]["lastFailure"]["backup"].clone();
     namespace
         .pg("backup logs")
@@ -276,17 +302,20 @@ fn a_schedule_says_what_is_wrong_and_can_be_suspended() {
         &["due at 2020-01-01"],
     );
 
-    let is_suspended = |wanted: bool| {
+    let wait_for_suspend = |wanted: bool| {
         namespace.wait_for("cronjob/s-pg-backup", "suspend", |job| {
             job["spec"]["suspend"] == wanted
         })
     };
     namespace.pg("schedule suspend").ok();
-    assert_eq!(is_suspended(true)["spec"]["concurrencyPolicy"], "Forbid");
+    assert_eq!(
+        wait_for_suspend(true)["spec"]["concurrencyPolicy"],
+        "Forbid"
+    );
     namespace.pg("schedule resume s").ok();
-    is_suspended(false);
+    wait_for_suspend(false);
     namespace.kubectl("delete cronjob/s-pg-backup").ok();
-    is_suspended(false);
+    wait_for_suspend(false);
     namespace
         .pg("schedule list")
         .ok()

@@ -1,12 +1,15 @@
-//! Proving a backup by restoring it.
+//! Verifying a backup by restoring it.
 
 use serde_json::json;
 
-use crate::harness::*;
+use crate::harness::{
+    Bucket, Namespace, Postgres, Scene, condition, flip_a_byte, run, text, wait_until,
+};
 
 #[test]
-fn an_awkward_backup_is_proved_in_a_server_that_has_no_credentials() {
-    let (server, bucket) = (Postgres::start(18), Bucket::new());
+fn an_awkward_backup_is_verified_in_a_server_that_has_no_credentials() {
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
     server.load("awkward", "awkward.sql", "");
     let space = server.path("space");
     run("install -d -o 65534").arg(&space).ok();
@@ -16,12 +19,18 @@ fn an_awkward_backup_is_proved_in_a_server_that_has_no_credentials() {
     );
     server.sql("awkward", "ALTER TABLE public.users SET TABLESPACE fast");
     let namespace = Namespace::with(&server, "awkward", &bucket);
+    let has_no_secrets = "SELECT pg_stat_file('/var/run/secrets', true) IS NULL \
+                          AND pg_stat_file('/var/run/kubectl-pg', true) IS NULL";
     let checks = json!([
         {"name": "readings", "database": "awkward", "sql": "SELECT count(*) = 20000 FROM reading"},
-        {"name": "no secrets", "sql": "SELECT pg_stat_file('/var/run/secrets', true) IS NULL AND pg_stat_file('/var/run/kubectl-pg', true) IS NULL"},
+        {"name": "no secrets", "sql": has_no_secrets},
         {"name": "setting", "sql": "SELECT current_setting('cluster_name') = '$(HOME)'"},
     ]);
-    let verification = json!({"checks": checks, "volume": {"size": "1Gi"}, "parameters": {"cluster_name": "$(HOME)"}});
+    let verification = json!({
+        "checks": checks,
+        "volume": {"size": "1Gi"},
+        "parameters": {"cluster_name": "$(HOME)"},
+    });
     namespace
         .patch(
             "pgconnection/db",
@@ -44,10 +53,8 @@ fn an_awkward_backup_is_proved_in_a_server_that_has_no_credentials() {
         .says(&["every table equals the backup, and the checks pass"]);
     namespace.pg("backup verify b --quick").ok();
     let backup = namespace.get("pgbackup/b");
-    assert!(
-        condition(&backup, "Verified")["status"] == "True"
-            && backup["status"]["verified"]["restoreSeconds"].as_i64() > Some(0)
-    );
+    assert_eq!(condition(&backup, "Verified")["status"], "True");
+    assert!(backup["status"]["verified"]["restoreSeconds"].as_i64() > Some(0));
     namespace
         .pg("backup describe b")
         .ok()
@@ -73,10 +80,8 @@ fn verification_says_which_of_its_tests_a_backup_fails() {
             .pg(&format!("backup verify {backup} {flags}"))
             .fails(phrases);
         let verdict = condition(&namespace.get(&format!("pgbackup/{backup}")), "Verified").clone();
-        assert_eq!(
-            (text(&verdict["status"]), text(&verdict["reason"])),
-            ("False", reason)
-        );
+        assert_eq!(text(&verdict["status"]), "False");
+        assert_eq!(text(&verdict["reason"]), reason);
     };
     namespace.pg("backup create older").ok();
     let checks = json!([{"name": "recent invoices", "sql": "SELECT max(id) > 9999 FROM invoices"}]);
@@ -93,7 +98,7 @@ fn verification_says_which_of_its_tests_a_backup_fails() {
         &["check \"recent invoices\" failed", "gave false"],
     );
 
-    let (_, damaged) = namespace.taken("backup create damaged");
+    let damaged = namespace.taken("backup create damaged").url;
     flip_a_byte(&bucket.chunks(&damaged)[0]);
     for flags in ["--quick", ""] {
         fails(

@@ -1,10 +1,14 @@
 //! A cluster's backups, and clusters that begin with one.
 
-use crate::harness::*;
+use crate::harness::{
+    Bucket, Cluster, Gate, Namespace, PASSWORD, Postgres, assert_same, condition, noise, restore,
+    run, wait_until,
+};
 
 #[test]
-fn a_cluster_is_backed_up_from_birth_and_a_newer_major_starts_from_its_backup() {
-    let (namespace, bucket) = (Namespace::new(), Bucket::new());
+fn a_cluster_is_backed_up_from_the_start_and_a_newer_major_starts_from_its_backup() {
+    let namespace = Namespace::new();
+    let bucket = Bucket::new();
     namespace.store("s3", &bucket.url(), "");
     namespace
         .pg("cluster create old --version 17 --backup-schedule @nightly")
@@ -22,7 +26,7 @@ fn a_cluster_is_backed_up_from_birth_and_a_newer_major_starts_from_its_backup() 
         noise("orders", 2)
     ));
 
-    let (backup, _) = namespace.taken("schedule run old");
+    let backup = namespace.taken("schedule run old").name;
     namespace
         .pg("backup logs")
         .arg(&backup)
@@ -57,8 +61,10 @@ fn a_cluster_is_backed_up_from_birth_and_a_newer_major_starts_from_its_backup() 
         &new.url("superuser", &new.service("rw")),
     );
     assert_eq!(
-        new.session()
-            .sql("DELETE FROM orders WHERE id = 1 RETURNING current_setting('server_version_num')::int / 10000"),
+        new.session().sql(
+            "DELETE FROM orders WHERE id = 1
+             RETURNING current_setting('server_version_num')::int / 10000"
+        ),
         "18"
     );
 
@@ -81,7 +87,7 @@ fn a_cluster_is_backed_up_from_birth_and_a_newer_major_starts_from_its_backup() 
     // No replica has the rows of an unlogged table.
     old.session()
         .sql("CREATE UNLOGGED TABLE cache AS SELECT 7 AS n");
-    let (backup, _) = namespace.taken("schedule run old");
+    let backup = namespace.taken("schedule run old").name;
     namespace
         .pg(&format!(
             "restore create --backup {backup} --to old --database copy"
@@ -96,12 +102,13 @@ fn a_cluster_is_backed_up_from_birth_and_a_newer_major_starts_from_its_backup() 
         "7\n"
     );
 
-    // That restore was no superuser's, so it cannot make what only a superuser can, unless the admin says so.
+    // A restore does not log in as a superuser. So it cannot restore a superuser's table, unless
+    // the admin allows that.
     old.pg("psql")
         .words("-- -c")
         .arg("CREATE TABLE of_the_superuser ()")
         .ok();
-    let (backup, _) = namespace.taken("schedule run old");
+    let backup = namespace.taken("schedule run old").name;
     let restore = || {
         namespace.pg(&format!(
             "restore create --backup {backup} --source-database app --to old --database second"
@@ -119,8 +126,10 @@ fn a_cluster_is_backed_up_from_birth_and_a_newer_major_starts_from_its_backup() 
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn another_servers_backup_keeps_its_logins_and_volumes_keep_their_major() {
-    let (server, bucket) = (Postgres::start(17), Bucket::new());
+    let server = Postgres::start(17);
+    let bucket = Bucket::new();
     server.role("shop_owner", "");
     server.create(
         "shop",
@@ -172,7 +181,7 @@ fn another_servers_backup_keeps_its_logins_and_volumes_keep_their_major() {
     new.pg("delete").arg("--yes").ok();
     create("--version 18").ok();
     assert_eq!(new.session().sql("TABLE orders"), "7");
-    // The next cluster of the name makes no Lease that the last one's instance could write to.
+    // A new cluster of the same name makes no Lease while an old instance could still write to it.
     let hold = |finalizers: &str| {
         let patch = format!(r#"{{"metadata": {{"finalizers": {finalizers}}}}}"#);
         namespace
@@ -211,12 +220,11 @@ fn another_servers_backup_keeps_its_logins_and_volumes_keep_their_major() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_failover_goes_ahead_while_a_backup_holds_up_a_replica() {
-    let (namespace, bucket, gate) = (
-        Namespace::new(),
-        Bucket::new(),
-        Gate::new(&["PUT", "/data/"]),
-    );
+    let namespace = Namespace::new();
+    let bucket = Bucket::new();
+    let gate = Gate::new(&["PUT", "/data/"]);
     namespace.store("s3", &bucket.url(), "");
     namespace
         .patch(
@@ -247,7 +255,7 @@ fn a_failover_goes_ahead_while_a_backup_holds_up_a_replica() {
     cluster.pg("promote").arg("db-2").ok();
     cluster.session().sql("DELETE FROM orders WHERE id > 10");
     gate.open();
-    let (_, url) = namespace.taken("backup follow b");
+    let url = namespace.taken("backup follow b").url;
     let server = Postgres::start(18);
     server.role("app", "");
     restore(&url, &server.url("copy")).ok();

@@ -2,7 +2,10 @@
 
 use serde_json::json;
 
-use crate::harness::*;
+use crate::harness::{
+    Authority, Cluster, Namespace, PASSWORD, Pod, Session, Writers, assert_says, condition, ctr,
+    run, text, unique, wait_until,
+};
 
 #[test]
 fn switching_over_and_scaling_lose_no_commit_and_never_cut_off_the_primary() {
@@ -24,20 +27,20 @@ fn switching_over_and_scaling_lose_no_commit_and_never_cut_off_the_primary() {
         .says(&["has the primary db-2"]);
     writers.assert_sound(&cluster);
     let reader = cluster.url("app", &cluster.service("ro"));
-    let is_replica = || {
-        Session::encrypted(&reader)
-            .ok()?
-            .try_sql("SELECT pg_is_in_recovery()")
-            .ok()
+    let is_in_recovery = || {
+        let mut session = Session::encrypted(&reader).ok()?;
+        session.try_sql("SELECT pg_is_in_recovery()").ok()
     };
     wait_until("the replicas' Service", || {
-        (0..6).all(|_| is_replica().as_deref() == Some("t"))
+        (0..6).all(|_| is_in_recovery().as_deref() == Some("t"))
     });
 
     for pod in cluster.pods() {
         let mut superuser = cluster.superuser(&pod);
-        let in_force = "SELECT setting FROM pg_settings WHERE name IN
-            ('synchronous_standby_names', 'synchronous_commit', 'fsync', 'wal_sender_timeout') ORDER BY name";
+        let in_force = "
+            SELECT setting FROM pg_settings WHERE name IN
+            ('synchronous_standby_names', 'synchronous_commit', 'fsync', 'wal_sender_timeout')
+                ORDER BY name";
         let before = superuser.sql(in_force);
         let changes = [
             "synchronous_standby_names = ''",
@@ -49,7 +52,9 @@ fn switching_over_and_scaling_lose_no_commit_and_never_cut_off_the_primary() {
             superuser.sql(&format!("ALTER SYSTEM SET {change}"));
         }
         superuser.sql("SELECT pg_reload_conf()");
-        let overrides = "SELECT name FROM pg_file_settings WHERE sourcefile LIKE '%auto.conf' AND name <> 'work_mem'";
+        let overrides = "
+            SELECT name FROM pg_file_settings WHERE sourcefile LIKE '%auto.conf'
+                AND name <> 'work_mem'";
         wait_until("the correction", || {
             superuser.sql(overrides).is_empty() && superuser.sql(in_force) == before
         });
@@ -58,7 +63,8 @@ fn switching_over_and_scaling_lose_no_commit_and_never_cut_off_the_primary() {
         });
     }
 
-    // Commits wait again only once the checkpointer has read the correction, and one that is busy reads nothing.
+    // Commits wait for replicas again only once the checkpointer has read the corrected setting.
+    // A busy checkpointer does not read it.
     namespace.wait_for_condition(&cluster.object, "Synchronous", "Quorum");
     let (primary, _) = cluster.primary_and_replicas();
     let mut superuser = cluster.superuser(&primary);
@@ -85,10 +91,8 @@ fn switching_over_and_scaling_lose_no_commit_and_never_cut_off_the_primary() {
 
     namespace.kubectl("scale pgcluster/db --replicas 2").ok();
     let status = cluster.healthy_from(3);
-    assert_eq!(
-        (&status["readyInstances"], &status["term"]),
-        (&json!(2), &json!(3))
-    );
+    assert_eq!(status["readyInstances"], 2);
+    assert_eq!(status["term"], 3);
     assert_says(
         &namespace.wait_for_condition(&cluster.object, "Synchronous", "OneReplica"),
         &["a failover can lose"],
@@ -101,7 +105,9 @@ fn switching_over_and_scaling_lose_no_commit_and_never_cut_off_the_primary() {
         &["2 of 3 replicas"],
     );
     writers.assert_sound(&cluster);
-    let slots = "SELECT count(*), bool_and(active), current_setting('max_slot_wal_keep_size') FROM pg_replication_slots";
+    let slots = "
+        SELECT count(*), bool_and(active), current_setting('max_slot_wal_keep_size')
+            FROM pg_replication_slots";
     assert_eq!(cluster.session().sql(slots), "3|t|256MB");
 
     namespace
@@ -123,13 +129,11 @@ fn a_new_minor_and_new_parameters_roll_out_with_one_switchover_and_a_bad_one_res
     let namespace = Namespace::new();
     let cluster = Cluster::create(&namespace, "db", "");
     let writers = Writers::start(&cluster);
-    let uids = || {
-        Vec::from_iter(
-            cluster
-                .pods()
-                .iter()
-                .map(|pod| pod.0["metadata"]["uid"].clone()),
-        )
+    let uids = || -> Vec<_> {
+        let pods = cluster.pods();
+        pods.iter()
+            .map(|pod| pod.object["metadata"]["uid"].clone())
+            .collect()
     };
     let first_uids = uids();
     cluster.assert_refuses(json!({"work_mem": "plenty"}), "plenty");
@@ -172,7 +176,12 @@ fn a_new_minor_and_new_parameters_roll_out_with_one_switchover_and_a_bad_one_res
 
     // A standby cannot run with fewer connections than its primary has, so this one needs care.
     ctr("images tag --force docker.io/library/postgres:18 docker.io/library/postgres:18.0").ok();
-    let parameters = json!({"max_wal_senders": "0x10", "work_mem": "8MB", "max_connections": "150", "application_name": "it's \\ $(x)"});
+    let parameters = json!({
+        "max_wal_senders": "0x10",
+        "work_mem": "8MB",
+        "max_connections": "150",
+        "application_name": "it's \\ $(x)",
+    });
     namespace
         .patch(
             &cluster.object,
@@ -180,13 +189,16 @@ fn a_new_minor_and_new_parameters_roll_out_with_one_switchover_and_a_bad_one_res
         )
         .ok();
     assert_eq!(cluster.healthy_from(2)["term"], 2);
-    let settings = "SELECT current_setting('work_mem'), current_setting('max_connections'), current_setting('application_name')";
+    let settings = "
+        SELECT current_setting('work_mem'), current_setting('max_connections'),
+            current_setting('application_name')";
     for pod in cluster.pods() {
-        assert_eq!(pod.0["spec"]["containers"][0]["image"], "postgres:18.0");
         assert_eq!(
-            Session::encrypted(&cluster.url("app", pod.address()))
-                .unwrap()
-                .sql(settings),
+            pod.object["spec"]["containers"][0]["image"],
+            "postgres:18.0"
+        );
+        assert_eq!(
+            cluster.try_sql_on(&pod, settings).unwrap(),
             "8MB|150|it's \\ $(x)"
         );
     }
@@ -221,36 +233,42 @@ fn a_new_minor_and_new_parameters_roll_out_with_one_switchover_and_a_bad_one_res
         )
         .ok();
     cluster.healthy_from(3);
-    let limit = |pod: &Pod| {
-        Session::encrypted(&cluster.url("app", pod.address()))
-            .ok()?
-            .try_sql("SHOW max_connections")
-            .ok()
-    };
+    let has_the_limit =
+        |pod: &Pod| cluster.try_sql_on(pod, "SHOW max_connections").as_deref() == Some("80");
     wait_until("the lower limit", || {
-        cluster
-            .pods()
-            .iter()
-            .all(|pod| limit(pod).as_deref() == Some("80"))
+        cluster.pods().iter().all(has_the_limit)
     });
     writers.assert_sound(&cluster);
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn logins_are_scram_over_tls_and_a_new_certificate_or_password_needs_no_restart() {
-    let (namespace, first, second) = (Namespace::new(), Authority::new(), Authority::new());
+    let namespace = Namespace::new();
+    let first = Authority::new();
+    let second = Authority::new();
     let issue = |authority: &Authority| {
         authority.issue("server", "DNS:db-rw");
-        let files = json!({"tls.crt": authority.read("server.crt"), "tls.key": authority.read("server.key"), "ca.key": "private"});
-        namespace.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "own"}, "type": "kubernetes.io/tls", "stringData": files})).ok();
+        let files = json!({
+            "tls.crt": authority.read("server.crt"),
+            "tls.key": authority.read("server.key"),
+            "ca.key": "private",
+        });
+        namespace
+            .apply(json!({
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "metadata": {"name": "own"},
+                "type": "kubernetes.io/tls",
+                "stringData": files,
+            }))
+            .ok();
     };
     issue(&first);
     let cluster = Cluster::create(&namespace, "db", "--instances 1 --tls-secret own");
-    let (mut session, address, password) = (
-        cluster.session(),
-        cluster.service("rw"),
-        cluster.secret("app", "password"),
-    );
+    let mut session = cluster.session();
+    let address = cluster.service("rw");
+    let password = cluster.secret("app", "password");
     let login = |password: &str, tls: &str| {
         run("psql -XAtwc SELECT")
             .arg(format!(
@@ -266,7 +284,7 @@ fn logins_are_scram_over_tls_and_a_new_certificate_or_password_needs_no_restart(
         )
     };
     login(&password, &trusting(&first)).ok();
-    // It must run in whatever image the user names.
+    // pg-instance must run in whatever image the user names.
     assert_says(
         &namespace
             .kubectl("exec db-0 -- ldd /proc/1/exe")
@@ -274,7 +292,7 @@ fn logins_are_scram_over_tls_and_a_new_certificate_or_password_needs_no_restart(
             .out,
         &["statically linked"],
     );
-    login(&password, "sslmode=disable").fails(&["no encryption"]);
+    login(&password, "sslmode=disable").fails_with(2, &["no encryption"]);
     let mounted = namespace
         .kubectl("exec db-0 -- sh -c")
         .arg("cd /run/kubectl-pg && echo */*")
@@ -282,7 +300,8 @@ fn logins_are_scram_over_tls_and_a_new_certificate_or_password_needs_no_restart(
         .out;
     assert_eq!(
         mounted.trim(),
-        "app/dbname app/password restore/password superuser/password superuser/replication-password tls/tls.crt tls/tls.key"
+        "app/dbname app/password restore/password superuser/password \
+         superuser/replication-password tls/tls.crt tls/tls.key"
     );
 
     // The session that outlives all this shows that the only server was never stopped.
@@ -319,7 +338,7 @@ fn logins_are_scram_over_tls_and_a_new_certificate_or_password_needs_no_restart(
     issue(&second);
     namespace.patch_secret("db-app", json!({"password": PASSWORD}));
     // The kubelet looks at a pod's Secrets once a minute, or when the pod changes.
-    wait_until("both", || {
+    wait_until("the new certificate and password", || {
         namespace
             .kubectl(&format!(
                 "annotate --overwrite pod/db-0 nudge={}",
@@ -328,7 +347,7 @@ fn logins_are_scram_over_tls_and_a_new_certificate_or_password_needs_no_restart(
             .ok();
         login(PASSWORD, &trusting(&second)).code == Some(0)
     });
-    login(&password, &trusting(&second)).fails(&["password authentication failed"]);
+    login(&password, &trusting(&second)).fails_with(2, &["password authentication failed"]);
     assert_eq!(session.sql("SELECT 1"), "1");
     let all = namespace.kubectl("logs db-0").ok().out
         + &namespace
@@ -342,10 +361,11 @@ fn logins_are_scram_over_tls_and_a_new_certificate_or_password_needs_no_restart(
         &cluster.secret("superuser", "replication-password"),
         "SCRAM-SHA-256$",
     ] {
-        assert!(!all.contains(secret));
+        assert!(!all.contains(secret), "{secret} is shown");
     }
 
-    // The trial's empty server has neither of these, and so passes without the parameters that they need.
+    // A logical slot and a prepared transaction need these parameters. The trial runs on an empty
+    // server, which has neither, so it would pass without them.
     let parameters = json!({"wal_level": "logical", "max_prepared_transactions": "5"});
     namespace
         .patch(&cluster.object, json!({"parameters": parameters}))

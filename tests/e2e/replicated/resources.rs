@@ -2,13 +2,18 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::*;
+use crate::harness::{Cluster, Namespace, assert_says, run, wait_until};
 
 #[test]
 fn mistakes_in_a_cluster_are_refused_or_reported_with_what_to_do() {
     let namespace = Namespace::new();
     let put = |name: &str, change: Value| {
-        let mut spec = json!({"instances": 1, "version": "16", "storageSize": "1Gi", "pod": {"nodeSelector": {"no": "node"}}});
+        let mut spec = json!({
+            "instances": 1,
+            "version": "16",
+            "storageSize": "1Gi",
+            "pod": {"nodeSelector": {"no": "node"}},
+        });
         spec.as_object_mut()
             .unwrap()
             .extend(change.as_object().unwrap().clone());
@@ -79,12 +84,13 @@ fn drift_is_repaired_and_only_the_volumes_and_passwords_outlive_the_cluster() {
         cluster.service("rw"),
         ca.path().display()
     );
+    // This waits until the Service leads to the new primary.
     cluster.session();
     run("psql -Xwc SELECT")
         .arg(login)
         .env("PGPASSWORD", &password)
         .ok();
-    assert!(cluster.pods()[0].0["spec"]["affinity"]["podAntiAffinity"].is_object());
+    assert!(cluster.pods()[0].object["spec"]["affinity"]["podAntiAffinity"].is_object());
 
     let everything = || {
         namespace
@@ -128,23 +134,17 @@ fn drift_is_repaired_and_only_the_volumes_and_passwords_outlive_the_cluster() {
             && cluster.pods().is_empty()
             && namespace.names("secrets") == ["db-app", "db-superuser"]
     });
-    // The volume that would be the first to run initdb is lost, and the others are more than the new cluster asks for.
+    // The first instance's volume is lost. The data is on the volumes of the other two, although
+    // the new cluster asks for only one instance.
     namespace.kubectl("delete pvc kubectl-pg-db-0").ok();
     let again = Cluster::create(&namespace, "db", "--instances 1");
-    assert_eq!(
-        (
-            again.session().sql("TABLE t"),
-            again.secret("app", "password")
-        ),
-        ("7\n8".into(), password)
-    );
+    assert_eq!(again.session().sql("TABLE t"), "7\n8");
+    assert_eq!(again.secret("app", "password"), password);
 
     namespace
         .patch(&again.object, json!({"deletionPolicy": "Delete"}))
         .ok();
-    namespace.wait_for(&again.object, "the finalizer", |found| {
-        found["metadata"]["finalizers"].is_array()
-    });
+    namespace.wait_for_finalizer(&again.object);
     namespace.kubectl("delete").arg(&again.object).ok();
     wait_until("the data to go", || {
         namespace.list("pvc,secrets").is_empty()
