@@ -1,21 +1,25 @@
-# `make demo` and `make test` set up all that they need. docs/development.md describes every target.
+# `make demo`, `make quick` and `make test` set up all that they need.
+# docs/development.md describes every target.
 
 TESTBED := tests/testbed/cluster
+TOOLS := $(or $(CLUSTER_TOOLS),/var/cache/testbed)/tools/bin
 IMAGE := localhost/kubectl-pg:dev
-# The Cargo profile that `cluster` and `demo` install. `release` runs faster, and takes longer to compile.
+# The Cargo profile that `cluster` and `demo` install. `release` runs faster, but compiles longer.
 PROFILE ?= dev
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 BINARIES := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
-SCRIPTS := .ci/run fuzz/run release/archive release/krew-manifest release/static-rustc tests/clippy-rustc tests/meanwhile tests/bench/run tests/monitoring/check image/install-clients tests/demo tests/install-from-git tests/testbed/cluster $(wildcard tests/testbed/*.sh)
-PYTHON := $(wildcard tests/bench/*.py)
-E2E := CARGO_INSTALLED=$(abspath $(TARGET))/installed $(TESTBED) exec cargo test --offline --locked --workspace --test e2e --
-# These need no controller and race with nothing, so they can use the cores that the tests in `alone::` leave idle.
-FILLERS := executor::histories:: executor::migrations:: executor::round_trip::
 ROOT := .
 GENERATED := manifests/generated docs/reference
 # The repository whose releases have the archives of `dist`.
 RELEASE_URL ?= https://github.com/kubectl-pg/kubectl-pg
-LINTERS := $(or $(CLUSTER_TOOLS),/var/cache/testbed)/tools/bin
+# The release that `upgrade` starts from.
+RELEASE := 0c895aa
+
+SCRIPTS := .ci/run fuzz/run image/install-clients release/archive release/krew-manifest \
+  release/static-rustc tests/bench/run tests/check-dependencies tests/clippy-rustc tests/demo \
+  tests/install-from-git tests/meanwhile tests/monitoring/check $(TESTBED) \
+  $(wildcard tests/testbed/*.sh $(addprefix tests/promises/,build-release record rustdoc-json upgrade))
+PYTHON := $(wildcard tests/bench/*.py tests/promises/*.py)
 
 # With CLIPPY=yes, building also lints: every target, with every feature.
 ifdef CLIPPY
@@ -23,9 +27,28 @@ export RUSTC_WORKSPACE_WRAPPER := $(CURDIR)/tests/clippy-rustc
 else ifeq ($(shell uname),Linux)
 export RUSTC_WORKSPACE_WRAPPER := $(CURDIR)/release/static-rustc
 endif
+CARGO_FLAGS := --locked --workspace $(if $(CLIPPY),--all-features)
+
+# Sets of end-to-end tests, as nextest's filtersets.
+NO_KUBERNETES := test(/^executor::|^promises::(commands|exports|json|snapshot|stored)::/)
+ALONE := test(/^alone::/)
+# These need no Kubernetes and do not depend on timing, so they can run beside those in `alone::`.
+FILLERS := test(/^executor::(damage|histories|incremental|migrations|parts|round_trip|targets)::/)
+# tests/promises/upgrade runs this one, on a testbed that it sets up itself.
+UPGRADE := test(/^promises::upgrade/)
+
+# Prints each test's time. .config/nextest.toml has its settings.
+NEXTEST := $(TESTBED) exec $(TOOLS)/cargo-nextest nextest run --offline $(CARGO_FLAGS) --test e2e
+# Runs one seeded test, and shows its progress.
+SEEDED := $(TESTBED) exec cargo test --offline $(CARGO_FLAGS) --test e2e -- --nocapture
+FIRST_SEED ?= 0
+# What `test-long` runs on one testbed, and then what needs no testbed or has its own.
+SUITES ?= heavy histories migrations failovers chaos properties upgrade
+OWN_TESTBED := properties upgrade
 
 .NOTPARALLEL:
-.PHONY: build setup binaries lint style generate check-generated unit installed e2e chaos failovers migrations fuzz test test-long cluster demo bench dist down
+.PHONY: build setup binaries lint style generate check-generated dist unit quick test e2e \
+  test-long properties heavy histories migrations failovers chaos upgrade fuzz cluster demo bench down
 
 build:
 	cargo build --release --locked --workspace
@@ -35,26 +58,27 @@ setup:
 	$(TESTBED) install
 
 binaries: setup
-	cargo build --profile $(PROFILE) --locked --workspace $(if $(filter dev,$(PROFILE)),--all-targets) $(if $(CLIPPY),--all-features)
+	cargo build --profile $(PROFILE) $(CARGO_FLAGS) $(if $(filter dev,$(PROFILE)),--all-targets)
 
 lint: style
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 
 style: setup
 	cargo fmt --all --check
+	tests/check-dependencies
 	shellcheck -x $(SCRIPTS)
-	$(LINTERS)/ruff check --no-cache tests/databases/same $(PYTHON)
-	$(LINTERS)/mypy --strict --scripts-are-modules --cache-dir $(TARGET)/mypy $(PYTHON)
-	$(LINTERS)/actionlint .github/workflows/*.yaml
-	PATH=$(LINTERS):$$PATH tests/monitoring/check
+	$(TOOLS)/ruff check --no-cache tests/databases/same $(PYTHON)
+	$(TOOLS)/mypy --strict --scripts-are-modules --cache-dir $(TARGET)/mypy $(PYTHON)
+	$(TOOLS)/actionlint .github/workflows/*.yaml
+	PATH=$(TOOLS):$$PATH tests/monitoring/check
 
 generate: binaries
 	rm -rf $(addprefix $(ROOT)/,$(GENERATED))
 	$(BINARIES)/generate-manifests $(ROOT)
 	$(BINARIES)/kubectl-pg reference >$(ROOT)/docs/reference/commands.md
 
-check-generated:
-	$(MAKE) generate ROOT=$(TARGET)/generated
+check-generated: binaries
+	$(MAKE) -o binaries generate ROOT=$(TARGET)/generated
 	@for path in $(GENERATED); do \
 	  diff -ru $$path $(TARGET)/generated/$$path || { echo "Generated files are stale: run make generate" >&2; exit 1; }; \
 	done
@@ -65,47 +89,86 @@ dist: build
 	release/krew-manifest dist $(RELEASE_URL) >krew-manifest.yaml
 
 unit: binaries
-	PROPTEST_RNG_SEED=$(or $(SEED),1) cargo test --locked --workspace --lib --bins
+	PROPTEST_RNG_SEED=$(or $(SEED),1) cargo test $(CARGO_FLAGS) --lib --bins
 
-installed: binaries
-	tests/install-from-git $(TARGET)/installed $(TARGET)
+# `quick`, `test` and `test-long` each have a testbed of their own, so that one which `make demo`
+# left up is not lost. They all build with clippy, and so share what is compiled.
+quick test test-long: export CLIPPY := yes
 
-# Against the testbed that `make cluster` left up. ONLY=word runs the tests that have the word in their names.
-e2e: binaries $(if $(if $(ONLY),$(findstring $(ONLY),installed::distribution::the_plugin_that_cargo_installs_from_git),all),installed)
-	$(E2E) --test-threads 4 --skip alone:: $(or $(ONLY),$(addprefix --skip ,$(FILLERS)))
-	$(if $(ONLY),,tests/meanwhile '$(E2E) --test-threads 1 alone::' '$(E2E) --test-threads 2 $(FILLERS)')
+quick: export CLUSTER_NAME := kubectl-pg-quick
+quick:
+	$(MAKE) unit
+	@trap '$(TESTBED) down' EXIT; \
+	  $(TESTBED) minio $(BINARIES) && $(MAKE) -o binaries e2e-without-kubernetes
 
-# The fault suite at length, against the testbed that `make cluster` left up.
-chaos: binaries
-	FIRST_SEED=$(or $(FIRST_SEED),0) RUNS=$(or $(RUNS),100) $(E2E) --nocapture alone::chaos
+test: export CLUSTER_NAME := kubectl-pg-test
+test:
+	$(TESTBED) install-compiler
+	tests/meanwhile '$(MAKE) -o setup binaries' '$(MAKE) style && $(TESTBED) prepare 17 18'
+	@trap '$(TESTBED) down' EXIT; \
+	  tests/meanwhile '$(MAKE) -o binaries cluster' '$(MAKE) -o binaries check-generated unit' && \
+	  $(MAKE) -o binaries e2e
 
-# Likewise, the faults of a PostgresCluster.
-failovers: binaries
-	FIRST_SEED=$(or $(FIRST_SEED),0) RUNS=$(or $(RUNS),60) $(E2E) --nocapture alone::failovers
+# `e2e` and the targets down to `chaos` use the testbed that is up. ONLY=word chooses the tests that
+# have the word in their names.
+e2e: binaries
+	@status=0; \
+	  $(NEXTEST) --no-tests pass -E 'not $(ALONE) and not $(FILLERS)' $(ONLY) || status=1; \
+	  $(NEXTEST) --no-tests pass -E '$(ALONE) or $(FILLERS)' --profile alone $(ONLY) || status=1; \
+	  exit $$status
 
-# Likewise, DDL at random steps of a backup. 55 seeds in a row cover every statement.
+.PHONY: e2e-without-kubernetes
+e2e-without-kubernetes: binaries
+	$(NEXTEST) --profile quick -E '$(NO_KUBERNETES)' $(ONLY)
+
+# The tests that are marked #[ignore], because they are too slow for `make test`.
+heavy: export CARGO_INSTALLED := $(abspath $(TARGET))/installed
+heavy: binaries
+	$(TESTBED) install-extras
+	tests/install-from-git $(CARGO_INSTALLED) $(TARGET)
+	@status=0; \
+	  $(NEXTEST) --no-tests pass --run-ignored only -E 'not $(ALONE) and not $(UPGRADE)' $(ONLY) || status=1; \
+	  $(NEXTEST) --no-tests pass --run-ignored only -E '$(ALONE)' --profile alone $(ONLY) || status=1; \
+	  exit $$status
+
+# 6 seeds in a row cover every major.
+histories: binaries
+	FIRST_SEED=$(FIRST_SEED) RUNS=$(or $(RUNS),12) $(SEEDED) executor::histories
+
+# 55 seeds in a row cover every statement.
 migrations: binaries
 	for major in $(or $(MAJOR),13 14 15 16 17 18); do \
-	  MAJOR=$$major FIRST_SEED=$(or $(FIRST_SEED),0) RUNS=$(or $(RUNS),55) $(E2E) --nocapture any_migration || exit; \
+	  MAJOR=$$major FIRST_SEED=$(FIRST_SEED) RUNS=$(or $(RUNS),55) $(SEEDED) any_migration || exit; \
 	done
+
+# 39 seeds in a row cover every fault, both brief and lasting.
+failovers: binaries
+	FIRST_SEED=$(FIRST_SEED) RUNS=$(or $(RUNS),60) $(SEEDED) alone::failovers
+
+# 105 seeds in a row cover every fault at every step.
+chaos: binaries
+	FIRST_SEED=$(FIRST_SEED) RUNS=$(or $(RUNS),105) $(SEEDED) alone::chaos
+
+properties: binaries
+	PROPTEST_CASES=2000 $(MAKE) -o binaries unit
+
+upgrade: binaries
+	tests/promises/upgrade $(RELEASE) $(BINARIES)
+
+# One suite's failure does not stop the others.
+test-long: export CLUSTER_NAME := kubectl-pg-test-long
+test-long:
+	$(MAKE) binaries
+	@seed=$(or $(SEED),$$(shuf -i 0-999999 -n 1)); failed=; \
+	  echo "The seed is $$seed. To repeat this run: make test-long SEED=$$seed SUITES='$(SUITES)'"; \
+	  run() { $(MAKE) -o binaries $$1 SEED=$$seed FIRST_SEED=$$seed || failed="$$failed $$1"; }; \
+	  trap '$(TESTBED) down' EXIT; \
+	  for suite in $(filter $(OWN_TESTBED),$(SUITES)); do run $$suite; done; \
+	  for suite in $(filter-out $(OWN_TESTBED),$(SUITES)); do $(MAKE) -o binaries cluster && run $$suite || exit; done; \
+	  [ -z "$$failed" ] || { echo "To repeat what failed: make test-long SEED=$$seed SUITES='$${failed# }'" >&2; exit 1; }
 
 fuzz: setup
 	fuzz/run $(or $(SECONDS),300)
-
-# A testbed of its own, so that one left up by `make demo` is not lost.
-test: export CLUSTER_NAME := kubectl-pg-test
-test: export CLIPPY := yes
-test: style
-	tests/meanwhile '$(MAKE) -o setup binaries' '$(TESTBED) prepare 17 18'
-	$(MAKE) check-generated unit
-	@trap '$(TESTBED) down' EXIT; \
-	  tests/meanwhile '$(MAKE) -o binaries cluster' '$(MAKE) -o binaries installed' && $(MAKE) -o installed e2e
-
-# The seeded suites at length, on a testbed of their own.
-test-long: export CLUSTER_NAME := kubectl-pg-test-long
-test-long: binaries
-	PROPTEST_CASES=2000 $(MAKE) -o binaries unit
-	@trap '$(TESTBED) down' EXIT; $(MAKE) -o binaries cluster migrations failovers chaos
 
 cluster: binaries
 	$(TESTBED) up
@@ -118,6 +181,7 @@ demo: cluster
 	$(TESTBED) exec tests/demo
 
 bench: setup build
+	$(TESTBED) install-extras
 	CLUSTER_NAME=kubectl-pg-bench CLUSTER_STOCK=yes tests/bench/run $(TARGET)/release $(ONLY)
 
 down:

@@ -97,6 +97,5 @@ product_image() { # IMAGE FOLDER
   buildah push -q --disable-compression "$image" "docker-archive:$STATE/image.tar:$image"
   load "$STATE/image.tar"
   rm -rf "$staged" "$STATE/image.tar"
-  mkdir -p "$STATE/bin"
-  ln -sf "$(realpath "$2")"/{kubectl-pg,pg-executor} "$STATE/bin"
+  link_programs "$2"
 }

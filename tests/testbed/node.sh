@@ -83,15 +83,42 @@ cluster.local:53 {
 END
 }
 
+start() { # PROGRAM ARGUMENT...
+  "$@" >"log/$1.log" 2>&1 &
+}
+
+start_network() {
+  ip link set lo up
+  ip link add cni0 address 02:00:0a:f4:00:01 type bridge
+  ip addr add "$NODE_IP/24" dev cni0
+  ip link set cni0 up
+}
+
+start_minio() {
+  MINIO_ROOT_USER=testbed MINIO_ROOT_PASSWORD=testbed-secret MINIO_UPDATE=off MINIO_BROWSER=off MINIO_DOMAIN=s3.test \
+    MINIO_KMS_SECRET_KEY="testbed:$(openssl rand -base64 32)" \
+    start minio server s3 --address "$NODE_IP:9000"
+}
+
+run_until_stopped() {
+  trap exit TERM
+  while :; do sleep 3600 & wait $!; done
+}
+
+# PID 1 of a testbed that has only MinIO.
+minio_node() {
+  cd "$STATE" || exit
+  start_network
+  GOGC=400 start_minio
+  run_until_stopped
+}
+
 # PID 1 of the cluster's namespaces: when it ends, every component, pod and mount ends with it.
 node() {
   cd "$STATE" || exit
   mount -t tmpfs tmpfs /run
   mount --make-rshared /
-  ip link set lo up
-  ip link add cni0 address 02:00:0a:f4:00:01 type bridge
-  ip addr add "$NODE_IP/24" dev cni0
-  ip link set cni0 up
+  start_network
   ip route add 10.96.0.0/16 dev cni0
   sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
   # The kubelet would set these for the whole machine; it gets stand-ins.
@@ -102,12 +129,9 @@ node() {
 
   # Cores are scarcer than memory.
   [[ -n $STOCK ]] || export GOGC=400
-  start() { "$@" >"log/$1.log" 2>&1 & }
   start etcd --data-dir /run/etcd
   start containerd --config containerd.toml
-  MINIO_ROOT_USER=testbed MINIO_ROOT_PASSWORD=testbed-secret MINIO_UPDATE=off MINIO_BROWSER=off MINIO_DOMAIN=s3.test \
-    MINIO_KMS_SECRET_KEY="testbed:$(openssl rand -base64 32)" \
-    start minio server s3 --address "$NODE_IP:9000"
+  start_minio
   start kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$NODE_IP" \
     --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv \
     --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/16 --allow-privileged \
@@ -125,8 +149,7 @@ node() {
   start kube-proxy --kubeconfig kubeconfig --hostname-override node --cluster-cidr 10.244.0.0/24 \
     --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
   start coredns -conf Corefile
-  trap exit TERM
-  while :; do sleep 3600 & wait $!; done
+  run_until_stopped
 }
 
 # A default StorageClass over a pool of local volumes, which honour fsGroup as cloud disks do.
