@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use pg_executor::format::manifest::Manifest;
+use pg_repository::format::manifest::Manifest;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(manifest) = Manifest::parse(bytes) {

@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use pg_executor::format::outline::{Outline, Wish};
-use pg_executor::format::toc::Toc;
+use pg_repository::format::outline::{Outline, Wish};
+use pg_repository::format::toc::Toc;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(toc) = Toc::parse(bytes) {

@@ -1,33 +1,30 @@
 //! The executor's own commands, for disasters, benchmarks and fast tests.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use k8s_openapi::jiff::Timestamp;
-use pg_api::connection::MissingRoles;
-use pg_api::manner::Manner;
-use pg_api::reading::Reading;
-use pg_api::restore::Choice;
-use pg_api::run::MAX_JOBS;
-use pg_api::selection::{Filter, Selection};
-use pg_api::{Failure, Reason};
+use jiff::Timestamp;
+use pg_core::options::{
+    DatabaseChoice, Filter, MAX_JOBS, MissingRoles, ReadOptions, RestoreOptions, Selection,
+};
+use pg_core::store::S3Url;
+use pg_core::{Failure, Reason, Result, names};
+use pg_engine::postgres::Server;
+use pg_engine::tracker::Tracker;
+use pg_engine::{backup, check, restore};
+use pg_repository::encryption::{Identities, Recipients};
+use pg_repository::format::manifest::Manifest;
+use pg_repository::store::s3::S3Client;
+use pg_repository::store::{Location, disk};
+use pg_repository::{BackupFolder, BackupReader, ConnectionFolder};
 use serde_json::{Value, json};
-
-use crate::archive::Archive;
-use crate::bucket::S3;
-use crate::bucket::source::Source;
-use crate::encryption::{Identities, Recipients};
-use crate::format::layout;
-use crate::format::manifest::Manifest;
-use crate::postgres::Server;
-use crate::tracker::Tracker;
-use crate::{Result, backup, check, restore};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Back up a database into a new folder.
     Backup(Backup),
-    /// Restore a backup, or a part of it. It asks nothing, not even with --replace.
+    /// Restore a backup, or a part of it. It never asks to confirm, not even with --replace.
     Restore(Restore),
     /// Check every object of a backup against its hash, and count its rows.
     Check {
@@ -41,7 +38,8 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Backup {
-    /// postgres://USER@HOST:PORT/DATABASE. Keep the password in PGPASSWORD, where other users cannot see it.
+    /// postgres://USER@HOST:PORT/DATABASE. Put the password in PGPASSWORD, where other users
+    /// cannot see it.
     #[arg(long, value_name = "POSTGRES_URL")]
     from: String,
     /// Where the backup's folder goes.
@@ -54,7 +52,7 @@ pub struct Backup {
     #[arg(long, value_name = "AGE_KEY")]
     recipient: Vec<String>,
     #[command(flatten)]
-    reading: Reading,
+    read_options: ReadOptions,
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
@@ -66,20 +64,21 @@ pub struct Restore {
     /// The backup: s3://BUCKET/FOLDER, or a folder on disk.
     #[arg(long, value_name = "BACKUP_URL_OR_FOLDER")]
     from: String,
-    /// postgres://USER@HOST:PORT/DATABASE. The database is created where it does not exist.
+    /// postgres://USER@HOST:PORT/DATABASE. The database is created if it does not exist.
     #[arg(long, value_name = "POSTGRES_URL")]
     to: String,
-    /// Which of the backup's databases, where it has several.
+    /// Which database to restore, if the backup has several.
     #[arg(long, value_name = "NAME")]
     source_database: Option<String>,
     /// Restore every database of the backup, each under its own name.
     #[arg(long, conflicts_with = "source_database")]
     all_databases: bool,
-    /// How to make missing roles: NoLogin, or Whole with their attributes, passwords and memberships.
+    /// How to create missing roles: NoLogin, or Whole (with their attributes, passwords and
+    /// memberships).
     #[arg(long, value_name = "HOW", default_value_t)]
     roles: MissingRoles,
     #[command(flatten)]
-    manner: Manner,
+    options: RestoreOptions,
     #[command(flatten)]
     keys: Keys,
     #[command(flatten)]
@@ -117,14 +116,16 @@ struct Jobs {
     jobs: Option<u8>,
 }
 
-pub async fn run(command: Command) -> Result<()> {
+/// `patience` is how long to wait for S3 or PostgreSQL when it stops answering.
+pub async fn run(command: Command, patience: Duration) -> Result<()> {
     let tracker = &Arc::new(Tracker::default());
     let work = async {
         match command {
-            Command::Backup(arguments) => back_up(arguments, tracker).await,
-            Command::Restore(arguments) => restore(arguments, tracker).await,
+            Command::Backup(arguments) => back_up(arguments, patience, tracker).await,
+            Command::Restore(arguments) => restore(arguments, patience, tracker).await,
             Command::Check { from, keys } => {
-                tracker.unless_stopped(check(&from, &keys, tracker)).await
+                let work = check(&from, &keys, patience, tracker);
+                tracker.unless_stopped(work).await
             }
         }
     };
@@ -134,14 +135,15 @@ pub async fn run(command: Command) -> Result<()> {
     Ok(())
 }
 
-async fn back_up(arguments: Backup, tracker: &Arc<Tracker>) -> Result<Value> {
-    let server = server(&arguments.from)?;
+async fn back_up(arguments: Backup, patience: Duration, tracker: &Arc<Tracker>) -> Result<Value> {
+    let server = server(&arguments.from, patience)?;
+    let name = if arguments.all_databases {
+        "all".into()
+    } else {
+        names::segment(&server.database).replace('%', "_")
+    };
     let request = backup::Request {
-        name: if arguments.all_databases {
-            "all".into()
-        } else {
-            layout::segment(&server.database).replace('%', "_")
-        },
+        name,
         server,
         replicas: Vec::new(),
         selection: Selection {
@@ -149,25 +151,25 @@ async fn back_up(arguments: Backup, tracker: &Arc<Tracker>) -> Result<Value> {
             all_databases: arguments.all_databases,
             filter: arguments.filter,
         },
-        parent: arguments.to.parse()?,
-        s3: S3::from_environment().await?,
+        parent: ConnectionFolder::new(in_s3(&arguments.to, patience).await?),
         origin: None,
         may_delete: true,
         jobs: arguments.jobs.jobs.map(Into::into),
-        reading: arguments.reading,
+        reading: arguments.read_options,
         recipients: Recipients::parse(&arguments.recipient)?,
     };
-    let (url, manifest) = backup::run(request, tracker).await?;
+    let (folder, manifest) = backup::run(request, tracker).await?;
     if let Some(reuse) = &manifest.reuse {
         tracker.say(reuse);
     }
-    Ok(summary(&url.to_string(), &manifest))
+    Ok(summary(&folder, &manifest))
 }
 
-async fn restore(arguments: Restore, tracker: &Arc<Tracker>) -> Result<Value> {
-    let (server, source) = (server(&arguments.to)?, source(&arguments.from).await?);
+async fn restore(arguments: Restore, patience: Duration, tracker: &Arc<Tracker>) -> Result<Value> {
+    let server = server(&arguments.to, patience)?;
+    let source = backup_folder(&arguments.from, patience).await?;
     let url = source.to_string();
-    let databases = Choice {
+    let databases = DatabaseChoice {
         all: arguments.all_databases,
         source: arguments.source_database,
         target: Some(server.database.clone()),
@@ -177,62 +179,76 @@ async fn restore(arguments: Restore, tracker: &Arc<Tracker>) -> Result<Value> {
         server,
         databases,
         roles: arguments.roles,
-        manner: arguments.manner.clone(),
+        options: arguments.options.clone(),
         identities: arguments.keys.read()?,
         journal: Arc::default(),
         asked_at: Timestamp::now(),
         jobs: arguments.jobs.jobs.map(Into::into),
     };
     let restored = restore::run(request, tracker).await?;
-    tracker.say(&restored.summary(&arguments.manner));
-    Ok(
-        json!({"url": url, "rows": restored.rows, "bytes": restored.bytes, "reusedBytes": 0, "databases": restored.databases}),
-    )
+    tracker.say(&restored.summary(&arguments.options));
+    Ok(json!({
+        "url": url,
+        "rows": restored.rows,
+        "bytes": restored.bytes,
+        "reusedBytes": 0,
+        "databases": restored.databases,
+    }))
 }
 
-async fn check(from: &str, keys: &Keys, tracker: &Tracker) -> Result<Value> {
-    let archive = Archive::open(source(from).await?)
-        .await?
-        .with_keys(keys.read()?);
-    if !archive.is_legible() {
-        tracker.warn(
-            "the backup is encrypted, so without --identity only its hashes are checked".into(),
-        );
+async fn check(from: &str, keys: &Keys, patience: Duration, tracker: &Tracker) -> Result<Value> {
+    let folder = backup_folder(from, patience).await?;
+    let reader = BackupReader::open(folder).await?.with_keys(keys.read()?);
+    if !reader.can_read_content() {
+        let warning = "the backup is encrypted, so without --identity only its hashes are checked";
+        tracker.warn(warning.into());
     }
-    check::run(&archive, tracker).await?;
-    Ok(summary(&archive.source.to_string(), &archive.manifest))
+    check::run(&reader, tracker).await?;
+    Ok(summary(&reader.folder, &reader.manifest))
 }
 
-fn summary(url: &str, manifest: &Manifest) -> Value {
+fn summary(folder: &BackupFolder, manifest: &Manifest) -> Value {
     let databases: Vec<_> = manifest
         .databases
         .iter()
         .map(|database| &database.name)
         .collect();
-    let mut summary = json!({"url": url, "rows": manifest.rows(), "bytes": manifest.bytes(), "reusedBytes": manifest.reused_bytes(), "databases": databases});
+    let mut summary = json!({
+        "url": folder.to_string(),
+        "rows": manifest.rows(),
+        "bytes": manifest.bytes(),
+        "reusedBytes": manifest.reused_bytes(),
+        "databases": databases,
+    });
     if let Some(reuse) = &manifest.reuse {
         summary["reuse"] = json!(reuse);
     }
     summary
 }
 
-fn server(url: &str) -> Result<Server> {
-    Server::from_url(url, |name| {
-        std::env::var(name).ok().filter(|value| !value.is_empty())
-    })
+fn server(url: &str, patience: Duration) -> Result<Server> {
+    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let server = Server::from_url(url, variable)?;
+    Ok(Server { patience, ..server })
 }
 
-async fn source(from: &str) -> Result<Source> {
+async fn in_s3(url: &str, patience: Duration) -> Result<Location> {
+    let url: S3Url = url.parse()?;
+    let client = S3Client::from_environment(patience).await?;
+    Ok(client.location(&url))
+}
+
+async fn backup_folder(from: &str, patience: Duration) -> Result<BackupFolder> {
     if from.contains("://") {
-        let url = from.parse()?;
-        return Ok(Source::Bucket(S3::from_environment().await?, url));
+        return Ok(BackupFolder::new(in_s3(from, patience).await?));
     }
-    if !std::path::Path::new(from).is_dir() {
+    let path = Path::new(from);
+    if !path.is_dir() {
         return Err(Failure::new(
             Reason::BackupNotFound,
             format!("{from:?} is not a folder"),
             "give s3://BUCKET/FOLDER, or a folder on disk",
         ));
     }
-    Ok(Source::Disk(from.into()))
+    Ok(BackupFolder::new(disk::location(path)))
 }

@@ -3,137 +3,159 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use pg_api::connection::{
-    LoginKeys, PostgresConnectionSpec, SslMode, check_database_name, check_host,
-};
-use pg_api::login::Login;
+use pg_api::connection::{LoginKeys, PostgresConnectionSpec};
 use pg_api::task::mounts;
-use pg_api::{Failure, Reason};
+use pg_core::credential::{Credential, without_line_end};
+use pg_core::login::Login;
+use pg_core::names::{check_database_name, check_host};
+use pg_core::postgres_url::SslMode;
+use pg_core::{Failure, Reason, Result};
+use pg_engine::postgres::Server;
+use pg_engine::postgres::server::DEFAULT_PORT;
 
-use crate::Result;
-use crate::postgres::Server;
-use crate::postgres::server::DEFAULT_PORT;
-use crate::secret::{Credential, MountedSecret, without_line_end};
+use super::context::Context;
+use super::secret::MountedSecret;
 
-/// The username and the password, each from the Secret's URL where that has it.
-fn credentials(secret: &MountedSecret, keys: &LoginKeys) -> Result<[Credential; 2]> {
-    let of = |key: &String, part: fn(Login) -> Option<String>| {
-        Ok(match &keys.url {
-            Some(url) if part(secret.login(url)?).is_some() => Credential::InUrl {
-                secret: secret.clone(),
-                key: url.clone(),
-                part,
-            },
-            _ => Credential::Mounted {
-                secret: secret.clone(),
-                key: key.clone(),
-            },
-        })
+/// Each setting comes from the spec, or else from the Secret's URL, or else from its own key.
+pub fn for_backup(context: &Context) -> Result<Server> {
+    let spec = &context.task.connection;
+    let secret = LoginSecret {
+        mounted: MountedSecret::new(&spec.secret.name, mounts::CONNECTION),
+        keys: &spec.secret.keys,
     };
-    Ok([
-        of(&keys.username, |login| login.username)?,
-        of(&keys.password, |login| login.password)?,
-    ])
+    let url = secret.url()?;
+    let port = secret.port(spec.port.map(|port| port.to_string()).or(url.port))?;
+    let ca = ca_file(spec)?;
+    let certificate = match &spec.tls.client_certificate_secret {
+        Some(name) => Some(client_certificate(name)?),
+        None => None,
+    };
+    let host = secret.given_or_stored(spec.host.clone().or(url.host), &secret.keys.host)?;
+    let database = secret.given_or_stored(
+        spec.database.clone().or(url.database),
+        &secret.keys.database,
+    )?;
+    check_host(&host)?;
+    check_database_name(&database)?;
+
+    let username = match &spec.username {
+        Some(username) => Credential::Given(username.clone()),
+        None => secret.username()?,
+    };
+    let mut password = secret.password()?;
+    if certificate.is_some() && password.read().is_err() {
+        // A client certificate can take the place of a password.
+        password = Credential::Given(String::new());
+    }
+    let ssl_mode = match url.ssl_mode {
+        Some(mode) if spec.tls.mode == SslMode::default() => mode,
+        _ => spec.tls.mode,
+    };
+    Ok(Server {
+        host,
+        port,
+        database,
+        username,
+        password,
+        certificate,
+        ssl_mode,
+        ca,
+        application: "kubectl-pg".into(),
+        patience: context.patience,
+    })
 }
 
-pub fn for_backup(spec: &PostgresConnectionSpec) -> Result<Server> {
-    let (secret, keys) = (
-        MountedSecret::new(&spec.secret.name, mounts::CONNECTION),
-        &spec.secret.keys,
-    );
-    let url = keys
-        .url
-        .as_ref()
-        .map(|key| secret.login(key))
-        .transpose()?
-        .unwrap_or_default();
-    let [username, password] = credentials(&secret, keys)?;
-    let given_or_stored = |given: Option<String>, key| match given {
-        Some(value) => Ok(value),
-        None => secret
-            .required(key)
-            .map(|value| without_line_end(&value).to_owned()),
-    };
-    let port = spec
-        .port
-        .map(|port| port.to_string())
-        .or(url.port)
-        .or(secret.optional(&keys.port)?);
-    let port = port
-        .map_or(Ok(DEFAULT_PORT), |port| port.trim().parse())
-        .map_err(|_| {
-            let cause = format!(
-                "key {:?} of Secret {:?} is not a port number",
-                keys.port, secret.name
-            );
-            Failure::new(
-                Reason::InvalidConfiguration,
-                cause,
-                "correct it, or give the port in the connection",
-            )
-        })?;
-    if let Some(ca) = &spec.tls.ca {
-        MountedSecret::new(&ca.name, mounts::CONNECTION_CA).required(&ca.key)?;
+/// The same server, with the connection's login for restores if it has one.
+pub fn for_restore(context: &Context) -> Result<Server> {
+    let mut server = for_backup(context)?;
+    if let Some(login) = &context.task.connection.restore.secret {
+        let secret = LoginSecret {
+            mounted: MountedSecret::new(&login.name, mounts::RESTORE_LOGIN),
+            keys: &login.keys,
+        };
+        server.username = secret.username()?;
+        server.password = secret.password()?;
     }
-    let certificate = spec
-        .tls
-        .client_certificate_secret
-        .as_deref()
-        .map(client_certificate)
-        .transpose()?;
-    let server = Server {
-        host: given_or_stored(spec.host.clone().or(url.host), &keys.host)?,
-        port,
-        database: given_or_stored(spec.database.clone().or(url.database), &keys.database)?,
-        username: spec.username.clone().map_or(username, Credential::Given),
-        password: if certificate.is_some() && password.read().is_err() {
-            Credential::Given(String::new())
-        } else {
-            password
-        },
-        certificate,
-        ssl_mode: url
-            .ssl_mode
-            .filter(|_| spec.tls.mode == SslMode::default())
-            .unwrap_or(spec.tls.mode),
-        ca: spec
-            .tls
-            .ca
-            .as_ref()
-            .map(|ca| Path::new(mounts::CONNECTION_CA).join(&ca.key)),
-        application: "kubectl-pg".into(),
-    };
-    check_host(&server.host)?;
-    check_database_name(&server.database)?;
     Ok(server)
 }
 
-/// libpq refuses a key that others can read, as a mounted one is. So both files are copied to the pod's memory.
+struct LoginSecret<'a> {
+    mounted: MountedSecret,
+    keys: &'a LoginKeys,
+}
+
+impl LoginSecret<'_> {
+    /// Empty if the spec names no key with a URL.
+    fn url(&self) -> Result<Login> {
+        match &self.keys.url {
+            Some(key) => self.mounted.login(key),
+            None => Ok(Login::default()),
+        }
+    }
+
+    fn username(&self) -> Result<Credential> {
+        self.credential(&self.keys.username, |url| url.username)
+    }
+
+    fn password(&self) -> Result<Credential> {
+        self.credential(&self.keys.password, |url| url.password)
+    }
+
+    /// From the URL if it has this part, and otherwise from `key`.
+    fn credential(&self, key: &str, part_of: fn(Login) -> Option<String>) -> Result<Credential> {
+        if let Some(url_key) = self.keys.url.clone()
+            && part_of(self.url()?).is_some()
+        {
+            let secret = self.mounted.clone();
+            let read = move || Ok(part_of(secret.login(&url_key)?).unwrap_or_default());
+            return Ok(Credential::rotating(read));
+        }
+        Ok(self.mounted.credential(key))
+    }
+
+    fn given_or_stored(&self, given: Option<String>, key: &str) -> Result<String> {
+        match given {
+            Some(value) => Ok(value),
+            None => Ok(without_line_end(&self.mounted.required(key)?).to_owned()),
+        }
+    }
+
+    fn port(&self, given: Option<String>) -> Result<u16> {
+        let key = &self.keys.port;
+        let stored = self.mounted.optional(key)?;
+        let Some(port) = given.or(stored) else {
+            return Ok(DEFAULT_PORT);
+        };
+        port.trim().parse().map_err(|_| {
+            let name = &self.mounted.name;
+            Failure::new(
+                Reason::InvalidConfiguration,
+                format!("key {key:?} of Secret {name:?} is not a port number"),
+                "correct it, or give the port in the connection",
+            )
+        })
+    }
+}
+
+fn ca_file(spec: &PostgresConnectionSpec) -> Result<Option<PathBuf>> {
+    let Some(ca) = &spec.tls.ca else {
+        return Ok(None);
+    };
+    // Read here only for the clear message if the key is missing.
+    MountedSecret::new(&ca.name, mounts::CONNECTION_CA).required(&ca.key)?;
+    Ok(Some(Path::new(mounts::CONNECTION_CA).join(&ca.key)))
+}
+
+/// The files of the certificate and its key. libpq refuses a key that others can read, as they can
+/// a mounted one. So both files are copied to the pod's memory.
 fn client_certificate(name: &str) -> Result<(PathBuf, PathBuf)> {
+    let secret = MountedSecret::new(name, mounts::CLIENT_CERTIFICATE);
     let copy = |key| {
-        let (content, mut file) = (
-            MountedSecret::new(name, mounts::CLIENT_CERTIFICATE).required(key)?,
-            tempfile::NamedTempFile::new().map_err(Failure::internal)?,
-        );
+        let content = secret.required(key)?;
+        let mut file = tempfile::NamedTempFile::new().map_err(Failure::internal)?;
         file.write_all(content.as_bytes())
             .map_err(Failure::internal)?;
         file.into_temp_path().keep().map_err(Failure::internal)
     };
     Ok((copy("tls.crt")?, copy("tls.key")?))
-}
-
-pub fn for_restore(spec: &PostgresConnectionSpec) -> Result<Server> {
-    let server = for_backup(spec)?;
-    let Some(login) = &spec.restore.secret else {
-        return Ok(server);
-    };
-    let [username, password] = credentials(
-        &MountedSecret::new(&login.name, mounts::RESTORE_LOGIN),
-        &login.keys,
-    )?;
-    Ok(Server {
-        username,
-        password,
-        ..server
-    })
 }

@@ -1,27 +1,31 @@
-//! Writing a run's status: that it has begun, its progress, and its result. The data never waits for any of it.
+//! Writing a run's status: that it has begun, its progress, and its result.
+//!
+//! Rows never wait for a status to be written. Only a restore's final commit does, because its
+//! journal must be saved first.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use k8s_openapi::jiff::Timestamp;
 use kube::{Api, ResourceExt};
 use pg_api::condition::Readiness;
 use pg_api::run::RunStatus;
 use pg_api::task::Task;
-use pg_api::{Phase, Reason, Run};
+use pg_api::{Phase, Restore, Run};
+use pg_core::{Failure, Reason, Result};
+use pg_engine::restore::journal::Journal;
+use pg_engine::tracker::Tracker;
 use serde_json::{Value, json};
 
-use super::cluster::{self, PATIENCE_AT_END, PATIENCE_AT_START, Refusal, ask, insist};
-use crate::Result;
-use crate::restore::journal::Journal;
-use crate::tracker::Tracker;
+use super::api_server::{self, PATIENCE_AT_END, PATIENCE_AT_START, RequestError, retry, send};
 
-const EVERY: Duration = Duration::from_secs(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Success {
     pub summary: String,
-    /// The fields of the status that are this kind's own.
+    /// The fields of the status that only this kind of run has.
     pub status: Value,
 }
 
@@ -30,57 +34,64 @@ pub struct Reporter<R> {
     run: R,
     started_at: Time,
     conditions: Vec<Condition>,
-    pub journal: Arc<Journal>,
+    /// It stays empty in a backup.
+    journal: Arc<Journal>,
+}
+
+impl Reporter<Restore> {
+    /// What is noted in it is saved in the Restore's status.
+    pub fn journal(&self) -> Arc<Journal> {
+        self.journal.clone()
+    }
 }
 
 impl<R: Run> Reporter<R> {
-    /// No work may start before this has succeeded: a run that is over must stay undone.
+    /// No work may start before this has succeeded, so that a run that has ended stays undone.
     pub async fn begin(task: &Task, tracker: &Tracker) -> Result<Self> {
-        let api = cluster::api::<R>(task).await?;
-        let begin = async {
-            let run = insist(PATIENCE_AT_START, || ask(api.get(&task.name))).await?;
-            if run.uid().as_ref() != Some(&task.uid)
-                || run.phase().is_final()
-                || run.settings().cancel
-            {
-                return Err(cluster::over());
-            }
-            let commits =
-                serde_json::from_value(json!(run)["status"]["commits"].take()).unwrap_or_default();
-            let journal = Arc::new(Journal::of_run(run.phase() == Phase::Running, commits));
-            let running = Readiness::Running.condition(
-                run.conditions(),
-                run.meta().generation,
-                Timestamp::now(),
-            );
-            let reporter = Self {
-                api,
-                run,
-                started_at: Time(Timestamp::now()),
-                conditions: vec![running],
-                journal,
-            };
-            if reporter.journal.is_taking_over {
-                tracker
-                    .warn("an earlier pod of this run was stopped, and another took over".into());
-            }
-            let status = reporter.status(Phase::Running, Readiness::Running, json!({}), tracker);
-            insist(PATIENCE_AT_START, || reporter.write(&status)).await?;
-            Ok(reporter)
-        };
-        // If the cluster is only away, the Job's next pod may have more luck.
-        tracker
-            .unless_stopped(begin)
-            .await
-            .map_err(|failure| match failure.reason {
-                Reason::PodFailed => pg_api::Failure {
-                    reason: Reason::Interrupted,
-                    ..failure
-                },
-                _ => failure,
-            })
+        let api = api_server::api::<R>(task).await?;
+        let work = Self::mark_running(api, task, tracker);
+        match tracker.unless_stopped(work).await {
+            // The API server may only be away. This reason lets the Job's next pod try again.
+            Err(failure) if failure.reason == Reason::PodFailed => Err(Failure {
+                reason: Reason::Interrupted,
+                ..failure
+            }),
+            result => result,
+        }
     }
 
+    async fn mark_running(api: Api<R>, task: &Task, tracker: &Tracker) -> Result<Self> {
+        let run = retry(PATIENCE_AT_START, || send(api.get(&task.name))).await?;
+        let is_same_run = run.uid().as_ref() == Some(&task.uid);
+        if !is_same_run || run.phase().is_final() || run.settings().cancel {
+            return Err(api_server::run_ended());
+        }
+        let is_taking_over = run.phase() == Phase::Running;
+        if is_taking_over {
+            tracker.warn("an earlier pod of this run was stopped, and another took over".into());
+        }
+        let saved_commits = json!(run)["status"]["commits"].take();
+        let commits = serde_json::from_value(saved_commits).unwrap_or_default();
+        let now = Timestamp::now();
+        let running = Readiness::Running.condition(run.conditions(), run.meta().generation, now);
+        let reporter = Self {
+            api,
+            run,
+            started_at: Time(now),
+            conditions: vec![running],
+            journal: Arc::new(Journal::of_run(is_taking_over, commits)),
+        };
+        let status = reporter.status(Phase::Running, Readiness::Running, tracker);
+        retry(PATIENCE_AT_START, || reporter.write(&status)).await?;
+        Ok(reporter)
+    }
+
+    /// True if an earlier pod of the same run had begun.
+    pub fn is_taking_over(&self) -> bool {
+        self.journal.is_taking_over
+    }
+
+    /// Reports progress while the work runs, and then its result.
     pub async fn during(
         &self,
         tracker: &Tracker,
@@ -88,83 +99,80 @@ impl<R: Run> Reporter<R> {
     ) -> Result<()> {
         let result = tokio::select! {
             result = work => result,
-            never = self.keep_up(tracker) => match never {},
+            never = self.report_progress(tracker) => match never {},
         };
-        let status = match &result {
-            Ok(Success { summary, status }) => {
-                tracker.say(summary);
-                self.status(
-                    Phase::Succeeded,
-                    Readiness::Succeeded(summary.clone()),
-                    status.clone(),
-                    tracker,
-                )
-            }
-            // Only the controller knows why we were stopped.
-            Err(failure) if failure.reason == Reason::Interrupted => return Err(failure.clone()),
-            Err(failure) => self.status(
-                Phase::Failed,
-                Readiness::Problem(failure.clone()),
-                json!({}),
-                tracker,
-            ),
-        };
-        let written = insist(PATIENCE_AT_END, || self.write(&status)).await;
-        result.map(drop).and(written)
-    }
-
-    async fn keep_up(&self, tracker: &Tracker) -> std::convert::Infallible {
-        let (mut written, mut commits) = (Value::Null, self.journal.commits.subscribe());
-        loop {
-            tokio::time::timeout(EVERY, commits.changed()).await.ok();
-            let status = self.status(Phase::Running, Readiness::Running, json!({}), tracker);
-            if status != written {
-                match self.write(&status).await {
-                    Ok(()) => written = status,
-                    Err(Refusal::Over) => tracker.stop(),
-                    Err(Refusal::Passing(_)) => {}
-                }
-                self.journal
-                    .saved
-                    .send_replace(Some(written["commits"].as_array().map_or(0, Vec::len)));
+        match result {
+            Ok(success) => self.report_success(success, tracker).await,
+            // Only the controller knows why the pod was stopped, so it writes the status.
+            Err(failure) if failure.reason == Reason::Interrupted => Err(failure),
+            Err(failure) => {
+                let problem = Readiness::Problem(failure.clone());
+                let status = self.status(Phase::Failed, problem, tracker);
+                // If this cannot be written, the controller finds the failure in the pod's status.
+                retry(PATIENCE_AT_END, || self.write(&status)).await.ok();
+                Err(failure)
             }
         }
     }
 
-    fn status(
-        &self,
-        phase: Phase,
-        readiness: Readiness,
-        mut status: Value,
-        tracker: &Tracker,
-    ) -> Value {
+    async fn report_success(&self, success: Success, tracker: &Tracker) -> Result<()> {
+        tracker.say(&success.summary);
+        let mut status = self.status(
+            Phase::Succeeded,
+            Readiness::Succeeded(success.summary),
+            tracker,
+        );
+        if let Value::Object(own_fields) = success.status {
+            for (field, value) in own_fields {
+                status[field] = value;
+            }
+        }
+        retry(PATIENCE_AT_END, || self.write(&status)).await
+    }
+
+    async fn report_progress(&self, tracker: &Tracker) -> Infallible {
+        let mut written = Value::Null;
+        let mut commits = self.journal.commits.subscribe();
+        loop {
+            // A new entry in the journal is written at once, since a commit waits for it.
+            tokio::time::timeout(PROGRESS_INTERVAL, commits.changed())
+                .await
+                .ok();
+            let status = self.status(Phase::Running, Readiness::Running, tracker);
+            if status == written {
+                continue;
+            }
+            match self.write(&status).await {
+                Ok(()) => written = status,
+                Err(RequestError::RunEnded) => tracker.stop(),
+                Err(RequestError::Transient(_)) => {}
+            }
+            let saved_commits = written["commits"].as_array().map_or(0, Vec::len);
+            self.journal.saved.send_replace(Some(saved_commits));
+        }
+    }
+
+    /// The fields that every kind of run has, and the journal.
+    fn status(&self, phase: Phase, readiness: Readiness, tracker: &Tracker) -> Value {
         let now = Timestamp::now();
-        let shared = RunStatus {
+        let ready = readiness.condition(&self.conditions, self.run.meta().generation, now);
+        let mut status = json!(RunStatus {
             phase: Some(phase),
-            conditions: vec![readiness.condition(
-                &self.conditions,
-                self.run.meta().generation,
-                now,
-            )],
+            conditions: vec![ready],
             job: Some(self.run.job_name()),
             started_at: Some(self.started_at.clone()),
             completed_at: phase.is_final().then_some(Time(now)),
             progress: (phase != Phase::Succeeded).then(|| tracker.progress()),
             warnings: tracker.warnings(),
-        };
+        });
         let commits = self.journal.commits.borrow();
-        if let (Value::Object(status), Value::Object(mut shared)) = (&mut status, json!(shared)) {
-            shared.retain(|field, _| !status.contains_key(field));
-            status.extend(shared);
-            status.extend(
-                (!commits.is_empty() && !phase.is_final())
-                    .then(|| ("commits".into(), json!(*commits))),
-            );
+        if !commits.is_empty() && !phase.is_final() {
+            status["commits"] = json!(*commits);
         }
         status
     }
 
-    async fn write(&self, status: &Value) -> Result<(), Refusal> {
-        cluster::apply_status(&self.api, &self.run, "run", status).await
+    async fn write(&self, status: &Value) -> Result<(), RequestError> {
+        api_server::apply_status(&self.api, &self.run, "run", status).await
     }
 }

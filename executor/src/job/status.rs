@@ -1,132 +1,149 @@
-//! A Backup's status, from what the bucket says. Nothing there is trusted to be short.
+//! The status of a Backup or a Restore that has succeeded. Any text from the bucket is clipped,
+//! since nothing limits its length there.
+
+use std::cmp::Reverse;
 
 use chrono::{DateTime, Utc};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::Timestamp;
 use pg_api::backup::{BackupStatus, DatabaseSummary, TableSummary};
+use pg_api::restore::RestoreStatus;
 use pg_api::run::RunStatus;
-use pg_api::selection::{Filter, MAX_PATTERN_LENGTH, MAX_PATTERNS, Selection};
-use pg_api::store::S3Url;
-use pg_api::text;
+use pg_core::options::{Filter, MAX_PATTERN_LENGTH, MAX_PATTERNS, Selection};
+use pg_core::text;
+use pg_engine::restore::Restored;
+use pg_repository::BackupFolder;
+use pg_repository::format::manifest::{Database, Manifest, Table};
 
-use crate::format::manifest::{Database, Manifest, Table};
-
-/// Keeps an object far below the size that the API server takes.
+/// These keep a Backup far below the size that the API server accepts.
 const MAX_DATABASES: usize = 1000;
 pub const MAX_OTHER_DATABASES: usize = 100;
 const LARGEST_TABLES: usize = 10;
 
 pub fn time(moment: DateTime<Utc>) -> Time {
-    Time(Timestamp::from_second(moment.timestamp().clamp(0, 1 << 37)).unwrap_or_default())
+    // Up to about the year 6300. Kubernetes accepts no year with five digits.
+    let seconds = moment.timestamp().clamp(0, 1 << 37);
+    Time(Timestamp::from_second(seconds).unwrap_or_default())
 }
 
-pub fn summary(url: &S3Url, manifest: &Manifest) -> String {
-    format!(
-        "backed up {} ({}) to {url}",
-        text::count(manifest.rows(), "row"),
-        text::size(manifest.bytes())
-    )
+pub fn summary(folder: &BackupFolder, manifest: &Manifest) -> String {
+    let rows = text::count(manifest.rows(), "row");
+    let size = text::size(manifest.bytes());
+    format!("backed up {rows} ({size}) to {folder}")
 }
 
-/// Without a phase or conditions.
-pub fn of_manifest(url: &S3Url, manifest: &Manifest) -> BackupStatus {
+/// It has no phase and no conditions yet.
+pub fn of_manifest(folder: &BackupFolder, manifest: &Manifest) -> BackupStatus {
     let short = |text: &String| text::clip(text, 100);
-    let mut largest = Vec::from_iter(manifest.databases.iter().flat_map(|database| {
-        database
-            .tables
-            .iter()
-            .map(move |table| (table.bytes(), &database.name, table))
-    }));
-    largest.sort_by_key(|&(bytes, ..)| std::cmp::Reverse(bytes));
-    largest.truncate(LARGEST_TABLES);
-    let summary = |&(bytes, _, table): &(i64, _, &Table)| TableSummary {
-        name: text::clip(&table.label(), 130),
-        rows: table.rows(),
-        bytes,
-    };
-    let database = |database: &Database| DatabaseSummary {
-        snapshot_at: Some(time(database.snapshot_at)),
-        largest_tables: largest
-            .iter()
-            .filter(|(_, of, _)| **of == database.name)
-            .map(summary)
-            .collect(),
-        name: database.name.clone(),
-        oid: database.oid.into(),
-        tables: database.tables.len() as i64,
-        rows: database.rows(),
-        bytes: database.bytes(),
-    };
+    let server = &manifest.server;
     let selection = selection(manifest);
     let connection_database = connection_database(manifest, selection.as_ref());
-    let is_listed = |(index, database): &(usize, &Database)| {
-        *index < MAX_DATABASES || Some(&database.name) == connection_database
-    };
-    let others = manifest.server.other_databases.as_ref();
     let filter = selection.map(|selection| selection.filter);
+    let other_databases = server
+        .other_databases
+        .as_ref()
+        .map(|names| names.iter().take(MAX_OTHER_DATABASES).map(short).collect());
+    // As many, and as long, as an executor writes: 20 and a last line, of 1000 bytes and "...".
+    let warnings = manifest
+        .warnings
+        .iter()
+        .take(21)
+        .map(|warning| text::clip(warning, 1003));
     BackupStatus {
         run: RunStatus {
             started_at: Some(time(manifest.started.started_at)),
             completed_at: Some(time(manifest.completed_at)),
-            warnings: manifest
-                .warnings
-                .iter()
-                .take(21)
-                .map(|warning| text::clip(warning, 1003))
-                .collect(),
+            warnings: warnings.collect(),
             ..Default::default()
         },
-        url: Some(url.to_string()),
+        url: Some(folder.to_string()),
         rows: Some(manifest.rows()),
         bytes: Some(manifest.bytes()),
         size: Some(text::size(manifest.bytes())),
         reused_bytes: Some(manifest.reused_bytes()),
         reuse: manifest.reuse.as_ref().map(|reuse| text::clip(reuse, 1000)),
-        server_version: Some(short(&manifest.server.version)),
-        system_identifier: manifest.server.system_identifier.as_ref().map(short),
-        wal_position: manifest.server.wal_position,
+        server_version: Some(short(&server.version)),
+        system_identifier: server.system_identifier.as_ref().map(short),
+        wal_position: server.wal_position,
         connection_database: connection_database.map(short),
-        other_databases: others
-            .map(|names| names.iter().take(MAX_OTHER_DATABASES).map(short).collect()),
+        other_databases,
         filter: filter.filter(|filter| !filter.is_empty() && fits_the_schema(filter)),
         installation: manifest
             .started
-            .origin
-            .as_ref()
-            .map(|origin| short(&origin.installation)),
+            .installation()
+            .map(|id| text::clip(id, 100)),
         partial: manifest.partial,
         encrypted: manifest.is_encrypted(),
         kept_in_bucket: None,
         kept_generation: None,
         verified: None,
-        databases: manifest
-            .databases
-            .iter()
-            .enumerate()
-            .filter(is_listed)
-            .map(|(_, one)| database(one))
-            .collect(),
+        databases: database_summaries(manifest, connection_database),
     }
 }
 
-/// What its Backup object asked for, if it had one.
-fn selection(manifest: &Manifest) -> Option<Selection> {
-    serde_json::from_value(manifest.started.origin.as_ref()?.spec.clone()).ok()
+/// The connection's own database is listed even beyond the limit.
+fn database_summaries(
+    manifest: &Manifest,
+    connection_database: Option<&String>,
+) -> Vec<DatabaseSummary> {
+    let largest = largest_tables(manifest);
+    let mut summaries = Vec::new();
+    for (index, database) in manifest.databases.iter().enumerate() {
+        if index >= MAX_DATABASES && Some(&database.name) != connection_database {
+            continue;
+        }
+        let own_largest = largest.iter().filter(|(of, _)| of.name == database.name);
+        summaries.push(DatabaseSummary {
+            name: database.name.clone(),
+            oid: database.oid.into(),
+            snapshot_at: Some(time(database.snapshot_at)),
+            tables: database.tables.len() as i64,
+            rows: database.rows(),
+            bytes: database.bytes(),
+            largest_tables: own_largest.map(|(_, table)| table_summary(table)).collect(),
+        });
+    }
+    summaries
 }
 
-/// Where the manifest does not record it, a backup that named no database has just that one.
+/// Of all databases together.
+fn largest_tables(manifest: &Manifest) -> Vec<(&Database, &Table)> {
+    let mut tables = Vec::new();
+    for database in &manifest.databases {
+        tables.extend(database.tables.iter().map(|table| (database, table)));
+    }
+    tables.sort_by_cached_key(|(_, table)| Reverse(table.bytes()));
+    tables.truncate(LARGEST_TABLES);
+    tables
+}
+
+fn table_summary(table: &Table) -> TableSummary {
+    TableSummary {
+        name: text::clip(&table.label(), 130),
+        rows: table.rows(),
+        bytes: table.bytes(),
+    }
+}
+
+/// What its Backup asked for, if it had one.
+fn selection(manifest: &Manifest) -> Option<Selection> {
+    let origin = manifest.started.origin.as_ref()?;
+    serde_json::from_value(origin.spec.clone()).ok()
+}
+
 fn connection_database<'a>(
     manifest: &'a Manifest,
     selection: Option<&Selection>,
 ) -> Option<&'a String> {
-    let took_the_default =
-        selection.is_some_and(|asked| asked.databases.is_empty() && !asked.all_databases);
-    let only = manifest
-        .databases
-        .first()
-        .filter(|_| took_the_default)
-        .map(|database| &database.name);
-    manifest.server.connection_database.as_ref().or(only)
+    if let Some(recorded) = &manifest.server.connection_database {
+        return Some(recorded);
+    }
+    // Not every manifest records it. A backup that named no database has only the connection's.
+    let selection = selection?;
+    if selection.all_databases || !selection.databases.is_empty() {
+        return None;
+    }
+    manifest.databases.first().map(|database| &database.name)
 }
 
 fn fits_the_schema(filter: &Filter) -> bool {
@@ -135,4 +152,16 @@ fn fits_the_schema(filter: &Filter) -> bool {
         .by_flag()
         .iter()
         .all(|(_, patterns)| patterns.len() <= MAX_PATTERNS && patterns.iter().all(fits))
+}
+
+pub fn of_restore(url: &str, restored: Restored) -> RestoreStatus {
+    RestoreStatus {
+        url: Some(url.into()),
+        rows: Some(restored.rows),
+        bytes: Some(restored.bytes),
+        databases: restored.databases,
+        kept_as: restored.kept_as,
+        dropped: restored.earlier_copies.dropped,
+        ..Default::default()
+    }
 }

@@ -1,0 +1,124 @@
+//! Taking a snapshot, and reading a schema that matches it. A migration may get in the way, and then both are done
+//! again, before any row has been read.
+
+use std::collections::HashSet;
+
+use chrono::{DateTime, Utc};
+use pg_core::{Failure, Reason, Result};
+use pg_repository::format::toc::Toc;
+
+use super::Attempt;
+use super::catalog::{self, Catalog};
+use super::changes::{Changes, Coverage};
+use super::contention::Contention;
+use super::dump::Dumper;
+use super::scope::Scope;
+use super::snapshot::{self, Guard};
+use crate::postgres::Session;
+
+/// For each attempt. Each begins right after the migration that ended the last, which is the best moment on a server
+/// that runs one every few seconds.
+const TRIES: usize = 5;
+
+pub struct Schema {
+    pub guard: Guard,
+    pub snapshot_at: DateTime<Utc>,
+    pub scope: Scope,
+    /// Cut down to the scope.
+    pub toc: Toc,
+    pub coverage: Coverage,
+    pub catalog: Catalog,
+}
+
+pub async fn read(
+    attempt: &Attempt,
+    dumper: &Dumper<'_>,
+    contention: &Contention,
+) -> Result<Schema> {
+    let Attempt {
+        request, tracker, ..
+    } = attempt;
+    let mut tries = 1;
+    loop {
+        tracker.step("locking tables");
+        let session =
+            Session::open_on(&dumper.observer.postmaster, dumper.server, dumper.database).await?;
+        contention.guard.send_replace(session.pid);
+        let (guard, scope) = Guard::take(session, &request.selection.filter).await?;
+        tracker.step("reading the schema");
+        let failure = match read_on(guard, scope, attempt, dumper).await {
+            Ok(schema) => return Ok(schema),
+            Err(failure) => failure,
+        };
+        let may_pass = match failure.reason {
+            Reason::ConcurrentChange => tries < TRIES,
+            // The next attempt waits for the server.
+            Reason::DatabaseUnreachable => false,
+            // Only pg_dump's words would tell a lost connection from a lasting fault, so it gets a second try.
+            _ => tries == 1,
+        };
+        if !may_pass {
+            return Err(failure);
+        }
+        tracker.warn(format!("started over: {}", failure.cause));
+        tries += 1;
+    }
+}
+
+async fn read_on(
+    guard: Guard,
+    scope: Scope,
+    attempt: &Attempt,
+    dumper: &Dumper<'_>,
+) -> Result<Schema> {
+    let snapshot_at = Utc::now();
+    let changes = Changes {
+        in_snapshot: &guard.session,
+        outside: dumper.observer,
+    };
+    let (toc, catalog) = tokio::join!(
+        dumper.table_of_contents(&guard, &scope),
+        catalog::read(&guard, attempt.request.reading.incremental)
+    );
+    let catalog = catalog?;
+    let mut toc = match toc {
+        Ok(toc) => toc,
+        Err(failure) if failure.reason != Reason::ConcurrentChange && changes.are_any().await? => {
+            return Err(Failure {
+                reason: Reason::ConcurrentChange,
+                ..failure
+            });
+        }
+        Err(failure) => return Err(failure),
+    };
+
+    let listed = addresses(&toc);
+    let locked = snapshot::oids(&guard.locked).into_iter().collect();
+    let warnings = scope.trim(&mut toc, &guard.session, &locked).await?;
+    let kept = addresses(&toc);
+    let coverage = Coverage {
+        left_out: &listed - &kept,
+        kept,
+    };
+    changes.check_definitions(&coverage).await?;
+    for warning in warnings {
+        attempt
+            .tracker
+            .warn(format!("database {:?}: {warning}", dumper.database));
+    }
+    Ok(Schema {
+        guard,
+        snapshot_at,
+        scope,
+        toc,
+        coverage,
+        catalog,
+    })
+}
+
+fn addresses(toc: &Toc) -> HashSet<(u32, u32)> {
+    toc.entries
+        .iter()
+        .filter_map(|entry| entry.address())
+        .collect()
+}

@@ -1,0 +1,13 @@
+//! Moves data between PostgreSQL and a repository. Nothing here knows Kubernetes, or spells a path
+//! in a bucket. `backup` never imports `restore`.
+
+pub mod backup;
+pub mod check;
+pub mod examine;
+pub mod inventory;
+pub mod postgres;
+mod reserved_names;
+pub mod restore;
+pub mod tracker;
+pub mod verify;
+pub mod workers;

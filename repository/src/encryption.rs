@@ -1,0 +1,225 @@
+//! Encryption with age. Each object is a file of its own, which the `age` program can open.
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+
+use age::{DecryptError, Decryptor, Encryptor};
+use pg_core::{Failure, Reason, Result, text};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::compat::{
+    FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt, TokioAsyncWriteCompatExt,
+};
+
+use crate::format::damaged;
+
+/// Public keys. With none, nothing is encrypted.
+#[derive(Clone, Default)]
+pub struct Recipients {
+    /// In order, so that two lists of the same keys are equal.
+    pub keys: Vec<String>,
+    parsed: Vec<Arc<dyn age::Recipient + Send + Sync>>,
+}
+
+impl Recipients {
+    #[allow(deprecated, reason = "most people's keys are X25519")]
+    pub fn parse(keys: &[String]) -> Result<Self> {
+        let mut recipients = Self {
+            keys: keys.iter().map(|key| key.trim().into()).collect(),
+            parsed: Vec::new(),
+        };
+        recipients.keys.sort();
+        for key in &recipients.keys {
+            recipients.parsed.push(
+                match (
+                    key.parse::<age::x25519::Recipient>(),
+                    key.parse::<age::pq::Recipient>(),
+                ) {
+                    (Ok(classic), _) => Arc::new(classic),
+                    (_, Ok(post_quantum)) => Arc::new(post_quantum),
+                    _ => return Err(pg_core::failure::not_a_recipient()),
+                },
+            );
+        }
+        recipients.encrypt(Vec::new()).map(|_| recipients)
+    }
+
+    pub fn are_any(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    fn encryptor(&self) -> Result<Encryptor> {
+        Encryptor::with_recipients(self.parsed.iter().map(|key| &**key as _)).map_err(|error| {
+            let hint = "use either post-quantum keys or classic ones, not both";
+            Failure::new(
+                Reason::InvalidConfiguration,
+                format!("cannot encrypt to these recipients: {error}"),
+                hint,
+            )
+        })
+    }
+
+    pub fn encrypt(&self, plain: Vec<u8>) -> Result<Vec<u8>> {
+        if !self.are_any() {
+            return Ok(plain);
+        }
+        let output = Vec::with_capacity(plain.len() + plain.len() / 2048 + 4096);
+        let mut writer = self
+            .encryptor()?
+            .wrap_output(output)
+            .map_err(Failure::internal)?;
+        writer
+            .write_all(&plain)
+            .and_then(|()| writer.finish())
+            .map_err(Failure::internal)
+    }
+
+    /// Closes the output at the end.
+    pub async fn encrypt_stream(
+        &self,
+        input: impl AsyncRead + Unpin,
+        output: impl AsyncWrite + Unpin,
+    ) -> Result<()> {
+        let mut writer = self
+            .encryptor()?
+            .wrap_async_output(output.compat_write())
+            .await
+            .map_err(Failure::internal)?;
+        futures::io::copy(input.compat(), &mut writer)
+            .await
+            .map_err(Failure::internal)?;
+        futures::AsyncWriteExt::close(&mut writer)
+            .await
+            .map_err(Failure::internal)
+    }
+}
+
+/// Private keys. Deliberately not `Debug`.
+#[derive(Clone, Default)]
+pub struct Identities(Vec<Arc<dyn age::Identity + Send + Sync>>);
+
+impl Identities {
+    /// From what `age-keygen` writes. `source` says where that is, for a message.
+    #[allow(deprecated, reason = "most people's keys are X25519")]
+    pub fn parse(content: &str, source: &str) -> Result<Self> {
+        let parse = |line: &str| match (
+            line.parse::<age::x25519::Identity>(),
+            line.parse::<age::pq::Identity>(),
+        ) {
+            (Ok(classic), _) => Some(Arc::new(classic) as _),
+            (_, Ok(post_quantum)) => Some(Arc::new(post_quantum) as _),
+            _ => None,
+        };
+        let identities: Vec<_> = content
+            .lines()
+            .filter_map(|line| parse(line.trim_start_matches('\u{feff}').trim()))
+            .collect();
+        if identities.is_empty() {
+            let hint = "give the file that age-keygen wrote, which has a line that starts with AGE-SECRET-KEY-";
+            return Err(Failure::new(
+                Reason::WrongKey,
+                format!("{source} has no age private key"),
+                hint,
+            ));
+        }
+        Ok(Self(identities))
+    }
+
+    pub fn are_any(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    fn each(&self) -> impl Iterator<Item = &dyn age::Identity> {
+        self.0.iter().map(|identity| &**identity as _)
+    }
+
+    /// `recipients` are the backup's, for a message.
+    pub fn decrypt(&self, path: &str, stored: &[u8], recipients: &[String]) -> Result<Vec<u8>> {
+        let opened =
+            Decryptor::new_buffered(stored).and_then(|decryptor| decryptor.decrypt(self.each()));
+        let mut plain = Vec::with_capacity(stored.len());
+        let read = opened
+            .map_err(|error| self.failure(path, &error, recipients))?
+            .read_to_end(&mut plain);
+        read.map(|_| plain)
+            .map_err(|error| damaged(format!("{path}: {error}")))
+    }
+
+    pub async fn decrypt_stream<R: AsyncRead + Unpin>(
+        &self,
+        path: &str,
+        input: R,
+    ) -> Result<impl AsyncRead + Unpin + use<R>> {
+        let opened = Decryptor::new_async(input.compat())
+            .await
+            .and_then(|decryptor| decryptor.decrypt_async(self.each()));
+        Ok(opened
+            .map_err(|error| self.failure(path, &error, &[]))?
+            .compat())
+    }
+
+    fn failure(&self, path: &str, error: &DecryptError, recipients: &[String]) -> Failure {
+        if !matches!(error, DecryptError::NoMatchingKeys) {
+            return damaged(format!("{path}: {error}"));
+        }
+        let keys = text::some_of(
+            &recipients
+                .iter()
+                .map(|key| text::clip(key, 62))
+                .collect::<Vec<_>>(),
+        );
+        let given = if self.are_any() {
+            "none of the private keys that were given opens it"
+        } else {
+            "no private key was given"
+        };
+        Failure::new(
+            Reason::WrongKey,
+            format!("the backup is encrypted to {keys}, and {given}"),
+            "put the private key in a Secret, and name that in the store's spec.encryption.identity.name; \
+             for pg-executor, give --identity FILE",
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use age::secrecy::ExposeSecret;
+
+    use super::*;
+
+    #[test]
+    fn a_post_quantum_key_opens_what_is_encrypted_to_it_and_no_other_does() {
+        let [own, other] = [(); 2].map(|()| age::pq::Identity::generate());
+        let recipients = Recipients::parse(&[own.to_public().to_string()]).unwrap();
+        let stored = recipients.encrypt(b"rows".into()).unwrap();
+        let open = |key: age::pq::Identity| {
+            let file = format!(
+                "# created: today\r\n{}\r\n",
+                key.to_string().expose_secret()
+            );
+            Identities::parse(&file, "key")
+                .unwrap()
+                .decrypt("x", &stored, &recipients.keys)
+                .map_err(|failure| failure.reason)
+        };
+        assert_eq!(
+            [open(own), open(other)],
+            [Ok(b"rows".into()), Err(Reason::WrongKey)]
+        );
+    }
+
+    #[test]
+    fn a_private_key_that_is_given_as_a_recipient_is_not_repeated() {
+        let key = age::pq::Identity::generate()
+            .to_string()
+            .expose_secret()
+            .to_owned();
+        assert!(
+            !Recipients::parse(&[key])
+                .err()
+                .unwrap()
+                .to_string()
+                .contains("AGE-SECRET")
+        );
+    }
+}
