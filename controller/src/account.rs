@@ -1,54 +1,66 @@
-//! The service accounts that a namespace's Jobs run as, and their rights.
+//! The service accounts that a namespace's Jobs run as, and their permissions.
 
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding, RoleRef, Subject};
 use kube::api::ObjectMeta;
-use pg_api::{names, roles};
+use pg_api::{names, rbac};
 
-use crate::context::{Context, Result};
+use crate::context::Context;
+use crate::error::Result;
 
-/// Binds the role to the store's own service account where it names one. Otherwise it makes one of the role's name.
-pub async fn ensure(context: &Context, namespace: &str, role: &str, named: Option<&str>) -> Result {
+/// Creates the Role and binds it to `existing_account`, which a store can name. Without one, it
+/// creates a service account with the same name as the Role.
+pub async fn ensure(
+    context: &Context,
+    namespace: &str,
+    role_name: &str,
+    existing_account: Option<&str>,
+) -> Result {
     let metadata = |name: &str| ObjectMeta {
         name: Some(name.into()),
         namespace: Some(namespace.into()),
         labels: Some([(names::LABEL_MANAGED_BY.into(), names::MANAGED_BY.into())].into()),
         ..Default::default()
     };
-    if named.is_none() {
-        context
-            .apply(&ServiceAccount {
-                metadata: metadata(role),
-                ..Default::default()
-            })
-            .await?;
+    if existing_account.is_none() {
+        let account = ServiceAccount {
+            metadata: metadata(role_name),
+            ..Default::default()
+        };
+        context.apply(&account).await?;
     }
-    context
-        .apply(&Role {
-            metadata: metadata(role),
-            rules: Some(roles::of_jobs(role)),
-        })
-        .await?;
-    let binding = named.map_or(role.into(), |account| {
-        names::shorten(&format!("{role}-{account}"), 253)
-    });
+
+    let role = Role {
+        metadata: metadata(role_name),
+        rules: Some(rbac::of_jobs(role_name)),
+    };
+    context.apply(&role).await?;
+
+    let binding_name = match existing_account {
+        Some(account) => names::shorten(&format!("{role_name}-{account}"), 253),
+        None => role_name.into(),
+    };
+    let account_name = existing_account.unwrap_or(role_name);
+    let binding = role_binding(metadata(&binding_name), role_name, account_name);
+    context.apply(&binding).await?;
+    Ok(())
+}
+
+/// Binds a Role to a service account. Both are in the namespace of `metadata`.
+pub fn role_binding(metadata: ObjectMeta, role: &str, account: &str) -> RoleBinding {
     let subject = Subject {
         kind: "ServiceAccount".into(),
-        name: named.unwrap_or(role).into(),
-        namespace: Some(namespace.into()),
+        name: account.into(),
+        namespace: metadata.namespace.clone(),
         api_group: None,
     };
-    let role_ref = RoleRef {
-        api_group: "rbac.authorization.k8s.io".into(),
-        kind: "Role".into(),
-        name: role.into(),
-    };
-    context
-        .apply(&RoleBinding {
-            metadata: metadata(&binding),
-            role_ref,
-            subjects: Some(vec![subject]),
-        })
-        .await
-        .map(drop)
+    RoleBinding {
+        metadata,
+        role_ref: RoleRef {
+            api_group: "rbac.authorization.k8s.io".into(),
+            kind: "Role".into(),
+            name: role.into(),
+        },
+        subjects: Some(vec![subject]),
+    }
 }

@@ -1,52 +1,46 @@
-//! What every reconcile needs, and the requests that several make.
+//! What every reconcile has access to, and the API requests that several reconcilers make.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
-pub use pg_api::Object;
-use pg_api::names;
 use pg_api::store::BackupStoreSpec;
 use pg_api::task::{Task, Work};
+use pg_api::{Object, names};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::caches::Caches;
-use crate::cluster::Rounds;
+use crate::error::Result;
 use crate::metrics::Metrics;
 use crate::options::Options;
-use crate::queue::Turns;
+use crate::queue::JobQueue;
+use crate::resync::Resyncs;
 
-pub type Result<T = (), E = kube::Error> = std::result::Result<T, E>;
-
-/// No lock here guards anything that a panic could leave half-changed.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// What the scopes share.
+/// The state that all scopes share. A scope is one watched namespace, or all namespaces.
 pub struct Shared {
     pub client: Client,
     pub options: Options,
     pub installation: String,
     pub metrics: Arc<Metrics>,
-    pub turns: Turns,
-    pub rounds: Rounds,
+    pub queue: JobQueue,
+    pub resyncs: Resyncs,
 }
 
 impl Shared {
     pub fn new(client: Client, options: Options, installation: String) -> Self {
         Self {
             client,
+            queue: JobQueue::new(options.max_jobs.into()),
             options,
             installation,
             metrics: Arc::default(),
-            turns: Turns::default(),
-            rounds: Rounds::default(),
+            resyncs: Resyncs::default(),
         }
     }
 }
 
+/// The state of one scope.
 pub struct Context {
     pub shared: Arc<Shared>,
     pub caches: Arc<Caches>,
@@ -61,22 +55,32 @@ impl std::ops::Deref for Context {
 }
 
 impl Context {
-    /// The API for `K` in the namespace of `object`.
-    pub fn beside<K: Object>(&self, object: &impl Resource) -> Api<K> {
-        Api::namespaced(
-            self.client.clone(),
-            object.meta().namespace.as_deref().unwrap_or_default(),
-        )
+    /// The API for kind `K` in the namespace of `object`.
+    pub fn api<K: Object>(&self, object: &impl Resource) -> Api<K> {
+        let namespace = object.meta().namespace.as_deref().unwrap_or_default();
+        Api::namespaced(self.client.clone(), namespace)
     }
 
     pub async fn apply<K: Object>(&self, object: &K) -> Result<K> {
-        self.beside(object)
-            .patch(&object.name_any(), &manager(""), &Patch::Apply(object))
+        self.api(object)
+            .patch(&object.name_any(), &apply_params(""), &Patch::Apply(object))
             .await
     }
 
-    /// Fails with a conflict if the object has changed since it was read. So a decision that was made on a stale
-    /// view can never overwrite an executor's result. Each `part` of a status is applied apart from the others.
+    /// Creates `object` in the namespace of `parent`, unless one of its name exists.
+    pub async fn create_if_absent<K: Object>(&self, parent: &impl Resource, object: &K) -> Result {
+        let api = self.api::<K>(parent);
+        match api.create(&PostParams::default(), object).await {
+            Ok(_) => Ok(()),
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Fails with a conflict if the object has changed since it was read. So a decision that was
+    /// based on a stale cache can never overwrite an executor's result.
+    ///
+    /// Each `part` of a status has its own field manager, so applying one leaves the others alone.
     pub async fn apply_status<K: Object>(
         &self,
         object: &K,
@@ -85,41 +89,61 @@ impl Context {
     ) -> Result<K> {
         let mut patch = pg_api::run::status_patch(object, status);
         patch["metadata"]["resourceVersion"] = object.resource_version().into();
-        self.beside(object)
-            .patch_status(&object.name_any(), &manager(part), &Patch::Apply(patch))
+        let params = apply_params(part);
+        self.api(object)
+            .patch_status(&object.name_any(), &params, &Patch::Apply(patch))
             .await
     }
 
-    /// A merge patch, which likewise fails if the object has changed.
-    pub async fn change<K: Object>(&self, object: &K, mut patch: Value) -> Result<K> {
+    /// Fails with a conflict if the object has changed since it was read.
+    pub async fn merge_patch<K: Object>(&self, object: &K, mut patch: Value) -> Result<K> {
         patch["metadata"]["resourceVersion"] = object.resource_version().into();
         let params = PatchParams {
             field_manager: Some(names::CONTROLLER.into()),
             ..Default::default()
         };
-        self.beside(object)
+        self.api(object)
             .patch(&object.name_any(), &params, &Patch::Merge(patch))
             .await
     }
 
-    /// Deletes this very object, with what it owns, unless it is gone already.
-    pub async fn delete<K: Object>(&self, object: &K, only_unchanged: bool) -> Result {
-        let resource_version = object.resource_version().filter(|_| only_unchanged);
+    /// Adds or removes our finalizer, and keeps all others.
+    pub async fn set_finalizer<K: Object>(&self, object: &K, is_wanted: bool) -> Result {
+        let finalizers = pg_api::object::finalizers_with_ours(object, is_wanted);
+        let patch = json!({"metadata": {"finalizers": finalizers}});
+        self.merge_patch(object, patch).await?;
+        Ok(())
+    }
+
+    /// Deletes the object and what it owns, but never a newer object of the same name. It is no
+    /// error if the object is already gone.
+    pub async fn delete<K: Object>(&self, object: &K) -> Result {
+        self.delete_version(object, None).await
+    }
+
+    /// Like [`Self::delete`], but fails with a conflict if the object has changed.
+    pub async fn delete_if_unchanged<K: Object>(&self, object: &K) -> Result {
+        self.delete_version(object, object.resource_version()).await
+    }
+
+    async fn delete_version<K: Object>(
+        &self,
+        object: &K,
+        resource_version: Option<String>,
+    ) -> Result {
         let params = DeleteParams::background().preconditions(Preconditions {
             uid: object.uid(),
             resource_version,
         });
-        match self
-            .beside::<K>(object)
-            .delete(&object.name_any(), &params)
-            .await
-        {
+        let api = self.api::<K>(object);
+        match api.delete(&object.name_any(), &params).await {
+            Ok(_) => Ok(()),
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-            result => result.map(drop),
+            Err(error) => Err(error),
         }
     }
 
-    /// A task that is for `object`, and has no connection yet.
+    /// An executor's task for `object`. The caller sets the connection if the work needs one.
     pub fn task(&self, object: &impl Object, store: &BackupStoreSpec, work: Work) -> Task {
         Task {
             namespace: object.namespace().unwrap_or_default(),
@@ -133,6 +157,11 @@ impl Context {
     }
 }
 
-fn manager(part: &str) -> PatchParams {
-    PatchParams::apply(format!("{}/{part}", names::CONTROLLER).trim_end_matches('/')).force()
+/// For server-side apply, with the field manager `pg-controller` or `pg-controller/PART`.
+pub fn apply_params(part: &str) -> PatchParams {
+    let manager = match part {
+        "" => names::CONTROLLER.to_owned(),
+        part => format!("{}/{part}", names::CONTROLLER),
+    };
+    PatchParams::apply(&manager).force()
 }

@@ -1,67 +1,43 @@
-//! Events: ours about runs, and those of Kubernetes about their Jobs and pods.
+//! Writing Events about our resources, and reading those of Kubernetes about Jobs and pods.
 
-use k8s_openapi::api::core::v1::{Event, EventSource};
+use std::cmp::Reverse;
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Event, EventSource, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::api::{ListParams, ObjectMeta, PostParams};
 use kube::{Resource, ResourceExt};
-use pg_api::{Reason, names, text};
+use pg_api::{Object, names};
+use pg_core::{Failure, Reason, text};
 
-use crate::context::{Context, Object, Result};
+use crate::context::Context;
+use crate::error::Result;
+use crate::{diagnosis, lifecycle};
 
-/// Records the Event once: its name comes from the object and the reason, so a repeat is refused by the API server.
-/// Status carries the same news, so an Event that cannot be written is only logged.
+const RECENT: SignedDuration = SignedDuration::from_mins(20);
+
+/// Records an Event at most once for this object and reason.
 pub async fn publish<K: Object>(context: &Context, object: &K, reason: &str, message: &str) {
-    publish_once(context, object, "", reason, message).await;
+    publish_occurrence(context, object, "", reason, message).await;
 }
 
-/// For what can happen again: once for each `occasion`.
-pub async fn publish_once<K: Object>(
+/// Records an Event at most once for each `occurrence` of something that can happen again.
+///
+/// The status has the same information, so a failure to write the Event is only logged.
+pub async fn publish_occurrence<K: Object>(
     context: &Context,
     object: &K,
-    occasion: &str,
+    occurrence: &str,
     reason: &str,
     message: &str,
 ) {
-    let suffix = names::digest(
-        &format!("{}/{reason}{occasion}", object.uid().unwrap_or_default()),
-        16,
-    );
-    let now = Some(Time(Timestamp::now()));
-    let event = Event {
-        metadata: ObjectMeta {
-            name: Some(format!(
-                "{}.{suffix}",
-                names::shorten(&object.name_any(), 200)
-            )),
-            ..Default::default()
-        },
-        involved_object: object.object_ref(&()),
-        type_: Some(
-            if reason.parse::<Reason>().is_ok() {
-                "Warning"
-            } else {
-                "Normal"
-            }
-            .into(),
-        ),
-        reason: Some(reason.into()),
-        message: Some(text::clip(message, 1000)),
-        source: Some(EventSource {
-            component: Some(names::CONTROLLER.into()),
-            host: None,
-        }),
-        first_timestamp: now.clone(),
-        last_timestamp: now,
-        count: Some(1),
-        ..Default::default()
-    };
-    let (kind, namespace, name) = (K::kind(&()), object.namespace(), object.name_any());
-    match context
-        .beside::<Event>(object)
-        .create(&PostParams::default(), &event)
-        .await
-    {
+    let event = build(object, occurrence, reason, message);
+    let kind = K::kind(&());
+    let namespace = object.namespace();
+    let name = object.name_any();
+    let api = context.api::<Event>(object);
+    match api.create(&PostParams::default(), &event).await {
         Ok(_) => tracing::info!(%kind, namespace, name, reason, "{}", text::printable(message)),
         Err(kube::Error::Api(status)) if status.is_already_exists() => {}
         Err(error) => {
@@ -70,24 +46,60 @@ pub async fn publish_once<K: Object>(
     }
 }
 
+/// A repeated Event gets the same name, so the API server rejects it.
+fn build(object: &impl Object, occurrence: &str, reason: &str, message: &str) -> Event {
+    let uid = object.uid().unwrap_or_default();
+    let prefix = names::shorten(&object.name_any(), 200);
+    let suffix = names::digest(&format!("{uid}/{reason}{occurrence}"), 16);
+    let is_failure = reason.parse::<Reason>().is_ok();
+    let event_type = if is_failure { "Warning" } else { "Normal" };
+    let now = Time(Timestamp::now());
+    Event {
+        metadata: ObjectMeta {
+            name: Some(format!("{prefix}.{suffix}")),
+            ..Default::default()
+        },
+        involved_object: object.object_ref(&()),
+        type_: Some(event_type.into()),
+        reason: Some(reason.into()),
+        message: Some(text::clip(message, 1000)),
+        source: Some(EventSource {
+            component: Some(names::CONTROLLER.into()),
+            host: None,
+        }),
+        first_timestamp: Some(now.clone()),
+        last_timestamp: Some(now),
+        count: Some(1),
+        ..Default::default()
+    }
+}
+
 /// The object's warnings, newest first.
 pub async fn warnings(context: &Context, object: &impl Resource) -> Result<Vec<Event>> {
-    let selector = format!(
-        "involvedObject.uid={},type=Warning",
-        object.uid().unwrap_or_default()
-    );
-    let mut events = context
-        .beside::<Event>(object)
-        .list(&ListParams::default().fields(&selector))
-        .await?
-        .items;
-    events.sort_by_key(|event| std::cmp::Reverse(event.last_timestamp.clone()));
+    let uid = object.uid().unwrap_or_default();
+    let params = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
+    let mut events = context.api::<Event>(object).list(&params).await?.items;
+    events.sort_by_key(|event| Reverse(event.last_timestamp.clone()));
     Ok(events)
 }
 
 pub fn is_recent(event: &Event) -> bool {
-    event
-        .last_timestamp
-        .as_ref()
-        .is_some_and(|time| Timestamp::now().duration_since(time.0).as_mins() < 20)
+    let last_seen = event.last_timestamp.as_ref();
+    last_seen.is_some_and(|time| Timestamp::now().duration_since(time.0) < RECENT)
+}
+
+/// Why a Job's executor cannot start, if there is a reason. Some reasons appear only in Events.
+pub async fn find_obstacle(
+    context: &Context,
+    job: &Job,
+    pod: Option<&Pod>,
+) -> Result<Option<Failure>> {
+    let warnings = match pod {
+        Some(pod) if lifecycle::is_executor_running(pod) || lifecycle::has_ended(pod) => {
+            return Ok(None);
+        }
+        Some(pod) => warnings(context, pod).await?,
+        None => warnings(context, job).await?,
+    };
+    Ok(diagnosis::obstacle(pod, &warnings))
 }

@@ -1,4 +1,4 @@
-//! Leader election. Replicas that do not lead watch nothing, and so cost next to nothing.
+//! Leader election. A replica that is not the leader watches nothing, so it uses few resources.
 
 use std::time::Duration;
 
@@ -7,63 +7,68 @@ use kube_lease_manager::{LeaseCreateMode, LeaseManager, LeaseManagerBuilder};
 use pg_api::names::CONTROLLER;
 use tokio_util::sync::CancellationToken;
 
-use crate::Fatal;
+use crate::error::FatalError;
 
 const LEASE_SECONDS: u64 = 15;
-/// The leader renews this long before the lease runs out.
+/// The leader renews the Lease this long before it expires.
 const GRACE_SECONDS: u64 = 7;
+const RETRY_DELAY: Duration = Duration::from_secs(2);
+const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Election(LeaseManager);
 
 impl Election {
-    pub async fn join(mut config: Config) -> Result<Self, Fatal> {
+    pub async fn join(mut config: Config) -> Result<Self, FatalError> {
         let namespace = config.default_namespace.clone();
         config.read_timeout = Some(Duration::from_secs(GRACE_SECONDS));
-        let builder = LeaseManagerBuilder::new(Client::try_from(config)?, CONTROLLER)
+        let mut builder = LeaseManagerBuilder::new(Client::try_from(config)?, CONTROLLER)
             .with_namespace(namespace)
             .with_create_mode(LeaseCreateMode::AutoCreate)
             .with_duration(LEASE_SECONDS)
             .with_grace(GRACE_SECONDS);
-        let builder = if let Ok(pod) = std::env::var("HOSTNAME") {
-            builder.with_identity(pod)
-        } else {
-            builder
-        };
+        if let Ok(pod) = std::env::var("HOSTNAME") {
+            builder = builder.with_identity(pod);
+        }
         Ok(Self(builder.build().await?))
     }
 
-    /// Waits for the lease, and fails once it is lost or in doubt: the pod then starts anew, with fresh caches.
-    /// Two leaders for a moment would do no harm, since every Job's name follows from what it is for.
+    /// Waits for the Lease, and then does `work`. It fails as soon as the Lease is lost or may be
+    /// lost. The container then restarts, with fresh caches.
+    ///
+    /// Two leaders for a moment do no harm, because both would give a Job the same name.
     pub async fn while_leading(
         &self,
         stop: &CancellationToken,
         work: impl Future<Output = ()>,
-    ) -> Result<(), Fatal> {
-        if stop.run_until_cancelled(self.win()).await.is_none() {
+    ) -> Result<(), FatalError> {
+        if stop.run_until_cancelled(self.acquire()).await.is_none() {
             return Ok(());
         }
         tokio::select! {
             () = work => Ok(()),
-            lost = self.0.changed() => Err(format!("the lease is lost{}", lost.err().map(|e| format!(": {e}")).unwrap_or_default()).into()),
+            change = self.0.changed() => match change {
+                Ok(_) => Err("the lease is lost".into()),
+                Err(error) => Err(format!("the lease is lost: {error}").into()),
+            },
         }
     }
 
-    async fn win(&self) {
+    async fn acquire(&self) {
         loop {
             match self.0.changed().await {
-                Ok(true) => return,
-                Ok(false) => {}
+                Ok(is_leader) if is_leader => return,
+                Ok(_) => {}
                 Err(error) => {
                     tracing::warn!("cannot take part in the election: {error}");
-                    tokio::time::sleep(Duration::from_secs(2)).await;
+                    tokio::time::sleep(RETRY_DELAY).await;
                 }
             }
         }
     }
 
-    /// Lets another replica take over at once.
+    /// Releases the Lease, so that another replica can take over at once.
     pub async fn resign(&self) {
-        tokio::time::timeout(Duration::from_secs(2), self.0.release())
+        tokio::time::timeout(RESIGN_TIMEOUT, self.0.release())
             .await
             .ok();
     }

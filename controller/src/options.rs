@@ -2,11 +2,11 @@
 
 use std::net::SocketAddr;
 
-/// Turns the resources of kubectl pg into Jobs and CronJobs.
+/// Runs the backups, restores, schedules and PostgreSQL clusters of kubectl pg.
 #[derive(clap::Parser)]
 #[command(version)]
 pub struct Options {
-    /// The image of the Jobs, where a store names none. By default, that of the controller's own pod.
+    /// The image for Jobs whose store names no image. By default, the controller's own image.
     #[arg(
         long,
         value_name = "IMAGE",
@@ -14,22 +14,40 @@ pub struct Options {
         hide_default_value = true
     )]
     pub executor_image: String,
-    /// What marks this installation's backups in a bucket. By default, the UID of the controller's namespace.
+    /// The ID that marks this installation's backups in a bucket. By default, the UID of the
+    /// controller's namespace.
     #[arg(long, value_name = "ID")]
     pub installation: Option<String>,
-    /// The namespaces to watch, in place of all.
+    /// Watch only these namespaces. By default, all namespaces are watched.
     #[arg(long, value_name = "NAMESPACES", value_delimiter = ',')]
     pub watch: Vec<String>,
-    /// How many backups and verifications may run at once. Restores have as many again, and so do syncs and deletions.
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
+    /// How many Jobs may run at once. The limit applies separately to each of three groups: backups
+    /// and verifications; restores; and checks, syncs and deletions.
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 10,
+        value_parser = clap::value_parser!(u16).range(1..)
+    )]
     pub max_jobs: u16,
-    /// Leave PostgresClusters alone, and need no rights for them.
+    /// Ignore PostgresClusters. The controller then needs no permissions for them.
     #[arg(long)]
     pub backups_only: bool,
-    /// The most requests a second to the API server.
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..))]
+    /// The maximum number of requests per second to the API server.
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 100,
+        value_parser = clap::value_parser!(u64).range(1..)
+    )]
     pub max_requests: u64,
     /// Where /metrics, /healthz and /readyz are served.
     #[arg(long, value_name = "ADDRESS", default_value = "[::]:8080")]
     pub listen: SocketAddr,
+}
+
+impl Options {
+    pub fn watches_all_namespaces(&self) -> bool {
+        self.watch.is_empty()
+    }
 }

@@ -27,7 +27,8 @@ pub async fn start(address: SocketAddr, metrics: Arc<Metrics>) -> std::io::Resul
     Ok(())
 }
 
-/// A replica that waits for the lease is ready, or no upgrade could roll. The leader is once it has read everything.
+/// The leader is ready once its caches are filled. A replica that waits for the Lease is always
+/// ready, because a rolling upgrade could not finish otherwise.
 async fn ready(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
     if metrics.is_loading() {
         (StatusCode::SERVICE_UNAVAILABLE, "reading the cluster")
@@ -37,11 +38,6 @@ async fn ready(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
 }
 
 async fn scrape(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
-    (
-        [(
-            header::CONTENT_TYPE,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-        )],
-        metrics.render(),
-    )
+    let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    ([(header::CONTENT_TYPE, content_type)], metrics.render())
 }

@@ -1,6 +1,9 @@
-//! A Backup beyond its run: an import that awaits its status, the marks of a finished one, and its deletion.
+//! Reconciles a Backup. `run` runs it. This module handles the rest: its finalizer, an import that
+//! waits for a sync, its keep mark, and its deletion.
 
 mod deletion;
+mod finalizer;
+mod keep;
 
 use std::time::Duration;
 
@@ -9,145 +12,86 @@ use kube::ResourceExt;
 use kube::runtime::controller::Action;
 use pg_api::backup::DeletionPolicy;
 use pg_api::condition::Readiness;
-use pg_api::store::StoreMode;
-use pg_api::task::{Chore, Work};
-use pg_api::{Backup, BackupStore, Failure, Phase, Reason, Run, names, object};
-use serde_json::{Value, json};
+use pg_api::{Backup, Phase, Run, names};
+use pg_core::{Failure, Reason};
+use serde_json::json;
 
-use crate::chore::{Errand, LOOK_AGAIN, State};
-use crate::context::{Context, Result};
-use crate::{events, run};
+use crate::chore::{self, ChoreState};
+use crate::context::Context;
+use crate::error::Result;
+use crate::run;
 
-/// A sync writes an import's status a moment after it has made the object.
-const SYNC_AT_WORK: SignedDuration = SignedDuration::from_secs(5);
+/// A sync writes the status of an import within this time after creating the object.
+const IMPORT_STATUS_DELAY: SignedDuration = SignedDuration::from_secs(5);
+const KEEP_RETRY_DELAY: Duration = Duration::from_secs(60);
 
 pub async fn reconcile(backup: &Backup, context: &Context) -> Result<Action> {
     let store = context.caches.stores.named(backup, &backup.spec.store);
+    let has_finalizer = backup.finalizers().contains(&names::FINALIZER.to_owned());
     if backup.metadata.deletion_timestamp.is_some() {
-        return deletion::reconcile(backup, store.as_deref(), context).await;
+        if has_finalizer {
+            return finalizer::finalize(backup, store.as_deref(), context).await;
+        }
+        return Ok(Action::await_change());
     }
-    if let Some(metadata) = missing_metadata(backup, context.options.watch.is_empty()) {
-        return context
-            .change(backup, json!({"metadata": metadata}))
-            .await
-            .map(|_| Action::await_change());
+
+    // A controller that watches only some namespaces has a Role in each. It loses that Role when
+    // the namespace is deleted, and could then never remove a finalizer. So it adds none, and a
+    // Backup gets one only just before it is deleted with its data.
+    let may_have_finalizer = has_finalizer || context.options.watches_all_namespaces();
+    let deletes_data = backup.spec.deletion_policy == DeletionPolicy::Delete;
+    let wants_finalizer = deletes_data && may_have_finalizer;
+    if has_finalizer != wants_finalizer {
+        context.set_finalizer(backup, wants_finalizer).await?;
+        return Ok(Action::await_change());
+    }
+    if let Some(folder) = folder_to_annotate(backup) {
+        let patch = json!({"metadata": {"annotations": {names::ANNOTATION_FOLDER: folder}}});
+        context.merge_patch(backup, patch).await?;
+        return Ok(Action::await_change());
     }
     if backup.folder().is_some() && !backup.phase().is_final() {
         return await_sync(backup, context).await;
     }
-    let next = run::reconcile(backup, context).await?;
-    Ok(match store.filter(|store| needs_keep_mark(backup, store)) {
-        None => next,
-        Some(store) if record_keep(backup, &store, context).await?.is_ok() => {
-            Action::requeue(LOOK_AGAIN)
-        }
-        Some(_) => Action::requeue(Duration::from_secs(60)),
-    })
-}
 
-/// A controller with Roles alone loses them when a namespace is deleted, and could then never release a finalizer.
-/// So it leaves none standing: there, only a deletion that is under way has one.
-fn missing_metadata(backup: &Backup, may_add_finalizer: bool) -> Option<Value> {
-    let has_finalizer = backup
-        .finalizers()
-        .iter()
-        .any(|name| name == names::FINALIZER);
-    if has_finalizer != (backup.spec.deletion_policy == DeletionPolicy::Delete)
-        && (has_finalizer || may_add_finalizer)
+    let action = run::reconcile(backup, context).await?;
+    if let Some(store) = store
+        && keep::is_mark_outdated(backup, &store)
     {
-        return Some(json!({"finalizers": object::finalizers_with_ours(backup, !has_finalizer)}));
+        let wait = match keep::write_mark(backup, &store, context).await? {
+            ChoreState::Failed(_) => KEEP_RETRY_DELAY,
+            ChoreState::InProgress | ChoreState::Succeeded(_) => chore::POLL_INTERVAL,
+        };
+        return Ok(Action::requeue(wait));
     }
-    let written = backup
-        .written_folder()
-        .filter(|_| backup.spec.folder.is_none())?;
-    let noted = backup.annotations().get(names::ANNOTATION_FOLDER);
-    noted
-        .is_none_or(|noted| noted != written)
-        .then(|| json!({"annotations": {names::ANNOTATION_FOLDER: written}}))
+    Ok(action)
 }
 
+/// The folder that the backup wrote, unless the annotation has it already. The annotation survives
+/// if the object is created again without its status, and then keeps it from running again.
+fn folder_to_annotate(backup: &Backup) -> Option<&str> {
+    let folder = backup.written_folder()?;
+    let annotated = backup.annotations().get(names::ANNOTATION_FOLDER);
+    if backup.is_import() || annotated.is_some_and(|annotated| annotated == folder) {
+        return None;
+    }
+    Some(folder)
+}
+
+/// For a Backup that names a folder in the bucket, and has no status from a sync yet.
 async fn await_sync(backup: &Backup, context: &Context) -> Result<Action> {
     if backup.problem() == Some(Reason::BackupGone) {
         return Ok(Action::await_change());
     }
-    if let Ok(left) =
-        Duration::try_from(SYNC_AT_WORK - Timestamp::now().duration_since(backup.created_at()))
-    {
-        return Ok(Action::requeue(left));
+    let age = Timestamp::now().duration_since(backup.created_at());
+    if let Ok(time_left) = Duration::try_from(IMPORT_STATUS_DELAY - age) {
+        return Ok(Action::requeue(time_left));
     }
-    let cause = "it stands for a backup in the bucket, and is not run again";
-    let waiting = Failure::new(
+    let readiness = Readiness::Problem(Failure::new(
         Reason::NotSynced,
-        cause,
+        "it refers to a backup that is already in the bucket, and is not run again",
         format!("kubectl pg store sync {}", backup.spec.store),
-    );
-    run::report(
-        context,
-        backup,
-        Phase::Pending,
-        Readiness::Problem(waiting),
-        false,
-    )
-    .await
-    .map(|()| Action::await_change())
-}
-
-fn needs_keep_mark(backup: &Backup, store: &BackupStore) -> bool {
-    let (recorded, generation) = backup.status.as_ref().map_or((None, None), |status| {
-        (status.kept_in_bucket, status.kept_generation)
-    });
-    // In between, a release may have reached the bucket.
-    let is_stale = if backup.spec.keep {
-        recorded != Some(true) || generation != backup.metadata.generation
-    } else {
-        recorded == Some(true)
-    };
-    let may_write = store.spec.mode != StoreMode::ReadOnly && !backup.is_foreign();
-    is_stale && backup.restorable_url().is_ok() && may_write
-}
-
-/// Takes the next step in writing `spec.keep` to the bucket, where it outlives the cluster.
-async fn record_keep(
-    backup: &Backup,
-    store: &BackupStore,
-    context: &Context,
-) -> Result<Result<(), Failure>> {
-    let (url, keep) = (
-        backup.restorable_url().unwrap_or_default().into(),
-        backup.spec.keep,
-    );
-    let task = context.task(backup, &store.spec, Work::Chore(Chore::Keep { url, keep }));
-    let request = &format!("{:?}", backup.metadata.generation);
-    match (Errand {
-        noun: Backup::NOUN,
-        subject: backup,
-        owner: store,
-        request,
-        task,
-    })
-    .drive(context)
-    .await?
-    {
-        State::UnderWay => {}
-        State::Over(Ok(_)) => drop(
-            context
-                .apply_status(
-                    backup,
-                    "keep",
-                    &json!({"keptInBucket": keep, "keptGeneration": backup.metadata.generation}),
-                )
-                .await?,
-        ),
-        State::Over(Err(failure)) => {
-            events::publish(
-                context,
-                backup,
-                &failure.reason.to_string(),
-                &format!("cannot record keep: {}", failure.cause),
-            )
-            .await;
-            return Ok(Err(failure));
-        }
-    }
-    Ok(Ok(()))
+    ));
+    run::report(context, backup, Phase::Pending, readiness, None).await?;
+    Ok(Action::await_change())
 }

@@ -7,7 +7,7 @@ use pg_api::cluster::Setup;
 use pg_api::cluster::names::{CONTAINER, SETUP_VARIABLE};
 use pg_api::cluster::parameters::{self, Parameters};
 
-use super::objects;
+use super::{metadata, template};
 
 #[derive(Debug, PartialEq)]
 pub struct Configuration {
@@ -21,7 +21,7 @@ impl Configuration {
         Self {
             image: cluster.spec.image(),
             parameters: cluster.spec.parameters.clone(),
-            tls_secret: objects::tls_secret(cluster),
+            tls_secret: metadata::tls_secret_name(cluster),
         }
     }
 
@@ -44,7 +44,7 @@ impl Configuration {
             .volumes
             .iter()
             .flatten()
-            .find(|volume| volume.name == objects::TLS_VOLUME)?;
+            .find(|volume| volume.name == template::TLS_VOLUME)?;
         Some(Self {
             image: server.image.clone()?,
             parameters: setup.parameters,
@@ -52,27 +52,30 @@ impl Configuration {
         })
     }
 
-    /// Only an earlier release can have let such a parameter through.
+    /// True if it has a parameter that this release refuses, but an earlier release allowed.
     pub fn is_unsafe(&self, instances: i32) -> bool {
         self.parameters
             .iter()
             .any(|(name, value)| parameters::check_for(instances, name, value).is_err())
     }
 
-    /// The cluster with this configuration, less what is unsafe.
-    pub fn made_safe(self, cluster: &PostgresCluster, instances: i32) -> PostgresCluster {
+    /// A copy of the cluster that has this configuration, without its unsafe parameters.
+    pub fn without_unsafe_parameters(
+        &self,
+        cluster: &PostgresCluster,
+        instances: i32,
+    ) -> PostgresCluster {
+        let mut parameters = self.parameters.clone();
+        parameters.retain(|name, value| parameters::check_for(instances, name, value).is_ok());
         let mut safe = cluster.clone();
-        safe.spec.pod.image = Some(self.image);
-        safe.spec.parameters = self.parameters;
-        safe.spec
-            .parameters
-            .retain(|name, value| parameters::check_for(instances, name, value).is_ok());
-        safe.spec.tls_secret = Some(self.tls_secret);
+        safe.spec.pod.image = Some(self.image.clone());
+        safe.spec.parameters = parameters;
+        safe.spec.tls_secret = Some(self.tls_secret.clone());
         safe
     }
 }
 
-pub fn runs_unsafely(pod: &Pod) -> bool {
+pub fn has_unsafe_parameter(pod: &Pod) -> bool {
     let configuration = pod.spec.as_ref().and_then(Configuration::of_pod_spec);
     configuration
         .is_some_and(|configuration| parameters::check_all(&configuration.parameters).is_err())
@@ -82,6 +85,7 @@ pub fn runs_unsafely(pod: &Pod) -> bool {
 mod tests {
     use pg_api::cluster::PostgresClusterSpec;
 
+    use super::super::objects;
     use super::*;
 
     fn cluster(parameters: &[(&str, &str)]) -> PostgresCluster {
@@ -100,7 +104,7 @@ mod tests {
     }
 
     fn built(cluster: &PostgresCluster) -> Configuration {
-        let set = serde_json::from_value(objects::stateful_set(cluster, 3, "1Gi", "ours")).unwrap();
+        let set = objects::stateful_set(cluster, 3, "1Gi", "ours");
         Configuration::of_stateful_set(&set).unwrap()
     }
 
@@ -111,22 +115,13 @@ mod tests {
     }
 
     #[test]
-    fn a_file_of_the_tls_secret_that_a_parameter_names_is_mounted() {
-        let volumes = |parameters| {
-            objects::template(&cluster(parameters), "ours")["spec"]["volumes"].to_string()
-        };
-        assert!(!volumes(&[]).contains("ca.crt"));
-        assert!(volumes(&[("ssl_ca_file", "/run/kubectl-pg/tls/ca.crt")]).contains("ca.crt"));
-    }
-
-    #[test]
     fn taking_out_an_unsafe_parameter_that_was_already_left_out_restarts_nothing() {
         let stored = cluster(&[("max_wal_senders", "0"), ("work_mem", "8MB")]);
         assert!(built(&stored).is_unsafe(3));
-        let safe = built(&stored).made_safe(&stored, 3);
+        let safe = built(&stored).without_unsafe_parameters(&stored, 3);
         assert_eq!(
-            objects::template(&safe, "ours"),
-            objects::template(&cluster(&[("work_mem", "8MB")]), "ours")
+            template::build(&safe, "ours"),
+            template::build(&cluster(&[("work_mem", "8MB")]), "ours")
         );
     }
 }

@@ -1,119 +1,80 @@
-//! Keeping an object as it should be, without a write while it is.
+//! Applies a cluster's object if it is missing or has drifted. It writes nothing otherwise.
 
-use kube::api::{Patch, PatchParams};
+use kube::api::Patch;
 use kube::{Resource, ResourceExt};
-use pg_api::cluster::names::LABEL_CLUSTER;
-use pg_api::{Failure, Object, PostgresCluster, Reason, names};
-use serde_json::{Value, json};
+use pg_api::{Object, PostgresCluster};
+use pg_core::{Failure, Reason};
 
+use super::manifest::Manifest;
+use super::metadata;
 use crate::caches::Cache;
-use crate::context::Context;
-use crate::job::Unmade;
+use crate::context::{Context, apply_params};
+use crate::error::ReconcileError;
 
-/// A hash of what was last applied, which tells of fields that are no longer wanted.
-const ANNOTATION_APPLIED: &str = "kubectl-pg.dev/applied";
+#[derive(PartialEq)]
+pub enum Ensured {
+    Created,
+    Existed,
+}
 
-/// `wanted` needs no kind. Without a cache, the object is read. Says whether it was made.
-pub async fn repair<K: Object>(
+/// Without a cache, or if the cached object differs, the object is read from the API server.
+pub async fn ensure<K: Object>(
     context: &Context,
     cluster: &PostgresCluster,
     cache: Option<&Cache<K>>,
-    mut wanted: Value,
-) -> Result<bool, Unmade> {
-    let (api, name) = (
-        context.beside::<K>(cluster),
-        wanted["metadata"]["name"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned(),
-    );
-    drop_nulls(&mut wanted);
-    wanted["metadata"]["annotations"][ANNOTATION_APPLIED] =
-        json!(names::digest(&wanted.to_string(), 16));
-    if cache
-        .and_then(|cache| cache.named(cluster, &name))
-        .is_some_and(|cached| has_all(&json!(*cached), &wanted))
-    {
-        return Ok(false);
+    wanted: &Manifest<K>,
+) -> Result<Ensured, ReconcileError> {
+    let cached = cache.and_then(|cache| cache.named(cluster, wanted.name()));
+    if cached.is_some_and(|cached| wanted.is_satisfied_by(&cached)) {
+        return Ok(Ensured::Existed);
     }
-    let live = api.get_opt(&name).await?;
+    let api = context.api::<K>(cluster);
+    let live = api.get_opt(wanted.name()).await?;
     if let Some(live) = &live {
-        admit(cluster, live)?;
+        check_ownership(cluster, live)?;
+        if wanted.is_satisfied_by(live) {
+            return Ok(Ensured::Existed);
+        }
     }
-    if !live
-        .as_ref()
-        .is_some_and(|live| has_all(&json!(live), &wanted))
-    {
-        (wanted["apiVersion"], wanted["kind"]) = (json!(K::api_version(&())), json!(K::kind(&())));
-        api.patch(
-            &name,
-            &PatchParams::apply(&format!("{}/cluster", names::CONTROLLER)).force(),
-            &Patch::Apply(wanted),
-        )
+    let patch = Patch::Apply(wanted.to_patch());
+    api.patch(wanted.name(), &apply_params("cluster"), &patch)
         .await?;
-    }
-    Ok(live.is_none())
+    Ok(match live {
+        Some(_) => Ensured::Existed,
+        None => Ensured::Created,
+    })
 }
 
-/// Nothing of anyone else's is ever changed.
-fn admit<K: Object>(cluster: &PostgresCluster, live: &K) -> Result<(), Failure> {
-    let (subject, kind) = (
-        format!("{} {:?}", K::kind(&()), live.name_any()),
-        PostgresCluster::kind(&()),
-    );
-    match live
+/// The controller never changes an object that belongs to someone else.
+fn check_ownership<K: Object>(cluster: &PostgresCluster, live: &K) -> Result<(), Failure> {
+    let subject = format!("{} {:?}", K::kind(&()), live.name_any());
+    let owner = live
         .owner_references()
         .iter()
-        .find(|owner| owner.kind == kind && owner.name == cluster.name_any())
-    {
+        .find(|owner| owner.kind == PostgresCluster::kind(&()) && owner.name == cluster.name_any());
+    match owner {
         Some(owner) if Some(&owner.uid) == cluster.metadata.uid.as_ref() => Ok(()),
         Some(_) => Err(Failure::new(
             Reason::Queued,
             format!("{subject} of an earlier cluster of this name is still there"),
-            "it is about to go",
+            "Kubernetes is about to delete it",
         )),
-        None if live.labels().get(LABEL_CLUSTER) == cluster.metadata.name.as_ref() => Ok(()),
-        None => Err(taken(cluster, &subject)),
+        None if metadata::is_labelled_for(live, cluster) => Ok(()),
+        None => Err(name_conflict(cluster, &subject)),
     }
 }
 
-/// Either of the two may be in use, and only their user can tell.
-pub fn taken(cluster: &PostgresCluster, subject: &str) -> Failure {
-    let (name, namespace) = (cluster.name_any(), cluster.namespace().unwrap_or_default());
+/// The hint gives two choices, because only the user knows which of the two objects is in use.
+pub fn name_conflict(cluster: &PostgresCluster, subject: &str) -> Failure {
+    let name = cluster.name_any();
+    let namespace = cluster.namespace().unwrap_or_default();
     Failure::new(
         Reason::InvalidConfiguration,
         format!("there is a {subject} already, which is not this cluster's"),
         format!(
-            "if nothing needs that one, delete it; or, if the cluster has no data yet, make it under another name \
-             after: kubectl pg cluster delete {name} -n {namespace}"
+            "if nothing needs that object, delete it. Or, if the cluster has no data yet, delete \
+             the cluster and create it with another name: kubectl pg cluster delete {name} \
+             -n {namespace}"
         ),
     )
-}
-
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(map) => {
-            map.retain(|_, value| !value.is_null());
-            map.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
-}
-
-/// The API server and others may add fields. They may not add to a selector, or it would choose other pods.
-fn has_all(live: &Value, wanted: &Value) -> bool {
-    match (live, wanted) {
-        (_, Value::Object(fields)) => fields.iter().all(|(name, field)| {
-            if name == "selector" {
-                live[name] == *field
-            } else {
-                has_all(&live[name], field)
-            }
-        }),
-        (Value::Array(there), Value::Array(items)) => {
-            there.len() == items.len() && there.iter().zip(items).all(|(a, b)| has_all(a, b))
-        }
-        _ => live == wanted,
-    }
 }

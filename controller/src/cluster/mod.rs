@@ -1,609 +1,271 @@
-//! Clusters. The instances choose their primary themselves: this makes their objects, points the Services at what they
-//! have chosen, and restarts and reports on them.
+//! Reconciles a PostgresCluster.
+//!
+//! The instances elect their primary themselves. The controller creates their objects, points the
+//! Services at the elected primary, restarts outdated pods, and reports the status.
 
-mod backups;
+mod certificate;
 mod configuration;
+mod connection;
 mod drift;
+mod finalizer;
+mod first_restore;
+mod instance;
+mod manifest;
+mod members;
+mod metadata;
 mod objects;
+mod obstacle;
 mod predecessor;
+mod progress;
+mod report;
+mod restart;
 mod rollout;
+mod routing;
+mod schedule;
 mod secrets;
+mod stateful_set;
 mod status;
+mod supporting_objects;
+mod template;
 mod trial;
+mod volumes;
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, ServiceAccount};
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use pg_api::backup::DeletionPolicy;
-use pg_api::cluster::names::{self as ours, LABEL_CLUSTER, LABEL_ROLE};
-use pg_api::cluster::record::{Board, Fault, Record};
-use pg_api::cluster::{ClusterStatus, Member};
-use pg_api::health::History;
-use pg_api::schedule::Outcome;
-use pg_api::{Failure, PostgresCluster, Reason, condition, names, text};
-use serde_json::json;
+use pg_api::PostgresCluster;
+use pg_api::cluster::Member;
+use pg_api::cluster::record::{Board, Record};
+use pg_api::object::is_owned_by;
+use pg_core::Failure;
 
-use self::configuration::Configuration;
-use self::drift::repair;
-use self::objects::ANNOTATION_TEMPLATE;
-use self::status::Seen;
-use crate::context::{Context, Result, lock};
-use crate::events;
-use crate::job::{Unmade, diagnosis};
-
-/// How often the objects that are not watched are looked at.
-const ROUND: Duration = Duration::from_secs(20);
-
-type Pods = [(String, Option<Arc<Pod>>)];
-
-/// By each cluster's UID: the generation and the time of its last round.
-#[derive(Default)]
-pub struct Rounds(Mutex<HashMap<String, (Option<i64>, Instant)>>);
+use self::instance::Instance;
+use self::progress::Progress;
+use self::stateful_set::StatefulSetState;
+use self::status::{Activity, ClusterFacts};
+use crate::context::Context;
+use crate::error::{ReconcileError, Result};
 
 pub async fn reconcile(cluster: &PostgresCluster, context: &Context) -> Result<Action> {
-    if settle_finalizer(cluster, context).await? {
+    if cluster.metadata.deletion_timestamp.is_some() {
+        finalizer::finalize(cluster, context).await?;
         return Ok(Action::await_change());
     }
-    let (name, caches) = (cluster.name_any(), &context.caches.clusters);
-    let is_ours = |lease: &Arc<_>| pg_api::object::is_owned_by(&**lease, cluster);
-    let leases = Vec::from_iter(
-        objects::leases(cluster)
-            .iter()
-            .filter_map(|lease| caches.leases.named(cluster, lease).filter(is_ours)),
-    );
-    let board = &Board::of(&name, |wanted| {
-        leases
-            .iter()
-            .map(|lease| &**lease)
-            .find(|lease| lease.name_any() == wanted)
-    })
-    .unwrap_or_default();
-    let (record, volumes) = (board.record.as_ref(), volumes(cluster, context));
-    let count = rollout::pods(
-        cluster.spec.instances,
-        record,
-        &Vec::from_iter(volumes.iter().map(|claim| claim.name_any())),
-    );
-    if let problem @ Some(_) = leases
-        .is_empty()
-        .then(|| predecessor::remains(cluster, context))
-        .flatten()
-    {
-        let pods = &Vec::from_iter(cluster.wanted().into_iter().map(|name| (name, None)));
-        let seen = Seen {
-            board,
-            pods,
-            obstacle: None,
-            problem,
-            work: None,
-        };
-        return report(
-            cluster,
-            status::next(cluster, &seen, Timestamp::now()),
-            context,
-        )
-        .await;
+    let wants_finalizer = finalizer::is_wanted(cluster, &context.options);
+    if finalizer::is_present(cluster) != wants_finalizer {
+        context.set_finalizer(cluster, wants_finalizer).await?;
+        return Ok(Action::await_change());
     }
-    let pod = |ordinal| {
-        (
-            ours::instance(&name, ordinal),
-            context
-                .caches
-                .pods
-                .named(cluster, &ours::instance(&name, ordinal)),
-        )
-    };
-    let pods = &Vec::from_iter((0..count).map(pod));
-    let members = status::members(board, pods);
-    let is_whole = members.iter().all(|member| member.ready);
 
-    // What is wrong with one step must not hold up the others, and least of all the Services.
-    let mut problem = None;
-    let mut note = |result: Result<bool, Unmade>| match result {
-        Ok(is_so) => Ok(is_so),
-        Err(Unmade::Problem(failure)) => Ok((problem.get_or_insert(failure), false).1),
-        Err(Unmade::Api(error)) => Err(error),
-    };
-    let is_routed = note(route(cluster, record, pods, context).await.map(|()| true))?;
-    let built = Box::pin(build(cluster, count, is_routed, context)).await;
-    // A change that is refused, or still on trial, does not hold up the one before it.
-    let may_roll = is_routed && !matches!(built, Ok(Build::Changing));
-    let is_on_trial = matches!(built, Ok(Build::OnTrial));
-    let is_current = note(built.map(|built| built == Build::Current))?;
-    let can_commit = record.is_none_or(|record| status::has_quorum(&members, &record.quorum));
-    let is_updating = may_roll && note(roll(cluster, pods, &members, can_commit, context).await)?;
-    note(grow(cluster, &volumes, context).await.map(|()| true))?;
-    let is_restored = note(
-        Box::pin(backups::publish(
-            cluster, record, &volumes, pods, is_whole, context,
-        ))
-        .await,
-    )?;
-    note(
-        Box::pin(backups::schedule(cluster, is_restored && is_whole, context))
-            .await
-            .map(|()| true),
-    )?;
+    let leases = own_leases(cluster, context);
+    if leases.is_empty()
+        && let Some(failure) = predecessor::leftover(cluster, context)
+    {
+        return wait_for_predecessor(cluster, failure, context).await;
+    }
+    let observed = Observed::new(cluster, &leases, context);
+    let steps = run_steps(cluster, &observed, context).await?;
 
-    let work = if is_on_trial {
-        Some((
-            "Updating",
-            "the new configuration is being tried on an empty server".into(),
-        ))
-    } else if is_updating || !is_current {
-        Some((
-            "Updating",
-            "the instances are restarted one by one, with the primary last".into(),
-        ))
-    } else {
-        (!is_restored).then(|| {
-            (
-                "Restoring",
-                format!("restore {:?} brings its data", ours::restore(&name)),
-            )
-        })
-    };
-    let obstacle = if is_whole {
+    let obstacle = if observed.all_are_ready() {
         None
     } else {
-        obstacle(cluster, pods, context).await?
+        obstacle::find(cluster, &observed.instances, context).await?
     };
-    let seen = Seen {
-        board,
-        pods,
+    let facts = ClusterFacts {
+        board: &observed.board,
+        instances: &observed.instances,
         obstacle,
-        problem,
-        work,
+        problem: steps.problem,
+        activity: steps.activity,
     };
-    let next = status::next(cluster, &seen, Timestamp::now());
-    let restored =
-        cluster.spec.from_backup.is_some() && (is_restored && record.is_some() || next.restored);
-    report(
-        cluster,
-        ClusterStatus {
-            last_backup: last_backup(cluster, context),
-            restored,
-            ..next
-        },
-        context,
-    )
-    .await
+    let mut status = status::next(cluster, &facts, Timestamp::now());
+    status.last_backup = connection::last_backup(cluster, context);
+    let has_its_data = steps.is_restored && observed.record().is_some();
+    status.restored = cluster.spec.from_backup.is_some() && (status.restored || has_its_data);
+    report::write(cluster, &status, context).await
 }
 
-async fn report(
+fn own_leases(cluster: &PostgresCluster, context: &Context) -> Vec<Arc<Lease>> {
+    metadata::lease_names(cluster)
+        .iter()
+        .filter_map(|name| context.caches.leases.named(cluster, name))
+        .filter(|lease| is_owned_by(lease.as_ref(), cluster))
+        .collect()
+}
+
+async fn wait_for_predecessor(
     cluster: &PostgresCluster,
-    next: ClusterStatus,
+    failure: Failure,
     context: &Context,
 ) -> Result<Action> {
-    if cluster.status.as_ref() != Some(&next) {
-        announce(cluster, &next, context).await;
-        context.apply_status(cluster, "", &next).await?;
-    }
-    let is_well = condition::is_true(&next.conditions, condition::READY);
-    Ok(Action::requeue(if is_well {
-        ROUND
-    } else {
-        Duration::from_secs(3)
-    }))
+    let names = cluster.wanted().into_iter();
+    let instances: Vec<_> = names.map(|name| Instance { name, pod: None }).collect();
+    let facts = ClusterFacts {
+        board: &Board::default(),
+        instances: &instances,
+        obstacle: None,
+        problem: Some(failure),
+        activity: None,
+    };
+    let status = status::next(cluster, &facts, Timestamp::now());
+    report::write(cluster, &status, context).await
 }
 
-fn volumes(cluster: &PostgresCluster, context: &Context) -> Vec<Arc<PersistentVolumeClaim>> {
-    let mut all = context.caches.clusters.claims.beside(cluster);
-    all.retain(|claim| claim.labels().get(LABEL_CLUSTER) == cluster.metadata.name.as_ref());
-    all
+/// What the caches show of a cluster at the start of a reconcile.
+struct Observed {
+    /// What the instances have written to their Leases.
+    board: Board,
+    claims: Vec<Arc<PersistentVolumeClaim>>,
+    /// How many pods there should be.
+    pod_count: i32,
+    /// The instances, and the status of each, by ordinal.
+    instances: Vec<Instance>,
+    members: Vec<Member>,
 }
 
-/// Says whether there is nothing more to do. As for a Backup, a controller with Roles alone leaves no finalizer standing.
-async fn settle_finalizer(cluster: &PostgresCluster, context: &Context) -> Result<bool> {
-    let (is_deleted, is_doomed) = (
-        cluster.metadata.deletion_timestamp.is_some(),
-        cluster.spec.deletion_policy == DeletionPolicy::Delete,
-    );
-    let has_it = cluster
-        .finalizers()
-        .iter()
-        .any(|name| name == names::FINALIZER);
-    if is_deleted && has_it && is_doomed {
-        // A claim stays until its pod is gone, and the pods go with the cluster.
-        for claim in volumes(cluster, context) {
-            context.delete(&*claim, false).await?;
-        }
-        secrets::delete_passwords(cluster, context).await?;
-    }
-    let wants_it = is_doomed && !is_deleted && (has_it || context.options.watch.is_empty());
-    if has_it != wants_it {
-        context
-            .change(
-                cluster,
-                json!({"metadata": {"finalizers": pg_api::object::finalizers_with_ours(cluster, wants_it)}}),
-            )
-            .await?;
-    }
-    Ok(is_deleted || has_it != wants_it)
-}
-
-async fn route(
-    cluster: &PostgresCluster,
-    record: Option<&Record>,
-    pods: &Pods,
-    context: &Context,
-) -> Result<(), Unmade> {
-    let holder = record.map(|record| {
-        record
-            .holder
-            .as_ref()
-            .map_or(record.last_primary(), |holder| &holder.name)
-    });
-    let last = cluster
-        .status
-        .as_ref()
-        .and_then(|status| status.primary.as_deref());
-    let primary = holder
-        .or(last)
-        .map_or_else(|| ours::instance(&cluster.name_any(), 0), String::from);
-    for service in objects::services(cluster, &primary) {
-        repair(
-            context,
-            cluster,
-            Some(&context.caches.clusters.services),
-            service,
-        )
-        .await?;
-    }
-    for (name, pod) in pods
-        .iter()
-        .filter_map(|(name, pod)| Some((name, pod.as_deref()?)))
-    {
-        let role = if *name == primary {
-            "primary"
-        } else {
-            "replica"
+impl Observed {
+    fn new(cluster: &PostgresCluster, leases: &[Arc<Lease>], context: &Context) -> Self {
+        let find_lease = |name: &str| {
+            let lease = leases.iter().find(|lease| lease.name_any() == name)?;
+            Some(lease.as_ref())
         };
-        if pod.labels().get(LABEL_ROLE).is_none_or(|had| had != role)
-            && pod.labels().get(LABEL_CLUSTER) == cluster.metadata.name.as_ref()
-        {
-            let patch =
-                kube::api::Patch::Merge(json!({"metadata": {"labels": {LABEL_ROLE: role}}}));
-            context
-                .beside::<Pod>(cluster)
-                .patch(name, &Default::default(), &patch)
-                .await?;
+        let board = Board::of(&cluster.name_any(), find_lease).unwrap_or_default();
+        let claims = volumes::claims(cluster, context);
+        let claim_names: Vec<_> = claims.iter().map(|claim| claim.name_any()).collect();
+        let record = board.record.as_ref();
+        let pod_count = rollout::pod_count(cluster.spec.instances, record, &claim_names);
+        let instances = instance::first(pod_count, cluster, &context.caches);
+        Self {
+            members: members::of(&board, &instances),
+            board,
+            claims,
+            pod_count,
+            instances,
         }
     }
-    Ok(())
+
+    fn record(&self) -> Option<&Record> {
+        self.board.record.as_ref()
+    }
+
+    fn all_are_ready(&self) -> bool {
+        self.members.iter().all(|member| member.ready)
+    }
+
+    fn can_commit(&self) -> bool {
+        self.record()
+            .is_none_or(|record| members::has_quorum(&self.members, &record.quorum))
+    }
 }
 
-#[derive(PartialEq)]
-enum Build {
-    /// The StatefulSet makes the pods that the spec asks for.
-    Current,
-    Changing,
-    /// It stays as it is until the spec's configuration has been tried.
-    OnTrial,
+/// What the status needs to know about the steps of a reconcile.
+struct StepResults {
+    problem: Option<Failure>,
+    activity: Option<Activity>,
+    /// True if the cluster needs no first restore, or that restore has succeeded.
+    is_restored: bool,
 }
 
-/// The hash of the pods that a StatefulSet makes, once its own controller has seen it.
-fn template_in_use(set: &StatefulSet) -> Option<&str> {
-    let is_observed = set.status.as_ref()?.observed_generation == set.metadata.generation;
-    let annotations = set
-        .spec
-        .as_ref()?
-        .template
-        .metadata
-        .as_ref()?
-        .annotations
-        .as_ref()?;
-    annotations
-        .get(ANNOTATION_TEMPLATE)
-        .filter(|_| is_observed)
-        .map(String::as_str)
-}
-
-async fn build(
+/// A problem in one step does not prevent the others. The Services come first, because clients
+/// depend on them. Large futures are boxed to keep them off the stack.
+async fn run_steps(
     cluster: &PostgresCluster,
-    count: i32,
+    observed: &Observed,
+    context: &Context,
+) -> Result<StepResults> {
+    let instances = &observed.instances;
+    let mut problem = FirstProblem::default();
+
+    let routed = routing::route(cluster, observed.record(), instances, context).await;
+    let is_routed = problem.keep(routed)?.is_some();
+
+    let applied = Box::pin(apply_objects(cluster, observed, is_routed, context)).await;
+    let stateful_set = problem.keep(applied)?;
+
+    // A new spec that is refused, or still on trial, does not delay the rollout of the one before.
+    let mut restarts = None;
+    if is_routed && stateful_set != Some(StatefulSetState::Changing) {
+        let can_commit = observed.can_commit();
+        let result = restart::next_pod(cluster, instances, &observed.members, can_commit, context);
+        restarts = problem.keep(result.await)?;
+    }
+
+    problem.keep(volumes::expand(cluster, &observed.claims, context).await)?;
+
+    let restored = Box::pin(connect_and_restore(cluster, observed, context)).await;
+    let is_restored = problem.keep(restored)? == Some(Progress::Done);
+
+    let can_be_backed_up = is_restored && observed.all_are_ready();
+    problem.keep(Box::pin(schedule::ensure(cluster, can_be_backed_up, context)).await)?;
+
+    let is_up_to_date =
+        stateful_set == Some(StatefulSetState::Current) && restarts != Some(Progress::InProgress);
+    let activity = if stateful_set == Some(StatefulSetState::OnTrial) {
+        Some(Activity::TryingConfiguration)
+    } else if !is_up_to_date {
+        Some(Activity::Restarting)
+    } else if !is_restored {
+        Some(Activity::Restoring)
+    } else {
+        None
+    };
+    Ok(StepResults {
+        problem: problem.0,
+        activity,
+        is_restored,
+    })
+}
+
+async fn apply_objects(
+    cluster: &PostgresCluster,
+    observed: &Observed,
     is_routed: bool,
     context: &Context,
-) -> Result<Build, Unmade> {
-    let caches = &context.caches.clusters;
-    let uid = cluster.uid().unwrap_or_default();
-    let there = caches.stateful_sets.named(cluster, &cluster.name_any());
-    // A name that is someone else's must not get their Secrets either.
-    if there.is_none() && !is_routed {
-        return Ok(Build::Changing);
+) -> Result<StatefulSetState, ReconcileError> {
+    let existing = stateful_set::existing(cluster, context);
+    // If the Services of a new cluster could not be created, the name may belong to someone else.
+    // The cluster must then not use their Secrets either.
+    if existing.is_none() && !is_routed {
+        return Ok(StatefulSetState::Changing);
     }
-    for lease in objects::leases(cluster) {
-        repair(
-            context,
-            cluster,
-            Some(&caches.leases),
-            json!({"metadata": objects::metadata(cluster, lease)}),
-        )
-        .await?;
-    }
-    let last = lock(&context.rounds.0).get(&uid).copied();
-    if last.is_none_or(|(generation, at)| {
-        generation != cluster.metadata.generation || at.elapsed() >= ROUND
-    }) {
-        let [account, role, binding] = objects::access(cluster);
-        repair::<ServiceAccount>(context, cluster, None, account).await?;
-        repair::<Role>(context, cluster, None, role).await?;
-        repair::<RoleBinding>(context, cluster, None, binding).await?;
-        repair::<PodDisruptionBudget>(context, cluster, None, objects::disruption_budget(cluster))
-            .await?;
-        secrets::ensure(
-            cluster,
-            backups::database(cluster, context),
-            !volumes(cluster, context).is_empty(),
-            context,
-        )
-        .await?;
-        let mut rounds = lock(&context.rounds.0);
-        rounds.retain(|_, (_, at)| at.elapsed() < ROUND);
-        rounds.insert(uid, (cluster.metadata.generation, Instant::now()));
-    }
-    build_stateful_set(cluster, count, there.as_deref(), context).await
+    supporting_objects::ensure(cluster, context).await?;
+    stateful_set::ensure(cluster, observed.pod_count, existing.as_deref(), context).await
 }
 
-/// A pod can be made anew at any moment, so the StatefulSet never gets a configuration that is refused or untried.
-async fn build_stateful_set(
+/// Applies the cluster's connection, and restores `spec.fromBackup` through it if that is needed.
+async fn connect_and_restore(
     cluster: &PostgresCluster,
-    count: i32,
-    there: Option<&StatefulSet>,
+    observed: &Observed,
     context: &Context,
-) -> Result<Build, Unmade> {
-    let cache = Some(&context.caches.clusters.stateful_sets);
-    let image = &context.options.executor_image;
-    let about = json!(there);
-    let size = about["spec"]["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"]
-        .as_str();
-    let size = size.unwrap_or(&cluster.spec.storage_size);
-    let mut in_use = there.and_then(Configuration::of_stateful_set);
-    let running = there
-        .and_then(|set| set.spec.as_ref()?.replicas)
-        .unwrap_or(count);
-    if let Some(stored) = in_use.take_if(|in_use| in_use.is_unsafe(running)) {
-        let safe = stored.made_safe(cluster, running);
-        repair(
-            context,
-            cluster,
-            cache,
-            objects::stateful_set(&safe, count, size, image),
-        )
-        .await?;
-        return Ok(Build::Changing);
-    }
-    cluster.spec.validate()?;
-    let wanted = objects::stateful_set(cluster, count, size, image);
-    let hash = |set: &serde_json::Value| {
-        set["spec"]["template"]["metadata"]["annotations"][ANNOTATION_TEMPLATE].clone()
-    };
-    let is_same = hash(&about) == hash(&wanted);
-    let has_run = cluster
-        .status
-        .as_ref()
-        .is_some_and(|status| status.version.is_some());
-    if has_run && !is_same && in_use.is_some_and(|in_use| in_use != Configuration::of_spec(cluster))
-    {
-        if !trial::drive(cluster, context).await? {
-            return Ok(Build::OnTrial);
+) -> Result<Progress, ReconcileError> {
+    let claims = &observed.claims;
+    let backup = first_restore::pending_backup(cluster, observed.record(), claims, context).await?;
+    connection::ensure(cluster, backup.as_deref(), &observed.instances, context).await?;
+    match backup {
+        Some(backup) => {
+            first_restore::start_or_poll(cluster, &backup, observed.all_are_ready(), context).await
         }
-    } else {
-        trial::delete_others(cluster, None, context).await?;
+        None => Ok(Progress::Done),
     }
-    repair(context, cluster, cache, wanted).await?;
-    Ok(if is_same && there.and_then(template_in_use).is_some() {
-        Build::Current
-    } else {
-        Build::Changing
-    })
 }
 
-/// Says whether any pod is still to be restarted.
-async fn roll(
-    cluster: &PostgresCluster,
-    pods: &Pods,
-    members: &[Member],
-    can_commit: bool,
-    context: &Context,
-) -> Result<bool, Unmade> {
-    let set = context
-        .caches
-        .clusters
-        .stateful_sets
-        .named(cluster, &cluster.name_any());
-    let Some(wanted) = set.as_deref().and_then(template_in_use) else {
-        return Ok(false);
-    };
-    let instance = |((_, pod), member): (&(String, Option<Arc<Pod>>), &Member)| rollout::Instance {
-        is_primary: member.role == "primary",
-        is_ready: member.ready,
-        is_outdated: pod.as_ref().is_some_and(|pod| {
-            pod.annotations()
-                .get(ANNOTATION_TEMPLATE)
-                .map(String::as_str)
-                != Some(wanted)
-        }),
-        has_clients: pod.as_deref().is_some_and(status::is_ready),
-        cannot_start: pod.as_deref().is_some_and(|pod| {
-            pg_api::pod::obstacle(pod).is_some()
-                || pod
-                    .status
-                    .as_ref()
-                    .is_some_and(|status| status.phase.as_deref() == Some("Pending"))
-        }) || member.fault.is_some_and(Fault::prevents_start),
-        is_unsafe: pod.as_deref().is_some_and(configuration::runs_unsafely),
-        has_had_time: pod.as_deref().is_some_and(is_old),
-        is_away: pod
-            .as_ref()
-            .is_none_or(|pod| pod.metadata.deletion_timestamp.is_some()),
-    };
-    let instances = Vec::from_iter(pods.iter().zip(members).map(instance));
-    if let Some(pod) =
-        rollout::next_to_restart(&instances, can_commit).and_then(|next| pods[next].1.as_deref())
-    {
-        context.delete(pod, false).await?;
-        let message = format!("restarting {} to bring it up to date", pod.name_any());
-        events::publish_once(
-            context,
-            cluster,
-            &pod.uid().unwrap_or_default(),
-            "Restarting",
-            &message,
-        )
-        .await;
-    }
-    Ok(instances.iter().any(|one| one.is_outdated))
-}
+#[derive(Default)]
+struct FirstProblem(Option<Failure>);
 
-async fn grow(
-    cluster: &PostgresCluster,
-    volumes: &[Arc<PersistentVolumeClaim>],
-    context: &Context,
-) -> Result<(), Unmade> {
-    for claim in volumes.iter().map(|claim| &**claim) {
-        let (about, size) = (json!(claim), &cluster.spec.storage_size);
-        let bytes = about["spec"]["resources"]["requests"]["storage"]
-            .as_str()
-            .and_then(|size| text::parse_size(size).ok());
-        if about["status"]["phase"] == "Bound"
-            && bytes.is_some_and(|bytes| bytes < cluster.spec.storage_bytes())
-        {
-            match context
-                .change(
-                    claim,
-                    json!({"spec": {"resources": {"requests": {"storage": size}}}}),
-                )
-                .await
-            {
-                Err(kube::Error::Api(status)) if matches!(status.code, 403 | 422) => {
-                    let cause = format!(
-                        "volume {:?} cannot grow to {size}: {}",
-                        claim.name_any(),
-                        status.message
-                    );
-                    let hint = "set allowVolumeExpansion on its storage class, or make a new cluster from a backup";
-                    return Err(Failure::new(Reason::VolumeNotGrown, cause, hint).into());
-                }
-                result => result?,
-            };
-        }
-    }
-    Ok(())
-}
-
-fn is_old(pod: &Pod) -> bool {
-    pod.creation_timestamp()
-        .is_some_and(|time| time.0 + ROUND < Timestamp::now())
-}
-
-/// False for an obstacle that may pass by itself in a pod's first moments.
-fn lasts(failure: &Failure, pod: Option<&Pod>) -> bool {
-    failure.reason == Reason::ImagePullFailed || pod.is_none_or(is_old)
-}
-
-/// Only Events tell of some of it.
-async fn obstacle(
-    cluster: &PostgresCluster,
-    pods: &Pods,
-    context: &Context,
-) -> Result<Option<Failure>> {
-    for pod in pods.iter().map(|(_, pod)| pod.as_deref()) {
-        let warnings = match (
-            pod,
-            context
-                .caches
-                .clusters
-                .stateful_sets
-                .named(cluster, &cluster.name_any()),
-        ) {
-            (Some(pod), _)
-                if pod
-                    .status
-                    .as_ref()
-                    .is_some_and(|status| status.phase.as_deref() == Some("Pending")) =>
-            {
-                events::warnings(context, pod).await?
+impl FirstProblem {
+    /// Returns the value of a step, or `None` if the step had a problem. An API error is passed on.
+    fn keep<T>(&mut self, result: Result<T, ReconcileError>) -> Result<Option<T>> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(ReconcileError::Problem(failure)) => {
+                self.0.get_or_insert(failure);
+                Ok(None)
             }
-            (None, Some(set)) => events::warnings(context, &*set)
-                .await?
-                .into_iter()
-                .filter(events::is_recent)
-                .collect(),
-            _ => Vec::new(),
-        };
-        if let Some(failure) =
-            diagnosis::obstacle(pod, &warnings).filter(|failure| lasts(failure, pod))
-        {
-            let hint = format!(
-                "check the cluster's version, storageClassName, tlsSecret and pod, or: kubectl describe pods -l {LABEL_CLUSTER}={}",
-                cluster.name_any()
-            );
-            return Ok(Some(failure.with_hint(hint)));
+            Err(ReconcileError::Api(error)) => Err(error),
         }
-    }
-    Ok(None)
-}
-
-fn last_backup(cluster: &PostgresCluster, context: &Context) -> Option<Outcome> {
-    let connection = context
-        .caches
-        .connections
-        .named(cluster, &cluster.name_any());
-    let connection = connection
-        .filter(|one| one.labels().get(LABEL_CLUSTER) == cluster.metadata.name.as_ref())?;
-    let backups = context.caches.backups.beside(cluster);
-    let last = History::of_connection(backups.iter().map(|backup| &**backup), &connection)
-        .last_success()?;
-    Some(Outcome {
-        backup: last.name_any(),
-        at: Time(last.started_at()),
-    })
-}
-
-/// Each piece of news once for each term.
-async fn announce(cluster: &PostgresCluster, next: &ClusterStatus, context: &Context) {
-    let (before, term) = (
-        cluster.status.clone().unwrap_or_default(),
-        &next.term.to_string(),
-    );
-    if let Some(primary) = next
-        .primary
-        .as_ref()
-        .filter(|_| (&before.primary, before.term) != (&next.primary, next.term))
-    {
-        events::publish_once(
-            context,
-            cluster,
-            term,
-            "NewPrimary",
-            &format!("{primary} is the primary, in term {term}"),
-        )
-        .await;
-    }
-    let reason = |status: &ClusterStatus| {
-        condition::find_ready(&status.conditions).map(|ready| ready.reason.clone())
-    };
-    if let Some(ready) =
-        condition::find_ready(&next.conditions).filter(|_| reason(&before) != reason(next))
-    {
-        let occasion = format!("{term}/{}", ready.last_transition_time.0);
-        events::publish_once(
-            context,
-            cluster,
-            &occasion,
-            &ready.reason,
-            Failure::split_message(&ready.message).0,
-        )
-        .await;
     }
 }

@@ -1,60 +1,61 @@
-//! A deleted cluster's instances take a while to stop, and know their Leases by name alone. Were those of a new cluster
-//! of that name there already, they would be told of data that is about to go. So the new one waits.
+//! Makes a new cluster wait until a deleted cluster of the same name is gone.
+//!
+//! The old instances take a while to stop, and find their Leases by name. If the new cluster's
+//! Leases existed already, the old instances would report data in them that is about to be deleted.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use pg_api::PostgresCluster;
 use pg_api::cluster::MAX_INSTANCES;
-use pg_api::cluster::names::{self as ours, LABEL_CLUSTER};
-use pg_api::{Failure, PostgresCluster, Reason};
+use pg_core::{Failure, Reason};
 
+use super::instance::{self, Instance};
+use super::{metadata, stateful_set, volumes};
 use crate::context::Context;
 
-/// What a cluster that has no Leases yet must wait for.
-pub fn remains(cluster: &PostgresCluster, context: &Context) -> Option<Failure> {
-    let (name, caches) = (cluster.name_any(), &context.caches);
-    let set = caches.clusters.stateful_sets.named(cluster, &name);
-    let pods = (0..MAX_INSTANCES)
-        .filter_map(|ordinal| caches.pods.named(cluster, &ours::instance(&name, ordinal)));
-    let pods = Vec::from_iter(pods.filter(|pod| pod.labels().get(LABEL_CLUSTER) == Some(&name)));
-    let volumes = super::volumes(cluster, context);
-    let what = first_to_go(
+/// The object of an earlier cluster that this one must wait for, if there is one.
+pub fn leftover(cluster: &PostgresCluster, context: &Context) -> Option<Failure> {
+    let set = stateful_set::existing(cluster, context);
+    let instances = instance::first(MAX_INSTANCES, cluster, &context.caches);
+    let pods = instances.iter().filter_map(Instance::pod);
+    let pods = pods.filter(|pod| metadata::is_labelled_for(*pod, cluster));
+    let claims = volumes::claims(cluster, context);
+    let object = first_leftover(
         &cluster.uid().unwrap_or_default(),
         set.as_ref().map(|set| &set.metadata),
-        pods.iter().map(|pod| &pod.metadata),
-        volumes.iter().map(|claim| &claim.metadata),
+        pods.map(|pod| &pod.metadata),
+        claims.iter().map(|claim| &claim.metadata),
     )?;
     Some(Failure::new(
         Reason::Queued,
-        format!("{what} of an earlier cluster of this name is still there"),
-        format!("it is about to go; if it stays: kubectl describe {what}"),
+        format!("{object} of an earlier cluster of this name is still there"),
+        format!("Kubernetes is about to delete it; if it stays: kubectl describe {object}"),
     ))
 }
 
-/// What was left with no owner, as by `--cascade=orphan`, is not going, and is taken up.
-fn first_to_go<'a>(
+/// Returns KIND/NAME. An object with no owner, as `--cascade=orphan` leaves it, will not be
+/// deleted. The new cluster adopts it.
+fn first_leftover<'a>(
     uid: &str,
     set: Option<&ObjectMeta>,
     mut pods: impl Iterator<Item = &'a ObjectMeta>,
-    mut volumes: impl Iterator<Item = &'a ObjectMeta>,
+    mut claims: impl Iterator<Item = &'a ObjectMeta>,
 ) -> Option<String> {
-    let is_deleted = |one: &ObjectMeta| one.deletion_timestamp.is_some();
-    let is_going = |one: &ObjectMeta| {
-        is_deleted(one)
-            || one
-                .owner_references
-                .iter()
-                .flatten()
-                .any(|owner| owner.uid != uid)
+    let is_deleted = |object: &ObjectMeta| object.deletion_timestamp.is_some();
+    let is_leftover = |object: &ObjectMeta| {
+        let mut owners = object.owner_references.iter().flatten();
+        is_deleted(object) || owners.any(|owner| owner.uid != uid)
     };
-    let (kind, found) = match set {
-        Some(set) => ("statefulset", Some(set).filter(|set| is_going(set))?),
-        None => (pods.find(|pod| is_going(pod)).map(|pod| ("pod", pod))).or_else(|| {
-            volumes
-                .find(|claim| is_deleted(claim))
-                .map(|claim| ("pvc", claim))
-        })?,
-    };
-    Some(format!("{kind}/{}", found.name.as_deref()?))
+    let describe = |kind, object: &ObjectMeta| Some(format!("{kind}/{}", object.name.as_ref()?));
+    match set {
+        Some(set) if is_leftover(set) => return describe("statefulset", set),
+        Some(_) => return None,
+        None => {}
+    }
+    if let Some(pod) = pods.find(|pod| is_leftover(pod)) {
+        return describe("pod", pod);
+    }
+    describe("pvc", claims.find(|claim| is_deleted(claim))?)
 }
 
 #[cfg(test)]
@@ -64,18 +65,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_is_on_its_way_out_is_waited_for() {
+    fn only_what_is_about_to_be_deleted_is_waited_for() {
         let owned = |uid| -> ObjectMeta {
             let owner = json!({"apiVersion": "", "kind": "", "name": "", "uid": uid});
             from_value(json!({"name": "x", "ownerReferences": [owner]})).unwrap()
         };
         let deleted =
             &from_value(json!({"name": "x", "deletionTimestamp": "2026-01-01T00:00:00Z"})).unwrap();
-        let (mine, other, orphan) = (
-            &owned("new"),
-            &owned("old"),
-            &from_value(json!({"name": "x"})).unwrap(),
-        );
+        let mine = &owned("new");
+        let other = &owned("old");
+        let orphan = &from_value(json!({"name": "x"})).unwrap();
         for (set, pod, volume, expected) in [
             (None, None, None, None),
             (None, Some(orphan), Some(orphan), None),
@@ -87,7 +86,7 @@ mod tests {
             (None, None, Some(deleted), Some("pvc/x")),
         ] {
             assert_eq!(
-                first_to_go("new", set, pod.into_iter(), volume.into_iter()).as_deref(),
+                first_leftover("new", set, pod.into_iter(), volume.into_iter()).as_deref(),
                 expected
             );
         }

@@ -1,192 +1,153 @@
-//! A cluster's passwords and certificate. The controller can make a Secret and delete one, and never read one.
+//! The Secrets with a cluster's passwords and certificate. The controller may create and delete
+//! Secrets, but has no permission to read them.
+
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::jiff::{Timestamp, tz::TimeZone};
-use kube::api::{DeleteParams, PostParams};
+use kube::api::{DeleteParams, ObjectMeta, PostParams};
 use kube::{Api, ResourceExt};
-use pg_api::cluster::names::{self as ours, APP_ROLE, REPLICATION_PASSWORD, RESTORE_ROLE};
-use pg_api::{Failure, PostgresCluster, names};
+use pg_api::cluster::names::{APP_ROLE, REPLICATION_PASSWORD, RESTORE_ROLE, restore_secret};
+use pg_api::{PostgresCluster, names};
+use pg_core::Failure;
 use rand::distr::{Alphanumeric, SampleString};
-use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
-};
-use serde_json::{Value, json};
 
-use super::drift;
-use super::objects::{self, host};
-use crate::context::{Context, Result};
-use crate::job::Unmade;
+use super::metadata::{self, suffix};
+use super::template::POSTGRES_PORT;
+use super::{certificate, drift, instance};
+use crate::context::Context;
+use crate::error::{ReconcileError, Result};
 
-const PASSWORDS: [&str; 2] = ["-superuser", "-app"];
-const YEARS_VALID: i32 = 20;
+const PASSWORD_LENGTH: usize = 32;
 
-/// Makes those that are missing. `database` is needed only then.
+/// Creates the Secrets that are missing. An error in `database` matters only if a Secret needs it.
 pub async fn ensure(
     cluster: &PostgresCluster,
     database: Result<String, Failure>,
     has_volumes: bool,
     context: &Context,
-) -> Result<(), Unmade> {
-    let api = context.beside::<Secret>(cluster);
-    // Ours are made in order, so the second alone is someone else's.
-    if !has_volumes
-        && !exists(cluster, PASSWORDS[0], &api).await?
-        && exists(cluster, PASSWORDS[1], &api).await?
-    {
-        return Err(
-            drift::taken(cluster, &format!("Secret \"{}-app\"", cluster.name_any())).into(),
-        );
-    }
-    for suffix in PASSWORDS
-        .into_iter()
-        .chain(cluster.spec.tls_secret.is_none().then_some("-tls"))
-    {
-        if exists(cluster, suffix, &api).await? {
-            continue;
+) -> Result<(), ReconcileError> {
+    let api = context.api::<Secret>(cluster);
+    let name = cluster.name_any();
+    let superuser = name.clone() + suffix::SUPERUSER_SECRET;
+    let app = name.clone() + suffix::APP_SECRET;
+    let tls = name.clone() + suffix::TLS_SECRET;
+    let restore = restore_secret(&name);
+
+    if !exists(&api, &superuser).await? {
+        // The superuser's Secret is created first. So if only the other exists, it is not ours.
+        if !has_volumes && exists(&api, &app).await? {
+            return Err(drift::name_conflict(cluster, &format!("Secret {app:?}")).into());
         }
-        let mut secret =
-            json!({"metadata": objects::metadata(cluster, cluster.name_any() + suffix)});
-        if suffix == "-tls" {
-            (secret["type"], secret["stringData"]) = (
-                json!("kubernetes.io/tls"),
-                certificate(cluster).map_err(Failure::internal)?,
-            );
-        } else {
-            // They stay with the volumes, whose roles have them.
-            secret["metadata"]["ownerReferences"] = Value::Null;
-            secret["stringData"] = login(cluster, suffix == "-app", &database.clone()?);
-        }
-        create(secret, &api).await?;
+        let mut login = login(cluster, "postgres", &database.clone()?);
+        login.insert(REPLICATION_PASSWORD.into(), new_password());
+        create(&api, retained_secret(cluster, superuser, login)).await?;
     }
-    // No application has this password, so it goes with the cluster, and the next primary sets a new one.
-    let name = ours::restore_secret(&cluster.name_any());
-    if !is_taken(name.clone(), &api).await? {
-        let login = json!({"username": RESTORE_ROLE, "password": new_password()});
-        create(
-            json!({"metadata": objects::metadata(cluster, name), "stringData": login}),
-            &api,
-        )
-        .await?;
+    if !exists(&api, &app).await? {
+        let login = login(cluster, APP_ROLE, &database?);
+        create(&api, retained_secret(cluster, app, login)).await?;
+    }
+    if cluster.spec.tls_secret.is_none() && !exists(&api, &tls).await? {
+        let files = certificate::generate(cluster).map_err(Failure::internal)?;
+        let mut secret = secret(cluster, tls, files);
+        secret.type_ = Some("kubernetes.io/tls".into());
+        create(&api, secret).await?;
+    }
+    // No application has this password, so its Secret is deleted with the cluster. The primary of a
+    // later cluster on the same volumes sets a new one.
+    if !exists(&api, &restore).await? {
+        let login = BTreeMap::from([
+            ("username".into(), RESTORE_ROLE.into()),
+            ("password".into(), new_password()),
+        ]);
+        create(&api, secret(cluster, restore, login)).await?;
     }
     Ok(())
 }
 
-async fn create(secret: Value, api: &Api<Secret>) -> Result<(), Unmade> {
+fn secret(cluster: &PostgresCluster, name: String, data: BTreeMap<String, String>) -> Secret {
+    Secret {
+        metadata: metadata::named(cluster, name),
+        string_data: Some(data),
+        ..Default::default()
+    }
+}
+
+/// A Secret that stays when the cluster is deleted. The volumes stay too, and the roles in them
+/// still have these passwords.
+fn retained_secret(
+    cluster: &PostgresCluster,
+    name: String,
+    data: BTreeMap<String, String>,
+) -> Secret {
+    let mut secret = secret(cluster, name, data);
+    secret.metadata.owner_references = None;
+    secret
+}
+
+/// All that a client needs to log in as `role`, with a new password.
+fn login(cluster: &PostgresCluster, role: &str, database: &str) -> BTreeMap<String, String> {
+    let host = metadata::host(cluster, suffix::READ_WRITE_SERVICE);
+    let password = new_password();
+    let path = names::segment(database);
+    let uri =
+        format!("postgresql://{role}:{password}@{host}:{POSTGRES_PORT}/{path}?sslmode=require");
+    BTreeMap::from([
+        ("host".into(), host),
+        ("port".into(), POSTGRES_PORT.to_string()),
+        ("dbname".into(), database.into()),
+        ("username".into(), role.into()),
+        ("password".into(), password),
+        ("uri".into(), uri),
+    ])
+}
+
+fn new_password() -> String {
+    Alphanumeric.sample_string(&mut rand::rng(), PASSWORD_LENGTH)
+}
+
+async fn create(api: &Api<Secret>, secret: Secret) -> Result {
     let params = PostParams {
         dry_run: false,
         field_manager: Some(names::CONTROLLER.into()),
     };
-    api.create(
-        &params,
-        &serde_json::from_value(secret).map_err(Failure::internal)?,
-    )
-    .await?;
+    api.create(&params, &secret).await?;
     Ok(())
 }
 
-async fn exists(cluster: &PostgresCluster, suffix: &str, api: &Api<Secret>) -> Result<bool> {
-    is_taken(cluster.name_any() + suffix, api).await
-}
-
-async fn is_taken(name: String, api: &Api<Secret>) -> Result<bool> {
-    let mut secret = Secret::default();
-    secret.metadata.name = Some(name);
-    match api
-        .create(
-            &PostParams {
-                dry_run: true,
-                field_manager: None,
-            },
-            &secret,
-        )
-        .await
-    {
+/// Uses a dry run of creating the Secret, because the controller may not read it.
+async fn exists(api: &Api<Secret>, name: &str) -> Result<bool> {
+    let secret = Secret {
+        metadata: ObjectMeta {
+            name: Some(name.into()),
+            ..Default::default()
+        },
+        ..Default::default()
+    };
+    let params = PostParams {
+        dry_run: true,
+        field_manager: None,
+    };
+    match api.create(&params, &secret).await {
+        Ok(_) => Ok(false),
         Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(true),
-        result => result.map(|_| false),
+        Err(error) => Err(error),
     }
 }
 
-/// Only a cluster that has run on them has shown that they are its own.
+/// Deletes nothing if the cluster has never run: Secrets with these names may be someone else's.
 pub async fn delete_passwords(cluster: &PostgresCluster, context: &Context) -> Result {
-    let has_run = cluster
-        .status
-        .as_ref()
-        .is_some_and(|status| status.version.is_some());
-    for suffix in PASSWORDS.into_iter().rev().filter(|_| has_run) {
-        match context
-            .beside::<Secret>(cluster)
-            .delete(&(cluster.name_any() + suffix), &DeleteParams::default())
-            .await
-        {
+    if instance::reported_version(cluster).is_none() {
+        return Ok(());
+    }
+    let api = context.api::<Secret>(cluster);
+    // In the reverse order of their creation, which `ensure` relies on.
+    for suffix in [suffix::APP_SECRET, suffix::SUPERUSER_SECRET] {
+        let name = cluster.name_any() + suffix;
+        match api.delete(&name, &DeleteParams::default()).await {
+            Ok(_) => {}
             Err(kube::Error::Api(status)) if status.is_not_found() => {}
-            result => drop(result?),
+            Err(error) => return Err(error),
         }
     }
     Ok(())
-}
-
-fn new_password() -> String {
-    Alphanumeric.sample_string(&mut rand::rng(), 32)
-}
-
-fn login(cluster: &PostgresCluster, is_the_apps: bool, database: &str) -> Value {
-    let (host, role, password) = (
-        host(cluster, "-rw"),
-        if is_the_apps { APP_ROLE } else { "postgres" },
-        new_password(),
-    );
-    let uri = format!(
-        "postgresql://{role}:{password}@{host}:5432/{}?sslmode=require",
-        names::segment(database)
-    );
-    let mut login = json!({"host": host, "port": "5432", "dbname": database, "username": role, "password": password, "uri": uri});
-    if !is_the_apps {
-        login[REPLICATION_PASSWORD] = json!(new_password());
-    }
-    login
-}
-
-/// The authority's key signs this one certificate, and is then forgotten.
-fn certificate(cluster: &PostgresCluster) -> Result<Value, rcgen::Error> {
-    let year = i32::from(Timestamp::now().to_zoned(TimeZone::UTC).year());
-    let about = |names: Vec<String>, subject: String| {
-        let mut params = CertificateParams::new(names)?;
-        params.distinguished_name.push(DnType::CommonName, subject);
-        (params.not_before, params.not_after) = (
-            rcgen::date_time_ymd(year - 1, 12, 1),
-            rcgen::date_time_ymd(year + YEARS_VALID, 1, 1),
-        );
-        Ok::<_, rcgen::Error>(params)
-    };
-    let mut authority = about(Vec::new(), format!("{} authority", cluster.name_any()))?;
-    (authority.is_ca, authority.key_usages) = (
-        IsCa::Ca(BasicConstraints::Constrained(0)),
-        vec![KeyUsagePurpose::KeyCertSign],
-    );
-    let (authority, key) = (
-        CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?,
-        KeyPair::generate()?,
-    );
-    let spellings = |full: String| {
-        let shorter = Vec::from_iter(
-            full.match_indices('.')
-                .map(|(at, _)| full[..at].to_owned())
-                .filter(|name| name != "*"),
-        );
-        shorter
-            .into_iter()
-            .chain([format!("{full}.cluster.local"), full])
-    };
-    let names = [
-        host(cluster, "-rw"),
-        host(cluster, "-ro"),
-        format!("*.{}", host(cluster, "-pods")),
-    ]
-    .into_iter()
-    .flat_map(spellings);
-    let mut server = about(names.collect(), cluster.name_any() + "-rw")?;
-    server.use_authority_key_identifier_extension = true;
-    Ok(
-        json!({"ca.crt": authority.pem(), "tls.crt": server.signed_by(&key, &authority)?.pem(), "tls.key": key.serialize_pem()}),
-    )
 }

@@ -1,402 +1,400 @@
-//! What a cluster's status should say.
+//! Decides what a cluster's status says.
 
-use std::sync::Arc;
-
-use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::cluster::record::{Board, Fault, Quorum, QuorumState, Record, Report};
-use pg_api::cluster::{ClusterStatus, Member, SYNCHRONOUS, WRITABLE};
+use pg_api::PostgresCluster;
+use pg_api::cluster::record::{Board, Fault, Quorum, QuorumState, Record};
+use pg_api::cluster::{ClusterStatus, Member, SYNCHRONOUS, WRITABLE, names};
 use pg_api::condition::{READY, Statement};
-use pg_api::{Failure, PostgresCluster, Reason, text};
+use pg_core::{Failure, Reason, text};
 
-use super::configuration;
+use super::instance::Instance;
+use super::{configuration, members};
 
-pub struct Seen<'a> {
+/// What the reconciler found out about a cluster.
+pub struct ClusterFacts<'a> {
     pub board: &'a Board,
-    /// By ordinal, the name of each instance that there should be, and its pod.
-    pub pods: &'a [(String, Option<Arc<Pod>>)],
-    /// What keeps a pod from starting.
+    /// Each instance that there should be, by ordinal.
+    pub instances: &'a [Instance],
+    /// Why a pod cannot start.
     pub obstacle: Option<Failure>,
-    /// What else is wrong, or under way.
+    /// The first problem in a step of the reconcile.
     pub problem: Option<Failure>,
-    pub work: Option<(&'static str, String)>,
+    pub activity: Option<Activity>,
 }
 
-pub fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod
-        .status
-        .iter()
-        .flat_map(|status| status.conditions.iter().flatten());
-    pod.metadata.deletion_timestamp.is_none()
-        && conditions.any(|said| said.type_ == "Ready" && said.status == "True")
+/// Planned work that keeps a cluster from being ready.
+#[derive(Clone, Copy)]
+pub enum Activity {
+    TryingConfiguration,
+    Restarting,
+    Restoring,
 }
 
-/// A report counts only if it is of this term, and from the pod that is there now.
-fn report_of<'a>(board: &'a Board, (name, pod): &(String, Option<Arc<Pod>>)) -> Option<&'a Report> {
-    let term = board.record.as_ref().map_or(0, |record| record.term);
-    board.reports.get(name).filter(|report| {
-        report.term == term && pod.as_ref().and_then(|pod| pod.uid()).as_ref() == Some(&report.pod)
-    })
-}
-
-pub fn members(board: &Board, pods: &[(String, Option<Arc<Pod>>)]) -> Vec<Member> {
-    let primary = board
-        .record
-        .as_ref()
-        .and_then(Record::serving)
-        .map(|holder| &holder.name);
-    let of_primary = pods
-        .iter()
-        .find(|(name, _)| Some(name) == primary)
-        .and_then(|one| report_of(board, one))
-        .filter(|report| report.is_primary);
-    let member = |one: &(String, Option<Arc<Pod>>)| {
-        let ((name, pod), report) = (one, report_of(board, one));
-        let (is_primary, lag) = (
-            Some(name) == primary,
-            of_primary.and_then(|report| report.lags.get(name)),
-        );
-        let is_up = pod.as_deref().is_some_and(is_ready)
-            && report.is_some_and(|report| report.timeline.is_some());
-        let ready = is_up
-            && if is_primary {
-                of_primary.is_some()
-            } else {
-                lag.is_some()
-            };
-        let why = || match pod {
-            None => "it has no pod".into(),
-            Some(pod) if pod.metadata.deletion_timestamp.is_some() => {
-                "its pod is being deleted".into()
-            }
-            Some(pod) => pg_api::pod::obstacle(pod)
-                .map(|failure| failure.cause)
-                .or(report.and_then(|report| report.message.clone()))
-                .unwrap_or_else(|| {
-                    if is_ready(pod) {
-                        "it is not streaming from a primary"
-                    } else {
-                        "its pod is not ready"
-                    }
-                    .into()
-                }),
-        };
-        let is_staying = pod
-            .as_ref()
-            .is_some_and(|pod| pod.metadata.deletion_timestamp.is_none());
-        let fault = report
-            .and_then(|report| report.fault)
-            .filter(|_| is_staying);
-        Member {
-            name: name.clone(),
-            role: if is_primary { "primary" } else { "replica" }.into(),
-            ready,
-            timeline: report.and_then(|report| report.timeline).map(Into::into),
-            lag_bytes: lag.and_then(|&bytes| bytes.try_into().ok()),
-            wal_end: report.and_then(|report| report.position).map(|end| {
-                format!(
-                    "{:X}/{:08X} of term {}",
-                    end.lsn >> 32,
-                    end.lsn as u32,
-                    end.term
-                )
-            }),
-            message: (!ready || fault.is_some()).then(|| text::clip(&why(), 500)),
-            fault,
+impl Activity {
+    fn reason(self) -> &'static str {
+        match self {
+            Self::TryingConfiguration | Self::Restarting => "Updating",
+            Self::Restoring => "Restoring",
         }
-    };
-    pods.iter().map(member).collect()
-}
-
-/// True if enough replicas stream for the primary's commits to be acknowledged.
-pub fn has_quorum(members: &[Member], quorum: &Quorum) -> bool {
-    let streaming = members.iter().filter(|member| member.lag_bytes.is_some());
-    streaming
-        .filter(|member| quorum.replicas.contains(&member.name))
-        .count()
-        >= quorum.acks
-}
-
-/// Why the record's quorum may not be what the primary's commits have waited for.
-fn doubt(seen: &Seen) -> Option<&'static str> {
-    let record = seen
-        .board
-        .record
-        .as_ref()
-        .filter(|record| record.quorum.acks > 0)?;
-    let primary = seen
-        .pods
-        .iter()
-        .find(|(name, _)| name == record.last_primary());
-    if primary
-        .and_then(|(_, pod)| pod.as_deref())
-        .is_some_and(configuration::runs_unsafely)
-    {
-        return Some(
-            "the primary still runs with a parameter that is not safe, so a failover can lose commits",
-        );
     }
-    (record.quorum_state == QuorumState::Lapsed).then_some(
-        "synchronous_standby_names was changed on the primary, so some commits may be on no replica; until the \
-         replicas have caught up, a failover waits for the primary",
-    )
+
+    fn message(self, cluster: &PostgresCluster) -> String {
+        match self {
+            Self::TryingConfiguration => {
+                "the new configuration is being tried on an empty server".into()
+            }
+            Self::Restarting => {
+                "the instances are restarted one by one, with the primary last".into()
+            }
+            Self::Restoring => {
+                let restore = names::restore(&cluster.name_any());
+                format!("restoring its data (restore {restore:?})")
+            }
+        }
+    }
 }
 
-pub fn next(cluster: &PostgresCluster, seen: &Seen, now: Timestamp) -> ClusterStatus {
-    let (members, record, name) = (
-        members(seen.board, seen.pods),
-        seen.board.record.as_ref(),
-        cluster.name_any(),
-    );
-    let unwell = members
-        .iter()
-        .filter_map(|member| Some(format!("{}: {}", member.name, member.message.as_ref()?)));
-    let (unwell, describe) = (
-        Vec::from_iter(unwell).join("; "),
-        format!("kubectl pg cluster describe {name}"),
-    );
-    let (primary, quorum) = (
-        members.iter().find(|member| member.role == "primary"),
-        record
-            .map(|record| record.quorum.clone())
-            .unwrap_or_default(),
-    );
-    let unwritable = match primary {
-        Some(Member { ready: true, .. }) if has_quorum(&members, &quorum) => None,
-        Some(Member { ready: true, .. }) => Some(Failure::new(
-            Reason::NoQuorum,
-            format!(
-                "commits wait for {}: {unwell}",
-                text::count(quorum.acks as i64, "replica")
-            ),
-            &describe,
-        )),
-        _ => Some(Failure::new(
-            Reason::NoPrimary,
-            format!("no primary is serving: {unwell}"),
-            &describe,
-        )),
-    };
-    let is_settled = members.len() == cluster.wanted().len()
-        && quorum.replicas.len() + 1 == members.len()
-        && quorum == Quorum::of(quorum.replicas.clone());
-    let has_fault = members.iter().any(|member| member.fault.is_some());
-    let is_new = record.is_none_or(|record| record.term == 1 && !is_settled) && !has_fault;
-    let lacks_a_secret = members
-        .iter()
-        .any(|member| member.fault == Some(Fault::Secret));
-    let doubt = doubt(seen);
-    let busy = |reason, message: &str| Statement::new(READY, Some(false), reason, message);
-    let ready = match (
-        seen.obstacle.as_ref().or(seen.problem.as_ref()),
-        &unwritable,
-        &seen.work,
-    ) {
-        (Some(failure), ..) if unwritable.is_none() || is_new || seen.obstacle.is_some() => {
-            Statement::denied(READY, failure)
+/// `last_backup` and `restored` keep their values. The caller updates those.
+pub fn next(cluster: &PostgresCluster, facts: &ClusterFacts, now: Timestamp) -> ClusterStatus {
+    let health = Health::new(cluster, facts);
+    let before = cluster.status.clone().unwrap_or_default();
+    let generation = cluster.metadata.generation;
+    let conditions = [health.ready(), health.writable(), health.synchronous()]
+        .map(|statement| statement.condition(&before.conditions, generation, now));
+    let primary = health.primary().map(|member| member.name.clone());
+    let primary_report = primary.as_ref().and_then(|it| facts.board.reports.get(it));
+    let version = primary_report.and_then(|report| report.version.as_deref());
+    let version = version.map(|version| text::clip(version, 40));
+    let pods = facts.instances.iter().filter_map(Instance::pod);
+    let ready_members = health.members.iter().filter(|member| member.ready);
+    ClusterStatus {
+        conditions: conditions.into(),
+        primary,
+        term: health.record.map_or(0, |record| record.term as i64),
+        instances: pods.count() as i32,
+        ready_instances: ready_members.count() as i32,
+        version: version.or(before.version),
+        members: health.members,
+        ..before
+    }
+}
+
+/// What the three conditions are derived from.
+struct Health<'a> {
+    cluster: &'a PostgresCluster,
+    facts: &'a ClusterFacts<'a>,
+    record: Option<&'a Record>,
+    quorum: Quorum,
+    members: Vec<Member>,
+    /// The messages of all members that have a problem, in one line. Empty if none has.
+    member_problems: String,
+}
+
+impl<'a> Health<'a> {
+    fn new(cluster: &'a PostgresCluster, facts: &'a ClusterFacts<'a>) -> Self {
+        let record = facts.board.record.as_ref();
+        let quorum = record.map(|record| record.quorum.clone());
+        let members = members::of(facts.board, facts.instances);
+        let problems: Vec<_> = members
+            .iter()
+            .filter_map(|member| Some(format!("{}: {}", member.name, member.message.as_ref()?)))
+            .collect();
+        Self {
+            cluster,
+            facts,
+            record,
+            quorum: quorum.unwrap_or_default(),
+            members,
+            member_problems: problems.join("; "),
         }
-        _ if lacks_a_secret => {
+    }
+
+    /// The most important thing to say comes first.
+    fn ready(&self) -> Statement {
+        let denied = |failure: &Failure| Statement::denied(READY, failure);
+        let busy = |reason, message: &str| Statement::new(READY, Some(false), reason, message);
+        let problems = &self.member_problems;
+        let write_failure = self.write_failure();
+
+        if let Some(obstacle) = &self.facts.obstacle {
+            return denied(obstacle);
+        }
+        // If a cluster that has worked cannot commit, that matters more than a problem in a step.
+        if let Some(problem) = &self.facts.problem
+            && (write_failure.is_none() || self.is_new())
+        {
+            return denied(problem);
+        }
+        let mut faults = self.members.iter().filter_map(|member| member.fault);
+        if faults.any(|fault| fault == Fault::Secret) {
             let hint =
                 "create the Secret or add the key; for tls.crt and tls.key, check spec.tlsSecret";
-            Statement::denied(READY, &Failure::new(Reason::SecretNotFound, &unwell, hint))
+            return denied(&Failure::new(Reason::SecretNotFound, problems, hint));
         }
-        _ if is_new && !unwell.is_empty() => busy("Starting", &unwell),
-        (_, Some(failure), _) => Statement::denied(READY, failure),
-        (.., Some((reason, message))) if !has_fault => busy(
-            reason,
-            &if unwell.is_empty() {
-                message.clone()
-            } else {
-                format!("{message}; {unwell}")
-            },
-        ),
-        _ if !unwell.is_empty() => {
-            Statement::denied(READY, &Failure::new(Reason::Degraded, &unwell, &describe))
+        if self.is_new() && !problems.is_empty() {
+            return busy("Starting", problems);
         }
-        _ if doubt.is_some() => Statement::denied(
-            READY,
-            &Failure::new(Reason::Degraded, doubt.unwrap_or_default(), &describe),
-        ),
-        _ if !is_settled => busy(
-            "Scaling",
-            "the primary is changing which replicas its commits wait for",
-        ),
-        _ => Statement::new(
-            READY,
-            Some(true),
-            "Healthy",
-            format!("{} ready", text::count(members.len() as i64, "instance")),
-        ),
-    };
-    let writable = unwritable.map_or(
-        Statement::new(WRITABLE, Some(true), "Serving", "the primary can commit"),
-        |failure| Statement::denied(WRITABLE, &failure),
-    );
-    let synchronous = match (quorum.acks, quorum.replicas.len()) {
-        _ if doubt.is_some() => Statement::new(
-            SYNCHRONOUS,
-            Some(false),
-            "QuorumLapsed",
-            doubt.unwrap_or_default(),
-        ),
-        (0, 0) => Statement::new(
-            SYNCHRONOUS,
-            Some(false),
-            "NoReplica",
-            "there is no replica: losing the volume loses all since the last backup",
-        ),
-        (0, _) => Statement::new(
-            SYNCHRONOUS,
-            Some(false),
-            "OneReplica",
-            "commits do not wait for the one replica: a failover can lose those that it has not received",
-        ),
-        _ if record.is_some_and(|record| record.quorum_state == QuorumState::Unchecked) => {
-            Statement::new(
-                SYNCHRONOUS,
-                None,
-                "Quorum",
-                "commits should wait for the replicas, but the primary has not yet confirmed that they do",
-            )
+        if let Some(failure) = &write_failure {
+            return denied(failure);
         }
-        (acks, all) => Statement::new(
-            SYNCHRONOUS,
-            Some(true),
-            "Quorum",
-            format!("each commit waits for {acks} of {all} replicas, so a failover loses none"),
-        ),
-    };
-    let before = cluster.status.clone().unwrap_or_default();
-    ClusterStatus {
-        conditions: [ready, writable, synchronous]
-            .map(|said| said.condition(&before.conditions, cluster.metadata.generation, now))
-            .into(),
-        primary: primary.map(|member| member.name.clone()),
-        term: record.map_or(0, |record| record.term as i64),
-        instances: seen.pods.iter().filter(|(_, pod)| pod.is_some()).count() as i32,
-        ready_instances: members.iter().filter(|member| member.ready).count() as i32,
-        version: primary
-            .and_then(|member| seen.board.reports.get(&member.name)?.version.as_deref())
-            .map(|version| text::clip(version, 40))
-            .or(before.version.clone()),
-        members,
-        ..before
+        if let Some(activity) = self.facts.activity
+            && !self.has_fault()
+        {
+            let mut message = activity.message(self.cluster);
+            if !problems.is_empty() {
+                message = format!("{message}; {problems}");
+            }
+            return busy(activity.reason(), &message);
+        }
+        if !problems.is_empty() {
+            return denied(&self.failure(Reason::Degraded, problems));
+        }
+        if let Some(cause) = self.quorum_problem() {
+            return denied(&self.failure(Reason::Degraded, cause));
+        }
+        if !self.is_scaled() {
+            let message = "the primary is changing which replicas its commits wait for";
+            return busy("Scaling", message);
+        }
+        let instances = text::count(self.members.len() as i64, "instance");
+        Statement::new(READY, Some(true), "Healthy", format!("{instances} ready"))
+    }
+
+    fn writable(&self) -> Statement {
+        match self.write_failure() {
+            Some(failure) => Statement::denied(WRITABLE, &failure),
+            None => Statement::new(WRITABLE, Some(true), "Serving", "the primary can commit"),
+        }
+    }
+
+    fn synchronous(&self) -> Statement {
+        let not_synchronous =
+            |reason, message| Statement::new(SYNCHRONOUS, Some(false), reason, message);
+        let acks = self.quorum.acks;
+        let replicas = self.quorum.replicas.len();
+        if let Some(cause) = self.quorum_problem() {
+            return not_synchronous("QuorumLapsed", cause);
+        }
+        if acks == 0 && replicas == 0 {
+            let message = "there is no replica: if the volume is lost, all changes since the last \
+                           backup are lost";
+            return not_synchronous("NoReplica", message);
+        }
+        if acks == 0 {
+            let message = "commits do not wait for the one replica: a failover can lose those \
+                           that it has not received";
+            return not_synchronous("OneReplica", message);
+        }
+        let quorum_state = self.record.map(|record| record.quorum_state);
+        if quorum_state == Some(QuorumState::Unchecked) {
+            let message = "commits should wait for the replicas, but the primary has not yet \
+                           confirmed that they do";
+            return Statement::new(SYNCHRONOUS, None, "Quorum", message);
+        }
+        let message = format!(
+            "each commit waits for {acks} of {replicas} replicas, so a failover loses none"
+        );
+        Statement::new(SYNCHRONOUS, Some(true), "Quorum", message)
+    }
+
+    fn primary(&self) -> Option<&Member> {
+        self.members.iter().find(|it| members::is_primary(it))
+    }
+
+    /// Why the cluster cannot commit, if it cannot.
+    fn write_failure(&self) -> Option<Failure> {
+        let problems = &self.member_problems;
+        if !self.primary().is_some_and(|primary| primary.ready) {
+            let cause = format!("no primary is serving: {problems}");
+            return Some(self.failure(Reason::NoPrimary, &cause));
+        }
+        if !members::has_quorum(&self.members, &self.quorum) {
+            let replicas = text::count(self.quorum.acks as i64, "replica");
+            let cause = format!("commits wait for {replicas}: {problems}");
+            return Some(self.failure(Reason::NoQuorum, &cause));
+        }
+        None
+    }
+
+    /// Why the primary's commits may not have waited for the quorum that is in the record.
+    fn quorum_problem(&self) -> Option<&'static str> {
+        let record = self.record.filter(|record| record.quorum.acks > 0)?;
+        let mut instances = self.facts.instances.iter();
+        let primary = instances.find(|instance| instance.name == record.last_primary());
+        let primary_pod = primary.and_then(Instance::pod);
+        if primary_pod.is_some_and(configuration::has_unsafe_parameter) {
+            return Some(
+                "the primary still runs with a parameter that is not safe, so a failover can lose \
+                 commits",
+            );
+        }
+        if record.quorum_state == QuorumState::Lapsed {
+            return Some(
+                "synchronous_standby_names was changed on the primary, so some commits may be on \
+                 no replica; until the replicas have caught up, a failover waits for the primary",
+            );
+        }
+        None
+    }
+
+    /// True if there are as many instances as the spec asks for, and the quorum has all replicas.
+    fn is_scaled(&self) -> bool {
+        self.members.len() == self.cluster.wanted().len()
+            && self.members.len() == self.quorum.replicas.len() + 1
+            && self.quorum == Quorum::of(self.quorum.replicas.clone())
+    }
+
+    fn has_fault(&self) -> bool {
+        self.members.iter().any(|member| member.fault.is_some())
+    }
+
+    /// True while the cluster is starting for the first time, and nothing has failed.
+    fn is_new(&self) -> bool {
+        let is_starting = match self.record {
+            Some(record) => record.term == 1 && !self.is_scaled(),
+            None => true,
+        };
+        is_starting && !self.has_fault()
+    }
+
+    fn failure(&self, reason: Reason, cause: &str) -> Failure {
+        let hint = format!("kubectl pg cluster describe {}", self.cluster.name_any());
+        Failure::new(reason, cause, hint)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use pg_api::cluster::PostgresClusterSpec;
-    use pg_api::cluster::record::{Epoch, Holder};
-    use pg_api::condition;
+    use pg_api::cluster::record::{Epoch, Holder, Report};
     use serde_json::json;
 
-    use super::super::objects;
+    use super::super::template;
     use super::*;
 
     const NAMES: [&str; 3] = ["db-0", "db-1", "db-2"];
 
-    /// Three instances that are well, with db-0 as their primary.
-    fn board() -> Board {
-        let record = Record {
-            term: 1,
-            holder: Some(Holder {
-                name: "db-0".into(),
-                address: String::new(),
-            }),
-            epochs: vec![Epoch {
-                term: 1,
-                primary: "db-0".into(),
-                timeline: 1,
-                fork: 0,
-            }],
-            quorum: Quorum::of(["db-1".into(), "db-2".into()].into()),
-            quorum_state: QuorumState::InForce,
-            ..Default::default()
-        };
-        let report = |name: &str| Report {
-            term: 1,
-            pod: name.into(),
-            timeline: Some(1),
-            is_primary: name == "db-0",
-            lags: [("db-1".into(), 0), ("db-2".into(), 0)].into(),
-            ..Default::default()
-        };
-        Board {
-            record: Some(record),
-            reports: NAMES.map(|name| (name.into(), report(name))).into(),
-            ..Default::default()
-        }
+    /// Three healthy instances, with db-0 as their primary.
+    struct Scenario {
+        cluster: PostgresCluster,
+        board: Board,
+        obstacle: Option<Reason>,
+        problem: Option<Reason>,
+        activity: Option<Activity>,
     }
 
-    /// The reasons of Ready and of Synchronous, where the pods have these parameters.
-    fn reasons(
-        board: &Board,
-        parameters: &[(&str, &str)],
-        work: Option<&'static str>,
-    ) -> [String; 2] {
-        let parameters = parameters
-            .iter()
-            .map(|&(name, value)| (name.into(), value.into()))
-            .collect();
-        let cluster = PostgresCluster::new(
-            "db",
-            PostgresClusterSpec {
-                instances: 3,
-                parameters,
+    impl Scenario {
+        fn new() -> Self {
+            let record = Record {
+                term: 1,
+                holder: Some(Holder {
+                    name: "db-0".into(),
+                    address: String::new(),
+                }),
+                epochs: vec![Epoch {
+                    term: 1,
+                    primary: "db-0".into(),
+                    timeline: 1,
+                    fork: 0,
+                }],
+                quorum: Quorum::of(["db-1".into(), "db-2".into()].into()),
+                quorum_state: QuorumState::InForce,
                 ..Default::default()
-            },
-        );
-        let pod = |name: &str| {
-            let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-            let pod = json!({"metadata": {"uid": name}, "spec": objects::template(&cluster, "")["spec"], "status": status});
-            (
-                name.to_owned(),
-                Some(Arc::new(serde_json::from_value(pod).unwrap())),
-            )
-        };
-        let work = work.map(|reason| (reason, String::new()));
-        let seen = Seen {
-            board,
-            pods: &NAMES.map(pod),
-            obstacle: None,
-            problem: None,
-            work,
-        };
-        let status = next(&cluster, &seen, Timestamp::UNIX_EPOCH);
-        [READY, SYNCHRONOUS].map(|kind| {
-            condition::find(&status.conditions, kind)
-                .unwrap()
-                .reason
-                .clone()
-        })
+            };
+            let report = |name: &str| Report {
+                term: 1,
+                pod: name.into(),
+                timeline: Some(1),
+                is_primary: name == "db-0",
+                lags: [("db-1".into(), 0), ("db-2".into(), 0)].into(),
+                ..Default::default()
+            };
+            let spec = PostgresClusterSpec {
+                instances: 3,
+                ..Default::default()
+            };
+            Self {
+                cluster: PostgresCluster::new("db", spec),
+                board: Board {
+                    record: Some(record),
+                    reports: NAMES.map(|name| (name.into(), report(name))).into(),
+                    ..Default::default()
+                },
+                obstacle: None,
+                problem: None,
+                activity: None,
+            }
+        }
+
+        fn record(&mut self) -> &mut Record {
+            self.board.record.as_mut().unwrap()
+        }
+
+        fn report(&mut self, instance: &str) -> &mut Report {
+            self.board.reports.get_mut(instance).unwrap()
+        }
+
+        fn status(&self) -> ClusterStatus {
+            let instance = |name: &str| {
+                let pod = json!({
+                    "metadata": {"uid": name},
+                    "spec": template::build(&self.cluster, "").spec,
+                    "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+                });
+                Instance {
+                    name: name.into(),
+                    pod: Some(Arc::new(serde_json::from_value(pod).unwrap())),
+                }
+            };
+            let failure = |reason| Failure::new(reason, "", "");
+            let facts = ClusterFacts {
+                board: &self.board,
+                instances: &NAMES.map(instance),
+                obstacle: self.obstacle.map(failure),
+                problem: self.problem.map(failure),
+                activity: self.activity,
+            };
+            next(&self.cluster, &facts, Timestamp::UNIX_EPOCH)
+        }
+
+        /// The reasons of Ready, Writable and Synchronous.
+        fn reasons(&self) -> Vec<String> {
+            let conditions = self.status().conditions.into_iter();
+            conditions.map(|condition| condition.reason).collect()
+        }
+
+        fn ready_reason(&self) -> String {
+            self.reasons().remove(0)
+        }
     }
 
     #[test]
     fn it_says_that_a_failover_loses_nothing_only_while_the_quorum_is_in_force() {
-        let mut board = board();
-        assert_eq!(reasons(&board, &[], None), ["Healthy", "Quorum"]);
-        assert_eq!(
-            reasons(&board, &[("max_wal_senders", "0")], None),
-            ["Degraded", "QuorumLapsed"]
-        );
-        board.record.as_mut().unwrap().quorum_state = QuorumState::Lapsed;
-        assert_eq!(reasons(&board, &[], None), ["Degraded", "QuorumLapsed"]);
+        assert_eq!(Scenario::new().reasons(), ["Healthy", "Serving", "Quorum"]);
+        let lapsed = ["Degraded", "Serving", "QuorumLapsed"];
+
+        let mut scenario = Scenario::new();
+        scenario.cluster.spec.parameters = [("max_wal_senders".into(), "0".into())].into();
+        assert_eq!(scenario.reasons(), lapsed);
+
+        let mut scenario = Scenario::new();
+        scenario.record().quorum_state = QuorumState::Lapsed;
+        assert_eq!(scenario.reasons(), lapsed);
     }
 
     #[test]
     fn an_instances_fault_decides_the_state_and_its_words_do_not() {
         let ready_with = |fault, message: &str| {
-            let mut board = board();
-            let report = board.reports.get_mut("db-2").unwrap();
-            *report = Report {
-                timeline: None,
-                fault,
-                message: Some(message.into()),
-                ..report.clone()
-            };
-            reasons(&board, &[], Some("Updating"))[0].clone()
+            let mut scenario = Scenario::new();
+            scenario.activity = Some(Activity::Restarting);
+            let report = scenario.report("db-2");
+            report.timeline = None;
+            report.fault = fault;
+            report.message = Some(message.into());
+            scenario.ready_reason()
         };
         assert_eq!(
             ready_with(None, "starting the server failed: or so it says"),
@@ -407,5 +405,46 @@ mod tests {
             ready_with(Some(Fault::Secret), "any words"),
             "SecretNotFound"
         );
+    }
+
+    #[test]
+    fn it_is_writable_while_a_quorum_of_replicas_streams() {
+        let mut scenario = Scenario::new();
+        scenario.report("db-0").lags.remove("db-2");
+        assert_eq!(scenario.reasons(), ["Degraded", "Serving", "Quorum"]);
+        assert_eq!(scenario.status().ready_instances, 2);
+        scenario.report("db-0").lags.clear();
+        assert_eq!(scenario.reasons(), ["NoQuorum", "NoQuorum", "Quorum"]);
+    }
+
+    #[test]
+    fn a_report_from_an_earlier_pod_or_term_does_not_count() {
+        let mut scenario = Scenario::new();
+        scenario.report("db-0").pod = "earlier".into();
+        assert_eq!(scenario.ready_reason(), "NoPrimary");
+
+        let mut scenario = Scenario::new();
+        scenario.report("db-0").term = 0;
+        assert_eq!(scenario.ready_reason(), "NoPrimary");
+    }
+
+    #[test]
+    fn a_lost_primary_hides_a_problem_in_a_step_but_not_a_pod_that_cannot_start() {
+        let mut scenario = Scenario::new();
+        scenario.problem = Some(Reason::StoreNotFound);
+        assert_eq!(scenario.ready_reason(), "StoreNotFound");
+        scenario.record().holder = None;
+        assert_eq!(scenario.ready_reason(), "NoPrimary");
+        scenario.obstacle = Some(Reason::Unschedulable);
+        assert_eq!(scenario.ready_reason(), "Unschedulable");
+    }
+
+    #[test]
+    fn a_cluster_is_starting_until_it_has_a_record_and_scaling_until_its_quorum_is_complete() {
+        let mut scenario = Scenario::new();
+        scenario.record().quorum = Quorum::of(["db-1".into()].into());
+        assert_eq!(scenario.reasons(), ["Scaling", "Serving", "OneReplica"]);
+        scenario.board.record = None;
+        assert_eq!(scenario.reasons(), ["Starting", "NoPrimary", "NoReplica"]);
     }
 }

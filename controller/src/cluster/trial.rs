@@ -1,196 +1,188 @@
-//! The Job that tries a new configuration on an empty server, before any instance is stopped for it.
+//! The Job that tries a new configuration on an empty server, before any instance is restarted.
 
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, EnvVar, Pod, PodTemplateSpec};
+use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, Pod, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
-use kube::api::ObjectMeta;
 use pg_api::cluster::names::{CONTAINER, LABEL_CLUSTER, MAJOR_VARIABLE};
-use pg_api::{Failure, PostgresCluster, Reason, names, text};
+use pg_api::object::is_owned_by;
+use pg_api::{PostgresCluster, names};
+use pg_core::{Failure, Reason, text};
 
-use super::objects;
-use crate::context::{Context, Result};
-use crate::job::{self, Unmade, diagnosis};
+use super::progress::Progress;
+use super::{instance, obstacle, template};
+use crate::child::{self, parent};
+use crate::context::Context;
+use crate::error::{ReconcileError, Result};
+use crate::job::pod::variable;
+use crate::{events, lifecycle};
 
-/// A trial that failed is made again once its Job is gone.
-const KEPT_SECONDS: i32 = 120;
-const SUBJECT: &str = "the new configuration is not applied";
+/// How long a finished Job stays. A failed trial is repeated after that.
+const TTL_SECONDS: i32 = 120;
 
-/// Says whether the spec's configuration has passed. It is an error if it has failed, or cannot be tried.
-pub async fn drive(cluster: &PostgresCluster, context: &Context) -> Result<bool, Unmade> {
+/// It is done when the spec's configuration has passed. It is an error if the configuration has
+/// failed, or cannot be tried.
+pub async fn start_or_poll(
+    cluster: &PostgresCluster,
+    context: &Context,
+) -> Result<Progress, ReconcileError> {
     let wanted = build(cluster, &context.options.executor_image).map_err(Failure::internal)?;
     let name = wanted.name_any();
-    delete_others(cluster, Some(&name), context).await?;
+    delete_all_except(Some(&name), cluster, context).await?;
     let Some(job) = context.caches.jobs.named(cluster, &name) else {
         context.apply(&wanted).await?;
-        return Ok(false);
+        return Ok(Progress::InProgress);
     };
     let pod = context.caches.pod_of(&job);
-    let failure = match pod.as_deref().and_then(ending) {
-        Some(end) if end.exit_code == 0 => return Ok(true),
-        Some(end) => Some(refusal(end, &name)),
-        None if diagnosis::is_finished(&job) && pod.as_deref().is_none_or(has_failed) => {
-            Some(Failure::new(
-                Reason::PodFailed,
-                "the pod that tries it was stopped",
-                again(&name),
-            ))
-        }
-        None if pod.as_deref().is_some_and(|pod| !is_pending(pod)) => None,
-        None => {
-            let obstacle = diagnosis::inspect(context, &job, pod.as_deref()).await?;
-            let hint = format!(
-                "check the cluster's version and pod, or: kubectl describe pods -l job-name={name}"
-            );
-            obstacle
-                .filter(|failure| super::lasts(failure, pod.as_deref()))
-                .map(|failure| failure.with_hint(hint))
-        }
+    let pod = pod.as_deref();
+    let failure = match pod.and_then(|pod| lifecycle::container_exit(pod, CONTAINER)) {
+        Some(exit) if exit.exit_code == 0 => return Ok(Progress::Done),
+        Some(exit) => Some(exit_failure(exit, &name)),
+        None => failure_without_exit(&job, pod, context).await?,
     };
-    failure.map_or(Ok(false), |failure| Err(failure.within(SUBJECT).into()))
+    match failure {
+        Some(failure) => Err(failure
+            .within("the new configuration is not applied")
+            .into()),
+        None => Ok(Progress::InProgress),
+    }
 }
 
-/// Deletes the cluster's trials, except the one of this name.
-pub async fn delete_others(
-    cluster: &PostgresCluster,
+/// Deletes the cluster's trial Jobs, except the one called `kept`.
+pub async fn delete_all_except(
     kept: Option<&str>,
+    cluster: &PostgresCluster,
     context: &Context,
 ) -> Result {
-    for job in context.caches.jobs.beside(cluster) {
-        if pg_api::object::is_owned_by(&*job, cluster) && job.metadata.name.as_deref() != kept {
-            context.delete(&*job, false).await?;
+    for job in context.caches.jobs.in_namespace_of(cluster) {
+        if is_owned_by(job.as_ref(), cluster) && job.metadata.name.as_deref() != kept {
+            context.delete(job.as_ref()).await?;
         }
     }
     Ok(())
 }
 
-fn phase(pod: &Pod) -> Option<&str> {
-    pod.status.as_ref()?.phase.as_deref()
+/// Why the server's container was stopped or cannot start, if that is so.
+async fn failure_without_exit(
+    job: &Job,
+    pod: Option<&Pod>,
+    context: &Context,
+) -> Result<Option<Failure>> {
+    let name = job.name_any();
+    let has_no_live_pod = pod.is_none_or(|pod| lifecycle::phase(pod) == Some("Failed"));
+    if lifecycle::is_finished(job) && has_no_live_pod {
+        return Ok(Some(pod_failed("the pod that tries it was stopped", &name)));
+    }
+    if pod.is_some_and(|pod| !lifecycle::is_pending(pod)) {
+        return Ok(None);
+    }
+    match events::find_obstacle(context, job, pod).await? {
+        Some(failure) if obstacle::is_worth_reporting(&failure, pod) => {
+            let hint = format!(
+                "check the cluster's version and pod, or: kubectl describe pods -l job-name={name}"
+            );
+            Ok(Some(failure.with_hint(hint)))
+        }
+        _ => Ok(None),
+    }
 }
 
-fn is_pending(pod: &Pod) -> bool {
-    phase(pod) == Some("Pending")
+fn pod_failed(cause: &str, job: &str) -> Failure {
+    let hint = format!("it is tried again in two minutes, or after: kubectl delete job {job}");
+    Failure::new(Reason::PodFailed, cause, hint)
 }
 
-fn has_failed(pod: &Pod) -> bool {
-    phase(pod) == Some("Failed")
-}
-
-fn ending(pod: &Pod) -> Option<&ContainerStateTerminated> {
-    let mut containers = pod.status.as_ref()?.container_statuses.iter().flatten();
-    containers
-        .find(|container| container.name == CONTAINER)?
-        .state
-        .as_ref()?
-        .terminated
-        .as_ref()
-}
-
-fn again(job: &str) -> String {
-    format!("it is tried again in two minutes, or after: kubectl delete job {job}")
-}
-
-fn refusal(end: &ContainerStateTerminated, job: &str) -> Failure {
-    if end.reason.as_deref() == Some("OOMKilled") {
-        let hint = "raise the memory limit in spec.pod.resources, or lower shared_buffers";
+fn exit_failure(exit: &ContainerStateTerminated, job: &str) -> Failure {
+    if lifecycle::is_out_of_memory(exit) {
         return Failure::new(
             Reason::OutOfMemory,
             "an empty server runs out of memory with it",
-            hint,
+            "raise the memory limit in spec.pod.resources, or lower shared_buffers",
         );
     }
-    if end.exit_code != 1 {
-        let cause = format!(
-            "the pod that tries it ended with exit code {}",
-            end.exit_code
-        );
-        return Failure::new(Reason::PodFailed, cause, again(job));
+    // Exit code 1 means that the configuration is at fault.
+    let code = exit.exit_code;
+    if code != 1 {
+        let cause = format!("the pod that tries it ended with exit code {code}");
+        return pod_failed(&cause, job);
     }
-    let words = text::clip(end.message.as_deref().unwrap_or_default().trim(), 500);
+    let message = text::clip(exit.message.as_deref().unwrap_or_default().trim(), 500);
     Failure::new(
         Reason::InvalidConfiguration,
-        format!("an empty server fails with it: {words}"),
+        format!("an empty server fails with it: {message}"),
         format!(
-            "correct spec.parameters, the image or the tlsSecret; for the server's log: kubectl logs job/{job}"
+            "correct spec.parameters, the image or the tlsSecret; for the server's log: \
+             kubectl logs job/{job}"
         ),
     )
 }
 
-/// Its pod is an instance's, without the data, the passwords and the labels that the Services choose by.
 fn build(cluster: &PostgresCluster, own_image: &str) -> serde_json::Result<Job> {
-    let mut template: PodTemplateSpec =
-        serde_json::from_value(objects::template(cluster, own_image))?;
-    template
-        .metadata
-        .get_or_insert_default()
-        .labels
-        .get_or_insert_default()
-        .remove(LABEL_CLUSTER);
+    let template = pod_template(cluster, own_image);
+    // The template contains the cluster's UID, so the name is unique to the cluster too.
+    let id = serde_json::to_string(&template)?;
+    let name = names::job("trial", &cluster.name_any(), &id);
+    let mut metadata = child::metadata(name, parent::CLUSTER, cluster, cluster);
+    // The queue ignores a Job that does not name its parent. So a stuck trial blocks no other Job.
+    metadata.annotations = None;
+    Ok(Job {
+        metadata,
+        spec: Some(JobSpec {
+            template,
+            backoff_limit: Some(0),
+            ttl_seconds_after_finished: Some(TTL_SECONDS),
+            ..Default::default()
+        }),
+        status: None,
+    })
+}
+
+/// An instance's pod without its data, its passwords and the label that the Services select.
+fn pod_template(cluster: &PostgresCluster, own_image: &str) -> PodTemplateSpec {
+    let mut template = template::build(cluster, own_image);
+    let metadata = template.metadata.get_or_insert_default();
+    let labels = metadata.labels.get_or_insert_default();
+    labels.remove(LABEL_CLUSTER);
+
     let pod = template.spec.get_or_insert_default();
     pod.restart_policy = Some("Never".into());
     pod.automount_service_account_token = Some(false);
     pod.affinity = None;
-    // It has nothing to save.
+    // It has no data to save.
     pod.termination_grace_period_seconds = Some(1);
+
     let volumes = pod.volumes.get_or_insert_default();
-    volumes.retain(|volume| volume.secret.is_none() || volume.name == objects::TLS_VOLUME);
-    for container in pod
-        .containers
-        .iter_mut()
-        .chain(pod.init_containers.iter_mut().flatten())
-    {
+    volumes.retain(|volume| volume.secret.is_none() || volume.name == template::TLS_VOLUME);
+    let init_containers = pod.init_containers.iter_mut().flatten();
+    for container in pod.containers.iter_mut().chain(init_containers) {
         let mounts = container.volume_mounts.get_or_insert_default();
         mounts.retain(|mount| volumes.iter().any(|volume| volume.name == mount.name));
-        // It keeps the instance's memory limit, and must fit on a node beside it.
-        let resources = container.resources.get_or_insert_default();
-        resources
-            .limits
-            .get_or_insert_default()
-            .retain(|name, _| name == "cpu" || name == "memory");
-        let requests = [("cpu", "10m"), ("memory", "64Mi")];
-        resources.requests = Some(
-            requests
-                .map(|(name, amount)| (name.into(), Quantity(amount.into())))
-                .into(),
-        );
+        lower_requests(container);
     }
-    let version = cluster
-        .status
-        .as_ref()
-        .and_then(|status| status.version.as_deref());
-    let major = version.and_then(|version| version.split(|c: char| !c.is_ascii_digit()).next());
-    let major = major.map(|major| EnvVar {
-        name: MAJOR_VARIABLE.into(),
-        value: Some(major.into()),
-        value_from: None,
-    });
+
     for server in &mut pod.containers {
-        server.env.get_or_insert_default().extend(major.clone());
+        if let Some(version) = instance::reported_version(cluster) {
+            let major = version.split(|c: char| !c.is_ascii_digit()).next();
+            let major = variable(MAJOR_VARIABLE, major.unwrap_or_default());
+            server.env.get_or_insert_default().push(major);
+        }
         server.args = Some(vec!["try".into()]);
         server.ports = None;
         server.readiness_probe = None;
         server.liveness_probe = None;
     }
-    // The template has the cluster's UID in it.
-    let name = names::job(
-        "trial",
-        &cluster.name_any(),
-        &serde_json::to_string(&template)?,
-    );
-    let spec = JobSpec {
-        template,
-        backoff_limit: Some(0),
-        ttl_seconds_after_finished: Some(KEPT_SECONDS),
-        ..Default::default()
-    };
-    // Without the annotation that names its subject it is no chore, so one that is stuck holds up no other Job.
-    let metadata = ObjectMeta {
-        annotations: None,
-        ..job::metadata(name, "cluster", cluster, cluster)
-    };
-    Ok(Job {
-        metadata,
-        spec: Some(spec),
-        status: None,
-    })
+    template
+}
+
+/// The trial must fit on a node next to an instance, so it requests little. It keeps the limits for
+/// CPU and memory, so that it runs out of memory if an instance would.
+fn lower_requests(container: &mut Container) {
+    let resources = container.resources.get_or_insert_default();
+    let limits = resources.limits.get_or_insert_default();
+    limits.retain(|name, _| name == "cpu" || name == "memory");
+    let requests = [
+        ("cpu".into(), Quantity("10m".into())),
+        ("memory".into(), Quantity("64Mi".into())),
+    ];
+    resources.requests = Some(requests.into());
 }

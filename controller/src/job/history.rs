@@ -1,55 +1,59 @@
-//! Clearing away the Jobs of runs that have ended. The newest stay, for their logs.
+//! Deletes the Jobs of runs that have ended. The newest ones stay, so that their logs can be read.
 
-use std::sync::Arc;
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use pg_api::names;
+use pg_api::names::LABEL_LANE;
 
-use super::diagnosis;
-use crate::context::{Context, Result};
+use crate::context::Context;
+use crate::error::Result;
+use crate::{child, lifecycle};
 
-/// For each connection, and each of backups, restores and verifications.
+/// For each lane: the backups, the restores or the verifications of one connection.
 const JOBS_KEPT: usize = 5;
-/// A mesh's sidecar keeps a pod running for ever after its executor has ended.
-const LINGERING: SignedDuration = SignedDuration::from_secs(20);
+/// How long a pod may keep running after its executor has exited. The sidecar of a service mesh
+/// would keep it running for ever.
+const SIDECAR_TIMEOUT: SignedDuration = SignedDuration::from_secs(20);
 
-/// `job` is that of a run that has ended.
-pub async fn tidy(context: &Context, job: &Job) -> Result<Action> {
-    let lane = job.labels().get(names::LABEL_LANE);
-    let mut finished = context.caches.jobs.beside(job);
-    finished.retain(|other| {
-        other.labels().get(names::LABEL_LANE) == lane && diagnosis::is_finished(other)
-    });
-    finished.sort_by_key(|other| std::cmp::Reverse((other.creation_timestamp(), other.name_any())));
-    let is_there = |old: &&Arc<Job>| lane.is_some() && old.metadata.deletion_timestamp.is_none();
-    for old in finished.iter().skip(JOBS_KEPT).filter(is_there) {
-        context.delete(&**old, false).await?;
+/// `job` belongs to a run that has ended.
+pub async fn clean_up(context: &Context, job: &Job) -> Result<Action> {
+    if let Some(lane) = child::label(job, LABEL_LANE) {
+        let mut finished = context.caches.jobs.in_namespace_of(job);
+        finished.retain(|other| {
+            child::label(other.as_ref(), LABEL_LANE) == Some(lane) && lifecycle::is_finished(other)
+        });
+        finished.sort_by_key(|other| Reverse((other.creation_timestamp(), other.name_any())));
+        for old in finished.iter().skip(JOBS_KEPT) {
+            if old.metadata.deletion_timestamp.is_none() {
+                context.delete(old.as_ref()).await?;
+            }
+        }
     }
-    Ok(end_if_lingering(context, job)
-        .await?
-        .map_or_else(Action::await_change, Action::requeue))
+    let time_left = delete_if_only_sidecars_run(context, job).await?;
+    Ok(time_left.map_or_else(Action::await_change, Action::requeue))
 }
 
-/// Gives the time after which to look again, if there is a reason to.
-pub async fn end_if_lingering(context: &Context, job: &Job) -> Result<Option<Duration>> {
-    let pod = context
-        .caches
-        .pod_of(job)
-        .filter(|_| !diagnosis::is_finished(job));
-    let running = pod.filter(|pod| {
-        pod.status
-            .as_ref()
-            .is_some_and(|status| status.phase.as_deref() == Some("Running"))
-    });
-    let Some(ended) = running.and_then(|pod| diagnosis::ending(&pod)?.finished_at.clone()) else {
+/// Deletes a Job whose pod keeps running after its executor has exited. If it is too early for
+/// that, it returns the time that is left.
+pub async fn delete_if_only_sidecars_run(context: &Context, job: &Job) -> Result<Option<Duration>> {
+    let Some(pod) = context.caches.pod_of(job) else {
         return Ok(None);
     };
-    match Duration::try_from(LINGERING - Timestamp::now().duration_since(ended.0)) {
-        Ok(left) => Ok(Some(left)),
-        Err(_) => context.delete(job, false).await.map(|()| None),
+    if lifecycle::is_finished(job) || lifecycle::phase(&pod) != Some("Running") {
+        return Ok(None);
     }
+    let exit = lifecycle::executor_exit(&pod);
+    let Some(exited_at) = exit.and_then(|exit| exit.finished_at.as_ref()) else {
+        return Ok(None);
+    };
+    let time_left = SIDECAR_TIMEOUT - Timestamp::now().duration_since(exited_at.0);
+    if time_left.is_negative() {
+        context.delete(job).await?;
+        return Ok(None);
+    }
+    Ok(Some(time_left.unsigned_abs()))
 }

@@ -1,103 +1,148 @@
-//! What the pods of all Jobs have in common: the store's settings, and one container that does the work.
+//! What all our pods have in common: the admin's pod settings, security settings and resources.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, PodSpec, PodTemplateSpec, ResourceRequirements};
+use k8s_openapi::api::core::v1::{
+    Container, EnvVar, EnvVarSource, ObjectFieldSelector, PersistentVolumeClaimSpec, PodSpec,
+    PodTemplateSpec, ResourceRequirements, VolumeResourceRequirements,
+};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
 use pg_api::names;
 use pg_api::pod::{self, Amount, PodSettings, Resources};
 
-/// Time for an executor that is told to stop to remove its half-made database or folder.
+/// The time that a stopped executor gets to remove its incomplete database or folder.
 const GRACE_SECONDS: i64 = 60;
 
+/// The memory of a container for which the admin has set none.
+#[derive(Clone, Copy)]
+pub struct DefaultMemory {
+    request: &'static str,
+    limit: &'static str,
+}
+
+const EXECUTOR_MEMORY: DefaultMemory = DefaultMemory {
+    request: "128Mi",
+    limit: "512Mi",
+};
+pub const SERVER_MEMORY: DefaultMemory = DefaultMemory {
+    request: "256Mi",
+    limit: "1Gi",
+};
+const API_CLIENT_MEMORY: DefaultMemory = DefaultMemory {
+    request: "16Mi",
+    limit: "64Mi",
+};
+
+/// The container that does a Job's work.
 pub fn container(settings: &PodSettings, default_image: &str, command: &[&str]) -> Container {
     Container {
         name: names::EXECUTOR_CONTAINER.into(),
         image: Some(settings.image.as_deref().unwrap_or(default_image).into()),
         command: Some(command.iter().map(ToString::to_string).collect()),
-        resources: Some(resources(settings.resources.as_ref(), ["128Mi", "512Mi"])),
+        resources: Some(resources(settings.resources.as_ref(), EXECUTOR_MEMORY)),
         security_context: Some(pod::container_security()),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
         ..Default::default()
     }
 }
 
-/// `ours` has the labels and annotations that lead back to what the pod is for.
-pub fn template(settings: &PodSettings, ours: &ObjectMeta, spec: PodSpec) -> PodTemplateSpec {
-    let over = |theirs: &BTreeMap<String, String>, ours: &Option<BTreeMap<_, _>>| {
-        let is_free = |(key, _): &(String, String)| !key.starts_with(names::GROUP);
-        Some(
-            theirs
-                .clone()
-                .into_iter()
-                .filter(is_free)
-                .chain(ours.clone().unwrap_or_default())
-                .collect(),
-        )
-    };
+/// Adds the admin's settings to `spec`. `ours` has the labels and annotations that link the pod to
+/// its parent.
+pub fn template(settings: &PodSettings, ours: &ObjectMeta, mut spec: PodSpec) -> PodTemplateSpec {
+    let our_labels = ours.labels.clone().unwrap_or_default();
+    let our_annotations = ours.annotations.clone().unwrap_or_default();
     let metadata = ObjectMeta {
-        labels: over(&settings.labels, &ours.labels),
-        annotations: over(&settings.annotations, &ours.annotations),
+        labels: Some(merge(&settings.labels, our_labels)),
+        annotations: Some(merge(&settings.annotations, our_annotations)),
         ..Default::default()
     };
-    let spec = PodSpec {
-        restart_policy: Some("Never".into()),
-        enable_service_links: Some(false),
-        termination_grace_period_seconds: Some(GRACE_SECONDS),
-        node_selector: over(
-            &settings.node_selector,
-            &Some([("kubernetes.io/os".into(), "linux".into())].into()),
-        ),
-        tolerations: Some(settings.tolerations.clone()).filter(|all| !all.is_empty()),
-        image_pull_secrets: Some(settings.image_pull_secrets.clone()).filter(|all| !all.is_empty()),
-        priority_class_name: settings.priority_class_name.clone(),
-        security_context: spec
-            .security_context
-            .clone()
-            .or_else(|| Some(pod::pod_security())),
-        ..spec
-    };
+    let linux = [("kubernetes.io/os".into(), "linux".into())].into();
+    spec.restart_policy = Some("Never".into());
+    spec.enable_service_links = Some(false);
+    spec.termination_grace_period_seconds = Some(GRACE_SECONDS);
+    spec.node_selector = Some(merge(&settings.node_selector, linux));
+    spec.tolerations = none_if_empty(&settings.tolerations);
+    spec.image_pull_secrets = none_if_empty(&settings.image_pull_secrets);
+    spec.priority_class_name = settings.priority_class_name.clone();
+    spec.security_context.get_or_insert_with(pod::pod_security);
     PodTemplateSpec {
         metadata: Some(metadata),
         spec: Some(spec),
     }
 }
 
-/// For a container that only talks to the API server.
-pub fn small() -> ResourceRequirements {
-    let mut small = resources(None, ["16Mi", "64Mi"]);
-    small
-        .requests
-        .get_or_insert_default()
-        .insert("cpu".into(), Quantity("10m".into()));
-    small
+/// Our entries take precedence, and the admin cannot add keys in our API group.
+fn merge(
+    admins: &BTreeMap<String, String>,
+    ours: BTreeMap<String, String>,
+) -> BTreeMap<String, String> {
+    let mut merged = admins.clone();
+    merged.retain(|key, _| !key.starts_with(names::GROUP));
+    merged.extend(ours);
+    merged
 }
 
-/// A default is used only where the admin said nothing of that resource, so a request never exceeds its limit.
-pub fn resources(given: Option<&Resources>, [request, limit]: [&str; 2]) -> ResourceRequirements {
-    let given = &given.cloned().unwrap_or_default();
-    let quantities = |amounts: &BTreeMap<String, Amount>| -> BTreeMap<String, Quantity> {
-        let text = |amount: &Amount| match amount {
-            Amount::Int(number) => number.to_string(),
-            Amount::String(text) => text.clone(),
-        };
-        amounts
-            .iter()
-            .map(|(name, amount)| (name.clone(), Quantity(text(amount))))
-            .collect()
+fn none_if_empty<T: Clone>(items: &[T]) -> Option<Vec<T>> {
+    (!items.is_empty()).then(|| items.to_vec())
+}
+
+pub fn variable(name: &str, value: impl Into<String>) -> EnvVar {
+    EnvVar {
+        name: name.into(),
+        value: Some(value.into()),
+        value_from: None,
+    }
+}
+
+/// An environment variable whose value is a field of the pod.
+pub fn field_variable(name: &str, field_path: &str) -> EnvVar {
+    let field = ObjectFieldSelector {
+        field_path: field_path.into(),
+        api_version: None,
     };
-    let (mut requests, mut limits) = (quantities(&given.requests), quantities(&given.limits));
-    let or = |given: Option<&Quantity>, default: &str| {
-        given.cloned().unwrap_or(Quantity(default.into()))
-    };
-    let memory_limit = or(requests.get("memory"), limit);
-    requests
-        .entry("cpu".into())
-        .or_insert(or(limits.get("cpu"), "100m"));
-    requests
-        .entry("memory".into())
-        .or_insert(or(limits.get("memory"), request));
+    EnvVar {
+        name: name.into(),
+        value: None,
+        value_from: Some(EnvVarSource {
+            field_ref: Some(field),
+            ..Default::default()
+        }),
+    }
+}
+
+/// The claim for a server's data directory.
+pub fn claim_spec(size: &str, storage_class: Option<String>) -> PersistentVolumeClaimSpec {
+    PersistentVolumeClaimSpec {
+        access_modes: Some(vec!["ReadWriteOnce".into()]),
+        storage_class_name: storage_class,
+        resources: Some(VolumeResourceRequirements {
+            requests: Some([("storage".into(), Quantity(size.into()))].into()),
+            limits: None,
+        }),
+        ..Default::default()
+    }
+}
+
+/// For a container that only talks to the API server.
+pub fn api_client_resources() -> ResourceRequirements {
+    let mut resources = resources(None, API_CLIENT_MEMORY);
+    let requests = resources.requests.get_or_insert_default();
+    requests.insert("cpu".into(), Quantity("10m".into()));
+    resources
+}
+
+/// A default applies only if the admin set neither a request nor a limit for that resource. So a
+/// request never exceeds its limit.
+pub fn resources(given: Option<&Resources>, memory: DefaultMemory) -> ResourceRequirements {
+    let given = given.cloned().unwrap_or_default();
+    let mut requests = quantities(&given.requests);
+    let mut limits = quantities(&given.limits);
+    let cpu_request = quantity_or(&limits, "cpu", "100m");
+    let memory_request = quantity_or(&limits, "memory", memory.request);
+    let memory_limit = quantity_or(&requests, "memory", memory.limit);
+    requests.entry("cpu".into()).or_insert(cpu_request);
+    requests.entry("memory".into()).or_insert(memory_request);
     limits.entry("memory".into()).or_insert(memory_limit);
     ResourceRequirements {
         requests: Some(requests),
@@ -106,30 +151,48 @@ pub fn resources(given: Option<&Resources>, [request, limit]: [&str; 2]) -> Reso
     }
 }
 
+fn quantities(amounts: &BTreeMap<String, Amount>) -> BTreeMap<String, Quantity> {
+    let quantity = |amount: &Amount| match amount {
+        Amount::Int(number) => Quantity(number.to_string()),
+        Amount::String(text) => Quantity(text.clone()),
+    };
+    amounts
+        .iter()
+        .map(|(resource, amount)| (resource.clone(), quantity(amount)))
+        .collect()
+}
+
+fn quantity_or(quantities: &BTreeMap<String, Quantity>, resource: &str, default: &str) -> Quantity {
+    let given = quantities.get(resource).cloned();
+    given.unwrap_or_else(|| Quantity(default.into()))
+}
+
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
+    fn with_defaults(given: Value) -> Value {
+        let given = serde_json::from_value(given).unwrap();
+        json!(resources(Some(&given), EXECUTOR_MEMORY))
+    }
+
     #[test]
     fn a_pod_always_has_requests_and_a_memory_limit_that_fit_together() {
-        let filled = |given| {
-            json!(resources(
-                Some(&serde_json::from_value(given).unwrap()),
-                ["128Mi", "512Mi"]
-            ))
-        };
         assert_eq!(
-            filled(json!({})),
+            with_defaults(json!({})),
             json!({"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}})
         );
         assert_eq!(
-            filled(json!({"limits": {"cpu": 2, "memory": "64Mi"}})),
-            json!({"requests": {"cpu": "2", "memory": "64Mi"}, "limits": {"cpu": "2", "memory": "64Mi"}})
+            with_defaults(json!({"limits": {"cpu": 2, "memory": "64Mi"}})),
+            json!({
+                "requests": {"cpu": "2", "memory": "64Mi"},
+                "limits": {"cpu": "2", "memory": "64Mi"},
+            })
         );
         assert_eq!(
-            filled(json!({"requests": {"memory": "2Gi"}}))["limits"],
+            with_defaults(json!({"requests": {"memory": "2Gi"}}))["limits"],
             json!({"memory": "2Gi"})
         );
     }

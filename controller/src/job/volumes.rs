@@ -1,4 +1,5 @@
-//! What an executor has mounted. Each task gets only the Secrets that it needs, and of each only the keys that it reads.
+//! An executor's volumes. A task gets only the Secrets that it needs, and only the keys that it
+//! reads.
 
 use std::collections::BTreeSet;
 
@@ -12,21 +13,27 @@ use pg_api::store::BackupStoreSpec;
 use pg_api::task::{Task, Work, mounts};
 use pg_api::verification::Depth;
 
-pub fn mounted(name: &str, path: &str, volume: Volume) -> (Volume, VolumeMount) {
-    let read_only = (volume.secret.is_some() || volume.projected.is_some()).then_some(true);
+/// Gives the volume its name, and returns it with a mount at `path`.
+pub fn mounted(name: &str, path: &str, mut volume: Volume) -> (Volume, VolumeMount) {
+    volume.name = name.into();
+    let has_secrets = volume.secret.is_some() || volume.projected.is_some();
     let mount = VolumeMount {
         name: name.into(),
         mount_path: path.into(),
-        read_only,
+        read_only: has_secrets.then_some(true),
         ..Default::default()
     };
-    (
-        Volume {
-            name: name.into(),
-            ..volume
-        },
-        mount,
-    )
+    (volume, mount)
+}
+
+fn projected(sources: Vec<VolumeProjection>) -> Volume {
+    Volume {
+        projected: Some(ProjectedVolumeSource {
+            sources: Some(sources),
+            default_mode: None,
+        }),
+        ..Default::default()
+    }
 }
 
 pub fn in_memory() -> Volume {
@@ -39,11 +46,11 @@ pub fn in_memory() -> Volume {
     }
 }
 
-/// Some keys of a Secret. With no key named, it is all of them.
+/// The keys of a Secret to mount at `path`. If no key is named, all keys are mounted.
 struct SecretKeys<'a> {
     path: &'static str,
     secret: &'a str,
-    /// The pod waits until the Secret has these.
+    /// The pod does not start until the Secret has these keys.
     required: Vec<&'a str>,
     optional: Vec<&'a str>,
 }
@@ -62,82 +69,68 @@ impl<'a> SecretKeys<'a> {
         Self::required(path, &authority.name, vec![&authority.key])
     }
 
-    /// The Secret's URL, if it has one, and no other key yet.
+    /// Starts with the key of the URL, if the login has one. The caller adds the other keys.
     fn of_login(path: &'static str, login: &'a LoginSecret) -> Self {
         Self::required(path, &login.name, Vec::from_iter(login.keys.url.as_deref()))
     }
 
-    /// A URL or a client certificate can take the password's place.
+    /// The password is optional if a URL or a client certificate can replace it.
     fn add_password(&mut self, login: &'a LoginSecret, has_certificate: bool) {
-        let keys = if login.keys.url.is_some() || has_certificate {
-            &mut self.optional
+        if login.keys.url.is_some() || has_certificate {
+            self.optional.push(&login.keys.password);
         } else {
-            &mut self.required
-        };
-        keys.push(&login.keys.password);
+            self.required.push(&login.keys.password);
+        }
     }
 
-    /// Kubernetes makes all keys of a source optional or none, so each kind has a source of its own.
+    /// In Kubernetes, either all keys of a source are optional or none is. So the required and the
+    /// optional keys are two sources of one projected volume.
     fn mount(self) -> (Volume, VolumeMount) {
         let required = BTreeSet::from_iter(self.required);
-        let optional = &BTreeSet::from_iter(self.optional) - &required;
-        let source = |keys: &BTreeSet<&str>, is_optional: bool| {
-            let item = |key: &&str| KeyToPath {
-                key: key.to_string(),
-                path: key.to_string(),
-                mode: None,
-            };
-            let items = (!keys.is_empty()).then(|| keys.iter().map(item).collect());
-            let secret = SecretProjection {
-                name: self.secret.into(),
-                items,
-                optional: is_optional.then_some(true),
-            };
-            VolumeProjection {
-                secret: Some(secret),
-                ..Default::default()
-            }
-        };
+        let mut optional = BTreeSet::from_iter(self.optional);
+        optional.retain(|key| !required.contains(key));
         let mut sources = Vec::new();
         if !required.is_empty() || optional.is_empty() {
-            sources.push(source(&required, false));
+            sources.push(secret_source(self.secret, &required, false));
         }
         if !optional.is_empty() {
-            sources.push(source(&optional, true));
+            sources.push(secret_source(self.secret, &optional, true));
         }
-        let projected = Some(ProjectedVolumeSource {
-            sources: Some(sources),
-            default_mode: None,
-        });
         let name = self.path.rsplit('/').next().unwrap_or_default();
-        mounted(
-            name,
-            self.path,
-            Volume {
-                projected,
-                ..Default::default()
-            },
-        )
+        mounted(name, self.path, projected(sources))
+    }
+}
+
+fn secret_source(secret: &str, keys: &BTreeSet<&str>, is_optional: bool) -> VolumeProjection {
+    let items = keys.iter().map(|&key| KeyToPath {
+        key: key.into(),
+        path: key.into(),
+        mode: None,
+    });
+    VolumeProjection {
+        secret: Some(SecretProjection {
+            name: secret.into(),
+            items: (!keys.is_empty()).then(|| items.collect()),
+            optional: is_optional.then_some(true),
+        }),
+        ..Default::default()
     }
 }
 
 pub fn of_executor(task: &Task) -> Vec<(Volume, VolumeMount)> {
     let restores = matches!(task.work, Work::Restore { .. });
-    let decrypts = restores
-        || matches!(
-            task.work,
-            Work::Verify {
-                depth: Depth::Full,
-                ..
-            }
-        );
+    let decrypts = match task.work {
+        Work::Restore { .. } => true,
+        Work::Verify { depth, .. } => depth == Depth::Full,
+        _ => false,
+    };
     let mut secrets = if task.work.logs_in() {
         of_connection(&task.connection, restores)
     } else {
         Vec::new()
     };
     secrets.extend(of_store(&task.store, decrypts));
-    // pg_restore reads the table of contents from a file in /tmp. Rows never go there.
+    // pg_restore reads the table of contents from a file in /tmp. No rows are written there.
     secrets
         .into_iter()
         .map(SecretKeys::mount)
@@ -164,22 +157,16 @@ fn of_connection(connection: &PostgresConnectionSpec, restores: bool) -> Vec<Sec
             own.add_password(&connection.secret, certificate.is_some());
         }
     }
-    // With no required key the pod would start without the Secret, and take the default port for the one that is there.
+    // With no required key, the pod would start even if the Secret is missing. The executor would
+    // then use the default port, and not the one in the Secret.
     if own.required.is_empty() {
-        let needed = [
-            (connection.host.is_none(), &keys.host),
-            (connection.database.is_none(), &keys.database),
-            (
-                connection.port.is_none() && certificate.is_none(),
-                &keys.password,
-            ),
-        ];
-        own.required.extend(
-            needed
-                .iter()
-                .find(|(is_needed, _)| *is_needed)
-                .map(|(_, key)| key.as_str()),
-        );
+        if connection.host.is_none() {
+            own.required.push(&keys.host);
+        } else if connection.database.is_none() {
+            own.required.push(&keys.database);
+        } else if connection.port.is_none() && certificate.is_none() {
+            own.required.push(&keys.password);
+        }
     }
     secrets.insert(0, own);
     if let Some(authority) = &connection.tls.ca {
@@ -218,7 +205,8 @@ fn of_store(store: &BackupStoreSpec, decrypts: bool) -> Vec<SecretKeys<'_>> {
     secrets
 }
 
-/// What Kubernetes would mount into every container of the pod, for the executor's alone.
+/// The service account's token. Kubernetes would mount it into every container of the pod, but only
+/// the executor may have it.
 fn api_token() -> (Volume, VolumeMount) {
     let token = ServiceAccountTokenProjection {
         path: "token".into(),
@@ -254,18 +242,8 @@ fn api_token() -> (Volume, VolumeMount) {
             ..Default::default()
         },
     ];
-    let projected = Some(ProjectedVolumeSource {
-        sources: Some(sources),
-        default_mode: None,
-    });
-    mounted(
-        "api-token",
-        "/var/run/secrets/kubernetes.io/serviceaccount",
-        Volume {
-            projected,
-            ..Default::default()
-        },
-    )
+    let path = "/var/run/secrets/kubernetes.io/serviceaccount";
+    mounted("api-token", path, projected(sources))
 }
 
 #[cfg(test)]
@@ -334,7 +312,8 @@ mod tests {
                 spec: Default::default()
             })
             .join(" "),
-            "reader/host reader/dbname? reader/port? writer/uri writer/password? writer/username? ca/ca.crt age/*"
+            "reader/host reader/dbname? reader/port? writer/uri writer/password? \
+             writer/username? ca/ca.crt age/*"
         );
         assert_eq!(mounted_keys(verify(Depth::Full)), ["age/*"]);
         assert!(mounted_keys(verify(Depth::Quick)).is_empty());

@@ -1,7 +1,10 @@
-//! Backups and Restores as runs: decide the next step, and take it.
+//! Runs, which are Backups and Restores. `step` decides what to do next, and `reconcile` does it.
 
+mod finished;
 mod reconcile;
 mod resolve;
+mod status;
 mod step;
 
-pub use self::reconcile::{reconcile, report};
+pub use self::reconcile::reconcile;
+pub use self::status::report;

@@ -1,4 +1,4 @@
-//! Takes the step that `step` decides on. Nothing here waits for a run.
+//! Takes the step that `step` decides on. Nothing here waits for a run to finish.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,250 +7,176 @@ use k8s_openapi::api::batch::v1::{
     Job, JobSpec, PodFailurePolicy, PodFailurePolicyOnExitCodesRequirement, PodFailurePolicyRule,
 };
 use k8s_openapi::api::core::v1::Pod;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use kube::api::ListParams;
 use kube::runtime::controller::Action;
 use pg_api::condition::Readiness;
-use pg_api::run::RunStatus;
-use pg_api::{Failure, Phase, Reason, Run, names};
+use pg_api::{Phase, Run, names};
 
+use super::finished;
 use super::resolve::Resolve;
-use super::step::{self, Step, next_step};
-use crate::context::{Context, Result};
-use crate::job::{self, Unmade, diagnosis, history};
-use crate::{events, queue};
+use super::status::report;
+use super::step::{self, Step};
+use crate::context::Context;
+use crate::error::{ReconcileError, Result};
+use crate::job::{self, NewJob};
+use crate::{child, events, queue};
 
-/// For each connection and kind of run.
-const FAILURES_KEPT: usize = 10;
-/// How many pods that are killed or evicted a run outlives.
+/// How many times a run's pod is replaced after it was killed or evicted.
 const RETRIES: i32 = 3;
+/// Events are not watched, so a run that is not running is polled. Most obstacles appear soon after
+/// a run is created, so a new run is polled more often.
+const NEW_RUN_AGE: SignedDuration = SignedDuration::from_mins(2);
+const NEW_RUN_POLL_INTERVAL: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(15);
 
 pub async fn reconcile<R: Resolve>(run: &R, context: &Context) -> Result<Action> {
-    let (mut job, now) = (
-        context.caches.jobs.named(run, &run.job_name()),
-        Timestamp::now(),
-    );
     if run.phase().is_final() {
-        if is_fresh(run, now) {
-            announce_result(context, run).await;
-            forget_old_failures(context, run).await?;
-        }
-        return if let Some(job) = job {
-            history::tidy(context, &job).await
-        } else {
-            Ok(Action::await_change())
-        };
+        return finished::reconcile(run, context).await;
     }
     if run.meta().deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
-    let mut pod = job.as_ref().and_then(|job| context.caches.pod_of(job));
-    let mut step = next_step(run, job.as_deref(), pod.as_deref(), now);
-    // A cache lags, and a failure cannot be taken back. Making a Job twice does no harm, as its name is the same.
+    let now = Timestamp::now();
+    let mut workload = Workload::from_cache(run, context);
+    let mut step = workload.next_step(run, now);
+    // The cache may be stale, and a failure cannot be undone, so the API server must confirm it.
+    // `Start` needs no confirmation: a second attempt to create the Job uses the same name.
     if matches!(step, Step::Fail(_)) {
-        (job, pod) = live(context, run).await?;
-        step = next_step(run, job.as_deref(), pod.as_deref(), now);
+        workload = Workload::from_api_server(run, context).await?;
+        step = workload.next_step(run, now);
     }
-    let until_deadline = Duration::try_from(run.deadline().duration_since(now)).unwrap_or_default();
-    let patience = match step {
-        Step::Leave => until_deadline,
-        // Events are not watched. Most obstacles show in a run's first moments.
-        _ if now.duration_since(run.created_at()) < SignedDuration::from_mins(2) => {
-            Duration::from_secs(2)
-        }
-        _ => Duration::from_secs(15),
-    };
-    match (step, job) {
-        (Step::Start, _) => start(context, run).await?,
-        (Step::Inspect, Some(job)) => {
-            let obstacle = diagnosis::inspect(context, &job, pod.as_deref()).await?;
-            report(
-                context,
-                run,
-                run.phase(),
-                obstacle.map_or(Readiness::Starting, Readiness::Problem),
-                true,
-            )
-            .await?
-        }
-        (Step::Stop, Some(job)) => context.delete(&*job, false).await?,
-        (Step::Fail(failure), job) => {
-            report(
-                context,
-                run,
-                Phase::Failed,
-                Readiness::Problem(failure),
-                job.is_some(),
-            )
-            .await?
-        }
-        _ => {}
-    }
-    Ok(Action::requeue(patience))
+    let wait = until_next_reconcile(run, &step, now);
+    take_step(run, step, &workload, context).await?;
+    Ok(Action::requeue(wait))
 }
 
-async fn live(context: &Context, run: &impl Run) -> Result<(Option<Arc<Job>>, Option<Arc<Pod>>)> {
-    let job = context.beside::<Job>(run).get_opt(&run.job_name()).await?;
-    let selector = format!("{}={}", names::LABEL_RUN_UID, run.uid().unwrap_or_default());
-    let pods = context
-        .beside::<Pod>(run)
-        .list(&ListParams::default().labels(&selector))
-        .await?;
-    Ok((
-        job.map(Arc::new),
-        pods.items
-            .into_iter()
-            .max_by_key(ResourceExt::creation_timestamp)
-            .map(Arc::new),
-    ))
+/// A run's Job and its newest pod.
+struct Workload {
+    job: Option<Arc<Job>>,
+    pod: Option<Arc<Pod>>,
 }
 
-async fn start(context: &Context, run: &impl Resolve) -> Result {
-    match create_job(context, run).await {
+impl Workload {
+    fn from_cache(run: &impl Run, context: &Context) -> Self {
+        let job = context.caches.jobs.named(run, &run.job_name());
+        let pod = job.as_ref().and_then(|job| context.caches.pod_of(job));
+        Self { job, pod }
+    }
+
+    async fn from_api_server(run: &impl Run, context: &Context) -> Result<Self> {
+        let job = context.api::<Job>(run).get_opt(&run.job_name()).await?;
+        let selector = format!("{}={}", names::LABEL_RUN_UID, run.uid().unwrap_or_default());
+        let params = ListParams::default().labels(&selector);
+        let pods = context.api::<Pod>(run).list(&params).await?;
+        let pod = pods.into_iter().max_by_key(ResourceExt::creation_timestamp);
+        Ok(Self {
+            job: job.map(Arc::new),
+            pod: pod.map(Arc::new),
+        })
+    }
+
+    fn next_step(&self, run: &impl Run, now: Timestamp) -> Step {
+        step::next_step(run, self.job.as_deref(), self.pod.as_deref(), now)
+    }
+}
+
+fn until_next_reconcile(run: &impl Run, step: &Step, now: Timestamp) -> Duration {
+    if *step == Step::LeaveToExecutor {
+        Duration::try_from(run.deadline().duration_since(now)).unwrap_or(Duration::ZERO)
+    } else if now.duration_since(run.created_at()) < NEW_RUN_AGE {
+        NEW_RUN_POLL_INTERVAL
+    } else {
+        POLL_INTERVAL
+    }
+}
+
+async fn take_step(
+    run: &impl Resolve,
+    step: Step,
+    workload: &Workload,
+    context: &Context,
+) -> Result {
+    let job = workload.job.as_deref();
+    let job_name = job.map(ResourceExt::name_any);
+    match step {
+        Step::Start => start(run, context).await,
+        Step::Inspect if let Some(job) = job => {
+            let obstacle = events::find_obstacle(context, job, workload.pod.as_deref()).await?;
+            let readiness = obstacle.map_or(Readiness::Starting, Readiness::Problem);
+            report(context, run, run.phase(), readiness, job_name).await
+        }
+        Step::Stop if let Some(job) = job => context.delete(job).await,
+        Step::Fail(failure) => {
+            let readiness = Readiness::Problem(failure);
+            report(context, run, Phase::Failed, readiness, job_name).await
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn start(run: &impl Resolve, context: &Context) -> Result {
+    match create_job(run, context).await {
         Ok(()) => {
-            events::publish(
-                context,
-                run,
-                "JobCreated",
-                &format!("created Job {}", run.job_name()),
-            )
-            .await;
-            report(context, run, Phase::Pending, Readiness::Starting, true).await
+            let job = run.job_name();
+            events::publish(context, run, "JobCreated", &format!("created Job {job}")).await;
+            report(context, run, Phase::Pending, Readiness::Starting, Some(job)).await
         }
-        Err(Unmade::Problem(failure)) => {
+        Err(ReconcileError::Problem(failure)) => {
             let phase = if step::is_worth_waiting_for(failure.reason) {
                 Phase::Pending
             } else {
                 Phase::Failed
             };
-            report(context, run, phase, Readiness::Problem(failure), false).await
+            report(context, run, phase, Readiness::Problem(failure), None).await
         }
-        Err(Unmade::Api(error)) => Err(error),
+        Err(ReconcileError::Api(error)) => Err(error),
     }
 }
 
-async fn create_job<R: Resolve>(context: &Context, run: &R) -> Result<(), Unmade> {
-    // Another controller's or an earlier reconcile's Job, made from settings that may have changed since.
-    if context
-        .beside::<Job>(run)
-        .get_metadata_opt(&run.job_name())
-        .await?
-        .is_some()
-    {
+async fn create_job<R: Resolve>(run: &R, context: &Context) -> Result<(), ReconcileError> {
+    // An earlier reconcile or another replica may have created the Job already. It must not be
+    // applied again, because the connection or the store may have changed since.
+    let jobs = context.api::<Job>(run);
+    if jobs.get_metadata_opt(&run.job_name()).await?.is_some() {
         return Ok(());
     }
-    let (task, place) = (run.resolve(context).await?, run.place(&context.caches));
-    let mut metadata = job::metadata(run.job_name(), R::NOUN, run, run);
-    let lane = names::digest(&place.lane, 16);
+    let task = run.resolve(context).await?;
+    let slot = run.slot(&context.caches);
+    let mut metadata = child::metadata(run.job_name(), R::NOUN, run, run);
     metadata.labels.get_or_insert_default().extend([
         (names::LABEL_RUN_UID.into(), task.uid.clone()),
-        (names::LABEL_LANE.into(), lane),
+        (names::LABEL_LANE.into(), names::digest(&slot.lane, 16)),
     ]);
-    let ahead = queue::ahead_of(run, &R::cache(&context.caches).beside(run), &context.caches);
-    job::create(context, &task, (metadata, job_spec(run)), place, &ahead).await
+    let new_job = NewJob {
+        task: &task,
+        metadata,
+        spec: job_spec(run),
+    };
+    let others = R::cache(&context.caches).in_namespace_of(run);
+    let ahead = queue::ahead_of(run, &others, &context.caches);
+    job::create(context, new_job, slot, &ahead).await
 }
 
 fn job_spec(run: &impl Run) -> JobSpec {
-    let failed_by_itself = PodFailurePolicyOnExitCodesRequirement {
+    let executor_failed = PodFailurePolicyOnExitCodesRequirement {
         container_name: Some(names::EXECUTOR_CONTAINER.into()),
         operator: "In".into(),
         values: vec![1, 2],
     };
     let rule = PodFailurePolicyRule {
         action: "FailJob".into(),
-        on_exit_codes: Some(failed_by_itself),
+        on_exit_codes: Some(executor_failed),
         on_pod_conditions: None,
     };
     JobSpec {
         backoff_limit: Some(RETRIES),
         pod_failure_policy: Some(PodFailurePolicy { rules: vec![rule] }),
-        // Never two executors at once.
+        // A pod is replaced only after it has ended, so two executors never run at once.
         pod_replacement_policy: Some("Failed".into()),
-        // The controller ends a run at its deadline. This does so when the controller is away.
+        // The controller stops a run at its deadline. This stops it if the controller is down.
         active_deadline_seconds: Some(run.settings().deadline_seconds),
         ..Default::default()
     }
-}
-
-/// Writes status, unless it says this already.
-pub async fn report(
-    context: &Context,
-    run: &impl Run,
-    phase: Phase,
-    readiness: Readiness,
-    has_job: bool,
-) -> Result {
-    let (before, now) = (
-        run.run_status().cloned().unwrap_or_default(),
-        Timestamp::now(),
-    );
-    let ready = readiness.condition(&before.conditions, run.meta().generation, now);
-    let job = before.job.clone().or(has_job.then(|| run.job_name()));
-    if before.phase == Some(phase) && run.ready() == Some(&ready) && before.job == job {
-        return Ok(());
-    }
-    let completed_at = phase.is_final().then_some(Time(now));
-    let status = RunStatus {
-        phase: Some(phase),
-        conditions: vec![ready],
-        job,
-        completed_at,
-        ..Default::default()
-    };
-    context.apply_status(run, "", &status).await?;
-    if let Readiness::Problem(Failure { reason, cause, .. }) = &readiness
-        && !phase.is_final()
-        && *reason != Reason::Queued
-    {
-        events::publish(context, run, &reason.to_string(), cause).await;
-    }
-    Ok(())
-}
-
-/// Only a fresh result is news, and no import is, or each restart of the controller would repeat all of history.
-fn is_fresh(run: &impl Run, now: Timestamp) -> bool {
-    let status = run
-        .run_status()
-        .filter(|status| status.job.is_some() || run.phase() == Phase::Failed);
-    status
-        .and_then(|status| status.completed_at.as_ref())
-        .is_some_and(|time| now.duration_since(time.0) < SignedDuration::from_mins(5))
-}
-
-async fn announce_result(context: &Context, run: &impl Run) {
-    if let Some(ready) = run.ready() {
-        events::publish(
-            context,
-            run,
-            &ready.reason,
-            Failure::split_message(&ready.message).0,
-        )
-        .await;
-    }
-}
-
-/// Only those that the plugin made. Whatever applied one of the others would apply it again, and so run it again.
-async fn forget_old_failures<R: Resolve>(context: &Context, run: &R) -> Result {
-    let is_ours = |run: &R| {
-        run.phase() == Phase::Failed
-            && run
-                .labels()
-                .get(names::LABEL_MANAGED_BY)
-                .is_some_and(|by| by == names::MANAGED_BY)
-    };
-    let mut failed = if is_ours(run) {
-        R::cache(&context.caches).beside(run)
-    } else {
-        Vec::new()
-    };
-    failed.retain(|other| {
-        is_ours(other) && other.place(&context.caches).lane == run.place(&context.caches).lane
-    });
-    failed.sort_by_key(|other| std::cmp::Reverse((other.created_at(), other.name_any())));
-    for old in failed.iter().skip(FAILURES_KEPT) {
-        context.delete(&**old, false).await?;
-    }
-    Ok(())
 }

@@ -1,19 +1,28 @@
-//! From a run's references to its executor's task. This is where "who may do what" is enforced.
+//! Builds an executor's task from the objects that a run refers to. This is where the rules of
+//! connections and stores about what a run may do are enforced.
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use pg_api::connection::PostgresConnectionSpec;
 use pg_api::task::{Task, Work};
-use pg_api::{Backup, BackupStore, Failure, PostgresConnection, Reason, Restore, Run};
+use pg_api::{Backup, BackupStore, Object, PostgresConnection, Restore, Run};
+use pg_core::{Failure, Reason};
 
 use crate::caches::{Cache, Caches};
-use crate::context::{Context, Object};
-use crate::job::Unmade;
+use crate::context::Context;
+use crate::error::ReconcileError;
 use crate::queue::Queued;
 
+const LIST_BACKUPS: &str = "see which backups exist: kubectl pg backup list";
+
 pub trait Resolve: Queued {
+    /// The cache of this kind of run.
     fn cache(caches: &Caches) -> &Cache<Self>;
 
-    fn resolve(&self, context: &Context) -> impl Future<Output = Result<Task, Unmade>> + Send;
+    fn resolve(
+        &self,
+        context: &Context,
+    ) -> impl Future<Output = Result<Task, ReconcileError>> + Send;
 }
 
 impl Resolve for Backup {
@@ -21,9 +30,9 @@ impl Resolve for Backup {
         &caches.backups
     }
 
-    async fn resolve(&self, context: &Context) -> Result<Task, Unmade> {
-        let connection = connection(context, self, &self.spec.connection).await?;
-        let store = store(context, self, &self.spec.store).await?;
+    async fn resolve(&self, context: &Context) -> Result<Task, ReconcileError> {
+        let connection = valid_connection(context, self, &self.spec.connection).await?;
+        let store = valid_store(context, self, &self.spec.store).await?;
         store.admit_backup()?;
         Ok(Task {
             connection: connection.spec,
@@ -37,121 +46,100 @@ impl Resolve for Restore {
         &caches.restores
     }
 
-    async fn resolve(&self, context: &Context) -> Result<Task, Unmade> {
+    async fn resolve(&self, context: &Context) -> Result<Task, ReconcileError> {
         self.spec.admit_start(Timestamp::now())?;
-        let hint = "see which there are: kubectl pg backup list";
-        let backup: Backup = fetch(
-            context,
-            self,
-            &self.spec.source.backup,
-            Reason::BackupNotFound,
-            hint,
-        )
-        .await?;
-        let url = backup.restorable_url()?.into();
+        let name = &self.spec.source.backup;
+        let backup: Backup =
+            fetch(context, self, name, Reason::BackupNotFound, LIST_BACKUPS).await?;
+        let url = backup.restorable_url()?.to_owned();
         if backup.metadata.deletion_timestamp.is_some() {
-            return Err(Failure::new(
-                Reason::BackupGone,
-                format!("backup {:?} is being deleted", backup.name_any()),
-                hint,
-            )
-            .into());
+            let cause = format!("backup {name:?} is being deleted");
+            return Err(Failure::new(Reason::BackupGone, cause, LIST_BACKUPS).into());
         }
-        let store = store(context, self, &backup.spec.store).await?;
-        store.admit_import(
-            backup
-                .written_folder()
-                .and_then(|folder| folder.split('/').next())
-                .unwrap_or_default(),
-        )?;
-        let (connection, work) = match self.spec.target.verify {
-            None => {
-                let target = self
-                    .spec
-                    .target
-                    .connection
-                    .as_ref()
-                    .unwrap_or(&backup.spec.connection);
-                let connection = connection(context, self, target).await?;
-                connection.admit_restore(&backup.spec.connection)?;
-                if self.spec.manner.replace {
-                    connection.admit_replacement()?;
-                }
-                (
-                    connection.spec,
-                    Work::Restore {
-                        url,
-                        spec: self.spec.clone(),
-                    },
-                )
-            }
-            // A backup can be verified after its server and its connection are gone.
-            Some(depth) => {
-                let connection = context
-                    .beside::<PostgresConnection>(self)
-                    .get_opt(&backup.spec.connection)
-                    .await?;
-                let work = Work::Verify {
-                    backup: backup.name_any(),
-                    url,
-                    major: backup.major(),
-                    depth,
-                    jobs: self.spec.run.jobs,
-                };
-                (
-                    connection
-                        .map(|connection| connection.spec)
-                        .unwrap_or_default(),
-                    work,
-                )
-            }
+        let store = valid_store(context, self, &backup.spec.store).await?;
+        let folder = backup.written_folder().unwrap_or_default();
+        let source_namespace = folder.split('/').next().unwrap_or_default();
+        store.admit_import(source_namespace)?;
+
+        let Some(depth) = self.spec.target.verify else {
+            let spec = self.spec.clone();
+            return Ok(Task {
+                connection: restore_target(context, self, &backup).await?,
+                ..context.task(self, &store.spec, Work::Restore { url, spec })
+            });
         };
-        Ok(Task {
-            connection,
-            ..context.task(self, &store.spec, work)
-        })
+        let work = Work::Verify {
+            backup: backup.name_any(),
+            url,
+            major: backup.major(),
+            depth,
+            jobs: self.spec.run.jobs,
+        };
+        let mut task = context.task(self, &store.spec, work);
+        // The connection is optional: a backup can be verified after its server is gone.
+        let connections = context.api::<PostgresConnection>(self);
+        if let Some(connection) = connections.get_opt(&backup.spec.connection).await? {
+            task.connection = connection.spec;
+        }
+        Ok(task)
     }
 }
 
-async fn connection(
+/// The connection to restore into, if it allows this restore.
+async fn restore_target(
+    context: &Context,
+    restore: &Restore,
+    backup: &Backup,
+) -> Result<PostgresConnectionSpec, ReconcileError> {
+    let source = &backup.spec.connection;
+    let target = restore.spec.target.connection.as_ref().unwrap_or(source);
+    let connection = valid_connection(context, restore, target).await?;
+    connection.admit_restore(source)?;
+    if restore.spec.manner.replace {
+        connection.admit_replacement()?;
+    }
+    Ok(connection.spec)
+}
+
+async fn valid_connection(
     context: &Context,
     run: &impl Run,
     name: &str,
-) -> Result<PostgresConnection, Unmade> {
+) -> Result<PostgresConnection, ReconcileError> {
     let hint = format!("kubectl pg connection add {name} --secret SECRET");
     let connection: PostgresConnection =
         fetch(context, run, name, Reason::ConnectionNotFound, &hint).await?;
-    connection
-        .spec
-        .validate()
-        .map_err(|failure| failure.within(&format!("connection {name:?}")))?;
+    let validity = connection.spec.validate();
+    validity.map_err(|failure| failure.within(&format!("connection {name:?}")))?;
     Ok(connection)
 }
 
-async fn store(context: &Context, run: &impl Run, name: &str) -> Result<BackupStore, Unmade> {
+async fn valid_store(
+    context: &Context,
+    run: &impl Run,
+    name: &str,
+) -> Result<BackupStore, ReconcileError> {
     let hint = format!("kubectl pg store add {name} --url s3://BUCKET --secret SECRET");
     let store: BackupStore = fetch(context, run, name, Reason::StoreNotFound, &hint).await?;
-    store
-        .spec
-        .validate()
-        .map_err(|failure| failure.within(&format!("store {name:?}")))?;
+    let validity = store.spec.validate();
+    validity.map_err(|failure| failure.within(&format!("store {name:?}")))?;
     Ok(store)
 }
 
+/// Reads an object in the run's namespace from the API server. `reason` and `hint` describe the
+/// failure if it does not exist.
 async fn fetch<K: Object>(
     context: &Context,
     run: &impl Run,
     name: &str,
-    missing: Reason,
+    reason: Reason,
     hint: &str,
-) -> Result<K, Unmade> {
-    let found = context.beside::<K>(run).get_opt(name).await?;
-    let cause = || {
-        format!(
-            "there is no {} {name:?} in namespace {:?}",
-            K::kind(&()),
-            run.namespace().unwrap_or_default()
-        )
-    };
-    Ok(found.ok_or_else(|| Failure::new(missing, cause(), hint))?)
+) -> Result<K, ReconcileError> {
+    if let Some(object) = context.api::<K>(run).get_opt(name).await? {
+        return Ok(object);
+    }
+    let kind = K::kind(&());
+    let namespace = run.namespace().unwrap_or_default();
+    let cause = format!("there is no {kind} {name:?} in namespace {namespace:?}");
+    Err(Failure::new(reason, cause, hint).into())
 }

@@ -1,61 +1,82 @@
-//! What to do next for an unfinished run, given what the cluster shows.
+//! Decides what to do next for an unfinished run, from the state of its Job and its pod.
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
-use pg_api::{Failure, Phase, Reason, Run, text};
+use pg_api::{Phase, Run};
+use pg_core::{Failure, Reason, text};
 
-use crate::job::diagnosis;
+use crate::{diagnosis, lifecycle};
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
-    /// Make the Job, if all that the run refers to is there.
+    /// Create the Job, if everything that the run refers to exists.
     Start,
-    /// No executor is at work, at first or after one was struck: find out whether something is in its way.
+    /// No executor is running yet, or the last one was disrupted. Look for an obstacle.
     Inspect,
-    /// The executor is at work, and speaks for itself.
-    Leave,
-    /// Delete the Job. The executor tidies up, and may yet report that it had finished.
+    /// The executor is running, and writes the status itself.
+    LeaveToExecutor,
+    /// Delete the Job. The executor cleans up, and may still report that it had finished.
     Stop,
-    /// An executor is on its way out: look again soon.
+    /// The executor is shutting down. Look again soon.
     AwaitExit,
     Fail(Failure),
 }
 
 pub fn next_step(run: &impl Run, job: Option<&Job>, pod: Option<&Pod>, now: Timestamp) -> Step {
-    let alive = pod.filter(|pod| !diagnosis::is_over(pod, now));
-    let job = job.filter(|job| job.metadata.deletion_timestamp.is_none());
-    let had_job = run.phase() == Phase::Running
-        || run.run_status().is_some_and(|status| status.job.is_some());
-    let ending = ending(run, now);
-    let Some(job) = job else {
-        return match (alive, ending) {
-            (Some(_), _) => Step::AwaitExit,
-            (None, Some(failure)) => Step::Fail(failure),
-            (None, None) if had_job => Step::Fail(Failure::new(
-                Reason::JobDeleted,
-                format!("Job {} was deleted before it finished", run.job_name()),
-                "make a new run",
-            )),
-            (None, None) => Step::Start,
-        };
-    };
-    match (pod, alive) {
-        _ if ending.is_some() => Step::Stop,
-        (Some(pod), None) if diagnosis::was_struck(pod) && !diagnosis::is_finished(job) => {
-            Step::Inspect
-        }
-        (Some(pod), None) => Step::Fail(diagnosis::death(pod)),
-        (Some(pod), Some(_)) if pod.metadata.deletion_timestamp.is_some() => Step::AwaitExit,
-        (None, _) if let Some(failure) = diagnosis::abandonment(job) => Step::Fail(failure),
-        (Some(pod), _) if run.phase() == Phase::Running && diagnosis::has_started(pod) => {
-            Step::Leave
-        }
-        _ => Step::Inspect,
+    match job {
+        Some(job) if job.metadata.deletion_timestamp.is_none() => with_job(run, job, pod, now),
+        _ => without_job(run, pod, now),
     }
 }
 
-fn ending(run: &impl Run, now: Timestamp) -> Option<Failure> {
+fn without_job(run: &impl Run, pod: Option<&Pod>, now: Timestamp) -> Step {
+    if pod.is_some_and(|pod| !lifecycle::has_ended_or_is_lost(pod, now)) {
+        return Step::AwaitExit;
+    }
+    if let Some(failure) = reason_to_stop(run, now) {
+        return Step::Fail(failure);
+    }
+    let had_job = run.phase() == Phase::Running
+        || run.run_status().is_some_and(|status| status.job.is_some());
+    if had_job {
+        return Step::Fail(Failure::new(
+            Reason::JobDeleted,
+            format!("Job {} was deleted before it finished", run.job_name()),
+            "make a new run",
+        ));
+    }
+    Step::Start
+}
+
+fn with_job(run: &impl Run, job: &Job, pod: Option<&Pod>, now: Timestamp) -> Step {
+    if reason_to_stop(run, now).is_some() {
+        return Step::Stop;
+    }
+    let Some(pod) = pod else {
+        if lifecycle::is_finished(job) {
+            return Step::Fail(diagnosis::pod_deleted(job));
+        }
+        return Step::Inspect;
+    };
+    if lifecycle::has_ended_or_is_lost(pod, now) {
+        let will_be_replaced = lifecycle::was_disrupted(pod) && !lifecycle::is_finished(job);
+        if will_be_replaced {
+            return Step::Inspect;
+        }
+        return Step::Fail(diagnosis::pod_failure(pod));
+    }
+    if lifecycle::is_terminating(pod) {
+        return Step::AwaitExit;
+    }
+    if run.phase() == Phase::Running && lifecycle::is_executor_running(pod) {
+        return Step::LeaveToExecutor;
+    }
+    Step::Inspect
+}
+
+/// The failure to report if the run was cancelled, or has passed its deadline.
+fn reason_to_stop(run: &impl Run, now: Timestamp) -> Option<Failure> {
     if run.settings().cancel {
         return Some(Failure::new(
             Reason::Cancelled,
@@ -63,42 +84,38 @@ fn ending(run: &impl Run, now: Timestamp) -> Option<Failure> {
             "make a new run when you want one",
         ));
     }
-    (now >= run.deadline()).then(|| {
-        let cause = format!(
-            "it was not done within its deadline of {}",
-            text::duration(run.settings().deadline_seconds)
-        );
-        let obstacle = run
-            .ready()
-            .filter(|_| run.problem().is_some())
-            .map(|ready| Failure::split_message(&ready.message));
-        match obstacle {
-            Some((why, hint)) => Failure::new(
-                Reason::DeadlineExceeded,
-                format!("{cause}: {why}"),
-                hint.unwrap_or_default(),
-            ),
-            None => Failure::new(
-                Reason::DeadlineExceeded,
-                cause,
-                "make a new run with a longer --deadline",
-            ),
-        }
-    })
+    if now < run.deadline() {
+        return None;
+    }
+    let deadline = text::duration(run.settings().deadline_seconds);
+    let cause = format!("it was not done within its deadline of {deadline}");
+    // If the run was waiting for something, that is the real cause.
+    if run.problem().is_some()
+        && let Some(ready) = run.ready()
+    {
+        let (obstacle, hint) = Failure::split_message(&ready.message);
+        return Some(Failure::new(
+            Reason::DeadlineExceeded,
+            format!("{cause}: {obstacle}"),
+            hint.unwrap_or_default(),
+        ));
+    }
+    let hint = "make a new run with a longer --deadline";
+    Some(Failure::new(Reason::DeadlineExceeded, cause, hint))
 }
 
-/// Problems that someone can mend while the run waits. GitOps applies things in any order.
+/// True for a problem that someone can fix while the run waits. For example, GitOps tools apply
+/// objects in any order, so a store can appear after its Backup.
 pub fn is_worth_waiting_for(reason: Reason) -> bool {
-    use Reason::*;
     matches!(
         reason,
-        Queued
-            | ConnectionNotFound
-            | StoreNotFound
-            | BackupNotFound
-            | BackupNotReady
-            | QuotaExceeded
-            | JobRejected
+        Reason::Queued
+            | Reason::ConnectionNotFound
+            | Reason::StoreNotFound
+            | Reason::BackupNotFound
+            | Reason::BackupNotReady
+            | Reason::QuotaExceeded
+            | Reason::JobRejected
     )
 }
 
@@ -115,7 +132,8 @@ mod tests {
             "spec": spec,
             "status": status,
         });
-        (run["spec"]["connection"], run["spec"]["store"]) = (json!("c"), json!("s"));
+        run["spec"]["connection"] = json!("c");
+        run["spec"]["store"] = json!("s");
         from_value(run).unwrap()
     }
 
@@ -167,13 +185,11 @@ mod tests {
 
     #[test]
     fn a_cancelled_run_fails_only_once_its_executor_can_no_longer_succeed() {
-        let (cancelled, alive) = (
-            running(json!({"cancel": true})),
-            pod(json!({}), json!({"running": {}})),
-        );
+        let cancelled = running(json!({"cancel": true}));
+        let alive = pod(json!({}), json!({"running": {}}));
         assert_eq!(
             step(&running(json!({})), true, Some(&alive), 1),
-            Step::Leave
+            Step::LeaveToExecutor
         );
         assert_eq!(step(&cancelled, true, Some(&alive), 1), Step::Stop);
         assert_eq!(step(&cancelled, false, Some(&alive), 1), Step::AwaitExit);
@@ -232,12 +248,12 @@ mod tests {
             step(&running(json!({})), true, Some(&killed), 1),
             Step::Inspect
         );
-        let spent: Job =
+        let failed_job: Job =
             from_value(json!({"status": {"conditions": [{"type": "Failed", "status": "True"}]}}))
                 .unwrap();
         let last = next_step(
             &running(json!({})),
-            Some(&spent),
+            Some(&failed_job),
             Some(&killed),
             Timestamp::UNIX_EPOCH,
         );
@@ -246,8 +262,13 @@ mod tests {
 
     #[test]
     fn a_missed_deadline_keeps_the_cause_of_the_wait() {
-        let ready = json!({"type": "Ready", "status": "False", "reason": "StoreNotFound", "message": "no store\nhint: add it",
-            "lastTransitionTime": "1970-01-01T00:00:00Z"});
+        let ready = json!({
+            "type": "Ready",
+            "status": "False",
+            "reason": "StoreNotFound",
+            "message": "no store\nhint: add it",
+            "lastTransitionTime": "1970-01-01T00:00:00Z",
+        });
         let waiting = run(
             json!({"deadlineSeconds": 60}),
             json!({"conditions": [ready]}),

@@ -1,37 +1,28 @@
-//! The CronJob of a schedule. Its pod makes one Backup and waits for it, so that no two firings overlap.
+//! The CronJob of a schedule. Its pod creates one Backup and waits for it, so that two scheduled
+//! backups never overlap.
 
 use k8s_openapi::api::batch::v1::{CronJob, CronJobSpec, JobSpec, JobTemplateSpec};
-use k8s_openapi::api::core::v1::{Container, EnvVar, EnvVarSource, ObjectFieldSelector, PodSpec};
+use k8s_openapi::api::core::v1::{Container, PodSpec};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use pg_api::pod::PodSettings;
 use pg_api::{BackupSchedule, names};
 
-use crate::job::{self, pod};
+use crate::child::{self, parent};
+use crate::job::pod;
+
+/// The Job waits for its Backup, so its deadline is this much later than the Backup's.
+const EXTRA_DEADLINE_SECONDS: i64 = 300;
 
 pub fn build(schedule: &BackupSchedule, settings: &PodSettings, default_image: &str) -> CronJob {
     let name = schedule.name_any();
-    let metadata = job::metadata(names::cron_job(&name), "schedule", schedule, schedule);
-    let field_ref = Some(ObjectFieldSelector {
-        field_path: "metadata.labels['batch.kubernetes.io/job-name']".into(),
-        api_version: None,
-    });
-    let job_name = EnvVar {
-        name: "JOB".into(),
-        value: None,
-        value_from: Some(EnvVarSource {
-            field_ref,
-            ..Default::default()
-        }),
-    };
+    let metadata = child::metadata(names::cron_job(&name), parent::SCHEDULE, schedule, schedule);
+    let job_name = pod::field_variable("JOB", "metadata.labels['batch.kubernetes.io/job-name']");
+    let command = ["kubectl-pg", "schedule", "run", &name, "--as-job=$(JOB)"];
     let container = Container {
         env: Some(vec![job_name]),
-        resources: Some(pod::small()),
-        ..pod::container(
-            settings,
-            default_image,
-            &["kubectl-pg", "schedule", "run", &name, "--as-job=$(JOB)"],
-        )
+        resources: Some(pod::api_client_resources()),
+        ..pod::container(settings, default_image, &command)
     };
     let pod = PodSpec {
         service_account_name: Some(names::CREATOR_ACCOUNT.into()),
@@ -39,13 +30,14 @@ pub fn build(schedule: &BackupSchedule, settings: &PodSettings, default_image: &
         containers: vec![container],
         ..Default::default()
     };
+    let backup_deadline = schedule.spec.backup.spec().run.deadline_seconds;
     let job = JobSpec {
         backoff_limit: Some(6),
-        active_deadline_seconds: Some(schedule.spec.backup.spec().run.deadline_seconds + 300),
+        active_deadline_seconds: Some(backup_deadline + EXTRA_DEADLINE_SECONDS),
         template: pod::template(settings, &metadata, pod),
         ..Default::default()
     };
-    let of_job = ObjectMeta {
+    let job_metadata = ObjectMeta {
         labels: metadata.labels.clone(),
         annotations: metadata.annotations.clone(),
         ..Default::default()
@@ -59,7 +51,7 @@ pub fn build(schedule: &BackupSchedule, settings: &PodSettings, default_image: &
         failed_jobs_history_limit: Some(1),
         starting_deadline_seconds: None,
         job_template: JobTemplateSpec {
-            metadata: Some(of_job),
+            metadata: Some(job_metadata),
             spec: Some(job),
         },
     };

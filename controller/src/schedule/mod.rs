@@ -1,326 +1,162 @@
-//! Schedules: keep the CronJob in place, say how it is going, verify new backups and prune old ones.
+//! Reconciles a BackupSchedule: applies its CronJob, reports its status, verifies new backups and
+//! prunes old ones.
 
 mod cron_job;
+mod current_job;
+mod prune;
 mod status;
+mod verification;
 
 use std::time::Duration;
 
 use k8s_openapi::api::batch::v1::CronJob;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use kube::api::PostParams;
 use kube::runtime::controller::Action;
-use pg_api::condition::{self, SettingsStatus, VERIFIED};
+use pg_api::condition::SettingsStatus;
 use pg_api::health::History;
-use pg_api::retention::{self, Situation};
 use pg_api::schedule::ScheduleStatus;
-use pg_api::{Backup, BackupSchedule, Failure, Phase, Reason, Restore, Run, cron, names};
+use pg_api::{Backup, BackupSchedule, names};
+use pg_core::{Failure, Reason};
 
-use self::status::{Checks, Seen};
-use crate::context::{Context, Result};
-use crate::job::{Unmade, diagnosis, history};
-use crate::{account, events};
+use self::status::{Checks, ScheduleFacts};
+use crate::account;
+use crate::caches::borrowed;
+use crate::child::{self, parent};
+use crate::context::Context;
+use crate::error::{ReconcileError, Result};
 
-/// The rest follow at the next reconcile, which their going brings about.
-const PRUNED_AT_ONCE: usize = 20;
+/// How often to look at a Job of the CronJob whose pod has not started. Events are not watched.
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
 
 pub async fn reconcile(schedule: &BackupSchedule, context: &Context) -> Result<Action> {
     if schedule.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
-    let problem = match put_in_place(schedule, context).await {
-        Ok(()) => None,
-        Err(Unmade::Problem(failure)) => Some(failure),
-        Err(Unmade::Api(error)) => return Err(error),
+    let problem = match apply_cron_job(schedule, context).await {
+        Ok(()) => check_references(schedule, context).err(),
+        Err(ReconcileError::Problem(failure)) => Some(failure),
+        Err(ReconcileError::Api(error)) => return Err(error),
     };
-    let (obstacle, is_firing) = look_at_firings(schedule, context).await?;
-    let (backups, now) = (context.caches.backups.beside(schedule), Timestamp::now());
-    let made = backups
-        .iter()
-        .map(|backup| &**backup)
-        .filter(|b| schedule.has_made(b) && b.metadata.deletion_timestamp.is_none());
-    let history = &History::new(made);
-    let checks = checks(schedule, history, context);
-    let failed_verification = failed_verification(schedule, history, context);
-    let seen = Seen {
-        history,
+    let current_job = current_job::supervise(schedule, context).await?;
+
+    let mut backups = context.caches.backups.in_namespace_of(schedule);
+    backups
+        .retain(|backup| schedule.has_made(backup) && backup.metadata.deletion_timestamp.is_none());
+    let history = History::new(borrowed(&backups));
+    let now = Timestamp::now();
+    let facts = ScheduleFacts {
+        history: &history,
         problem,
-        checks,
-        obstacle,
-        failed_verification,
+        checks: checks(schedule, &history, context),
+        obstacle: current_job.obstacle,
+        failed_verification: verification::failure(schedule, &history, context),
         now,
     };
-    let (status, to_verify) = status::next(schedule, &seen);
-    if let Some((backup, verify)) = to_verify.zip(schedule.spec.verify.as_ref()) {
-        let restore = Restore::verifying(
-            backup,
-            &verification_of(backup),
-            verify.depth,
-            Default::default(),
-        );
-        match context
-            .beside(schedule)
-            .create(&PostParams::default(), &restore)
-            .await
-        {
-            Err(kube::Error::Api(status)) if status.is_already_exists() => {}
-            result => drop(result?),
-        }
-    }
-    if schedule.status.as_ref() != Some(&status) {
-        context.apply_status(schedule, "", &status).await?;
-    }
-    prune(schedule, &status, history, context).await?;
+    let update = status::next(schedule, &facts);
 
-    let moments = [
-        status.next_run_at.map(|time| time.0),
-        status.awaited_at.map(|time| time.0 + status::GRACE),
-    ];
-    let waits = moments
+    if let Some(backup) = update.to_verify {
+        verification::start(schedule, backup, context).await?;
+    }
+    if schedule.status.as_ref() != Some(&update.status) {
+        context.apply_status(schedule, "", &update.status).await?;
+    }
+    prune::prune(schedule, &update.status, &history, context).await?;
+    Ok(next_action(&update.status, current_job.needs_polling, now))
+}
+
+/// The status changes by itself when a backup becomes due, and when it counts as missed.
+fn next_action(status: &ScheduleStatus, needs_polling: bool, now: Timestamp) -> Action {
+    let due_at = status.next_run_at.as_ref().map(|time| time.0);
+    let missed_at = status.awaited_at.as_ref().map(|at| at.0 + status::GRACE);
+    let mut waits: Vec<_> = [due_at, missed_at]
         .into_iter()
         .flatten()
-        .filter_map(|moment| Duration::try_from(moment.duration_since(now)).ok());
-    Ok(waits
-        .chain(is_firing.then_some(Duration::from_secs(10)))
-        .min()
-        .map_or_else(Action::await_change, Action::requeue))
+        .filter_map(|time| Duration::try_from(time.duration_since(now)).ok())
+        .collect();
+    if needs_polling {
+        waits.push(POLL_INTERVAL);
+    }
+    match waits.into_iter().min() {
+        Some(wait) => Action::requeue(wait),
+        None => Action::await_change(),
+    }
 }
 
-fn verification_of(backup: &Backup) -> String {
-    names::shorten(&format!("{}-verify", backup.name_any()), 253)
-}
-
-/// How the checks of its connection and its store went. A backup that has succeeded since outweighs a failed one.
-fn checks(schedule: &BackupSchedule, history: &History, context: &Context) -> Checks {
+/// While the schedule is not valid, an existing CronJob stays as it is, so that backups continue.
+async fn apply_cron_job(
+    schedule: &BackupSchedule,
+    context: &Context,
+) -> Result<(), ReconcileError> {
     let template = &schedule.spec.backup;
-    let last_success = history
-        .last_success()
-        .map_or(Timestamp::MIN, Backup::started_at);
-    let connection = context
-        .caches
-        .connections
-        .named(schedule, &template.connection);
+    schedule.cron()?;
+    template.selection.validate()?;
+
+    let name = names::cron_job(&schedule.name_any());
+    let cron_jobs = context.api::<CronJob>(schedule);
+    if let Some(existing) = cron_jobs.get_metadata_opt(&name).await?
+        && child::parent_kind(&existing) != Some(parent::SCHEDULE)
+    {
+        let cause = format!("there is a CronJob {name:?} already, which kubectl pg did not create");
+        let hint = "give the schedule another name";
+        return Err(Failure::new(Reason::InvalidConfiguration, cause, hint).into());
+    }
+
+    let namespace = schedule.namespace().unwrap_or_default();
+    account::ensure(context, &namespace, names::CREATOR_ACCOUNT, None).await?;
     let store = context.caches.stores.named(schedule, &template.store);
-    let statuses: [(&str, &String, Option<&SettingsStatus>); 2] = [
+    let pod_settings = store.map(|store| store.spec.pod.clone());
+    let image = &context.options.executor_image;
+    let cron_job = cron_job::build(schedule, &pod_settings.unwrap_or_default(), image);
+    context.apply(&cron_job).await?;
+    Ok(())
+}
+
+/// Fails unless the connection and the store exist, and the store accepts backups.
+fn check_references(schedule: &BackupSchedule, context: &Context) -> Result<(), Failure> {
+    let caches = &context.caches;
+    let connection = &schedule.spec.backup.connection;
+    let store = &schedule.spec.backup.store;
+    let missing = |reason, noun: &str, name: &str| {
+        let cause = format!("there is no {noun} {name:?}");
+        Failure::new(reason, cause, format!("kubectl pg {noun} add {name}"))
+    };
+    if caches.connections.named(schedule, connection).is_none() {
+        let reason = Reason::ConnectionNotFound;
+        return Err(missing(reason, "connection", connection));
+    }
+    match caches.stores.named(schedule, store) {
+        Some(store) => store.admit_backup(),
+        None => Err(missing(Reason::StoreNotFound, "store", store)),
+    }
+}
+
+/// A failed check does not count if a backup has succeeded since it began to fail.
+fn checks(schedule: &BackupSchedule, history: &History, context: &Context) -> Checks {
+    let caches = &context.caches;
+    let template = &schedule.spec.backup;
+    let connection = caches.connections.named(schedule, &template.connection);
+    let store = caches.stores.named(schedule, &template.store);
+    let statuses = [
         (
-            "connection",
-            &template.connection,
-            connection
-                .as_ref()
-                .and_then(|connection| connection.status.as_ref()),
+            format!("connection {:?}", template.connection),
+            connection.as_ref().and_then(|found| found.status.as_ref()),
         ),
         (
-            "store",
-            &template.store,
-            store.as_ref().and_then(|store| store.status.as_ref()),
+            format!("store {:?}", template.store),
+            store.as_ref().and_then(|found| found.status.as_ref()),
         ),
     ];
+    let last_success = history.last_success();
+    let last_success = last_success.map_or(Timestamp::MIN, Backup::started_at);
     let mut checks = Checks::Passed;
-    for (noun, name, status) in statuses {
-        match status.and_then(|status| status.problem_since(last_success)) {
-            Some(failure) => return Checks::Failed(failure.within(&format!("{noun} {name:?}"))),
-            None if status.is_none_or(SettingsStatus::is_being_checked) => {
-                checks = Checks::UnderWay
-            }
-            None => {}
+    for (subject, status) in statuses {
+        if let Some(failure) = status.and_then(|status| status.problem_since(last_success)) {
+            return Checks::Failed(failure.within(&subject));
+        }
+        if status.is_none_or(SettingsStatus::is_being_checked) {
+            checks = Checks::InProgress;
         }
     }
     checks
-}
-
-/// Either a verdict on a backup, or the schedule's last verification that ended without one or cannot start.
-fn failed_verification(
-    schedule: &BackupSchedule,
-    history: &History,
-    context: &Context,
-) -> Option<Failure> {
-    let without_verdict = || {
-        let name = schedule
-            .status
-            .as_ref()?
-            .last_verification
-            .as_ref()
-            .filter(|_| schedule.spec.verify.is_some())?;
-        let at = history
-            .0
-            .iter()
-            .position(|backup| backup.metadata.name.as_ref() == Some(name))?;
-        let has_verdict =
-            |backup: &&Backup| condition::find(backup.conditions(), VERIFIED).is_some();
-        if history.0[..=at].iter().any(has_verdict) {
-            return None;
-        }
-        let backup = history.0[at];
-        let run = context
-            .caches
-            .restores
-            .named(backup, &verification_of(backup))?;
-        let failure = condition::failure(run.ready()?)?;
-        let has_failed = run.phase() == Phase::Failed && failure.reason != Reason::Cancelled;
-        (has_failed || failure.reason.needs_a_person()).then_some((backup, failure))
-    };
-    let (backup, failure) = history.failed_verification().or_else(without_verdict)?;
-    Some(failure.within(&format!(
-        "nothing is pruned, because the verification of backup {:?} failed",
-        backup.name_any()
-    )))
-}
-
-/// A CronJob that is there stays as it is while the schedule is not valid, so that backups go on.
-async fn put_in_place(schedule: &BackupSchedule, context: &Context) -> Result<(), Unmade> {
-    let template = &schedule.spec.backup;
-    schedule.cron().and(template.selection.validate())?;
-    let store = context.caches.stores.named(schedule, &template.store);
-    let settings = store
-        .as_ref()
-        .map(|store| store.spec.pod.clone())
-        .unwrap_or_default();
-    let name = names::cron_job(&schedule.name_any());
-    let there = context
-        .beside::<CronJob>(schedule)
-        .get_metadata_opt(&name)
-        .await?;
-    if there.is_some_and(|there| {
-        there
-            .labels()
-            .get(names::LABEL_RUN_KIND)
-            .is_none_or(|kind| kind != "schedule")
-    }) {
-        let cause = format!("there is a CronJob {name:?} already, which is not ours");
-        return Err(Failure::new(
-            Reason::InvalidConfiguration,
-            cause,
-            "give the schedule another name",
-        )
-        .into());
-    }
-    account::ensure(
-        context,
-        &schedule.namespace().unwrap_or_default(),
-        names::CREATOR_ACCOUNT,
-        None,
-    )
-    .await?;
-    context
-        .apply(&cron_job::build(
-            schedule,
-            &settings,
-            &context.options.executor_image,
-        ))
-        .await?;
-    let missing = |reason, noun, name| {
-        Failure::new(
-            reason,
-            format!("there is no {noun} {name:?}"),
-            format!("kubectl pg {noun} add {name}"),
-        )
-    };
-    let connection = context
-        .caches
-        .connections
-        .named(schedule, &template.connection);
-    connection.ok_or_else(|| {
-        missing(
-            Reason::ConnectionNotFound,
-            "connection",
-            &template.connection,
-        )
-    })?;
-    Ok(store
-        .ok_or_else(|| missing(Reason::StoreNotFound, "store", &template.store))?
-        .admit_backup()?)
-}
-
-/// What keeps a firing's pod from starting, and whether there is one to look at again.
-async fn look_at_firings(
-    schedule: &BackupSchedule,
-    context: &Context,
-) -> Result<(Option<Failure>, bool)> {
-    let cron_job = names::cron_job(&schedule.name_any());
-    for job in context.caches.jobs.beside(schedule) {
-        if job
-            .owner_references()
-            .iter()
-            .any(|owner| owner.name == cron_job)
-            && !diagnosis::is_finished(&job)
-        {
-            let (pod, is_lingering) = (
-                context.caches.pod_of(&job),
-                history::end_if_lingering(context, &job).await?.is_some(),
-            );
-            let obstacle = diagnosis::inspect(context, &job, pod.as_deref()).await?;
-            // Its pod has the settings of when it fired. Were it left to wait, it would hold up every later firing.
-            if obstacle.is_some()
-                && job
-                    .creation_timestamp()
-                    .is_some_and(|time| time.0 + status::GRACE * 5 < Timestamp::now())
-            {
-                context.delete(&*job, false).await?;
-            }
-            return Ok((
-                obstacle,
-                is_lingering || !pod.is_some_and(|pod| diagnosis::has_started(&pod)),
-            ));
-        }
-    }
-    Ok((None, false))
-}
-
-async fn prune(
-    schedule: &BackupSchedule,
-    status: &ScheduleStatus,
-    history: &History<'_>,
-    context: &Context,
-) -> Result {
-    let Ok(zone) = cron::zone(&schedule.spec.time_zone) else {
-        return Ok(());
-    };
-    let (stores, restores) = (
-        context.caches.stores.beside(schedule),
-        context.caches.restores.beside(schedule),
-    );
-    let situation = Situation {
-        retention: &schedule.spec.retention,
-        zone,
-        stores: &Vec::from_iter(stores.iter().map(|store| &**store)),
-        restores: &Vec::from_iter(restores.iter().map(|restore| &**restore)),
-        installation: Some(&context.installation),
-        now: Timestamp::now(),
-    };
-    let awaits_its_verdict = |backup: &&Backup| {
-        let is_to_be_verified =
-            schedule.spec.verify.is_some() && status.last_verification == backup.metadata.name;
-        is_to_be_verified && condition::find(backup.conditions(), VERIFIED).is_none()
-    };
-    let mut since_last_verdict = history
-        .0
-        .iter()
-        .take_while(|backup| backup.verified_at().is_none());
-    let after_a_success = history.last_finished().is_some_and(Backup::is_good)
-        && !since_last_verdict.any(awaits_its_verdict)
-        && Some(status.succeeded_generation) == schedule.metadata.generation;
-    let unwanted = retention::plan(history.0.iter().copied(), &situation)
-        .into_iter()
-        .filter(|(_, reasons)| reasons.is_empty());
-    let due: Vec<_> = unwanted
-        .map(|(backup, _)| backup)
-        .filter(|backup| after_a_success || backup.restorable_url().is_err())
-        .collect();
-    for backup in due.into_iter().rev().take(PRUNED_AT_ONCE) {
-        // Both requests fail if the Backup has changed, as it has if someone has just marked it.
-        let doomed = if backup.restorable_url().is_ok() {
-            &context.change(backup, pg_api::object::doom(backup)).await?
-        } else {
-            backup
-        };
-        context.delete(doomed, true).await?;
-        events::publish(
-            context,
-            backup,
-            "Pruned",
-            &format!("schedule {:?} no longer keeps it", schedule.name_any()),
-        )
-        .await;
-    }
-    Ok(())
 }

@@ -1,18 +1,21 @@
-//! When a connection or a store is checked, and what its `Ready` condition then says.
+//! Decides when a connection or a store is checked, and what its `Ready` condition says.
 
 use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use pg_api::cluster::names::LABEL_CLUSTER;
-use pg_api::condition::{self, CHECKED, READY, SettingsStatus, Statement};
-use pg_api::{Failure, names};
+use pg_api::condition::{self, Answered, CHECKED, READY, SettingsStatus, Statement};
+use pg_api::names;
+use pg_core::Failure;
 
 const SHORTEST_RETRY: SignedDuration = SignedDuration::from_secs(15);
 const LONGEST_RETRY: SignedDuration = SignedDuration::from_hours(1);
 
-/// True if these settings are to be checked without anyone asking. A cluster's connection is made before its server
-/// runs, and the cluster's own status says whether that works.
+/// True if these settings are checked automatically.
+///
+/// A cluster's connection is not. It is created before its server runs, and the cluster's status
+/// already says whether the server works.
 pub fn is_automatic(object: &impl ResourceExt, spec: &impl serde::Serialize) -> bool {
     let skipped = object.annotations().get(names::ANNOTATION_SKIP_CHECK);
     let is_skipped =
@@ -20,30 +23,30 @@ pub fn is_automatic(object: &impl ResourceExt, spec: &impl serde::Serialize) -> 
     !is_skipped && !object.labels().contains_key(LABEL_CLUSTER)
 }
 
-/// How long until the next check, or `None` if there is to be none. `asked` is the annotation that asks for one.
+/// True if the annotation that requests a check or a sync has a value that was not answered yet.
+pub fn is_new_request(request: &str, last: Option<&Answered>) -> bool {
+    !request.is_empty() && last.is_none_or(|last| last.request != request)
+}
+
+/// The time until the next check, or `None` if none is planned. `request` is the value of the
+/// annotation that requests a check.
 ///
-/// A check that failed is tried again, because its Secret or its server may come later, and we watch neither.
-/// Each wait is as long as the failure has lasted.
+/// A failed check is repeated, because its Secret or its server may appear later, and the
+/// controller watches neither. Each wait is as long as the check has been failing.
 pub fn until_due(
-    asked: &str,
+    request: &str,
     status: &SettingsStatus,
     is_automatic: bool,
     now: Timestamp,
 ) -> Option<Duration> {
-    if !asked.is_empty()
-        && status
-            .check
-            .as_ref()
-            .is_none_or(|last| last.request != asked)
-    {
+    if is_new_request(request, status.check.as_ref()) {
         return Some(Duration::ZERO);
     }
     if !is_automatic {
         return None;
     }
-    let Some((checked, last)) =
-        condition::find(&status.conditions, CHECKED).zip(status.check.as_ref())
-    else {
+    let checked = condition::find(&status.conditions, CHECKED);
+    let Some((checked, last)) = checked.zip(status.check.as_ref()) else {
         return Some(Duration::ZERO);
     };
     if checked.status == "True" {
@@ -51,25 +54,28 @@ pub fn until_due(
     }
     let has_failed_for = last.at.0.duration_since(checked.last_transition_time.0);
     let wait = has_failed_for.clamp(SHORTEST_RETRY, LONGEST_RETRY);
-    Some(Duration::try_from(wait - now.duration_since(last.at.0)).unwrap_or_default())
+    let time_left = wait - now.duration_since(last.at.0);
+    Some(Duration::try_from(time_left).unwrap_or(Duration::ZERO))
 }
 
 pub fn readiness(
     validity: &Result<(), Failure>,
     status: &SettingsStatus,
-    is_under_way: bool,
+    is_being_checked: bool,
 ) -> Statement {
-    let configured = |truth, message| Statement::new(READY, truth, "Configured", message);
     if let Err(failure) = validity {
         return Statement::denied(READY, failure);
     }
-    match condition::find(&status.conditions, CHECKED).map(condition::failure) {
-        Some(Some(failure)) => Statement::denied(READY, &failure),
-        Some(None) => configured(
+    let configured = |truth, message| Statement::new(READY, truth, "Configured", message);
+    match condition::find(&status.conditions, CHECKED) {
+        Some(checked) if let Some(failure) = condition::failure(checked) => {
+            Statement::denied(READY, &failure)
+        }
+        Some(_) => configured(
             Some(true),
             "the settings are valid, and their last check passed",
         ),
-        None if is_under_way => {
+        None if is_being_checked => {
             configured(None, "the settings are valid, and a Job is checking them")
         }
         None => configured(
@@ -82,8 +88,8 @@ pub fn readiness(
 #[cfg(test)]
 mod tests {
     use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-    use pg_api::condition::Answered;
-    use pg_api::{PostgresConnection, Reason};
+    use pg_api::PostgresConnection;
+    use pg_core::Reason;
 
     use super::*;
 
@@ -91,7 +97,7 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    /// Its result has been the same since second 0.
+    /// The status after a check at `second`, whose result has not changed since second 0.
     fn checked(result: Statement, second: i64) -> SettingsStatus {
         SettingsStatus {
             conditions: vec![result.condition(&[], None, at(0))],
@@ -115,8 +121,8 @@ mod tests {
 
     #[test]
     fn new_settings_are_checked_once_and_failing_ones_ever_more_rarely() {
-        let due = |asked, status: &SettingsStatus, is_automatic, second| {
-            until_due(asked, status, is_automatic, at(second)).map(|wait| wait.as_secs())
+        let due = |request, status: &SettingsStatus, is_automatic, second| {
+            until_due(request, status, is_automatic, at(second)).map(|wait| wait.as_secs())
         };
         let passed = checked(Statement::new(CHECKED, Some(true), "Succeeded", ""), 0);
         assert_eq!(due("", &SettingsStatus::default(), true, 0), Some(0));
@@ -135,10 +141,8 @@ mod tests {
             None
         );
         let retrying = readiness(&Ok(()), &failed(0), true);
-        assert_eq!(
-            (retrying.truth, retrying.reason.as_str()),
-            (Some(false), "SecretNotFound")
-        );
+        assert_eq!(retrying.truth, Some(false));
+        assert_eq!(retrying.reason, "SecretNotFound");
     }
 
     #[test]

@@ -1,0 +1,66 @@
+//! Finds out why a cluster's pod cannot start. Some reasons appear only in Events.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::ResourceExt;
+use pg_api::PostgresCluster;
+use pg_api::cluster::names::LABEL_CLUSTER;
+use pg_core::{Failure, Reason};
+
+use super::instance::Instance;
+use crate::context::Context;
+use crate::error::Result;
+use crate::{diagnosis, events, lifecycle};
+
+const TIME_TO_START: Duration = Duration::from_secs(20);
+
+pub fn has_had_time_to_start(pod: &Pod) -> bool {
+    lifecycle::is_older_than(pod, TIME_TO_START)
+}
+
+/// False for an obstacle that a new pod often overcomes by itself, such as an unbound volume.
+pub fn is_worth_reporting(obstacle: &Failure, pod: Option<&Pod>) -> bool {
+    obstacle.reason == Reason::ImagePullFailed || pod.is_none_or(has_had_time_to_start)
+}
+
+/// The obstacle of the first instance that has one.
+pub async fn find(
+    cluster: &PostgresCluster,
+    instances: &[Instance],
+    context: &Context,
+) -> Result<Option<Failure>> {
+    for instance in instances {
+        let pod = instance.pod();
+        let warnings = warnings(cluster, pod, context).await?;
+        if let Some(obstacle) = diagnosis::obstacle(pod, &warnings)
+            && is_worth_reporting(&obstacle, pod)
+        {
+            let hint = format!(
+                "check the cluster's version, storageClassName, tlsSecret and pod, or: \
+                 kubectl describe pods -l {LABEL_CLUSTER}={}",
+                cluster.name_any()
+            );
+            return Ok(Some(obstacle.with_hint(hint)));
+        }
+    }
+    Ok(None)
+}
+
+/// The warnings of a pending pod or, if there is no pod, the recent ones of the StatefulSet.
+async fn warnings(
+    cluster: &PostgresCluster,
+    pod: Option<&Pod>,
+    context: &Context,
+) -> Result<Vec<Event>> {
+    let sets = &context.caches.stateful_sets;
+    match pod {
+        Some(pod) if lifecycle::is_pending(pod) => events::warnings(context, pod).await,
+        None if let Some(set) = sets.named(cluster, &cluster.name_any()) => {
+            let mut warnings = events::warnings(context, set.as_ref()).await?;
+            warnings.retain(events::is_recent);
+            Ok(warnings)
+        }
+        _ => Ok(Vec::new()),
+    }
+}

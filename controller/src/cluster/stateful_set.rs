@@ -1,0 +1,93 @@
+//! Applies a cluster's StatefulSet.
+//!
+//! Kubernetes can recreate a pod at any moment. So the StatefulSet never gets a configuration that
+//! is invalid, or that has not passed its trial.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use kube::ResourceExt;
+use pg_api::PostgresCluster;
+
+use super::configuration::Configuration;
+use super::manifest::Manifest;
+use super::progress::Progress;
+use super::{drift, instance, objects, template, trial, volumes};
+use crate::context::Context;
+use crate::error::ReconcileError;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum StatefulSetState {
+    /// It creates the pods that the spec asks for.
+    Current,
+    /// It does not exist yet, or Kubernetes has not yet seen its last change.
+    Changing,
+    /// It stays as it is until the spec's new configuration has passed its trial.
+    OnTrial,
+}
+
+pub fn existing(cluster: &PostgresCluster, context: &Context) -> Option<Arc<StatefulSet>> {
+    let name = cluster.name_any();
+    context.caches.stateful_sets.named(cluster, &name)
+}
+
+pub async fn ensure(
+    cluster: &PostgresCluster,
+    pod_count: i32,
+    existing: Option<&StatefulSet>,
+    context: &Context,
+) -> Result<StatefulSetState, ReconcileError> {
+    let cache = Some(&context.caches.stateful_sets);
+    let image = &context.options.executor_image;
+    let claim_size = existing.and_then(claim_size);
+    let claim_size = claim_size.unwrap_or(&cluster.spec.storage_size);
+    let replicas = existing.and_then(|set| set.spec.as_ref()?.replicas);
+    let replicas = replicas.unwrap_or(pod_count);
+    let in_use = existing.and_then(Configuration::of_stateful_set);
+
+    if let Some(in_use) = &in_use
+        && in_use.is_unsafe(replicas)
+    {
+        let safe = in_use.without_unsafe_parameters(cluster, replicas);
+        let wanted = objects::stateful_set(&safe, pod_count, claim_size, image);
+        drift::ensure(context, cluster, cache, &Manifest::of(&wanted)).await?;
+        return Ok(StatefulSetState::Changing);
+    }
+
+    cluster.spec.validate()?;
+    let wanted = objects::stateful_set(cluster, pod_count, claim_size, image);
+    let has_same_template = existing.and_then(template_digest) == template_digest(&wanted);
+    let has_run = instance::reported_version(cluster).is_some();
+    let is_reconfigured = in_use.is_some_and(|in_use| in_use != Configuration::of_spec(cluster));
+    if has_run && !has_same_template && is_reconfigured {
+        if trial::start_or_poll(cluster, context).await? == Progress::InProgress {
+            return Ok(StatefulSetState::OnTrial);
+        }
+    } else {
+        trial::delete_all_except(None, cluster, context).await?;
+    }
+    drift::ensure(context, cluster, cache, &Manifest::of(&wanted)).await?;
+
+    if has_same_template && existing.and_then(observed_template_digest).is_some() {
+        Ok(StatefulSetState::Current)
+    } else {
+        Ok(StatefulSetState::Changing)
+    }
+}
+
+fn claim_size(set: &StatefulSet) -> Option<&str> {
+    let claims = set.spec.as_ref()?.volume_claim_templates.as_ref()?;
+    volumes::requested_size(claims.first()?)
+}
+
+fn template_digest(set: &StatefulSet) -> Option<&str> {
+    template::digest(&set.spec.as_ref()?.template)
+}
+
+/// The digest that a new pod gets. `None` until Kubernetes has seen the StatefulSet's last change.
+pub fn observed_template_digest(set: &StatefulSet) -> Option<&str> {
+    if set.status.as_ref()?.observed_generation != set.metadata.generation {
+        return None;
+    }
+    template_digest(set)
+}

@@ -1,0 +1,42 @@
+//! Reconciles a PostgresConnection: validates it, and checks that a Job can log in with it.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use kube::runtime::controller::Action;
+use pg_api::PostgresConnection;
+use pg_api::condition::Address;
+use pg_api::store::BackupStoreSpec;
+use pg_api::task::{Chore, Task, Work};
+
+use super::status::StatusUpdate;
+use crate::child::parent;
+use crate::context::Context;
+use crate::error::Result;
+
+pub async fn reconcile(connection: &PostgresConnection, context: &Context) -> Result<Action> {
+    let spec = &connection.spec;
+    let mut update = StatusUpdate::new(connection, connection.status.as_ref(), spec.validate());
+    update.status.address = Some(Address {
+        digest: spec.address_digest(),
+        since: Time(connection.address_changed_at().min(update.now)),
+    });
+    let task = check_task(connection, context);
+    let wait = update
+        .check_if_due(parent::CONNECTION, spec, task, context)
+        .await?;
+    update.write(wait, context).await
+}
+
+/// The check uses the pod settings of the namespace's first store, so that its pod gets the same
+/// nodes, labels and image as a backup's.
+fn check_task(connection: &PostgresConnection, context: &Context) -> Task {
+    let stores = context.caches.stores.in_namespace_of(connection);
+    let mut store = BackupStoreSpec::default();
+    if let Some(first) = stores.iter().min_by_key(|store| store.name_any()) {
+        store.pod = first.spec.pod.clone();
+    }
+    Task {
+        connection: connection.spec.clone(),
+        ..context.task(connection, &store, Work::Chore(Chore::CheckConnection))
+    }
+}
