@@ -60,7 +60,7 @@ impl Slot {
     /// The lane is not stored anywhere: it is computed again from each running Job.
     pub fn for_chore(neighbor: &impl Object, parent_name: &str) -> Self {
         let namespace = neighbor.namespace().unwrap_or_default();
-        let hash = parent_name.bytes().map(u32::from).sum::<u32>();
+        let hash = u32::from_str_radix(&names::digest(parent_name, 8), 16).unwrap_or_default();
         Self {
             holder: "a chore".into(),
             lane: format!("{namespace}/{}", hash % CHORE_LANES_PER_NAMESPACE),
