@@ -9,23 +9,22 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::FatalError;
 
-const LEASE_SECONDS: u64 = 15;
-/// The leader renews the Lease this long before it expires.
-const GRACE_SECONDS: u64 = 7;
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Election(LeaseManager);
 
 impl Election {
-    pub async fn join(mut config: Config) -> Result<Self, FatalError> {
+    pub async fn join(mut config: Config, lease_seconds: u64) -> Result<Self, FatalError> {
+        // The leader renews the Lease this long before it expires.
+        let grace_seconds = lease_seconds / 2;
         let namespace = config.default_namespace.clone();
-        config.read_timeout = Some(Duration::from_secs(GRACE_SECONDS));
+        config.read_timeout = Some(Duration::from_secs(grace_seconds));
         let mut builder = LeaseManagerBuilder::new(Client::try_from(config)?, CONTROLLER)
             .with_namespace(namespace)
             .with_create_mode(LeaseCreateMode::AutoCreate)
-            .with_duration(LEASE_SECONDS)
-            .with_grace(GRACE_SECONDS);
+            .with_duration(lease_seconds)
+            .with_grace(grace_seconds);
         if let Ok(pod) = std::env::var("HOSTNAME") {
             builder = builder.with_identity(pod);
         }

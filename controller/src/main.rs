@@ -94,7 +94,7 @@ async fn serve(mut options: Options) -> Result<(), FatalError> {
     server::start(shared.options.listen, shared.metrics.clone()).await?;
 
     // The election has its own client, so that renewing the Lease never waits for the rate limit.
-    let election = leader::Election::join(config).await?;
+    let election = leader::Election::join(config, shared.options.lease_seconds).await?;
     let stop = CancellationToken::new();
     let mut work = std::pin::pin!(election.while_leading(&stop, lead(&shared, &stop)));
     let result = tokio::select! {
