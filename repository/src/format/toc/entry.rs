@@ -1,0 +1,125 @@
+//! One entry of a table of contents: an object, its rows, or something that is said about it.
+
+/// A string of the archive. pg_dump tells a missing one from an empty one.
+pub(super) type Text = Option<Vec<u8>>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Entry {
+    pub id: i32,
+    pub has_data: bool,
+    pub(super) catalog: Text,
+    pub(super) oid: Text,
+    pub(super) tag: Text,
+    pub(super) kind: Text,
+    pub(super) section: i32,
+    pub(super) definition: Text,
+    pub(super) drop: Text,
+    pub(super) copy: Text,
+    pub(super) schema: Text,
+    pub(super) tablespace: Text,
+    pub(super) access_method: Text,
+    pub(super) relkind: Option<i32>,
+    pub(super) owner: Text,
+    pub dependencies: Vec<i32>,
+    pub(super) file: Vec<u8>,
+}
+
+impl Entry {
+    pub fn is(&self, kind: &str) -> bool {
+        self.kind() == kind.as_bytes()
+    }
+
+    pub fn kind(&self) -> &[u8] {
+        self.kind.as_deref().unwrap_or_default()
+    }
+
+    pub fn tag(&self) -> &[u8] {
+        self.tag.as_deref().unwrap_or_default()
+    }
+
+    pub fn schema(&self) -> &[u8] {
+        self.schema.as_deref().unwrap_or_default()
+    }
+
+    pub fn tablespace(&self) -> &[u8] {
+        self.tablespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn owner(&self) -> &[u8] {
+        self.owner.as_deref().unwrap_or_default()
+    }
+
+    pub fn definition(&self) -> &[u8] {
+        self.definition.as_deref().unwrap_or_default()
+    }
+
+    pub fn drop_statement(&self) -> &[u8] {
+        self.drop.as_deref().unwrap_or_default()
+    }
+
+    pub fn copy_statement(&self) -> &[u8] {
+        self.copy.as_deref().unwrap_or_default()
+    }
+
+    pub fn file(&self) -> &[u8] {
+        &self.file
+    }
+
+    pub fn oid(&self) -> Option<u32> {
+        number(self.oid.as_deref()?)
+    }
+
+    /// The OIDs of its catalog and of itself, as `pg_depend` names it.
+    pub fn address(&self) -> Option<(u32, u32)> {
+        let catalog = number(self.catalog.as_deref()?)?;
+        Some((catalog, self.oid()?))
+    }
+
+    pub fn access_method(&self) -> &[u8] {
+        self.access_method.as_deref().unwrap_or_default()
+    }
+
+    pub fn redefine(&mut self, definition: Vec<u8>) {
+        self.definition = Some(definition);
+    }
+
+    pub fn is_any(&self, kinds: &[&str]) -> bool {
+        kinds.iter().any(|kind| self.is(kind))
+    }
+
+    /// True for the entries that every archive has, whichever part of a database is in it.
+    pub fn is_frame(&self) -> bool {
+        self.is_any(&["ENCODING", "STDSTRINGS", "SEARCHPATH", "DATABASE"])
+            || self.is_of_the_database()
+    }
+
+    /// For a message, such as `view public.totals`.
+    pub fn label(&self) -> String {
+        let kind = if self.is("FK CONSTRAINT") {
+            "foreign key".into()
+        } else {
+            String::from_utf8_lossy(self.kind()).to_lowercase()
+        };
+        let schema = String::from_utf8_lossy(self.schema());
+        let tag = String::from_utf8_lossy(self.tag());
+        if schema.is_empty() {
+            format!("{kind} {tag}")
+        } else {
+            format!("{kind} {schema}.{tag}")
+        }
+    }
+
+    pub fn is_grant(&self) -> bool {
+        self.is("ACL") || self.is("ACL LANGUAGE") || self.is("DEFAULT ACL")
+    }
+
+    /// A setting, grant, comment or label of the database itself.
+    pub fn is_of_the_database(&self) -> bool {
+        let is_attached = self.is("ACL") || self.is("COMMENT") || self.is("SECURITY LABEL");
+        self.is("DATABASE PROPERTIES") || (is_attached && self.tag().starts_with(b"DATABASE "))
+    }
+}
+
+pub(super) fn number<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
+    std::str::from_utf8(digits).ok()?.parse().ok()
+}
