@@ -1,0 +1,133 @@
+use super::*;
+
+const MOOD: i32 = 1;
+const CUSTOMERS: i32 = 2;
+const ORDERS: i32 = 3;
+const ORDERS_2026: i32 = 4;
+const VIP_CUSTOMERS: i32 = 5;
+const TOTALS: i32 = 6;
+const FOREIGN_KEY: i32 = 7;
+const POLICY: i32 = 8;
+const INDEX: i32 = 9;
+const COMMENT: i32 = 10;
+
+fn shop() -> Toc {
+    Toc::of(&[
+        (MOOD, "TYPE", "mood", "", &[]),
+        (CUSTOMERS, "TABLE", "customers", "", &[MOOD]),
+        (
+            ORDERS,
+            "TABLE",
+            "orders",
+            "(\n)\nPARTITION BY RANGE (at)",
+            &[],
+        ),
+        (ORDERS_2026, "TABLE", "orders_2026", "", &[]),
+        (
+            VIP_CUSTOMERS,
+            "TABLE",
+            "vip",
+            "(\n)\nINHERITS (customers)",
+            &[CUSTOMERS],
+        ),
+        (TOTALS, "VIEW", "totals", "", &[CUSTOMERS, ORDERS]),
+        (
+            FOREIGN_KEY,
+            "FK CONSTRAINT",
+            "orders fk",
+            "",
+            &[ORDERS, CUSTOMERS],
+        ),
+        (POLICY, "POLICY", "vip own", "", &[VIP_CUSTOMERS, ORDERS]),
+        (INDEX, "INDEX", "by_name", "", &[CUSTOMERS]),
+        (COMMENT, "COMMENT", "INDEX by_name", "", &[INDEX]),
+        (
+            11,
+            "TABLE ATTACH",
+            "orders_2026",
+            "orders ATTACH",
+            &[ORDERS_2026, ORDERS],
+        ),
+        (12, "TABLE DATA", "orders_2026", "", &[ORDERS_2026]),
+    ])
+}
+
+#[test]
+fn a_comment_on_an_index_belongs_to_its_table_and_a_foreign_key_to_none() {
+    let toc = shop();
+    let outline = Outline::new(&toc);
+    assert_eq!(outline.head(COMMENT), CUSTOMERS);
+    assert_eq!(outline.head(POLICY), VIP_CUSTOMERS);
+    assert_eq!(outline.head(FOREIGN_KEY), FOREIGN_KEY);
+}
+
+#[test]
+fn partitions_are_told_from_tables_that_inherit() {
+    let toc = shop();
+    let outline = Outline::new(&toc);
+    let parents = Ids::from([CUSTOMERS, ORDERS]);
+    assert_eq!(
+        outline.with_children(&parents, true),
+        [CUSTOMERS, ORDERS, ORDERS_2026].into()
+    );
+    assert!(
+        outline
+            .with_children(&parents, false)
+            .contains(&VIP_CUSTOMERS)
+    );
+    assert_eq!(outline.parents(VIP_CUSTOMERS), [CUSTOMERS]);
+}
+
+#[test]
+fn what_a_cascade_would_drop_is_found() {
+    let toc = shop();
+    let outline = Outline::new(&toc);
+    let orders = Ids::from([ORDERS]);
+    assert_eq!(outline.dependents(&orders), [TOTALS, FOREIGN_KEY].into());
+    assert_eq!(outline.guests(&orders), [POLICY].into());
+}
+
+#[test]
+fn a_partitioned_table_is_not_missing_its_rows() {
+    let toc = shop();
+    let tables = Ids::from([CUSTOMERS, ORDERS, ORDERS_2026]);
+    assert_eq!(Outline::new(&toc).rowless(&tables), [CUSTOMERS].into());
+}
+
+#[test]
+fn a_chosen_view_brings_its_tables_without_rows_and_their_types() {
+    let toc = shop();
+    let part = Outline::new(&toc).part(&Wish {
+        chosen: [TOTALS].into(),
+        ..Default::default()
+    });
+    assert_eq!(part.objects, [MOOD, CUSTOMERS, ORDERS, TOTALS].into());
+    assert_eq!(part.hollow, [CUSTOMERS, ORDERS].into());
+}
+
+#[test]
+fn an_optional_object_is_left_out_if_it_needs_another_table_or_its_rows() {
+    let toc = shop();
+    let outline = Outline::new(&toc);
+    let mut request = Wish {
+        chosen: [ORDERS, ORDERS_2026].into(),
+        optional: [TOTALS, FOREIGN_KEY].into(),
+        ..Default::default()
+    };
+    assert_eq!(
+        outline.part(&request).left_out,
+        [TOTALS, FOREIGN_KEY].into()
+    );
+
+    request.chosen.insert(CUSTOMERS);
+    assert_eq!(outline.part(&request).left_out, Ids::new());
+
+    request.rowless.insert(CUSTOMERS);
+    assert_eq!(outline.part(&request).left_out, [FOREIGN_KEY].into());
+}
+
+#[test]
+fn a_circle_of_comments_in_a_forged_file_ends() {
+    let toc = Toc::of(&[(1, "COMMENT", "a", "", &[2]), (2, "COMMENT", "b", "", &[1])]);
+    assert_eq!(Outline::new(&toc).objects().count(), 2);
+}
