@@ -20,7 +20,7 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
     strum::EnumIter,
 )]
 pub enum Reason {
-    // A run waits on these, until its deadline.
+    // With these, a run waits until its deadline.
     Queued,
     ConnectionNotFound,
     StoreNotFound,
@@ -33,7 +33,7 @@ pub enum Reason {
     Unschedulable,
     JobRejected,
     PodStuck,
-    // The rest end it.
+    // These end a run.
     InvalidConfiguration,
     NotAllowed,
     Cancelled,
@@ -67,7 +67,7 @@ pub enum Reason {
     CheckFailed,
     UnsupportedFormat,
     InternalError,
-    // Of a cluster.
+    // These are problems of a PostgresCluster.
     NoPrimary,
     NoQuorum,
     Degraded,
@@ -75,7 +75,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// Whether a verification that fails for this shows the backup itself to be bad.
+    /// True if a verification that fails with this reason proves that the backup is bad.
     pub fn is_damage(self) -> bool {
         matches!(
             self,
@@ -83,7 +83,8 @@ impl Reason {
         )
     }
 
-    /// A wait that does not end by itself, as one for a quota or a full cluster may.
+    /// True if a wait with this reason will not end by itself. A wait for a quota, or for room in
+    /// the cluster, may.
     pub fn needs_a_person(self) -> bool {
         use Reason::*;
         matches!(
@@ -133,7 +134,7 @@ impl Failure {
         }
     }
 
-    /// Says first what the problem is of.
+    /// Puts the subject of the problem in front of its cause.
     pub fn within(self, subject: &str) -> Self {
         Self {
             cause: format!("{subject}: {}", self.cause),
@@ -151,13 +152,10 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // An Event's message and a pod's termination message are both small, and the hint must survive.
-        write!(
-            f,
-            "{}{HINT}{}",
-            crate::text::clip(&self.cause, 2000),
-            crate::text::clip(&self.hint, 1000)
-        )
+        // An Event's message and a pod's termination message are small, and the hint must fit.
+        let cause = crate::text::clip(&self.cause, 2000);
+        let hint = crate::text::clip(&self.hint, 1000);
+        write!(f, "{cause}{HINT}{hint}")
     }
 }
 

@@ -25,18 +25,15 @@ pub fn shorten(name: &str, limit: usize) -> String {
     format!("{}-{}", start.trim_end_matches(['-', '.']), digest(name, 8))
 }
 
-/// Any name as one path segment, distinct from every other name's even where case is ignored.
+/// Any name as one path segment. Different names get different segments, even on a file system that
+/// ignores case.
 pub fn segment(name: &str) -> String {
-    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
-    let is_windows_device = matches!(
-        (stem, name.len()),
-        ("con" | "prn" | "aux" | "nul", 3) | ("com" | "lpt", 4)
-    );
+    let needs_escaped_start = name.starts_with('-') || is_windows_device(name);
     let mut segment = String::new();
-    for (i, byte) in name.bytes().enumerate() {
-        if matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-')
-            && !(i == 0 && (is_windows_device || byte == b'-'))
-        {
+    for (index, byte) in name.bytes().enumerate() {
+        let is_plain = matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-');
+        let must_be_escaped = index == 0 && needs_escaped_start;
+        if is_plain && !must_be_escaped {
             segment.push(byte.into());
         } else {
             write!(segment, "%{byte:02X}").ok();
@@ -45,7 +42,15 @@ pub fn segment(name: &str) -> String {
     segment
 }
 
-/// Whether Kubernetes takes this as the name of an object.
+/// Windows allows no file with such a name.
+fn is_windows_device(name: &str) -> bool {
+    match name.strip_suffix(|c: char| c.is_ascii_digit()) {
+        Some(stem) => matches!(stem, "com" | "lpt"),
+        None => matches!(name, "con" | "prn" | "aux" | "nul"),
+    }
+}
+
+/// True if Kubernetes accepts this as the name of an object.
 pub fn is_object_name(name: &str) -> bool {
     let is_part = |part: &str| {
         !part.is_empty()

@@ -14,7 +14,7 @@ pub struct Progress {
     /// The database being worked on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub database: Option<String>,
-    /// The table that was last begun.
+    /// The table that was started most recently.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
     /// Rows moved so far.
@@ -25,7 +25,7 @@ pub struct Progress {
     pub total_bytes: i64,
     /// In a step that moves no rows, such as building indexes: how many of its items are done.
     pub items: i64,
-    /// How many items the step has. 0 where it is measured in bytes.
+    /// How many items the step has. 0 if it is measured in bytes.
     pub total_items: i64,
     /// Set while another session waits for a lock that this run holds.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -43,23 +43,19 @@ impl Progress {
 
     /// One line for a log.
     pub fn line(&self) -> String {
+        let activity = self.activity();
         if self.total_items > 0 {
-            return format!(
-                "{}: {} of {}",
-                self.activity(),
-                text::number(self.items),
-                text::number(self.total_items)
-            );
+            let done = text::number(self.items);
+            let total = text::number(self.total_items);
+            return format!("{activity}: {done} of {total}");
         }
         if self.bytes == 0 {
-            return self.activity();
+            return activity;
         }
-        let (done, total) = (text::size(self.bytes), text::size(self.total_bytes));
-        format!(
-            "{}: {done} of about {total}, {}",
-            self.activity(),
-            text::count(self.rows, "row")
-        )
+        let done = text::size(self.bytes);
+        let total = text::size(self.total_bytes);
+        let rows = text::count(self.rows, "row");
+        format!("{activity}: {done} of about {total}, {rows}")
     }
 }
 
@@ -70,13 +66,13 @@ pub struct Commit {
     pub database: String,
     /// The transaction's id.
     pub transaction: String,
-    /// The OID of a database or a table that is in place once it has committed.
+    /// The OID of a database or a table that exists once the transaction has committed.
     pub witness: i64,
     /// The rows that it restores.
     pub rows: i64,
     /// Their size in the bucket.
     pub bytes: i64,
-    /// The name that it gives to the database which it replaces.
+    /// The new name of the database that it replaces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kept_as: Option<String>,
 }

@@ -15,15 +15,14 @@ pub const CORRECTION_WINDOW: SignedDuration = SignedDuration::from_hours(12);
 /// How long a Restore that the plugin makes may wait for its turn.
 pub const TIME_TO_START: SignedDuration = SignedDuration::from_hours(1);
 
-/// The moment that the age of earlier copies is measured at. For a Restore that the plugin made, it is that of the
-/// prompt, so the restore drops just the copies that the prompt named.
+/// The moment at which the age of earlier copies is measured. For a Restore that the plugin made,
+/// it is the time of the prompt, so the restore drops only the copies that the prompt named.
 pub fn asked_at(start_before: Option<Timestamp>, now: Timestamp) -> Timestamp {
-    start_before
-        .and_then(|limit| limit.checked_sub(TIME_TO_START).ok())
-        .map_or(now, |asked| asked.min(now))
+    let prompted_at = start_before.and_then(|limit| limit.checked_sub(TIME_TO_START).ok());
+    prompted_at.unwrap_or(now).min(now)
 }
 
-/// What fits before the infix and the date in 63 bytes.
+/// The name, shortened so that it fits in 63 bytes with the infix and the date.
 fn stem(database: &str) -> String {
     names::shorten(database, 35)
 }
@@ -33,7 +32,7 @@ pub fn copy_name(database: &str, time: Timestamp) -> String {
     format!("{}{INFIX}{}", stem(database), time.strftime(DATE))
 }
 
-/// The stem of the name that a copy had, and when it was replaced.
+/// From a copy's name: the stem of its original name, and when it was replaced.
 fn parse(name: &str) -> Option<(&str, Timestamp)> {
     let (stem, date) = name.rsplit_once(INFIX)?;
     let time = TimeZone::UTC
@@ -42,7 +41,7 @@ fn parse(name: &str) -> Option<(&str, Timestamp)> {
     Some((stem, time))
 }
 
-/// For the name of a copy, the stem of the one that it had.
+/// From a copy's name, the stem of its original name. `None` if the name is not that of a copy.
 pub fn original_of(name: &str) -> Option<&str> {
     parse(name).map(|(stem, _)| stem)
 }

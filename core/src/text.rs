@@ -2,6 +2,8 @@
 
 use std::error::Error;
 
+use jiff::{Span, SpanRelativeTo};
+
 /// The longest that any duration in the API may be: a year.
 pub const MAX_SECONDS: i64 = 365 * 24 * 3600;
 
@@ -32,31 +34,33 @@ pub fn count(n: i64, noun: &str) -> String {
 
 /// A duration in its two largest units, as kubectl prints ages.
 pub fn duration(seconds: i64) -> String {
-    let s = seconds.max(0);
-    let (large, large_unit, small, small_unit) = match s {
-        ..60 => (s, 's', 0, 's'),
-        60..3600 => (s / 60, 'm', s % 60, 's'),
-        3600..86400 => (s / 3600, 'h', s % 3600 / 60, 'm'),
-        _ => (s / 86400, 'd', s % 86400 / 3600, 'h'),
+    const MINUTE: i64 = 60;
+    const HOUR: i64 = 60 * MINUTE;
+    const DAY: i64 = 24 * HOUR;
+    let seconds = seconds.max(0);
+    let two_units = |large: i64, large_unit: char, small: i64, small_unit: char| match small {
+        0 => format!("{large}{large_unit}"),
+        _ => format!("{large}{large_unit}{small}{small_unit}"),
     };
-    if small == 0 {
-        format!("{large}{large_unit}")
-    } else {
-        format!("{large}{large_unit}{small}{small_unit}")
+    match seconds {
+        ..MINUTE => format!("{seconds}s"),
+        MINUTE..HOUR => two_units(seconds / MINUTE, 'm', seconds % MINUTE, 's'),
+        HOUR..DAY => two_units(seconds / HOUR, 'h', seconds % HOUR / MINUTE, 'm'),
+        _ => two_units(seconds / DAY, 'd', seconds % DAY / HOUR, 'h'),
     }
 }
 
 /// Seconds from `90`, `90s`, `1h30m` or `7d`.
 pub fn parse_duration(text: &str) -> Result<i64, String> {
-    let span = text.parse().or_else(|_| format!("{text}s").parse()).ok();
-    let with_days = jiff::SpanRelativeTo::days_are_24_hours();
-    let duration = span.and_then(|span: jiff::Span| span.to_duration(with_days).ok());
-    let whole = duration
-        .filter(|d| !d.is_negative() && d.subsec_nanos() == 0)
-        .map(|d| d.as_secs());
-    whole
-        .filter(|&seconds| seconds <= MAX_SECONDS)
-        .ok_or_else(|| "write it as 90s, 15m, 1h30m or 7d, up to 365d".into())
+    whole_seconds(text).ok_or_else(|| "write it as 90s, 15m, 1h30m or 7d, up to 365d".into())
+}
+
+fn whole_seconds(text: &str) -> Option<i64> {
+    let span: Span = text.parse().or_else(|_| format!("{text}s").parse()).ok()?;
+    let duration = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+    let is_whole = duration.subsec_nanos() == 0;
+    let seconds = duration.as_secs();
+    (is_whole && (0..=MAX_SECONDS).contains(&seconds)).then_some(seconds)
 }
 
 /// Bytes from `1000`, `10MB` or `10Mi`.
@@ -69,7 +73,8 @@ pub fn parse_size(text: &str) -> Result<i64, String> {
         .ok_or_else(|| "write a size, such as 500KB, 20MB or 1Gi".into())
 }
 
-/// Text with its control characters escaped, so that a name from a database cannot steer a terminal.
+/// Text with its control characters escaped, so that a name from a database cannot control
+/// a terminal.
 pub fn printable(text: &str) -> String {
     text.chars()
         .map(|c| {
@@ -112,14 +117,14 @@ pub fn some_of<T: AsRef<str>>(items: &[T]) -> String {
     }
 }
 
-/// Like [`some_of`], for names that are to stand in quotes.
+/// Like [`some_of`], with each name in quotes.
 pub fn some_quoted<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     some_of(&Vec::from_iter(
         names.into_iter().map(|name| format!("{:?}", name.as_ref())),
     ))
 }
 
-/// One word of bash, on one line.
+/// The text quoted as one word of bash, on one line.
 pub fn shell_word(word: &str) -> String {
     if word
         .bytes()

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 
 use age::{DecryptError, Decryptor, Encryptor};
+use pg_core::failure::not_a_recipient;
 use pg_core::{Failure, Reason, Result, text};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::compat::{
@@ -21,26 +22,17 @@ pub struct Recipients {
 }
 
 impl Recipients {
-    #[allow(deprecated, reason = "most people's keys are X25519")]
     pub fn parse(keys: &[String]) -> Result<Self> {
-        let mut recipients = Self {
-            keys: keys.iter().map(|key| key.trim().into()).collect(),
-            parsed: Vec::new(),
-        };
-        recipients.keys.sort();
-        for key in &recipients.keys {
-            recipients.parsed.push(
-                match (
-                    key.parse::<age::x25519::Recipient>(),
-                    key.parse::<age::pq::Recipient>(),
-                ) {
-                    (Ok(classic), _) => Arc::new(classic),
-                    (_, Ok(post_quantum)) => Arc::new(post_quantum),
-                    _ => return Err(pg_core::failure::not_a_recipient()),
-                },
-            );
+        let mut keys: Vec<String> = keys.iter().map(|key| key.trim().into()).collect();
+        keys.sort();
+        let mut parsed = Vec::new();
+        for key in &keys {
+            parsed.push(parse_recipient(key).ok_or_else(not_a_recipient)?);
         }
-        recipients.encrypt(Vec::new()).map(|_| recipients)
+        let recipients = Self { keys, parsed };
+        // Keys that cannot be used together fail here, and not in the middle of a backup.
+        recipients.encrypt(Vec::new())?;
+        Ok(recipients)
     }
 
     pub fn are_any(&self) -> bool {
@@ -62,6 +54,7 @@ impl Recipients {
         if !self.are_any() {
             return Ok(plain);
         }
+        // Room for age's header, and for a tag after each 64 KiB.
         let output = Vec::with_capacity(plain.len() + plain.len() / 2048 + 4096);
         let mut writer = self
             .encryptor()?
@@ -93,26 +86,34 @@ impl Recipients {
     }
 }
 
-/// Private keys. Deliberately not `Debug`.
+#[allow(deprecated, reason = "most people's keys are X25519")]
+fn parse_recipient(key: &str) -> Option<Arc<dyn age::Recipient + Send + Sync>> {
+    if let Ok(classic) = key.parse::<age::x25519::Recipient>() {
+        return Some(Arc::new(classic));
+    }
+    let post_quantum = key.parse::<age::pq::Recipient>().ok()?;
+    Some(Arc::new(post_quantum))
+}
+
+#[allow(deprecated, reason = "most people's keys are X25519")]
+fn parse_identity(line: &str) -> Option<Arc<dyn age::Identity + Send + Sync>> {
+    // Some editors start a file with a byte order mark.
+    let key = line.trim_start_matches('\u{feff}').trim();
+    if let Ok(classic) = key.parse::<age::x25519::Identity>() {
+        return Some(Arc::new(classic));
+    }
+    let post_quantum = key.parse::<age::pq::Identity>().ok()?;
+    Some(Arc::new(post_quantum))
+}
+
+/// Private keys. It is not `Debug`, so that they cannot reach a log.
 #[derive(Clone, Default)]
 pub struct Identities(Vec<Arc<dyn age::Identity + Send + Sync>>);
 
 impl Identities {
     /// From what `age-keygen` writes. `source` says where that is, for a message.
-    #[allow(deprecated, reason = "most people's keys are X25519")]
     pub fn parse(content: &str, source: &str) -> Result<Self> {
-        let parse = |line: &str| match (
-            line.parse::<age::x25519::Identity>(),
-            line.parse::<age::pq::Identity>(),
-        ) {
-            (Ok(classic), _) => Some(Arc::new(classic) as _),
-            (_, Ok(post_quantum)) => Some(Arc::new(post_quantum) as _),
-            _ => None,
-        };
-        let identities: Vec<_> = content
-            .lines()
-            .filter_map(|line| parse(line.trim_start_matches('\u{feff}').trim()))
-            .collect();
+        let identities: Vec<_> = content.lines().filter_map(parse_identity).collect();
         if identities.is_empty() {
             let hint = "give the file that age-keygen wrote, which has a line that starts with AGE-SECRET-KEY-";
             return Err(Failure::new(
@@ -136,12 +137,12 @@ impl Identities {
     pub fn decrypt(&self, path: &str, stored: &[u8], recipients: &[String]) -> Result<Vec<u8>> {
         let opened =
             Decryptor::new_buffered(stored).and_then(|decryptor| decryptor.decrypt(self.each()));
+        let mut reader = opened.map_err(|error| self.failure(path, &error, recipients))?;
         let mut plain = Vec::with_capacity(stored.len());
-        let read = opened
-            .map_err(|error| self.failure(path, &error, recipients))?
-            .read_to_end(&mut plain);
-        read.map(|_| plain)
-            .map_err(|error| damaged(format!("{path}: {error}")))
+        reader
+            .read_to_end(&mut plain)
+            .map_err(|error| damaged(format!("{path}: {error}")))?;
+        Ok(plain)
     }
 
     pub async fn decrypt_stream<R: AsyncRead + Unpin>(
@@ -161,12 +162,8 @@ impl Identities {
         if !matches!(error, DecryptError::NoMatchingKeys) {
             return damaged(format!("{path}: {error}"));
         }
-        let keys = text::some_of(
-            &recipients
-                .iter()
-                .map(|key| text::clip(key, 62))
-                .collect::<Vec<_>>(),
-        );
+        let keys: Vec<_> = recipients.iter().map(|key| text::clip(key, 62)).collect();
+        let keys = text::some_of(&keys);
         let given = if self.are_any() {
             "none of the private keys that were given opens it"
         } else {
@@ -189,7 +186,8 @@ mod tests {
 
     #[test]
     fn a_post_quantum_key_opens_what_is_encrypted_to_it_and_no_other_does() {
-        let [own, other] = [(); 2].map(|()| age::pq::Identity::generate());
+        let own = age::pq::Identity::generate();
+        let other = age::pq::Identity::generate();
         let recipients = Recipients::parse(&[own.to_public().to_string()]).unwrap();
         let stored = recipients.encrypt(b"rows".into()).unwrap();
         let open = |key: age::pq::Identity| {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::names::MAINTENANCE_DATABASE;
 use crate::{Failure, Reason, names, text};
 
 /// Which databases of a backup to restore, and under what name.
@@ -22,14 +23,14 @@ impl DatabaseChoice {
                 .enumerate()
                 .collect());
         }
-        let position = |name: &String| available.iter().position(|database| database == name);
+        let position = |name: &str| available.iter().position(|database| *database == name);
         let found = match &self.source {
             Some(source) => position(source),
-            None if available.len() == 1 => Some(0),
-            None => self.target.as_ref().and_then(position).or_else(|| {
-                // Every server has that one.
-                (available.len() == 2).then(|| position(&"postgres".into()).map(|at| 1 - at))?
-            }),
+            None => self
+                .target
+                .as_deref()
+                .and_then(position)
+                .or(obvious_source(available)),
         };
         let Some(index) = found else {
             let names = text::some_quoted(available);
@@ -44,6 +45,15 @@ impl DatabaseChoice {
         let target = self.target.as_deref().unwrap_or(available[index]);
         names::check_database_name(target)?;
         Ok(vec![(index, target.into())])
+    }
+}
+
+/// The position of a backup's only database, or of its only one besides `postgres`.
+fn obvious_source(available: &[&str]) -> Option<usize> {
+    match available {
+        [_] | [_, MAINTENANCE_DATABASE] => Some(0),
+        [MAINTENANCE_DATABASE, _] => Some(1),
+        _ => None,
     }
 }
 
@@ -65,7 +75,7 @@ mod tests {
     }
 
     #[test]
-    fn the_source_need_not_be_named_where_it_is_plain() {
+    fn the_source_need_not_be_named_where_it_is_obvious() {
         assert_eq!(choose(None, None, &["a"]).unwrap(), [(0, "a".into())]);
         assert_eq!(
             choose(None, Some("copy"), &["a"]).unwrap(),

@@ -1,4 +1,4 @@
-//! How a backup reads the server. The same settings are fields of a Backup and flags of both command lines.
+//! How a backup reads the server.
 
 use clap::ArgAction;
 use schemars::JsonSchema;
@@ -13,29 +13,31 @@ const MIN_RATE: i64 = 1024;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReadOptions {
-    /// Have S3 copy what has not changed since the previous incremental backup, in place of reading it. The backup
-    /// is complete in itself all the same.
+    /// Read only the rows that have changed since the previous incremental backup, and have S3 copy
+    /// the rest. The new backup is still complete on its own.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[arg(long)]
     pub incremental: bool,
-    /// An incremental backup reads rows again, changed or not, once they were last read this long ago.
+    /// In an incremental backup, read unchanged rows too if they were last read this long ago.
     #[schemars(range(min = 0, max = text::MAX_SECONDS))]
     #[arg(long = "reread-after", value_name = "DURATION", default_value = REREAD_AFTER, value_parser = text::parse_duration)]
     pub reread_after_seconds: i64,
-    /// Read large tables in page ranges, on several connections (PostgreSQL 14 and later). Such reads pass through
-    /// all of shared_buffers, so turn this off where the server's cache matters more than speed.
+    /// Read large tables in ranges of pages, on several connections (PostgreSQL 14 and later). Such
+    /// reads pass through all of shared_buffers. Turn this off if the server's cache matters more
+    /// than speed.
     #[arg(long = "no-split", action = ArgAction::SetFalse)]
     #[arg(
-        help = "Read each table whole, on one connection. That is slower, and spares the server's cache"
+        help = "Read each table whole, on one connection. This is slower, but disturbs the \
+                server's cache less"
     )]
     pub split_tables: bool,
-    /// The most bytes a second to read from the server, over all connections.
+    /// Read at most this many bytes per second from the server, over all connections together.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = MIN_RATE))]
     #[arg(long = "max-rate", value_name = "SIZE", value_parser = parse_rate)]
     pub max_bytes_per_second: Option<i64>,
-    /// Once another session has waited this long for one of the backup's locks, the backup lets go of them all and
-    /// starts over.
+    /// If another session has waited this long for one of the backup's locks, release all locks and
+    /// start the backup again.
     #[schemars(range(min = 0, max = text::MAX_SECONDS))]
     #[arg(long = "give-way-after", value_name = "DURATION", default_value = GIVE_WAY_AFTER, value_parser = text::parse_duration)]
     pub give_way_after_seconds: i64,
@@ -56,9 +58,11 @@ impl Default for ReadOptions {
 
 /// A bare `20` more likely means megabytes than bytes.
 fn parse_rate(rate: &str) -> Result<i64, String> {
-    Some(text::parse_size(rate)?)
-        .filter(|&bytes| bytes >= MIN_RATE)
-        .ok_or("that is under 1 KiB a second: add a unit, as in 20MB".into())
+    let bytes = text::parse_size(rate)?;
+    if bytes < MIN_RATE {
+        return Err("that is under 1 KiB a second: add a unit, as in 20MB".into());
+    }
+    Ok(bytes)
 }
 
 #[cfg(test)]
@@ -76,18 +80,11 @@ mod tests {
     #[test]
     fn the_flags_have_the_defaults_of_the_fields() {
         let bare = Flags::parse_from(["x"]).reading;
-        assert_eq!(
-            (
-                bare.reread_after_seconds,
-                bare.give_way_after_seconds,
-                &bare
-            ),
-            (604_800, 60, &ReadOptions::default())
-        );
+        assert_eq!(bare, ReadOptions::default());
+        assert_eq!(bare.reread_after_seconds, 604_800);
+        assert_eq!(bare.give_way_after_seconds, 60);
         let given = Flags::parse_from(["x", "--no-split", "--max-rate", "2Mi"]).reading;
-        assert_eq!(
-            (given.split_tables, given.max_bytes_per_second),
-            (false, Some(2 << 20))
-        );
+        assert!(!given.split_tables);
+        assert_eq!(given.max_bytes_per_second, Some(2 << 20));
     }
 }

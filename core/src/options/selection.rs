@@ -1,11 +1,11 @@
-//! What a backup takes. The same settings are fields of a Backup and of a schedule, and flags of their commands.
+//! Which databases, schemas and tables a backup takes.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Failure, names};
 
-/// Of each kind in a filter.
+/// The limit for each kind of pattern in a filter.
 pub const MAX_PATTERNS: usize = 64;
 pub const MAX_PATTERN_LENGTH: usize = 300;
 
@@ -18,10 +18,11 @@ pub struct Selection {
     #[arg(
         long = "database",
         value_name = "NAME",
-        help = "A database to back up. It can be repeated [default: the connection's]"
+        help = "A database to back up. Can be repeated [default: the connection's]"
     )]
     pub databases: Vec<String>,
-    /// Back up every database that takes connections, apart from templates. Each has a snapshot of its own.
+    /// Back up every database that accepts connections, except templates. Each database is read in
+    /// its own snapshot.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[arg(long, conflicts_with = "databases")]
     pub all_databases: bool,
@@ -33,27 +34,29 @@ pub struct Selection {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Filter {
-    /// Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+    /// Back up only the schemas that match this pg_dump pattern. Any filter makes the backup
+    /// partial.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_PATTERNS), inner(length(min = 1, max = MAX_PATTERN_LENGTH)))]
     #[arg(long = "schema", value_name = "PATTERN", help_heading = FILTERS)]
     pub schemas: Vec<String>,
-    /// Only the tables that match, with their partitions and children, and what they need.
+    /// Back up only the tables that match, with their partitions, their child tables and the
+    /// objects that they depend on.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_PATTERNS), inner(length(min = 1, max = MAX_PATTERN_LENGTH)))]
     #[arg(long = "table", value_name = "PATTERN", help_heading = FILTERS)]
     pub tables: Vec<String>,
-    /// Not the schemas that match.
+    /// Leave out the schemas that match.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_PATTERNS), inner(length(min = 1, max = MAX_PATTERN_LENGTH)))]
     #[arg(long = "exclude-schema", value_name = "PATTERN", help_heading = FILTERS)]
     pub exclude_schemas: Vec<String>,
-    /// Not the tables that match, nor their partitions and children.
+    /// Leave out the tables that match, with their partitions and child tables.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_PATTERNS), inner(length(min = 1, max = MAX_PATTERN_LENGTH)))]
     #[arg(long = "exclude-table", value_name = "PATTERN", help_heading = FILTERS)]
     pub exclude_tables: Vec<String>,
-    /// The definitions of the tables that match, without their rows.
+    /// Leave out the rows of the tables that match, but back up their definitions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_PATTERNS), inner(length(min = 1, max = MAX_PATTERN_LENGTH)))]
     #[arg(long = "exclude-table-data", value_name = "PATTERN", help_heading = FILTERS)]
@@ -67,7 +70,7 @@ impl Filter {
         *self == Self::default()
     }
 
-    /// Whether it takes only what it names.
+    /// True if it takes only what it names.
     pub fn is_exclusive(&self) -> bool {
         !self.schemas.is_empty() || !self.tables.is_empty()
     }
@@ -76,16 +79,17 @@ impl Filter {
     pub fn takes_all_of(&self, other: &Filter) -> bool {
         let has_all =
             |all: &[String], some: &[String]| some.iter().all(|pattern| all.contains(pattern));
-        let names_as_much = other.is_exclusive()
-            && has_all(&self.schemas, &other.schemas)
-            && has_all(&self.tables, &other.tables);
+        let includes_as_much = !self.is_exclusive()
+            || (other.is_exclusive()
+                && has_all(&self.schemas, &other.schemas)
+                && has_all(&self.tables, &other.tables));
         let other_lacks_rows = |pattern: &String| {
             other.exclude_table_data.contains(pattern) || other.exclude_tables.contains(pattern)
         };
-        (!self.is_exclusive() || names_as_much)
-            && has_all(&other.exclude_schemas, &self.exclude_schemas)
+        let excludes_no_more = has_all(&other.exclude_schemas, &self.exclude_schemas)
             && has_all(&other.exclude_tables, &self.exclude_tables)
-            && self.exclude_table_data.iter().all(other_lacks_rows)
+            && self.exclude_table_data.iter().all(other_lacks_rows);
+        includes_as_much && excludes_no_more
     }
 
     /// As flags, for a message.

@@ -7,11 +7,11 @@ use zstd::stream::zio;
 
 /// pg_restore drops what follows this mark, and `pg_restore -f - | psql` needs it.
 const END: &[u8] = b"\\.\n\n\n";
-/// A chunk is cut at the first row that takes it past either size. The first bounds memory; the second keeps rows
-/// that compress very well from becoming one long piece of work for a restore.
+/// A chunk ends with the first row that takes it past either size. The first size bounds memory.
+/// The second keeps rows that compress very well from becoming one long piece of work in a restore.
 const STORED_BYTES: usize = 8 << 20;
 const TEXT_BYTES: i64 = 64 << 20;
-/// What a chunk of ordinary rows never outgrows.
+/// No chunk of ordinary rows is larger than this.
 pub const CAPACITY: usize = STORED_BYTES + (512 << 10);
 /// Level 1 makes smaller output than level 3 on COPY text, at far less CPU.
 const LEVEL: i32 = 1;
@@ -23,7 +23,8 @@ pub struct Sealed {
     pub text_bytes: i64,
 }
 
-/// Makes one chunk after another. Setting up zstd costs more than a small table does, so its state is kept.
+/// Makes one chunk after another. It keeps zstd's state between them, because setting that up costs
+/// more than compressing a small table.
 pub struct Writer {
     encoder: Option<Encoder<'static>>,
     open: Option<zio::Writer<Vec<u8>, Encoder<'static>>>,
@@ -43,7 +44,7 @@ impl Writer {
         })
     }
 
-    /// Takes whole rows. Gives the chunk when they have filled it.
+    /// Takes whole rows. Returns the chunk if they have filled it.
     pub fn write(&mut self, text: &[u8], rows: i64) -> io::Result<Option<Sealed>> {
         if let Some(encoder) = self.encoder.take() {
             self.open = Some(zio::Writer::new(Vec::new(), encoder));
@@ -82,11 +83,12 @@ pub fn pieces(content: &[u8]) -> io::Result<impl Iterator<Item = io::Result<Vec<
     let mut decoder = zstd::stream::read::Decoder::with_buffer(content)?;
     Ok(std::iter::from_fn(move || {
         let mut piece = Vec::with_capacity(PIECE);
-        (&mut decoder)
-            .take(PIECE as u64)
-            .read_to_end(&mut piece)
-            .map(|size| (size > 0).then_some(piece))
-            .transpose()
+        let mut limited = (&mut decoder).take(PIECE as u64);
+        match limited.read_to_end(&mut piece) {
+            Ok(0) => None,
+            Ok(_) => Some(Ok(piece)),
+            Err(error) => Some(Err(error)),
+        }
     }))
 }
 
@@ -109,7 +111,8 @@ mod tests {
         for rows in ["a\nb\n", "c\nd\n"] {
             assert!(writer.write(rows.as_bytes(), 2).unwrap().is_none());
             let chunk = writer.seal().unwrap().unwrap();
-            assert_eq!((chunk.rows, chunk.text_bytes), (2, 4));
+            assert_eq!(chunk.rows, 2);
+            assert_eq!(chunk.text_bytes, 4);
             assert_eq!(
                 text(&chunk.content).unwrap(),
                 format!("{rows}\\.\n\n\n").as_bytes()

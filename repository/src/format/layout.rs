@@ -1,5 +1,5 @@
-//! The names of a backup's folder and objects. They are always derived, never read from a manifest, so no
-//! manifest can point outside its folder.
+//! The names of a backup's folder and objects. They are always computed, and never read from a
+//! manifest, so no manifest can point outside of its folder.
 
 use chrono::{DateTime, NaiveDateTime, Utc};
 pub use pg_core::names::segment;
@@ -47,12 +47,8 @@ pub fn may_be_folder_of(folder: &str, name: &str) -> bool {
 
 /// When the attempt in a folder started, to the second.
 pub fn folder_time(folder: &str) -> Option<DateTime<Utc>> {
-    Some(
-        NaiveDateTime::parse_and_remainder(folder, FOLDER_TIME)
-            .ok()?
-            .0
-            .and_utc(),
-    )
+    let (time, _) = NaiveDateTime::parse_and_remainder(folder, FOLDER_TIME).ok()?;
+    Some(time.and_utc())
 }
 
 /// The paths of one database's objects.
