@@ -63,7 +63,8 @@ pub fn is_object_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_part)
 }
 
-/// libpq reads a comma as a list of hosts and a slash as a socket, and a URL here would put its password in a spec.
+/// libpq reads a comma as a list of hosts and a slash as a socket, and a URL here would put its
+/// password in a spec.
 pub fn check_host(host: &str) -> Result<(), Failure> {
     let is_name = !host.is_empty()
         && host

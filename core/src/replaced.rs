@@ -1,4 +1,5 @@
-//! The copies that a restore with `replace` keeps of a database: their names, and how long they stay.
+//! The copies that a restore with `replace` keeps of a database: their names, and how long they
+//! stay.
 
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -53,7 +54,8 @@ pub fn is_copy_of(name: &str, database: &str) -> bool {
 /// What one more replacement does with the copies that earlier ones left.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct EarlierCopies {
-    /// The oldest from within the [`CORRECTION_WINDOW`]. It is the database from before the first attempt.
+    /// The oldest from within the [`CORRECTION_WINDOW`]. It is the database from before the first
+    /// attempt.
     pub kept: Option<String>,
     pub dropped: Vec<String>,
 }

@@ -112,7 +112,8 @@ impl Keys {
 #[derive(clap::Args)]
 struct Jobs {
     /// How many connections move rows at once [default: the CPUs, from 2 to 4]
-    #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_JOBS)))]
+    #[arg(long, short, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_JOBS)))]
     jobs: Option<u8>,
 }
 

@@ -115,7 +115,8 @@ impl Identities {
     pub fn parse(content: &str, source: &str) -> Result<Self> {
         let identities: Vec<_> = content.lines().filter_map(parse_identity).collect();
         if identities.is_empty() {
-            let hint = "give the file that age-keygen wrote, which has a line that starts with AGE-SECRET-KEY-";
+            let hint = "give the file that age-keygen wrote, which has a line that starts with \
+                        AGE-SECRET-KEY-";
             return Err(Failure::new(
                 Reason::WrongKey,
                 format!("{source} has no age private key"),
@@ -172,7 +173,8 @@ impl Identities {
         Failure::new(
             Reason::WrongKey,
             format!("the backup is encrypted to {keys}, and {given}"),
-            "put the private key in a Secret, and name that in the store's spec.encryption.identity.name; \
+            "put the private key in a Secret, and name that in the store's \
+             spec.encryption.identity.name; \
              for pg-executor, give --identity FILE",
         )
     }

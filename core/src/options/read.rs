@@ -20,7 +20,8 @@ pub struct ReadOptions {
     pub incremental: bool,
     /// In an incremental backup, read unchanged rows too if they were last read this long ago.
     #[schemars(range(min = 0, max = text::MAX_SECONDS))]
-    #[arg(long = "reread-after", value_name = "DURATION", default_value = REREAD_AFTER, value_parser = text::parse_duration)]
+    #[arg(long = "reread-after", value_name = "DURATION")]
+    #[arg(default_value = REREAD_AFTER, value_parser = text::parse_duration)]
     pub reread_after_seconds: i64,
     /// Read large tables in ranges of pages, on several connections (PostgreSQL 14 and later). Such
     /// reads pass through all of shared_buffers. Turn this off if the server's cache matters more
@@ -39,7 +40,8 @@ pub struct ReadOptions {
     /// If another session has waited this long for one of the backup's locks, release all locks and
     /// start the backup again.
     #[schemars(range(min = 0, max = text::MAX_SECONDS))]
-    #[arg(long = "give-way-after", value_name = "DURATION", default_value = GIVE_WAY_AFTER, value_parser = text::parse_duration)]
+    #[arg(long = "give-way-after", value_name = "DURATION")]
+    #[arg(default_value = GIVE_WAY_AFTER, value_parser = text::parse_duration)]
     pub give_way_after_seconds: i64,
 }
 

@@ -77,7 +77,8 @@ impl DatabasePaths {
     }
 }
 
-/// pg_restore adds the suffix of whichever compression it finds, so the same name serves after `zstd -d`.
+/// pg_restore adds the suffix of whichever compression it finds, so the same name serves after
+/// `zstd -d`.
 pub fn chunk_in_toc(file: u64) -> String {
     format!("data/{file}.dat")
 }

@@ -86,7 +86,8 @@ pub struct Locale {
     pub ctype: String,
 }
 
-/// What two backups must share for a row's position and transaction id to name the same row in both.
+/// What two backups must share for a row's position and transaction id to name the same row in
+/// both.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Lineage {
     /// A hash that changes when the server restarts or crashes, or the database is created again.
@@ -103,7 +104,8 @@ pub struct Table {
     pub oid: u32,
     pub schema: String,
     pub name: String,
-    /// An extension's configuration table, which exists with its constraints before any row is loaded.
+    /// An extension's configuration table, which exists with its constraints before any row is
+    /// loaded.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub extension: bool,
     /// A hash of everything that decides how its rows look as text. Absent if its chunks may never

@@ -76,7 +76,8 @@ impl Manifest {
             return Err(Failure::new(
                 Reason::UnsupportedFormat,
                 format!(
-                    "the backup has format version {format_version}, and this release reads only {FORMAT_VERSION}"
+                    "the backup has format version {format_version}, and this release reads only \
+                     {FORMAT_VERSION}"
                 ),
                 "upgrade kubectl pg to at least the release that wrote it",
             ));
@@ -168,7 +169,8 @@ mod tests {
             ..Default::default()
         }];
         json!({
-            "formatVersion": 1, "writtenBy": "test", "incremental": false, "partial": false, "warnings": [],
+            "formatVersion": 1, "writtenBy": "test", "incremental": false,
+            "partial": false, "warnings": [],
             "startedAt": "2026-01-01T00:00:00Z", "completedAt": "2026-01-01T00:00:01Z",
             "server": Server::default(), "roles": Stored::default(),
             "databases": [Database { name: "../app".into(), tables, ..Default::default() }],
