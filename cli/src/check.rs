@@ -7,8 +7,8 @@ use pg_api::condition::{self, CHECKED, SettingsStatus};
 use pg_api::{BackupStore, PostgresConnection, names};
 use serde_json::json;
 
-use crate::cluster::{Cluster, Kind};
 use crate::error::{Error, Result};
+use crate::kubernetes::{Kind, Session};
 use crate::output;
 use crate::watch::Watch;
 
@@ -46,8 +46,8 @@ fn new_request() -> String {
     format!("{:08x}", rand::random::<u32>())
 }
 
-pub async fn ask<K: Settings>(cluster: &Cluster, object: &K) -> Result<K> {
-    cluster
+pub async fn ask<K: Settings>(session: &Session, object: &K) -> Result<K> {
+    session
         .change(
             object,
             json!({"metadata": {"annotations": {names::ANNOTATION_CHECK: new_request()}}}),
@@ -56,7 +56,7 @@ pub async fn ask<K: Settings>(cluster: &Cluster, object: &K) -> Result<K> {
 }
 
 /// The object once its check is over. If another was asked for meanwhile, that one serves.
-pub async fn answer<K: Settings>(cluster: &Cluster, asked: K) -> Result<K> {
+pub async fn answer<K: Settings>(session: &Session, asked: K) -> Result<K> {
     let (step, mut object) = (
         format!("checking {} {:?}", K::COMMAND, asked.name_any()),
         asked,
@@ -70,19 +70,19 @@ pub async fn answer<K: Settings>(cluster: &Cluster, asked: K) -> Result<K> {
     let silent = |_| {
         let hint = format!(
             "check that it runs, and watches this namespace: {}",
-            cluster.command("doctor")
+            session.command("doctor")
         );
         Error::new(format!("the controller did not answer while {step}"), hint)
     };
     if object.status().is_none() {
-        let taken_up = Watch::new(cluster, object)?.until("", |object| object.status().is_some());
+        let taken_up = Watch::new(session, object)?.until("", |object| object.status().is_some());
         object = tokio::time::timeout(CONTROLLER_SILENCE, taken_up)
             .await
             .map_err(silent)??;
     }
     let object = tokio::time::timeout(
         PATIENCE,
-        Watch::new(cluster, object)?.until(&step, is_answered),
+        Watch::new(session, object)?.until(&step, is_answered),
     )
     .await
     .map_err(silent)??;
@@ -121,13 +121,13 @@ pub fn state(object: &impl Settings) -> String {
 }
 
 /// `connection check` and `store check`.
-pub async fn run<K: Settings>(cluster: &Cluster, name: Option<&str>) -> Result {
-    let asked = ask(cluster, &cluster.choose::<K>(name, "its name").await?).await?;
-    if cluster.is_dry_run() {
-        return output::changed(cluster, &asked, "checked");
+pub async fn run<K: Settings>(session: &Session, name: Option<&str>) -> Result {
+    let asked = ask(session, &session.choose::<K>(name, "its name").await?).await?;
+    if session.is_dry_run() {
+        return output::changed(session, &asked, "checked");
     }
-    let object = answer(cluster, asked).await?;
-    output::changed(cluster, &object, &format!("works: {}", verdict(&object)?))
+    let object = answer(session, asked).await?;
+    output::changed(session, &object, &format!("works: {}", verdict(&object)?))
 }
 
 /// The flags that `connection add` and `store add` share.
@@ -145,18 +145,18 @@ impl Adding {
     /// It does not wait for the check while its Secret is known to be missing.
     pub async fn add<K: Settings>(
         &self,
-        cluster: &Cluster,
+        session: &Session,
         mut object: K,
         secret: Option<&str>,
         next: &str,
     ) -> Result {
         let name = object.name_any();
         let is_missing = if let Some(secret) = secret {
-            cluster.warn_if_missing(secret).await
+            session.warn_if_missing(secret).await
         } else {
             false
         };
-        let awaits_check = !(self.no_check || is_missing || cluster.is_dry_run());
+        let awaits_check = !(self.no_check || is_missing || session.is_dry_run());
         if self.no_check {
             let digest = object.spec_digest();
             object
@@ -168,10 +168,10 @@ impl Adding {
                 .insert(names::ANNOTATION_CHECK.into(), new_request());
         }
         let mut object = if self.overwrite {
-            crate::error::until_not_overtaken(async || cluster.overwrite(object.clone()).await)
+            crate::error::until_not_overtaken(async || session.overwrite(object.clone()).await)
                 .await?
         } else {
-            cluster.create(object).await?
+            session.create(object).await?
         };
         let mut what = String::from(if object.meta().generation > Some(1) {
             "changed"
@@ -180,14 +180,14 @@ impl Adding {
         });
         if awaits_check {
             let checked = async {
-                object = answer(cluster, object.clone()).await?;
+                object = answer(session, object.clone()).await?;
                 verdict(&object)
             };
             what += &match checked.await {
                 Ok(summary) => format!(", and it works: {summary}"),
                 Err(Error::Failed { cause, hint }) => {
-                    let again = cluster.command(&format!("{} check {name}", K::COMMAND));
-                    let delete = cluster.command(&format!("{} delete {name}", K::COMMAND));
+                    let again = session.command(&format!("{} check {name}", K::COMMAND));
+                    let delete = session.command(&format!("{} delete {name}", K::COMMAND));
                     return Err(Error::new(
                         format!(
                             "{} {name:?} was {what}, but its check failed: {cause}",
@@ -202,8 +202,8 @@ impl Adding {
                 Err(other) => return Err(other),
             };
         }
-        output::changed(cluster, &object, &what)?;
-        output::suggest(cluster, next);
+        output::changed(session, &object, &what)?;
+        output::suggest(session, next);
         Ok(())
     }
 }

@@ -8,9 +8,9 @@ use pg_api::{
     Backup, BackupSchedule, BackupStore, PostgresCluster, PostgresConnection, Restore, names,
 };
 
-use crate::cluster::{Cluster, Kind};
 use crate::error::Result;
 use crate::flags::Global;
+use crate::kubernetes::{Kind, Session};
 use crate::output;
 
 pub const SCRIPT: &str = "#!/bin/sh\nexec kubectl pg __complete \"$@\"";
@@ -48,7 +48,7 @@ pub async fn run(mut root: Command, words: &[String]) -> Result {
             let flags = matches
                 .and_then(|matches| Global::from_arg_matches(&matches))
                 .ok();
-            let listed = async { object_names(&Cluster::new(flags?).await, &noun).await.ok() };
+            let listed = async { object_names(&Session::new(flags?).await, &noun).await.ok() };
             tokio::time::timeout(Duration::from_secs(3), listed)
                 .await
                 .ok()
@@ -128,9 +128,9 @@ fn parse<'a>(root: &Command, before: &[&'a str], typed: &str) -> (Wanted, Vec<&'
     (wanted, global)
 }
 
-async fn object_names(cluster: &Cluster, noun: &str) -> Result<Vec<String>> {
-    async fn of<K: Kind>(cluster: &Cluster) -> Result<Vec<String>> {
-        Ok(cluster
+async fn object_names(session: &Session, noun: &str) -> Result<Vec<String>> {
+    async fn of<K: Kind>(session: &Session) -> Result<Vec<String>> {
+        Ok(session
             .api::<K>()?
             .list_metadata(&Default::default())
             .await?
@@ -139,12 +139,12 @@ async fn object_names(cluster: &Cluster, noun: &str) -> Result<Vec<String>> {
             .collect())
     }
     match noun {
-        Backup::COMMAND => Ok([vec![names::LATEST.into()], of::<Backup>(cluster).await?].concat()),
-        PostgresCluster::COMMAND => of::<PostgresCluster>(cluster).await,
-        Restore::COMMAND => of::<Restore>(cluster).await,
-        BackupSchedule::COMMAND => of::<BackupSchedule>(cluster).await,
-        BackupStore::COMMAND => of::<BackupStore>(cluster).await,
-        PostgresConnection::COMMAND => of::<PostgresConnection>(cluster).await,
+        Backup::COMMAND => Ok([vec![names::LATEST.into()], of::<Backup>(session).await?].concat()),
+        PostgresCluster::COMMAND => of::<PostgresCluster>(session).await,
+        Restore::COMMAND => of::<Restore>(session).await,
+        BackupSchedule::COMMAND => of::<BackupSchedule>(session).await,
+        BackupStore::COMMAND => of::<BackupStore>(session).await,
+        PostgresConnection::COMMAND => of::<PostgresConnection>(session).await,
         _ => Ok(Vec::new()),
     }
 }

@@ -6,10 +6,10 @@ use pg_api::{BackupStore, PostgresConnection};
 use serde_json::json;
 
 use crate::check::{self, Settings};
-use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::findings::{self, Finding, Level};
 use crate::install::Installed;
+use crate::kubernetes::Session;
 use crate::output;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -22,11 +22,11 @@ Example:
 
 The exit code is 0 when all is well, and 3 when there is a problem.";
 
-pub async fn version(cluster: &Cluster, plugin_only: bool) -> Result {
+pub async fn version(session: &Session, plugin_only: bool) -> Result {
     let controller = if plugin_only {
         None
     } else {
-        Some(Installed::read(cluster).await)
+        Some(Installed::read(session).await)
     };
     let words = match &controller {
         Some(Ok(Some(installed))) => {
@@ -41,14 +41,14 @@ pub async fn version(cluster: &Cluster, plugin_only: bool) -> Result {
         .flatten()
         .map(|installed| json!({"version": installed.version, "image": installed.settings.image}));
     findings::print(
-        cluster,
+        session,
         &json!({"plugin": VERSION, "controller": controller}),
         &output::fields(&[("Plugin", VERSION.into()), ("Controller", words)]),
     )
 }
 
 /// Shows each finding as it comes, since checks take seconds.
-struct Report<'a>(&'a Cluster, Vec<Finding>);
+struct Report<'a>(&'a Session, Vec<Finding>);
 
 impl Report<'_> {
     fn add(&mut self, finding: Finding) -> Result {
@@ -60,10 +60,10 @@ impl Report<'_> {
     }
 }
 
-pub async fn run(cluster: &Cluster) -> Result {
-    cluster.api::<BackupStore>()?;
-    let mut report = Report(cluster, Vec::new());
-    let server = cluster.client()?.apiserver_version().await?;
+pub async fn run(session: &Session) -> Result {
+    session.api::<BackupStore>()?;
+    let mut report = Report(session, Vec::new());
+    let server = session.client()?.apiserver_version().await?;
     report.add(match server.minor.trim_end_matches('+').parse::<u32>() {
         Ok(minor) if minor < OLDEST_KUBERNETES => Level::Problem.of(
             "Kubernetes",
@@ -72,13 +72,13 @@ pub async fn run(cluster: &Cluster) -> Result {
         ),
         _ => Level::Ok.of("Kubernetes", server.git_version, ""),
     })?;
-    let definitions = Finding::from_result("definitions", definitions(cluster).await)?;
-    let controller = controller(cluster).await;
+    let definitions = Finding::from_result("definitions", definitions(session).await)?;
+    let controller = controller(session).await;
     let is_installed = findings::are_fine([&definitions, &controller]);
     [definitions, controller]
         .into_iter()
         .try_for_each(|finding| report.add(finding))?;
-    report.add(rights(cluster).await?)?;
+    report.add(rights(session).await?)?;
     if is_installed {
         let (connections, stores) = (
             ask::<PostgresConnection>(&mut report).await?,
@@ -89,20 +89,20 @@ pub async fn run(cluster: &Cluster) -> Result {
     }
     let is_well = findings::are_fine(&report.1);
     let last = if is_well {
-        format!("\nAll is well. Next: {}", cluster.command("status"))
+        format!("\nAll is well. Next: {}", session.command("status"))
     } else {
         "\nSomething is wrong.".into()
     };
     findings::print(
-        cluster,
+        session,
         &json!({"healthy": is_well, "findings": report.1}),
         &last,
     )?;
     if is_well { Ok(()) } else { Err(Error::Unwell) }
 }
 
-async fn definitions(cluster: &Cluster) -> Result<String> {
-    let served = cluster
+async fn definitions(session: &Session) -> Result<String> {
+    let served = session
         .client()?
         .list_api_group_resources(&format!("{GROUP}/v1alpha1"))
         .await?
@@ -123,8 +123,8 @@ async fn definitions(cluster: &Cluster) -> Result<String> {
     }
 }
 
-async fn controller(cluster: &Cluster) -> Finding {
-    let (level, message, hint) = match Installed::read(cluster).await {
+async fn controller(session: &Session) -> Finding {
+    let (level, message, hint) = match Installed::read(session).await {
         Err(_) => (
             Level::Note,
             format!("you may not look at it; this plugin is {VERSION}"),
@@ -141,15 +141,15 @@ async fn controller(cluster: &Cluster) -> Finding {
             format!("kubectl describe deployment {CONTROLLER} -n {SYSTEM_NAMESPACE}"),
         ),
         Ok(Some(Installed { settings, .. }))
-            if !settings.watch.is_empty() && !settings.watch.contains(&cluster.namespace) =>
+            if !settings.watch.is_empty() && !settings.watch.contains(&session.namespace) =>
         {
             (
                 Level::Problem,
-                format!("it does not watch namespace {:?}", cluster.namespace),
+                format!("it does not watch namespace {:?}", session.namespace),
                 format!(
                     "kubectl pg install --watch {},{}",
                     settings.watch.join(","),
-                    cluster.namespace
+                    session.namespace
                 ),
             )
         }
@@ -170,7 +170,7 @@ async fn controller(cluster: &Cluster) -> Finding {
     level.of("controller", message, hint)
 }
 
-async fn rights(cluster: &Cluster) -> Result<Finding> {
+async fn rights(session: &Session) -> Result<Finding> {
     let (mut may, mut may_not, mut role) = (Vec::new(), Vec::new(), None);
     for (what, verb, group, resource, needs) in [
         ("look", "list", GROUP, "backups", "kubectl-pg-viewer"),
@@ -205,7 +205,7 @@ async fn rights(cluster: &Cluster) -> Result<Finding> {
         ),
         ("read logs", "get", "", "pods/log", "view"),
     ] {
-        if cluster.may(verb, group, resource).await? {
+        if session.may(verb, group, resource).await? {
             may.push(what);
         } else {
             may_not.push(what);
@@ -224,7 +224,7 @@ async fn rights(cluster: &Cluster) -> Result<Finding> {
             format!("you may not {}", may_not.join(", ")),
             format!(
                 "for more, have an admin bind the ClusterRole {role} to you in namespace {:?}",
-                cluster.namespace
+                session.namespace
             ),
         ),
     })
@@ -236,24 +236,24 @@ fn subject<K: Settings>(object: &K) -> String {
 
 /// Gives those whose checks are under way.
 async fn ask<K: Settings>(report: &mut Report<'_>) -> Result<Vec<K>> {
-    let (cluster, mut asked) = (report.0, Vec::new());
-    if !cluster.may("list", GROUP, &K::plural(&())).await? {
+    let (session, mut asked) = (report.0, Vec::new());
+    if !session.may("list", GROUP, &K::plural(&())).await? {
         return Ok(asked);
     }
     let (all, may_ask) = (
-        cluster.list::<K>().await?,
-        cluster.may("patch", GROUP, &K::plural(&())).await? && !cluster.is_dry_run(),
+        session.list::<K>().await?,
+        session.may("patch", GROUP, &K::plural(&())).await? && !session.is_dry_run(),
     );
     if all.is_empty() {
         report.add(Level::Note.of(
             &format!("{}s", K::COMMAND),
             "there are none",
-            cluster.to_make::<K>(),
+            session.to_make::<K>(),
         ))?;
     }
     for object in &all {
         if may_ask {
-            asked.push(check::ask(cluster, object).await?);
+            asked.push(check::ask(session, object).await?);
             continue;
         }
         let last = Finding::from_result(&subject(object), check::verdict(object))?;

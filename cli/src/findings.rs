@@ -3,9 +3,9 @@
 use console::style;
 use serde::Serialize;
 
-use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::flags::Format;
+use crate::kubernetes::Session;
 use crate::output;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -71,8 +71,8 @@ pub fn are_fine<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> bool {
 }
 
 /// Prints a report as `-o` asks for it, or else as `screen`.
-pub fn print(cluster: &Cluster, report: &serde_json::Value, screen: &str) -> Result {
-    match cluster.flags.output {
+pub fn print(session: &Session, report: &serde_json::Value, screen: &str) -> Result {
+    match session.flags.output {
         Some(Format::Json) => output::print(&format!("{report:#}")),
         Some(Format::Yaml) => output::print(&output::yaml(std::slice::from_ref(report))?),
         _ => output::print(screen),

@@ -3,7 +3,6 @@
 mod backup;
 mod check;
 mod cluster;
-mod clusters;
 mod completion;
 mod connection;
 mod doctor;
@@ -11,6 +10,7 @@ mod error;
 mod findings;
 mod flags;
 mod install;
+mod kubernetes;
 mod output;
 mod prompt;
 mod reference;
@@ -28,8 +28,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::cluster::Cluster;
 use crate::error::Result;
+use crate::kubernetes::Session;
 
 const EXAMPLES: &str = "\
 A first backup:
@@ -73,7 +73,7 @@ enum Command {
     Schedule(schedule::Command),
     /// Replicated PostgreSQL servers that heal themselves.
     #[command(subcommand, alias = "clusters")]
-    Cluster(clusters::Command),
+    Cluster(cluster::Command),
     /// Check the installation and your rights, and try each connection and store from a Job.
     #[command(after_help = doctor::HELP)]
     Doctor,
@@ -106,26 +106,26 @@ async fn main() -> ExitCode {
         }
         _ => {
             let Arguments { command, global } = Arguments::parse();
-            Box::pin(dispatch(command, &Cluster::new(global).await)).await
+            Box::pin(dispatch(command, &Session::new(global).await)).await
         }
     };
     result.map_or_else(error::Error::report, |()| ExitCode::SUCCESS)
 }
 
-async fn dispatch(command: Command, cluster: &Cluster) -> Result {
+async fn dispatch(command: Command, session: &Session) -> Result {
     match command {
-        Command::Install(install) => install.run(cluster).await,
-        Command::Uninstall(uninstall) => uninstall.run(cluster).await,
-        Command::Status => status::run(cluster).await,
-        Command::Doctor => doctor::run(cluster).await,
-        Command::Version { client } => doctor::version(cluster, client).await,
+        Command::Install(install) => install.run(session).await,
+        Command::Uninstall(uninstall) => uninstall.run(session).await,
+        Command::Status => status::run(session).await,
+        Command::Doctor => doctor::run(session).await,
+        Command::Version { client } => doctor::version(session, client).await,
         Command::Completion => output::print(completion::SCRIPT),
         Command::Reference => output::print(&reference::page(Arguments::command())),
-        Command::Connection(command) => command.run(cluster).await,
-        Command::Cluster(command) => command.run(cluster).await,
-        Command::Store(command) => command.run(cluster).await,
-        Command::Backup(command) => command.run(cluster).await,
-        Command::Restore(command) => command.run(cluster).await,
-        Command::Schedule(command) => command.run(cluster).await,
+        Command::Connection(command) => command.run(session).await,
+        Command::Cluster(command) => command.run(session).await,
+        Command::Store(command) => command.run(session).await,
+        Command::Backup(command) => command.run(session).await,
+        Command::Restore(command) => command.run(session).await,
+        Command::Schedule(command) => command.run(session).await,
     }
 }

@@ -9,9 +9,9 @@ use kube::ResourceExt;
 use pg_api::text;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Kind};
 use crate::error::{Error, Result};
 use crate::flags::{DryRun, Format};
+use crate::kubernetes::{Kind, Session};
 
 /// A kind's columns in `list`, after its name.
 pub trait Row: Kind {
@@ -38,7 +38,7 @@ pub fn print(text: &str) -> Result {
 }
 
 /// Prints objects in the format that `-o` asks for, and says whether it did: tables are the caller's.
-pub fn formatted(cluster: &Cluster, objects: &[Value], as_list: bool) -> Result<bool> {
+pub fn formatted(session: &Session, objects: &[Value], as_list: bool) -> Result<bool> {
     let mut objects = objects.to_vec();
     for metadata in objects
         .iter_mut()
@@ -50,7 +50,7 @@ pub fn formatted(cluster: &Cluster, objects: &[Value], as_list: bool) -> Result<
         [one] if !as_list => one.clone(),
         _ => json!({"apiVersion": "v1", "kind": "List", "items": objects}),
     };
-    match cluster.flags.output {
+    match session.flags.output {
         Some(Format::Json) => print(&format!("{whole:#}"))?,
         Some(Format::Yaml) => print(&yaml(&[whole])?)?,
         Some(Format::Name) => objects
@@ -85,33 +85,33 @@ pub fn reference(object: &Value) -> String {
 }
 
 /// Tells of an object that was just made, and suggests what comes `next`.
-pub fn created<K: Kind>(cluster: &Cluster, object: &K, next: &str) -> Result {
-    changed(cluster, object, "created")?;
-    suggest(cluster, next);
+pub fn created<K: Kind>(session: &Session, object: &K, next: &str) -> Result {
+    changed(session, object, "created")?;
+    suggest(session, next);
     Ok(())
 }
 
-pub fn suggest(cluster: &Cluster, next: &str) {
-    if !cluster.is_dry_run() && is_for_people(cluster) {
+pub fn suggest(session: &Session, next: &str) {
+    if !session.is_dry_run() && is_for_people(session) {
         eprintln!("Next: {next}");
     }
 }
 
 /// Tells what has happened to an object.
-pub fn changed<K: Kind>(cluster: &Cluster, object: &K, what: &str) -> Result {
-    if formatted(cluster, &[json!(object)], false)? {
+pub fn changed<K: Kind>(session: &Session, object: &K, what: &str) -> Result {
+    if formatted(session, &[json!(object)], false)? {
         return Ok(());
     }
     print(&text::printable(&format!(
         "{} {:?} {what}{}",
         K::COMMAND,
         object.name_any(),
-        dry_run_note(cluster)
+        dry_run_note(session)
     )))
 }
 
-pub fn is_for_people(cluster: &Cluster) -> bool {
-    matches!(cluster.flags.output, None | Some(Format::Wide))
+pub fn is_for_people(session: &Session) -> bool {
+    matches!(session.flags.output, None | Some(Format::Wide))
 }
 
 /// A problem's cause and hint, on two lines, or else the condition's message.
@@ -132,8 +132,8 @@ pub fn moment(time: Option<Time>) -> String {
     .unwrap_or_default()
 }
 
-pub fn dry_run_note(cluster: &Cluster) -> &'static str {
-    match cluster.flags.dry_run {
+pub fn dry_run_note(session: &Session) -> &'static str {
+    match session.flags.dry_run {
         DryRun::None => "",
         DryRun::Client => " (dry run)",
         DryRun::Server => " (server dry run)",
@@ -141,11 +141,11 @@ pub fn dry_run_note(cluster: &Cluster) -> &'static str {
 }
 
 /// Oldest first, so that the newest is next to the prompt.
-pub fn list<K: Row>(cluster: &Cluster, objects: &[K]) -> Result {
+pub fn list<K: Row>(session: &Session, objects: &[K]) -> Result {
     let mut objects: Vec<_> = objects.iter().collect();
     objects.sort_by_cached_key(|object| (object.namespace(), object.moment(), object.name_any()));
     if formatted(
-        cluster,
+        session,
         &objects
             .iter()
             .map(|object| json!(object))
@@ -154,22 +154,22 @@ pub fn list<K: Row>(cluster: &Cluster, objects: &[K]) -> Result {
     )? {
         return Ok(());
     }
-    let everywhere = cluster.flags.all_namespaces;
+    let everywhere = session.flags.all_namespaces;
     if objects.is_empty() {
         let place = if everywhere {
             "any namespace".into()
         } else {
-            format!("namespace {:?}", cluster.namespace)
+            format!("namespace {:?}", session.namespace)
         };
         eprintln!(
             "No {}s in {place}. To make one: {}",
             K::COMMAND,
-            cluster.to_make::<K>()
+            session.to_make::<K>()
         );
         return Ok(());
     }
     let shown = K::COLUMNS.len()
-        - if cluster.flags.output == Some(Format::Wide) {
+        - if session.flags.output == Some(Format::Wide) {
             0
         } else {
             K::WIDE
@@ -195,7 +195,7 @@ pub fn list<K: Row>(cluster: &Cluster, objects: &[K]) -> Result {
         )
     });
     let rows = [header].into_iter().chain(rows).collect();
-    print(&table(if cluster.flags.output.is_some() {
+    print(&table(if session.flags.output.is_some() {
         rows
     } else {
         fitted(rows, width())

@@ -2,8 +2,8 @@
 
 use std::io::{IsTerminal, stdin};
 
-use crate::cluster::Cluster;
 use crate::error::{Error, Result};
+use crate::kubernetes::Session;
 use crate::output;
 
 #[derive(clap::Args)]
@@ -14,13 +14,13 @@ pub struct Consent {
 }
 
 impl Consent {
-    pub fn would_ask(&self, cluster: &Cluster) -> bool {
-        !self.yes && !cluster.is_dry_run()
+    pub fn would_ask(&self, session: &Session) -> bool {
+        !self.yes && !session.is_dry_run()
     }
 
     /// `what` says what is about to happen.
-    pub fn require(&self, cluster: &Cluster, what: &str) -> Result {
-        if !self.would_ask(cluster) {
+    pub fn require(&self, session: &Session, what: &str) -> Result {
+        if !self.would_ask(session) {
             return Ok(());
         }
         what.lines()

@@ -5,9 +5,9 @@ use pg_api::cluster::names::LABEL_CLUSTER;
 use pg_api::{Backup, BackupSchedule, text};
 
 use crate::check::Settings;
-use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::flags::object_name;
+use crate::kubernetes::Session;
 use crate::output;
 use crate::prompt::Consent;
 
@@ -24,11 +24,11 @@ impl Delete {
     /// `ours` picks, from the names of a connection and a store, the one of this kind.
     pub async fn run<K: Settings>(
         self,
-        cluster: &Cluster,
+        session: &Session,
         ours: fn([&String; 2]) -> &String,
     ) -> Result {
         let (object, subject) = (
-            cluster.get::<K>(&self.name).await?,
+            session.get::<K>(&self.name).await?,
             format!("{} {:?}", K::COMMAND, self.name),
         );
         if let Some(owner) = object.labels().get(LABEL_CLUSTER) {
@@ -37,7 +37,7 @@ impl Delete {
                 "it goes when the cluster does",
             ));
         }
-        let schedules = cluster.list::<BackupSchedule>().await?;
+        let schedules = session.list::<BackupSchedule>().await?;
         let needs_it = |one: &&BackupSchedule| {
             *ours([&one.spec.backup.connection, &one.spec.backup.store]) == self.name
         };
@@ -48,7 +48,7 @@ impl Delete {
                 ),
                 None => format!(
                     "first: {}",
-                    cluster.command(&format!("schedule delete {}", schedule.name_any()))
+                    session.command(&format!("schedule delete {}", schedule.name_any()))
                 ),
             };
             return Err(Error::new(
@@ -56,16 +56,16 @@ impl Delete {
                 hint,
             ));
         }
-        let mut backups = cluster.list::<Backup>().await?;
+        let mut backups = session.list::<Backup>().await?;
         backups.retain(|backup| *ours([&backup.spec.connection, &backup.spec.store]) == self.name);
         if !backups.is_empty() {
             let count = text::count(backups.len().try_into().unwrap_or(i64::MAX), "backup");
             let what = format!(
                 "{subject} has {count}. Nothing leaves the bucket, but a restore may need it added again."
             );
-            self.consent.require(cluster, &what)?;
+            self.consent.require(session, &what)?;
         }
-        cluster.delete(&object).await?;
-        output::changed(cluster, &object, "deleted")
+        session.delete(&object).await?;
+        output::changed(session, &object, "deleted")
     }
 }

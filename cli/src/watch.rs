@@ -8,8 +8,8 @@ use pg_api::Failure;
 use pg_api::run::Progress;
 use pg_progress::Display;
 
-use crate::cluster::{Cluster, Kind};
 use crate::error::{Error, Result};
+use crate::kubernetes::{Kind, Session};
 
 pub struct Watch<K> {
     events: BoxStream<'static, Result<watcher::Event<K>, watcher::Error>>,
@@ -20,11 +20,11 @@ pub struct Watch<K> {
 }
 
 impl<K: Kind> Watch<K> {
-    pub fn new(cluster: &Cluster, object: K) -> Result<Self> {
+    pub fn new(session: &Session, object: K) -> Result<Self> {
         let config = watcher::Config::default()
             .fields(&format!("metadata.name={}", object.name_any()))
             .timeout(60);
-        let events = watcher(cluster.api::<K>()?, config)
+        let events = watcher(session.api::<K>()?, config)
             .default_backoff()
             .boxed();
         Ok(Self {

@@ -7,9 +7,9 @@ use pg_api::schedule::Template;
 use pg_api::selection::Selection;
 use pg_api::{Backup, BackupStore, PostgresConnection};
 
-use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::flags::{DryRun, object_name};
+use crate::kubernetes::Session;
 use crate::run;
 
 const EXAMPLES: &str = "\
@@ -53,22 +53,22 @@ pub struct What {
 }
 
 impl Create {
-    pub async fn run(self, cluster: &Cluster) -> Result {
+    pub async fn run(self, session: &Session) -> Result {
         let spec = BackupSpec {
             keep: self.keep,
-            ..self.what.template(cluster).await?.spec()
+            ..self.what.template(session).await?.spec()
         };
         let name = self
             .name
             .unwrap_or_else(|| run::generated_name(&spec.connection));
-        self.start.submit(cluster, Backup::new(&name, spec)).await
+        self.start.submit(session, Backup::new(&name, spec)).await
     }
 }
 
 impl What {
-    pub async fn template(self, cluster: &Cluster) -> Result<Template> {
+    pub async fn template(self, session: &Session) -> Result<Template> {
         self.selection.validate()?;
-        let (connection, store) = self.references(cluster).await?;
+        let (connection, store) = self.references(session).await?;
         let Self {
             selection,
             reading,
@@ -85,16 +85,16 @@ impl What {
         })
     }
 
-    async fn references(&self, cluster: &Cluster) -> Result<(String, String)> {
+    async fn references(&self, session: &Session) -> Result<(String, String)> {
         if let (DryRun::Client, Some(connection), Some(store)) =
-            (cluster.flags.dry_run, &self.connection, &self.store)
+            (session.flags.dry_run, &self.connection, &self.store)
         {
             return Ok((connection.clone(), store.clone()));
         }
-        let connection = cluster
+        let connection = session
             .choose::<PostgresConnection>(self.connection.as_deref(), "--connection")
             .await?;
-        let store = cluster
+        let store = session
             .choose::<BackupStore>(self.store.as_deref(), "--store")
             .await?;
         store.admit_backup()?;

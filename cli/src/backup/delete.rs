@@ -6,9 +6,9 @@ use pg_api::condition::{self, DATA_DELETED};
 use pg_api::coverage::Coverage;
 use pg_api::{Backup, BackupStore, Restore, Run, retention};
 
-use crate::cluster::Cluster;
 use crate::error::{Error, Result, until_not_overtaken};
 use crate::flags::object_name;
+use crate::kubernetes::Session;
 use crate::output;
 use crate::prompt::Consent;
 use crate::run::Shown;
@@ -27,32 +27,32 @@ pub struct Delete {
 }
 
 impl Delete {
-    pub async fn run(self, cluster: &Cluster) -> Result {
-        let (mut doomed, restores) = (Vec::new(), cluster.list::<Restore>().await?);
+    pub async fn run(self, session: &Session) -> Result {
+        let (mut doomed, restores) = (Vec::new(), session.list::<Restore>().await?);
         for name in &self.names {
-            let backup = Backup::find(cluster, name).await?;
-            admit(cluster, &backup, &restores).await?;
+            let backup = Backup::find(session, name).await?;
+            admit(session, &backup, &restores).await?;
             doomed.push(backup);
         }
         self.consent
-            .require(cluster, &warning(&doomed, &cluster.list().await?))?;
+            .require(session, &warning(&doomed, &session.list().await?))?;
         for backup in doomed {
-            delete(cluster, &backup).await?;
+            delete(session, &backup).await?;
         }
         Ok(())
     }
 }
 
-async fn admit(cluster: &Cluster, backup: &Backup, restores: &[Restore]) -> Result {
+async fn admit(session: &Session, backup: &Backup, restores: &[Restore]) -> Result {
     let name = backup.name_any();
     if !backup.phase().is_final() && backup.folder().is_none() {
         return Err(Error::new(
             format!("backup {name:?} has not finished"),
-            cluster.command(&format!("backup cancel {name}")),
+            session.command(&format!("backup cancel {name}")),
         ));
     }
     if backup.awaits_sync() {
-        let sync = cluster.command(&format!("store sync {}", backup.spec.store));
+        let sync = session.command(&format!("store sync {}", backup.spec.store));
         return Err(Error::new(
             format!("backup {name:?} stands for a folder in the bucket that no sync has looked at"),
             format!(
@@ -63,11 +63,11 @@ async fn admit(cluster: &Cluster, backup: &Backup, restores: &[Restore]) -> Resu
     if retention::is_being_restored(backup, &Vec::from_iter(restores)) {
         return Err(Error::new(
             format!("backup {name:?} is being restored or verified"),
-            cluster.command("restore list"),
+            session.command("restore list"),
         ));
     }
     if backup.restorable_url().is_ok() {
-        cluster
+        session
             .get::<BackupStore>(&backup.spec.store)
             .await?
             .admit_deletion(backup, None, Timestamp::now())?;
@@ -105,25 +105,25 @@ fn warning(doomed: &[Backup], all: &[Backup]) -> String {
     doomed.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-async fn delete(cluster: &Cluster, backup: &Backup) -> Result {
+async fn delete(session: &Session, backup: &Backup) -> Result {
     // The question may have stood for a while.
     let doom = async || {
-        let now: Backup = cluster.get(&backup.name_any()).await?;
+        let now: Backup = session.get(&backup.name_any()).await?;
         if now.uid() != backup.uid() {
             return Err(Error::new(
                 format!("backup {:?} is another one now", backup.name_any()),
                 "try again",
             ));
         }
-        admit(cluster, &now, &cluster.list().await?).await?;
-        cluster.change(&now, pg_api::object::doom(&now)).await
+        admit(session, &now, &session.list().await?).await?;
+        session.change(&now, pg_api::object::doom(&now)).await
     };
-    let mut watch = Watch::new(cluster, until_not_overtaken(doom).await?)?;
+    let mut watch = Watch::new(session, until_not_overtaken(doom).await?)?;
     // The watch must be open by the time that the object goes, or its last words are lost.
     watch.advance().await?;
-    cluster.delete(backup).await?;
-    if cluster.is_dry_run() {
-        return output::changed(cluster, backup, "deleted");
+    session.delete(backup).await?;
+    if session.is_dry_run() {
+        return output::changed(session, backup, "deleted");
     }
     let verdict = |backup: &Backup| condition::find(backup.conditions(), DATA_DELETED).cloned();
     let last = watch
@@ -132,7 +132,7 @@ async fn delete(cluster: &Cluster, backup: &Backup) -> Result {
         })
         .await?;
     match verdict(&last) {
-        Some(said) if said.status == "True" => output::changed(cluster, &last, "deleted"),
+        Some(said) if said.status == "True" => output::changed(session, &last, "deleted"),
         said => {
             let (cause, hint) = pg_api::Failure::split_message(
                 said.as_ref()

@@ -7,15 +7,15 @@ use pg_api::coverage::Coverage;
 use pg_api::protection::MAINTENANCE_DATABASE;
 use pg_api::{Backup, PostgresConnection, text};
 
-use crate::cluster::Cluster;
 use crate::error;
+use crate::kubernetes::Session;
 
-pub async fn warn(cluster: &Cluster, backup: &Backup) {
+pub async fn warn(session: &Session, backup: &Backup) {
     let Some(coverage) = Coverage::of(backup) else {
         return;
     };
-    let backups = cluster.list::<Backup>().await.unwrap_or_default();
-    let connection = cluster
+    let backups = session.list::<Backup>().await.unwrap_or_default();
+    let connection = session
         .get::<PostgresConnection>(&backup.spec.connection)
         .await
         .ok();

@@ -15,8 +15,8 @@ use pg_api::verification::Depth;
 use pg_api::{Backup, BackupSchedule, BackupStore, Restore, Run, names, stock, text};
 use serde_json::json;
 
-use crate::cluster::Cluster;
 use crate::error::{Error, Result, until_not_overtaken};
+use crate::kubernetes::Session;
 use crate::output::{self, Row};
 use crate::run::{self, Shown};
 
@@ -60,17 +60,17 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, cluster: &Cluster) -> Result {
+    pub async fn run(self, session: &Session) -> Result {
         match self {
-            Self::Create(create) => create.run(cluster).await,
+            Self::Create(create) => create.run(session).await,
             Self::List { connection } => {
-                let mut backups = cluster.list::<Backup>().await?;
+                let mut backups = session.list::<Backup>().await?;
                 backups.retain(|backup| {
                     connection
                         .as_ref()
                         .is_none_or(|name| *name == backup.spec.connection)
                 });
-                output::list(cluster, &backups)
+                output::list(session, &backups)
             }
             Self::Verify {
                 backup,
@@ -78,7 +78,7 @@ impl Command {
                 limits,
                 start,
             } => {
-                let backup = Backup::find(cluster, &backup.name).await?;
+                let backup = Backup::find(session, &backup.name).await?;
                 backup.restorable_url()?;
                 let (name, depth) = (
                     run::generated_name(&format!("{}-verify", backup.spec.connection)),
@@ -86,17 +86,17 @@ impl Command {
                 );
                 start
                     .submit(
-                        cluster,
+                        session,
                         Restore::verifying(&backup, &name, depth, limits.settings()),
                     )
                     .await
             }
             Self::Keep { backup, release } => {
                 let kept =
-                    until_not_overtaken(async || keep(cluster, &backup.name, !release).await)
+                    until_not_overtaken(async || keep(session, &backup.name, !release).await)
                         .await?;
                 output::changed(
-                    cluster,
+                    session,
                     &kept,
                     if release {
                         "is no longer pinned"
@@ -105,14 +105,14 @@ impl Command {
                     },
                 )
             }
-            Self::Delete(delete) => delete.run(cluster).await,
-            Self::Shared(verb) => verb.run::<Backup>(cluster).await,
+            Self::Delete(delete) => delete.run(session).await,
+            Self::Shared(verb) => verb.run::<Backup>(session).await,
         }
     }
 }
 
-async fn keep(cluster: &Cluster, name: &str, keep: bool) -> Result<Backup> {
-    let backup = Backup::find(cluster, name).await?;
+async fn keep(session: &Session, name: &str, keep: bool) -> Result<Backup> {
+    let backup = Backup::find(session, name).await?;
     if backup.metadata.deletion_timestamp.is_some() {
         return Err(Error::new(
             format!("backup {:?} is being deleted", backup.name_any()),
@@ -121,7 +121,7 @@ async fn keep(cluster: &Cluster, name: &str, keep: bool) -> Result<Backup> {
     }
     let patch =
         json!({"metadata": {"resourceVersion": backup.resource_version()}, "spec": {"keep": keep}});
-    cluster.change(&backup, patch).await
+    session.change(&backup, patch).await
 }
 
 impl Row for Backup {
@@ -159,15 +159,15 @@ impl Row for Backup {
 }
 
 impl Shown for Backup {
-    async fn find(cluster: &Cluster, name: &str) -> Result<Self> {
+    async fn find(session: &Session, name: &str) -> Result<Self> {
         if name == names::LATEST {
-            latest::find(cluster, &Default::default()).await
+            latest::find(session, &Default::default()).await
         } else {
-            cluster.get(name).await
+            session.get(name).await
         }
     }
 
-    async fn details(&self, cluster: &Cluster) -> Vec<(&'static str, String)> {
+    async fn details(&self, session: &Session) -> Vec<(&'static str, String)> {
         let status = self.status.clone().unwrap_or_default();
         let identifier = status
             .system_identifier
@@ -217,7 +217,7 @@ impl Shown for Backup {
             ),
             ("Taken", output::moment(status.run.started_at)),
             ("Schedule", self.spec.schedule.clone().unwrap_or_default()),
-            ("Kept", why_kept(cluster, self).await),
+            ("Kept", why_kept(session, self).await),
             (
                 "Verified",
                 match condition::find(self.conditions(), VERIFIED) {
@@ -255,8 +255,8 @@ impl Shown for Backup {
         ]
     }
 
-    async fn appendix(&self, cluster: &Cluster) -> String {
-        let store = cluster.get::<BackupStore>(&self.spec.store).await.ok();
+    async fn appendix(&self, session: &Session) -> String {
+        let store = session.get::<BackupStore>(&self.spec.store).await.ok();
         let commands = stock::commands(self, store.as_ref().map(|store| &store.spec));
         let key = if self.status.as_ref().is_some_and(|status| status.encrypted) {
             " KEY to the age key's file, and"
@@ -265,7 +265,7 @@ impl Shown for Backup {
         };
         let heading = format!(
             "\nTo restore it: {}\nOr without kubectl pg, set{key} PGHOST and PGUSER to a server that has its roles:\n",
-            restore_command(cluster, self)
+            restore_command(session, self)
         );
         if commands.is_empty() {
             String::new()
@@ -278,19 +278,19 @@ impl Shown for Backup {
         }
     }
 
-    async fn afterword(&self, cluster: &Cluster) {
+    async fn afterword(&self, session: &Session) {
         if let Some(reuse) = reuse(self) {
             eprintln!("Incremental: {}", text::printable(&reuse));
         }
-        if let Ok(backups) = cluster.list().await {
+        if let Ok(backups) = session.list().await {
             latest::warn_of_a_new_server(&backups, self, false);
         }
-        eprintln!("To restore it: {}", restore_command(cluster, self));
+        eprintln!("To restore it: {}", restore_command(session, self));
     }
 }
 
-fn restore_command(cluster: &Cluster, backup: &Backup) -> String {
-    cluster.command(&format!(
+fn restore_command(session: &Session, backup: &Backup) -> String {
+    session.command(&format!(
         "restore create --backup {} --database NAME",
         backup.name_any()
     ))
@@ -308,13 +308,13 @@ pub fn verified(backup: &Backup) -> String {
         .into()
 }
 
-async fn why_kept(cluster: &Cluster, backup: &Backup) -> String {
+async fn why_kept(session: &Session, backup: &Backup) -> String {
     if backup.restorable_url().is_err() {
         return String::new();
     }
     let plan = async {
-        let schedule: BackupSchedule = cluster.get(backup.spec.schedule.as_ref()?).await.ok()?;
-        let plan = crate::schedule::describe::retention(cluster, &schedule)
+        let schedule: BackupSchedule = session.get(backup.spec.schedule.as_ref()?).await.ok()?;
+        let plan = crate::schedule::describe::retention(session, &schedule)
             .await
             .ok()?;
         plan.into_iter()

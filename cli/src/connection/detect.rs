@@ -9,8 +9,8 @@ use pg_api::connection::{LoginKeys, PostgresConnectionSpec, SslMode};
 use pg_api::login::Login;
 use pg_api::text;
 
-use crate::cluster::Cluster;
 use crate::error::{Error, Result};
+use crate::kubernetes::Session;
 
 // In order of preference, in lower case and with `_` for `-`.
 const HOST: &[&str] = &[
@@ -101,8 +101,8 @@ impl Keys {
 
 impl Seen {
     /// `None` where it is missing, or the user may not read it.
-    pub async fn read(cluster: &Cluster, name: &str) -> Option<Self> {
-        let secret = cluster.api::<Secret>().ok()?.get(name).await.ok()?;
+    pub async fn read(session: &Session, name: &str) -> Option<Self> {
+        let secret = session.api::<Secret>().ok()?.get(name).await.ok()?;
         let values = secret
             .data
             .iter()
@@ -118,7 +118,7 @@ impl Seen {
             .into_iter()
             .filter(|_| seen.is_bitnamis())
         {
-            if let Ok(found) = cluster.api::<StatefulSet>().ok()?.get(&workload).await {
+            if let Ok(found) = session.api::<StatefulSet>().ok()?.get(&workload).await {
                 let containers = found
                     .spec
                     .and_then(|spec| spec.template.spec)

@@ -13,9 +13,9 @@ use pg_api::{BackupStore, PostgresConnection, text};
 
 use self::detect::{Keys, Seen};
 use crate::check::{self, Adding};
-use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::flags::{object_name, one_of};
+use crate::kubernetes::Session;
 use crate::output::{self, Row};
 use crate::removal;
 
@@ -111,48 +111,48 @@ pub struct Add {
 }
 
 impl Command {
-    pub async fn run(self, cluster: &Cluster) -> Result {
+    pub async fn run(self, session: &Session) -> Result {
         match self {
-            Self::Add(add) => add.run(cluster).await,
+            Self::Add(add) => add.run(session).await,
             Self::Check { name } => {
-                check::run::<PostgresConnection>(cluster, name.as_deref()).await
+                check::run::<PostgresConnection>(session, name.as_deref()).await
             }
             Self::Delete(delete) => {
                 delete
-                    .run::<PostgresConnection>(cluster, |[connection, _]| connection)
+                    .run::<PostgresConnection>(session, |[connection, _]| connection)
                     .await
             }
-            Self::List => output::list(cluster, &cluster.list::<PostgresConnection>().await?),
+            Self::List => output::list(session, &session.list::<PostgresConnection>().await?),
         }
     }
 }
 
 impl Add {
-    async fn run(self, cluster: &Cluster) -> Result {
+    async fn run(self, session: &Session) -> Result {
         let mut spec = self.build();
         spec.validate()?;
-        if let Some(seen) = Seen::read(cluster, &self.secret).await {
+        if let Some(seen) = Seen::read(session, &self.secret).await {
             seen.complete(&mut spec, &self.keys)?;
         }
         if let Some(login) = &mut spec.restore.secret
-            && let Some(seen) = Seen::read(cluster, &login.name).await
+            && let Some(seen) = Seen::read(session, &login.name).await
         {
             login.keys = seen.keys(&Keys::default());
         }
-        let lacks_store = !cluster.is_dry_run()
-            && cluster
+        let lacks_store = !session.is_dry_run()
+            && session
                 .list::<BackupStore>()
                 .await
                 .is_ok_and(|all| all.is_empty());
-        let backup = cluster.command(&format!("backup create --connection {}", self.name));
+        let backup = session.command(&format!("backup create --connection {}", self.name));
         let next = if lacks_store {
-            cluster.to_make::<BackupStore>()
+            session.to_make::<BackupStore>()
         } else {
             backup
         };
         self.adding
             .add(
-                cluster,
+                session,
                 PostgresConnection::new(&self.name, spec),
                 Some(&self.secret),
                 &next,

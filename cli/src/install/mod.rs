@@ -16,9 +16,9 @@ use serde_json::{Value, json};
 
 use self::objects::{apply, remove};
 pub use self::uninstall::Uninstall;
-use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::flags::{DryRun, Format, object_name};
+use crate::kubernetes::Session;
 use crate::output;
 
 /// The image that was pushed with this plugin, if it is a published release.
@@ -53,12 +53,12 @@ pub struct Install {
 }
 
 impl Install {
-    pub async fn run(self, cluster: &Cluster) -> Result {
-        let dry_run = cluster.flags.dry_run;
+    pub async fn run(self, session: &Session) -> Result {
+        let dry_run = session.flags.dry_run;
         let installed = if dry_run == DryRun::Client {
             None
         } else {
-            Installed::read(cluster).await?
+            Installed::read(session).await?
         };
         let settings = self.settings(installed.as_ref())?;
         let (objects, before) = (
@@ -67,24 +67,24 @@ impl Install {
         );
         if settings.backups_only && dry_run != DryRun::Client {
             uninstall::refuse_with_clusters(
-                cluster,
+                session,
                 "--backups-only would leave them without a controller",
             )
             .await?;
         }
-        let is_for_people = output::is_for_people(cluster);
+        let is_for_people = output::is_for_people(session);
         if dry_run == DryRun::Client
-            && (is_for_people || cluster.flags.output == Some(Format::Yaml))
+            && (is_for_people || session.flags.output == Some(Format::Yaml))
         {
             return output::print(&output::yaml(&objects)?);
         }
         for object in objects.iter().filter(|_| dry_run != DryRun::Client) {
-            apply(cluster, object).await?;
+            apply(session, object).await?;
             if is_for_people {
                 output::print(&format!(
                     "{} applied{}",
                     output::reference(object),
-                    output::dry_run_note(cluster)
+                    output::dry_run_note(session)
                 ))?;
             }
         }
@@ -99,16 +99,16 @@ impl Install {
             .flat_map(pg_manifests::objects)
             .filter(|old| old["kind"] != "CustomResourceDefinition" && is_stale(old))
         {
-            remove(cluster, &old).await?;
+            remove(session, &old).await?;
         }
         if dry_run == DryRun::None && self.timeout > 0 {
-            self.await_controller(cluster, &settings.image).await?;
+            self.await_controller(session, &settings.image).await?;
             eprintln!(
                 "The controller is running in namespace {SYSTEM_NAMESPACE}.\nNext: {}",
-                cluster.to_make::<PostgresConnection>()
+                session.to_make::<PostgresConnection>()
             );
         }
-        output::formatted(cluster, &objects, true).map(drop)
+        output::formatted(session, &objects, true).map(drop)
     }
 
     fn settings(&self, installed: Option<&Installed>) -> Result<Settings> {
@@ -144,9 +144,9 @@ impl Install {
         })
     }
 
-    async fn await_controller(&self, cluster: &Cluster, image: &String) -> Result {
-        let deployments = Api::<Deployment>::namespaced(cluster.client()?, SYSTEM_NAMESPACE);
-        let pods = Api::<Pod>::namespaced(cluster.client()?, SYSTEM_NAMESPACE);
+    async fn await_controller(&self, session: &Session, image: &String) -> Result {
+        let deployments = Api::<Deployment>::namespaced(session.client()?, SYSTEM_NAMESPACE);
+        let pods = Api::<Pod>::namespaced(session.client()?, SYSTEM_NAMESPACE);
         let ours =
             ListParams::default().labels(&format!("{}={}", CONTROLLER_LABEL.0, CONTROLLER_LABEL.1));
         let is_new = |pod: &&Pod| {
@@ -201,8 +201,8 @@ pub struct Installed {
 }
 
 impl Installed {
-    pub async fn read(cluster: &Cluster) -> Result<Option<Self>> {
-        let deployment = Api::<Deployment>::namespaced(cluster.client()?, SYSTEM_NAMESPACE)
+    pub async fn read(session: &Session) -> Result<Option<Self>> {
+        let deployment = Api::<Deployment>::namespaced(session.client()?, SYSTEM_NAMESPACE)
             .get_opt(CONTROLLER)
             .await?;
         Ok(deployment

@@ -5,11 +5,11 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patc
 use pg_api::Failure;
 use serde_json::Value;
 
-use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::flags::DryRun;
+use crate::kubernetes::Session;
 
-fn locate(cluster: &Cluster, object: &Value) -> Result<(Api<DynamicObject>, DynamicObject)> {
+fn locate(session: &Session, object: &Value) -> Result<(Api<DynamicObject>, DynamicObject)> {
     let object: DynamicObject =
         serde_json::from_value(object.clone()).map_err(Failure::internal)?;
     let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default())
@@ -17,18 +17,18 @@ fn locate(cluster: &Cluster, object: &Value) -> Result<(Api<DynamicObject>, Dyna
     let resource = ApiResource::from_gvk(&kind);
     let api = match &object.metadata.namespace {
         Some(namespace) => {
-            Api::<DynamicObject>::namespaced_with(cluster.client()?, namespace, &resource)
+            Api::<DynamicObject>::namespaced_with(session.client()?, namespace, &resource)
         }
-        None => Api::all_with(cluster.client()?, &resource),
+        None => Api::all_with(session.client()?, &resource),
     };
     Ok((api, object))
 }
 
-pub async fn remove(cluster: &Cluster, object: &Value) -> Result {
+pub async fn remove(session: &Session, object: &Value) -> Result {
     let ((api, object), params) = (
-        locate(cluster, object)?,
+        locate(session, object)?,
         DeleteParams {
-            dry_run: cluster.is_dry_run(),
+            dry_run: session.is_dry_run(),
             ..DeleteParams::background()
         },
     );
@@ -41,10 +41,10 @@ pub async fn remove(cluster: &Cluster, object: &Value) -> Result {
     }
 }
 
-pub async fn apply(cluster: &Cluster, object: &Value) -> Result {
-    let (api, object) = locate(cluster, object)?;
+pub async fn apply(session: &Session, object: &Value) -> Result {
+    let (api, object) = locate(session, object)?;
     let params = PatchParams {
-        dry_run: cluster.flags.dry_run == DryRun::Server,
+        dry_run: session.flags.dry_run == DryRun::Server,
         ..PatchParams::apply("kubectl-pg").force()
     };
     match api

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::Installed;
 use super::objects::remove;
-use crate::cluster::Cluster;
 use crate::error::{Error, Result};
+use crate::kubernetes::Session;
 use crate::output;
 use crate::prompt::Consent;
 
@@ -35,8 +35,8 @@ pub struct Uninstall {
 }
 
 impl Uninstall {
-    pub async fn run(self, cluster: &Cluster) -> Result {
-        let settings = Installed::read(cluster)
+    pub async fn run(self, session: &Session) -> Result {
+        let settings = Installed::read(session)
             .await?
             .map(|installed| installed.settings)
             .unwrap_or_default();
@@ -48,39 +48,39 @@ impl Uninstall {
         .into_iter()
         .partition(|object| of_kind(object, "CustomResourceDefinition"));
         if self.delete_crds {
-            refuse_with_clusters(cluster, "--delete-crds would stop them").await?;
+            refuse_with_clusters(session, "--delete-crds would stop them").await?;
             let backups = text::count(
-                cluster.list_in::<Backup>(true).await?.len() as i64,
+                session.list_in::<Backup>(true).await?.len() as i64,
                 "Backup object",
             );
             let what = format!(
                 "This deletes every connection, store, schedule and Restore in the cluster, and {backups}.\nThe data in the buckets stays."
             );
-            self.consent.require(cluster, &what)?;
+            self.consent.require(session, &what)?;
         }
-        if !crate::clusters::list_if_installed(cluster, true)
+        if !crate::cluster::list_if_installed(session, true)
             .await?
             .is_empty()
         {
             self.consent.require(
-                cluster,
+                session,
                 "There are PostgresClusters. They keep running, but after a failover NAME-rw will NOT MOVE.",
             )?;
         }
         remove_all(
-            cluster,
+            session,
             rest.iter()
                 .rev()
                 .filter(|object| !of_kind(object, "Namespace")),
         )
         .await?;
         if self.delete_crds {
-            if !cluster.is_dry_run() {
-                await_the_controllers_end(cluster).await?;
-                release_backups(cluster).await?;
+            if !session.is_dry_run() {
+                await_the_controllers_end(session).await?;
+                release_backups(session).await?;
             }
-            remove_all(cluster, definitions.iter()).await?;
-        } else if !cluster.is_dry_run() {
+            remove_all(session, definitions.iter()).await?;
+        } else if !session.is_dry_run() {
             eprintln!(
                 "The definitions, the objects and all data stay. NO BACKUP RUNS until: kubectl pg install --image {}",
                 settings.image
@@ -90,8 +90,8 @@ impl Uninstall {
     }
 }
 
-pub async fn refuse_with_clusters(cluster: &Cluster, why: &str) -> Result {
-    match crate::clusters::list_if_installed(cluster, true)
+pub async fn refuse_with_clusters(session: &Session, why: &str) -> Result {
+    match crate::cluster::list_if_installed(session, true)
         .await?
         .len()
     {
@@ -103,21 +103,21 @@ pub async fn refuse_with_clusters(cluster: &Cluster, why: &str) -> Result {
     }
 }
 
-async fn remove_all(cluster: &Cluster, objects: impl Iterator<Item = &Value>) -> Result {
+async fn remove_all(session: &Session, objects: impl Iterator<Item = &Value>) -> Result {
     for object in objects {
-        remove(cluster, object).await?;
+        remove(session, object).await?;
         output::print(&format!(
             "{} deleted{}",
             output::reference(object),
-            output::dry_run_note(cluster)
+            output::dry_run_note(session)
         ))?;
     }
     Ok(())
 }
 
 /// It would take the going of the Backups for a wish to delete their data.
-async fn await_the_controllers_end(cluster: &Cluster) -> Result {
-    let pods = Api::<Pod>::namespaced(cluster.client()?, SYSTEM_NAMESPACE);
+async fn await_the_controllers_end(session: &Session) -> Result {
+    let pods = Api::<Pod>::namespaced(session.client()?, SYSTEM_NAMESPACE);
     let ours =
         ListParams::default().labels(&format!("{}={}", CONTROLLER_LABEL.0, CONTROLLER_LABEL.1));
     for _ in 0..400 {
@@ -132,8 +132,8 @@ async fn await_the_controllers_end(cluster: &Cluster) -> Result {
     ))
 }
 
-async fn release_backups(cluster: &Cluster) -> Result {
-    let all = Api::<Backup>::all(cluster.client()?)
+async fn release_backups(session: &Session) -> Result {
+    let all = Api::<Backup>::all(session.client()?)
         .list_metadata(&ListParams::default())
         .await?;
     for backup in all
@@ -141,7 +141,7 @@ async fn release_backups(cluster: &Cluster) -> Result {
         .filter(|backup| backup.finalizers().iter().any(|name| name == FINALIZER))
     {
         let api =
-            Api::<Backup>::namespaced(cluster.client()?, &backup.namespace().unwrap_or_default());
+            Api::<Backup>::namespaced(session.client()?, &backup.namespace().unwrap_or_default());
         let patch = json!({"metadata": {"finalizers": pg_api::object::finalizers_with_ours(backup, false)}});
         api.patch(
             &backup.name_any(),

@@ -10,9 +10,9 @@ use pg_api::{BackupStore, PostgresConnection, Reason, Restore, names};
 
 use super::replace::Replacement;
 use crate::backup::{lacking, latest};
-use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::flags::{self, object_name};
+use crate::kubernetes::Session;
 use crate::prompt::Consent;
 use crate::run;
 
@@ -73,7 +73,7 @@ pub struct Create {
 }
 
 impl Create {
-    pub async fn run(self, cluster: &Cluster) -> Result {
+    pub async fn run(self, session: &Session) -> Result {
         self.manner.validate(self.all_databases)?;
         let wanted = latest::Wanted {
             connection: self.from.as_deref(),
@@ -81,15 +81,15 @@ impl Create {
             database: self.source_database.as_deref(),
             before: self.before,
         };
-        let backup = latest::choose(cluster, self.backup.as_deref(), &wanted).await?;
+        let backup = latest::choose(session, self.backup.as_deref(), &wanted).await?;
         let is_latest = self
             .backup
             .as_deref()
             .is_none_or(|name| name == names::LATEST);
         let target = self.to.unwrap_or(backup.spec.connection.clone());
-        let connection = cluster.get::<PostgresConnection>(&target).await?;
+        let connection = session.get::<PostgresConnection>(&target).await?;
         connection.admit_restore(&backup.spec.connection)?;
-        cluster.get::<BackupStore>(&backup.spec.store).await?;
+        session.get::<BackupStore>(&backup.spec.store).await?;
         let name = self
             .name
             .unwrap_or_else(|| run::generated_name(&format!("{target}-restore")));
@@ -123,7 +123,7 @@ impl Create {
                 let names = Vec::from_iter(databases.iter().map(|database| database.name.as_str()));
                 let chosen = spec.choice().resolve(&names)?;
                 if spec.source.all_databases {
-                    lacking::warn(cluster, &backup).await;
+                    lacking::warn(session, &backup).await;
                 }
                 for (index, database) in chosen.iter().filter(|_| spec.manner.replace) {
                     connection.admit_replacement()?;
@@ -135,15 +135,15 @@ impl Create {
                         database,
                     };
                     if is_latest {
-                        replacement.refuse_if_unclear(&cluster.list().await?)?;
+                        replacement.refuse_if_unclear(&session.list().await?)?;
                     }
-                    if self.consent.would_ask(cluster) {
+                    if self.consent.would_ask(session) {
                         self.consent
-                            .require(cluster, &replacement.warning(cluster, &connection).await?)?;
+                            .require(session, &replacement.warning(session, &connection).await?)?;
                     }
                 }
             }
         }
-        self.start.submit(cluster, Restore::new(&name, spec)).await
+        self.start.submit(session, Restore::new(&name, spec)).await
     }
 }

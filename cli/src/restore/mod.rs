@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use pg_api::manner::Manner;
 use pg_api::{Restore, Run, names, text};
 
-use crate::cluster::Cluster;
 use crate::error::Result;
+use crate::kubernetes::Session;
 use crate::output::{self, Row};
 use crate::run::{self, Shown};
 
@@ -24,11 +24,11 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, cluster: &Cluster) -> Result {
+    pub async fn run(self, session: &Session) -> Result {
         match self {
-            Self::Create(create) => create.run(cluster).await,
-            Self::List => output::list(cluster, &cluster.list::<Restore>().await?),
-            Self::Shared(verb) => verb.run::<Restore>(cluster).await,
+            Self::Create(create) => create.run(session).await,
+            Self::List => output::list(session, &session.list::<Restore>().await?),
+            Self::Shared(verb) => verb.run::<Restore>(session).await,
         }
     }
 }
@@ -97,9 +97,9 @@ impl Row for Restore {
 }
 
 impl Shown for Restore {
-    async fn find(cluster: &Cluster, name: &str) -> Result<Self> {
+    async fn find(session: &Session, name: &str) -> Result<Self> {
         let all = if name == names::LATEST {
-            cluster.list_in::<Self>(false).await?
+            session.list_in::<Self>(false).await?
         } else {
             Vec::new()
         };
@@ -108,7 +108,7 @@ impl Shown for Restore {
             .max_by_key(|restore| (restore.name_any() == name, restore.created_at()))
         {
             Some(newest) => Ok(newest),
-            None => cluster.get(name).await,
+            None => session.get(name).await,
         }
     }
 
@@ -120,7 +120,7 @@ impl Shown for Restore {
         }
     }
 
-    async fn details(&self, _: &Cluster) -> Vec<(&'static str, String)> {
+    async fn details(&self, _: &Session) -> Vec<(&'static str, String)> {
         let status = self.status.clone().unwrap_or_default();
         vec![
             ("Backup", self.spec.source.backup.clone()),

@@ -10,8 +10,8 @@ use pg_api::replaced::{self, EarlierCopies};
 use pg_api::restore::RestoreSpec;
 use pg_api::{Backup, PostgresConnection, Restore, text};
 
-use crate::cluster::Cluster;
 use crate::error::{Error, Result};
+use crate::kubernetes::Session;
 use crate::{check, output};
 
 pub struct Replacement<'a> {
@@ -61,13 +61,13 @@ impl Replacement<'_> {
 
     pub async fn warning(
         &self,
-        cluster: &Cluster,
+        session: &Session,
         connection: &PostgresConnection,
     ) -> Result<String> {
         let Self {
             database, backup, ..
         } = *self;
-        let checked = match check_now(cluster, connection).await {
+        let checked = match check_now(session, connection).await {
             Ok(status) => Some(status),
             Err(Error::Failed { .. }) => None,
             Err(other) => return Err(other),
@@ -111,7 +111,7 @@ impl Replacement<'_> {
         match checked.as_ref().and_then(|status| status.server.as_ref()) {
             Some(server) => lines.extend(self.fate_of_copies(&server.replaced_databases)),
             None => {
-                let restores = cluster.list::<Restore>().await.unwrap_or_default();
+                let restores = session.list::<Restore>().await.unwrap_or_default();
                 lines.extend(
                     self.fate_of_copies(&copies_left_by(&restores, &connection.name_any())),
                 );
@@ -161,8 +161,8 @@ impl Replacement<'_> {
 }
 
 /// Only a Job can ask the server, and only an admin may ask for a check.
-async fn check_now(cluster: &Cluster, connection: &PostgresConnection) -> Result<SettingsStatus> {
-    let checked = check::answer(cluster, check::ask(cluster, connection).await?).await?;
+async fn check_now(session: &Session, connection: &PostgresConnection) -> Result<SettingsStatus> {
+    let checked = check::answer(session, check::ask(session, connection).await?).await?;
     check::verdict(&checked)?;
     Ok(checked.status.unwrap_or_default())
 }

@@ -7,12 +7,12 @@ use pg_api::{Failure, Phase, text};
 use serde_json::json;
 
 use super::Shown;
-use crate::cluster::Cluster;
 use crate::error::Result;
+use crate::kubernetes::Session;
 use crate::output;
 
-pub async fn print<R: Shown>(cluster: &Cluster, run: &R) -> Result {
-    if output::formatted(cluster, &[json!(run)], false)? {
+pub async fn print<R: Shown>(session: &Session, run: &R) -> Result {
+    if output::formatted(session, &[json!(run)], false)? {
         return Ok(());
     }
     let status = run.run_status().cloned().unwrap_or_default();
@@ -48,24 +48,24 @@ pub async fn print<R: Shown>(cluster: &Cluster, run: &R) -> Result {
                 .collect(),
         ),
     ];
-    fields.extend(run.details(cluster).await);
+    fields.extend(run.details(session).await);
     fields.extend([
         ("Created", output::moment(run.creation_timestamp())),
         ("Completed", output::moment(status.completed_at)),
         ("Duration", super::duration(run)),
         ("Job", status.job.unwrap_or_default()),
-        ("Events", events(cluster, run).await?),
+        ("Events", events(session, run).await?),
     ]);
-    output::print(&(output::fields(&fields) + &run.appendix(cluster).await))
+    output::print(&(output::fields(&fields) + &run.appendix(session).await))
 }
 
 /// Nothing, for a user who may not read Events.
-pub async fn events(cluster: &Cluster, run: &impl ResourceExt) -> Result<String> {
+pub async fn events(session: &Session, run: &impl ResourceExt) -> Result<String> {
     let ours = ListParams::default().fields(&format!(
         "involvedObject.uid={}",
         run.uid().unwrap_or_default()
     ));
-    let mut events = cluster
+    let mut events = session
         .api::<Event>()?
         .list(&ours)
         .await

@@ -9,8 +9,8 @@ use pg_api::{Failure, Phase, Reason, Run};
 use serde_json::json;
 
 use super::Shown;
-use crate::cluster::Cluster;
 use crate::error::{self, Error, Result};
+use crate::kubernetes::Session;
 use crate::output;
 use crate::watch::Watch;
 
@@ -26,13 +26,13 @@ pub enum Obstacles {
     OutlastAll,
 }
 
-pub async fn to_the_end<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacles) -> Result {
+pub async fn to_the_end<R: Shown>(session: &Session, run: R, obstacles: Obstacles) -> Result {
     let (noun, title, name) = (R::NOUN, run.title(), run.name_any());
     let [follow, cancel, logs] =
-        ["follow", "cancel", "logs"].map(|verb| cluster.command(&format!("{noun} {verb} {name}")));
+        ["follow", "cancel", "logs"].map(|verb| session.command(&format!("{noun} {verb} {name}")));
     let mut told = Vec::new();
     let run = tokio::select! {
-        run = watch(cluster, run, obstacles, &mut told) => run?,
+        run = watch(session, run, obstacles, &mut told) => run?,
         _ = tokio::signal::ctrl_c() => {
             eprintln!("\nDetached; the {noun} goes on.\nTo follow it: {follow}\nTo stop it:   {cancel}");
             return Err(Error::Detached);
@@ -44,7 +44,7 @@ pub async fn to_the_end<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacle
         .iter()
         .filter(|warning| !told.contains(warning))
         .for_each(|warning| error::warn(warning));
-    let is_formatted = output::formatted(cluster, &[json!(run)], false)?;
+    let is_formatted = output::formatted(session, &[json!(run)], false)?;
     let (cause, hint) = Failure::split_message(run.ready().map_or("", |ready| &ready.message));
     match run.phase() {
         Phase::Succeeded if run.problem().is_none() => {
@@ -57,7 +57,7 @@ pub async fn to_the_end<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacle
                     ),
                 ))?;
             }
-            run.afterword(cluster).await;
+            run.afterword(session).await;
             Ok(())
         }
         Phase::Succeeded | Phase::Failed => Err(Error::new(
@@ -76,12 +76,12 @@ pub async fn to_the_end<R: Shown>(cluster: &Cluster, run: R, obstacles: Obstacle
 
 /// Gives the run once it is final, or has met an obstacle that is to be reported. `told` gets the warnings that it shows.
 pub async fn watch<R: Shown>(
-    cluster: &Cluster,
+    session: &Session,
     run: R,
     obstacles: Obstacles,
     told: &mut Vec<String>,
 ) -> Result<R> {
-    let (mut watch, mut said) = (Watch::new(cluster, run)?, None);
+    let (mut watch, mut said) = (Watch::new(session, run)?, None);
     let mut silence = std::pin::pin!(tokio::time::sleep(CONTROLLER_SILENCE));
     loop {
         let Watch {

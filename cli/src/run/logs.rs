@@ -10,20 +10,20 @@ use pg_api::{Failure, Phase, names, text};
 use tokio::time::sleep;
 
 use super::Shown;
-use crate::cluster::Cluster;
 use crate::error::{Error, Result};
+use crate::kubernetes::Session;
 use crate::output;
 
 const PAUSE: Duration = Duration::from_millis(500);
 /// An executor can say that it runs before its kubelet does, which until then refuses the log.
 const KUBELET_LAG: Duration = Duration::from_secs(15);
 
-pub async fn print<R: Shown>(cluster: &Cluster, run: &R, follow: bool) -> Result {
-    let pods = cluster.api::<Pod>()?;
+pub async fn print<R: Shown>(session: &Session, run: &R, follow: bool) -> Result {
+    let pods = session.api::<Pod>()?;
     let mut run = run.clone();
     while follow && run.phase() == Phase::Pending && run.problem().is_none() {
         sleep(PAUSE).await;
-        run = cluster.get(&run.name_any()).await?;
+        run = session.get(&run.name_any()).await?;
     }
     let ours = ListParams::default().labels(&format!(
         "{}={}",
@@ -37,7 +37,7 @@ pub async fn print<R: Shown>(cluster: &Cluster, run: &R, follow: bool) -> Result
         .into_iter()
         .max_by_key(ResourceExt::creation_timestamp);
     let Some(pod) = newest.filter(|_| run.phase() != Phase::Pending) else {
-        return Err(no_log(cluster, &run));
+        return Err(no_log(session, &run));
     };
     let params = LogParams {
         container: Some(names::EXECUTOR_CONTAINER.into()),
@@ -74,7 +74,7 @@ pub async fn print<R: Shown>(cluster: &Cluster, run: &R, follow: bool) -> Result
     Ok(())
 }
 
-fn no_log<R: Shown>(cluster: &Cluster, run: &R) -> Error {
+fn no_log<R: Shown>(session: &Session, run: &R) -> Error {
     let name = run.name_any();
     let why = match run.ready() {
         _ if run
@@ -88,6 +88,6 @@ fn no_log<R: Shown>(cluster: &Cluster, run: &R) -> Error {
     };
     Error::new(
         format!("{} {name:?} has no log: {why}", R::NOUN),
-        cluster.command(&format!("{} describe {name}", R::NOUN)),
+        session.command(&format!("{} describe {name}", R::NOUN)),
     )
 }

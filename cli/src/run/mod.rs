@@ -9,16 +9,16 @@ use pg_api::run::{MAX_JOBS, RunSettings};
 use pg_api::{Phase, Run, names, text};
 use serde_json::json;
 
-use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::flags::{DryRun, object_name};
+use crate::kubernetes::Session;
 use crate::output::{self, Row};
 
 /// A kind of run, as the commands show it.
 pub trait Shown: Run + Row {
     /// The run that a name on the command line stands for.
-    async fn find(cluster: &Cluster, name: &str) -> Result<Self> {
-        cluster.get(name).await
+    async fn find(session: &Session, name: &str) -> Result<Self> {
+        session.get(name).await
     }
 
     /// What to call it in a sentence.
@@ -27,15 +27,15 @@ pub trait Shown: Run + Row {
     }
 
     /// What `describe` says that only this kind has.
-    async fn details(&self, cluster: &Cluster) -> Vec<(&'static str, String)>;
+    async fn details(&self, session: &Session) -> Vec<(&'static str, String)>;
 
     /// What `describe` prints last.
-    async fn appendix(&self, _: &Cluster) -> String {
+    async fn appendix(&self, _: &Session) -> String {
         String::new()
     }
 
     /// What to tell the user after a success, beyond the result itself.
-    async fn afterword(&self, _: &Cluster) {}
+    async fn afterword(&self, _: &Session) {}
 }
 
 #[derive(clap::Subcommand)]
@@ -76,17 +76,17 @@ pub struct Named {
 }
 
 impl Verb {
-    pub async fn run<R: Shown>(self, cluster: &Cluster) -> Result {
+    pub async fn run<R: Shown>(self, session: &Session) -> Result {
         let (Self::Describe(named)
         | Self::Logs { run: named, .. }
         | Self::Follow(named)
         | Self::Cancel(named)) = &self;
-        let run = R::find(cluster, &named.name).await?;
+        let run = R::find(session, &named.name).await?;
         match self {
-            Self::Describe(_) => describe::print(cluster, &run).await,
-            Self::Logs { follow, .. } => logs::print(cluster, &run, follow).await,
-            Self::Follow(_) => follow::to_the_end(cluster, run, follow::Obstacles::WaitOut).await,
-            Self::Cancel(_) => cancel(cluster, run).await,
+            Self::Describe(_) => describe::print(session, &run).await,
+            Self::Logs { follow, .. } => logs::print(session, &run, follow).await,
+            Self::Follow(_) => follow::to_the_end(session, run, follow::Obstacles::WaitOut).await,
+            Self::Cancel(_) => cancel(session, run).await,
         }
     }
 }
@@ -121,23 +121,23 @@ impl Limits {
 }
 
 impl Start {
-    pub async fn submit<R: Shown>(&self, cluster: &Cluster, mut run: R) -> Result {
+    pub async fn submit<R: Shown>(&self, session: &Session, mut run: R) -> Result {
         // The controller may clear it away long after it has failed. What a dry run prints may go into a repository.
-        if !cluster.is_dry_run() {
+        if !session.is_dry_run() {
             kube::ResourceExt::labels_mut(&mut run)
                 .insert(names::LABEL_MANAGED_BY.into(), names::MANAGED_BY.into());
         }
-        let run = cluster.create(run).await?;
+        let run = session.create(run).await?;
         let name = kube::ResourceExt::name_any(&run);
-        if self.no_wait || cluster.flags.dry_run != DryRun::None {
+        if self.no_wait || session.flags.dry_run != DryRun::None {
             return output::created(
-                cluster,
+                session,
                 &run,
-                &cluster.command(&format!("{} follow {name}", R::NOUN)),
+                &session.command(&format!("{} follow {name}", R::NOUN)),
             );
         }
         eprintln!("{} {name:?} created", run.title());
-        follow::to_the_end(cluster, run, follow::Obstacles::Report).await
+        follow::to_the_end(session, run, follow::Obstacles::Report).await
     }
 }
 
@@ -151,7 +151,7 @@ pub fn generated_name(stem: &str) -> String {
     )
 }
 
-async fn cancel<R: Shown>(cluster: &Cluster, run: R) -> Result {
+async fn cancel<R: Shown>(session: &Session, run: R) -> Result {
     let name = kube::ResourceExt::name_any(&run);
     if run.phase().is_final() {
         let cause = format!(
@@ -161,12 +161,12 @@ async fn cancel<R: Shown>(cluster: &Cluster, run: R) -> Result {
         );
         return Err(Error::new(
             cause,
-            cluster.command(&format!("{} describe {name}", R::NOUN)),
+            session.command(&format!("{} describe {name}", R::NOUN)),
         ));
     }
     output::changed(
-        cluster,
-        &cluster
+        session,
+        &session
             .change(&run, json!({"spec": {"cancel": true}}))
             .await?,
         "is being cancelled",

@@ -10,12 +10,12 @@ use pg_api::verification::Depth;
 use pg_api::{Backup, BackupSchedule, BackupStore, Restore, cron, text};
 use serde_json::json;
 
-use crate::cluster::Cluster;
 use crate::error::Result;
+use crate::kubernetes::Session;
 use crate::{backup, output, run};
 
-pub async fn print(cluster: &Cluster, schedule: &BackupSchedule) -> Result {
-    if output::formatted(cluster, &[json!(schedule)], false)? {
+pub async fn print(session: &Session, schedule: &BackupSchedule) -> Result {
+    if output::formatted(session, &[json!(schedule)], false)? {
         return Ok(());
     }
     let (spec, status) = (&schedule.spec, schedule.status.clone().unwrap_or_default());
@@ -47,7 +47,7 @@ pub async fn print(cluster: &Cluster, schedule: &BackupSchedule) -> Result {
             why,
         ]
     };
-    let backups: Vec<_> = retention(cluster, schedule)
+    let backups: Vec<_> = retention(session, schedule)
         .await
         .unwrap_or_default()
         .into_iter()
@@ -108,13 +108,13 @@ pub fn next_runs(schedule: &BackupSchedule) -> String {
 
 /// The schedule's backups, newest first, each with why it is kept.
 pub async fn retention(
-    cluster: &Cluster,
+    session: &Session,
     schedule: &BackupSchedule,
 ) -> Result<Vec<(Backup, String)>> {
     let (backups, stores, restores) = tokio::try_join!(
-        cluster.list::<Backup>(),
-        cluster.list::<BackupStore>(),
-        cluster.list::<Restore>()
+        session.list::<Backup>(),
+        session.list::<BackupStore>(),
+        session.list::<Restore>()
     )?;
     let history = History::new(backups.iter().filter(|backup| schedule.has_made(backup)));
     // Only the controller knows its own id, but whatever was run here and not imported has it.

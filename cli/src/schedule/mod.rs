@@ -14,9 +14,9 @@ use pg_api::{Backup, BackupSchedule, Run, names, text};
 use serde_json::json;
 
 use crate::backup::create::What;
-use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::flags::object_name;
+use crate::kubernetes::Session;
 use crate::output::{self, Row};
 use crate::run::{self, follow};
 
@@ -93,35 +93,35 @@ pub struct Create {
 }
 
 impl Command {
-    pub async fn run(self, cluster: &Cluster) -> Result {
+    pub async fn run(self, session: &Session) -> Result {
         let find = async |which: Which| {
-            cluster
+            session
                 .choose::<BackupSchedule>(which.name.as_deref(), "its name")
                 .await
         };
         let suspend = async |which, suspend: bool, what| {
             output::changed(
-                cluster,
-                &cluster
+                session,
+                &session
                     .change(&find(which).await?, json!({"spec": {"suspend": suspend}}))
                     .await?,
                 what,
             )
         };
         match self {
-            Self::Create(create) => create.run(cluster).await,
-            Self::List => output::list(cluster, &cluster.list::<BackupSchedule>().await?),
-            Self::Describe(which) => describe::print(cluster, &find(which).await?).await,
+            Self::Create(create) => create.run(session).await,
+            Self::List => output::list(session, &session.list::<BackupSchedule>().await?),
+            Self::Describe(which) => describe::print(session, &find(which).await?).await,
             Self::Run {
                 which,
                 as_job: Some(job),
                 ..
-            } => fire(cluster, &find(which).await?, &job).await,
+            } => fire(session, &find(which).await?, &job).await,
             Self::Run { which, start, .. } => {
                 let schedule = find(which).await?;
                 start
                     .submit(
-                        cluster,
+                        session,
                         schedule.backup(&run::generated_name(&schedule.name_any())),
                     )
                     .await
@@ -129,16 +129,16 @@ impl Command {
             Self::Suspend(which) => suspend(which, true, "suspended").await,
             Self::Resume(which) => suspend(which, false, "resumed").await,
             Self::Delete { name } => {
-                let schedule: BackupSchedule = cluster.get(&name).await?;
-                cluster.delete(&schedule).await?;
-                output::changed(cluster, &schedule, "deleted; its backups stay")
+                let schedule: BackupSchedule = session.get(&name).await?;
+                session.delete(&schedule).await?;
+                output::changed(session, &schedule, "deleted; its backups stay")
             }
         }
     }
 }
 
 impl Create {
-    async fn run(self, cluster: &Cluster) -> Result {
+    async fn run(self, session: &Session) -> Result {
         let cron = self.cron.split_whitespace().collect::<Vec<_>>().join(" ");
         Cron::parse(&cron, &self.time_zone)?;
         let verify = Verify {
@@ -153,20 +153,20 @@ impl Create {
             cron,
             time_zone: self.time_zone,
             suspend: false,
-            backup: self.what.template(cluster).await?,
+            backup: self.what.template(session).await?,
             retention: self.retention,
             verify: Some(verify)
                 .filter(|_| self.verify || self.verify_quick || self.verify_every.is_some()),
         };
-        let schedule = cluster
+        let schedule = session
             .create(BackupSchedule::new(&self.name, spec))
             .await?;
-        output::changed(cluster, &schedule, "created")?;
-        if output::is_for_people(cluster) {
-            let now = if cluster.is_dry_run() {
+        output::changed(session, &schedule, "created")?;
+        if output::is_for_people(session) {
+            let now = if session.is_dry_run() {
                 String::new()
             } else {
-                cluster.command(&format!("schedule run {}", self.name))
+                session.command(&format!("schedule run {}", self.name))
             };
             let keeps = schedule.spec.retention.describe();
             output::print(&output::fields(&[
@@ -181,7 +181,7 @@ impl Create {
 
 /// A pod that is tried again finds the Backup that the first one made. How the backup ends is for the schedule's
 /// status to tell: the firing itself has worked.
-async fn fire(cluster: &Cluster, schedule: &BackupSchedule, job: &str) -> Result {
+async fn fire(session: &Session, schedule: &BackupSchedule, job: &str) -> Result {
     let name = match names::due_time(&schedule.name_any(), job) {
         Some(due) => names::scheduled_backup(&schedule.name_any(), due),
         None => format!(
@@ -190,16 +190,16 @@ async fn fire(cluster: &Cluster, schedule: &BackupSchedule, job: &str) -> Result
             names::digest(job, 13)
         ),
     };
-    let backup = match cluster
+    let backup = match session
         .api::<Backup>()?
         .create(&PostParams::default(), &schedule.backup(&name))
         .await
     {
-        Err(kube::Error::Api(status)) if status.is_already_exists() => cluster.get(&name).await?,
+        Err(kube::Error::Api(status)) if status.is_already_exists() => session.get(&name).await?,
         created => created?,
     };
     let backup = follow::watch(
-        cluster,
+        session,
         backup,
         follow::Obstacles::OutlastAll,
         &mut Vec::new(),

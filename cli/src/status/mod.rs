@@ -12,11 +12,11 @@ use pg_api::{
 use serde_json::json;
 
 use self::assess::{Assessment, Objects};
-use crate::cluster::Cluster;
-use crate::clusters;
+use crate::cluster;
 use crate::error::{Error, Result};
 use crate::findings::{self, Finding, Level};
 use crate::install::Installed;
+use crate::kubernetes::Session;
 use crate::output::{self, Row};
 
 pub const HELP: &str = "\
@@ -27,12 +27,12 @@ Examples:
 RECENT has the last backups, oldest first: + succeeded, x failed, . not finished.
 The exit code is 0 when all is well, 3 when there is a problem, and 1 when it cannot tell.";
 
-pub async fn run(cluster: &Cluster) -> Result {
+pub async fn run(session: &Session) -> Result {
     let (mut connections, backups, schedules, stores) = tokio::try_join!(
-        cluster.list::<PostgresConnection>(),
-        cluster.list::<Backup>(),
-        cluster.list::<BackupSchedule>(),
-        cluster.list::<BackupStore>()
+        session.list::<PostgresConnection>(),
+        session.list::<Backup>(),
+        session.list::<BackupSchedule>(),
+        session.list::<BackupStore>()
     )?;
     let objects = Objects {
         backups: &backups,
@@ -40,15 +40,15 @@ pub async fn run(cluster: &Cluster) -> Result {
         stores: &stores,
     };
     connections.sort_by_key(|connection| (connection.namespace(), connection.name_any()));
-    let (everywhere, now) = (cluster.flags.all_namespaces, Timestamp::now());
+    let (everywhere, now) = (session.flags.all_namespaces, Timestamp::now());
     let assess = |connection: &PostgresConnection| {
         let namespace = if everywhere {
             connection.namespace()
         } else {
-            cluster.flags.namespace.clone()
+            session.flags.namespace.clone()
         };
         assess::connection(connection, &objects, now, &|words| {
-            cluster.command_in(namespace.clone(), words)
+            session.command_in(namespace.clone(), words)
         })
     };
     let (all, mut general) = (Vec::from_iter(connections.iter().map(assess)), Vec::new());
@@ -56,26 +56,26 @@ pub async fn run(cluster: &Cluster) -> Result {
         let place = if everywhere {
             "the cluster".into()
         } else {
-            format!("namespace {:?}", cluster.namespace)
+            format!("namespace {:?}", session.namespace)
         };
         general.push(Level::Problem.of(
             &place,
             "there is no connection, so nothing is backed up",
-            cluster.to_make::<PostgresConnection>(),
+            session.to_make::<PostgresConnection>(),
         ));
     }
     // Most users may not look at the controller.
-    if Installed::read(cluster)
+    if Installed::read(session)
         .await
         .is_ok_and(|installed| installed.is_none_or(|installed| installed.ready == 0))
     {
         general.push(Level::Problem.of(
             "controller",
             "it is not running, so no backup starts",
-            cluster.command("doctor"),
+            session.command("doctor"),
         ));
     }
-    let clusters = clusters::list_if_installed(cluster, everywhere).await?;
+    let clusters = cluster::list_if_installed(session, everywhere).await?;
     let name = |one: &PostgresCluster| {
         if everywhere {
             format!("{}/{}", one.namespace().unwrap_or_default(), one.name_any())
@@ -130,7 +130,7 @@ pub async fn run(cluster: &Cluster) -> Result {
     ];
     let screen = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n");
     findings::print(
-        cluster,
+        session,
         &json!({"safe": is_safe, "connections": all, "clusters": clusters, "findings": general}),
         &screen,
     )?;

@@ -9,9 +9,9 @@ use pg_api::store::{Addressing, BackupStoreSpec, KeysSecret, S3Url, StoreMode, d
 use pg_api::{BackupStore, PostgresConnection, text};
 
 use crate::check::{self, Adding};
-use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::flags::{DryRun, object_name, one_of};
+use crate::kubernetes::Session;
 use crate::output::{self, Row};
 use crate::removal;
 
@@ -104,31 +104,31 @@ pub struct Add {
 }
 
 impl Command {
-    pub async fn run(self, cluster: &Cluster) -> Result {
+    pub async fn run(self, session: &Session) -> Result {
         match self {
             Self::Add(add) => {
                 let (adding, store) = (add.adding, add.build()?);
-                let lacks_connection = cluster.flags.dry_run == DryRun::None
-                    && cluster
+                let lacks_connection = session.flags.dry_run == DryRun::None
+                    && session
                         .list::<PostgresConnection>()
                         .await
                         .is_ok_and(|all| all.is_empty());
                 let next = if store.spec.mode == StoreMode::ReadOnly
                     || !store.spec.import_from.is_empty()
                 {
-                    cluster.command(&format!("store sync {}", store.name_any()))
+                    session.command(&format!("store sync {}", store.name_any()))
                 } else if lacks_connection {
-                    cluster.to_make::<PostgresConnection>()
+                    session.to_make::<PostgresConnection>()
                 } else {
-                    cluster.command(&format!("backup create --store {}", store.name_any()))
+                    session.command(&format!("backup create --store {}", store.name_any()))
                 };
                 let secret = store.spec.secret.as_ref().map(|secret| secret.name.clone());
-                adding.add(cluster, store, secret.as_deref(), &next).await
+                adding.add(session, store, secret.as_deref(), &next).await
             }
-            Self::Check { name } => check::run::<BackupStore>(cluster, name.as_deref()).await,
-            Self::Sync(sync) => sync.run(cluster).await,
-            Self::Delete(delete) => delete.run::<BackupStore>(cluster, |[_, store]| store).await,
-            Self::List => output::list(cluster, &cluster.list::<BackupStore>().await?),
+            Self::Check { name } => check::run::<BackupStore>(session, name.as_deref()).await,
+            Self::Sync(sync) => sync.run(session).await,
+            Self::Delete(delete) => delete.run::<BackupStore>(session, |[_, store]| store).await,
+            Self::List => output::list(session, &session.list::<BackupStore>().await?),
         }
     }
 }

@@ -5,9 +5,9 @@ use pg_api::condition::{self, SYNCED};
 use pg_api::{BackupStore, names, text};
 use serde_json::json;
 
-use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::flags::object_name;
+use crate::kubernetes::Session;
 use crate::output;
 use crate::watch::Watch;
 
@@ -31,8 +31,8 @@ pub struct Sync {
 }
 
 impl Sync {
-    pub async fn run(self, cluster: &Cluster) -> Result {
-        let store = cluster
+    pub async fn run(self, session: &Session) -> Result {
+        let store = session
             .choose::<BackupStore>(self.name.as_deref(), "its name")
             .await?;
         self.from_namespace
@@ -45,14 +45,14 @@ impl Sync {
                 .map(|name| format!("/{name}"))
                 .unwrap_or_default()
         );
-        let store = cluster
+        let store = session
             .change(
                 &store,
                 json!({"metadata": {"annotations": {names::ANNOTATION_SYNC: request}}}),
             )
             .await?;
-        if cluster.is_dry_run() {
-            return output::changed(cluster, &store, "synced");
+        if session.is_dry_run() {
+            return output::changed(session, &store, "synced");
         }
         let is_answered = |store: &BackupStore| {
             store
@@ -63,7 +63,7 @@ impl Sync {
         };
         let is_replaced =
             |store: &BackupStore| store.annotations().get(names::ANNOTATION_SYNC) != Some(&request);
-        let store = Watch::new(cluster, store)?
+        let store = Watch::new(session, store)?
             .until("reading the bucket", |store| {
                 is_answered(store) || is_replaced(store)
             })
@@ -83,11 +83,11 @@ impl Sync {
             return Err(failure.within("the sync failed").into());
         }
         output::changed(
-            cluster,
+            session,
             &store,
             &format!("synced: {}", text::printable(&said.message)),
         )?;
-        eprintln!("Next: {}", cluster.command("backup list"));
+        eprintln!("Next: {}", session.command("backup list"));
         Ok(())
     }
 }

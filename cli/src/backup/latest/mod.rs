@@ -12,19 +12,19 @@ use pg_api::health::History;
 use pg_api::{Backup, names, text};
 
 pub use self::pick::Wanted;
-use crate::cluster::Cluster;
 use crate::error::{self, Error, Result};
+use crate::kubernetes::Session;
 use crate::output;
 
 /// The backup that a new restore or cluster is to begin from. With no name, it is the latest.
-pub async fn choose(cluster: &Cluster, name: Option<&str>, wanted: &Wanted<'_>) -> Result<Backup> {
+pub async fn choose(session: &Session, name: Option<&str>, wanted: &Wanted<'_>) -> Result<Backup> {
     let backup = match name.filter(|name| *name != names::LATEST) {
-        Some(name) => named(cluster, name, wanted).await?,
+        Some(name) => named(session, name, wanted).await?,
         None => {
             if let Some(time) = wanted.before.filter(|time| *time > Timestamp::now()) {
                 error::warn(&in_the_future(time));
             }
-            let backup = find(cluster, wanted).await?;
+            let backup = find(session, wanted).await?;
             eprint!(
                 "{}",
                 output::hanging("", &announcement(&backup, wanted.before))
@@ -42,14 +42,14 @@ pub async fn choose(cluster: &Cluster, name: Option<&str>, wanted: &Wanted<'_>) 
     Ok(backup)
 }
 
-async fn named(cluster: &Cluster, name: &str, wanted: &Wanted<'_>) -> Result<Backup> {
+async fn named(session: &Session, name: &str, wanted: &Wanted<'_>) -> Result<Backup> {
     if wanted.before.is_some() {
         return Err(Error::new(
             "--before chooses the backup, and --backup names one",
             "leave out one of them",
         ));
     }
-    let backup: Backup = cluster.get(name).await?;
+    let backup: Backup = session.get(name).await?;
     let sources = [
         (
             "connection",
@@ -76,10 +76,10 @@ async fn named(cluster: &Cluster, name: &str, wanted: &Wanted<'_>) -> Result<Bac
 }
 
 /// The newest good backup of a connection, which need not be named where all backups are of one.
-pub async fn find(cluster: &Cluster, wanted: &Wanted<'_>) -> Result<Backup> {
-    cluster.api::<Backup>()?;
+pub async fn find(session: &Session, wanted: &Wanted<'_>) -> Result<Backup> {
+    session.api::<Backup>()?;
     let (backups, connections, stores) =
-        tokio::join!(cluster.list(), cluster.list(), cluster.list());
+        tokio::join!(session.list(), session.list(), session.list());
     let backups = backups?;
     // A role may allow only backups to be listed. They alone give an answer.
     let objects = pick::Objects {
@@ -90,8 +90,8 @@ pub async fn find(cluster: &Cluster, wanted: &Wanted<'_>) -> Result<Backup> {
     let picked = pick::latest(
         &objects,
         wanted,
-        &cluster.namespace,
-        &cluster.command("backup list"),
+        &session.namespace,
+        &session.command("backup list"),
     )?;
     picked
         .warnings

@@ -18,9 +18,9 @@ use pg_api::run::Progress;
 use pg_api::{Failure, PostgresCluster, Reason, condition, text};
 use serde_json::json;
 
-use crate::cluster::Cluster;
 use crate::error::{self, Error, Result};
 use crate::flags::object_name;
+use crate::kubernetes::Session;
 use crate::output;
 use crate::watch::Watch;
 
@@ -80,20 +80,20 @@ pub struct Which {
 }
 
 impl Which {
-    async fn find(&self, cluster: &Cluster) -> Result<PostgresCluster> {
-        cluster.choose(self.name.as_deref(), "its name").await
+    async fn find(&self, session: &Session) -> Result<PostgresCluster> {
+        session.choose(self.name.as_deref(), "its name").await
     }
 }
 
 /// None where the kind is not installed.
 pub async fn list_if_installed(
-    cluster: &Cluster,
+    session: &Session,
     everywhere: bool,
 ) -> Result<Vec<PostgresCluster>> {
     let api: Api<PostgresCluster> = if everywhere {
-        Api::all(cluster.client()?)
+        Api::all(session.client()?)
     } else {
-        cluster.api()?
+        session.api()?
     };
     match api
         .list_metadata(&kube::api::ListParams::default().limit(1))
@@ -101,13 +101,13 @@ pub async fn list_if_installed(
     {
         // With --backups-only, our roles do not name the kind either.
         Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Ok(Vec::new()),
-        _ => cluster.list_in(everywhere).await,
+        _ => session.list_in(everywhere).await,
     }
 }
 
 impl Command {
-    pub async fn run(self, cluster: &Cluster) -> Result {
-        self.dispatch(cluster).await.map_err(|error| match error {
+    pub async fn run(self, session: &Session) -> Result {
+        self.dispatch(session).await.map_err(|error| match error {
             Error::NotInstalled => Error::new(
                 "PostgresCluster is not installed in this cluster",
                 "kubectl pg install --backups-only=false",
@@ -116,20 +116,20 @@ impl Command {
         })
     }
 
-    async fn dispatch(self, cluster: &Cluster) -> Result {
+    async fn dispatch(self, session: &Session) -> Result {
         match self {
-            Self::Create(create) => create.run(cluster).await,
-            Self::List => output::list(cluster, &cluster.list::<PostgresCluster>().await?),
-            Self::Describe(which) => describe::print(cluster, &which.find(cluster).await?).await,
-            Self::Promote(promote) => promote.run(cluster).await,
+            Self::Create(create) => create.run(session).await,
+            Self::List => output::list(session, &session.list::<PostgresCluster>().await?),
+            Self::Describe(which) => describe::print(session, &which.find(session).await?).await,
+            Self::Promote(promote) => promote.run(session).await,
             Self::Scale {
                 which,
                 instances,
                 patience,
             } => {
-                let scaled = cluster
+                let scaled = session
                     .change(
-                        &which.find(cluster).await?,
+                        &which.find(session).await?,
                         json!({"spec": {"instances": instances}}),
                     )
                     .await?;
@@ -139,7 +139,7 @@ impl Command {
                     );
                 }
                 patience
-                    .tell(cluster, scaled, "scaled", |status| {
+                    .tell(session, scaled, "scaled", |status| {
                         status.instances == instances
                     })
                     .await
@@ -148,19 +148,19 @@ impl Command {
                 let patch =
                     json!({"metadata": {"annotations": {ANNOTATION_RESTART: Timestamp::now()}}});
                 let (asked, has_begun) = (
-                    cluster.change(&which.find(cluster).await?, patch).await?,
+                    session.change(&which.find(session).await?, patch).await?,
                     std::cell::Cell::new(false),
                 );
                 // An annotation makes no new generation, so the status from before it looks like the one after.
                 let is_over = |status: &ClusterStatus| {
                     has_begun.replace(has_begun.get() || !is_ready(&status.conditions))
                 };
-                patience.tell(cluster, asked, "restarted", is_over).await
+                patience.tell(session, asked, "restarted", is_over).await
             }
             Self::Psql { which, arguments } => {
-                psql(cluster, &which.find(cluster).await?, &arguments)
+                psql(session, &which.find(session).await?, &arguments)
             }
-            Self::Delete(delete) => delete.run(cluster).await,
+            Self::Delete(delete) => delete.run(session).await,
         }
     }
 }
@@ -180,8 +180,8 @@ impl Patience {
     /// Says `what` was done once the cluster is ready, and `holds`.
     async fn tell(
         &self,
-        cluster: &Cluster,
-        one: PostgresCluster,
+        session: &Session,
+        cluster: PostgresCluster,
         what: &str,
         holds: impl Fn(&ClusterStatus) -> bool,
     ) -> Result {
@@ -190,8 +190,8 @@ impl Patience {
                 .as_ref()
                 .is_some_and(|status| holds(status) && is_ready(&status.conditions))
         };
-        let (one, has_waited) = self.wait(cluster, one, is_done).await?;
-        let primary = one
+        let (cluster, has_waited) = self.wait(session, cluster, is_done).await?;
+        let primary = cluster
             .status
             .as_ref()
             .and_then(|status| status.primary.as_ref())
@@ -199,12 +199,12 @@ impl Patience {
         let ready = primary.map(|name| {
             format!(
                 ": {} ready, and {name} is the primary",
-                text::count(one.spec.instances.into(), "instance")
+                text::count(cluster.spec.instances.into(), "instance")
             )
         });
         output::changed(
-            cluster,
-            &one,
+            session,
+            &cluster,
             &format!("{what}{}", ready.unwrap_or_default()),
         )
     }
@@ -212,14 +212,14 @@ impl Patience {
     /// Also says whether it waited. It stops at what only a person can mend.
     async fn wait(
         &self,
-        cluster: &Cluster,
-        one: PostgresCluster,
+        session: &Session,
+        cluster: PostgresCluster,
         is_done: impl Fn(&PostgresCluster) -> bool,
     ) -> Result<(PostgresCluster, bool)> {
-        if self.no_wait || cluster.is_dry_run() {
-            return Ok((one, false));
+        if self.no_wait || session.is_dry_run() {
+            return Ok((cluster, false));
         }
-        let (name, mut watch) = (one.name_any(), Watch::new(cluster, one)?);
+        let (name, mut watch) = (cluster.name_any(), Watch::new(session, cluster)?);
         loop {
             let now = &watch.object;
             let ready = condition::find_ready(now.conditions())
@@ -267,10 +267,10 @@ impl Patience {
                     return Err(Error::new(format!("cluster {name:?} was deleted"), ""));
                 },
                 () = tokio::time::sleep(CONTROLLER_SILENCE), if ready.is_none() => {
-                    return Err(Error::new(format!("the controller has not taken up cluster {name:?}"), cluster.command("doctor")));
+                    return Err(Error::new(format!("the controller has not taken up cluster {name:?}"), session.command("doctor")));
                 }
                 _ = tokio::signal::ctrl_c() => {
-                    eprintln!("\nDetached; the work goes on. To look at it: {}", cluster.command(&format!("cluster describe {name}")));
+                    eprintln!("\nDetached; the work goes on. To look at it: {}", session.command(&format!("cluster describe {name}")));
                     return Err(Error::Detached);
                 }
             }
@@ -279,19 +279,22 @@ impl Patience {
 }
 
 /// kubectl does the exec, with its own handling of the terminal.
-fn psql(cluster: &Cluster, one: &PostgresCluster, arguments: &[String]) -> Result {
-    let describe = || cluster.command(&format!("cluster describe {}", one.name_any()));
-    let primary = one
+fn psql(session: &Session, cluster: &PostgresCluster, arguments: &[String]) -> Result {
+    let describe = || session.command(&format!("cluster describe {}", cluster.name_any()));
+    let primary = cluster
         .status
         .as_ref()
         .and_then(|status| status.primary.as_ref());
     let primary = primary.ok_or_else(|| {
         Error::new(
-            format!("cluster {:?} has no primary at the moment", one.name_any()),
+            format!(
+                "cluster {:?} has no primary at the moment",
+                cluster.name_any()
+            ),
             describe(),
         )
     })?;
-    let (flags, mut kubectl) = (&cluster.flags, std::process::Command::new("kubectl"));
+    let (flags, mut kubectl) = (&session.flags, std::process::Command::new("kubectl"));
     let kubeconfig = flags
         .kubeconfig
         .as_ref()
@@ -307,7 +310,7 @@ fn psql(cluster: &Cluster, one: &PostgresCluster, arguments: &[String]) -> Resul
         "exec",
         "--stdin",
         "--namespace",
-        &cluster.namespace,
+        &session.namespace,
         "--container",
         CONTAINER,
         primary,

@@ -5,9 +5,9 @@ use pg_api::PostgresCluster;
 use pg_api::backup::DeletionPolicy;
 use serde_json::json;
 
-use crate::cluster::Cluster;
 use crate::error::{Result, until_not_overtaken};
 use crate::flags::object_name;
+use crate::kubernetes::Session;
 use crate::output;
 use crate::prompt::Consent;
 use crate::watch::Watch;
@@ -26,11 +26,11 @@ pub struct Delete {
 }
 
 impl Delete {
-    pub async fn run(self, cluster: &Cluster) -> Result {
+    pub async fn run(self, session: &Session) -> Result {
         let name = &self.name;
-        let one: PostgresCluster = cluster.get(name).await?;
-        let is_doomed = self.delete_data || one.spec.deletion_policy == DeletionPolicy::Delete;
-        let last = one
+        let cluster: PostgresCluster = session.get(name).await?;
+        let is_doomed = self.delete_data || cluster.spec.deletion_policy == DeletionPolicy::Delete;
+        let last = cluster
             .status
             .as_ref()
             .and_then(|status| status.last_backup.as_ref());
@@ -46,21 +46,21 @@ impl Delete {
             "keeps its volumes and passwords"
         };
         self.consent.require(
-            cluster,
+            session,
             &format!("This stops cluster {name:?}, and {data}. {backup}"),
         )?;
         if is_doomed {
             let doom = async || {
-                let now: PostgresCluster = cluster.get(name).await?;
+                let now: PostgresCluster = session.get(name).await?;
                 let mut patch = pg_api::object::doom(&now);
-                patch["metadata"]["uid"] = json!(one.uid());
-                cluster.change(&now, patch).await
+                patch["metadata"]["uid"] = json!(cluster.uid());
+                session.change(&now, patch).await
             };
             until_not_overtaken(doom).await?;
         }
-        cluster.delete(&one).await?;
-        if !cluster.is_dry_run() {
-            Watch::new(cluster, one.clone())?
+        session.delete(&cluster).await?;
+        if !session.is_dry_run() {
+            Watch::new(session, cluster.clone())?
                 .until("deleting", |_| false)
                 .await?;
         }
@@ -69,6 +69,6 @@ impl Delete {
         } else {
             "deleted; a new cluster of its name takes up its volumes"
         };
-        output::changed(cluster, &one, what)
+        output::changed(session, &cluster, what)
     }
 }

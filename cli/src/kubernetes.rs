@@ -56,7 +56,7 @@ impl Kind for PostgresCluster {
     const TO_MAKE_ONE: &'static str = "create NAME --storage-size 10Gi";
 }
 
-pub struct Cluster {
+pub struct Session {
     pub flags: Global,
     pub namespace: String,
     /// A dry run needs no cluster, so a kubeconfig that is missing is an error only once it is used.
@@ -64,7 +64,7 @@ pub struct Cluster {
     client: OnceCell<Client>,
 }
 
-impl Cluster {
+impl Session {
     pub async fn new(flags: Global) -> Self {
         let config = load(&flags).await;
         let of_context = config

@@ -9,9 +9,9 @@ use pg_api::{Backup, BackupStore, PostgresCluster, text};
 
 use super::Patience;
 use crate::backup::{lacking, latest};
-use crate::cluster::Cluster;
 use crate::error::{Error, Result};
 use crate::flags::{DryRun, object_name};
+use crate::kubernetes::Session;
 use crate::output;
 
 const NEWEST_MAJOR: u32 = 18;
@@ -99,7 +99,7 @@ fn parameter(typed: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Create {
-    pub async fn run(self, cluster: &Cluster) -> Result {
+    pub async fn run(self, session: &Session) -> Result {
         if self.backup_schedule.is_none() && self.retention != Retention::default() {
             return Err(Error::new(
                 "a --keep rule alone takes no backups",
@@ -112,7 +112,7 @@ impl Create {
             ..Default::default()
         };
         let backup = match self.from_backup.as_deref() {
-            Some(name) => Some(latest::choose(cluster, Some(name), &wanted).await?),
+            Some(name) => Some(latest::choose(session, Some(name), &wanted).await?),
             None => None,
         };
         let version = self.version.unwrap_or(
@@ -139,14 +139,14 @@ impl Create {
                     format!("give --version {} or later", backup.major()),
                 ));
             }
-            lacking::warn(cluster, backup).await;
+            lacking::warn(session, backup).await;
         }
         let mut backup_store = self.backup_store;
         if let Some(cron) = &self.backup_schedule {
             Cron::parse(cron, "UTC")?;
-            if cluster.flags.dry_run != DryRun::Client {
+            if session.flags.dry_run != DryRun::Client {
                 backup_store = Some(
-                    cluster
+                    session
                         .choose::<BackupStore>(backup_store.as_deref(), "--backup-store")
                         .await?
                         .name_any(),
@@ -177,7 +177,7 @@ impl Create {
             ..Default::default()
         };
         spec.validate()?;
-        let made = cluster
+        let made = session
             .create(PostgresCluster::new(&self.name, spec))
             .await?;
         let (is_backed_up, is_restored) = (
@@ -185,10 +185,10 @@ impl Create {
             made.spec.from_backup.is_some(),
         );
         self.patience
-            .tell(cluster, made, "created", |_| true)
+            .tell(session, made, "created", |_| true)
             .await?;
         let name = &self.name;
-        if !cluster.is_dry_run() && output::is_for_people(cluster) {
+        if !session.is_dry_run() && output::is_for_people(session) {
             let login = if is_restored {
                 format!(
                     "Applications connect to {name}-rw. The backup's roles keep their rights, so `app` of the Secret \
@@ -202,8 +202,8 @@ impl Create {
         let schedule =
             format!("schedule create {name} --connection {name} --cron '0 2 * * *' --keep-daily 7");
         output::suggest(
-            cluster,
-            &cluster.command(&if is_backed_up {
+            session,
+            &session.command(&if is_backed_up {
                 format!("cluster psql {name}")
             } else {
                 schedule

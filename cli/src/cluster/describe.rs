@@ -5,8 +5,8 @@ use pg_api::cluster::{Member, SYNCHRONOUS};
 use pg_api::{Failure, PostgresCluster, condition, text};
 use serde_json::json;
 
-use crate::cluster::Cluster;
 use crate::error::Result;
+use crate::kubernetes::Session;
 use crate::output::{self, Row};
 use crate::run::describe::events;
 
@@ -40,14 +40,14 @@ impl Row for PostgresCluster {
     }
 }
 
-pub async fn print(cluster: &Cluster, one: &PostgresCluster) -> Result {
-    if output::formatted(cluster, &[json!(one)], false)? {
+pub async fn print(session: &Session, cluster: &PostgresCluster) -> Result {
+    if output::formatted(session, &[json!(cluster)], false)? {
         return Ok(());
     }
     let (name, spec, status) = (
-        one.name_any(),
-        &one.spec,
-        one.status.clone().unwrap_or_default(),
+        cluster.name_any(),
+        &cluster.spec,
+        cluster.status.clone().unwrap_or_default(),
     );
     let ready = condition::find_ready(&status.conditions);
     let (cause, hint) = Failure::split_message(
@@ -80,7 +80,7 @@ pub async fn print(cluster: &Cluster, one: &PostgresCluster) -> Result {
         .map(|last| format!("{}, {}", last.backup, output::moment(Some(last.at))));
     output::print(&output::fields(&[
         ("Name", name.clone()),
-        ("Namespace", one.namespace().unwrap_or_default()),
+        ("Namespace", cluster.namespace().unwrap_or_default()),
         (
             "State",
             ready.map_or(cause.into(), |ready| format!("{}: {cause}", ready.reason)),
@@ -130,6 +130,6 @@ pub async fn print(cluster: &Cluster, one: &PostgresCluster) -> Result {
         ),
         ("Schedule", spec.backup_schedule.clone().unwrap_or_default()),
         ("Last backup", last_backup.unwrap_or("none".into())),
-        ("Events", events(cluster, one).await?),
+        ("Events", events(session, cluster).await?),
     ]))
 }

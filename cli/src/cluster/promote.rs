@@ -8,8 +8,8 @@ use pg_api::{PostgresCluster, text};
 use serde_json::json;
 
 use super::{Patience, Which};
-use crate::cluster::Cluster;
 use crate::error::{Error, Result};
+use crate::kubernetes::Session;
 use crate::prompt::Consent;
 
 #[derive(clap::Args)]
@@ -31,36 +31,38 @@ pub struct Promote {
 }
 
 impl Promote {
-    pub async fn run(mut self, cluster: &Cluster) -> Result {
+    pub async fn run(mut self, session: &Session) -> Result {
         // An instance's name says which cluster it is of.
         if let (Some(typed), None) = (self.which.name.clone(), &self.instance) {
-            let all = cluster.list::<PostgresCluster>().await?;
-            let owner = all.iter().find(|one| one.wanted().contains(&typed));
-            if let Some(owner) = owner.filter(|_| all.iter().all(|one| one.name_any() != typed)) {
+            let all = session.list::<PostgresCluster>().await?;
+            let owner = all.iter().find(|cluster| cluster.wanted().contains(&typed));
+            if let Some(owner) =
+                owner.filter(|_| all.iter().all(|cluster| cluster.name_any() != typed))
+            {
                 (self.which.name, self.instance) = (Some(owner.name_any()), Some(typed));
             }
         }
-        let one = self.which.find(cluster).await?;
-        let status = one.status.clone().unwrap_or_default();
+        let cluster = self.which.find(session).await?;
+        let status = cluster.status.clone().unwrap_or_default();
         let instance = self.choose(
-            &one,
+            &cluster,
             &status,
-            &cluster.command(&format!("cluster describe {}", one.name_any())),
+            &session.command(&format!("cluster describe {}", cluster.name_any())),
         )?;
         if self.force {
             let what = format!(
                 "This makes {instance} the primary. Commits that it lacks are LOST, and instances that have them are cloned anew."
             );
-            self.consent.require(cluster, &what)?;
+            self.consent.require(session, &what)?;
         }
         let request = Request {
             instance: instance.clone(),
             term: status.term.unsigned_abs(),
             is_forced: self.force,
         };
-        let asked = cluster
+        let asked = session
             .change(
-                &one,
+                &cluster,
                 json!({"metadata": {"annotations": {ANNOTATION_PROMOTE: request.to_string()}}}),
             )
             .await?;
@@ -72,7 +74,7 @@ impl Promote {
                 has_moved(now) && (self.force || super::is_ready(&now.conditions))
             })
         };
-        match self.patience.wait(cluster, asked, is_done).await? {
+        match self.patience.wait(session, asked, is_done).await? {
             (done, true)
                 if done
                     .status
@@ -86,7 +88,7 @@ impl Promote {
                 ))
             }
             (done, has_waited) => crate::output::changed(
-                cluster,
+                session,
                 &done,
                 &format!(
                     "{} the primary {instance}",
@@ -98,13 +100,13 @@ impl Promote {
 
     fn choose(
         &self,
-        one: &PostgresCluster,
+        cluster: &PostgresCluster,
         status: &ClusterStatus,
         describe: &str,
     ) -> Result<String> {
         let named = self.instance.as_ref().map(|typed| {
             typed.parse().map_or(typed.clone(), |ordinal| {
-                names::instance(&one.name_any(), ordinal)
+                names::instance(&cluster.name_any(), ordinal)
             })
         });
         let mut candidates = status
@@ -113,7 +115,10 @@ impl Promote {
             .filter(|member| named.as_ref().is_none_or(|name| *name == member.name));
         let (cause, hint) = match (candidates.clone().next(), &status.primary, self.force) {
             (None, ..) => (
-                format!("it has only the instances {}", text::some_of(&one.wanted())),
+                format!(
+                    "it has only the instances {}",
+                    text::some_of(&cluster.wanted())
+                ),
                 describe,
             ),
             (Some(member), None, true) if member.wal_end.is_none() => (
@@ -145,7 +150,10 @@ impl Promote {
             },
         };
         Err(Error::new(
-            format!("cannot promote in cluster {:?}: {cause}", one.name_any()),
+            format!(
+                "cannot promote in cluster {:?}: {cause}",
+                cluster.name_any()
+            ),
             hint,
         ))
     }
