@@ -1,4 +1,5 @@
-//! Shell completion. kubectl runs `kubectl_complete-pg` with the words so far, and reads a candidate from each line.
+//! Shell completion. kubectl runs `kubectl_complete-pg` with the words typed so far, and reads one
+//! candidate from each line of its output.
 
 use std::time::Duration;
 
@@ -10,141 +11,170 @@ use pg_api::{
 
 use crate::error::Result;
 use crate::flags::Global;
-use crate::kubernetes::{Kind, Session};
+use crate::kind::Kind;
+use crate::kubernetes::Session;
 use crate::output;
 
 pub const SCRIPT: &str = "#!/bin/sh\nexec kubectl pg __complete \"$@\"";
 pub const HELP: &str = "\
-kubectl's own completion must be set up for your shell. Then, in a folder on your PATH:
+First set up kubectl's own completion for your shell. Then run this in a folder on your PATH:
   kubectl pg completion >kubectl_complete-pg && chmod +x kubectl_complete-pg";
 /// Tells the shell not to offer file names.
 const NO_FILES: &str = ":4";
+const LIST_TIMEOUT: Duration = Duration::from_secs(3);
 
-#[derive(Debug, PartialEq)]
-enum Wanted {
+enum Candidates {
     Words(Vec<String>),
-    /// The names of the objects that commands call this.
-    Names(String),
+    /// The names of the objects of a kind, which is given by its `Kind::COMMAND`.
+    NamesOf(String),
 }
 
-/// The last word is the one that is being typed.
+/// The last of `words` is the one that is being typed.
 pub async fn run(mut root: Command, words: &[String]) -> Result {
     root.build();
-    let (typed, before) = words
-        .split_last()
-        .map_or(("", words), |(last, before)| (last.as_str(), before));
-    let (mut before, mut typed) = (Vec::from_iter(before.iter().map(String::as_str)), typed);
-    if let Some((flag, value)) = typed.split_once('=').filter(|_| typed.starts_with("--")) {
-        before.push(flag);
-        typed = value;
+    let mut finished: Vec<&str> = words.iter().map(String::as_str).collect();
+    let mut current = finished.pop().unwrap_or_default();
+    if current.starts_with("--")
+        && let Some((flag, value)) = current.split_once('=')
+    {
+        finished.push(flag);
+        current = value;
     }
-    let (wanted, global) = parse(&root, &before, typed);
-    let candidates = match wanted {
-        Wanted::Words(words) => words,
-        Wanted::Names(noun) => {
-            let matches = Global::augment_args(Command::new(""))
-                .no_binary_name(true)
-                .try_get_matches_from(global);
-            let flags = matches
-                .and_then(|matches| Global::from_arg_matches(&matches))
-                .ok();
-            let listed = async { object_names(&Session::new(flags?).await, &noun).await.ok() };
-            tokio::time::timeout(Duration::from_secs(3), listed)
-                .await
-                .ok()
-                .flatten()
-                .unwrap_or_default()
+    let line = CommandLine::parse(&root, &finished);
+    let mut candidates = match line.candidates(current) {
+        Candidates::Words(words) => words,
+        Candidates::NamesOf(noun) => {
+            let listing = object_names(&line.global_flags, &noun);
+            match tokio::time::timeout(LIST_TIMEOUT, listing).await {
+                Ok(Some(names)) => names,
+                _ => Vec::new(),
+            }
         }
     };
-    let lines = candidates
-        .iter()
-        .map(String::as_str)
-        .filter(|candidate| candidate.starts_with(typed));
-    output::print(&Vec::from_iter(lines.chain([NO_FILES])).join("\n"))
+    candidates.retain(|candidate| candidate.starts_with(current));
+    candidates.push(NO_FILES.into());
+    output::print(&candidates.join("\n"))
 }
 
-/// Also gives the global flags among the words.
-fn parse<'a>(root: &Command, before: &[&'a str], typed: &str) -> (Wanted, Vec<&'a str>) {
-    let (mut path, mut global, mut awaiting) = (vec![root], Vec::new(), None::<&Arg>);
-    for &word in before {
-        let command = path.last().copied().unwrap_or(root);
-        let (name, has_value) = word
-            .split_once('=')
-            .map_or((word, false), |(name, _)| (name, true));
-        let is_named = |flag: &&Arg| {
-            flag.get_long()
-                .is_some_and(|long| name == format!("--{long}"))
-                || flag
-                    .get_short()
-                    .is_some_and(|short| name == format!("-{short}"))
+/// What the finished words of a command line say.
+struct CommandLine<'a> {
+    /// The innermost subcommand so far.
+    command: &'a Command,
+    /// The names of the subcommands so far, such as `backup` and `describe`.
+    path: Vec<&'a str>,
+    /// The global flags and their values.
+    global_flags: Vec<&'a str>,
+    /// The flag whose value comes next.
+    open_flag: Option<&'a Arg>,
+}
+
+impl<'a> CommandLine<'a> {
+    fn parse(root: &'a Command, words: &[&'a str]) -> Self {
+        let mut line = Self {
+            command: root,
+            path: Vec::new(),
+            global_flags: Vec::new(),
+            open_flag: None,
         };
-        if let Some(flag) = awaiting.take() {
-            global.extend(flag.is_global_set().then_some(word));
-        } else if let Some(flag) = command.get_arguments().find(is_named) {
-            global.extend(flag.is_global_set().then_some(word));
-            awaiting = Some(flag).filter(|flag| {
-                flag.get_action().takes_values() && !flag.is_require_equals_set() && !has_value
-            });
-        } else {
-            path.extend(command.find_subcommand(word));
+        for word in words {
+            line.push(word);
+        }
+        line
+    }
+
+    fn push(&mut self, word: &'a str) {
+        if let Some(flag) = self.open_flag.take() {
+            if flag.is_global_set() {
+                self.global_flags.push(word);
+            }
+        } else if let Some(flag) = find_flag(self.command, word) {
+            if flag.is_global_set() {
+                self.global_flags.push(word);
+            }
+            let takes_next_word = flag.get_action().takes_values() && !flag.is_require_equals_set();
+            if takes_next_word && !word.contains('=') {
+                self.open_flag = Some(flag);
+            }
+        } else if let Some(subcommand) = self.command.find_subcommand(word) {
+            self.command = subcommand;
+            self.path.push(subcommand.get_name());
         }
     }
-    let command = path.last().copied().unwrap_or(root);
-    let words = |words: Vec<&str>| Wanted::Words(words.into_iter().map(String::from).collect());
-    let wanted = match (awaiting, &path[..]) {
-        (Some(flag), _) => match flag.get_long().unwrap_or_default() {
-            "backup" | "from-backup" => Wanted::Names("backup".into()),
-            "connection" | "from" | "to" | "restore-from" => Wanted::Names("connection".into()),
-            "store" | "backup-store" => Wanted::Names("store".into()),
-            _ => Wanted::Words(
-                flag.get_possible_values()
-                    .iter()
-                    .map(|value| value.get_name().into())
-                    .collect(),
-            ),
-        },
-        _ if typed.starts_with('-') => {
-            let flags = command.get_arguments().filter(|flag| !flag.is_hide_set());
-            Wanted::Words(
-                flags
-                    .filter_map(|flag| Some(format!("--{}", flag.get_long()?)))
-                    .collect(),
-            )
+
+    fn candidates(&self, current: &str) -> Candidates {
+        if let Some(flag) = self.open_flag {
+            return values_of(flag);
         }
-        (_, [_, noun, verb])
-            if command.get_positionals().count() > 0
-                && !matches!(verb.get_name(), "add" | "create") =>
+        if current.starts_with('-') {
+            let flags = self
+                .command
+                .get_arguments()
+                .filter(|flag| !flag.is_hide_set())
+                .filter_map(Arg::get_long)
+                .map(|long| format!("--{long}"));
+            return Candidates::Words(flags.collect());
+        }
+        if let [noun, verb] = self.path[..]
+            && self.command.get_positionals().count() > 0
+            && !matches!(verb, "add" | "create")
         {
-            Wanted::Names(noun.get_name().into())
+            return Candidates::NamesOf(noun.into());
         }
-        _ => words(
-            command
-                .get_subcommands()
-                .filter(|inner| !inner.is_hide_set())
-                .map(Command::get_name)
-                .collect(),
-        ),
-    };
-    (wanted, global)
+        let subcommands = self
+            .command
+            .get_subcommands()
+            .filter(|subcommand| !subcommand.is_hide_set())
+            .map(|subcommand| subcommand.get_name().into());
+        Candidates::Words(subcommands.collect())
+    }
 }
 
-async fn object_names(session: &Session, noun: &str) -> Result<Vec<String>> {
-    async fn of<K: Kind>(session: &Session) -> Result<Vec<String>> {
-        Ok(session
-            .api::<K>()?
-            .list_metadata(&Default::default())
-            .await?
-            .iter()
-            .map(ResourceExt::name_any)
-            .collect())
-    }
+fn find_flag<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
+    let name = word.split_once('=').map_or(word, |(name, _value)| name);
+    command.get_arguments().find(|flag| {
+        let long = flag.get_long().map(|long| format!("--{long}"));
+        let short = flag.get_short().map(|short| format!("-{short}"));
+        long.as_deref() == Some(name) || short.as_deref() == Some(name)
+    })
+}
+
+fn values_of(flag: &Arg) -> Candidates {
+    let noun = match flag.get_long().unwrap_or_default() {
+        "backup" | "from-backup" => Backup::COMMAND,
+        "connection" | "from" | "to" | "restore-from" => PostgresConnection::COMMAND,
+        "store" | "backup-store" => BackupStore::COMMAND,
+        _ => {
+            let values = flag.get_possible_values();
+            let words = values.iter().map(|value| value.get_name().into());
+            return Candidates::Words(words.collect());
+        }
+    };
+    Candidates::NamesOf(noun.into())
+}
+
+/// Completion prints no errors, so any failure gives `None`.
+async fn object_names(global_flags: &[&str], noun: &str) -> Option<Vec<String>> {
+    let parser = Global::augment_args(Command::new("")).no_binary_name(true);
+    let matches = parser.try_get_matches_from(global_flags).ok()?;
+    let flags = Global::from_arg_matches(&matches).ok()?;
+    let session = Session::new(flags).await;
     match noun {
-        Backup::COMMAND => Ok([vec![names::LATEST.into()], of::<Backup>(session).await?].concat()),
-        PostgresCluster::COMMAND => of::<PostgresCluster>(session).await,
-        Restore::COMMAND => of::<Restore>(session).await,
-        BackupSchedule::COMMAND => of::<BackupSchedule>(session).await,
-        BackupStore::COMMAND => of::<BackupStore>(session).await,
-        PostgresConnection::COMMAND => of::<PostgresConnection>(session).await,
-        _ => Ok(Vec::new()),
+        Backup::COMMAND => {
+            let mut backups = names_of::<Backup>(&session).await?;
+            backups.insert(0, names::LATEST.into());
+            Some(backups)
+        }
+        PostgresCluster::COMMAND => names_of::<PostgresCluster>(&session).await,
+        Restore::COMMAND => names_of::<Restore>(&session).await,
+        BackupSchedule::COMMAND => names_of::<BackupSchedule>(&session).await,
+        BackupStore::COMMAND => names_of::<BackupStore>(&session).await,
+        PostgresConnection::COMMAND => names_of::<PostgresConnection>(&session).await,
+        _ => None,
     }
+}
+
+async fn names_of<K: Kind>(session: &Session) -> Option<Vec<String>> {
+    let api = session.api::<K>().ok()?;
+    let list = api.list_metadata(&Default::default()).await.ok()?;
+    Some(list.iter().map(ResourceExt::name_any).collect())
 }

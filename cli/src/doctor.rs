@@ -1,19 +1,20 @@
-//! `kubectl pg doctor` and `kubectl pg version`.
+//! `kubectl pg doctor`.
 
 use kube::ResourceExt;
 use pg_api::names::{CONTROLLER, GROUP, SYSTEM_NAMESPACE};
 use pg_api::{BackupStore, PostgresConnection};
+use pg_core::text;
+use pg_manifests::VERSION;
 use serde_json::json;
 
-use crate::check::{self, Settings};
 use crate::error::{Error, Result};
-use crate::findings::{self, Finding, Level};
-use crate::install::Installed;
+use crate::install::controller::Controller;
 use crate::kubernetes::Session;
-use crate::output;
+use crate::output::findings::{self, Finding, Level};
+use crate::output::{self, describe};
+use crate::settings::{Settings, check};
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// The first in which a Job's pod failure policy and sidecars are both on for good.
+/// The first minor version in which a Job's pod failure policy and sidecars are both always on.
 const OLDEST_KUBERNETES: u32 = 31;
 
 pub const HELP: &str = "\
@@ -22,273 +23,272 @@ Example:
 
 The exit code is 0 when all is well, and 3 when there is a problem.";
 
-pub async fn version(session: &Session, plugin_only: bool) -> Result {
-    let controller = if plugin_only {
-        None
-    } else {
-        Some(Installed::read(session).await)
-    };
-    let words = match &controller {
-        Some(Ok(Some(installed))) => {
-            format!("{} ({})", installed.version, installed.settings.image)
-        }
-        Some(Ok(None)) => "not installed".into(),
-        Some(Err(Error::Failed { cause, .. })) => format!("unknown: {cause}"),
-        _ => String::new(),
-    };
-    let controller = controller
-        .and_then(Result::ok)
-        .flatten()
-        .map(|installed| json!({"version": installed.version, "image": installed.settings.image}));
-    findings::print(
-        session,
-        &json!({"plugin": VERSION, "controller": controller}),
-        &output::fields(&[("Plugin", VERSION.into()), ("Controller", words)]),
-    )
+/// Something that a user may want to do, and the permission that it needs.
+struct Permission {
+    action: &'static str,
+    verb: &'static str,
+    group: &'static str,
+    resource: &'static str,
+    /// A ClusterRole that grants it.
+    role: &'static str,
 }
 
-/// Shows each finding as it comes, since checks take seconds.
-struct Report<'a>(&'a Session, Vec<Finding>);
-
-impl Report<'_> {
-    fn add(&mut self, finding: Finding) -> Result {
-        if output::is_for_people(self.0) {
-            output::print(&finding.lines())?;
-        }
-        self.1.push(finding);
-        Ok(())
-    }
-}
+const PERMISSIONS: [Permission; 7] = [
+    Permission {
+        action: "list backups",
+        verb: "list",
+        group: GROUP,
+        resource: "backups",
+        role: "kubectl-pg-viewer",
+    },
+    Permission {
+        action: "back up",
+        verb: "create",
+        group: GROUP,
+        resource: "backups",
+        role: "kubectl-pg-operator",
+    },
+    Permission {
+        action: "restore",
+        verb: "create",
+        group: GROUP,
+        resource: "restores",
+        role: "kubectl-pg-operator",
+    },
+    Permission {
+        action: "schedule",
+        verb: "create",
+        group: GROUP,
+        resource: "backupschedules",
+        role: "kubectl-pg-operator",
+    },
+    Permission {
+        action: "change connections",
+        verb: "patch",
+        group: GROUP,
+        resource: "postgresconnections",
+        role: "kubectl-pg-admin",
+    },
+    Permission {
+        action: "change stores",
+        verb: "patch",
+        group: GROUP,
+        resource: "backupstores",
+        role: "kubectl-pg-admin",
+    },
+    Permission {
+        action: "read logs",
+        verb: "get",
+        group: "",
+        resource: "pods/log",
+        role: "view",
+    },
+];
 
 pub async fn run(session: &Session) -> Result {
-    session.api::<BackupStore>()?;
-    let mut report = Report(session, Vec::new());
-    let server = session.client()?.apiserver_version().await?;
-    report.add(match server.minor.trim_end_matches('+').parse::<u32>() {
-        Ok(minor) if minor < OLDEST_KUBERNETES => Level::Problem.of(
-            "Kubernetes",
-            server.git_version,
-            format!("upgrade to 1.{OLDEST_KUBERNETES} or later"),
-        ),
-        _ => Level::Ok.of("Kubernetes", server.git_version, ""),
-    })?;
+    session.require_one_namespace()?;
+    let mut report = Report {
+        session,
+        findings: Vec::new(),
+    };
+    report.add(kubernetes_version(session).await?)?;
     let definitions = Finding::from_result("definitions", definitions(session).await)?;
     let controller = controller(session).await;
-    let is_installed = findings::are_fine([&definitions, &controller]);
-    [definitions, controller]
-        .into_iter()
-        .try_for_each(|finding| report.add(finding))?;
-    report.add(rights(session).await?)?;
+    let is_installed = !definitions.is_problem() && !controller.is_problem();
+    report.add(definitions)?;
+    report.add(controller)?;
+    report.add(permissions(session).await?)?;
     if is_installed {
-        let (connections, stores) = (
-            ask::<PostgresConnection>(&mut report).await?,
-            ask::<BackupStore>(&mut report).await?,
-        );
-        hear(&mut report, connections).await?;
-        hear(&mut report, stores).await?;
+        let connections = report.request_checks::<PostgresConnection>().await?;
+        let stores = report.request_checks::<BackupStore>().await?;
+        report.wait_for_checks(connections).await?;
+        report.wait_for_checks(stores).await?;
     }
-    let is_well = findings::are_fine(&report.1);
-    let last = if is_well {
+
+    let is_healthy = !findings::has_problem(&report.findings);
+    let conclusion = if is_healthy {
         format!("\nAll is well. Next: {}", session.command("status"))
     } else {
         "\nSomething is wrong.".into()
     };
-    findings::print(
-        session,
-        &json!({"healthy": is_well, "findings": report.1}),
-        &last,
-    )?;
-    if is_well { Ok(()) } else { Err(Error::Unwell) }
+    let json = json!({"healthy": is_healthy, "findings": report.findings});
+    findings::print(session, &json, &conclusion)?;
+    findings::fail_on_problem(&report.findings)
+}
+
+async fn kubernetes_version(session: &Session) -> Result<Finding> {
+    let server = session.client()?.apiserver_version().await?;
+    let minor = server.minor.trim_end_matches('+').parse::<u32>();
+    if minor.is_ok_and(|minor| minor < OLDEST_KUBERNETES) {
+        let hint = format!("upgrade to 1.{OLDEST_KUBERNETES} or later");
+        return Ok(Finding::problem("Kubernetes", server.git_version, hint));
+    }
+    Ok(Finding::ok("Kubernetes", server.git_version))
 }
 
 async fn definitions(session: &Session) -> Result<String> {
+    let api_version = format!("{GROUP}/v1alpha1");
     let served = session
         .client()?
-        .list_api_group_resources(&format!("{GROUP}/v1alpha1"))
+        .list_api_group_resources(&api_version)
         .await?
         .resources;
-    let mut lacking = Vec::from_iter(
-        pg_api::crd::of_backups()
-            .iter()
-            .filter_map(|crd| crd["spec"]["names"]["kind"].as_str().map(String::from)),
-    );
-    lacking.retain(|kind| served.iter().all(|resource| resource.kind != *kind));
-    if lacking.is_empty() {
-        Ok("all are installed".into())
-    } else {
-        Err(Error::new(
-            format!("there is none of {}", lacking.join(", ")),
-            "kubectl pg install",
-        ))
+    let required = pg_api::crd::of_backups();
+    let missing: Vec<_> = required
+        .iter()
+        .filter_map(|crd| crd["spec"]["names"]["kind"].as_str())
+        .filter(|kind| served.iter().all(|resource| resource.kind != *kind))
+        .collect();
+    if !missing.is_empty() {
+        let cause = format!("these are missing: {}", missing.join(", "));
+        return Err(Error::new(cause, "kubectl pg install"));
     }
+    Ok("all are installed".into())
 }
 
 async fn controller(session: &Session) -> Finding {
-    let (level, message, hint) = match Installed::read(session).await {
-        Err(_) => (
-            Level::Note,
-            format!("you may not look at it; this plugin is {VERSION}"),
-            String::new(),
-        ),
-        Ok(None) => (
-            Level::Problem,
-            "it is not installed".into(),
-            "kubectl pg install --image IMAGE".into(),
-        ),
-        Ok(Some(Installed { ready: 0, .. })) => (
-            Level::Problem,
-            "none of its pods is ready".into(),
-            format!("kubectl describe deployment {CONTROLLER} -n {SYSTEM_NAMESPACE}"),
-        ),
-        Ok(Some(Installed { settings, .. }))
-            if !settings.watch.is_empty() && !settings.watch.contains(&session.namespace) =>
-        {
-            (
-                Level::Problem,
-                format!("it does not watch namespace {:?}", session.namespace),
-                format!(
-                    "kubectl pg install --watch {},{}",
-                    settings.watch.join(","),
-                    session.namespace
-                ),
-            )
+    let subject = "controller";
+    let controller = match Controller::read(session).await {
+        Ok(Some(controller)) => controller,
+        Ok(None) => {
+            let hint = "kubectl pg install --image IMAGE";
+            return Finding::problem(subject, "it is not installed", hint);
         }
-        Ok(Some(Installed { version, .. })) if version != VERSION => (
-            Level::Note,
-            format!("it is {version}, and this plugin is {VERSION}"),
-            "upgrade the older one: kubectl krew upgrade pg, or kubectl pg install".into(),
-        ),
-        Ok(Some(Installed { ready, .. })) => (
-            Level::Ok,
-            format!(
-                "{VERSION} as this plugin is, with {} ready",
-                pg_api::text::count(ready, "pod")
-            ),
-            String::new(),
-        ),
+        Err(_) => {
+            let message = format!("you may not read its Deployment; this plugin is {VERSION}");
+            return Finding::note(subject, message, "");
+        }
     };
-    level.of("controller", message, hint)
+    if controller.ready_pods == 0 {
+        let hint = format!("kubectl describe deployment {CONTROLLER} -n {SYSTEM_NAMESPACE}");
+        return Finding::problem(subject, "none of its pods is ready", hint);
+    }
+    let namespace = &session.namespace;
+    let watched = &controller.options.watch;
+    if !watched.is_empty() && !watched.contains(namespace) {
+        let message = format!("it does not watch namespace {namespace:?}");
+        let hint = format!(
+            "kubectl pg install --watch {},{namespace}",
+            watched.join(",")
+        );
+        return Finding::problem(subject, message, hint);
+    }
+    if controller.version != VERSION {
+        let message = format!("it is {}, and this plugin is {VERSION}", controller.version);
+        let hint = "upgrade the older one: kubectl krew upgrade pg, or kubectl pg install";
+        return Finding::note(subject, message, hint);
+    }
+    let pods = text::count(controller.ready_pods, "pod");
+    Finding::ok(
+        subject,
+        format!("{VERSION}, the same as this plugin, with {pods} ready"),
+    )
 }
 
-async fn rights(session: &Session) -> Result<Finding> {
-    let (mut may, mut may_not, mut role) = (Vec::new(), Vec::new(), None);
-    for (what, verb, group, resource, needs) in [
-        ("look", "list", GROUP, "backups", "kubectl-pg-viewer"),
-        ("back up", "create", GROUP, "backups", "kubectl-pg-operator"),
-        (
-            "restore",
-            "create",
-            GROUP,
-            "restores",
-            "kubectl-pg-operator",
-        ),
-        (
-            "schedule",
-            "create",
-            GROUP,
-            "backupschedules",
-            "kubectl-pg-operator",
-        ),
-        (
-            "change connections",
-            "patch",
-            GROUP,
-            "postgresconnections",
-            "kubectl-pg-admin",
-        ),
-        (
-            "change stores",
-            "patch",
-            GROUP,
-            "backupstores",
-            "kubectl-pg-admin",
-        ),
-        ("read logs", "get", "", "pods/log", "view"),
-    ] {
-        if session.may(verb, group, resource).await? {
-            may.push(what);
+async fn permissions(session: &Session) -> Result<Finding> {
+    let subject = "your rights";
+    let mut allowed = Vec::new();
+    let mut denied = Vec::new();
+    let mut first_missing_role = None;
+    for permission in PERMISSIONS {
+        let Permission {
+            action,
+            verb,
+            group,
+            resource,
+            role,
+        } = permission;
+        if session.is_allowed(verb, group, resource).await? {
+            allowed.push(action);
         } else {
-            may_not.push(what);
-            role.get_or_insert(needs);
+            denied.push(action);
+            first_missing_role.get_or_insert(role);
         }
     }
-    Ok(match role {
-        None => Level::Ok.of("your rights", format!("you may {}", may.join(", ")), ""),
-        Some(role) => (if may.is_empty() {
-            Level::Problem
-        } else {
-            Level::Note
-        })
-        .of(
-            "your rights",
-            format!("you may not {}", may_not.join(", ")),
-            format!(
-                "for more, have an admin bind the ClusterRole {role} to you in namespace {:?}",
-                session.namespace
-            ),
-        ),
-    })
+    let Some(role) = first_missing_role else {
+        let message = format!("you may {}", allowed.join(", "));
+        return Ok(Finding::ok(subject, message));
+    };
+    let message = format!("you may not {}", denied.join(", "));
+    let namespace = &session.namespace;
+    let hint =
+        format!("ask an admin to bind the ClusterRole {role} to you in namespace {namespace:?}");
+    if allowed.is_empty() {
+        Ok(Finding::problem(subject, message, hint))
+    } else {
+        Ok(Finding::note(subject, message, hint))
+    }
+}
+
+/// Collects the findings. It prints each one at once, because checks take seconds.
+struct Report<'a> {
+    session: &'a Session,
+    findings: Vec<Finding>,
+}
+
+impl Report<'_> {
+    fn add(&mut self, finding: Finding) -> Result {
+        if output::is_human_readable(self.session) {
+            output::print(&finding.render())?;
+        }
+        self.findings.push(finding);
+        Ok(())
+    }
+
+    /// Returns the objects whose checks were requested. If the user may not request checks, this
+    /// reports the result of each object's last check instead.
+    async fn request_checks<K: Settings>(&mut self) -> Result<Vec<K>> {
+        let session = self.session;
+        let resource = K::plural(&());
+        if !session.is_allowed("list", GROUP, &resource).await? {
+            return Ok(Vec::new());
+        }
+        let objects = session.list::<K>().await?;
+        let may_patch = session.is_allowed("patch", GROUP, &resource).await?;
+        if objects.is_empty() {
+            let subject = format!("{}s", K::COMMAND);
+            let hint = session.create_command::<K>();
+            self.add(Finding::note(&subject, "there are none", hint))?;
+        }
+        let mut requested = Vec::new();
+        for object in &objects {
+            if may_patch && !session.is_dry_run() {
+                requested.push(check::request(session, object).await?);
+            } else {
+                self.add(last_check(object)?)?;
+            }
+        }
+        Ok(requested)
+    }
+
+    async fn wait_for_checks<K: Settings>(&mut self, requested: Vec<K>) -> Result {
+        for object in requested {
+            let subject = subject(&object);
+            let checked = check::wait(self.session, object).await;
+            let result = checked.and_then(|object| check::last_result(&object));
+            self.add(Finding::from_result(&subject, result)?)?;
+        }
+        Ok(())
+    }
+}
+
+/// An old success is only a note, because the settings may no longer work.
+fn last_check<K: Settings>(object: &K) -> Result<Finding> {
+    let mut finding = Finding::from_result(&subject(object), check::last_result(object))?;
+    if finding.level == Level::Ok {
+        finding.level = Level::Note;
+    }
+    let check = object.status().and_then(|status| status.check.clone());
+    finding.message = match check {
+        Some(check) if !finding.message.is_empty() => {
+            let age = describe::age(Some(check.at));
+            format!("not checked now; {age} ago: {}", finding.message)
+        }
+        _ => "not checked, and only an admin can request a check".into(),
+    };
+    Ok(finding)
 }
 
 fn subject<K: Settings>(object: &K) -> String {
     format!("{} {:?}", K::COMMAND, object.name_any())
-}
-
-/// Gives those whose checks are under way.
-async fn ask<K: Settings>(report: &mut Report<'_>) -> Result<Vec<K>> {
-    let (session, mut asked) = (report.0, Vec::new());
-    if !session.may("list", GROUP, &K::plural(&())).await? {
-        return Ok(asked);
-    }
-    let (all, may_ask) = (
-        session.list::<K>().await?,
-        session.may("patch", GROUP, &K::plural(&())).await? && !session.is_dry_run(),
-    );
-    if all.is_empty() {
-        report.add(Level::Note.of(
-            &format!("{}s", K::COMMAND),
-            "there are none",
-            session.to_make::<K>(),
-        ))?;
-    }
-    for object in &all {
-        if may_ask {
-            asked.push(check::ask(session, object).await?);
-            continue;
-        }
-        let last = Finding::from_result(&subject(object), check::verdict(object))?;
-        let message = match object
-            .status()
-            .and_then(|status| status.check.clone())
-            .filter(|_| !last.message.is_empty())
-        {
-            Some(check) => format!(
-                "not checked now; {} ago: {}",
-                output::age(Some(check.at)),
-                last.message
-            ),
-            None => "not checked, and only an admin can ask for that".into(),
-        };
-        report.add(Finding {
-            level: if last.level == Level::Ok {
-                Level::Note
-            } else {
-                last.level
-            },
-            message,
-            ..last
-        })?;
-    }
-    Ok(asked)
-}
-
-async fn hear<K: Settings>(report: &mut Report<'_>, asked: Vec<K>) -> Result {
-    for object in asked {
-        let (subject, answered) = (subject(&object), check::answer(report.0, object).await);
-        report.add(Finding::from_result(
-            &subject,
-            answered.and_then(|object| check::verdict(&object)),
-        )?)?;
-    }
-    Ok(())
 }

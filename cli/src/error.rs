@@ -3,12 +3,15 @@
 use std::process::ExitCode;
 
 use console::style;
-use pg_api::{Failure, text};
+use pg_core::{Failure, text};
 
-use crate::output;
+use crate::terminal;
+
+const CONFLICT_RETRIES: usize = 5;
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
+#[derive(Debug)]
 pub enum Error {
     Failed {
         cause: String,
@@ -16,16 +19,24 @@ pub enum Error {
     },
     /// The API server does not know the kind.
     NotInstalled,
-    /// Another has written the object since we read it.
-    Overtaken(String),
-    /// Ctrl-C. The run goes on.
+    /// Someone else has changed the object since we read it.
+    Conflict(String),
+    /// An object of this name exists.
+    AlreadyExists(String),
+    /// The user pressed Ctrl-C. The work continues in Kubernetes.
     Detached,
-    /// `status` or `doctor` has found a problem, and shown it.
-    Unwell,
-    /// The exit code of a program that we ran, and that has said why.
-    Passed(u8),
-    /// Whoever was reading our output has had enough, as `head` does.
+    /// `status` or `doctor` has found a problem, and has printed it.
+    ProblemFound,
+    /// A program that we ran failed with this exit code, and has printed why.
+    ProgramFailed(u8),
+    /// The reader of our output has closed the pipe, as `head` does.
     OutputClosed,
+}
+
+/// The two parts of an error message.
+pub struct Explanation {
+    pub cause: String,
+    pub hint: String,
 }
 
 impl Error {
@@ -36,65 +47,75 @@ impl Error {
         }
     }
 
-    /// What `NotInstalled` says, unless a command knows better.
-    pub fn not_installed() -> Self {
-        Self::new(
-            "kubectl pg is not installed in this cluster",
-            "kubectl pg install --image IMAGE",
-        )
+    /// The message for this error, or `None` for an error that only sets the exit code.
+    pub fn explanation(&self) -> Option<Explanation> {
+        let explain = |cause: &str, hint: &str| {
+            Some(Explanation {
+                cause: cause.into(),
+                hint: hint.into(),
+            })
+        };
+        match self {
+            Self::Failed { cause, hint } => explain(cause, hint),
+            Self::NotInstalled => explain(
+                "kubectl pg is not installed in this cluster",
+                "kubectl pg install --image IMAGE",
+            ),
+            Self::Conflict(cause) => explain(cause, "it was changed at the same time: try again"),
+            Self::AlreadyExists(cause) => explain(
+                cause,
+                "choose another name, or change the existing one with kubectl edit",
+            ),
+            Self::Detached | Self::ProblemFound | Self::ProgramFailed(_) | Self::OutputClosed => {
+                None
+            }
+        }
     }
 
+    /// Prints the error, and returns the exit code for it.
     pub fn report(self) -> ExitCode {
+        if let Some(explanation) = self.explanation() {
+            explanation.print();
+        }
         match self {
-            Self::Failed { cause, hint } => {
-                let leads = [style("error: ").for_stderr().red().bold().to_string()]
-                    .into_iter()
-                    .chain(std::iter::repeat(String::new()));
-                leads
-                    .zip(cause.lines())
-                    .for_each(|(lead, line)| eprint!("{}", output::hanging(&lead, line)));
-                // A hint is often a command, and must stay whole to be pasted.
-                for line in hint.lines() {
-                    eprintln!(
-                        "{} {}",
-                        style("hint:").for_stderr().cyan(),
-                        text::printable(line)
-                    );
-                }
-                ExitCode::FAILURE
-            }
-            Self::NotInstalled => Self::not_installed().report(),
-            Self::Overtaken(cause) => {
-                Self::new(cause, "it was changed meanwhile: try again").report()
-            }
-            Self::Passed(code) => ExitCode::from(code),
-            Self::Unwell => ExitCode::from(3),
-            // As a shell reports SIGINT and SIGPIPE.
+            Self::Failed { .. }
+            | Self::NotInstalled
+            | Self::Conflict(_)
+            | Self::AlreadyExists(_) => ExitCode::FAILURE,
+            Self::ProgramFailed(code) => ExitCode::from(code),
+            Self::ProblemFound => ExitCode::from(3),
+            // These are the codes that a shell reports for SIGINT and SIGPIPE.
             Self::Detached => ExitCode::from(130),
             Self::OutputClosed => ExitCode::from(141),
         }
     }
 }
 
-/// For reading an object and then changing it, which the controller's own writes can come between.
-pub async fn until_not_overtaken<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    for _ in 0..5 {
+impl Explanation {
+    fn print(&self) {
+        let label = style("error: ").for_stderr().red().bold().to_string();
+        for (index, line) in self.cause.lines().enumerate() {
+            let prefix = if index == 0 { label.as_str() } else { "" };
+            eprint!("{}", terminal::wrap(prefix, line));
+        }
+        // A hint is not wrapped, because it is often a command to paste.
+        let label = style("hint:").for_stderr().cyan();
+        for line in self.hint.lines() {
+            eprintln!("{label} {}", text::printable(line));
+        }
+    }
+}
+
+/// Repeats an attempt that reads an object and then changes it. The controller may write the object
+/// between those two steps.
+pub async fn retry_on_conflict<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
+    for _ in 0..CONFLICT_RETRIES {
         match attempt().await {
-            Err(Error::Overtaken(_)) => {}
+            Err(Error::Conflict(_)) => {}
             result => return result,
         }
     }
     attempt().await
-}
-
-pub fn warn(warning: &str) {
-    eprint!(
-        "{}",
-        output::hanging(
-            &style("warning: ").for_stderr().yellow().bold().to_string(),
-            warning
-        )
-    );
 }
 
 impl From<Failure> for Error {
@@ -106,30 +127,26 @@ impl From<Failure> for Error {
 impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         let kube::Error::Api(status) = error else {
-            let hint =
-                "check that kubectl reaches the cluster with the same kubeconfig and context";
             return Self::new(
                 format!("cannot talk to the cluster: {}", text::root_cause(&error)),
-                hint,
+                "check that kubectl reaches the cluster with the same kubeconfig and context",
             );
         };
-        // An object that is missing comes with its name. A whole kind that is missing does not.
+        // The 404 for a missing object has the object's name. The 404 for a missing kind has none.
         let names_an_object = status
             .details
             .as_ref()
             .is_some_and(|details| !details.name.is_empty());
         let hint = match status.code {
-            404 if !names_an_object => return Self::NotInstalled,
             401 => "log in to the cluster again",
-            403 => "ask the cluster's admin for this right",
-            404 => "check the name and the namespace",
-            409 if status.is_conflict() => return Self::Overtaken(status.message),
+            403 => "ask the cluster's admin for this permission",
+            404 if names_an_object => "check the name and the namespace",
+            404 => return Self::NotInstalled,
+            409 if status.is_conflict() => return Self::Conflict(status.message),
             409 if status.message.starts_with("object is being deleted") => {
                 "try again once it is gone"
             }
-            409 => {
-                "choose another name, or change the existing one with kubectl edit; to `add`, you can give --overwrite"
-            }
+            409 => return Self::AlreadyExists(status.message),
             400 | 422 => "correct the value that the message names",
             _ => "try again, and check the health of the API server",
         };

@@ -1,17 +1,21 @@
 //! The flags that every command takes, and parsers that several share.
 
+use std::fmt::Display;
+use std::num::IntErrorKind;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use k8s_openapi::jiff::{SignedDuration, Timestamp, civil, tz};
-use pg_api::{names, text};
+use pg_core::names::is_object_name;
+use pg_core::text;
 
 /// kubectl refuses flags before a plugin's name, so these are accepted anywhere after it.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
-    /// The namespace, in place of the context's.
+    /// The namespace to use [default: the one of the kubeconfig's context]
     #[arg(long, short, global = true)]
     pub namespace: Option<String>,
     /// List across all namespaces.
@@ -20,7 +24,7 @@ pub struct Global {
     /// The output format.
     #[arg(long, short, global = true, value_name = "FORMAT")]
     pub output: Option<Format>,
-    /// Change nothing. With =server, the API server checks the request.
+    /// Change nothing. With --dry-run=server, the API server also checks the request.
     #[arg(long, global = true, value_name = "WHERE", num_args = 0..=1, require_equals = true)]
     #[arg(
         default_value = "none",
@@ -28,16 +32,16 @@ pub struct Global {
         hide_default_value = true
     )]
     pub dry_run: DryRun,
-    /// The kubeconfig file.
+    /// The kubeconfig file to use.
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context.
+    /// The kubeconfig context to use.
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
-    /// The kubeconfig's cluster.
+    /// The kubeconfig cluster to use. This is a Kubernetes cluster, not a PostgreSQL one.
     #[arg(long, global = true, value_name = "NAME")]
     pub cluster: Option<String>,
-    /// The kubeconfig's user.
+    /// The kubeconfig user to use.
     #[arg(long, global = true, value_name = "NAME")]
     pub user: Option<String>,
     /// A user to impersonate.
@@ -63,50 +67,79 @@ pub enum DryRun {
     Server,
 }
 
+/// Accepts a valid name of a Kubernetes object. For an invalid one, it suggests a correction.
 pub fn object_name(name: &str) -> Result<String, String> {
-    let rule = "a name has only lower-case letters, digits, '-' and '.', and starts and ends with a letter or a digit";
-    match name.trim().to_lowercase().replace(['_', ' '], "-") {
-        _ if names::is_object_name(name) => Ok(name.into()),
-        meant if names::is_object_name(&meant) => Err(format!("{rule}: try {meant}")),
-        _ => Err(rule.into()),
+    if is_object_name(name) {
+        return Ok(name.into());
+    }
+    let rule = "a name has only lower-case letters, digits, '-' and '.', \
+                and starts and ends with a letter or a digit";
+    let corrected = name.trim().to_lowercase().replace(['_', ' '], "-");
+    if is_object_name(&corrected) {
+        Err(format!("{rule}: try {corrected}"))
+    } else {
+        Err(rule.into())
     }
 }
 
-/// A date, a timestamp, or a duration that has passed. Without a zone it is in UTC, as all times that we print are.
-pub fn moment(typed: &str) -> Result<Timestamp, String> {
+/// A parser for a whole number within the range. Its error names the limit that was crossed.
+pub fn number_in<T>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, String> + Clone
+where
+    T: Copy + Display + Into<i64> + TryFrom<i64>,
+{
+    move |typed| {
+        let too_small = format!("must be at least {}", range.start());
+        let too_large = format!("must be at most {}", range.end());
+        let number = match typed.parse::<i64>() {
+            Ok(number) => number,
+            Err(error) if *error.kind() == IntErrorKind::PosOverflow => return Err(too_large),
+            Err(error) if *error.kind() == IntErrorKind::NegOverflow => return Err(too_small),
+            Err(_) => return Err("must be a whole number".into()),
+        };
+        if number < (*range.start()).into() {
+            return Err(too_small);
+        }
+        if number > (*range.end()).into() {
+            return Err(too_large);
+        }
+        T::try_from(number).map_err(|_| too_large)
+    }
+}
+
+/// Parses a date, a timestamp, or a duration before now. A time without an offset is in UTC, like
+/// all times that we print.
+pub fn point_in_time(typed: &str) -> Result<Timestamp, &'static str> {
     let typed = typed
         .trim()
         .trim_end_matches(" ago")
         .trim_end_matches("UTC")
         .trim();
-    let in_utc = || {
-        typed
-            .parse::<civil::DateTime>()
-            .ok()?
-            .to_zoned(tz::TimeZone::UTC)
-            .ok()
-            .map(|time| time.timestamp())
-    };
-    // A bare number could be a year as well as seconds.
-    let ago = || {
-        text::parse_duration(typed)
-            .ok()
-            .filter(|_| typed.ends_with(char::is_alphabetic))
-    };
-    let ago = || {
-        Timestamp::now()
-            .checked_sub(SignedDuration::from_secs(ago()?))
-            .ok()
-    };
-    typed
-        .parse()
-        .ok()
-        .or_else(in_utc)
-        .or_else(ago)
-        .ok_or_else(|| "write 2026-12-24, '2026-12-24 15:30', 2026-12-24T15:30+01:00 or 2h".into())
+    if let Ok(with_offset) = typed.parse() {
+        return Ok(with_offset);
+    }
+    time_in_utc(typed)
+        .or_else(|| time_before_now(typed))
+        .ok_or("write 2026-12-24, '2026-12-24 15:30', 2026-12-24T15:30+01:00 or 2h")
 }
 
-/// One of an API enum's values, which the help then lists.
+fn time_in_utc(typed: &str) -> Option<Timestamp> {
+    let time: civil::DateTime = typed.parse().ok()?;
+    let zoned = time.to_zoned(tz::TimeZone::UTC).ok()?;
+    Some(zoned.timestamp())
+}
+
+fn time_before_now(typed: &str) -> Option<Timestamp> {
+    // The unit is required, because a bare number could be a year or a number of seconds.
+    if !typed.ends_with(char::is_alphabetic) {
+        return None;
+    }
+    let seconds = text::parse_duration(typed).ok()?;
+    Timestamp::now()
+        .checked_sub(SignedDuration::from_secs(seconds))
+        .ok()
+}
+
+/// A parser for the values of an API enum. The help lists them.
 pub fn one_of<T>() -> impl TypedValueParser<Value = T>
 where
     T: strum::VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
@@ -119,7 +152,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_moment_is_read_as_people_type_it() {
+    fn a_time_is_read_as_people_type_it() {
         for typed in [
             "2026-12-24",
             "2026-12-24 00:00",
@@ -127,24 +160,25 @@ mod tests {
             "2026-12-24T01:00+01:00",
             "2026-12-24T00:00:00Z",
         ] {
-            assert_eq!(
-                moment(typed).unwrap().to_string(),
-                "2026-12-24T00:00:00Z",
-                "{typed}"
-            );
+            let time = point_in_time(typed).unwrap();
+            assert_eq!(time.to_string(), "2026-12-24T00:00:00Z", "{typed}");
         }
-        assert_eq!(
-            moment("2h")
-                .unwrap()
-                .duration_until(Timestamp::now())
-                .as_hours(),
-            2
-        );
-        assert!(
-            ["2026", "24.12.2026", "yesterday", "2026-02-30"]
-                .map(moment)
-                .iter()
-                .all(Result::is_err)
-        );
+        let earlier = point_in_time("2h").unwrap();
+        assert_eq!(earlier.duration_until(Timestamp::now()).as_hours(), 2);
+        for typed in ["2026", "24.12.2026", "yesterday", "2026-02-30"] {
+            assert!(point_in_time(typed).is_err(), "{typed}");
+        }
+    }
+
+    #[test]
+    fn a_number_outside_its_range_is_refused_with_the_limit() {
+        let parse = number_in(1..=5_u16);
+        assert_eq!(parse("1"), Ok(1));
+        assert_eq!(parse("5"), Ok(5));
+        assert_eq!(parse("0").unwrap_err(), "must be at least 1");
+        assert_eq!(parse("-1").unwrap_err(), "must be at least 1");
+        assert_eq!(parse("6").unwrap_err(), "must be at most 5");
+        assert_eq!(parse(&"9".repeat(30)).unwrap_err(), "must be at most 5");
+        assert_eq!(parse("1.5").unwrap_err(), "must be a whole number");
     }
 }

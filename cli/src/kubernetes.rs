@@ -1,77 +1,51 @@
-//! The cluster and namespace that the flags and the kubeconfig name, and the requests that commands share.
+//! The session with Kubernetes' API server, and the requests that commands share.
 
 use std::cell::OnceCell;
-use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, Config, Resource, ResourceExt};
-use pg_api::{
-    Backup, BackupSchedule, BackupStore, Object, PostgresCluster, PostgresConnection, Restore,
-};
+use pg_core::text;
 use serde_json::{Value, json};
 
-use crate::error::{self, Error, Result};
+use crate::error::{Error, Result};
 use crate::flags::{DryRun, Global};
+use crate::kind::Kind;
+use crate::{kubeconfig, terminal};
 
-/// One of our kinds.
-pub trait Kind: Object {
-    /// The word for it in commands.
-    const COMMAND: &'static str;
-    /// The rest of a command that makes one.
-    const TO_MAKE_ONE: &'static str;
+pub const FIELD_MANAGER: &str = "kubectl-pg";
+const PAGE_SIZE: u32 = 500;
+
+/// Where to list objects.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    Namespace,
+    AllNamespaces,
 }
 
-impl Kind for PostgresConnection {
-    const COMMAND: &'static str = "connection";
-    const TO_MAKE_ONE: &'static str = "add NAME --secret SECRET";
-}
-
-impl Kind for BackupStore {
-    const COMMAND: &'static str = "store";
-    const TO_MAKE_ONE: &'static str = "add NAME --url s3://BUCKET --secret SECRET";
-}
-
-impl Kind for Backup {
-    const COMMAND: &'static str = "backup";
-    const TO_MAKE_ONE: &'static str = "create";
-}
-
-impl Kind for Restore {
-    const COMMAND: &'static str = "restore";
-    const TO_MAKE_ONE: &'static str = "create --backup latest --database NAME";
-}
-
-impl Kind for BackupSchedule {
-    const COMMAND: &'static str = "schedule";
-    const TO_MAKE_ONE: &'static str = "create nightly --cron '0 2 * * *' --keep-daily 7";
-}
-
-impl Kind for PostgresCluster {
-    const COMMAND: &'static str = "cluster";
-    const TO_MAKE_ONE: &'static str = "create NAME --storage-size 10Gi";
-}
-
+/// The Kubernetes cluster and the namespace that one command works in.
 pub struct Session {
     pub flags: Global,
     pub namespace: String,
-    /// A dry run needs no cluster, so a kubeconfig that is missing is an error only once it is used.
+    /// A dry run needs no API server, so a missing kubeconfig is an error only when it is used.
     config: Result<Config, String>,
     client: OnceCell<Client>,
 }
 
 impl Session {
     pub async fn new(flags: Global) -> Self {
-        let config = load(&flags).await;
-        let of_context = config
-            .as_ref()
-            .map_or("default", |config| &config.default_namespace);
+        let config = kubeconfig::load(&flags).await;
+        let namespace = match (&flags.namespace, &config) {
+            (Some(namespace), _) => namespace.clone(),
+            (None, Ok(config)) => config.default_namespace.clone(),
+            (None, Err(_)) => "default".into(),
+        };
         Self {
-            namespace: flags.namespace.as_deref().unwrap_or(of_context).into(),
+            namespace,
             flags,
             config,
             client: OnceCell::new(),
@@ -82,17 +56,17 @@ impl Session {
         if let Some(client) = self.client.get() {
             return Ok(client.clone());
         }
-        let unusable = |why| {
+        let config = self.config.clone().map_err(|cause| {
             Error::new(
-                format!("cannot use the kubeconfig: {why}"),
+                format!("cannot use the kubeconfig: {cause}"),
                 "check KUBECONFIG, --kubeconfig and --context",
             )
-        };
-        let client = Client::try_from(self.config.clone().map_err(unusable)?)?;
+        })?;
+        let client = Client::try_from(config)?;
         Ok(self.client.get_or_init(|| client).clone())
     }
 
-    /// The API in the one namespace that a command works in.
+    /// The API in the session's namespace. It is an error if `-A` was given.
     pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
         &self,
     ) -> Result<Api<K>> {
@@ -100,248 +74,240 @@ impl Session {
         Ok(Api::namespaced(self.client()?, &self.namespace))
     }
 
-    fn require_one_namespace(&self) -> Result {
-        match self.flags.all_namespaces {
-            true => Err(Error::new(
+    fn api_in<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+        &self,
+        scope: Scope,
+    ) -> Result<Api<K>> {
+        match scope {
+            Scope::Namespace => self.api(),
+            Scope::AllNamespaces => Ok(Api::all(self.client()?)),
+        }
+    }
+
+    pub fn require_one_namespace(&self) -> Result {
+        match self.scope() {
+            Scope::Namespace => Ok(()),
+            Scope::AllNamespaces => Err(Error::new(
                 "-A works only with list and status",
                 "name one namespace with -n",
             )),
-            false => Ok(()),
+        }
+    }
+
+    /// The scope that the flags ask for.
+    pub fn scope(&self) -> Scope {
+        if self.flags.all_namespaces {
+            Scope::AllNamespaces
+        } else {
+            Scope::Namespace
         }
     }
 
     pub async fn list<K: Kind>(&self) -> Result<Vec<K>> {
-        self.list_in(self.flags.all_namespaces).await
+        self.list_in(self.scope()).await
     }
 
-    pub async fn list_in<K: Kind>(&self, everywhere: bool) -> Result<Vec<K>> {
-        let api: Api<DeserializeGuard<K>> = if everywhere {
-            Api::all(self.client()?)
-        } else {
-            self.api()?
-        };
-        let (mut all, mut params) = (Vec::new(), ListParams::default().limit(500));
+    /// An object that cannot be parsed is left out, with a warning.
+    pub async fn list_in<K: Kind>(&self, scope: Scope) -> Result<Vec<K>> {
+        let api = self.api_in::<DeserializeGuard<K>>(scope)?;
+        let mut objects = Vec::new();
+        let mut params = ListParams::default().limit(PAGE_SIZE);
         loop {
             let page = api.list(&params).await?;
             for item in page.items {
                 match item.0 {
-                    Ok(object) => all.push(object),
-                    Err(bad) => error::warn(&format!(
+                    Ok(object) => objects.push(object),
+                    Err(invalid) => terminal::warn(&format!(
                         "cannot read {} {:?}: {}",
                         K::COMMAND,
-                        bad.metadata.name.unwrap_or_default(),
-                        bad.error
+                        invalid.metadata.name.unwrap_or_default(),
+                        invalid.error
                     )),
                 }
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(all);
+                return Ok(objects);
             }
         }
+    }
+
+    /// Like `list_in`, but the list is empty if the kind is not installed.
+    pub async fn list_if_installed<K: Kind>(&self, scope: Scope) -> Result<Vec<K>> {
+        let api = self.api_in::<K>(scope)?;
+        match api.list_metadata(&ListParams::default().limit(1)).await {
+            // The answer can be 403, because our roles do not name a kind that is not installed.
+            Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Ok(Vec::new()),
+            _ => self.list_in(scope).await,
+        }
+    }
+
+    /// True only if the list could be read and is empty.
+    pub async fn has_none<K: Kind>(&self) -> bool {
+        self.list::<K>()
+            .await
+            .is_ok_and(|objects| objects.is_empty())
     }
 
     pub async fn get<K: Kind>(&self, name: &str) -> Result<K> {
         match self.api()?.get(name).await {
             Err(kube::Error::Api(status))
                 if status.code == 404
-                    && status.details.as_ref().is_some_and(|d| d.name == name) =>
+                    && status
+                        .details
+                        .as_ref()
+                        .is_some_and(|details| details.name == name) =>
             {
-                let cause = format!(
-                    "there is no {} {name:?} in namespace {:?}",
-                    K::COMMAND,
-                    self.namespace
-                );
+                let noun = K::COMMAND;
+                let namespace = &self.namespace;
+                let list = self.command(&format!("{noun} list"));
                 Err(Error::new(
-                    cause,
-                    format!(
-                        "see which there are: {}",
-                        self.command(&format!("{} list", K::COMMAND))
-                    ),
+                    format!("there is no {noun} {name:?} in namespace {namespace:?}"),
+                    format!("to list the {noun}s: {list}"),
                 ))
             }
             result => Ok(result?),
         }
     }
 
-    /// The one that is named, or else the namespace's only one. `flag` is how to name it.
-    pub async fn choose<K: Kind>(&self, name: Option<&str>, flag: &str) -> Result<K> {
+    /// The named object, or else the only one in the namespace. If there are several, the hint
+    /// tells the user to choose one with `argument`.
+    pub async fn named_or_only<K: Kind>(&self, name: Option<&str>, argument: &str) -> Result<K> {
         if let Some(name) = name {
             return self.get(name).await;
         }
-        self.require_one_namespace()?;
-        let (mut all, noun, namespace) = (self.list::<K>().await?, K::COMMAND, &self.namespace);
-        if all.len() > 1 {
-            let names =
-                pg_api::text::some_of(&all.iter().map(ResourceExt::name_any).collect::<Vec<_>>());
+        let noun = K::COMMAND;
+        let namespace = &self.namespace;
+        let mut objects = self.list_in::<K>(Scope::Namespace).await?;
+        if objects.len() > 1 {
+            let names: Vec<_> = objects.iter().map(ResourceExt::name_any).collect();
+            let names = text::some_of(&names);
             return Err(Error::new(
                 format!("namespace {namespace:?} has several {noun}s: {names}"),
-                format!("choose one with {flag}"),
+                format!("choose one with {argument}"),
             ));
         }
-        all.pop().ok_or_else(|| {
+        objects.pop().ok_or_else(|| {
             Error::new(
                 format!("namespace {namespace:?} has no {noun}"),
-                self.to_make::<K>(),
+                self.create_command::<K>(),
             )
         })
     }
 
-    /// Honours `--dry-run`.
+    /// With `--dry-run=client`, this sends no request.
     pub async fn create<K: Kind>(&self, mut object: K) -> Result<K> {
         self.require_one_namespace()?;
         object.meta_mut().namespace = Some(self.namespace.clone());
-        let params = PostParams {
-            dry_run: self.flags.dry_run == DryRun::Server,
-            field_manager: Some("kubectl-pg".into()),
-        };
-        if self.flags.dry_run == DryRun::Client {
-            Ok(object)
-        } else {
-            Ok(self.api()?.create(&params, &object).await?)
+        if self.is_client_dry_run() {
+            return Ok(object);
+        }
+        Ok(self.api()?.create(&self.post_params(), &object).await?)
+    }
+
+    /// Gives `existing` the spec of `new`, and adds the annotations of `new` to its own.
+    pub async fn replace<K: Kind>(&self, existing: &K, mut new: K) -> Result<K> {
+        let annotations = std::mem::take(new.annotations_mut());
+        *new.meta_mut() = existing.meta().clone();
+        new.annotations_mut().extend(annotations);
+        let name = existing.name_any();
+        Ok(self
+            .api()?
+            .replace(&name, &self.post_params(), &new)
+            .await?)
+    }
+
+    fn post_params(&self) -> PostParams {
+        PostParams {
+            dry_run: self.is_dry_run(),
+            field_manager: Some(FIELD_MANAGER.into()),
         }
     }
 
-    /// Creates the object, or gives its spec and annotations to the one that has its name.
-    pub async fn overwrite<K: Kind>(&self, object: K) -> Result<K> {
-        let name = object.name_any();
-        let there = if self.flags.dry_run == DryRun::Client {
-            None
-        } else {
-            self.api::<K>()?.get_opt(&name).await?
-        };
-        let Some(there) = there else {
-            return self.create(object).await;
-        };
-        let mut new = object;
-        let annotations = std::mem::take(new.annotations_mut());
-        *new.meta_mut() = there.meta().clone();
-        new.annotations_mut().extend(annotations);
-        let params = PostParams {
-            dry_run: self.is_dry_run(),
-            field_manager: Some("kubectl-pg".into()),
-        };
-        Ok(self.api()?.replace(&name, &params, &new).await?)
-    }
-
-    /// Whether the user has this right in the namespace.
-    pub async fn may(&self, verb: &str, group: &str, resource: &str) -> Result<bool> {
-        let (resource, part) = resource.split_once('/').unwrap_or((resource, ""));
-        let right = json!({"namespace": self.namespace, "verb": verb, "group": group, "resource": resource, "subresource": part});
-        let review: SelfSubjectAccessReview =
-            serde_json::from_value(json!({"spec": {"resourceAttributes": right}}))
-                .map_err(pg_api::Failure::internal)?;
-        let answer = Api::all(self.client()?)
-            .create(&PostParams::default(), &review)
-            .await?;
-        Ok(answer.status.is_some_and(|status| status.allowed))
-    }
-
-    /// A merge patch. Any `--dry-run` makes it one that the server only checks.
-    pub async fn change<K: Kind>(&self, object: &K, patch: Value) -> Result<K> {
+    /// Sends a merge patch. With any `--dry-run`, the API server only checks it.
+    pub async fn patch<K: Kind>(&self, object: &K, patch: Value) -> Result<K> {
         let params = PatchParams {
             dry_run: self.is_dry_run(),
-            field_manager: Some("kubectl-pg".into()),
+            field_manager: Some(FIELD_MANAGER.into()),
             ..Default::default()
         };
-        Ok(self
-            .api()?
+        let api = self.api::<K>()?;
+        Ok(api
             .patch(&object.name_any(), &params, &Patch::Merge(patch))
             .await?)
     }
 
-    /// Deletes this very object, and not a later one of its name.
+    pub async fn annotate<K: Kind>(&self, object: &K, key: &str, value: &str) -> Result<K> {
+        let patch = json!({"metadata": {"annotations": {key: value}}});
+        self.patch(object, patch).await
+    }
+
+    /// Deletes the object by its UID, so that a newer object of the same name is safe.
     pub async fn delete<K: Kind>(&self, object: &K) -> Result {
         let params = DeleteParams {
             dry_run: self.is_dry_run(),
+            preconditions: Some(Preconditions {
+                uid: object.uid(),
+                resource_version: None,
+            }),
             ..DeleteParams::background()
         };
-        let params = params.preconditions(Preconditions {
-            uid: object.uid(),
-            resource_version: None,
-        });
-        Ok(self
-            .api::<K>()?
-            .delete(&object.name_any(), &params)
-            .await
-            .map(drop)?)
+        self.api::<K>()?.delete(&object.name_any(), &params).await?;
+        Ok(())
+    }
+
+    /// Whether the user has this permission in the namespace, as `kubectl auth can-i` reports it.
+    pub async fn is_allowed(&self, verb: &str, group: &str, resource: &str) -> Result<bool> {
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let attributes = ResourceAttributes {
+            namespace: Some(self.namespace.clone()),
+            verb: Some(verb.into()),
+            group: Some(group.into()),
+            resource: Some(resource.into()),
+            subresource: Some(subresource.into()),
+            ..Default::default()
+        };
+        let review = SelfSubjectAccessReview {
+            spec: SelfSubjectAccessReviewSpec {
+                resource_attributes: Some(attributes),
+                ..Default::default()
+            },
+            ..Default::default()
+        };
+        let api = Api::all(self.client()?);
+        let answer = api.create(&PostParams::default(), &review).await?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
     }
 
     pub fn is_dry_run(&self) -> bool {
         self.flags.dry_run != DryRun::None
     }
 
-    /// Only a warning, since the Secret may be on its way, and only where the user may look. Says whether it warned.
-    pub async fn warn_if_missing(&self, secret: &str) -> bool {
-        if self.flags.dry_run != DryRun::Client
-            && let Ok(api) = self.api::<Secret>()
-            && matches!(api.get_metadata_opt(secret).await, Ok(None))
-        {
-            error::warn(&format!(
-                "there is no Secret {secret:?} in namespace {:?} yet; runs will wait for it",
-                self.namespace
-            ));
-            return true;
+    pub fn is_client_dry_run(&self) -> bool {
+        self.flags.dry_run == DryRun::Client
+    }
+
+    /// A command to suggest that creates an object of this kind.
+    pub fn create_command<K: Kind>(&self) -> String {
+        self.command(&format!("{} {}", K::COMMAND, K::CREATE_ARGUMENTS))
+    }
+
+    /// A command to suggest. It repeats the flags that chose the namespace and the cluster.
+    pub fn command(&self, arguments: &str) -> String {
+        self.command_in(self.flags.namespace.as_deref(), arguments)
+    }
+
+    pub fn command_in(&self, namespace: Option<&str>, arguments: &str) -> String {
+        let mut command = format!("kubectl pg {arguments}");
+        if let Some(namespace) = namespace {
+            command += &format!(" -n {namespace}");
         }
-        false
+        if let Some(context) = &self.flags.context {
+            command += &format!(" --context {context}");
+        }
+        if let Some(path) = &self.flags.kubeconfig {
+            command += &format!(" --kubeconfig {}", path.display());
+        }
+        command
     }
-
-    pub fn to_make<K: Kind>(&self) -> String {
-        self.command(&format!("{} {}", K::COMMAND, K::TO_MAKE_ONE))
-    }
-
-    /// A command to suggest, with the flags that make it reach the same place as this one.
-    pub fn command(&self, words: &str) -> String {
-        self.command_in(self.flags.namespace.clone(), words)
-    }
-
-    pub fn command_in(&self, namespace: Option<String>, words: &str) -> String {
-        let kubeconfig = self
-            .flags
-            .kubeconfig
-            .as_ref()
-            .map(|path| path.display().to_string());
-        let flags = [
-            ("-n", &namespace),
-            ("--context", &self.flags.context),
-            ("--kubeconfig", &kubeconfig),
-        ];
-        let given = flags
-            .into_iter()
-            .filter_map(|(flag, value)| Some(format!(" {flag} {}", value.as_ref()?)));
-        format!("kubectl pg {words}{}", given.collect::<String>())
-    }
-}
-
-async fn load(flags: &Global) -> Result<Config, String> {
-    let options = KubeConfigOptions {
-        context: flags.context.clone(),
-        cluster: flags.cluster.clone(),
-        user: flags.user.clone(),
-    };
-    let is_chosen = flags.kubeconfig.is_some()
-        || flags.context.is_some()
-        || flags.cluster.is_some()
-        || flags.user.is_some();
-    let mut config = match flags
-        .kubeconfig
-        .as_ref()
-        .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
-    {
-        Ok(file) => Config::from_custom_kubeconfig(file, &options)
-            .await
-            .map_err(|error| error.to_string())?,
-        Err(error) => Config::incluster()
-            .ok()
-            .filter(|_| !is_chosen)
-            .ok_or_else(|| error.to_string())?,
-    };
-    config.connect_timeout = Some(Duration::from_secs(10));
-    if flags.as_user.is_some() {
-        config.auth_info.impersonate.clone_from(&flags.as_user);
-    }
-    if !flags.as_group.is_empty() {
-        config.auth_info.impersonate_groups = Some(flags.as_group.clone());
-    }
-    Ok(config)
 }

@@ -1,43 +1,43 @@
-//! Asking before something that cannot be taken back.
+//! Asking the user before an action that cannot be undone.
 
 use std::io::{IsTerminal, stdin};
 
 use crate::error::{Error, Result};
 use crate::kubernetes::Session;
-use crate::output;
+use crate::terminal;
 
 #[derive(clap::Args)]
-pub struct Consent {
-    /// Do not ask first.
+pub struct Confirmation {
+    /// Do not ask for confirmation.
     #[arg(long, short)]
     yes: bool,
 }
 
-impl Consent {
-    pub fn would_ask(&self, session: &Session) -> bool {
+impl Confirmation {
+    pub fn is_needed(&self, session: &Session) -> bool {
         !self.yes && !session.is_dry_run()
     }
 
-    /// `what` says what is about to happen.
-    pub fn require(&self, session: &Session, what: &str) -> Result {
-        if !self.would_ask(session) {
+    /// Prints the warning, and fails unless the user answers yes.
+    pub fn ask(&self, session: &Session, warning: &str) -> Result {
+        if !self.is_needed(session) {
             return Ok(());
         }
-        what.lines()
-            .for_each(|line| eprint!("{}", output::hanging("", line)));
+        for line in warning.lines() {
+            terminal::inform(line);
+        }
         if !stdin().is_terminal() {
             return Err(Error::new(
-                "there is no terminal to ask on, so nothing was done",
+                "cannot ask for confirmation without a terminal, so nothing was done",
                 "add --yes",
             ));
         }
-        eprint!("Go on? [y/N] ");
-        let answer = stdin()
-            .lines()
-            .next()
-            .and_then(Result::ok)
-            .unwrap_or_default();
-        match answer.trim().to_lowercase().as_str() {
+        eprint!("Continue? [y/N] ");
+        let answer = match stdin().lines().next() {
+            Some(Ok(line)) => line.trim().to_lowercase(),
+            _ => String::new(),
+        };
+        match answer.as_str() {
             "y" | "yes" => Ok(()),
             _ => Err(Error::new("nothing was done", "")),
         }

@@ -1,7 +1,7 @@
 //! Objects for unit tests, all in the namespace `shop`.
 
 use k8s_openapi::jiff::Timestamp;
-use pg_api::{Backup, BackupStore, PostgresConnection};
+use pg_api::{Backup, BackupSchedule, BackupStore, PostgresConnection};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ pub fn hour(hour: i64) -> Timestamp {
     Timestamp::from_second(hour * 3600).unwrap()
 }
 
-/// `changes` are merged into it, as by `kubectl patch`.
+/// An object with these fields. `changes` are merged into them, as by `kubectl patch`.
 pub fn object<K: DeserializeOwned>(name: &str, mut fields: Value, changes: Value) -> K {
     fields["metadata"] = json!({"name": name, "uid": name, "namespace": "shop"});
     merge(&mut fields, changes);
@@ -17,11 +17,12 @@ pub fn object<K: DeserializeOwned>(name: &str, mut fields: Value, changes: Value
 }
 
 fn merge(value: &mut Value, changes: Value) {
-    match changes {
-        Value::Object(fields) => fields
-            .into_iter()
-            .for_each(|(name, change)| merge(&mut value[name], change)),
-        other => *value = other,
+    let Value::Object(fields) = changes else {
+        *value = changes;
+        return;
+    };
+    for (name, change) in fields {
+        merge(&mut value[name], change);
     }
 }
 
@@ -30,16 +31,26 @@ pub fn databases(name: &str, oid: i64) -> Value {
 }
 
 /// A good backup of the database `app` of the connection `db`, in the store `s3`.
-pub fn backup(name: &str, started: i64, changes: Value) -> Backup {
-    let status = json!({
-        "phase": "Succeeded", "startedAt": hour(started), "url": format!("s3://b/shop/db/{name}"), "installation": "here",
-        "systemIdentifier": "1", "connectionDatabase": "app", "databases": databases("app", 5),
+pub fn backup(name: &str, started_hour: i64, changes: Value) -> Backup {
+    let fields = json!({
+        "spec": {"connection": "db", "store": "s3"},
+        "status": {
+            "phase": "Succeeded",
+            "startedAt": hour(started_hour),
+            "url": format!("s3://b/shop/db/{name}"),
+            "installation": "here",
+            "systemIdentifier": "1",
+            "connectionDatabase": "app",
+            "databases": databases("app", 5),
+        },
     });
-    object(
-        name,
-        json!({"spec": {"connection": "db", "store": "s3"}, "status": status}),
-        changes,
-    )
+    object(name, fields, changes)
+}
+
+/// A daily schedule for the connection `db` and the store `s3`.
+pub fn schedule(name: &str, changes: Value) -> BackupSchedule {
+    let spec = json!({"cron": "@daily", "backup": {"connection": "db", "store": "s3"}});
+    object(name, json!({"spec": spec}), changes)
 }
 
 pub fn connection(changes: Value) -> PostgresConnection {
@@ -52,5 +63,11 @@ pub fn store(name: &str, changes: Value) -> BackupStore {
 
 /// A list of one condition.
 pub fn conditions(kind: &str, status: &str, reason: &str) -> Value {
-    json!([{"type": kind, "status": status, "reason": reason, "message": "why", "lastTransitionTime": hour(0)}])
+    json!([{
+        "type": kind,
+        "status": status,
+        "reason": reason,
+        "message": "why",
+        "lastTransitionTime": hour(0),
+    }])
 }

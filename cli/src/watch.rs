@@ -1,20 +1,40 @@
-//! Watching one object, through any break in the connection.
+//! Watching one object. The watch resumes after a lost connection.
 
-use futures::StreamExt;
+use std::pin::pin;
+use std::time::Duration;
+
 use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
 use kube::ResourceExt;
+use kube::runtime::watcher::Event;
 use kube::runtime::{WatchStreamExt, watcher};
-use pg_api::Failure;
-use pg_api::run::Progress;
+use pg_core::progress::Progress;
+use pg_core::{Failure, text};
 use pg_progress::Display;
 
 use crate::error::{Error, Result};
-use crate::kubernetes::{Kind, Session};
+use crate::kind::Kind;
+use crate::kubernetes::Session;
+
+/// How long to wait for the controller to write a first status. It usually does so within a second.
+/// This allows for a controller that is restarting.
+pub const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(25);
+const STILL_WAITING_AFTER: Duration = Duration::from_secs(60);
+const STILL_WAITING: &str = "still waiting; `kubectl get jobs,events` shows what is going on";
+const REQUEST_TIMEOUT_SECONDS: u32 = 60;
+
+/// What has happened to the watched object.
+#[derive(PartialEq)]
+pub enum Change {
+    Updated,
+    Deleted,
+}
 
 pub struct Watch<K> {
-    events: BoxStream<'static, Result<watcher::Event<K>, watcher::Error>>,
-    /// As it was last seen.
+    events: BoxStream<'static, Result<Event<K>, watcher::Error>>,
+    /// The newest version that was seen.
     pub object: K,
+    /// Whether the object has been seen since the watcher last began to list.
     is_listed: bool,
     pub display: Display,
 }
@@ -23,7 +43,7 @@ impl<K: Kind> Watch<K> {
     pub fn new(session: &Session, object: K) -> Result<Self> {
         let config = watcher::Config::default()
             .fields(&format!("metadata.name={}", object.name_any()))
-            .timeout(60);
+            .timeout(REQUEST_TIMEOUT_SECONDS);
         let events = watcher(session.api::<K>()?, config)
             .default_backoff()
             .boxed();
@@ -35,68 +55,77 @@ impl<K: Kind> Watch<K> {
         })
     }
 
-    /// Waits for news of the object, and says whether it is still there.
-    pub async fn advance(&mut self) -> Result<bool> {
+    /// Waits for the next version of the object, or for its deletion.
+    pub async fn next_change(&mut self) -> Result<Change> {
         loop {
-            match self
-                .events
-                .next()
-                .await
-                .ok_or_else(|| Failure::internal("the watch ended"))?
-            {
-                Ok(watcher::Event::Apply(new) | watcher::Event::InitApply(new))
-                    if new.uid() == self.object.uid() =>
-                {
-                    (self.object, self.is_listed) = (new, true);
-                    return Ok(true);
+            let Some(event) = self.events.next().await else {
+                return Err(Failure::internal("the watch ended").into());
+            };
+            match event {
+                Ok(Event::Apply(new) | Event::InitApply(new)) => {
+                    if new.uid() != self.object.uid() {
+                        // Another object has taken the name.
+                        return Ok(Change::Deleted);
+                    }
+                    self.object = new;
+                    self.is_listed = true;
+                    return Ok(Change::Updated);
                 }
-                Ok(watcher::Event::Init) => self.is_listed = false,
-                Ok(watcher::Event::InitDone) if self.is_listed => {}
-                Ok(watcher::Event::Delete(last)) => {
+                Ok(Event::Init) => self.is_listed = false,
+                Ok(Event::InitDone) if self.is_listed => {}
+                Ok(Event::InitDone) => return Ok(Change::Deleted),
+                Ok(Event::Delete(last)) => {
                     self.object = last;
-                    return Ok(false);
+                    return Ok(Change::Deleted);
                 }
-                Ok(_) => return Ok(false),
-                Err(error) => match refusal(error) {
-                    Ok(refused) => return Err(refused.into()),
-                    Err(why) => self.display.say(&format!(
-                        "lost the connection to the cluster, and trying again: {why}"
-                    )),
-                },
+                Err(error) => self.handle_error(error)?,
             }
         }
     }
 
-    /// Shows `step` until `is_over` holds of the object, or it is gone. The work goes on after Ctrl-C.
-    pub async fn until(mut self, step: &str, is_over: impl Fn(&K) -> bool) -> Result<K> {
+    /// Fails for an error that a retry cannot fix. Any other error is only printed.
+    fn handle_error(&self, error: watcher::Error) -> Result {
+        match error {
+            watcher::Error::InitialListFailed(kube::Error::Api(status))
+            | watcher::Error::WatchStartFailed(kube::Error::Api(status))
+            | watcher::Error::WatchError(status)
+                if matches!(status.code, 401 | 403 | 404) =>
+            {
+                Err(kube::Error::Api(status).into())
+            }
+            other => {
+                let cause = text::root_cause(&other);
+                self.display.say(&format!(
+                    "lost the connection to the cluster, trying again: {cause}"
+                ));
+                Ok(())
+            }
+        }
+    }
+
+    pub fn show_step(&mut self, step: &str) {
         self.display.show(&Progress {
             step: step.into(),
             ..Default::default()
         });
-        let mut slow = std::pin::pin!(futures::FutureExt::fuse(tokio::time::sleep(
-            std::time::Duration::from_secs(60)
-        )));
-        while !is_over(&self.object) {
+    }
+
+    /// Shows `step` until `is_done` is true or the object is deleted, and returns the object's last
+    /// version. Ctrl-C ends the wait, but not the work.
+    pub async fn until(mut self, step: &str, is_done: impl Fn(&K) -> bool) -> Result<K> {
+        self.show_step(step);
+        let mut reminder = pin!(tokio::time::sleep(STILL_WAITING_AFTER).fuse());
+        while !is_done(&self.object) {
             tokio::select! {
-                is_there = self.advance() => if !is_there? { break },
-                () = &mut slow => self.display.say("still waiting; `kubectl get jobs,events` shows what is going on"),
+                change = self.next_change() => {
+                    if change? == Change::Deleted {
+                        break;
+                    }
+                }
+                () = &mut reminder => self.display.say(STILL_WAITING),
                 _ = tokio::signal::ctrl_c() => return Err(Error::Detached),
             }
         }
         Ok(self.object)
-    }
-}
-
-/// An error that trying again will not mend, or else the words of one that it may.
-fn refusal(error: watcher::Error) -> Result<kube::Error, String> {
-    match error {
-        watcher::Error::InitialListFailed(kube::Error::Api(status))
-        | watcher::Error::WatchStartFailed(kube::Error::Api(status))
-        | watcher::Error::WatchError(status)
-            if matches!(status.code, 401 | 403 | 404) =>
-        {
-            Ok(kube::Error::Api(status))
-        }
-        other => Err(pg_api::text::root_cause(&other)),
     }
 }

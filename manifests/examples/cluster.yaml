@@ -6,7 +6,7 @@ spec:
   instances: 3
   version: "18"
   storageSize: 100Gi
-  backupSchedule: "0 2 * * *"
+  backupSchedule: "0 4 * * *"
   backupRetention:
     keepDaily: 14
   parameters:

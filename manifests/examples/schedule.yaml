@@ -3,7 +3,7 @@ kind: BackupSchedule
 metadata:
   name: nightly
 spec:
-  cron: "0 2 * * *"
+  cron: "0 4 * * *"
   timeZone: Europe/Berlin
   backup:
     connection: db

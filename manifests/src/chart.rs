@@ -1,26 +1,29 @@
-//! The Helm chart: the installation's own objects, with Helm's expressions where the settings go.
+//! The Helm chart: the usual objects, with Helm expressions in place of the options.
 
 use pg_api::names::SYSTEM_NAMESPACE;
 use serde_json::json;
 
-use crate::{Settings, VERSION, rbac, to_yaml, workload};
+use crate::metadata::VERSION;
+use crate::options::InstallOptions;
+use crate::yaml::to_yaml;
+use crate::{controller, rbac};
 
 const VALUES: &str = "\
-# The image, where the cluster can pull it. It is required.
+# The image, in a registry that the cluster can pull from. It is required.
 image: \"\"
-# A Secret in kubectl-pg-system to pull it with.
+# A Secret in kubectl-pg-system for pulling the image.
 imagePullSecret: \"\"
-# The namespaces to serve, with Roles alone. With none, all are served.
+# Watch only these namespaces, with Roles and no ClusterRole. An empty list means all namespaces.
 watch: []
-# Leave out PostgresCluster and the rights that it needs.
+# Leave out PostgresCluster and the permissions that it needs.
 backupsOnly: false
 # How many backups may run at once.
 maxJobs: 10
-# The id of an installation that is gone, whose backups this one may then prune and delete.
+# The ID of an installation that no longer exists, so that its backups can be pruned and deleted.
 installation: \"\"
 ";
 
-/// Each takes the place of a quoted or bare word in the YAML.
+/// The placeholders in the objects, and the Helm expressions that replace them in the YAML.
 const EXPRESSIONS: [(&str, &str); 4] = [
     (
         "THE_IMAGE",
@@ -40,61 +43,82 @@ const EXPRESSIONS: [(&str, &str); 4] = [
     ("THE_NAMESPACE", "{{ quote . }}"),
 ];
 
-/// Paths within the chart, and their content.
+/// Each file's path within the chart, and its content.
 pub fn files() -> Result<Vec<(&'static str, String)>, String> {
-    let about = json!({
-        "apiVersion": "v2", "name": "kubectl-pg", "version": VERSION, "appVersion": VERSION, "kubeVersion": ">=1.31.0-0",
+    let chart = json!({
+        "apiVersion": "v2",
+        "name": "kubectl-pg",
+        "version": VERSION,
+        "appVersion": VERSION,
+        "kubeVersion": ">=1.31.0-0",
         "description": "Back up PostgreSQL to S3, and restore it",
     });
-    // Helm upgrades definitions only as templates, and would then delete them, with every object, on uninstall.
-    let mut definitions = pg_api::crd::all();
-    definitions.iter_mut().for_each(|crd| {
-        crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"})
-    });
-    let mut workload = workload(&Settings {
+    // Helm upgrades CRDs only if they are templates. Without this annotation, it would then delete
+    // them on uninstall, and every object with them.
+    let mut crds = pg_api::crd::all();
+    for crd in &mut crds {
+        crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    }
+    let (backup_crds, cluster_crds) = crds.split_at(pg_api::crd::of_backups().len());
+    let rbac = if_backups_only(&rbac_template(true)?, &rbac_template(false)?);
+    let cluster_crds = if_backups_only("", &to_yaml(cluster_crds)?);
+    Ok(vec![
+        ("Chart.yaml", to_yaml(&[chart])?),
+        ("values.yaml", VALUES.into()),
+        ("templates/crds.yaml", to_yaml(backup_crds)?),
+        ("templates/rbac.yaml", rbac),
+        ("templates/cluster-crd.yaml", cluster_crds),
+        ("templates/deployment.yaml", deployment_template()?),
+    ])
+}
+
+fn rbac_template(backups_only: bool) -> Result<String, String> {
+    let mut always = rbac::user_roles(backups_only);
+    always.extend(rbac::system_namespace_objects());
+    let for_one_namespace = rbac::watch_role(Some("THE_NAMESPACE"), backups_only);
+    let for_all_namespaces = rbac::watch_role(None, backups_only);
+
+    let mut template = to_yaml(&always)?;
+    template += "{{- range .Values.watch }}\n---\n";
+    template += &to_yaml(&for_one_namespace)?;
+    template += "{{- else }}\n---\n";
+    template += &to_yaml(&for_all_namespaces)?;
+    template += "{{- end }}\n";
+    Ok(replace_placeholders(template))
+}
+
+fn deployment_template() -> Result<String, String> {
+    let mut deployment = controller::deployment(&InstallOptions {
         image: "THE_IMAGE".into(),
         ..Default::default()
     });
-    let pod = &mut workload[1]["spec"]["template"]["spec"];
-    (pod["containers"][0]["args"], pod["imagePullSecrets"]) =
-        (json!("THE_ARGUMENTS"), json!("THE_PULL_SECRETS"));
-    let guard = format!(
-        "{{{{- if ne .Release.Namespace \"{SYSTEM_NAMESPACE}\" }}}}{{{{ fail \"add --namespace {SYSTEM_NAMESPACE} --create-namespace\" }}}}{{{{ end }}}}\n"
-    );
-    let roles = |backups_only| {
-        Ok::<_, String>(format!(
-            "{}{{{{- range .Values.watch }}}}\n---\n{}{{{{- else }}}}\n---\n{}{{{{- end }}}}\n",
-            to_yaml(&[rbac::of_people(backups_only), rbac::at_home()].concat())?,
-            to_yaml(&rbac::at_work(Some("THE_NAMESPACE"), backups_only))?,
-            to_yaml(&rbac::at_work(None, backups_only))?
-        ))
-    };
-    let either = |backups_only: String, all: String| {
-        format!(
-            "{{{{ if .Values.backupsOnly }}}}\n{backups_only}{{{{ else }}}}\n{all}{{{{ end }}}}\n"
-        )
-    };
-    let of_clusters = definitions.split_off(pg_api::crd::of_backups().len());
-    let fill = |text: String| {
-        EXPRESSIONS.iter().fold(text, |text, (word, expression)| {
-            text.replace(word, expression)
-        })
-    };
-    Ok(vec![
-        ("Chart.yaml", to_yaml(&[about])?),
-        ("values.yaml", VALUES.into()),
-        ("templates/crds.yaml", to_yaml(&definitions)?),
-        (
-            "templates/rbac.yaml",
-            fill(either(roles(true)?, roles(false)?)),
-        ),
-        (
-            "templates/cluster-crd.yaml",
-            either(String::new(), to_yaml(&of_clusters)?),
-        ),
-        (
-            "templates/deployment.yaml",
-            fill(to_yaml(&workload)?) + &guard,
-        ),
-    ])
+    let pod = &mut deployment["spec"]["template"]["spec"];
+    pod["containers"][0]["args"] = json!("THE_ARGUMENTS");
+    pod["imagePullSecrets"] = json!("THE_PULL_SECRETS");
+
+    let mut template = replace_placeholders(to_yaml(&[controller::service(), deployment])?);
+    // The controller works only in its own namespace.
+    template += &format!("{{{{- if ne .Release.Namespace \"{SYSTEM_NAMESPACE}\" }}}}");
+    template +=
+        &format!("{{{{ fail \"add --namespace {SYSTEM_NAMESPACE} --create-namespace\" }}}}");
+    template += "{{ end }}\n";
+    Ok(template)
+}
+
+fn if_backups_only(then: &str, otherwise: &str) -> String {
+    [
+        "{{ if .Values.backupsOnly }}\n",
+        then,
+        "{{ else }}\n",
+        otherwise,
+        "{{ end }}\n",
+    ]
+    .concat()
+}
+
+fn replace_placeholders(mut template: String) -> String {
+    for (placeholder, expression) in EXPRESSIONS {
+        template = template.replace(placeholder, expression);
+    }
+    template
 }

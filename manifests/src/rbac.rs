@@ -1,20 +1,21 @@
-//! Who may do what: the controller, and people.
+//! The RBAC objects: the controller's permissions, and the roles for users.
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use pg_api::names::{CONTROLLER, CREATOR_ACCOUNT, EXECUTOR_ACCOUNT, GROUP, SYSTEM_NAMESPACE};
-use pg_api::roles::rule;
+use pg_api::rbac::rule;
 use serde_json::{Value, json};
 
-use crate::metadata;
+use crate::metadata::metadata;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const CONTROLLER_ROLE: &str = "kubectl-pg-controller";
-const SETTINGS: [&str; 2] = ["postgresconnections", "backupstores"];
-const WORK: [&str; 3] = ["backups", "restores", "backupschedules"];
+const SETTINGS: &[&str] = &["postgresconnections", "backupstores"];
+const WORK: &[&str] = &["backups", "restores", "backupschedules"];
 const CLUSTERS: &str = "postgresclusters";
 const READ: &[&str] = &["get", "list", "watch"];
 const WRITE: &[&str] = &["create", "update", "patch", "delete"];
 
+/// Limits a rule to the objects of these names.
 fn named(rule: PolicyRule, names: &[&str]) -> PolicyRule {
     PolicyRule {
         resource_names: Some(names.iter().map(ToString::to_string).collect()),
@@ -22,17 +23,23 @@ fn named(rule: PolicyRule, names: &[&str]) -> PolicyRule {
     }
 }
 
-/// With no namespace, a ClusterRole.
+/// A Role, or a ClusterRole if there is no namespace.
 fn role(name: &str, namespace: Option<&str>, rules: &[PolicyRule]) -> Value {
     let kind = if namespace.is_some() {
         "Role"
     } else {
         "ClusterRole"
     };
-    json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata(name, namespace), "rules": rules})
+    json!({
+        "apiVersion": format!("{RBAC}/v1"),
+        "kind": kind,
+        "metadata": metadata(name, namespace),
+        "rules": rules,
+    })
 }
 
-fn for_the_controller(name: &str, namespace: Option<&str>, rules: &[PolicyRule]) -> [Value; 2] {
+/// A role, and its binding to the controller's ServiceAccount.
+fn role_for_controller(name: &str, namespace: Option<&str>, rules: &[PolicyRule]) -> Vec<Value> {
     let role = role(name, namespace, rules);
     let binding = json!({
         "apiVersion": format!("{RBAC}/v1"),
@@ -41,29 +48,24 @@ fn for_the_controller(name: &str, namespace: Option<&str>, rules: &[PolicyRule])
         "roleRef": {"apiGroup": RBAC, "kind": role["kind"], "name": name},
         "subjects": [{"kind": "ServiceAccount", "name": CONTROLLER, "namespace": SYSTEM_NAMESPACE}],
     });
-    [role, binding]
+    vec![role, binding]
 }
 
-/// What the controller needs wherever it watches. It includes all that it grants to Jobs.
-pub fn to_work() -> Vec<PolicyRule> {
-    let of_each = |part: &str| {
-        Vec::from_iter(
-            SETTINGS
-                .iter()
-                .chain(&WORK)
-                .map(|kind| format!("{kind}/{part}")),
-        )
-    };
-    let subresources = |part, verb| {
-        rule(
-            GROUP,
-            &Vec::from_iter(of_each(part).iter().map(String::as_str)),
-            &[verb],
-        )
+/// What the controller needs for backups and restores. Kubernetes lets it grant only what it has,
+/// so this includes all that it grants to Jobs.
+fn backup_rules() -> Vec<PolicyRule> {
+    let resources = [SETTINGS, WORK].concat();
+    let subresources = |subresource: &str, verb| {
+        let paths: Vec<_> = resources
+            .iter()
+            .map(|resource| format!("{resource}/{subresource}"))
+            .collect();
+        let paths: Vec<_> = paths.iter().map(String::as_str).collect();
+        rule(GROUP, &paths, &[verb])
     };
     let accounts = [EXECUTOR_ACCOUNT, CREATOR_ACCOUNT];
     vec![
-        rule(GROUP, &[&SETTINGS[..], &WORK].concat(), READ),
+        rule(GROUP, &resources, READ),
         rule(GROUP, &["backups"], &["create", "patch", "delete"]),
         rule(GROUP, &["restores"], &["create", "delete"]),
         subresources("status", "patch"),
@@ -75,7 +77,7 @@ pub fn to_work() -> Vec<PolicyRule> {
             &["get", "list", "watch", "create", "patch", "delete"],
         ),
         rule("", &["pods"], &["list", "watch"]),
-        // Only Events tell of a Secret that cannot be mounted, or of a quota that refused a pod.
+        // Only Events show that a Secret cannot be mounted, or that a quota refused a pod.
         rule("", &["events"], &["list", "create"]),
         named(
             rule("", &["serviceaccounts"], &["create", "patch"]),
@@ -89,11 +91,11 @@ pub fn to_work() -> Vec<PolicyRule> {
     ]
 }
 
-/// What PostgresClusters need beyond that. It includes all that is granted to their instances.
-pub fn to_run_clusters() -> Vec<PolicyRule> {
+/// What the controller also needs for PostgresClusters, including all that it grants to instances.
+fn cluster_rules() -> Vec<PolicyRule> {
     // Setting an object's owner needs the right to delete it.
-    let keep: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
-    let repair: &[&str] = &["get", "create", "patch", "delete"];
+    let watch_and_manage: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
+    let manage: &[&str] = &["get", "create", "patch", "delete"];
     vec![
         rule(GROUP, &[CLUSTERS], &["get", "list", "watch", "patch"]),
         rule(GROUP, &["postgresclusters/status"], &["patch"]),
@@ -101,91 +103,96 @@ pub fn to_run_clusters() -> Vec<PolicyRule> {
         rule(
             GROUP,
             &["postgresconnections", "backupschedules", "restores"],
-            repair,
+            manage,
         ),
-        rule("apps", &["statefulsets"], keep),
-        rule("coordination.k8s.io", &["leases"], keep),
-        rule("", &["services"], keep),
-        rule("policy", &["poddisruptionbudgets"], repair),
-        rule("", &["serviceaccounts"], repair),
-        rule(RBAC, &["roles", "rolebindings"], repair),
+        rule("apps", &["statefulsets"], watch_and_manage),
+        rule("coordination.k8s.io", &["leases"], watch_and_manage),
+        rule("", &["services"], watch_and_manage),
+        rule("policy", &["poddisruptionbudgets"], manage),
+        rule("", &["serviceaccounts"], manage),
+        rule(RBAC, &["roles", "rolebindings"], manage),
         rule(
             "",
             &["persistentvolumeclaims"],
             &["list", "watch", "patch", "delete"],
         ),
         rule("", &["pods"], &["patch", "delete"]),
-        // Neither shows what a Secret holds.
+        // Neither verb reveals the content of a Secret.
         rule("", &["secrets"], &["create", "delete"]),
     ]
 }
 
-pub fn to_lead() -> Vec<PolicyRule> {
+/// What the controller needs in each namespace that it watches.
+pub fn watch_rules(backups_only: bool) -> Vec<PolicyRule> {
+    let mut rules = backup_rules();
+    if !backups_only {
+        rules.extend(cluster_rules());
+    }
+    rules
+}
+
+/// What the controller needs in its own namespace, mainly for leader election.
+pub fn leader_rules() -> Vec<PolicyRule> {
     let leases = |verbs| rule("coordination.k8s.io", &["leases"], verbs);
-    // The namespace's UID is the installation's identity.
-    let identity = named(rule("", &["namespaces"], &["get"]), &[SYSTEM_NAMESPACE]);
-    let own_image = rule("", &["pods"], &["get"]);
     vec![
         leases(&["create"]),
         named(leases(&["get", "update", "patch"]), &[CONTROLLER]),
-        identity,
-        own_image,
+        // The namespace's UID is the installation's ID.
+        named(rule("", &["namespaces"], &["get"]), &[SYSTEM_NAMESPACE]),
+        // The controller reads its own pod to learn its image.
+        rule("", &["pods"], &["get"]),
     ]
 }
 
-/// The controller's account, and its rights in its own namespace.
-pub fn at_home() -> Vec<Value> {
-    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(CONTROLLER, Some(SYSTEM_NAMESPACE))});
-    [
-        &[account][..],
-        &for_the_controller("kubectl-pg-leader", Some(SYSTEM_NAMESPACE), &to_lead()),
-    ]
-    .concat()
+/// The controller's ServiceAccount, and its role in its own namespace.
+pub fn system_namespace_objects() -> Vec<Value> {
+    let namespace = Some(SYSTEM_NAMESPACE);
+    let mut objects = vec![json!({
+        "apiVersion": "v1",
+        "kind": "ServiceAccount",
+        "metadata": metadata(CONTROLLER, namespace),
+    })];
+    objects.extend(role_for_controller(
+        "kubectl-pg-leader",
+        namespace,
+        &leader_rules(),
+    ));
+    objects
 }
 
-/// Its rights in one namespace, or in all.
-pub fn at_work(namespace: Option<&str>, backups_only: bool) -> Vec<Value> {
-    let rules = [
-        to_work(),
-        if backups_only {
-            Vec::new()
-        } else {
-            to_run_clusters()
-        },
-    ]
-    .concat();
-    for_the_controller(CONTROLLER_ROLE, namespace, &rules).into()
+/// The controller's role and binding for one watched namespace, or for all namespaces.
+pub fn watch_role(namespace: Option<&str>, backups_only: bool) -> Vec<Value> {
+    role_for_controller(CONTROLLER_ROLE, namespace, &watch_rules(backups_only))
 }
 
-/// With namespaces to watch, the controller has Roles alone.
-pub fn of_controller(watch: &[String], backups_only: bool) -> Vec<Value> {
-    let scopes = watch
-        .iter()
-        .map(|namespace| Some(namespace.as_str()))
-        .chain(watch.is_empty().then_some(None));
-    at_home()
-        .into_iter()
-        .chain(scopes.flat_map(|scope| at_work(scope, backups_only)))
-        .collect()
+/// All RBAC objects of the controller. If `watch` lists namespaces, it gets no ClusterRole.
+pub fn controller_objects(watch: &[String], backups_only: bool) -> Vec<Value> {
+    let mut objects = system_namespace_objects();
+    if watch.is_empty() {
+        objects.extend(watch_role(None, backups_only));
+    }
+    for namespace in watch {
+        objects.extend(watch_role(Some(namespace), backups_only));
+    }
+    objects
 }
 
-/// None may read pods or their logs: that right cannot be kept to our own.
-pub fn of_people(backups_only: bool) -> Vec<Value> {
+/// The ClusterRoles that an admin can bind to users. None allows reading pods or their logs,
+/// because RBAC cannot limit that to our own pods.
+pub fn user_roles(backups_only: bool) -> Vec<Value> {
     let clusters: &[&str] = if backups_only {
         &[]
     } else {
         &[CLUSTERS, "postgresclusters/scale"]
     };
     let viewer = vec![
-        rule(GROUP, &[&SETTINGS[..], &WORK, clusters].concat(), READ),
+        rule(GROUP, &[SETTINGS, WORK, clusters].concat(), READ),
         rule("", &["events"], &["list"]),
     ];
-    let operator = [viewer.clone(), vec![rule(GROUP, &WORK, WRITE)]].concat();
-    let admin = [
-        operator.clone(),
-        vec![rule(GROUP, &[&SETTINGS[..], clusters].concat(), WRITE)],
-    ]
-    .concat();
+    let mut operator = viewer.clone();
+    operator.push(rule(GROUP, WORK, WRITE));
+    let mut admin = operator.clone();
+    admin.push(rule(GROUP, &[SETTINGS, clusters].concat(), WRITE));
     vec![
         role("kubectl-pg-viewer", None, &viewer),
         role("kubectl-pg-operator", None, &operator),
@@ -197,31 +204,37 @@ pub fn of_people(backups_only: bool) -> Vec<Value> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn no_role_has_a_wildcard_or_can_read_a_secret() {
-        let roles = |backups_only| {
-            json!([of_controller(&[], backups_only), of_people(backups_only)]).to_string()
-        };
-        assert!(roles(true).contains("backups/status") && !roles(false).contains('*'));
-        assert!(
-            !roles(true).contains("secrets")
-                && !roles(true).contains(CLUSTERS)
-                && !roles(true).contains("statefulsets")
-        );
-        let of_secrets = Vec::from_iter(
-            to_run_clusters()
-                .into_iter()
-                .filter(|rule| json!(rule).to_string().contains("secrets")),
-        );
-        assert_eq!(of_secrets, [rule("", &["secrets"], &["create", "delete"])]);
+    fn all_roles(backups_only: bool) -> String {
+        json!([
+            controller_objects(&[], backups_only),
+            user_roles(backups_only)
+        ])
+        .to_string()
     }
 
     #[test]
-    fn a_controller_that_watches_a_list_has_roles_alone() {
-        assert!(
-            !json!(of_controller(&["a".into()], false))
-                .to_string()
-                .contains("ClusterRole")
+    fn no_role_has_a_wildcard_or_can_read_a_secret() {
+        assert!(!all_roles(false).contains('*'));
+        let mut about_secrets = cluster_rules();
+        about_secrets.retain(|rule| json!(rule).to_string().contains("secrets"));
+        assert_eq!(
+            about_secrets,
+            [rule("", &["secrets"], &["create", "delete"])]
         );
+    }
+
+    #[test]
+    fn an_installation_for_backups_only_has_no_permissions_for_clusters() {
+        let roles = all_roles(true);
+        assert!(roles.contains("backups/status"));
+        for resource in ["secrets", CLUSTERS, "statefulsets"] {
+            assert!(!roles.contains(resource), "{resource}");
+        }
+    }
+
+    #[test]
+    fn a_controller_that_watches_a_list_has_no_cluster_role() {
+        let objects = controller_objects(&["a".into()], false);
+        assert!(!json!(objects).to_string().contains("ClusterRole"));
     }
 }

@@ -1,5 +1,5 @@
-# A CronJob of your own, in place of a BackupSchedule. It has no retention or verification, and its Job fails when
-# the backup does. Set the image, the times, and the command's flags.
+# Your own CronJob, to use in place of a BackupSchedule. It does not prune or verify backups.
+# Its Job fails when the backup fails. Set the image, the schedule and the command's flags.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -30,7 +30,7 @@ kind: CronJob
 metadata:
   name: pg-backup
 spec:
-  schedule: "0 2 * * *"
+  schedule: "0 4 * * *"
   timeZone: UTC
   concurrencyPolicy: Forbid
   jobTemplate:

@@ -1,6 +1,8 @@
-# Each Sunday, replaces the database of the connection `staging` with the latest backup of the connection `prod`.
-# Add that connection with: --restore-from prod --allow-restore Replace. Set the image, the times and the flags.
-# It reads the two databases' names from the connections' Secrets. Name yours below, or give each a `value`.
+# Each Sunday, this replaces the database of the connection `staging` with the latest backup of the
+# connection `prod`. Add `staging` with: --restore-from prod --allow-restore Replace
+#
+# Set the image, the schedule and the flags. The names of the two databases are read from the
+# connections' Secrets: name your Secrets under `env`, or give each variable a `value`.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,20 +1,17 @@
-//! `kubectl pg backup create`, and the flags that a schedule shares with it.
+//! `kubectl pg backup create`.
 
-use kube::ResourceExt;
 use pg_api::backup::BackupSpec;
-use pg_api::reading::Reading;
-use pg_api::schedule::Template;
-use pg_api::selection::Selection;
-use pg_api::{Backup, BackupStore, PostgresConnection};
+use pg_api::{Backup, names};
 
-use crate::error::Result;
-use crate::flags::{DryRun, object_name};
+use super::template::TemplateFlags;
+use crate::error::{Error, Result};
+use crate::flags::object_name;
 use crate::kubernetes::Session;
-use crate::run;
+use crate::run::start::{StartFlags, generated_name};
 
 const EXAMPLES: &str = "\
 Examples:
-  # The namespace has one connection and one store
+  # If the namespace has one connection and one store
   kubectl pg backup create
 
   kubectl pg backup create before-migration --connection db --store s3 --keep
@@ -24,80 +21,56 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Create {
-    /// The backup's name [default: the connection's, and the time]
+    /// The backup's name [default: the connection's name and the time]
     #[arg(value_parser = object_name)]
     name: Option<String>,
     #[command(flatten)]
-    what: What,
-    /// Pin it, as `backup keep` does.
+    template: TemplateFlags,
+    /// Pin the backup, so that nothing deletes it.
     #[arg(long)]
     keep: bool,
     #[command(flatten)]
-    start: run::Start,
-}
-
-#[derive(clap::Args)]
-pub struct What {
-    /// The connection to back up [default: the only one]
-    #[arg(long, value_parser = object_name)]
-    connection: Option<String>,
-    /// The store to write to [default: the only one]
-    #[arg(long, value_parser = object_name)]
-    store: Option<String>,
-    #[command(flatten)]
-    selection: Selection,
-    #[command(flatten)]
-    reading: Reading,
-    #[command(flatten)]
-    limits: run::Limits,
+    start: StartFlags,
 }
 
 impl Create {
     pub async fn run(self, session: &Session) -> Result {
+        if let Some(name) = &self.name {
+            refuse_reserved_name(name)?;
+        }
+        let template = self.template.template(session).await?;
         let spec = BackupSpec {
             keep: self.keep,
-            ..self.what.template(session).await?.spec()
+            ..template.spec()
         };
         let name = self
             .name
-            .unwrap_or_else(|| run::generated_name(&spec.connection));
+            .unwrap_or_else(|| generated_name(&spec.connection));
         self.start.submit(session, Backup::new(&name, spec)).await
     }
 }
 
-impl What {
-    pub async fn template(self, session: &Session) -> Result<Template> {
-        self.selection.validate()?;
-        let (connection, store) = self.references(session).await?;
-        let Self {
-            selection,
-            reading,
-            limits,
-            ..
-        } = self;
-        Ok(Template {
-            connection,
-            store,
-            selection,
-            reading,
-            jobs: limits.jobs,
-            deadline_seconds: limits.deadline,
-        })
+/// The API server refuses this name too, but its message is hard to read.
+fn refuse_reserved_name(name: &str) -> Result {
+    if name == names::LATEST {
+        return Err(Error::new(
+            format!("{name:?} is reserved: it stands for the newest good backup"),
+            "choose another name",
+        ));
     }
+    Ok(())
+}
 
-    async fn references(&self, session: &Session) -> Result<(String, String)> {
-        if let (DryRun::Client, Some(connection), Some(store)) =
-            (session.flags.dry_run, &self.connection, &self.store)
-        {
-            return Ok((connection.clone(), store.clone()));
-        }
-        let connection = session
-            .choose::<PostgresConnection>(self.connection.as_deref(), "--connection")
-            .await?;
-        let store = session
-            .choose::<BackupStore>(self.store.as_deref(), "--store")
-            .await?;
-        store.admit_backup()?;
-        Ok((connection.name_any(), store.name_any()))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backup_cannot_be_named_latest() {
+        let error = refuse_reserved_name("latest").unwrap_err();
+        let explanation = error.explanation().unwrap();
+        assert!(explanation.cause.starts_with(r#""latest" is reserved"#));
+        assert_eq!(explanation.hint, "choose another name");
+        assert!(refuse_reserved_name("latest-2").is_ok());
     }
 }

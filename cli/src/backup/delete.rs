@@ -1,151 +1,177 @@
 //! `kubectl pg backup delete`.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::condition::{self, DATA_DELETED};
 use pg_api::coverage::Coverage;
 use pg_api::{Backup, BackupStore, Restore, Run, retention};
+use pg_core::Failure;
 
-use crate::error::{Error, Result, until_not_overtaken};
+use super::latest;
+use crate::error::{Error, Result, retry_on_conflict};
 use crate::flags::object_name;
 use crate::kubernetes::Session;
 use crate::output;
-use crate::prompt::Consent;
-use crate::run::Shown;
+use crate::prompt::Confirmation;
 use crate::watch::Watch;
 
+const HELP: &str = "\
+Example:
+  kubectl pg backup delete before-migration
+
+To delete only the object and keep the data: kubectl delete pgbackup NAME";
+
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  kubectl pg backup delete before-migration\n\nTo delete only the object and keep the data: kubectl delete pgbackup NAME"
-)]
+#[command(after_help = HELP)]
 pub struct Delete {
-    /// The backups' names.
+    /// The names of the backups.
     #[arg(required = true, value_name = "NAME", value_parser = object_name)]
     names: Vec<String>,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
 impl Delete {
     pub async fn run(self, session: &Session) -> Result {
-        let (mut doomed, restores) = (Vec::new(), session.list::<Restore>().await?);
+        let restores = session.list::<Restore>().await?;
+        let mut to_delete = Vec::new();
         for name in &self.names {
-            let backup = Backup::find(session, name).await?;
-            admit(session, &backup, &restores).await?;
-            doomed.push(backup);
+            let backup = latest::get(session, name).await?;
+            check_deletable(session, &backup, &restores).await?;
+            to_delete.push(backup);
         }
-        self.consent
-            .require(session, &warning(&doomed, &session.list().await?))?;
-        for backup in doomed {
-            delete(session, &backup).await?;
+        let all = session.list::<Backup>().await?;
+        self.confirmation.ask(session, &warning(&to_delete, &all))?;
+        for backup in &to_delete {
+            delete(session, backup).await?;
         }
         Ok(())
     }
 }
 
-async fn admit(session: &Session, backup: &Backup, restores: &[Restore]) -> Result {
+async fn check_deletable(session: &Session, backup: &Backup, restores: &[Restore]) -> Result {
     let name = backup.name_any();
     if !backup.phase().is_final() && backup.folder().is_none() {
-        return Err(Error::new(
-            format!("backup {name:?} has not finished"),
-            session.command(&format!("backup cancel {name}")),
-        ));
+        let cause = format!("backup {name:?} has not finished");
+        let cancel = session.command(&format!("backup cancel {name}"));
+        return Err(Error::new(cause, cancel));
     }
     if backup.awaits_sync() {
         let sync = session.command(&format!("store sync {}", backup.spec.store));
         return Err(Error::new(
-            format!("backup {name:?} stands for a folder in the bucket that no sync has looked at"),
+            format!("backup {name:?} refers to a folder in the bucket that no sync has looked at"),
             format!(
-                "to delete its data, first run: {sync}\nto delete only the object: kubectl delete pgbackup {name}"
+                "to delete its data, first run: {sync}\n\
+                 to delete only the object: kubectl delete pgbackup {name}"
             ),
         ));
     }
     if retention::is_being_restored(backup, &Vec::from_iter(restores)) {
-        return Err(Error::new(
-            format!("backup {name:?} is being restored or verified"),
-            session.command("restore list"),
-        ));
+        let cause = format!("backup {name:?} is being restored or verified");
+        return Err(Error::new(cause, session.command("restore list")));
     }
     if backup.restorable_url().is_ok() {
-        session
-            .get::<BackupStore>(&backup.spec.store)
-            .await?
-            .admit_deletion(backup, None, Timestamp::now())?;
+        let store = session.get::<BackupStore>(&backup.spec.store).await?;
+        store.admit_deletion(backup, None, Timestamp::now())?;
     }
     Ok(())
 }
 
-fn warning(doomed: &[Backup], all: &[Backup]) -> String {
-    let line = |backup: &Backup| match backup.restorable_url() {
-        Err(_) => format!(
-            "This deletes backup {:?}, which has no data.",
-            backup.name_any()
-        ),
-        Ok(url) => {
-            let stays = |other: &&Backup| {
-                other.is_good() && doomed.iter().all(|doomed| doomed.uid() != other.uid())
-            };
-            let mut others = all.iter().filter(stays).filter_map(Coverage::of);
-            let uncovered =
-                Coverage::of(backup).filter(|own| !others.any(|other| other.holds_data_of(own)));
-            let last = uncovered.map(|own| {
-                let databases = own.database_names();
-                format!(
-                    "\nNO GOOD BACKUP will be left that holds all it does of {databases}, of connection {:?}.",
-                    backup.source()
-                )
-            });
-            let last = last.unwrap_or_default();
-            format!(
-                "This deletes backup {:?} and its data, for good: {url}{last}",
-                backup.name_any()
-            )
+/// What the user is asked to confirm.
+fn warning(to_delete: &[Backup], all: &[Backup]) -> String {
+    let is_deleted = |backup: &Backup| to_delete.iter().any(|other| other.uid() == backup.uid());
+    let remaining: Vec<_> = all
+        .iter()
+        .filter(|backup| backup.is_good() && !is_deleted(backup))
+        .filter_map(Coverage::of)
+        .collect();
+    let mut lines = Vec::new();
+    for backup in to_delete {
+        let name = backup.name_any();
+        let Ok(url) = backup.restorable_url() else {
+            lines.push(format!("This deletes backup {name:?}, which has no data."));
+            continue;
+        };
+        lines.push(format!(
+            "This permanently deletes backup {name:?} and its data: {url}"
+        ));
+        if let Some(coverage) = Coverage::of(backup)
+            && !remaining.iter().any(|other| other.holds_data_of(&coverage))
+        {
+            let databases = coverage.database_names();
+            let connection = backup.source();
+            lines.push(format!(
+                "NO GOOD BACKUP will be left that covers what this one covers: \
+                 {databases} of connection {connection:?}."
+            ));
         }
-    };
-    doomed.iter().map(line).collect::<Vec<_>>().join("\n")
+    }
+    lines.join("\n")
 }
 
 async fn delete(session: &Session, backup: &Backup) -> Result {
-    // The question may have stood for a while.
-    let doom = async || {
-        let now: Backup = session.get(&backup.name_any()).await?;
-        if now.uid() != backup.uid() {
-            return Err(Error::new(
-                format!("backup {:?} is another one now", backup.name_any()),
-                "try again",
-            ));
-        }
-        admit(session, &now, &session.list().await?).await?;
-        session.change(&now, pg_api::object::doom(&now)).await
-    };
-    let mut watch = Watch::new(session, until_not_overtaken(doom).await?)?;
-    // The watch must be open by the time that the object goes, or its last words are lost.
-    watch.advance().await?;
+    let marked = retry_on_conflict(async || mark_data_for_deletion(session, backup).await).await?;
+    let mut watch = Watch::new(session, marked)?;
+    // The watch must be open before the object is deleted, or it misses the object's last status.
+    watch.next_change().await?;
     session.delete(backup).await?;
     if session.is_dry_run() {
         return output::changed(session, backup, "deleted");
     }
-    let verdict = |backup: &Backup| condition::find(backup.conditions(), DATA_DELETED).cloned();
-    let last = watch
-        .until("deleting", |backup| {
-            verdict(backup).is_some_and(|said| said.status != "True")
-        })
-        .await?;
-    match verdict(&last) {
-        Some(said) if said.status == "True" => output::changed(session, &last, "deleted"),
-        said => {
-            let (cause, hint) = pg_api::Failure::split_message(
-                said.as_ref()
-                    .map_or("no result was seen", |said| &said.message),
-            );
-            let next = "what may pass is tried again for an hour; after that the object goes, and the data stays";
-            Err(Error::new(
-                format!(
-                    "the data of backup {:?} is not deleted: {cause}",
-                    last.name_any()
-                ),
-                format!("{}\n{next}", hint.unwrap_or_default()),
-            ))
+    let has_failed =
+        |backup: &Backup| data_deleted(backup).is_some_and(|result| result.status != "True");
+    let last = watch.until("deleting", has_failed).await?;
+    let message = match data_deleted(&last) {
+        Some(result) if result.status == "True" => {
+            return output::changed(session, &last, "deleted");
         }
+        Some(result) => result.message.as_str(),
+        None => "the controller reported no result",
+    };
+    let (cause, hint) = Failure::split_message(message);
+    let hint = hint.unwrap_or_default();
+    let name = last.name_any();
+    Err(Error::new(
+        format!("the data of backup {name:?} is not deleted: {cause}"),
+        format!(
+            "{hint}\n\
+             a temporary error is retried for an hour; \
+             after that the Backup object is deleted, and the data stays"
+        ),
+    ))
+}
+
+/// This checks the backup again, because the user may have taken long to confirm.
+async fn mark_data_for_deletion(session: &Session, confirmed: &Backup) -> Result<Backup> {
+    let name = confirmed.name_any();
+    let current: Backup = session.get(&name).await?;
+    if current.uid() != confirmed.uid() {
+        let cause = format!("backup {name:?} has been replaced by another of the same name");
+        return Err(Error::new(cause, "try again"));
+    }
+    let restores = session.list::<Restore>().await?;
+    check_deletable(session, &current, &restores).await?;
+    session
+        .patch(&current, pg_api::object::doom(&current))
+        .await
+}
+
+fn data_deleted(backup: &Backup) -> Option<&Condition> {
+    condition::find(backup.conditions(), DATA_DELETED)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::samples::backup;
+
+    #[test]
+    fn the_warning_says_when_no_good_backup_will_be_left() {
+        let all = [backup("a", 1, json!({})), backup("b", 2, json!({}))];
+        assert!(!warning(&all[..1], &all).contains("NO GOOD BACKUP"));
+        assert!(warning(&all, &all).contains("NO GOOD BACKUP"));
     }
 }

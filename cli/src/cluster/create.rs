@@ -5,22 +5,24 @@ use pg_api::cluster::{MAX_INSTANCES, PostgresClusterSpec};
 use pg_api::cron::Cron;
 use pg_api::pod::{Amount, PodSettings, Resources};
 use pg_api::retention::Retention;
-use pg_api::{Backup, BackupStore, PostgresCluster, text};
+use pg_api::{Backup, BackupStore, PostgresCluster};
+use pg_core::text;
 
-use super::Patience;
-use crate::backup::{lacking, latest};
+use super::wait::{WaitFlag, is_ready};
+use crate::backup::{latest, missing_databases};
 use crate::error::{Error, Result};
-use crate::flags::{DryRun, object_name};
+use crate::flags::{number_in, object_name};
+use crate::kind::nightly_schedule_arguments;
 use crate::kubernetes::Session;
-use crate::output;
+use crate::{output, terminal};
 
 const NEWEST_MAJOR: u32 = 18;
 const EXAMPLES: &str = "\
 Examples:
   kubectl pg cluster create shop --version 16 --storage-size 100Gi \\
-    --backup-schedule '0 2 * * *' --keep-daily 14
+    --backup-schedule '0 4 * * *' --keep-daily 14
 
-  # The way to a newer major
+  # Upgrade to a newer major version, by restoring a backup into a new cluster
   kubectl pg cluster create shop18 --version 18 --from-backup latest --from shop";
 
 #[derive(clap::Args)]
@@ -29,10 +31,11 @@ pub struct Create {
     /// The cluster's name. Applications connect to NAME-rw, with the Secret NAME-app.
     #[arg(value_parser = object_name)]
     name: String,
-    /// From three on, a failover loses no acknowledged commit.
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(i32).range(1..=i64::from(MAX_INSTANCES)))]
+    /// The number of instances. With three or more, a failover loses no acknowledged commit.
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    #[arg(value_parser = number_in(1..=MAX_INSTANCES))]
     instances: i32,
-    /// A major or a minor, such as 16 or 16.2 [default: the backup's major, or 18]
+    /// The PostgreSQL version, such as 16 or 16.2 [default: the backup's major version, or 18]
     #[arg(long)]
     version: Option<String>,
     /// The size of each instance's volume.
@@ -41,16 +44,16 @@ pub struct Create {
     /// The volumes' storage class.
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     storage_class: Option<String>,
-    /// Begin with the databases and roles of this backup, or of `latest`.
+    /// Start with the databases and roles of this backup. It can be `latest`.
     #[arg(long, value_name = "BACKUP", value_parser = object_name)]
     from_backup: Option<String>,
-    /// The connection whose latest backup is meant [default: the only one that has backups]
+    /// The connection that was backed up [default: the only one that has backups]
     #[arg(long, value_name = "CONNECTION", value_parser = object_name, requires = "from_backup")]
     from: Option<String>,
-    /// The namespace that its backups came from, where they are of several.
+    /// The namespace that took the backup. `latest` needs this if backups come from several.
     #[arg(long, value_name = "NAMESPACE", value_parser = object_name, requires = "from_backup")]
     from_namespace: Option<String>,
-    /// The database of the role `app` [default: app, or the backup's]
+    /// The database that the role `app` uses [default: app, or the backup's database]
     #[arg(long, value_name = "NAME")]
     database: Option<String>,
     /// A setting of postgresql.conf. It can be repeated.
@@ -62,165 +65,181 @@ pub struct Create {
     /// An image with PostgreSQL's programs on its PATH [default: postgres:VERSION]
     #[arg(long)]
     image: Option<String>,
-    /// A kubernetes.io/tls Secret, in place of a generated certificate.
+    /// A kubernetes.io/tls Secret with the server's certificate [default: a generated one]
     #[arg(long, value_name = "SECRET", value_parser = object_name)]
     tls_secret: Option<String>,
-    /// Back it up at once, and then at these times, in UTC.
+    /// Take a backup at once, and then on this cron schedule, in UTC.
     #[arg(long, value_name = "CRON")]
     backup_schedule: Option<String>,
     /// The store for those backups [default: the only one]
     #[arg(long, value_name = "STORE", value_parser = object_name, requires = "backup_schedule")]
     backup_store: Option<String>,
     #[command(flatten)]
-    patience: Patience,
+    wait: WaitFlag,
     #[command(flatten)]
     retention: Retention,
 }
 
-/// In the units that the schema takes, and never less than was typed.
-fn quantity(typed: &str) -> Result<String, String> {
+/// Converts a size to Mi or Gi, the units that the schema accepts. It rounds up.
+fn quantity(typed: &str) -> Result<String, &'static str> {
+    const MEBIBYTE: u64 = 1 << 20;
+    /// The schema accepts at most six digits.
+    const MOST_MEBIBYTES: u64 = 999_999;
     let bytes = text::parse_size(typed)
         .ok()
-        .filter(|&bytes| bytes >= 64 << 20)
-        .ok_or("write a size of at least 64Mi, such as 500Mi or 10Gi")?;
-    let mebibytes = bytes.unsigned_abs().div_ceil(1 << 20);
-    Ok(if mebibytes.is_multiple_of(1024) || mebibytes > 999_999 {
-        format!("{}Gi", mebibytes.div_ceil(1024))
+        .and_then(|bytes| u64::try_from(bytes).ok());
+    let mebibytes = match bytes {
+        Some(bytes) if bytes >= 64 * MEBIBYTE => bytes.div_ceil(MEBIBYTE),
+        _ => return Err("write a size of at least 64Mi, such as 500Mi or 10Gi"),
+    };
+    if mebibytes.is_multiple_of(1024) || mebibytes > MOST_MEBIBYTES {
+        Ok(format!("{}Gi", mebibytes.div_ceil(1024)))
     } else {
-        format!("{mebibytes}Mi")
-    })
+        Ok(format!("{mebibytes}Mi"))
+    }
 }
 
 fn parameter(typed: &str) -> Result<(String, String), &'static str> {
-    typed
-        .split_once('=')
-        .map(|(name, value)| (name.trim().into(), value.trim().into()))
-        .ok_or("write it as NAME=VALUE")
+    let (name, value) = typed.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.trim().into(), value.trim().into()))
 }
 
 impl Create {
     pub async fn run(self, session: &Session) -> Result {
         if self.backup_schedule.is_none() && self.retention != Retention::default() {
             return Err(Error::new(
-                "a --keep rule alone takes no backups",
-                "also give --backup-schedule '0 2 * * *'",
+                "a --keep rule needs a backup schedule",
+                "add --backup-schedule '0 4 * * *'",
             ));
         }
-        let wanted = latest::Wanted {
+        let backup = self.source_backup(session).await?;
+        let backup_store = self.backup_store(session).await?;
+        let spec = self.spec(backup.as_ref(), backup_store);
+        spec.validate()?;
+        let cluster = session
+            .create(PostgresCluster::new(&self.name, spec))
+            .await?;
+        self.wait
+            .wait_and_report(session, cluster, "created", is_ready)
+            .await?;
+        self.print_next_steps(session);
+        Ok(())
+    }
+
+    /// The backup of `--from-backup`, if the new cluster can restore it.
+    async fn source_backup(&self, session: &Session) -> Result<Option<Backup>> {
+        let Some(name) = &self.from_backup else {
+            return Ok(None);
+        };
+        let criteria = latest::Criteria {
             connection: self.from.as_deref(),
             namespace: self.from_namespace.as_deref(),
             ..Default::default()
         };
-        let backup = match self.from_backup.as_deref() {
-            Some(name) => Some(latest::choose(session, Some(name), &wanted).await?),
-            None => None,
+        let backup = latest::to_restore(session, Some(name), &criteria).await?;
+        // This fails if the backup has no data to restore.
+        backup.restorable_url()?;
+        if let Some(version) = &self.version {
+            refuse_downgrade(&backup, version)?;
+        }
+        missing_databases::warn(session, &backup).await;
+        Ok(Some(backup))
+    }
+
+    /// Checks `--backup-schedule`, and returns the name of the store for it.
+    async fn backup_store(&self, session: &Session) -> Result<Option<String>> {
+        let Some(cron) = &self.backup_schedule else {
+            return Ok(None);
         };
-        let version = self.version.unwrap_or(
-            backup
-                .as_ref()
-                .map_or(NEWEST_MAJOR, Backup::major)
-                .to_string(),
-        );
-        if let Some(backup) = &backup {
-            backup.restorable_url()?;
-            if version
-                .split('.')
-                .next()
-                .and_then(|major| major.parse::<u32>().ok())
-                .is_some_and(|major| major < backup.major())
-            {
-                let cause = format!(
-                    "backup {:?} is of PostgreSQL {}, and cannot go into {version}",
-                    backup.name_any(),
-                    backup.major()
-                );
-                return Err(Error::new(
-                    cause,
-                    format!("give --version {} or later", backup.major()),
-                ));
-            }
-            lacking::warn(session, backup).await;
+        Cron::parse(cron, "UTC")?;
+        if session.is_client_dry_run() {
+            return Ok(self.backup_store.clone());
         }
-        let mut backup_store = self.backup_store;
-        if let Some(cron) = &self.backup_schedule {
-            Cron::parse(cron, "UTC")?;
-            if session.flags.dry_run != DryRun::Client {
-                backup_store = Some(
-                    session
-                        .choose::<BackupStore>(backup_store.as_deref(), "--backup-store")
-                        .await?
-                        .name_any(),
-                );
-            }
-        }
-        let resources = self.memory.map(|size| Resources {
+        let store: BackupStore = session
+            .named_or_only(self.backup_store.as_deref(), "--backup-store")
+            .await?;
+        Ok(Some(store.name_any()))
+    }
+
+    fn spec(&self, backup: Option<&Backup>, backup_store: Option<String>) -> PostgresClusterSpec {
+        let default_major = backup.map_or(NEWEST_MAJOR, Backup::major);
+        let resources = self.memory.clone().map(|size| Resources {
             limits: [("memory".into(), Amount::String(size))].into(),
             ..Default::default()
         });
-        let spec = PostgresClusterSpec {
+        PostgresClusterSpec {
             instances: self.instances,
-            version,
-            storage_size: self.storage_size,
-            storage_class_name: self.storage_class,
-            database: self.database,
-            parameters: self.parameter.into_iter().collect(),
+            version: self.version.clone().unwrap_or(default_major.to_string()),
+            storage_size: self.storage_size.clone(),
+            storage_class_name: self.storage_class.clone(),
+            database: self.database.clone(),
+            parameters: self.parameter.iter().cloned().collect(),
             pod: PodSettings {
-                image: self.image,
+                image: self.image.clone(),
                 resources,
                 ..Default::default()
             },
-            tls_secret: self.tls_secret,
-            backup_schedule: self.backup_schedule,
+            tls_secret: self.tls_secret.clone(),
+            backup_schedule: self.backup_schedule.clone(),
             backup_store,
-            backup_retention: self.retention,
-            from_backup: backup.map(|backup| backup.name_any()),
+            backup_retention: self.retention.clone(),
+            from_backup: backup.map(ResourceExt::name_any),
             ..Default::default()
-        };
-        spec.validate()?;
-        let made = session
-            .create(PostgresCluster::new(&self.name, spec))
-            .await?;
-        let (is_backed_up, is_restored) = (
-            made.spec.backup_schedule.is_some(),
-            made.spec.from_backup.is_some(),
-        );
-        self.patience
-            .tell(session, made, "created", |_| true)
-            .await?;
-        let name = &self.name;
-        if !session.is_dry_run() && output::is_for_people(session) {
-            let login = if is_restored {
-                format!(
-                    "Applications connect to {name}-rw. The backup's roles keep their rights, so `app` of the Secret \
-                     {name}-app can use only what it could there. {name}-superuser can grant it more."
-                )
-            } else {
-                format!("Applications connect to {name}-rw, with the Secret {name}-app.")
-            };
-            eprint!("{}", output::hanging("", &login));
         }
-        let schedule =
-            format!("schedule create {name} --connection {name} --cron '0 2 * * *' --keep-daily 7");
-        output::suggest(
-            session,
-            &session.command(&if is_backed_up {
-                format!("cluster psql {name}")
-            } else {
-                schedule
-            }),
-        );
-        Ok(())
     }
+
+    fn print_next_steps(&self, session: &Session) {
+        if session.is_dry_run() || !output::is_human_readable(session) {
+            return;
+        }
+        let name = &self.name;
+        let how_to_connect = if self.from_backup.is_some() {
+            format!(
+                "Applications connect to {name}-rw. The backup's roles keep their rights, so the \
+                 role `app` in the Secret {name}-app has only the rights that it had in the \
+                 backup. To grant it more, log in with the Secret {name}-superuser."
+            )
+        } else {
+            format!("Applications connect to {name}-rw, with the Secret {name}-app.")
+        };
+        terminal::inform(&how_to_connect);
+        let next = match self.backup_schedule {
+            Some(_) => format!("cluster psql {name}"),
+            None => nightly_schedule_arguments(name),
+        };
+        output::suggest(session, &session.command(&next));
+    }
+}
+
+fn refuse_downgrade(backup: &Backup, version: &str) -> Result {
+    let backup_major = backup.major();
+    let major = version
+        .split('.')
+        .next()
+        .and_then(|major| major.parse::<u32>().ok());
+    if major.is_some_and(|major| major < backup_major) {
+        let name = backup.name_any();
+        return Err(Error::new(
+            format!(
+                "backup {name:?} is of PostgreSQL {backup_major}, \
+                 and cannot be restored into {version}"
+            ),
+            format!("use --version {backup_major} or later"),
+        ));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn a_size_is_taken_in_any_unit() {
-        assert_eq!(
-            ["10Gi", "10GB", "1.5Gi", "2T"].map(|size| super::quantity(size).unwrap()),
-            ["10Gi", "9537Mi", "1536Mi", "1863Gi"]
-        );
-        assert!(super::quantity("10").is_err());
+        assert_eq!(quantity("10Gi").unwrap(), "10Gi");
+        assert_eq!(quantity("10GB").unwrap(), "9537Mi");
+        assert_eq!(quantity("1.5Gi").unwrap(), "1536Mi");
+        assert_eq!(quantity("2T").unwrap(), "1863Gi");
+        assert!(quantity("10").is_err());
     }
 }

@@ -5,11 +5,11 @@ use pg_api::PostgresCluster;
 use pg_api::backup::DeletionPolicy;
 use serde_json::json;
 
-use crate::error::{Result, until_not_overtaken};
+use crate::error::{Result, retry_on_conflict};
 use crate::flags::object_name;
 use crate::kubernetes::Session;
-use crate::output;
-use crate::prompt::Consent;
+use crate::output::{self, describe};
+use crate::prompt::Confirmation;
 use crate::watch::Watch;
 
 #[derive(clap::Args)]
@@ -22,53 +22,57 @@ pub struct Delete {
     #[arg(long)]
     delete_data: bool,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
 impl Delete {
     pub async fn run(self, session: &Session) -> Result {
-        let name = &self.name;
-        let cluster: PostgresCluster = session.get(name).await?;
-        let is_doomed = self.delete_data || cluster.spec.deletion_policy == DeletionPolicy::Delete;
-        let last = cluster
-            .status
-            .as_ref()
-            .and_then(|status| status.last_backup.as_ref());
-        let backup = last.map_or("It has NO BACKUP.".into(), |last| {
-            format!(
-                "Its last backup is {} old.",
-                output::age(Some(last.at.clone()))
-            )
-        });
-        let data = if is_doomed {
-            "DELETES ITS VOLUMES, for good"
-        } else {
-            "keeps its volumes and passwords"
-        };
-        self.consent.require(
-            session,
-            &format!("This stops cluster {name:?}, and {data}. {backup}"),
-        )?;
-        if is_doomed {
-            let doom = async || {
-                let now: PostgresCluster = session.get(name).await?;
-                let mut patch = pg_api::object::doom(&now);
-                patch["metadata"]["uid"] = json!(cluster.uid());
-                session.change(&now, patch).await
-            };
-            until_not_overtaken(doom).await?;
+        let cluster: PostgresCluster = session.get(&self.name).await?;
+        let deletes_data =
+            self.delete_data || cluster.spec.deletion_policy == DeletionPolicy::Delete;
+        self.confirmation
+            .ask(session, &warning(&cluster, deletes_data))?;
+        if deletes_data {
+            retry_on_conflict(async || mark_data_for_deletion(session, &cluster).await).await?;
         }
         session.delete(&cluster).await?;
         if !session.is_dry_run() {
-            Watch::new(session, cluster.clone())?
-                .until("deleting", |_| false)
-                .await?;
+            // Only the deletion of the object ends this wait.
+            let watch = Watch::new(session, cluster.clone())?;
+            watch.until("deleting", |_| false).await?;
         }
-        let what = if is_doomed {
+        let outcome = if deletes_data {
             "deleted, with its volumes"
         } else {
-            "deleted; a new cluster of its name takes up its volumes"
+            "deleted; a new cluster of the same name will use its volumes"
         };
-        output::changed(session, &cluster, what)
+        output::changed(session, &cluster, outcome)
     }
+}
+
+fn warning(cluster: &PostgresCluster, deletes_data: bool) -> String {
+    let name = cluster.name_any();
+    let data = if deletes_data {
+        "permanently DELETES ITS VOLUMES"
+    } else {
+        "keeps its volumes and passwords"
+    };
+    let last_backup = cluster
+        .status
+        .as_ref()
+        .and_then(|status| status.last_backup.clone());
+    let backup = match last_backup {
+        Some(last) => format!("Its last backup is {} old.", describe::age(Some(last.at))),
+        None => "It has NO BACKUP.".into(),
+    };
+    format!("This stops cluster {name:?}, and {data}. {backup}")
+}
+
+async fn mark_data_for_deletion(session: &Session, confirmed: &PostgresCluster) -> Result {
+    let current: PostgresCluster = session.get(&confirmed.name_any()).await?;
+    let mut patch = pg_api::object::doom(&current);
+    // The patch fails if another cluster has taken the name since the user confirmed.
+    patch["metadata"]["uid"] = json!(confirmed.uid());
+    session.patch(&current, patch).await?;
+    Ok(())
 }

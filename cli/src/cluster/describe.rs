@@ -1,39 +1,31 @@
-//! A cluster in a list, and in full.
+//! How a cluster appears in `cluster list` and `cluster describe`.
 
 use kube::ResourceExt;
-use pg_api::cluster::{Member, SYNCHRONOUS};
-use pg_api::{Failure, PostgresCluster, condition, text};
-use serde_json::json;
+use pg_api::cluster::{ClusterStatus, Member, SYNCHRONOUS};
+use pg_api::{PostgresCluster, condition};
+use pg_core::{Failure, text};
 
 use crate::error::Result;
 use crate::kubernetes::Session;
-use crate::output::{self, Row};
-use crate::run::describe::events;
+use crate::output::describe::Field;
+use crate::output::list::Row;
+use crate::output::table::Table;
+use crate::output::{self, describe};
 
 impl Row for PostgresCluster {
-    const COLUMNS: &'static [&'static str] = &[
-        "STATE",
-        "READY",
-        "PRIMARY",
-        "VERSION",
-        "LAST-BACKUP",
-        "AGE",
-        "STORAGE",
-        "IMAGE",
-    ];
-    const WIDE: usize = 2;
+    const COLUMNS: &[&str] = &["STATE", "READY", "PRIMARY", "VERSION", "LAST-BACKUP", "AGE"];
+    const WIDE_COLUMNS: &[&str] = &["STORAGE", "IMAGE"];
 
     fn cells(&self) -> Vec<String> {
         let status = self.status.clone().unwrap_or_default();
+        let ready = condition::find_ready(&status.conditions);
         vec![
-            condition::find_ready(&status.conditions)
-                .map(|ready| ready.reason.clone())
-                .unwrap_or_default(),
+            ready.map(|ready| ready.reason.clone()).unwrap_or_default(),
             format!("{}/{}", status.ready_instances, self.spec.instances),
             status.primary.unwrap_or_default(),
             status.version.unwrap_or_default(),
-            output::age(status.last_backup.map(|last| last.at)),
-            output::age(self.creation_timestamp()),
+            describe::age(status.last_backup.map(|last| last.at)),
+            describe::age(self.creation_timestamp()),
             self.spec.storage_size.clone(),
             self.spec.image(),
         ]
@@ -41,95 +33,82 @@ impl Row for PostgresCluster {
 }
 
 pub async fn print(session: &Session, cluster: &PostgresCluster) -> Result {
-    if output::formatted(session, &[json!(cluster)], false)? {
-        return Ok(());
+    if !output::is_human_readable(session) {
+        return output::print_object(session, cluster);
     }
-    let (name, spec, status) = (
-        cluster.name_any(),
-        &cluster.spec,
-        cluster.status.clone().unwrap_or_default(),
+    let name = cluster.name_any();
+    let spec = &cluster.spec;
+    let status = cluster.status.clone().unwrap_or_default();
+    let connect = format!("{name}-rw, or {name}-ro to read, with the Secret {name}-app");
+    let version = match &status.version {
+        Some(version) => format!("{version} ({})", spec.image()),
+        None => spec.image(),
+    };
+    let storage = format!(
+        "{} for each instance; deletionPolicy {:?}",
+        spec.storage_size, spec.deletion_policy
     );
-    let ready = condition::find_ready(&status.conditions);
-    let (cause, hint) = Failure::split_message(
-        ready.map_or("the controller has not taken it up", |ready| &ready.message),
-    );
-    let row = |member: &Member| {
-        let (timeline, lag) = (
-            member.timeline.map(|timeline| timeline.to_string()),
-            member.lag_bytes.map(text::size),
-        );
-        vec![
+    let synchronous = condition::find(&status.conditions, SYNCHRONOUS);
+    let parameters = spec
+        .parameters
+        .iter()
+        .map(|(name, value)| format!("{name} = {value}\n"));
+    let last_backup = match status.last_backup.clone() {
+        Some(last) => format!("{}, {}", last.backup, describe::time_and_age(Some(last.at))),
+        None => "none".into(),
+    };
+
+    let mut fields = vec![
+        ("Name", name),
+        ("Namespace", cluster.namespace().unwrap_or_default()),
+    ];
+    fields.extend(state(&status));
+    fields.extend([
+        ("Connect", connect),
+        ("Version", version),
+        ("Storage", storage),
+        ("Commits", describe::message(synchronous)),
+        ("Instances", instances(&status.members)),
+        ("Parameters", parameters.collect()),
+        ("Schedule", spec.backup_schedule.clone().unwrap_or_default()),
+        ("Last backup", last_backup),
+        ("Events", describe::events(session, cluster).await?),
+    ]);
+    output::print(&describe::fields(&fields))
+}
+
+fn state(status: &ClusterStatus) -> Vec<Field> {
+    let Some(ready) = condition::find_ready(&status.conditions) else {
+        return vec![("State", "the controller has not seen it yet".into())];
+    };
+    let (cause, hint) = Failure::split_message(&ready.message);
+    let mut fields = vec![("State", format!("{}: {cause}", ready.reason))];
+    // A hint to run this very command would not help.
+    if let Some(hint) = hint
+        && !hint.contains("cluster describe")
+    {
+        fields.push(("Hint", hint.into()));
+    }
+    fields
+}
+
+fn instances(members: &[Member]) -> String {
+    let mut table = Table::with_header(&["NAME", "ROLE", "READY", "TIMELINE", "LAG"]);
+    for member in members {
+        let ready = if member.ready { "yes" } else { "NO" };
+        let timeline = member.timeline.map(|timeline| timeline.to_string());
+        let lag = match (member.lag_bytes, &member.wal_end) {
+            (Some(bytes), _) => text::size(bytes),
+            (None, Some(end)) => format!("WAL ends at {end}"),
+            (None, None) => String::new(),
+        };
+        table.push(vec![
             member.name.clone(),
             member.role.clone(),
-            if member.ready { "yes" } else { "NO" }.into(),
+            ready.into(),
             timeline.unwrap_or_default(),
-            lag.or(member
-                .wal_end
-                .as_ref()
-                .map(|end| format!("WAL ends at {end}")))
-                .unwrap_or_default(),
-        ]
-    };
-    let header = (!status.members.is_empty()).then(|| {
-        ["NAME", "ROLE", "READY", "TIMELINE", "LAG"]
-            .map(String::from)
-            .to_vec()
-    });
-    let last_backup = status
-        .last_backup
-        .map(|last| format!("{}, {}", last.backup, output::moment(Some(last.at))));
-    output::print(&output::fields(&[
-        ("Name", name.clone()),
-        ("Namespace", cluster.namespace().unwrap_or_default()),
-        (
-            "State",
-            ready.map_or(cause.into(), |ready| format!("{}: {cause}", ready.reason)),
-        ),
-        (
-            "Hint",
-            hint.filter(|hint| !hint.contains("cluster describe"))
-                .unwrap_or_default()
-                .into(),
-        ),
-        (
-            "Connect",
-            format!("{name}-rw, or {name}-ro to read, with the Secret {name}-app"),
-        ),
-        (
-            "Version",
-            status.version.map_or(spec.image(), |version| {
-                format!("{version} ({})", spec.image())
-            }),
-        ),
-        (
-            "Storage",
-            format!(
-                "{} for each instance; deletionPolicy {:?}",
-                spec.storage_size, spec.deletion_policy
-            ),
-        ),
-        (
-            "Commits",
-            output::said(condition::find(&status.conditions, SYNCHRONOUS)),
-        ),
-        (
-            "Instances",
-            output::table(
-                header
-                    .into_iter()
-                    .chain(status.members.iter().map(row))
-                    .collect(),
-            ),
-        ),
-        (
-            "Parameters",
-            spec.parameters
-                .iter()
-                .map(|(name, value)| format!("{name} = {value}\n"))
-                .collect(),
-        ),
-        ("Schedule", spec.backup_schedule.clone().unwrap_or_default()),
-        ("Last backup", last_backup.unwrap_or("none".into())),
-        ("Events", events(session, cluster).await?),
-    ]))
+            lag,
+        ]);
+    }
+    table.render()
 }

@@ -1,14 +1,16 @@
-//! A connection's complete filter: the flag that declares it, and what to tell of a backup that it does not cover.
+//! A connection's complete filter: the flag that declares it, and the messages about a backup that
+//! leaves out more.
 
 use clap::ValueEnum;
 use kube::ResourceExt;
 use pg_api::coverage::Extent;
-use pg_api::selection::Filter;
-use pg_api::{Backup, PostgresConnection, text};
+use pg_api::{Backup, PostgresConnection};
+use pg_core::options::Filter;
+use pg_core::text;
 
 /// The filters of `backup create`.
 #[derive(Clone, Copy, ValueEnum)]
-enum Kind {
+enum FilterFlag {
     Schema,
     Table,
     ExcludeSchema,
@@ -18,55 +20,56 @@ enum Kind {
 
 #[derive(Clone)]
 pub struct Pattern {
-    kind: Kind,
+    flag: FilterFlag,
     text: String,
 }
 
-/// Takes `exclude-table=log`, and also `--exclude-table log` as it is copied from another command.
+/// Accepts `exclude-table=log`, and also `--exclude-table log` copied from another command.
 pub fn parse(typed: &str) -> Result<Pattern, &'static str> {
-    let help = "write FILTER=PATTERN, where FILTER is schema, table, exclude-schema, exclude-table or exclude-table-data";
-    let (kind, pattern) = typed
+    let help = "write FILTER=PATTERN, where FILTER is \
+                schema, table, exclude-schema, exclude-table or exclude-table-data";
+    let (flag, pattern) = typed
         .trim()
         .trim_start_matches('-')
         .split_once(['=', ' '])
         .ok_or(help)?;
-    let kind = Kind::from_str(kind, true).map_err(|_| help)?;
+    let flag = FilterFlag::from_str(flag, true).map_err(|_| help)?;
     let text = pattern.trim_start_matches(['=', ' ']).to_owned();
     if text.is_empty() {
         Err(help)
     } else {
-        Ok(Pattern { kind, text })
+        Ok(Pattern { flag, text })
     }
 }
 
 pub fn of(patterns: &[Pattern]) -> Filter {
     let mut filter = Filter::default();
     for pattern in patterns {
-        let list = match pattern.kind {
-            Kind::Schema => &mut filter.schemas,
-            Kind::Table => &mut filter.tables,
-            Kind::ExcludeSchema => &mut filter.exclude_schemas,
-            Kind::ExcludeTable => &mut filter.exclude_tables,
-            Kind::ExcludeTableData => &mut filter.exclude_table_data,
+        let list = match pattern.flag {
+            FilterFlag::Schema => &mut filter.schemas,
+            FilterFlag::Table => &mut filter.tables,
+            FilterFlag::ExcludeSchema => &mut filter.exclude_schemas,
+            FilterFlag::ExcludeTable => &mut filter.exclude_tables,
+            FilterFlag::ExcludeTableData => &mut filter.exclude_table_data,
         };
         list.push(pattern.text.clone());
     }
     filter
 }
 
-/// To follow the backup's name.
-pub fn is_partial(backup: &Backup) -> String {
+/// The words that follow a partial backup's name in a message.
+pub fn describe_partial(backup: &Backup) -> String {
     match Extent::of(backup) {
         Extent::Filtered(filter) => format!("is partial ({})", filter.flags()),
         _ => "is partial".into(),
     }
 }
 
-/// How to declare this filter complete.
+/// A hint that says how to declare this filter complete.
 pub fn hint(connection: &PostgresConnection, filter: &Filter) -> String {
     let patch = serde_json::json!([{"op": "add", "path": "/spec/completeFilter", "value": filter}]);
     format!(
-        "if that filter leaves out nothing of value, have an admin declare it complete: \
+        "if that filter leaves out nothing of value, ask an admin to declare it complete: \
          kubectl patch pgconnection {} -n {} --type json -p {}",
         connection.name_any(),
         connection.namespace().unwrap_or_default(),
@@ -92,10 +95,8 @@ mod tests {
                 "{typed}"
             );
         }
-        assert!(
-            ["log", "data=log", "table="]
-                .iter()
-                .all(|typed| parse(typed).is_err())
-        );
+        for typed in ["log", "data=log", "table="] {
+            assert!(parse(typed).is_err(), "{typed}");
+        }
     }
 }

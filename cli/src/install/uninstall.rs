@@ -1,154 +1,133 @@
 //! `kubectl pg uninstall`.
 
-use std::time::Duration;
-
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use pg_api::names::{FINALIZER, SYSTEM_NAMESPACE};
-use pg_api::{Backup, text};
-use pg_manifests::{CONTROLLER_LABEL, Settings};
+use pg_api::names::FINALIZER;
+use pg_api::object::finalizers_with_ours;
+use pg_api::{Backup, PostgresCluster};
+use pg_core::text;
 use serde_json::{Value, json};
 
-use super::Installed;
-use super::objects::remove;
+use super::controller::{self, Controller};
+use super::objects::{self, is_crd};
 use crate::error::{Error, Result};
-use crate::kubernetes::Session;
+use crate::kubernetes::{Scope, Session};
 use crate::output;
-use crate::prompt::Consent;
+use crate::prompt::Confirmation;
 
 const HELP: &str = "\
 Examples:
   kubectl pg uninstall
   kubectl pg uninstall --delete-crds
 
-Nothing in a bucket is ever touched. The namespace kubectl-pg-system stays, since its UID marks this installation's backups.";
+This never changes a bucket. The namespace kubectl-pg-system stays, because its UID identifies the
+backups of this installation.";
 
 #[derive(clap::Args)]
 #[command(after_help = HELP)]
 pub struct Uninstall {
-    /// Also delete the definitions, and with them every connection, store, schedule, Backup and Restore object.
+    /// Also delete the CRDs, and with them every connection, store, schedule, Backup and Restore
+    /// object.
     #[arg(long)]
     delete_crds: bool,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
 }
 
 impl Uninstall {
     pub async fn run(self, session: &Session) -> Result {
-        let settings = Installed::read(session)
-            .await?
-            .map(|installed| installed.settings)
+        let installed = Controller::read(session).await?;
+        let mut options = installed
+            .map(|installed| installed.options)
             .unwrap_or_default();
-        let of_kind = |object: &Value, kind| object["kind"] == kind;
-        let (definitions, rest): (Vec<_>, Vec<_>) = pg_manifests::objects(&Settings {
-            backups_only: false,
-            ..settings.clone()
-        })
-        .into_iter()
-        .partition(|object| of_kind(object, "CustomResourceDefinition"));
-        if self.delete_crds {
-            refuse_with_clusters(session, "--delete-crds would stop them").await?;
-            let backups = text::count(
-                session.list_in::<Backup>(true).await?.len() as i64,
-                "Backup object",
-            );
-            let what = format!(
-                "This deletes every connection, store, schedule and Restore in the cluster, and {backups}.\nThe data in the buckets stays."
-            );
-            self.consent.require(session, &what)?;
-        }
-        if !crate::cluster::list_if_installed(session, true)
-            .await?
-            .is_empty()
-        {
-            self.consent.require(
-                session,
-                "There are PostgresClusters. They keep running, but after a failover NAME-rw will NOT MOVE.",
-            )?;
-        }
-        remove_all(
-            session,
-            rest.iter()
-                .rev()
-                .filter(|object| !of_kind(object, "Namespace")),
-        )
-        .await?;
-        if self.delete_crds {
-            if !session.is_dry_run() {
-                await_the_controllers_end(session).await?;
-                release_backups(session).await?;
+        // An earlier installation may have left the objects for clusters.
+        options.backups_only = false;
+        let all = pg_manifests::objects(&options);
+        self.confirm(session).await?;
+
+        for object in all.iter().rev() {
+            if !is_crd(object) && object["kind"] != "Namespace" {
+                delete(session, object).await?;
             }
-            remove_all(session, definitions.iter()).await?;
+        }
+        if self.delete_crds {
+            delete_crds(session, &all).await?;
         } else if !session.is_dry_run() {
             eprintln!(
-                "The definitions, the objects and all data stay. NO BACKUP RUNS until: kubectl pg install --image {}",
-                settings.image
+                "The CRDs, your objects and all data stay. \
+                 NO BACKUP RUNS until you run: kubectl pg install --image {}",
+                options.image
             );
+        }
+        Ok(())
+    }
+
+    async fn confirm(&self, session: &Session) -> Result {
+        if self.delete_crds {
+            refuse_if_clusters_exist(session, "--delete-crds would stop them").await?;
+            let backups = session.list_in::<Backup>(Scope::AllNamespaces).await?;
+            let backups = text::count(backups.len() as i64, "Backup object");
+            let warning = format!(
+                "This deletes every connection, store, schedule and Restore in the cluster, \
+                 and {backups}.\n\
+                 The data in the buckets stays."
+            );
+            self.confirmation.ask(session, &warning)?;
+        }
+        if count_clusters(session).await? > 0 {
+            let warning = "There are PostgresClusters. They keep running, but after a failover \
+                           the Service NAME-rw will NOT MOVE to the new primary.";
+            self.confirmation.ask(session, warning)?;
         }
         Ok(())
     }
 }
 
-pub async fn refuse_with_clusters(session: &Session, why: &str) -> Result {
-    match crate::cluster::list_if_installed(session, true)
-        .await?
-        .len()
-    {
+pub async fn refuse_if_clusters_exist(session: &Session, consequence: &str) -> Result {
+    match count_clusters(session).await? {
         0 => Ok(()),
         count => Err(Error::new(
-            format!("there are PostgresClusters ({count}), and {why}"),
-            "delete them first: kubectl pg cluster list -A",
+            format!("there are PostgresClusters ({count}), and {consequence}"),
+            "delete them first; to list them: kubectl pg cluster list -A",
         )),
     }
 }
 
-async fn remove_all(session: &Session, objects: impl Iterator<Item = &Value>) -> Result {
-    for object in objects {
-        remove(session, object).await?;
-        output::print(&format!(
-            "{} deleted{}",
-            output::reference(object),
-            output::dry_run_note(session)
-        ))?;
+async fn count_clusters(session: &Session) -> Result<usize> {
+    let clusters: Vec<PostgresCluster> = session.list_if_installed(Scope::AllNamespaces).await?;
+    Ok(clusters.len())
+}
+
+async fn delete(session: &Session, object: &Value) -> Result {
+    objects::delete(session, object).await?;
+    let name = output::qualified_name(object);
+    output::print(&format!("{name} deleted{}", output::dry_run_note(session)))
+}
+
+async fn delete_crds(session: &Session, all: &[Value]) -> Result {
+    if !session.is_dry_run() {
+        // A running controller would see that the Backups are deleted, and might delete their data.
+        controller::wait_until_stopped(session).await?;
+        remove_finalizers_from_backups(session).await?;
+    }
+    for crd in all.iter().filter(|object| is_crd(object)) {
+        delete(session, crd).await?;
     }
     Ok(())
 }
 
-/// It would take the going of the Backups for a wish to delete their data.
-async fn await_the_controllers_end(session: &Session) -> Result {
-    let pods = Api::<Pod>::namespaced(session.client()?, SYSTEM_NAMESPACE);
-    let ours =
-        ListParams::default().labels(&format!("{}={}", CONTROLLER_LABEL.0, CONTROLLER_LABEL.1));
-    for _ in 0..400 {
-        if pods.list_metadata(&ours).await?.items.is_empty() {
-            return Ok(());
+async fn remove_finalizers_from_backups(session: &Session) -> Result {
+    let everywhere = Api::<Backup>::all(session.client()?);
+    for backup in everywhere.list_metadata(&ListParams::default()).await? {
+        if !backup.finalizers().iter().any(|name| name == FINALIZER) {
+            continue;
         }
-        tokio::time::sleep(Duration::from_millis(300)).await;
-    }
-    Err(Error::new(
-        "the controller's pods are still there, so the definitions were kept",
-        "run this again once they are gone",
-    ))
-}
-
-async fn release_backups(session: &Session) -> Result {
-    let all = Api::<Backup>::all(session.client()?)
-        .list_metadata(&ListParams::default())
-        .await?;
-    for backup in all
-        .iter()
-        .filter(|backup| backup.finalizers().iter().any(|name| name == FINALIZER))
-    {
-        let api =
-            Api::<Backup>::namespaced(session.client()?, &backup.namespace().unwrap_or_default());
-        let patch = json!({"metadata": {"finalizers": pg_api::object::finalizers_with_ours(backup, false)}});
-        api.patch(
-            &backup.name_any(),
-            &PatchParams::default(),
-            &Patch::Merge(patch),
-        )
-        .await?;
+        let namespace = backup.namespace().unwrap_or_default();
+        let api = Api::<Backup>::namespaced(session.client()?, &namespace);
+        let remaining = finalizers_with_ours(&backup, false);
+        let patch = Patch::Merge(json!({"metadata": {"finalizers": remaining}}));
+        api.patch(&backup.name_any(), &PatchParams::default(), &patch)
+            .await?;
     }
     Ok(())
 }

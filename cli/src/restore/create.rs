@@ -3,147 +3,169 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::manner::Manner;
-use pg_api::replaced::TIME_TO_START;
 use pg_api::restore::{RestoreSpec, Source, Target};
-use pg_api::{BackupStore, PostgresConnection, Reason, Restore, names};
+use pg_api::{Backup, BackupStore, PostgresConnection, Restore, names};
+use pg_core::Reason;
+use pg_core::options::RestoreOptions;
+use pg_core::replaced::TIME_TO_START;
 
 use super::replace::Replacement;
-use crate::backup::{lacking, latest};
+use crate::backup::{latest, missing_databases};
 use crate::error::Result;
-use crate::flags::{self, object_name};
+use crate::flags::{object_name, point_in_time};
 use crate::kubernetes::Session;
-use crate::prompt::Consent;
-use crate::run;
+use crate::prompt::Confirmation;
+use crate::run::start::{LimitFlags, StartFlags, generated_name};
 
 const EXAMPLES: &str = "\
 Examples:
   # A table was dropped: put it back into the live database
   kubectl pg restore create --backup latest --table orders
 
-  # An UPDATE went wrong 2 hours ago: put the earlier rows beside the table
+  # An UPDATE went wrong 2 hours ago: restore the earlier rows into a new table
   kubectl pg restore create --before 2h --table orders --into orders_before
 
-  # The whole database, beside the live one or in its place
+  # The whole database, under a new name or in place of the live one
   kubectl pg restore create --backup latest --database copy
   kubectl pg restore create --backup latest --replace
 
-  # Into another server, whose connection has --restore-from prod
+  # Into another server, whose connection was added with --restore-from prod
   kubectl pg restore create --backup latest --from prod --to staging \\
     --database shop_staging --no-owner --no-acl";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Create {
-    /// The restore's name [default: the target connection's, and the time]
+    /// The restore's name [default: the target connection's name and the time]
     #[arg(value_parser = object_name)]
     name: Option<String>,
     /// The backup's name, or `latest` for the newest good one.
     #[arg(long, value_parser = object_name, required_unless_present = "before")]
     backup: Option<String>,
-    /// The newest good backup from before a date, a timestamp (in UTC, unless it has an offset) or a while ago, such as 2h.
-    #[arg(long, value_name = "TIME", value_parser = flags::moment)]
+    /// Use the newest good backup from before this time: a date, a timestamp (in UTC, unless it has
+    /// an offset), or how long ago, such as 2h.
+    #[arg(long, value_name = "TIME", value_parser = point_in_time)]
     before: Option<Timestamp>,
-    /// The connection that the backup is of. `latest` needs it where there are several.
+    /// The connection that was backed up. `latest` needs this if several connections have backups.
     #[arg(long, value_name = "CONNECTION", value_parser = object_name)]
     from: Option<String>,
-    /// The namespace that the backup came from. `latest` needs it where there are several.
+    /// The namespace that took the backup. `latest` needs this if backups come from several.
     #[arg(long, value_name = "NAMESPACE", value_parser = object_name)]
     from_namespace: Option<String>,
-    /// The connection to restore into [default: the backup's own]
+    /// The connection to restore into [default: the one that was backed up]
     #[arg(long, value_name = "CONNECTION", value_parser = object_name)]
     to: Option<String>,
-    /// The database to restore into [default: the name it had, and not the connection's]
+    /// The database to restore into [default: its name in the backup, even if the connection names
+    /// another database]
     #[arg(long, value_name = "NAME")]
     database: Option<String>,
-    /// Which of the backup's databases, where it has several.
+    /// The database to take from the backup, if the backup has several.
     #[arg(long, value_name = "NAME")]
     source_database: Option<String>,
     /// Restore every database of the backup, each under its own name.
     #[arg(long, conflicts_with_all = ["database", "source_database"])]
     all_databases: bool,
     #[command(flatten)]
-    manner: Manner,
+    options: RestoreOptions,
     #[command(flatten)]
-    consent: Consent,
+    confirmation: Confirmation,
     #[command(flatten)]
-    limits: run::Limits,
+    limits: LimitFlags,
     #[command(flatten)]
-    start: run::Start,
+    start: StartFlags,
 }
 
 impl Create {
     pub async fn run(self, session: &Session) -> Result {
-        self.manner.validate(self.all_databases)?;
-        let wanted = latest::Wanted {
+        self.options.validate(self.all_databases)?;
+        let criteria = latest::Criteria {
             connection: self.from.as_deref(),
             namespace: self.from_namespace.as_deref(),
             database: self.source_database.as_deref(),
             before: self.before,
         };
-        let backup = latest::choose(session, self.backup.as_deref(), &wanted).await?;
-        let is_latest = self
-            .backup
-            .as_deref()
-            .is_none_or(|name| name == names::LATEST);
-        let target = self.to.unwrap_or(backup.spec.connection.clone());
-        let connection = session.get::<PostgresConnection>(&target).await?;
+        let backup = latest::to_restore(session, self.backup.as_deref(), &criteria).await?;
+        let target = self.to.as_ref().unwrap_or(&backup.spec.connection);
+        let connection = session.get::<PostgresConnection>(target).await?;
         connection.admit_restore(&backup.spec.connection)?;
+        // This fails if the backup's store has been deleted.
         session.get::<BackupStore>(&backup.spec.store).await?;
-        let name = self
-            .name
-            .unwrap_or_else(|| run::generated_name(&format!("{target}-restore")));
-        let spec = RestoreSpec {
+
+        let name = match &self.name {
+            Some(name) => name.clone(),
+            None => generated_name(&format!("{target}-restore")),
+        };
+        let spec = self.spec(&backup, target);
+        match backup.restorable_url() {
+            Ok(_) => {
+                self.check_databases(session, &spec, &backup, &connection)
+                    .await?
+            }
+            // The restore will wait for the backup to finish.
+            Err(failure) if failure.reason == Reason::BackupNotReady && !self.options.replace => {}
+            Err(failure) => return Err(failure.into()),
+        }
+        self.start.submit(session, Restore::new(&name, spec)).await
+    }
+
+    fn spec(&self, backup: &Backup, target_connection: &str) -> RestoreSpec {
+        let start_before = Time(Timestamp::now() + TIME_TO_START);
+        RestoreSpec {
             source: Source {
                 backup: backup.name_any(),
-                database: self.source_database,
+                database: self.source_database.clone(),
                 all_databases: self.all_databases,
             },
             target: Target {
-                connection: Some(target),
-                database: self.database,
+                connection: Some(target_connection.into()),
+                database: self.database.clone(),
                 verify: None,
             },
-            start_before: self
-                .manner
-                .replace
-                .then(|| Time(Timestamp::now() + TIME_TO_START)),
-            manner: self.manner,
+            start_before: self.options.replace.then_some(start_before),
+            manner: self.options.clone(),
             run: self.limits.settings(),
+        }
+    }
+
+    /// Checks the choice of databases against the backup, and asks before one is replaced.
+    async fn check_databases(
+        &self,
+        session: &Session,
+        spec: &RestoreSpec,
+        backup: &Backup,
+        connection: &PostgresConnection,
+    ) -> Result {
+        let databases = match &backup.status {
+            Some(status) => status.databases.as_slice(),
+            None => &[],
         };
-        match backup.restorable_url() {
-            // The restore waits for it.
-            Err(failure) if failure.reason == Reason::BackupNotReady && !spec.manner.replace => {}
-            Err(failure) => return Err(failure.into()),
-            Ok(_) => {
-                let databases = backup
-                    .status
-                    .as_ref()
-                    .map_or(&[][..], |status| &status.databases);
-                let names = Vec::from_iter(databases.iter().map(|database| database.name.as_str()));
-                let chosen = spec.choice().resolve(&names)?;
-                if spec.source.all_databases {
-                    lacking::warn(session, &backup).await;
-                }
-                for (index, database) in chosen.iter().filter(|_| spec.manner.replace) {
-                    connection.admit_replacement()?;
-                    let source = &databases[*index];
-                    let replacement = Replacement {
-                        spec: &spec,
-                        backup: &backup,
-                        source,
-                        database,
-                    };
-                    if is_latest {
-                        replacement.refuse_if_unclear(&session.list().await?)?;
-                    }
-                    if self.consent.would_ask(session) {
-                        self.consent
-                            .require(session, &replacement.warning(session, &connection).await?)?;
-                    }
-                }
+        let names: Vec<_> = databases
+            .iter()
+            .map(|database| database.name.as_str())
+            .collect();
+        let chosen = spec.choice().resolve(&names)?;
+        if self.all_databases {
+            missing_databases::warn(session, backup).await;
+        }
+        if !self.options.replace {
+            return Ok(());
+        }
+        for (source_index, target) in &chosen {
+            connection.admit_replacement()?;
+            let replacement = Replacement {
+                spec,
+                backup,
+                source: &databases[*source_index],
+                target,
+            };
+            if matches!(self.backup.as_deref(), None | Some(names::LATEST)) {
+                replacement.refuse_if_ambiguous(&session.list().await?)?;
+            }
+            if self.confirmation.is_needed(session) {
+                let warning = replacement.warning(session, connection).await?;
+                self.confirmation.ask(session, &warning)?;
             }
         }
-        self.start.submit(session, Restore::new(&name, spec)).await
+        Ok(())
     }
 }

@@ -1,145 +1,85 @@
 //! `kubectl pg restore`.
 
 mod create;
+mod describe;
 mod replace;
 
 use kube::ResourceExt;
-use pg_api::manner::Manner;
-use pg_api::{Restore, Run, names, text};
+use pg_api::{Restore, Run, names};
 
 use crate::error::Result;
-use crate::kubernetes::Session;
-use crate::output::{self, Row};
-use crate::run::{self, Shown};
+use crate::flags::object_name;
+use crate::kubernetes::{Scope, Session};
+use crate::output::list;
+use crate::run;
+use crate::run::logs::LogFlags;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Restore a backup, a table or a schema, and show its progress. Ctrl-C detaches.
+    /// Restore a database, a schema or a table, and show the progress. After Ctrl-C, the restore
+    /// continues.
     Create(Box<create::Create>),
     /// List the restores, oldest first.
     #[command(visible_aliases = ["ls", "get"])]
     List,
-    #[command(flatten)]
-    Shared(run::Verb),
+    /// Show the details of a restore.
+    #[command(after_help = "Example:\n  kubectl pg restore describe undo-migration")]
+    Describe(RestoreName),
+    /// Print the log of a restore's Job.
+    #[command(after_help = "Example:\n  kubectl pg restore logs -f undo-migration")]
+    Logs {
+        #[command(flatten)]
+        restore: RestoreName,
+        #[command(flatten)]
+        flags: LogFlags,
+    },
+    /// Show a restore's progress until it ends. The exit code is 0 only if it succeeds.
+    #[command(after_help = "Example:\n  kubectl pg restore follow undo-migration")]
+    Follow(RestoreName),
+    /// Stop a restore, and remove what it has written. A finished restore cannot be cancelled.
+    #[command(after_help = "Example:\n  kubectl pg restore cancel undo-migration")]
+    Cancel(RestoreName),
 }
 
 impl Command {
     pub async fn run(self, session: &Session) -> Result {
         match self {
             Self::Create(create) => create.run(session).await,
-            Self::List => output::list(session, &session.list::<Restore>().await?),
-            Self::Shared(verb) => verb.run::<Restore>(session).await,
+            Self::List => list::run::<Restore>(session).await,
+            Self::Describe(restore) => {
+                run::describe::print(session, &restore.get(session).await?).await
+            }
+            Self::Logs { restore, flags } => {
+                flags.print(session, restore.get(session).await?).await
+            }
+            Self::Follow(restore) => run::follow::run(session, restore.get(session).await?).await,
+            Self::Cancel(restore) => {
+                run::cancel::request(session, &restore.get(session).await?).await
+            }
         }
     }
 }
 
-fn databases(restore: &Restore) -> String {
-    match restore
-        .status
-        .as_ref()
-        .filter(|status| !status.databases.is_empty())
-    {
-        _ if restore.spec.target.verify.is_some() => "<verification>".into(),
-        Some(status) => status.databases.join(","),
-        None if restore.spec.source.all_databases => "<all>".into(),
-        None => restore.spec.target.database.clone().unwrap_or_default(),
-    }
+#[derive(clap::Args)]
+pub struct RestoreName {
+    /// The restore's name, or `latest` for the newest restore.
+    #[arg(value_parser = object_name)]
+    name: String,
 }
 
-/// What to put after the database's name. It has no spaces of its own.
-fn manner(restore: &Restore) -> String {
-    let Manner {
-        tables,
-        schemas,
-        into,
-        replace,
-        ..
-    } = &restore.spec.manner;
-    match [&tables[..], schemas].concat().join(",") {
-        _ if *replace => "(replace)".into(),
-        part if part.is_empty() => part,
-        part => format!(
-            "({part}{})",
-            into.as_ref()
-                .map(|name| format!("->{name}"))
-                .unwrap_or_default()
-        ),
-    }
-}
-
-impl Row for Restore {
-    const COLUMNS: &'static [&'static str] = &[
-        "BACKUP",
-        "DATABASE",
-        "STATUS",
-        "DURATION",
-        "AGE",
-        "CONNECTION",
-        "ROWS",
-    ];
-    const WIDE: usize = 2;
-
-    fn cells(&self) -> Vec<String> {
-        vec![
-            self.spec.source.backup.clone(),
-            text::clip(&(databases(self) + &manner(self)), 63),
-            run::state(self),
-            run::duration(self),
-            output::age(self.creation_timestamp()),
-            self.spec.target.connection.clone().unwrap_or_default(),
-            self.status
-                .as_ref()
-                .and_then(|status| status.rows)
-                .map(|rows| rows.to_string())
-                .unwrap_or_default(),
-        ]
-    }
-}
-
-impl Shown for Restore {
-    async fn find(session: &Session, name: &str) -> Result<Self> {
-        let all = if name == names::LATEST {
-            session.list_in::<Self>(false).await?
-        } else {
-            Vec::new()
-        };
-        match all
-            .into_iter()
-            .max_by_key(|restore| (restore.name_any() == name, restore.created_at()))
-        {
-            Some(newest) => Ok(newest),
-            None => session.get(name).await,
+impl RestoreName {
+    async fn get(&self, session: &Session) -> Result<Restore> {
+        if self.name == names::LATEST {
+            let restores = session.list_in::<Restore>(Scope::Namespace).await?;
+            // Unlike a backup, a restore may be named `latest`. Then the user means that one.
+            let named = restores
+                .iter()
+                .find(|restore| restore.name_any() == self.name);
+            let newest = restores.iter().max_by_key(|restore| restore.created_at());
+            if let Some(restore) = named.or(newest) {
+                return Ok(restore.clone());
+            }
         }
-    }
-
-    fn title(&self) -> &'static str {
-        if self.spec.target.verify.is_some() {
-            "verification"
-        } else {
-            "restore"
-        }
-    }
-
-    async fn details(&self, _: &Session) -> Vec<(&'static str, String)> {
-        let status = self.status.clone().unwrap_or_default();
-        vec![
-            ("Backup", self.spec.source.backup.clone()),
-            ("URL", status.url.unwrap_or_default()),
-            (
-                "Connection",
-                self.spec.target.connection.clone().unwrap_or_default(),
-            ),
-            ("Database", text::printable(&databases(self))),
-            (
-                "Only",
-                [&self.spec.manner.tables[..], &self.spec.manner.schemas]
-                    .concat()
-                    .join(", "),
-            ),
-            ("Into", self.spec.manner.into.clone().unwrap_or_default()),
-            ("Old one", status.kept_as.unwrap_or_default()),
-            ("Dropped", status.dropped.join(", ")),
-            ("Rows", status.rows.map(text::number).unwrap_or_default()),
-        ]
+        session.get(&self.name).await
     }
 }

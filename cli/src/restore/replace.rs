@@ -6,177 +6,193 @@ use kube::ResourceExt;
 use pg_api::backup::DatabaseSummary;
 use pg_api::condition::SettingsStatus;
 use pg_api::coverage::Coverage;
-use pg_api::replaced::{self, EarlierCopies};
 use pg_api::restore::RestoreSpec;
-use pg_api::{Backup, PostgresConnection, Restore, text};
+use pg_api::{Backup, PostgresConnection, Restore};
+use pg_core::replaced::{self, EarlierCopies};
+use pg_core::text;
 
 use crate::error::{Error, Result};
 use crate::kubernetes::Session;
-use crate::{check, output};
+use crate::output::describe;
+use crate::settings::check;
 
 pub struct Replacement<'a> {
     pub spec: &'a RestoreSpec,
     pub backup: &'a Backup,
-    /// The backup's database that takes the place.
+    /// The database in the backup that is restored.
     pub source: &'a DatabaseSummary,
-    /// The one that is replaced.
-    pub database: &'a str,
+    /// The name of the database that is replaced.
+    pub target: &'a str,
 }
 
 impl Replacement<'_> {
-    /// For a backup that was found as `latest`. If the database has backups of its own, the user may mean those.
-    pub fn refuse_if_unclear(&self, backups: &[Backup]) -> Result {
-        let Self { database, .. } = *self;
+    /// For a backup that was chosen as `latest`. If the target database has its own backups, the
+    /// user may mean one of those.
+    pub fn refuse_if_ambiguous(&self, backups: &[Backup]) -> Result {
+        let target = self.target;
         let source = &self.source.name;
         let is_same_connection =
             self.spec.target.connection.as_ref() == Some(&self.backup.spec.connection);
-        if source == database || self.spec.source.database.is_some() || !is_same_connection {
+        if source == target || self.spec.source.database.is_some() || !is_same_connection {
             return Ok(());
         }
-        let is_its_own = |other: &&Backup| {
-            let holds_it =
-                Coverage::of(other).is_some_and(|coverage| coverage.database(database).is_some());
-            other.source() == self.backup.source() && other.is_good() && holds_it
+        let is_of_target = |other: &&Backup| {
+            let holds_target =
+                Coverage::of(other).is_some_and(|coverage| coverage.database(target).is_some());
+            other.source() == self.backup.source() && other.is_good() && holds_target
         };
-        let Some(own) = backups
+        let newest = backups
             .iter()
-            .filter(is_its_own)
-            .max_by_key(|backup| backup.started_at())
-        else {
+            .filter(is_of_target)
+            .max_by_key(|backup| backup.started_at());
+        let Some(newest) = newest else {
             return Ok(());
         };
+        let newest = newest.name_any();
         let flag = |name: &str| format!("--source-database {}", text::shell_word(name));
         Err(Error::new(
             format!(
-                "this would put database {source:?} in the place of {database:?}, which has a backup of its own: {:?}",
-                own.name_any()
+                "this would put database {source:?} in the place of {target:?}, \
+                 which has a backup of its own: {newest:?}"
             ),
             format!(
                 "say which one you mean: {}, or {}",
-                flag(database),
+                flag(target),
                 flag(source)
             ),
         ))
     }
 
+    /// What the user is asked to confirm.
     pub async fn warning(
         &self,
         session: &Session,
         connection: &PostgresConnection,
     ) -> Result<String> {
-        let Self {
-            database, backup, ..
-        } = *self;
         let checked = match check_now(session, connection).await {
             Ok(status) => Some(status),
             Err(Error::Failed { .. }) => None,
             Err(other) => return Err(other),
         };
-        let taken = self
-            .source
-            .snapshot_at
-            .clone()
-            .unwrap_or(Time(backup.started_at()));
-        let mut lines = vec![
-            format!(
-                "This REPLACES database {database:?} of connection {:?}",
-                connection.name_any()
-            ),
-            format!(
-                "with database {:?} of connection {:?}, from backup {:?}, taken {}.",
-                self.source.name,
-                backup.source(),
-                backup.name_any(),
-                output::moment(Some(taken))
-            ),
-            format!("Its sessions are ended. It is kept as {database}_pg_replaced_DATE_TIME."),
-        ];
-        let last_seen = checked
-            .as_ref()
-            .or(connection.status.as_ref())
-            .and_then(|status| status.server.as_ref());
-        let connections_own = connection
-            .spec
-            .database
-            .as_ref()
-            .or(last_seen.map(|server| &server.database));
-        if let Some(own) =
-            connections_own.filter(|own| self.spec.target.database.is_none() && *own != database)
-        {
-            let flag = format!("--database {}", text::shell_word(own));
-            lines.push(format!(
-                "That is NOT the connection's own database, {own:?}. For that one, give {flag}."
-            ));
-        }
-        match checked.as_ref().and_then(|status| status.server.as_ref()) {
-            Some(server) => lines.extend(self.fate_of_copies(&server.replaced_databases)),
+        let checked = checked.as_ref();
+        let mut lines = self.summary(connection);
+        lines.extend(self.other_database_warning(connection, checked));
+        match checked.and_then(|status| status.server.as_ref()) {
+            Some(server) => lines.extend(self.earlier_copies_warning(&server.replaced_databases)),
             None => {
                 let restores = session.list::<Restore>().await.unwrap_or_default();
-                lines.extend(
-                    self.fate_of_copies(&copies_left_by(&restores, &connection.name_any())),
-                );
+                let copies = copies_left_by(&restores, &connection.name_any());
+                lines.extend(self.earlier_copies_warning(&copies));
                 lines.push("Any other such copy that is older than 12 hours is DROPPED.".into());
             }
         }
-        if backup.is_partial() || self.spec.manner.schema_only {
-            lines.push(
-                "The new database will LACK TABLES OR ROWS: the backup is partial, or --schema-only is given.".into(),
-            );
+        if self.backup.is_partial() || self.spec.manner.schema_only {
+            let incomplete = "The new database will LACK TABLES OR ROWS: \
+                              the backup is partial, or --schema-only is given.";
+            lines.push(incomplete.into());
         }
-        lines.extend(self.fate_of_slots(checked.as_ref()));
+        lines.extend(self.slots_warning(checked));
         Ok(lines.join("\n"))
     }
 
-    fn fate_of_copies(&self, names: &[String]) -> Vec<String> {
-        let asked_at = replaced::asked_at(
-            self.spec.start_before.as_ref().map(|limit| limit.0),
-            Timestamp::now(),
-        );
-        let copies = EarlierCopies::plan(self.database, names, asked_at);
-        let kept = copies
-            .kept
-            .map(|name| format!("The earlier copy {name:?} is kept too."));
-        let dropped = copies
-            .dropped
-            .iter()
-            .map(|name| format!("The earlier copy {name:?} is DROPPED."));
-        kept.into_iter().chain(dropped).collect()
+    fn summary(&self, connection: &PostgresConnection) -> Vec<String> {
+        let target = self.target;
+        let target_connection = connection.name_any();
+        let source = &self.source.name;
+        let source_connection = self.backup.source();
+        let backup = self.backup.name_any();
+        let started_at = Time(self.backup.started_at());
+        let taken = describe::time_and_age(self.source.snapshot_at.clone().or(Some(started_at)));
+        vec![
+            format!("This REPLACES database {target:?} of connection {target_connection:?}"),
+            format!(
+                "with database {source:?} of connection {source_connection:?}, \
+                 from backup {backup:?}, taken {taken}."
+            ),
+            format!(
+                "Its sessions are terminated. \
+                 The old database is kept as {target}_pg_replaced_DATE_TIME."
+            ),
+        ]
     }
 
-    fn fate_of_slots(&self, checked: Option<&SettingsStatus>) -> Option<String> {
+    /// Without `--database`, the target has its name from the backup. The user may expect the
+    /// connection's database instead.
+    fn other_database_warning(
+        &self,
+        connection: &PostgresConnection,
+        checked: Option<&SettingsStatus>,
+    ) -> Option<String> {
+        let status = checked.or(connection.status.as_ref());
+        let server = status.and_then(|status| status.server.as_ref());
+        let last_seen = server.map(|server| &server.database);
+        let own = connection.spec.database.as_ref().or(last_seen)?;
+        if self.spec.target.database.is_some() || own == self.target {
+            return None;
+        }
+        let argument = text::shell_word(own);
+        Some(format!(
+            "That is NOT the connection's own database, {own:?}. \
+             To replace that one, add --database {argument}."
+        ))
+    }
+
+    /// What happens to the copies that earlier replacements have left.
+    fn earlier_copies_warning(&self, names: &[String]) -> Vec<String> {
+        let start_before = self.spec.start_before.as_ref().map(|limit| limit.0);
+        let asked_at = replaced::asked_at(start_before, Timestamp::now());
+        let copies = EarlierCopies::plan(self.target, names, asked_at);
+        let mut lines = Vec::new();
+        if let Some(name) = copies.kept {
+            lines.push(format!("The earlier copy {name:?} is kept too."));
+        }
+        for name in copies.dropped {
+            lines.push(format!("The earlier copy {name:?} is DROPPED."));
+        }
+        lines
+    }
+
+    fn slots_warning(&self, checked: Option<&SettingsStatus>) -> Option<String> {
         let Some(status) = checked else {
-            return Some("Any logical slots stay with the old database. The restore names them as it begins.".into());
+            let unknown = "Any logical slots stay with the old database. \
+                           The restore lists them when it starts.";
+            return Some(unknown.into());
         };
-        let slots = status
+        let names: Vec<_> = status
             .logical_slots
             .iter()
-            .filter(|slot| slot.database == self.database);
-        let names = Vec::from_iter(slots.map(|slot| &slot.name));
-        let line = format!(
-            "These logical slots stay with the old database, and their consumers stop: {}.",
-            text::some_of(&names)
-        );
-        (!names.is_empty()).then_some(line)
+            .filter(|slot| slot.database == self.target)
+            .map(|slot| &slot.name)
+            .collect();
+        if names.is_empty() {
+            return None;
+        }
+        let names = text::some_of(&names);
+        Some(format!(
+            "These logical slots stay with the old database, and their consumers stop: {names}."
+        ))
     }
 }
 
-/// Only a Job can ask the server, and only an admin may ask for a check.
+/// Only a Job can query the server, so this requests a check. Only an admin may do that.
 async fn check_now(session: &Session, connection: &PostgresConnection) -> Result<SettingsStatus> {
-    let checked = check::answer(session, check::ask(session, connection).await?).await?;
-    check::verdict(&checked)?;
+    let requested = check::request(session, connection).await?;
+    let checked = check::wait(session, requested).await?;
+    check::last_result(&checked)?;
     Ok(checked.status.unwrap_or_default())
 }
 
-/// The copies that the restores into a connection say they kept, and that none says it dropped.
+/// The copies that restores into the connection have kept, and that no restore has dropped.
 fn copies_left_by(restores: &[Restore], connection: &str) -> Vec<String> {
-    let into_it = restores
+    let statuses: Vec<_> = restores
         .iter()
-        .filter(|restore| restore.spec.target.connection.as_deref() == Some(connection));
-    let results = Vec::from_iter(into_it.filter_map(|restore| restore.status.as_ref()));
-    let is_dropped = |name: &String| results.iter().any(|result| result.dropped.contains(name));
-    results
+        .filter(|restore| restore.spec.target.connection.as_deref() == Some(connection))
+        .filter_map(|restore| restore.status.as_ref())
+        .collect();
+    let is_dropped = |name: &String| statuses.iter().any(|status| status.dropped.contains(name));
+    statuses
         .iter()
-        .filter_map(|result| result.kept_as.clone())
+        .filter_map(|status| status.kept_as.clone())
         .filter(|name| !is_dropped(name))
         .collect()
 }

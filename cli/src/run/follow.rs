@@ -1,162 +1,186 @@
-//! Following a run to its end.
+//! Following a run until it finishes.
 
-use std::time::Duration;
+use std::pin::pin;
 
 use kube::ResourceExt;
 use pg_api::names::{CONTROLLER, SYSTEM_NAMESPACE};
-use pg_api::run::Progress;
-use pg_api::{Failure, Phase, Reason, Run};
-use serde_json::json;
+use pg_api::{Phase, Run};
+use pg_core::progress::Progress;
+use pg_core::{Failure, Reason};
 
-use super::Shown;
-use crate::error::{self, Error, Result};
+use super::RunKind;
+use crate::error::{Error, Result};
 use crate::kubernetes::Session;
-use crate::output;
-use crate::watch::Watch;
+use crate::watch::{CONTROLLER_TIMEOUT, Change, Watch};
+use crate::{output, terminal};
 
-/// A controller answers within a second. This allows for one that is restarting.
-const CONTROLLER_SILENCE: Duration = Duration::from_secs(25);
-
-/// What to do when a run waits for something that only a person can mend.
+/// What to do when a run waits for something that only a person can fix.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Obstacles {
-    Report,
-    WaitOut,
-    /// Even a controller that is away.
-    OutlastAll,
+pub enum WhenBlocked {
+    Fail,
+    /// Keep waiting, but fail if the controller never writes a status.
+    Wait,
+    /// Keep waiting, even for a controller that is not running.
+    WaitForever,
 }
 
-pub async fn to_the_end<R: Shown>(session: &Session, run: R, obstacles: Obstacles) -> Result {
-    let (noun, title, name) = (R::NOUN, run.title(), run.name_any());
-    let [follow, cancel, logs] =
-        ["follow", "cancel", "logs"].map(|verb| session.command(&format!("{noun} {verb} {name}")));
-    let mut told = Vec::new();
+/// `backup follow` and `restore follow`.
+pub async fn run<R: RunKind>(session: &Session, run: R) -> Result {
+    until_finished(session, run, WhenBlocked::Wait).await
+}
+
+/// Shows the run's progress and then its result. Ctrl-C detaches.
+pub async fn until_finished<R: RunKind>(
+    session: &Session,
+    run: R,
+    when_blocked: WhenBlocked,
+) -> Result {
+    let name = run.name_any();
+    let mut printed_warnings = Vec::new();
     let run = tokio::select! {
-        run = watch(session, run, obstacles, &mut told) => run?,
+        run = show_progress(session, run, when_blocked, &mut printed_warnings) => run?,
         _ = tokio::signal::ctrl_c() => {
-            eprintln!("\nDetached; the {noun} goes on.\nTo follow it: {follow}\nTo stop it:   {cancel}");
+            eprintln!("\nDetached; the {} continues.", R::NOUN);
+            eprintln!("To follow it: {}", command::<R>(session, "follow", &name));
+            eprintln!("To stop it:   {}", command::<R>(session, "cancel", &name));
             return Err(Error::Detached);
         }
     };
-    let status = run.run_status().cloned().unwrap_or_default();
-    status
-        .warnings
-        .iter()
-        .filter(|warning| !told.contains(warning))
-        .for_each(|warning| error::warn(warning));
-    let is_formatted = output::formatted(session, &[json!(run)], false)?;
-    let (cause, hint) = Failure::split_message(run.ready().map_or("", |ready| &ready.message));
+    for warning in warnings(&run) {
+        if !printed_warnings.contains(warning) {
+            terminal::warn(warning);
+        }
+    }
+    print_result(session, &run).await
+}
+
+async fn print_result<R: RunKind>(session: &Session, run: &R) -> Result {
+    output::print_object(session, run)?;
+    let noun = run.noun_in_messages();
+    let name = run.name_any();
+    let message = output::describe::message(run.ready());
+    let (summary, hint) = Failure::split_message(&message);
+    let hint_or_command = |verb| match hint {
+        Some(hint) => hint.to_owned(),
+        None => command::<R>(session, verb, &name),
+    };
     match run.phase() {
         Phase::Succeeded if run.problem().is_none() => {
-            if !is_formatted {
-                output::print(&output::hanging(
-                    "",
-                    &format!(
-                        "{title} {name:?} succeeded in {}: {cause}",
-                        super::duration(&run)
-                    ),
-                ))?;
+            if output::is_human_readable(session) {
+                let duration = super::duration(run);
+                let line = format!("{noun} {name:?} succeeded in {duration}: {summary}");
+                output::print(&terminal::wrap("", &line))?;
             }
-            run.afterword(session).await;
+            run.print_after_success(session).await;
             Ok(())
         }
         Phase::Succeeded | Phase::Failed => Err(Error::new(
-            format!("{title} {name:?} failed: {cause}"),
-            hint.unwrap_or(&logs),
+            format!("{noun} {name:?} failed: {summary}"),
+            hint_or_command("logs"),
         )),
-        Phase::Pending | Phase::Running => Err(Error::new(
-            format!("{title} {name:?} cannot start: {cause}"),
-            format!(
-                "{}\nit waits, and starts if this is mended before its deadline; to stop it: {cancel}",
-                hint.unwrap_or(&follow)
-            ),
-        )),
+        Phase::Pending | Phase::Running => {
+            let hint = hint_or_command("follow");
+            let cancel = command::<R>(session, "cancel", &name);
+            Err(Error::new(
+                format!("{noun} {name:?} cannot start: {summary}"),
+                format!(
+                    "{hint}\n\
+                     it keeps waiting, and starts if you fix this before its deadline; \
+                     to stop it: {cancel}"
+                ),
+            ))
+        }
     }
 }
 
-/// Gives the run once it is final, or has met an obstacle that is to be reported. `told` gets the warnings that it shows.
-pub async fn watch<R: Shown>(
+/// Returns the run when it has finished, or when it is blocked and `when_blocked` is `Fail`. Each
+/// warning that is printed is added to `printed_warnings`.
+pub async fn show_progress<R: RunKind>(
     session: &Session,
     run: R,
-    obstacles: Obstacles,
-    told: &mut Vec<String>,
+    when_blocked: WhenBlocked,
+    printed_warnings: &mut Vec<String>,
 ) -> Result<R> {
-    let (mut watch, mut said) = (Watch::new(session, run)?, None);
-    let mut silence = std::pin::pin!(tokio::time::sleep(CONTROLLER_SILENCE));
+    let mut watch = Watch::new(session, run)?;
+    let mut previous_problem = None;
+    let mut controller_timeout = pin!(tokio::time::sleep(CONTROLLER_TIMEOUT));
     loop {
-        let Watch {
-            object: run,
-            display,
-            ..
-        } = &mut watch;
-        if run.phase().is_final()
-            || obstacles == Obstacles::Report && run.problem().is_some_and(Reason::needs_a_person)
-        {
+        let run = &watch.object;
+        let problem = run.problem();
+        let is_blocked = problem.is_some_and(Reason::needs_a_person);
+        if run.phase().is_final() || (is_blocked && when_blocked == WhenBlocked::Fail) {
             return Ok(watch.object);
         }
-        if let Some(ready) = run
-            .ready()
-            .filter(|_| run.problem().is_some() && run.problem() != said)
+        if problem.is_some()
+            && problem != previous_problem
+            && let Some(ready) = run.ready()
         {
-            display.say(&format!("waiting: {}", ready.message));
+            watch.display.say(&format!("waiting: {}", ready.message));
         }
-        said = run.problem();
-        // A verification takes back those that are only of its throwaway server.
-        for warning in run
-            .run_status()
-            .iter()
-            .flat_map(|status| &status.warnings)
-            .filter(|_| run.title() == R::NOUN)
-        {
-            if !told.contains(warning) {
-                display.suspend(|| error::warn(warning));
-                told.push(warning.clone());
+        previous_problem = problem;
+
+        // A verification's warnings are printed only at its end, because it then withdraws those
+        // that concern only its temporary server.
+        let is_verification = run.noun_in_messages() != R::NOUN;
+        for warning in warnings(run) {
+            if !is_verification && !printed_warnings.contains(warning) {
+                watch.display.suspend(|| terminal::warn(warning));
+                printed_warnings.push(warning.clone());
             }
         }
-        display.show(&progress(run));
-        let is_unanswered = run.ready().is_none() && obstacles != Obstacles::OutlastAll;
-        let is_there = tokio::select! {
-            is_there = watch.advance() => is_there?,
-            () = &mut silence, if is_unanswered => return Err(no_controller(&watch.object)),
+        watch.display.show(&progress(run));
+
+        let may_time_out = run.ready().is_none() && when_blocked != WhenBlocked::WaitForever;
+        let change = tokio::select! {
+            change = watch.next_change() => change?,
+            () = &mut controller_timeout, if may_time_out => {
+                return Err(no_controller(&watch.object));
+            }
         };
-        if !is_there {
-            return Err(Error::new(
-                format!(
-                    "{} {:?} was deleted before it finished",
-                    R::NOUN,
-                    watch.object.name_any()
-                ),
-                "make a new one",
-            ));
+        if change == Change::Deleted {
+            let name = watch.object.name_any();
+            let cause = format!("{} {name:?} was deleted before it finished", R::NOUN);
+            return Err(Error::new(cause, "create a new one"));
         }
     }
 }
 
+fn command<R: Run>(session: &Session, verb: &str, name: &str) -> String {
+    session.command(&format!("{} {verb} {name}", R::NOUN))
+}
+
+fn warnings(run: &impl Run) -> &[String] {
+    match run.run_status() {
+        Some(status) => &status.warnings,
+        None => &[],
+    }
+}
+
+/// What the executor has reported, or else a step that fits the phase.
 fn progress(run: &impl Run) -> Progress {
-    let reported = run
-        .run_status()
-        .and_then(|status| status.progress.clone())
-        .filter(|progress| !progress.step.is_empty());
+    if let Some(status) = run.run_status()
+        && let Some(reported) = &status.progress
+        && !reported.step.is_empty()
+    {
+        return reported.clone();
+    }
     let step = match run.phase() {
         Phase::Running => "connecting",
         _ if run.problem().is_some() => "waiting",
         _ => "starting the Job",
     };
-    reported.unwrap_or(Progress {
+    Progress {
         step: step.into(),
         ..Default::default()
-    })
+    }
 }
 
 fn no_controller<R: Run>(run: &R) -> Error {
+    let noun = R::NOUN;
+    let name = run.name_any();
+    let describe = format!("kubectl describe deployment {CONTROLLER} -n {SYSTEM_NAMESPACE}");
     Error::new(
-        format!(
-            "the controller has not taken up {} {:?}, which starts when it does",
-            R::NOUN,
-            run.name_any()
-        ),
-        format!(
-            "check that it is running: kubectl describe deployment {CONTROLLER} -n {SYSTEM_NAMESPACE}"
-        ),
+        format!("the controller has not seen {noun} {name:?} yet, so the {noun} is still waiting"),
+        format!("check that the controller is running: {describe}"),
     )
 }

@@ -1,147 +1,128 @@
-//! One schedule in full: when it runs, how it has gone, and why each backup is kept.
+//! How a schedule appears in `schedule list` and `schedule describe`.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use pg_api::BackupSchedule;
 use pg_api::condition::{self, UP_TO_DATE, VERIFIED};
-use pg_api::health::History;
-use pg_api::retention::{self, Situation};
-use pg_api::schedule::Outcome;
+use pg_api::schedule::{Outcome, Verify};
 use pg_api::verification::Depth;
-use pg_api::{Backup, BackupSchedule, BackupStore, Restore, cron, text};
-use serde_json::json;
 
+use crate::backup::list::verification_state;
+use crate::backup::retention::{self, KeptBackup};
 use crate::error::Result;
 use crate::kubernetes::Session;
-use crate::{backup, output, run};
+use crate::output::describe::{self, time_between};
+use crate::output::list::Row;
+use crate::output::table::Table;
+use crate::{output, run};
+
+const NEXT_RUNS_SHOWN: usize = 3;
+
+impl Row for BackupSchedule {
+    const COLUMNS: &[&str] = &["CRON", "CONNECTION", "STATE", "LAST-SUCCESS", "NEXT", "AGE"];
+    const WIDE_COLUMNS: &[&str] = &["ZONE", "STORE", "KEEPS"];
+
+    fn cells(&self) -> Vec<String> {
+        let status = self.status.clone().unwrap_or_default();
+        let state = problem(self).or(condition::find(self.conditions(), UP_TO_DATE));
+        let next_run = status
+            .next_run_at
+            .map(|next| time_between(Timestamp::now(), next.0));
+        vec![
+            self.spec.cron.clone(),
+            self.spec.backup.connection.clone(),
+            state.map(|state| state.reason.clone()).unwrap_or_default(),
+            describe::age(status.last_success.map(|last| last.at)),
+            next_run.unwrap_or_default(),
+            describe::age(self.creation_timestamp()),
+            self.spec.time_zone.clone(),
+            self.spec.backup.store.clone(),
+            self.spec.retention.describe(),
+        ]
+    }
+}
 
 pub async fn print(session: &Session, schedule: &BackupSchedule) -> Result {
-    if output::formatted(session, &[json!(schedule)], false)? {
-        return Ok(());
+    if !output::is_human_readable(session) {
+        return output::print_object(session, schedule);
     }
-    let (spec, status) = (&schedule.spec, schedule.status.clone().unwrap_or_default());
-    let outcome = |outcome: Option<Outcome>| {
-        outcome.map(|last| format!("{}, {}", last.backup, output::moment(Some(last.at))))
-    };
-    let verify = spec.verify.as_ref().map(|verify| {
-        let which = if verify.every == 1 {
-            "every backup".into()
-        } else {
-            format!("one backup in {}", verify.every)
-        };
-        format!(
-            "{which}, {}",
-            if verify.depth == Depth::Full {
-                "by restoring it"
-            } else {
-                "by its hashes"
-            }
-        )
-    });
+    let spec = &schedule.spec;
+    let status = schedule.status.clone().unwrap_or_default();
+    let verified = condition::find(&status.conditions, VERIFIED);
     let state = condition::find(&status.conditions, UP_TO_DATE)
-        .map(|said| format!("{}: {}", said.reason, said.message));
-    let row = |(backup, why): (Backup, String)| {
-        vec![
-            backup.name_any(),
-            run::state(&backup),
-            backup::verified(&backup),
-            why,
-        ]
-    };
-    let backups: Vec<_> = retention(session, schedule)
+        .map(|up_to_date| format!("{}: {}", up_to_date.reason, up_to_date.message));
+    let last_success = status.last_success.map(backup_and_time);
+    let last_failure = status.last_failure.map(backup_and_time);
+    let backups = retention::of_schedule(session, schedule)
         .await
-        .unwrap_or_default()
-        .into_iter()
-        .map(row)
-        .collect();
-    let header = (!backups.is_empty()).then(|| {
-        ["NAME", "STATUS", "VERIFIED", "KEPT AS"]
-            .map(String::from)
-            .to_vec()
-    });
-    output::print(&output::fields(&[
+        .unwrap_or_default();
+    output::print(&describe::fields(&[
         ("Name", schedule.name_any()),
         ("Namespace", schedule.namespace().unwrap_or_default()),
-        (
-            "Problem",
-            output::said(
-                condition::find_ready(&status.conditions).filter(|ready| ready.status == "False"),
-            ),
-        ),
-        (
-            "Pruning",
-            output::said(condition::find(&status.conditions, VERIFIED)),
-        ),
+        ("Problem", describe::message(problem(schedule))),
+        ("Pruning", describe::message(verified)),
         ("State", state.unwrap_or_default()),
         ("Cron", format!("{} ({})", spec.cron, spec.time_zone)),
         ("Next runs", next_runs(schedule)),
         ("Connection", spec.backup.connection.clone()),
         ("Store", spec.backup.store.clone()),
         ("Keeps", spec.retention.describe()),
-        ("Verifies", verify.unwrap_or("nothing".into())),
-        (
-            "Succeeded",
-            outcome(status.last_success).unwrap_or("never".into()),
-        ),
-        ("Failed", outcome(status.last_failure).unwrap_or_default()),
+        ("Verifies", verification(spec.verify.as_ref())),
+        ("Succeeded", last_success.unwrap_or("never".into())),
+        ("Failed", last_failure.unwrap_or_default()),
         ("CronJob", status.cron_job.unwrap_or_default()),
-        (
-            "Backups",
-            output::table(header.into_iter().chain(backups).collect()),
-        ),
+        ("Backups", backups_table(backups)),
     ]))
 }
 
-/// Three, a line each.
+/// The times of the next few backups, one on each line. Empty for a suspended schedule.
 pub fn next_runs(schedule: &BackupSchedule) -> String {
-    let (Ok(cron), now, false) = (schedule.cron(), Timestamp::now(), schedule.spec.suspend) else {
-        return String::new();
+    let cron = match schedule.cron() {
+        Ok(cron) if !schedule.spec.suspend => cron,
+        _ => return String::new(),
     };
-    let line = |time| {
-        format!(
-            "{} (in {})\n",
-            cron.show(time),
-            text::duration(now.duration_until(time).as_secs())
-        )
-    };
-    cron.runs_after(now).take(3).map(line).collect()
+    let now = Timestamp::now();
+    let line = |time| format!("{} (in {})\n", cron.show(time), time_between(now, time));
+    cron.runs_after(now)
+        .take(NEXT_RUNS_SHOWN)
+        .map(line)
+        .collect()
 }
 
-/// The schedule's backups, newest first, each with why it is kept.
-pub async fn retention(
-    session: &Session,
-    schedule: &BackupSchedule,
-) -> Result<Vec<(Backup, String)>> {
-    let (backups, stores, restores) = tokio::try_join!(
-        session.list::<Backup>(),
-        session.list::<BackupStore>(),
-        session.list::<Restore>()
-    )?;
-    let history = History::new(backups.iter().filter(|backup| schedule.has_made(backup)));
-    // Only the controller knows its own id, but whatever was run here and not imported has it.
-    let run_here = history
-        .0
-        .iter()
-        .filter(|backup| backup.spec.folder.is_none());
-    let installation = run_here
-        .filter_map(|backup| backup.status.as_ref()?.installation.as_deref())
-        .next();
-    let situation = Situation {
-        retention: &schedule.spec.retention,
-        zone: cron::zone(&schedule.spec.time_zone)?,
-        stores: &Vec::from_iter(&stores),
-        restores: &Vec::from_iter(&restores),
-        installation: installation.or(Some("")),
-        now: Timestamp::now(),
+/// The Ready condition, if it is false.
+fn problem(schedule: &BackupSchedule) -> Option<&Condition> {
+    condition::find_ready(schedule.conditions()).filter(|ready| ready.status == "False")
+}
+
+fn backup_and_time(outcome: Outcome) -> String {
+    let time = describe::time_and_age(Some(outcome.at));
+    format!("{}, {time}", outcome.backup)
+}
+
+fn verification(verify: Option<&Verify>) -> String {
+    let Some(verify) = verify else {
+        return "nothing".into();
     };
-    let words = |reasons: Vec<String>| {
-        if reasons.is_empty() {
-            "only until the next success".into()
-        } else {
-            reasons.join(", ")
-        }
+    let method = match verify.depth {
+        Depth::Full => "by restoring it",
+        Depth::Quick => "by its hashes",
     };
-    Ok(retention::plan(history.0, &situation)
-        .into_iter()
-        .map(|(backup, reasons)| (backup.clone(), words(reasons)))
-        .collect())
+    match verify.every {
+        1 => format!("every backup, {method}"),
+        every => format!("one backup in {every}, {method}"),
+    }
+}
+
+fn backups_table(backups: Vec<KeptBackup>) -> String {
+    let mut table = Table::with_header(&["NAME", "STATUS", "VERIFIED", "KEPT AS"]);
+    for KeptBackup { backup, reason } in backups {
+        table.push(vec![
+            backup.name_any(),
+            run::state(&backup),
+            verification_state(&backup).into(),
+            reason,
+        ]);
+    }
+    table.render()
 }

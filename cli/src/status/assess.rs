@@ -1,22 +1,22 @@
-//! Whether a connection is safe, from the objects alone.
+//! Decides whether a connection is safely backed up, from the objects alone.
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::backup::last_of_another_server;
 use pg_api::cluster::SYNCHRONOUS;
-use pg_api::condition::{self, READY, UP_TO_DATE, VERIFIED};
 use pg_api::health::{self, History};
 use pg_api::protection::Protection;
 use pg_api::{
-    Backup, BackupSchedule, BackupStore, Failure, Phase, PostgresCluster, PostgresConnection,
-    Reason, Run,
+    Backup, BackupSchedule, BackupStore, Phase, PostgresCluster, PostgresConnection, Run, condition,
 };
 use serde::Serialize;
 
+use super::failures::Failures;
 use super::gaps;
-use crate::findings::{Finding, Level};
+use crate::kind::nightly_schedule_arguments;
+use crate::output::findings::{Finding, FormatCommand};
 
-const RECENT: usize = 10;
+const RECENT_BACKUPS_SHOWN: usize = 10;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,111 +32,64 @@ pub struct Assessment {
     pub findings: Vec<Finding>,
 }
 
-/// Of one namespace, or of all.
+/// The objects of one namespace, or of all namespaces.
 pub struct Objects<'a> {
     pub backups: &'a [Backup],
     pub schedules: &'a [BackupSchedule],
     pub stores: &'a [BackupStore],
 }
 
-/// Spells a command for the connection's namespace.
-pub type Command<'a> = &'a dyn Fn(&str) -> String;
-
 pub fn connection(
     connection: &PostgresConnection,
     objects: &Objects,
     now: Timestamp,
-    command: Command,
+    command: FormatCommand,
 ) -> Assessment {
     let name = connection.name_any();
-    let namespace = &connection.metadata.namespace;
-    let backups = Vec::from_iter(
-        objects
-            .backups
-            .iter()
-            .filter(|backup| backup.metadata.namespace == *namespace),
-    );
-    let stores = Vec::from_iter(
-        objects
-            .stores
-            .iter()
-            .filter(|store| store.metadata.namespace == *namespace),
-    );
+    let backups = in_namespace_of(connection, objects.backups);
+    let stores = in_namespace_of(connection, objects.stores);
     let protection = Protection::of(connection, backups.iter().copied(), Some(&stores));
     let history = &protection.history;
-    let good = history.last_success();
+    let last_good = history.last_success();
+
     let schedules = health::schedules_of(objects.schedules, connection);
-    let mut protecting = schedules.clone();
-    protecting.retain(|schedule| {
-        protection
-            .subject
-            .is_taken_by(&schedule.spec.backup.selection)
+    let mut complete_schedules = schedules.clone();
+    complete_schedules.retain(|schedule| {
+        let selection = &schedule.spec.backup.selection;
+        protection.subject.is_taken_by(selection)
     });
-    let limit = health::overdue_after(connection, &protecting, now);
-    let active = protecting.iter().filter(|schedule| !schedule.spec.suspend);
-    let next_run_at = active
+    let max_age = health::overdue_after(connection, &complete_schedules, now);
+    let needs_backups = max_age.is_some();
+    let next_run_at = complete_schedules
+        .iter()
+        .filter(|schedule| !schedule.spec.suspend)
         .filter_map(|schedule| schedule.cron().ok()?.next_after(now))
         .min();
 
     let mut findings = Vec::new();
-    if let Some(limit) = limit {
-        let missing = gaps::missing_backup(connection, &protection, limit, now, command);
+    if let Some(max_age) = max_age {
+        let missing = gaps::missing_backup(connection, &protection, max_age, now, command);
         findings.extend(missing.or_else(|| gaps::lost_backup(connection, &protection, command)));
     }
-    let mut troubles = Troubles::default();
-    troubles.of_settings(connection, &stores, history);
-    troubles.of_runs(history, command);
+    let mut failures = Failures::default();
+    failures.add_checks(connection, &stores, history);
+    failures.add_backups(history, command);
     for schedule in &schedules {
-        troubles.of_schedule(schedule, &backups, command);
+        failures.add_schedule(schedule, &backups, command);
     }
-    findings.extend(
-        troubles
-            .found
-            .into_iter()
-            .map(|(_, failure)| Level::Problem.of(&name, failure.cause, failure.hint)),
-    );
-
-    let mut note =
-        |message: String, hint: String| findings.push(Level::Note.of(&name, message, hint));
-    let all_good = history
-        .0
-        .iter()
-        .copied()
-        .chain(protection.passed_over.iter().map(|(backup, _)| *backup));
-    let all_good = History::new(all_good.filter(|backup| backup.is_good()));
-    if let Some(older) = last_of_another_server(&all_good.0) {
-        let message = format!(
-            "its backups since {:?} are of ANOTHER SERVER",
-            older.name_any()
-        );
-        note(
-            message,
-            "if the database was lost and set up anew, your data is in that one".into(),
-        );
+    findings.extend(failures.into_findings(&name));
+    findings.extend(server_change(&name, &protection));
+    if needs_backups && next_run_at.is_none() {
+        findings.push(no_schedule(&name, &schedules, &complete_schedules, command));
     }
-    if limit.is_some() && next_run_at.is_none() {
-        let create =
-            format!("schedule create {name} --connection {name} --cron '0 2 * * *' --keep-daily 7");
-        let resume = protecting
-            .first()
-            .map(|suspended| format!("schedule resume {}", suspended.name_any()));
-        let whole = if schedules.len() > protecting.len() {
-            " completely"
-        } else {
-            ""
-        };
-        note(
-            format!("no schedule will back it up{whole}"),
-            command(&resume.unwrap_or(create)),
-        );
+    if let Some(backup) = last_good
+        && history.last_verified_at().is_none()
+    {
+        let verify = command(&format!("backup verify {}", backup.name_any()));
+        let message = "no backup has been verified by a restore yet";
+        findings.push(Finding::note(&name, message, verify));
     }
-    if let Some(good) = good.filter(|_| history.last_verified_at().is_none()) {
-        note(
-            "no restore has proved a backup yet".into(),
-            command(&format!("backup verify {}", good.name_any())),
-        );
-    }
-    if limit.is_some() && good.is_some() {
+    if needs_backups && last_good.is_some() {
         findings.extend(gaps::databases_in_no_backup(
             connection,
             &protection,
@@ -148,150 +101,86 @@ pub fn connection(
     Assessment {
         namespace: connection.namespace().unwrap_or_default(),
         name,
-        last_good_backup: good.map(ResourceExt::name_any),
-        last_good_backup_at: good.map(Backup::started_at),
+        last_good_backup: last_good.map(ResourceExt::name_any),
+        last_good_backup_at: last_good.map(Backup::started_at),
         last_verified_at: history.last_verified_at(),
         next_run_at,
-        recent: recent(history),
+        recent: recent_phases(history),
         findings,
     }
 }
 
-/// Oldest first. A copy of a backup is not another run.
-fn recent(history: &History) -> Vec<Phase> {
-    let mut runs = history.0.clone();
-    runs.dedup_by(|copy, first| {
+fn in_namespace_of<'a, K: ResourceExt>(
+    connection: &PostgresConnection,
+    objects: &'a [K],
+) -> Vec<&'a K> {
+    let namespace = &connection.metadata.namespace;
+    objects
+        .iter()
+        .filter(|object| object.meta().namespace == *namespace)
+        .collect()
+}
+
+fn server_change(connection: &str, protection: &Protection) -> Option<Finding> {
+    let counted = protection.history.0.iter().copied();
+    let not_counted = protection.passed_over.iter().map(|(backup, _)| *backup);
+    let good = History::new(counted.chain(not_counted).filter(|backup| backup.is_good()));
+    let older = last_of_another_server(&good.0)?.name_any();
+    Some(Finding::note(
+        connection,
+        format!("its backups after {older:?} are of ANOTHER SERVER"),
+        format!("if the database was lost and set up again, your data is in backup {older:?}"),
+    ))
+}
+
+/// `complete` are the schedules whose backups would count. If there are any, they are suspended.
+fn no_schedule(
+    connection: &str,
+    all: &[&BackupSchedule],
+    complete: &[&BackupSchedule],
+    command: FormatCommand,
+) -> Finding {
+    let message = if all.len() > complete.len() {
+        "no schedule will back it up completely"
+    } else {
+        "no schedule will back it up"
+    };
+    let arguments = match complete.first() {
+        Some(suspended) => format!("schedule resume {}", suspended.name_any()),
+        None => nightly_schedule_arguments(connection),
+    };
+    Finding::note(connection, message, command(&arguments))
+}
+
+/// Oldest first. A copy of a backup does not count as another backup.
+fn recent_phases(history: &History) -> Vec<Phase> {
+    let mut backups = history.0.clone();
+    backups.dedup_by(|copy, first| {
         first.written_folder().is_some() && copy.written_folder() == first.written_folder()
     });
-    let phase = |backup: &&Backup| match backup.phase() {
+    backups.truncate(RECENT_BACKUPS_SHOWN);
+    let phase = |backup: &Backup| match backup.phase() {
         Phase::Succeeded if !backup.is_good() => Phase::Failed,
         phase => phase,
     };
-    runs.iter().take(RECENT).rev().map(phase).collect()
+    backups.into_iter().rev().map(phase).collect()
 }
 
-/// What has failed or is stuck, each with what it is of.
-#[derive(Default)]
-struct Troubles {
-    found: Vec<(String, Failure)>,
-}
-
-impl Troubles {
-    fn add(&mut self, of: String, failure: Failure) {
-        let is_harmless = matches!(failure.reason, Reason::Queued | Reason::Cancelled);
-        let is_known = self
-            .found
-            .iter()
-            .any(|(other, known)| *other == of && known.reason == failure.reason);
-        if !is_harmless && !is_known {
-            let failure = failure.within(&of);
-            self.found.push((of, failure));
-        }
-    }
-
-    fn has(&self, reason: Reason) -> bool {
-        self.found
-            .iter()
-            .any(|(_, failure)| failure.reason == reason)
-    }
-
-    /// A backup that has succeeded since outweighs a failed check.
-    fn of_settings(
-        &mut self,
-        connection: &PostgresConnection,
-        stores: &[&BackupStore],
-        history: &History,
-    ) {
-        let good = history.last_success();
-        let since = good.map_or(Timestamp::MIN, Backup::started_at);
-        if let Err(failure) = connection.spec.validate() {
-            self.add("its settings".into(), failure);
-        } else if let Some(failure) = connection
-            .status
-            .as_ref()
-            .and_then(|status| status.problem_since(since))
-        {
-            self.add("its last check".into(), failure);
-        }
-        for store in stores
-            .iter()
-            .filter(|store| good.is_some_and(|good| good.spec.store == store.name_any()))
-        {
-            if let Some(failure) = store
-                .status
-                .as_ref()
-                .and_then(|status| status.problem_since(since))
-            {
-                self.add(format!("store {:?}", store.name_any()), failure);
-            }
-        }
-    }
-
-    fn of_runs(&mut self, history: &History, command: Command) {
-        let unfinished = history
-            .0
-            .iter()
-            .copied()
-            .find(|backup| !backup.phase().is_final() && backup.folder().is_none());
-        for backup in unfinished.into_iter().chain(history.last_finished()) {
-            if let Some(failure) = backup.ready().and_then(condition::failure) {
-                self.add(format!("backup {:?}", backup.name_any()), failure);
-            }
-        }
-        if let Some((backup, failure)) = history.failed_verification() {
-            let name = backup.name_any();
-            let again = command(&format!("backup verify {name}"));
-            let hint = format!(
-                "{}\nthen verify it or a newer one; until that passes, its schedule prunes nothing: {again}",
-                failure.hint
-            );
-            self.add(
-                format!("the verification of backup {name:?}"),
-                failure.with_hint(hint.trim_start()),
-            );
-        }
-    }
-
-    /// Each schedule answers for itself, whatever other backups of the connection have succeeded.
-    fn of_schedule(&mut self, schedule: &BackupSchedule, backups: &[&Backup], command: Command) {
-        if !schedule.spec.suspend {
-            self.of_runs(
-                &History::new(
-                    backups
-                        .iter()
-                        .copied()
-                        .filter(|backup| schedule.has_made(backup)),
-                ),
-                command,
-            );
-        }
-        for kind in [READY, UP_TO_DATE, VERIFIED] {
-            let Some(failure) =
-                condition::find(schedule.conditions(), kind).and_then(condition::failure)
-            else {
-                continue;
-            };
-            let repeats_a_backup = failure.reason == Reason::BackupFailed;
-            if !repeats_a_backup && !self.has(failure.reason) {
-                self.add(format!("schedule {:?}", schedule.name_any()), failure);
-            }
-        }
-    }
-}
-
-/// What there is to say of a cluster beyond its backups, which are its connection's.
+/// A finding about the cluster itself. Its backups are assessed with its connection.
 pub fn cluster(cluster: &PostgresCluster, name: &str) -> Option<Finding> {
-    let (subject, ready) = (
-        &format!("cluster {name}"),
-        condition::find_ready(cluster.conditions())?,
-    );
-    match condition::failure(ready) {
-        Some(failure) => Some(Level::Problem.of(subject, failure.cause, failure.hint)),
-        None if ready.status != "True" => Some(Level::Note.of(subject, &ready.message, "")),
-        None => condition::find(cluster.conditions(), SYNCHRONOUS)
-            .filter(|said| said.status != "True")
-            .map(|said| Level::Note.of(subject, &said.message, "")),
+    let subject = format!("cluster {name}");
+    let ready = condition::find_ready(cluster.conditions())?;
+    if let Some(failure) = condition::failure(ready) {
+        return Some(Finding::problem(&subject, failure.cause, failure.hint));
     }
+    if ready.status != "True" {
+        return Some(Finding::note(&subject, &ready.message, ""));
+    }
+    let synchronous = condition::find(cluster.conditions(), SYNCHRONOUS)?;
+    if synchronous.status != "True" {
+        return Some(Finding::note(&subject, &synchronous.message, ""));
+    }
+    None
 }
 
 #[cfg(test)]

@@ -2,95 +2,88 @@
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use pg_api::backup::DatabaseSummary;
 use pg_api::coverage::{Coverage, Extent};
 use pg_api::protection::{Gap, MAINTENANCE_DATABASE, Protection};
-use pg_api::{Backup, BackupStore, PostgresConnection, text};
+use pg_api::{Backup, BackupStore, PostgresConnection};
+use pg_core::text;
 
-use super::assess::Command;
 use crate::connection::complete_filter;
-use crate::findings::{Finding, Level};
+use crate::output::findings::{Finding, FormatCommand};
 
-/// The problem of a connection that has no good backup from the last `limit` seconds, or none that is surely its own.
+/// How many of the missing databases a hint lists.
+const DATABASES_IN_HINT: usize = 8;
+
+/// A problem if the connection has no good backup from the last `max_age` seconds, or if its last
+/// good backup may be of another database.
 pub fn missing_backup(
     connection: &PostgresConnection,
     protection: &Protection,
-    limit: i64,
+    max_age: i64,
     now: Timestamp,
-    command: Command,
+    command: FormatCommand,
 ) -> Option<Finding> {
     let name = connection.name_any();
     let mut hint = command(&format!("backup create --connection {name}"));
-    let good = protection.history.last_success();
-    let mut message = match good.map(|backup| now.duration_since(backup.started_at()).as_secs()) {
+    let last_good = protection.history.last_success();
+    let age = last_good.map(|backup| now.duration_since(backup.started_at()).as_secs());
+    let mut message = match age {
         None => String::from("it has no good backup"),
-        Some(age) if age > limit => {
-            format!(
-                "its last good backup is {} old, and should be at most {}",
-                text::duration(age),
-                text::duration(limit)
-            )
-        }
+        Some(age) if age > max_age => format!(
+            "its last good backup is {} old, and should be at most {}",
+            text::duration(age),
+            text::duration(max_age)
+        ),
         Some(_) if protection.subject.is_confirmed => return None,
         Some(_) => {
-            let message = "its host, database or Secret is new since its last backup, which may be of another database";
+            let message = "its host, database or Secret has changed since its last backup, \
+                           so that backup may be of another database";
             let check = command(&format!("connection check {name}"));
-            return Some(Level::Problem.of(&name, message, format!("{check}\nor: {hint}")));
+            let hint = format!("{check}\nor: {hint}");
+            return Some(Finding::problem(&name, message, hint));
         }
     };
-    let is_newer =
-        |backup: &Backup| good.is_none_or(|good| good.started_at() < backup.started_at());
-    if let Some((backup, gap)) = protection
-        .passed_over
-        .first()
-        .filter(|(backup, _)| is_newer(backup))
+    // If there is a newer backup that does not count, say why.
+    if let Some(&(backup, gap)) = protection.passed_over.first()
+        && last_good.is_none_or(|good| good.started_at() < backup.started_at())
     {
-        message += &format!(
-            ": backup {:?} {}",
-            backup.name_any(),
-            why_not(backup, *gap, protection)
-        );
-        if let Some(remedy) = remedy(connection, backup, *gap, command) {
-            hint += &format!("\n{remedy}");
+        message += &format!(": {}", why_not_counted(backup, gap, protection));
+        if let Some(alternative) = alternative_hint(connection, backup, gap, command) {
+            hint += &format!("\n{alternative}");
         }
     }
-    Some(Level::Problem.of(&name, message, hint))
+    Some(Finding::problem(&name, message, hint))
 }
 
-/// The problem of a store that has lost a backup, while another still protects the connection.
+/// A problem if one store has lost its newest backup, although another store still has one.
 pub fn lost_backup(
     connection: &PostgresConnection,
     protection: &Protection,
-    command: Command,
+    command: FormatCommand,
 ) -> Option<Finding> {
-    let has_no_successor = |lost: &Backup| {
-        let mut in_its_store = protection
-            .history
-            .0
-            .iter()
-            .filter(|other| other.spec.store == lost.spec.store);
-        !in_its_store.any(|other| other.is_good() && other.started_at() >= lost.started_at())
+    let has_successor = |lost: &Backup| {
+        protection.history.0.iter().any(|other| {
+            other.spec.store == lost.spec.store
+                && other.is_good()
+                && other.started_at() >= lost.started_at()
+        })
     };
-    let (lost, gap) = protection
+    let &(lost, gap) = protection
         .passed_over
         .iter()
-        .find(|(backup, gap)| *gap == Gap::NotInBucket && has_no_successor(backup))?;
-    let message = format!(
-        "backup {:?} {}",
-        lost.name_any(),
-        why_not(lost, *gap, protection)
-    );
+        .find(|(backup, gap)| *gap == Gap::NotInBucket && !has_successor(backup))?;
     let sync = command(&format!("store sync {}", lost.spec.store));
-    Some(Level::Problem.of(
+    Some(Finding::problem(
         &connection.name_any(),
-        message,
-        format!("find out what removed it, and then: {sync}"),
+        why_not_counted(lost, gap, protection),
+        format!("find out what removed it, and then run: {sync}"),
     ))
 }
 
-fn why_not(backup: &Backup, gap: Gap, protection: &Protection) -> String {
+fn why_not_counted(backup: &Backup, gap: Gap, protection: &Protection) -> String {
     let database = protection.subject.database.unwrap_or_default();
     let store = &backup.spec.store;
-    match gap {
+    let reason = match gap {
         Gap::OtherDatabase => {
             let held = Coverage::of(backup)
                 .map(|coverage| coverage.database_names())
@@ -99,108 +92,116 @@ fn why_not(backup: &Backup, gap: Gap, protection: &Protection) -> String {
         }
         Gap::OtherServer => "is of ANOTHER SERVER than the connection points at now".into(),
         Gap::EarlierDatabase => {
-            format!("is from before database {database:?} was replaced or made anew")
+            format!("is from before database {database:?} was replaced or created again")
         }
-        Gap::Partial => complete_filter::is_partial(backup),
+        Gap::Partial => complete_filter::describe_partial(backup),
         Gap::StoreDeleted => format!("is in store {store:?}, which has been deleted"),
         Gap::NotInBucket => format!("was not in the bucket when store {store:?} was last checked"),
         Gap::StoreMoved => {
             format!("is not under the bucket and prefix that store {store:?} now names")
         }
-    }
+    };
+    format!("backup {:?} {reason}", backup.name_any())
 }
 
-/// What can be done beside taking a new backup.
-fn remedy(
+/// What the user can do, apart from taking a new backup.
+fn alternative_hint(
     connection: &PostgresConnection,
     backup: &Backup,
     gap: Gap,
-    command: Command,
+    command: FormatCommand,
 ) -> Option<String> {
-    match (gap, Extent::of(backup)) {
-        (Gap::Partial, Extent::Filtered(filter)) => {
+    let store = &backup.spec.store;
+    match gap {
+        Gap::Partial => {
+            let Extent::Filtered(filter) = Extent::of(backup) else {
+                return None;
+            };
             Some(format!("or, {}", complete_filter::hint(connection, filter)))
         }
-        (Gap::StoreDeleted, _) => {
-            let root = text::shell_word(Coverage::of(backup)?.root);
-            let add = command(&format!(
-                "store add {} --url {root} --secret SECRET",
-                backup.spec.store
-            ));
+        Gap::StoreDeleted => {
+            let url = text::shell_word(Coverage::of(backup)?.root);
+            let add = command(&format!("store add {store} --url {url} --secret SECRET"));
             Some(format!("first add the store again: {add}"))
         }
-        (Gap::OtherServer | Gap::EarlierDatabase, _) => {
+        Gap::OtherServer | Gap::EarlierDatabase => {
             let restore = command(&format!("restore create --backup {}", backup.name_any()));
             Some(format!(
                 "if the database was lost, that backup can still be restored: {restore}"
             ))
         }
-        (Gap::NotInBucket, _) => Some(format!(
-            "if it has been copied there since: {}",
-            command(&format!("store check {}", backup.spec.store))
-        )),
-        _ => None,
+        Gap::NotInBucket => {
+            let check = command(&format!("store check {store}"));
+            Some(format!("if it has been copied there since: {check}"))
+        }
+        Gap::OtherDatabase | Gap::StoreMoved => None,
     }
 }
 
-/// A backup of any of the namespace's connections to the same server counts.
+/// A note about the server's other databases that no backup has. It is a problem if the connection's
+/// own backups hold nothing.
 pub fn databases_in_no_backup(
     connection: &PostgresConnection,
     protection: &Protection,
     backups: &[&Backup],
     stores: &[&BackupStore],
-    command: Command,
+    command: FormatCommand,
 ) -> Option<Finding> {
     let name = connection.name_any();
-    let subject = &protection.subject;
-    let is_in_reach = |coverage: &Coverage| {
-        stores
-            .iter()
-            .any(|store| store.name_any() == coverage.store)
-    };
-    let is_of_this_server = |coverage: &Coverage| {
-        coverage.server == subject.server
-            && (subject.server.is_some() || coverage.connection == name)
-    };
-    let mut missing = subject.databases.clone();
-    for coverage in backups
-        .iter()
-        .filter(|backup| backup.is_good())
-        .filter_map(|backup| Coverage::of(backup))
-    {
-        if is_of_this_server(&coverage) && is_in_reach(&coverage) {
-            missing.retain(|database| coverage.database(database).is_none());
-        }
-    }
+    let missing = missing_databases(&name, protection, backups, stores);
     if missing.is_empty() {
         return None;
     }
-    let all = command(&format!(
+    let mut databases = Vec::new();
+    if let Some(own) = protection.subject.database
+        && own != MAINTENANCE_DATABASE
+    {
+        databases.push(own);
+    }
+    databases.extend(missing.iter().take(DATABASES_IN_HINT));
+    let flags: Vec<_> = databases
+        .iter()
+        .map(|database| format!("--database {}", text::shell_word(database)))
+        .collect();
+    let flags = flags.join(" ");
+    let back_up_all = command(&format!(
         "backup create --connection {name} --all-databases"
     ));
-    let wanted = subject
-        .database
-        .iter()
-        .filter(|own| **own != MAINTENANCE_DATABASE)
-        .chain(missing.iter().take(8));
-    let flags =
-        Vec::from_iter(wanted.map(|database| format!("--database {}", text::shell_word(database))));
-    let hint = format!("{all}\nor give a backup or a schedule {}", flags.join(" "));
-    let message = format!(
-        "these databases on its server are in no backup: {}",
-        text::some_quoted(&missing)
-    );
+    let hint = format!("{back_up_all}\nor add these flags to a backup or a schedule: {flags}");
+    let missing = text::some_quoted(&missing);
+    let message = format!("these databases on its server are in no backup: {missing}");
+
     let newest = protection.history.last_success().and_then(Coverage::of)?;
-    if newest
-        .databases
-        .iter()
-        .all(|database| database.name == MAINTENANCE_DATABASE && database.tables == 0)
-    {
-        return Some(Level::Problem.of(
-            &name,
-            format!("its backups hold no table, and {message}"),
-            hint,
-        ));
+    if newest.databases.iter().all(is_empty_maintenance_database) {
+        let message = format!("its backups hold no table, and {message}");
+        return Some(Finding::problem(&name, message, hint));
     }
-    Some(Level::Note.of(&name, message, hint))
+    Some(Finding::note(&name, message, hint))
+}
+
+/// A backup counts if it is of the same server, whichever connection of the namespace took it.
+fn missing_databases<'a>(
+    connection: &str,
+    protection: &Protection<'a>,
+    backups: &[&Backup],
+    stores: &[&BackupStore],
+) -> Vec<&'a str> {
+    let subject = &protection.subject;
+    let mut missing = subject.databases.clone();
+    let good = backups.iter().copied().filter(|backup| backup.is_good());
+    for coverage in good.filter_map(Coverage::of) {
+        let is_same_server = coverage.server == subject.server
+            && (subject.server.is_some() || coverage.connection == connection);
+        let has_store = stores
+            .iter()
+            .any(|store| store.name_any() == coverage.store);
+        if is_same_server && has_store {
+            missing.retain(|database| coverage.database(database).is_none());
+        }
+    }
+    missing
+}
+
+fn is_empty_maintenance_database(database: &DatabaseSummary) -> bool {
+    database.name == MAINTENANCE_DATABASE && database.tables == 0
 }

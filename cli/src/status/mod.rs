@@ -1,187 +1,203 @@
-//! `kubectl pg status`: am I safe?
+//! `kubectl pg status`: whether each connection is safely backed up.
 
 mod assess;
+mod failures;
 mod gaps;
 
 use console::style;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::{
-    Backup, BackupSchedule, BackupStore, Phase, PostgresCluster, PostgresConnection, text,
-};
+use pg_api::{Backup, BackupSchedule, BackupStore, Phase, PostgresCluster, PostgresConnection};
 use serde_json::json;
 
 use self::assess::{Assessment, Objects};
-use crate::cluster;
-use crate::error::{Error, Result};
-use crate::findings::{self, Finding, Level};
-use crate::install::Installed;
-use crate::kubernetes::Session;
-use crate::output::{self, Row};
+use crate::error::Result;
+use crate::install::controller::Controller;
+use crate::kubernetes::{Scope, Session};
+use crate::output::describe::time_between;
+use crate::output::findings::{self, Finding};
+use crate::output::list::Row;
+use crate::output::table::Table;
 
 pub const HELP: &str = "\
 Examples:
   kubectl pg status
   kubectl pg status -A -o json
 
-RECENT has the last backups, oldest first: + succeeded, x failed, . not finished.
+RECENT shows the last backups, oldest first: + succeeded, x failed, . not finished.
 The exit code is 0 when all is well, 3 when there is a problem, and 1 when it cannot tell.";
 
 pub async fn run(session: &Session) -> Result {
+    let now = Timestamp::now();
+    let connections = assess_connections(session, now).await?;
+    let mut general = Vec::new();
+    if connections.is_empty() {
+        general.push(no_connection(session));
+    }
+    general.extend(stopped_controller(session).await);
+    let clusters: Vec<PostgresCluster> = session.list_if_installed(session.scope()).await?;
+    for cluster in &clusters {
+        general.extend(assess::cluster(cluster, &cluster_name(session, cluster)));
+    }
+
+    let all_findings = all_findings(session, &general, &connections);
+    let is_safe = !findings::has_problem(&all_findings);
+    let conclusion = if is_safe {
+        style("Safe: no backup is missing or failing.").green()
+    } else {
+        style("NOT SAFE.").red().bold()
+    };
+    let mut sections = vec![
+        connections_table(session, &connections, now),
+        clusters_table(session, &clusters),
+        all_findings.iter().map(Finding::render).collect(),
+        conclusion.to_string(),
+    ];
+    sections.retain(|section| !section.is_empty());
+    let clusters: Vec<_> = clusters.iter().map(cluster_json).collect();
+    let report = json!({
+        "safe": is_safe,
+        "connections": connections,
+        "clusters": clusters,
+        "findings": general,
+    });
+    findings::print(session, &report, &sections.join("\n"))?;
+    findings::fail_on_problem(&all_findings)
+}
+
+async fn assess_connections(session: &Session, now: Timestamp) -> Result<Vec<Assessment>> {
     let (mut connections, backups, schedules, stores) = tokio::try_join!(
         session.list::<PostgresConnection>(),
         session.list::<Backup>(),
         session.list::<BackupSchedule>(),
         session.list::<BackupStore>()
     )?;
+    connections.sort_by_key(|connection| (connection.namespace(), connection.name_any()));
     let objects = Objects {
         backups: &backups,
         schedules: &schedules,
         stores: &stores,
     };
-    connections.sort_by_key(|connection| (connection.namespace(), connection.name_any()));
-    let (everywhere, now) = (session.flags.all_namespaces, Timestamp::now());
     let assess = |connection: &PostgresConnection| {
-        let namespace = if everywhere {
-            connection.namespace()
-        } else {
-            session.flags.namespace.clone()
+        let namespace = match session.scope() {
+            Scope::AllNamespaces => connection.metadata.namespace.as_deref(),
+            Scope::Namespace => session.flags.namespace.as_deref(),
         };
-        assess::connection(connection, &objects, now, &|words| {
-            session.command_in(namespace.clone(), words)
-        })
+        let command = |arguments: &str| session.command_in(namespace, arguments);
+        assess::connection(connection, &objects, now, &command)
     };
-    let (all, mut general) = (Vec::from_iter(connections.iter().map(assess)), Vec::new());
-    if all.is_empty() {
-        let place = if everywhere {
-            "the cluster".into()
-        } else {
-            format!("namespace {:?}", session.namespace)
-        };
-        general.push(Level::Problem.of(
-            &place,
-            "there is no connection, so nothing is backed up",
-            session.to_make::<PostgresConnection>(),
-        ));
-    }
-    // Most users may not look at the controller.
-    if Installed::read(session)
-        .await
-        .is_ok_and(|installed| installed.is_none_or(|installed| installed.ready == 0))
-    {
-        general.push(Level::Problem.of(
-            "controller",
-            "it is not running, so no backup starts",
-            session.command("doctor"),
-        ));
-    }
-    let clusters = cluster::list_if_installed(session, everywhere).await?;
-    let name = |one: &PostgresCluster| {
-        if everywhere {
-            format!("{}/{}", one.namespace().unwrap_or_default(), one.name_any())
-        } else {
-            one.name_any()
-        }
-    };
-    general.extend(
-        clusters
-            .iter()
-            .filter_map(|one| assess::cluster(one, &name(one))),
-    );
-    let header = (!clusters.is_empty()).then(|| {
-        ["CLUSTER", "STATE", "READY", "PRIMARY", "VERSION"]
-            .map(String::from)
-            .to_vec()
-    });
-    let rows = header.into_iter().chain(clusters.iter().map(|one| {
-        [name(one)]
-            .into_iter()
-            .chain(one.cells().into_iter().take(4))
-            .collect()
-    }));
-    let of_clusters = output::table(output::fitted(rows.collect(), output::width()));
-    let clusters = Vec::from_iter(clusters.iter().map(
-        |one| json!({"namespace": one.namespace(), "name": one.name_any(), "status": one.status}),
-    ));
-    let mut found = general.clone();
-    for one in &all {
-        let subject = if everywhere {
-            format!("{}/{}", one.namespace, one.name)
-        } else {
-            one.name.clone()
-        };
-        found.extend(one.findings.iter().map(|finding| Finding {
-            subject: subject.clone(),
-            ..finding.clone()
-        }));
-    }
-    found.sort_by_key(|finding| finding.level != Level::Problem);
-    let is_safe = findings::are_fine(&found);
-    let verdict = if is_safe {
-        style("Safe: no backup is missing or failing.").green()
-    } else {
-        style("NOT SAFE.").red().bold()
-    };
-    let parts = [
-        table(&all, everywhere, now),
-        of_clusters,
-        found.iter().map(Finding::lines).collect(),
-        verdict.to_string(),
-    ];
-    let screen = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n");
-    findings::print(
-        session,
-        &json!({"safe": is_safe, "connections": all, "clusters": clusters, "findings": general}),
-        &screen,
-    )?;
-    if is_safe { Ok(()) } else { Err(Error::Unwell) }
+    Ok(connections.iter().map(assess).collect())
 }
 
-fn table(all: &[Assessment], everywhere: bool, now: Timestamp) -> String {
-    let ago = |time: Option<Timestamp>| {
-        time.map_or("never".into(), |time| {
-            format!("{} ago", text::duration(now.duration_since(time).as_secs()))
-        })
+fn no_connection(session: &Session) -> Finding {
+    let place = match session.scope() {
+        Scope::AllNamespaces => "the cluster".into(),
+        Scope::Namespace => format!("namespace {:?}", session.namespace),
     };
-    let mark = |phase: &Phase| match phase {
+    Finding::problem(
+        &place,
+        "there is no connection, so nothing is backed up",
+        session.create_command::<PostgresConnection>(),
+    )
+}
+
+async fn stopped_controller(session: &Session) -> Option<Finding> {
+    // An error is no finding, because most users may not read the controller's Deployment.
+    let controller = Controller::read(session).await.ok()?;
+    if controller.is_some_and(|controller| controller.ready_pods > 0) {
+        return None;
+    }
+    Some(Finding::problem(
+        "controller",
+        "it is not running, so no backup starts",
+        session.command("doctor"),
+    ))
+}
+
+/// The problems come first.
+fn all_findings(
+    session: &Session,
+    general: &[Finding],
+    connections: &[Assessment],
+) -> Vec<Finding> {
+    let mut all = general.to_vec();
+    for connection in connections {
+        for finding in &connection.findings {
+            all.push(Finding {
+                subject: display_name(session, &connection.namespace, &connection.name),
+                ..finding.clone()
+            });
+        }
+    }
+    all.sort_by_key(|finding| !finding.is_problem());
+    all
+}
+
+/// With `-A`, a name is shown with its namespace.
+fn display_name(session: &Session, namespace: &str, name: &str) -> String {
+    match session.scope() {
+        Scope::AllNamespaces => format!("{namespace}/{name}"),
+        Scope::Namespace => name.into(),
+    }
+}
+
+fn cluster_name(session: &Session, cluster: &PostgresCluster) -> String {
+    let namespace = cluster.namespace().unwrap_or_default();
+    display_name(session, &namespace, &cluster.name_any())
+}
+
+fn cluster_json(cluster: &PostgresCluster) -> serde_json::Value {
+    json!({"namespace": cluster.namespace(), "name": cluster.name_any(), "status": cluster.status})
+}
+
+/// The first columns of `cluster list`.
+fn clusters_table(session: &Session, clusters: &[PostgresCluster]) -> String {
+    let header = ["CLUSTER", "STATE", "READY", "PRIMARY", "VERSION"];
+    let mut table = Table::with_header(&header);
+    for cluster in clusters {
+        let mut row = vec![cluster_name(session, cluster)];
+        row.extend(cluster.cells());
+        row.truncate(header.len());
+        table.push(row);
+    }
+    table.render_for_terminal()
+}
+
+fn connections_table(session: &Session, connections: &[Assessment], now: Timestamp) -> String {
+    let ago = |time: Option<Timestamp>| match time {
+        Some(time) => format!("{} ago", time_between(time, now)),
+        None => "never".into(),
+    };
+    let symbol = |phase: &Phase| match phase {
         Phase::Succeeded => '+',
         Phase::Failed => 'x',
         Phase::Pending | Phase::Running => '.',
     };
-    let row = |one: &Assessment| {
-        vec![
-            if everywhere {
-                format!("{}/{}", one.namespace, one.name)
-            } else {
-                one.name.clone()
-            },
-            if findings::are_fine(&one.findings) {
-                "ok"
-            } else {
-                "PROBLEM"
-            }
-            .into(),
-            ago(one.last_good_backup_at),
-            ago(one.last_verified_at),
-            one.next_run_at
-                .map(|time| format!("in {}", text::duration(now.duration_until(time).as_secs())))
-                .unwrap_or_default(),
-            one.recent.iter().map(mark).collect(),
-        ]
-    };
-    let header = [
+    let mut table = Table::with_header(&[
         "CONNECTION",
         "STATE",
         "LAST GOOD",
         "VERIFIED",
         "NEXT",
         "RECENT",
-    ]
-    .map(String::from)
-    .to_vec();
-    let rows = (!all.is_empty())
-        .then_some(header)
-        .into_iter()
-        .chain(all.iter().map(row));
-    output::table(output::fitted(rows.collect(), output::width()))
+    ]);
+    for connection in connections {
+        let state = if findings::has_problem(&connection.findings) {
+            "PROBLEM"
+        } else {
+            "ok"
+        };
+        let next_run = connection
+            .next_run_at
+            .map(|time| format!("in {}", time_between(now, time)));
+        table.push(vec![
+            display_name(session, &connection.namespace, &connection.name),
+            state.into(),
+            ago(connection.last_good_backup_at),
+            ago(connection.last_verified_at),
+            next_run.unwrap_or_default(),
+            connection.recent.iter().map(symbol).collect(),
+        ]);
+    }
+    table.render_for_terminal()
 }

@@ -5,15 +5,19 @@ mod sync;
 use kube::ResourceExt;
 use pg_api::connection::CaSecret;
 use pg_api::encryption::{Encryption, IdentitySecret, ServerSide};
-use pg_api::store::{Addressing, BackupStoreSpec, KeysSecret, S3Url, StoreMode, default_region};
-use pg_api::{BackupStore, PostgresConnection, text};
+use pg_api::store::{BackupStoreSpec, KeysSecret};
+use pg_api::{BackupStore, PostgresConnection};
+use pg_core::store::{Addressing, S3Url, StoreMode, default_region};
+use pg_core::text;
 
-use crate::check::{self, Adding};
 use crate::error::Result;
-use crate::flags::{DryRun, object_name, one_of};
+use crate::flags::{object_name, one_of};
 use crate::kubernetes::Session;
-use crate::output::{self, Row};
-use crate::removal;
+use crate::output::describe;
+use crate::output::list::{self, Row};
+use crate::settings::add::AddFlags;
+use crate::settings::check;
+use crate::settings::delete::Delete;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -24,23 +28,25 @@ Examples:
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Describe a bucket, which must exist, and check it.
+    /// Add a store for a bucket that already exists, and check it.
     #[command(after_help = EXAMPLES)]
     Add(Box<Add>),
     /// List the stores.
     #[command(visible_aliases = ["ls", "get"])]
     List,
-    /// Write, read, copy and delete an object from a Job, as far as the store's mode allows.
+    /// Check from a Job that objects can be written, read, copied and deleted, as far as the
+    /// store's mode allows.
     #[command(after_help = "Example:\n  kubectl pg store check s3")]
     Check {
         /// The store's name [default: the only one]
         name: Option<String>,
     },
-    /// Make the Backup objects agree with the bucket: import what is missing, and mark what is gone.
+    /// Update the Backup objects from the bucket: import backups that have no object, and mark
+    /// objects whose data is gone.
     Sync(sync::Sync),
     /// Delete a store. Nothing in its bucket is touched.
     #[command(after_help = "Example:\n  kubectl pg store delete old")]
-    Delete(removal::Delete),
+    Delete(Delete),
 }
 
 #[derive(clap::Args)]
@@ -48,7 +54,7 @@ pub struct Add {
     /// The store's name.
     #[arg(value_parser = object_name)]
     name: String,
-    /// The bucket, and a folder in it if you like.
+    /// The bucket, and optionally a folder in it.
     #[arg(long, value_name = "s3://BUCKET/PREFIX")]
     url: String,
     /// The URL of an S3-compatible service. Leave it out for AWS.
@@ -60,19 +66,19 @@ pub struct Add {
     /// The Secret that has AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
     #[arg(long, value_parser = object_name, required_unless_present = "service_account")]
     secret: Option<String>,
-    /// A service account for the Jobs. With a cloud identity it takes the place of --secret.
+    /// A service account for the Jobs. If it has a cloud identity, you need no --secret.
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     service_account: Option<String>,
-    /// What may be done to the bucket.
+    /// What kubectl pg may do in the bucket.
     #[arg(long, default_value_t, value_parser = one_of::<StoreMode>(), ignore_case = true)]
     mode: StoreMode,
-    /// Delete no backup that is younger than this.
+    /// Never delete a backup that is younger than this.
     #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
     minimum_age: Option<i64>,
     /// Other namespaces whose backups in this bucket may be imported and restored here.
     #[arg(long, value_name = "NAMESPACES", value_delimiter = ',', value_parser = object_name)]
     import_from: Vec<String>,
-    /// Sync this often.
+    /// Run `store sync` automatically at this interval.
     #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
     sync_every: Option<i64>,
     /// Encrypt backups to this age public key. It can be repeated.
@@ -81,7 +87,7 @@ pub struct Add {
     /// A Secret with age private keys, for restores and verifications.
     #[arg(long, value_name = "SECRET", value_parser = object_name)]
     identity_secret: Option<String>,
-    /// Ask the service for its own encryption too.
+    /// Ask the S3 service for server-side encryption.
     #[arg(long, value_name = "KIND", value_parser = one_of::<ServerSide>(), ignore_case = true)]
     sse: Option<ServerSide>,
     /// The key for --sse aws:kms.
@@ -96,49 +102,44 @@ pub struct Add {
     /// An HTTP proxy to reach S3 through.
     #[arg(long, value_name = "URL")]
     proxy: Option<String>,
-    /// Where the bucket's name goes in a request [default: Path with an endpoint, else VirtualHost]
+    /// Whether requests have the bucket's name in the path or in the host name [default: Path with
+    /// --endpoint, otherwise VirtualHost]
     #[arg(long, value_name = "STYLE", value_parser = one_of::<Addressing>(), ignore_case = true)]
     addressing: Option<Addressing>,
     #[command(flatten)]
-    adding: Adding,
+    flags: AddFlags,
 }
 
 impl Command {
     pub async fn run(self, session: &Session) -> Result {
         match self {
-            Self::Add(add) => {
-                let (adding, store) = (add.adding, add.build()?);
-                let lacks_connection = session.flags.dry_run == DryRun::None
-                    && session
-                        .list::<PostgresConnection>()
-                        .await
-                        .is_ok_and(|all| all.is_empty());
-                let next = if store.spec.mode == StoreMode::ReadOnly
-                    || !store.spec.import_from.is_empty()
-                {
-                    session.command(&format!("store sync {}", store.name_any()))
-                } else if lacks_connection {
-                    session.to_make::<PostgresConnection>()
-                } else {
-                    session.command(&format!("backup create --store {}", store.name_any()))
-                };
-                let secret = store.spec.secret.as_ref().map(|secret| secret.name.clone());
-                adding.add(session, store, secret.as_deref(), &next).await
-            }
+            Self::Add(add) => add.run(session).await,
+            Self::List => list::run::<BackupStore>(session).await,
             Self::Check { name } => check::run::<BackupStore>(session, name.as_deref()).await,
             Self::Sync(sync) => sync.run(session).await,
-            Self::Delete(delete) => delete.run::<BackupStore>(session, |[_, store]| store).await,
-            Self::List => output::list(session, &session.list::<BackupStore>().await?),
+            Self::Delete(delete) => delete.run::<BackupStore>(session).await,
         }
     }
 }
 
 impl Add {
-    fn build(self) -> Result<BackupStore> {
+    async fn run(self, session: &Session) -> Result {
+        let flags = self.flags;
+        let store = self.into_store()?;
+        let secret = store.spec.secret.as_ref().map(|secret| secret.name.clone());
+        let next = next_command(session, &store).await;
+        flags.add(session, store, secret.as_deref(), &next).await
+    }
+
+    fn into_store(self) -> Result<BackupStore> {
         let S3Url { bucket, key } = self.url.trim().parse()?;
+        let mut server_side = self.sse;
+        if server_side.is_none() && self.kms_key_id.is_some() {
+            server_side = Some(ServerSide::Kms);
+        }
         let spec = BackupStoreSpec {
             bucket,
-            prefix: Some(key).filter(|key| !key.is_empty()),
+            prefix: if key.is_empty() { None } else { Some(key) },
             endpoint: self.endpoint,
             region: self.region,
             secret: self.secret.map(|name| KeysSecret {
@@ -160,9 +161,7 @@ impl Add {
                 identity: self
                     .identity_secret
                     .map(|name| IdentitySecret { name, key: None }),
-                server_side: self
-                    .sse
-                    .or(self.kms_key_id.as_ref().map(|_| ServerSide::Kms)),
+                server_side,
                 kms_key_id: self.kms_key_id,
             },
             storage_class: self.storage_class.map(|class| class.to_uppercase()),
@@ -174,11 +173,21 @@ impl Add {
     }
 }
 
+/// The command to suggest after the store is added.
+async fn next_command(session: &Session, store: &BackupStore) -> String {
+    let name = store.name_any();
+    if store.spec.mode == StoreMode::ReadOnly || !store.spec.import_from.is_empty() {
+        session.command(&format!("store sync {name}"))
+    } else if !session.is_dry_run() && session.has_none::<PostgresConnection>().await {
+        session.create_command::<PostgresConnection>()
+    } else {
+        session.command(&format!("backup create --store {name}"))
+    }
+}
+
 impl Row for BackupStore {
-    const COLUMNS: &'static [&'static str] = &[
-        "URL", "MODE", "STATE", "AGE", "ENDPOINT", "REGION", "SECRET",
-    ];
-    const WIDE: usize = 3;
+    const COLUMNS: &[&str] = &["URL", "MODE", "STATE", "AGE"];
+    const WIDE_COLUMNS: &[&str] = &["ENDPOINT", "REGION", "SECRET"];
 
     fn cells(&self) -> Vec<String> {
         let spec = &self.spec;
@@ -186,7 +195,7 @@ impl Row for BackupStore {
             spec.url().map(|url| url.to_string()).unwrap_or_default(),
             spec.mode.to_string(),
             check::state(self),
-            output::age(self.creation_timestamp()),
+            describe::age(self.creation_timestamp()),
             spec.endpoint.clone().unwrap_or_default(),
             spec.region.clone(),
             spec.secret

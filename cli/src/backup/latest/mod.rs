@@ -1,40 +1,53 @@
-//! What `latest` stands for, and what a user must know of the backup that a restore begins from.
+//! Finding the backup that a name or `latest` stands for, and warning the user about it.
 
 mod pick;
+pub mod server_change;
+mod warnings;
 
 use chrono::{DateTime, Local};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::backup::last_of_another_server;
 use pg_api::coverage::Coverage;
-use pg_api::health::History;
-use pg_api::{Backup, names, text};
+use pg_api::{Backup, names};
 
-pub use self::pick::Wanted;
-use crate::error::{self, Error, Result};
+pub use self::pick::Criteria;
+use crate::error::{Error, Result};
 use crate::kubernetes::Session;
-use crate::output;
+use crate::output::describe;
+use crate::terminal;
 
-/// The backup that a new restore or cluster is to begin from. With no name, it is the latest.
-pub async fn choose(session: &Session, name: Option<&str>, wanted: &Wanted<'_>) -> Result<Backup> {
-    let backup = match name.filter(|name| *name != names::LATEST) {
-        Some(name) => named(session, name, wanted).await?,
-        None => {
-            if let Some(time) = wanted.before.filter(|time| *time > Timestamp::now()) {
-                error::warn(&in_the_future(time));
+/// The backup of this name, where `latest` is the newest good one.
+pub async fn get(session: &Session, name: &str) -> Result<Backup> {
+    if name == names::LATEST {
+        find_latest(session, &Criteria::default()).await
+    } else {
+        session.get(name).await
+    }
+}
+
+/// The backup that a new restore or cluster starts from. With no name, it is the latest.
+pub async fn to_restore(
+    session: &Session,
+    name: Option<&str>,
+    criteria: &Criteria<'_>,
+) -> Result<Backup> {
+    let backup = match name {
+        None | Some(names::LATEST) => {
+            if let Some(time) = criteria.before
+                && time > Timestamp::now()
+            {
+                terminal::warn(&future_time_warning(time));
             }
-            let backup = find(session, wanted).await?;
-            eprint!(
-                "{}",
-                output::hanging("", &announcement(&backup, wanted.before))
-            );
+            let backup = find_latest(session, criteria).await?;
+            terminal::inform(&announcement(&backup, criteria.before));
             backup
         }
+        Some(name) => get_matching(session, name, criteria).await?,
     };
     if let Some(failure) = backup.verification_failure() {
         let name = backup.name_any();
-        error::warn(&format!(
+        terminal::warn(&format!(
             "backup {name:?} FAILED its verification ({}): {}",
             failure.reason, failure.cause
         ));
@@ -42,125 +55,95 @@ pub async fn choose(session: &Session, name: Option<&str>, wanted: &Wanted<'_>) 
     Ok(backup)
 }
 
-async fn named(session: &Session, name: &str, wanted: &Wanted<'_>) -> Result<Backup> {
-    if wanted.before.is_some() {
+/// The named backup. It is an error if the other flags contradict the name.
+async fn get_matching(session: &Session, name: &str, criteria: &Criteria<'_>) -> Result<Backup> {
+    if criteria.before.is_some() {
         return Err(Error::new(
-            "--before chooses the backup, and --backup names one",
+            "--before chooses a backup by time, but --backup already names one",
             "leave out one of them",
         ));
     }
     let backup: Backup = session.get(name).await?;
-    let sources = [
-        (
-            "connection",
-            "--from",
-            wanted.connection,
-            backup.spec.connection.as_str(),
-        ),
-        (
-            "namespace",
-            "--from-namespace",
-            wanted.namespace,
-            backup.source_namespace(),
-        ),
-    ];
-    for (noun, flag, wanted, actual) in sources {
-        if let Some(wanted) = wanted.filter(|wanted| *wanted != actual) {
-            return Err(Error::new(
-                format!("backup {name:?} is of {noun} {actual:?}, not of {wanted:?}"),
-                format!("leave out {flag}, or name another backup"),
-            ));
-        }
-    }
+    let require_match = |noun: &str, flag: &str, given: Option<&str>, actual: &str| match given {
+        Some(given) if given != actual => Err(Error::new(
+            format!("backup {name:?} is of {noun} {actual:?}, not of {given:?}"),
+            format!("leave out {flag}, or name another backup"),
+        )),
+        _ => Ok(()),
+    };
+    let connection = &backup.spec.connection;
+    require_match("connection", "--from", criteria.connection, connection)?;
+    let namespace = backup.source_namespace();
+    require_match(
+        "namespace",
+        "--from-namespace",
+        criteria.namespace,
+        namespace,
+    )?;
     Ok(backup)
 }
 
-/// The newest good backup of a connection, which need not be named where all backups are of one.
-pub async fn find(session: &Session, wanted: &Wanted<'_>) -> Result<Backup> {
-    session.api::<Backup>()?;
+/// The newest good backup that meets the criteria. They must name a connection only if there are
+/// backups of several.
+async fn find_latest(session: &Session, criteria: &Criteria<'_>) -> Result<Backup> {
+    session.require_one_namespace()?;
     let (backups, connections, stores) =
         tokio::join!(session.list(), session.list(), session.list());
     let backups = backups?;
-    // A role may allow only backups to be listed. They alone give an answer.
+    // The user's role may allow listing only backups. Those are enough for an answer.
     let objects = pick::Objects {
         backups: &backups,
         connections: &connections.unwrap_or_default(),
         stores: &stores.unwrap_or_default(),
     };
-    let picked = pick::latest(
-        &objects,
-        wanted,
-        &session.namespace,
-        &session.command("backup list"),
-    )?;
-    picked
-        .warnings
-        .iter()
-        .for_each(|warning| error::warn(warning));
-    warn_of_a_new_server(&backups, picked.backup, true);
+    let list_command = session.command("backup list");
+    let picked = pick::latest(&objects, criteria, &session.namespace, &list_command)?;
+    for warning in &picked.warnings {
+        terminal::warn(warning);
+    }
+    server_change::warn_if_ever(picked.backup, &backups);
     Ok(picked.backup.clone())
 }
 
+/// Tells the user which backup `latest` is.
 fn announcement(backup: &Backup, before: Option<Timestamp>) -> String {
-    let before = before
-        .map(|time| format!(" before {}", in_both_zones(time)))
-        .unwrap_or_default();
-    let taken = output::moment(Some(Time(backup.started_at())));
+    let latest = match before {
+        Some(time) => format!("latest before {}", in_utc_and_local_time(time)),
+        None => "latest".into(),
+    };
+    let name = backup.name_any();
+    let taken = describe::time_and_age(Some(Time(backup.started_at())));
     let databases = Coverage::of(backup)
         .map(|coverage| coverage.database_names())
         .unwrap_or_default();
     let source = backup.source();
-    format!(
-        "latest{before} is backup {:?}, taken {taken}, of {databases} of connection {source:?}",
-        backup.name_any()
-    )
+    format!("{latest} is backup {name:?}, taken {taken}, of {databases} of connection {source:?}")
 }
 
-fn local(time: Timestamp) -> DateTime<Local> {
+fn local_time(time: Timestamp) -> DateTime<Local> {
     DateTime::from_timestamp(time.as_second(), 0)
         .unwrap_or_default()
         .with_timezone(&Local)
 }
 
-fn in_both_zones(time: Timestamp) -> String {
-    format!(
-        "{} ({} local time)",
-        time.strftime("%F %T UTC"),
-        local(time).format("%F %T %:z")
-    )
+fn in_utc_and_local_time(time: Timestamp) -> String {
+    let utc = time.strftime("%F %T UTC");
+    let local = local_time(time).format("%F %T %:z");
+    format!("{utc} ({local} local time)")
 }
 
-/// East of UTC, a time that is read off the wall clock lies ahead.
-fn in_the_future(time: Timestamp) -> String {
-    let ahead = text::duration(Timestamp::now().duration_until(time).as_secs());
-    let as_local = format!("{}{}", time.strftime("%FT%T"), local(time).format("%:z"));
+/// A user east of UTC who types the local time, without an offset, gets a time in the future.
+fn future_time_warning(time: Timestamp) -> String {
+    let given = in_utc_and_local_time(time);
+    let ahead = describe::time_between(Timestamp::now(), time);
+    let with_offset = format!(
+        "{}{}",
+        time.strftime("%FT%T"),
+        local_time(time).format("%:z")
+    );
     format!(
-        "--before {} is {ahead} in the FUTURE, so this takes the newest backup, which may be from after the accident. \
-         A time without an offset is read as UTC. For your own clock's, write --before {as_local}, or a while ago, \
-         such as 2h.",
-        in_both_zones(time)
+        "--before {given} is {ahead} in the FUTURE, so this takes the newest backup, which may be \
+         from after the accident. A time without an offset is read as UTC. If you mean your local \
+         time, write --before {with_offset}. You can also write how long ago, such as 2h."
     )
-}
-
-/// With `however_long_ago` false, only the first backup of a new server gets the warning.
-pub fn warn_of_a_new_server(backups: &[Backup], chosen: &Backup, however_long_ago: bool) {
-    let is_comparable = |backup: &&Backup| {
-        let is_of_same_source =
-            !chosen.is_foreign() || backup.source_namespace() == chosen.source_namespace();
-        backup.spec.connection == chosen.spec.connection && is_of_same_source && backup.is_good()
-    };
-    let mut good = History::new(backups.iter().filter(is_comparable)).0;
-    let Some(at) = good.iter().position(|backup| backup.uid() == chosen.uid()) else {
-        return;
-    };
-    good.drain(..at);
-    good.truncate(if however_long_ago { usize::MAX } else { 2 });
-    if let Some(older) = last_of_another_server(&good) {
-        error::warn(&format!(
-            "backup {:?} is of ANOTHER SERVER than backup {:?}: the system identifier changed. \
-             If the database was lost and set up anew, your data is in the older one.",
-            chosen.name_any(),
-            older.name_any()
-        ));
-    }
 }

@@ -1,4 +1,5 @@
-//! Which backup is the latest, from the objects alone. Where that is unclear, the user must choose.
+//! Decides which backup is the latest, from the objects alone. If that is ambiguous, the user must
+//! choose.
 
 use std::collections::BTreeSet;
 
@@ -8,23 +9,45 @@ use pg_api::backup::holds_its_default;
 use pg_api::coverage::{Coverage, Extent};
 use pg_api::health::History;
 use pg_api::protection::{self, Gap, MAINTENANCE_DATABASE, Protection};
-use pg_api::{Backup, BackupStore, PostgresConnection, text};
+use pg_api::{Backup, BackupStore, PostgresConnection};
+use pg_core::text;
 
+use super::warnings;
 use crate::connection::complete_filter;
 use crate::error::{Error, Result};
 
-/// What the user has said of it.
+/// What the user's flags say about the backup.
 #[derive(Default)]
-pub struct Wanted<'a> {
+pub struct Criteria<'a> {
     pub connection: Option<&'a str>,
     /// The namespace that wrote it.
     pub namespace: Option<&'a str>,
-    /// By default, the connection's own.
+    /// A database that it must hold. The default is the connection's database.
     pub database: Option<&'a str>,
     pub before: Option<Timestamp>,
 }
 
-/// Those of one namespace.
+impl Criteria<'_> {
+    /// The words that follow "there is no good backup".
+    fn describe(&self) -> String {
+        let mut words = String::new();
+        if let Some(name) = self.database {
+            words += &format!(" of database {name:?}");
+        }
+        if let Some(name) = self.connection {
+            words += &format!(" of connection {name:?}");
+        }
+        if let Some(name) = self.namespace {
+            words += &format!(" from namespace {name:?}");
+        }
+        if let Some(time) = self.before {
+            words += &format!(" from before {}", time.strftime("%F %T UTC"));
+        }
+        words
+    }
+}
+
+/// The objects of one namespace.
 pub struct Objects<'a> {
     pub backups: &'a [Backup],
     pub connections: &'a [PostgresConnection],
@@ -36,214 +59,202 @@ pub struct Picked<'a> {
     pub warnings: Vec<String>,
 }
 
-/// `list` is the command that lists the backups of `namespace`.
+/// `namespace` and `list_command` are only for the error message.
 pub fn latest<'a>(
     objects: &Objects<'a>,
-    wanted: &Wanted,
+    criteria: &Criteria,
     namespace: &str,
-    list: &str,
+    list_command: &str,
 ) -> Result<Picked<'a>> {
-    let mut good = of_one_source(objects.backups, wanted)?;
-    good.retain(|backup| {
-        backup.is_good() && wanted.before.is_none_or(|time| backup.is_from_before(time))
-    });
-    leave_out_other_clusters(&mut good);
-    let connection = good.first().and_then(|backup| {
-        objects
-            .connections
-            .iter()
-            .find(|connection| connection.name_any() == backup.spec.connection)
-    });
-    // Another namespace's connection of the same name may point anywhere.
-    let own = connection.filter(|_| good.iter().all(|backup| !backup.is_foreign()));
-    let current = own.and_then(|connection| {
-        Protection::of(connection, objects.backups, None)
-            .subject
-            .database
-    });
-    let least = connection.map_or(Extent::Whole, |connection| {
-        Extent::of_filter(&connection.spec.complete_filter)
-    });
-    let complete = Vec::from_iter(
-        good.iter()
-            .copied()
-            .filter(|backup| Extent::of(backup).includes(least)),
-    );
+    let search = Search::new(objects, criteria)?;
+    let complete = search.complete_backups();
+    let connection_database = search.connection_database(objects.backups);
 
-    let stores = Vec::from_iter(objects.stores);
-    let is_lost = |backup: &Backup| {
-        matches!(
-            protection::gap_of_store(backup, &stores),
-            Some(Gap::StoreDeleted | Gap::NotInBucket)
-        )
-    };
-    // If all are out of reach, the restore says what to do about the newest.
+    // A lost backup is chosen only if there is no other. Its restore then says what to do.
     let mut candidates = complete.clone();
-    candidates.sort_by_key(|backup| is_lost(backup));
-
-    let holding = |database: &str| {
-        candidates
-            .iter()
-            .copied()
-            .find(|backup| holds(backup, database))
-    };
-    let newest = match wanted.database {
-        Some(database) => holding(database),
-        None => current.and_then(holding).or_else(|| {
-            candidates
-                .iter()
-                .copied()
-                .find(|backup| is_a_main_one(backup))
-        }),
-    };
-    let why_not = |backup: &Backup| {
-        let name = backup.name_any();
-        match Coverage::of(backup).filter(|coverage| coverage.extent.includes(least)) {
-            None => format!("backup {name:?} {}", complete_filter::is_partial(backup)),
-            Some(coverage) if is_lost(backup) && newest.is_some() => {
-                format!(
-                    "backup {name:?} is in store {:?}, which is deleted or no longer has it",
-                    coverage.store
-                )
-            }
-            Some(coverage) => format!("backup {name:?} is only of {}", coverage.database_names()),
-        }
+    candidates.sort_by_key(|backup| search.is_lost(backup));
+    let newest_holding = |database| candidates.iter().find(|backup| holds(backup, database));
+    let newest = match criteria.database {
+        Some(database) => newest_holding(database),
+        None => connection_database
+            .and_then(newest_holding)
+            .or_else(|| candidates.iter().find(|backup| holds_main_database(backup))),
     };
     let Some(newest) = newest else {
-        let mut cause = format!(
-            "there is no good backup{} in namespace {namespace:?}",
-            wanted.describe()
-        );
-        let mut hint = format!("see which there are, and name one: {list}");
-        if let Some(backup) = good.first() {
-            cause += &format!(" that can be `latest`: {}", why_not(backup));
-            if let (Some(connection), Extent::Filtered(filter)) = (connection, Extent::of(backup)) {
-                hint += &format!("\nor, {}", complete_filter::hint(connection, filter));
-            }
-        }
-        return Err(Error::new(cause, hint));
+        return Err(search.nothing_found(criteria, namespace, list_command));
     };
 
-    let backup = best_copy(newest, &good, &stores);
+    let backup = best_copy(newest, &search.good, &search.stores);
     let mut warnings = Vec::new();
-    if let Some(newer) = good
-        .first()
-        .filter(|first| first.written_folder() != backup.written_folder())
-    {
-        warnings.push(format!("a newer one is passed over: {}", why_not(newer)));
-    }
-    if let Some(database) =
-        current.filter(|database| wanted.database.is_none() && !holds(backup, database))
+    if let Some(newer) = search.good.first()
+        && newer.written_folder() != backup.written_folder()
     {
         warnings.push(format!(
-            "the connection points at database {database:?}, of which there is no good backup"
+            "a newer backup is skipped: {}",
+            search.why_skipped(newer)
         ));
     }
-    warnings.extend(doubts(backup, &complete, objects.backups));
+    if criteria.database.is_none()
+        && let Some(database) = connection_database
+        && !holds(backup, database)
+    {
+        warnings.push(format!(
+            "the connection points at database {database:?}, which has no good backup"
+        ));
+    }
+    warnings.extend(warnings::about(backup, &complete, objects.backups));
     Ok(Picked { backup, warnings })
 }
 
-/// Why the backup may not hold what the user hopes for. `complete` are the ones that could have been taken.
-fn doubts(backup: &Backup, complete: &[&Backup], all: &[Backup]) -> Vec<String> {
-    let mut doubts = Vec::new();
-    if backup.is_partial() {
-        doubts.push(format!(
-            "backup {:?} {}",
-            backup.name_any(),
-            complete_filter::is_partial(backup)
-        ));
-    }
-    if let Some(older) = last_with_rows(backup, complete) {
-        doubts.push(format!(
-            "it has NO ROWS, and backup {:?} is the last that has any",
-            older.name_any()
-        ));
-    }
-    let came_before_it = |other: &&Backup| {
-        other.spec.store == backup.spec.store
-            && other.source() == backup.source()
-            && other.started_at() <= backup.started_at()
-    };
-    let history = History::new(all.iter().filter(came_before_it));
-    if let Some((failed, failure)) = history
-        .failed_verification()
-        .filter(|(failed, _)| failed.uid() != backup.uid())
-    {
-        let failed = failed.name_any();
-        doubts.push(format!(
-            "no backup has passed a verification since {failed:?} failed one: {}",
-            failure.cause
-        ));
-    }
-    doubts
+/// The good backups of one connection, and the objects that they are judged by.
+struct Search<'a> {
+    /// Newest first.
+    good: Vec<&'a Backup>,
+    connection: Option<&'a PostgresConnection>,
+    stores: Vec<&'a BackupStore>,
 }
 
-impl Wanted<'_> {
-    fn describe(&self) -> String {
-        let parts = [
-            self.database.map(|name| format!(" of database {name:?}")),
-            self.connection
-                .map(|name| format!(" of connection {name:?}")),
-            self.namespace
-                .map(|name| format!(" from namespace {name:?}")),
-            self.before
-                .map(|time| format!(" from before {}", time.strftime("%F %T UTC"))),
-        ];
-        parts.into_iter().flatten().collect()
+impl<'a> Search<'a> {
+    fn new(objects: &Objects<'a>, criteria: &Criteria) -> Result<Self> {
+        let mut good = of_one_source(objects.backups, criteria)?;
+        good.retain(|backup| backup.is_good());
+        if let Some(time) = criteria.before {
+            good.retain(|backup| backup.is_from_before(time));
+        }
+        leave_out_other_clusters(&mut good);
+        let connection = good.first().and_then(|backup| {
+            objects
+                .connections
+                .iter()
+                .find(|connection| connection.name_any() == backup.spec.connection)
+        });
+        Ok(Self {
+            good,
+            connection,
+            stores: objects.stores.iter().collect(),
+        })
+    }
+
+    /// The database that the connection points at now.
+    fn connection_database(&self, all: &'a [Backup]) -> Option<&'a str> {
+        // A connection of the same name in another namespace may point at any database.
+        if self.good.iter().any(|backup| backup.is_foreign()) {
+            return None;
+        }
+        Protection::of(self.connection?, all, None).subject.database
+    }
+
+    /// True if the backup leaves out no more than the connection's complete filter allows.
+    fn is_complete(&self, backup: &Backup) -> bool {
+        let required = match self.connection {
+            Some(connection) => Extent::of_filter(&connection.spec.complete_filter),
+            None => Extent::Whole,
+        };
+        Extent::of(backup).includes(required)
+    }
+
+    fn complete_backups(&self) -> Vec<&'a Backup> {
+        let mut backups = self.good.clone();
+        backups.retain(|backup| self.is_complete(backup));
+        backups
+    }
+
+    fn is_lost(&self, backup: &Backup) -> bool {
+        let gap = protection::gap_of_store(backup, &self.stores);
+        matches!(gap, Some(Gap::StoreDeleted | Gap::NotInBucket))
+    }
+
+    /// Why an older backup was preferred to this one.
+    fn why_skipped(&self, backup: &Backup) -> String {
+        if !self.is_complete(backup) || !self.is_lost(backup) {
+            return self.what_it_lacks(backup);
+        }
+        let name = backup.name_any();
+        let store = &backup.spec.store;
+        format!("backup {name:?} is in store {store:?}, which is deleted or no longer has it")
+    }
+
+    fn what_it_lacks(&self, backup: &Backup) -> String {
+        let name = backup.name_any();
+        match Coverage::of(backup) {
+            Some(coverage) if self.is_complete(backup) => {
+                format!("backup {name:?} has only {}", coverage.database_names())
+            }
+            _ => format!(
+                "backup {name:?} {}",
+                complete_filter::describe_partial(backup)
+            ),
+        }
+    }
+
+    fn nothing_found(&self, criteria: &Criteria, namespace: &str, list_command: &str) -> Error {
+        let criteria = criteria.describe();
+        let mut cause = format!("there is no good backup{criteria} in namespace {namespace:?}");
+        let mut hint = format!("list the backups, and name one: {list_command}");
+        if let Some(newest) = self.good.first() {
+            cause += &format!(" that can be `latest`: {}", self.what_it_lacks(newest));
+            if let Some(connection) = self.connection
+                && let Extent::Filtered(filter) = Extent::of(newest)
+            {
+                hint += &format!("\nor, {}", complete_filter::hint(connection, filter));
+            }
+        }
+        Error::new(cause, hint)
     }
 }
 
-/// The backups of the one connection of the one namespace that is meant, newest first.
-fn of_one_source<'a>(backups: &'a [Backup], wanted: &Wanted) -> Result<Vec<&'a Backup>> {
-    let is_wanted = |backup: &&Backup| {
-        wanted
+/// The backups of the connection and the namespace that the user means, newest first. It is an
+/// error if the criteria match backups of several.
+fn of_one_source<'a>(backups: &'a [Backup], criteria: &Criteria) -> Result<Vec<&'a Backup>> {
+    let matches = |backup: &&Backup| {
+        criteria
             .connection
             .is_none_or(|name| name == backup.spec.connection)
-            && wanted
+            && criteria
                 .namespace
                 .is_none_or(|name| name == backup.source_namespace())
     };
-    let backups = History::new(backups.iter().filter(is_wanted)).0;
-    let choose = |flag: &str| {
-        format!("name the backup, or give `restore create` or `cluster create` {flag}")
+    let backups = History::new(backups.iter().filter(matches)).0;
+    let Some(newest) = backups.first() else {
+        return Ok(backups);
     };
+    let connection = &newest.spec.connection;
     if backups
         .iter()
-        .any(|backup| backup.spec.connection != backups[0].spec.connection)
+        .any(|backup| backup.spec.connection != *connection)
     {
-        let sources = BTreeSet::from_iter(backups.iter().map(|backup| backup.source()));
-        let cause = format!(
-            "there are backups of several connections: {}",
-            text::some_of(&Vec::from_iter(sources))
-        );
+        let sources: BTreeSet<_> = backups.iter().map(|backup| backup.source()).collect();
+        let sources = text::some_of(&Vec::from_iter(sources));
         return Err(Error::new(
-            cause,
-            choose("--from CONNECTION, and for NAMESPACE/CONNECTION also --from-namespace"),
+            format!("there are backups of several connections: {sources}"),
+            "name the backup, or add --from CONNECTION to `restore create` or `cluster create`\n\
+             for one that is listed as NAMESPACE/CONNECTION, also add --from-namespace NAMESPACE",
         ));
     }
-    let finished = backups
+    let namespaces: BTreeSet<_> = backups
         .iter()
-        .filter(|backup| backup.restorable_url().is_ok());
-    let namespaces = BTreeSet::from_iter(finished.map(|backup| backup.source_namespace()));
+        .filter(|backup| backup.restorable_url().is_ok())
+        .map(|backup| backup.source_namespace())
+        .collect();
     if namespaces.len() > 1 {
-        let connection = &backups[0].spec.connection;
         let namespaces = text::some_of(&Vec::from_iter(namespaces));
-        let cause = format!(
-            "there are backups of a connection {connection:?} from several namespaces: {namespaces}"
-        );
-        return Err(Error::new(cause, choose("--from-namespace NAMESPACE")));
+        return Err(Error::new(
+            format!(
+                "there are backups of a connection {connection:?} \
+                 from several namespaces: {namespaces}"
+            ),
+            "name the backup, or add --from-namespace NAMESPACE to `restore create` or \
+             `cluster create`",
+        ));
     }
     Ok(backups)
 }
 
-/// Two clusters may write to one folder, each from a server of its own. Where we have backups, theirs are not meant.
+/// Two Kubernetes clusters may write to the same folder, each from its own server. If this cluster
+/// has taken backups, the user does not mean those of the other.
 fn leave_out_other_clusters(good: &mut Vec<&Backup>) {
-    let Some(ours) = good
-        .iter()
-        .copied()
-        .find(|backup| !backup.is_import())
-        .and_then(Coverage::of)
-    else {
+    let taken_here = good.iter().copied().find(|backup| !backup.is_import());
+    let Some(ours) = taken_here.and_then(Coverage::of) else {
         return;
     };
     let is_theirs =
@@ -255,49 +266,28 @@ fn holds(backup: &Backup, database: &str) -> bool {
     Coverage::of(backup).is_some_and(|coverage| coverage.database(database).is_some())
 }
 
-/// For a backup of empty databases, the newest older one that has rows of any of them.
-fn last_with_rows<'a>(backup: &Backup, newest_first: &[&'a Backup]) -> Option<&'a Backup> {
-    let empty = Coverage::of(backup)?.databases;
-    if empty.iter().any(|database| database.rows > 0) {
-        return None;
-    }
-    let has_rows = |other: Coverage| {
-        empty
-            .iter()
-            .filter_map(|ours| other.database(&ours.name))
-            .any(|theirs| theirs.rows > 0)
-    };
-    let mut older = newest_first
-        .iter()
-        .copied()
-        .filter(|other| other.started_at() <= backup.started_at());
-    older.find(|other| Coverage::of(other).is_some_and(has_rows))
-}
-
-/// True if it has the database that its connection named at the time. A connection to `postgres` is often only a way
-/// in, and then the databases that its backups name are the ones that matter.
-fn is_a_main_one(backup: &Backup) -> bool {
+/// True if the backup has the database that its connection named at the time. A connection to
+/// `postgres` is often used only to log in, so any of its backups counts.
+fn holds_main_database(backup: &Backup) -> bool {
     holds_its_default(backup) || backup.connection_database() == Some(MAINTENANCE_DATABASE)
 }
 
-/// Of a backup and its copies in other stores, one that can be read, and rather the original than a mirror's.
+/// Chooses among a backup and its copies in other stores. It prefers a copy that can be read, then
+/// the original, and then one in a writable store.
 fn best_copy<'a>(backup: &'a Backup, good: &[&'a Backup], stores: &[&BackupStore]) -> &'a Backup {
-    let copies = good
-        .iter()
-        .copied()
-        .filter(|other| other.written_folder() == backup.written_folder());
-    let rank = |copy: &&Backup| {
+    let drawbacks = |copy: &&Backup| {
+        let is_unreadable = protection::gap_of_store(copy, stores).is_some();
         let store = stores
             .iter()
             .find(|store| store.name_any() == copy.spec.store);
         let is_read_only = store.is_some_and(|store| store.admit_backup().is_err());
-        (
-            protection::gap_of_store(copy, stores).is_some(),
-            copy.is_import(),
-            is_read_only,
-        )
+        (is_unreadable, copy.is_import(), is_read_only)
     };
-    copies.min_by_key(rank).unwrap_or(backup)
+    good.iter()
+        .copied()
+        .filter(|other| other.written_folder() == backup.written_folder())
+        .min_by_key(drawbacks)
+        .unwrap_or(backup)
 }
 
 #[cfg(test)]

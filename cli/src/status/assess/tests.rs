@@ -2,7 +2,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::samples::{self, backup, conditions, databases, hour, object, store};
+use crate::output::findings::Level;
+use crate::samples::{self, backup, conditions, databases, hour, schedule, store};
 
 struct Case {
     connection: PostgresConnection,
@@ -41,14 +42,6 @@ impl Case {
     fn problems(&self) -> Vec<String> {
         self.findings(Level::Problem)
     }
-}
-
-fn schedule(name: &str) -> BackupSchedule {
-    object(
-        name,
-        json!({"spec": {"cron": "@daily", "backup": {"connection": "db", "store": "s3"}}}),
-        json!({}),
-    )
 }
 
 fn checked(server: Value) -> PostgresConnection {
@@ -119,7 +112,7 @@ fn a_connection_that_points_at_something_never_backed_up_is_unsafe() {
         ),
         (
             checked(json!({"systemIdentifier": "1", "database": "app", "databaseOid": 6})),
-            "made anew",
+            "created again",
         ),
     ] {
         let problems = Case {
@@ -145,8 +138,11 @@ fn a_connection_that_points_at_something_never_backed_up_is_unsafe() {
 
 #[test]
 fn a_backup_counts_only_while_its_store_leads_to_it_and_works() {
-    let mut broken = json!({"check": {"request": "", "at": hour(2)}, "conditions": conditions("Checked", "False", "SecretNotFound")});
-    // It has failed since before the last backup, which shows that it works all the same.
+    let mut broken = json!({
+        "check": {"request": "", "at": hour(2)},
+        "conditions": conditions("Checked", "False", "SecretNotFound"),
+    });
+    // The check has failed since before the last backup, so that backup shows that the store works.
     assert_eq!(
         Case {
             stores: vec![store("s3", json!({"status": broken}))],
@@ -182,7 +178,8 @@ fn a_backup_counts_only_while_its_store_leads_to_it_and_works() {
 #[test]
 fn each_failing_schedule_is_a_problem_though_another_backup_succeeds() {
     let failed = |name: &str| {
-        let status = json!({"phase": "Failed", "url": null, "conditions": conditions("Ready", "False", "StoreError")});
+        let ready = conditions("Ready", "False", "StoreError");
+        let status = json!({"phase": "Failed", "url": null, "conditions": ready});
         backup(
             name,
             0,
@@ -190,7 +187,7 @@ fn each_failing_schedule_is_a_problem_though_another_backup_succeeds() {
         )
     };
     let mut case = Case {
-        schedules: vec![schedule("a"), schedule("b")],
+        schedules: vec![schedule("a", json!({})), schedule("b", json!({}))],
         ..Case::new()
     };
     case.backups.extend([failed("a"), failed("b")]);
@@ -204,11 +201,9 @@ fn each_failing_schedule_is_a_problem_though_another_backup_succeeds() {
 fn a_failed_verification_is_a_problem_until_a_newer_backup_is_restored() {
     let with_verdict = |name, started, status, reason| {
         let proof = (status == "True").then(|| json!({"at": hour(started), "restoreSeconds": 1}));
-        backup(
-            name,
-            started,
-            json!({"status": {"verified": proof, "conditions": conditions("Verified", status, reason)}}),
-        )
+        let verified = conditions("Verified", status, reason);
+        let status = json!({"verified": proof, "conditions": verified});
+        backup(name, started, json!({"status": status}))
     };
     let backups = vec![
         with_verdict("a", 0, "False", "CheckFailed"),
@@ -287,7 +282,7 @@ fn a_second_store_that_has_lost_its_backup_is_a_problem() {
         case.problems(),
         [r#"backup "offsite" was not in the bucket when store "far" was last checked"#]
     );
-    // A mirror is often added, and so checked, before anything is copied to it.
+    // A mirror is often added and checked before anything is copied to it.
     case.backups[1].metadata.creation_timestamp = Some(Time(hour(2)));
     assert_eq!(case.problems(), [""; 0]);
 }
@@ -301,10 +296,7 @@ fn backing_up_only_an_empty_postgres_is_a_problem_if_the_server_has_other_databa
         backups: vec![backup("empty", 1, json!({"status": status}))],
         ..Case::new()
     };
-    assert_eq!(
-        case.problems(),
-        [
-            r#"its backups hold no table, and these databases on its server are in no backup: "shop""#
-        ]
-    );
+    let problem = "its backups hold no table, \
+                   and these databases on its server are in no backup: \"shop\"";
+    assert_eq!(case.problems(), [problem]);
 }

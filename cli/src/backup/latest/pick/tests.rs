@@ -4,7 +4,7 @@ use super::*;
 use crate::samples::{backup, conditions, connection, databases, store};
 
 /// The backup's name and the warnings, or the error.
-fn pick(backups: &[Backup], connection_changes: Value, wanted: Wanted) -> String {
+fn pick(backups: &[Backup], connection_changes: Value, criteria: Criteria) -> String {
     let stores = [
         store("s3", json!({})),
         store(
@@ -17,7 +17,7 @@ fn pick(backups: &[Backup], connection_changes: Value, wanted: Wanted) -> String
         connections: &[connection(connection_changes)],
         stores: &stores,
     };
-    match latest(&objects, &wanted, "shop", "list") {
+    match latest(&objects, &criteria, "shop", "list") {
         Ok(picked) => [vec![picked.backup.name_any()], picked.warnings]
             .concat()
             .join("; "),
@@ -37,17 +37,20 @@ fn import(name: &str, started: i64, store: &str, url: &str) -> Backup {
 
 #[test]
 fn a_backup_of_another_database_is_latest_only_if_that_database_is_asked_for() {
-    let scratch = json!({"spec": {"databases": ["scratch"]}, "status": {"databases": databases("scratch", 6)}});
+    let scratch = json!({
+        "spec": {"databases": ["scratch"]},
+        "status": {"databases": databases("scratch", 6)},
+    });
     let backups = [backup("app", 1, json!({})), backup("other", 2, scratch)];
     assert_eq!(
-        pick(&backups, json!({}), Wanted::default()),
-        r#"app; a newer one is passed over: backup "other" is only of "scratch""#
+        pick(&backups, json!({}), Criteria::default()),
+        r#"app; a newer backup is skipped: backup "other" has only "scratch""#
     );
     assert_eq!(
         pick(
             &backups,
             json!({}),
-            Wanted {
+            Criteria {
                 database: Some("scratch"),
                 ..Default::default()
             }
@@ -55,7 +58,7 @@ fn a_backup_of_another_database_is_latest_only_if_that_database_is_asked_for() {
         "other"
     );
     assert!(
-        pick(&backups[1..], json!({}), Wanted::default())
+        pick(&backups[1..], json!({}), Criteria::default())
             .starts_with("error: there is no good backup")
     );
 }
@@ -68,19 +71,19 @@ fn a_backup_that_records_no_connection_database_is_judged_by_its_spec() {
         "status": {"connectionDatabase": null, "databases": databases("scratch", 6)},
     });
     let backups = [backup("app", 1, main), backup("other", 2, scratch)];
-    assert!(pick(&backups, json!({}), Wanted::default()).starts_with("app;"));
+    assert!(pick(&backups, json!({}), Criteria::default()).starts_with("app;"));
 }
 
 #[test]
 fn a_connection_that_points_elsewhere_still_finds_its_backups_and_says_so() {
-    let said = pick(
+    let outcome = pick(
         &[backup("old", 1, json!({}))],
         json!({"spec": {"database": "new"}}),
-        Wanted::default(),
+        Criteria::default(),
     );
     assert_eq!(
-        said,
-        r#"old; the connection points at database "new", of which there is no good backup"#
+        outcome,
+        r#"old; the connection points at database "new", which has no good backup"#
     );
 }
 
@@ -91,7 +94,7 @@ fn a_mirror_is_used_only_when_the_original_is_not_good() {
         pick(
             &[copy.clone(), backup("original", 1, json!({}))],
             json!({}),
-            Wanted::default()
+            Criteria::default()
         ),
         "original"
     );
@@ -101,7 +104,7 @@ fn a_mirror_is_used_only_when_the_original_is_not_good() {
         json!({"status": {"conditions": conditions("Verified", "False", "BackupDamaged")}}),
     );
     assert_eq!(
-        pick(&[copy, damaged], json!({}), Wanted::default()),
+        pick(&[copy, damaged], json!({}), Criteria::default()),
         "z-copy"
     );
 }
@@ -112,16 +115,17 @@ fn backups_from_several_namespaces_make_the_user_choose() {
         backup("ours", 1, json!({})),
         import("theirs", 2, "s3", "s3://b/team-a/db/f"),
     ];
-    let said = pick(&backups, json!({}), Wanted::default());
+    let outcome = pick(&backups, json!({}), Criteria::default());
     assert!(
-        said.contains("several namespaces: shop, team-a") && said.contains("--from-namespace"),
-        "{said}"
+        outcome.contains("several namespaces: shop, team-a")
+            && outcome.contains("--from-namespace"),
+        "{outcome}"
     );
     assert_eq!(
         pick(
             &backups,
             json!({}),
-            Wanted {
+            Criteria {
                 namespace: Some("shop"),
                 ..Default::default()
             }
@@ -132,27 +136,33 @@ fn backups_from_several_namespaces_make_the_user_choose() {
 
 #[test]
 fn another_clusters_backup_in_the_same_folder_is_not_ours() {
-    let theirs = json!({"spec": {"folder": "shop/db/theirs"}, "status": {"installation": "there", "systemIdentifier": "2"}});
+    let theirs = json!({
+        "spec": {"folder": "shop/db/theirs"},
+        "status": {"installation": "there", "systemIdentifier": "2"},
+    });
     let backups = [backup("ours", 1, json!({})), backup("theirs", 2, theirs)];
-    assert_eq!(pick(&backups, json!({}), Wanted::default()), "ours");
-    assert_eq!(pick(&backups[1..], json!({}), Wanted::default()), "theirs");
+    assert_eq!(pick(&backups, json!({}), Criteria::default()), "ours");
+    assert_eq!(
+        pick(&backups[1..], json!({}), Criteria::default()),
+        "theirs"
+    );
 }
 
 #[test]
 fn a_partial_backup_is_latest_only_if_its_filter_is_declared_complete() {
     let filter = json!({"excludeTableData": ["log"]});
     let backups = [backup("lean", 1, json!({"spec": filter}))];
-    let said = pick(&backups, json!({}), Wanted::default());
+    let outcome = pick(&backups, json!({}), Criteria::default());
     assert!(
-        said.contains(r#"is partial (--exclude-table-data "log")"#)
-            && said.contains("completeFilter"),
-        "{said}"
+        outcome.contains(r#"is partial (--exclude-table-data "log")"#)
+            && outcome.contains("completeFilter"),
+        "{outcome}"
     );
     assert!(
         pick(
             &backups,
             json!({"spec": {"completeFilter": filter}}),
-            Wanted::default()
+            Criteria::default()
         )
         .starts_with("lean;")
     );
@@ -165,27 +175,28 @@ fn a_backup_after_one_that_failed_its_verification_comes_with_a_warning() {
         1,
         json!({"status": {"conditions": conditions("Verified", "False", "WrongKey")}}),
     );
-    let said = pick(
+    let outcome = pick(
         &[failed, backup("next", 2, json!({}))],
         json!({}),
-        Wanted::default(),
+        Criteria::default(),
     );
     assert_eq!(
-        said,
+        outcome,
         r#"next; no backup has passed a verification since "failed" failed one: why"#
     );
 }
 
 #[test]
 fn a_backup_of_a_database_that_came_back_empty_comes_with_a_warning() {
-    let empty = json!({"status": {"databases": [{"name": "app", "oid": 6, "tables": 1, "rows": 0, "bytes": 1}]}});
-    let said = pick(
+    let database = json!({"name": "app", "oid": 6, "tables": 1, "rows": 0, "bytes": 1});
+    let empty = json!({"status": {"databases": [database]}});
+    let outcome = pick(
         &[backup("real", 1, json!({})), backup("empty", 2, empty)],
         json!({}),
-        Wanted::default(),
+        Criteria::default(),
     );
     assert_eq!(
-        said,
+        outcome,
         r#"empty; it has NO ROWS, and backup "real" is the last that has any"#
     );
 }
@@ -196,10 +207,11 @@ fn a_backup_whose_store_is_deleted_is_latest_only_if_there_is_no_other() {
         backup("near", 1, json!({})),
         backup("far", 2, json!({"spec": {"store": "deleted"}})),
     ];
-    let said = pick(&backups, json!({}), Wanted::default());
+    let outcome = pick(&backups, json!({}), Criteria::default());
     assert!(
-        said.starts_with(r#"near; a newer one is passed over: backup "far" is in store "deleted""#),
-        "{said}"
+        outcome
+            .starts_with(r#"near; a newer backup is skipped: backup "far" is in store "deleted""#),
+        "{outcome}"
     );
-    assert_eq!(pick(&backups[1..], json!({}), Wanted::default()), "far");
+    assert_eq!(pick(&backups[1..], json!({}), Criteria::default()), "far");
 }

@@ -1,0 +1,165 @@
+//! What `backup describe` shows, and what is printed after a backup has succeeded.
+
+use std::cmp::Reverse;
+
+use kube::ResourceExt;
+use pg_api::backup::{BackupStatus, DatabaseSummary};
+use pg_api::condition::{self, VERIFIED};
+use pg_api::coverage::Extent;
+use pg_api::{Backup, BackupStore, Run, stock};
+use pg_core::text;
+
+use super::latest::server_change;
+use super::list::verification_state;
+use super::retention;
+use crate::kubernetes::Session;
+use crate::output::describe::{self, Field};
+use crate::output::table::Table;
+use crate::run::RunKind;
+
+impl RunKind for Backup {
+    async fn description_fields(&self, session: &Session) -> Vec<Field> {
+        let status = self.status.clone().unwrap_or_default();
+        let restore_time = status
+            .verified
+            .as_ref()
+            .map(|last| text::duration(last.restore_seconds));
+        let partial = match Extent::of(self) {
+            Extent::Whole => String::new(),
+            Extent::Filtered(filter) => filter.flags(),
+            Extent::UnknownPart => "yes".into(),
+        };
+        vec![
+            ("Connection", self.source()),
+            ("Store", self.spec.store.clone()),
+            ("URL", status.url.clone().unwrap_or_default()),
+            ("Size", size(&status)),
+            (
+                "Taken",
+                describe::time_and_age(status.run.started_at.clone()),
+            ),
+            ("Schedule", self.spec.schedule.clone().unwrap_or_default()),
+            ("Kept", retention::why_kept(session, self).await),
+            ("Verified", verification(self)),
+            ("Restores in", restore_time.unwrap_or_default()),
+            ("Incremental", reuse(self).unwrap_or_default()),
+            ("Server", server(&status)),
+            ("Partial", partial),
+            ("Databases", databases(&status.databases)),
+            ("Not in it", text::some_quoted(self.other_databases())),
+            ("Largest", largest_tables(&status.databases)),
+        ]
+    }
+
+    async fn description_footer(&self, session: &Session) -> String {
+        let store = session.get::<BackupStore>(&self.spec.store).await.ok();
+        let commands = stock::commands(self, store.as_ref().map(|store| &store.spec));
+        if commands.is_empty() {
+            return String::new();
+        }
+        let mut footer = format!("\nTo restore it: {}\n", restore_command(session, self));
+        footer += "Or without kubectl pg, set PGHOST and PGUSER for a server that has its roles, ";
+        if self.status.as_ref().is_some_and(|status| status.encrypted) {
+            footer += "set KEY to the age key's file, ";
+        }
+        footer += "and run:\n";
+        for command in commands {
+            footer += &format!("  {command}\n");
+        }
+        footer
+    }
+
+    async fn print_after_success(&self, session: &Session) {
+        if let Some(reuse) = reuse(self) {
+            eprintln!("Incremental: {}", text::printable(&reuse));
+        }
+        if let Ok(backups) = session.list().await {
+            server_change::warn_if_since_previous(self, &backups);
+        }
+        eprintln!("To restore it: {}", restore_command(session, self));
+    }
+}
+
+fn restore_command(session: &Session, backup: &Backup) -> String {
+    let name = backup.name_any();
+    session.command(&format!("restore create --backup {name} --database NAME"))
+}
+
+fn size(status: &BackupStatus) -> String {
+    match &status.size {
+        Some(size) if status.encrypted => format!("{size}, encrypted"),
+        Some(size) => size.clone(),
+        None => String::new(),
+    }
+}
+
+fn verification(backup: &Backup) -> String {
+    match condition::find(backup.conditions(), VERIFIED) {
+        Some(verified) => {
+            let state = verification_state(backup);
+            let age = describe::age(Some(verified.last_transition_time.clone()));
+            format!("{state}, {age} ago: {}", verified.message)
+        }
+        None if backup.restorable_url().is_ok() => "never".into(),
+        None => String::new(),
+    }
+}
+
+/// How much of an incremental backup was copied from the previous one.
+fn reuse(backup: &Backup) -> Option<String> {
+    let status = backup.status.as_ref()?;
+    let reused = text::size(status.reused_bytes?);
+    let total = status.size.as_ref()?;
+    let explanation = status.reuse.as_ref()?;
+    Some(format!(
+        "{reused} of {total} copied within S3; {explanation}"
+    ))
+}
+
+fn server(status: &BackupStatus) -> String {
+    match (&status.server_version, &status.system_identifier) {
+        (Some(version), Some(id)) => format!("PostgreSQL {version}, system identifier {id}"),
+        (Some(version), None) => format!("PostgreSQL {version}"),
+        (None, _) => String::new(),
+    }
+}
+
+fn databases(databases: &[DatabaseSummary]) -> String {
+    let mut table = Table::default();
+    for database in databases {
+        table.push(vec![
+            database.name.clone(),
+            text::count(database.tables, "table"),
+            text::count(database.rows, "row"),
+            text::size(database.bytes),
+        ]);
+    }
+    table.render()
+}
+
+/// The largest comes first. A table's database is shown only if the backup has several.
+fn largest_tables(databases: &[DatabaseSummary]) -> String {
+    let mut largest = Vec::new();
+    for database in databases {
+        largest.extend(
+            database
+                .largest_tables
+                .iter()
+                .map(|table| (database, table)),
+        );
+    }
+    largest.sort_by_key(|(_, table)| Reverse(table.bytes));
+    let mut rows = Table::default();
+    for (database, table) in largest {
+        let mut row = vec![
+            table.name.clone(),
+            text::count(table.rows, "row"),
+            text::size(table.bytes),
+        ];
+        if databases.len() > 1 {
+            row.insert(0, database.name.clone());
+        }
+        rows.push(row);
+    }
+    rows.render()
+}

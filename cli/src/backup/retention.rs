@@ -1,0 +1,72 @@
+//! Why a backup is kept, according to the retention rules that the controller applies.
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use pg_api::health::History;
+use pg_api::retention::{self, Situation};
+use pg_api::{Backup, BackupSchedule, BackupStore, Restore, cron};
+
+use crate::error::Result;
+use crate::kubernetes::Session;
+
+pub struct KeptBackup {
+    pub backup: Backup,
+    pub reason: String,
+}
+
+/// The schedule's backups, newest first.
+pub async fn of_schedule(session: &Session, schedule: &BackupSchedule) -> Result<Vec<KeptBackup>> {
+    let (backups, stores, restores) = tokio::try_join!(
+        session.list::<Backup>(),
+        session.list::<BackupStore>(),
+        session.list::<Restore>()
+    )?;
+    let newest_first = History::new(backups.iter().filter(|backup| schedule.has_made(backup))).0;
+    // Only the controller knows the installation's id, but each backup that it ran has recorded it.
+    let installation = newest_first
+        .iter()
+        .filter(|backup| !backup.is_import())
+        .find_map(|backup| backup.status.as_ref()?.installation.as_deref());
+    let situation = Situation {
+        retention: &schedule.spec.retention,
+        zone: cron::zone(&schedule.spec.time_zone)?,
+        stores: &Vec::from_iter(&stores),
+        restores: &Vec::from_iter(&restores),
+        installation: Some(installation.unwrap_or_default()),
+        now: Timestamp::now(),
+    };
+    let mut kept = Vec::new();
+    for (backup, reasons) in retention::plan(newest_first, &situation) {
+        let reason = if reasons.is_empty() {
+            "only until the next success".into()
+        } else {
+            reasons.join(", ")
+        };
+        kept.push(KeptBackup {
+            backup: backup.clone(),
+            reason,
+        });
+    }
+    Ok(kept)
+}
+
+/// Empty for a backup that has no data.
+pub async fn why_kept(session: &Session, backup: &Backup) -> String {
+    if backup.restorable_url().is_err() {
+        return String::new();
+    }
+    match reason_from_schedule(session, backup).await {
+        Some(reason) => reason,
+        None if backup.spec.keep => "marked keep".into(),
+        None => "until you delete it: no schedule prunes it".into(),
+    }
+}
+
+async fn reason_from_schedule(session: &Session, backup: &Backup) -> Option<String> {
+    let schedule = session.get(backup.spec.schedule.as_ref()?).await.ok()?;
+    let all = of_schedule(session, &schedule).await.ok()?;
+    let kept = all
+        .into_iter()
+        .find(|kept| kept.backup.uid() == backup.uid())?;
+    Some(kept.reason)
+}

@@ -1,0 +1,127 @@
+//! Waiting for a change to a cluster to take effect.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use pg_api::cluster::ClusterStatus;
+use pg_api::cluster::record::Fault;
+use pg_api::{PostgresCluster, condition};
+use pg_core::{Failure, Reason, text};
+
+use crate::error::{Error, Result};
+use crate::kubernetes::Session;
+use crate::output;
+use crate::watch::{CONTROLLER_TIMEOUT, Change, Watch};
+
+#[derive(clap::Args)]
+pub struct WaitFlag {
+    /// Return at once, and do not wait until the cluster is ready.
+    #[arg(long)]
+    no_wait: bool,
+}
+
+impl WaitFlag {
+    pub fn should_wait(&self, session: &Session) -> bool {
+        !self.no_wait && !session.is_dry_run()
+    }
+
+    /// Waits for `is_done`, unless the flags say not to, and then reports `action`.
+    pub async fn wait_and_report(
+        &self,
+        session: &Session,
+        cluster: PostgresCluster,
+        action: &str,
+        is_done: impl FnMut(&ClusterStatus) -> bool,
+    ) -> Result {
+        if !self.should_wait(session) {
+            return output::changed(session, &cluster, action);
+        }
+        let cluster = until(session, cluster, is_done).await?;
+        let mut outcome = action.to_owned();
+        if let Some(primary) = primary(&cluster) {
+            let instances = text::count(cluster.spec.instances.into(), "instance");
+            outcome += &format!(": {instances} ready, and {primary} is the primary");
+        }
+        output::changed(session, &cluster, &outcome)
+    }
+}
+
+pub fn is_ready(status: &ClusterStatus) -> bool {
+    condition::is_true(&status.conditions, condition::READY)
+}
+
+pub fn primary(cluster: &PostgresCluster) -> Option<&str> {
+    cluster.status.as_ref()?.primary.as_deref()
+}
+
+/// Waits until `is_done` is true of a status for the current generation. It fails on a problem that
+/// only a person can fix.
+pub async fn until(
+    session: &Session,
+    cluster: PostgresCluster,
+    mut is_done: impl FnMut(&ClusterStatus) -> bool,
+) -> Result<PostgresCluster> {
+    let name = cluster.name_any();
+    let mut watch = Watch::new(session, cluster)?;
+    loop {
+        let ready = current_ready_condition(&watch.object);
+        let mut step = "waiting for the controller";
+        if let Some(ready) = &ready
+            && let Some(status) = &watch.object.status
+        {
+            if is_done(status) {
+                return Ok(watch.object);
+            }
+            if let Some(failure) = condition::failure(ready)
+                && !is_temporary(&failure, status)
+            {
+                let context = format!("cluster {name:?} is not ready");
+                return Err(failure.within(&context).into());
+            }
+            let (cause, _hint) = Failure::split_message(&ready.message);
+            step = cause;
+        }
+        watch.show_step(step);
+        tokio::select! {
+            change = watch.next_change() => {
+                if change? == Change::Deleted {
+                    return Err(Error::new(format!("cluster {name:?} was deleted"), ""));
+                }
+            }
+            () = tokio::time::sleep(CONTROLLER_TIMEOUT), if ready.is_none() => {
+                let cause = format!("the controller has not reacted to cluster {name:?}");
+                return Err(Error::new(cause, session.command("doctor")));
+            }
+            _ = tokio::signal::ctrl_c() => {
+                let describe = session.command(&format!("cluster describe {name}"));
+                eprintln!("\nDetached; the work continues. To see its state: {describe}");
+                return Err(Error::Detached);
+            }
+        }
+    }
+}
+
+/// The Ready condition, unless it is about an earlier generation.
+fn current_ready_condition(cluster: &PostgresCluster) -> Option<Condition> {
+    condition::find_ready(cluster.conditions())
+        .filter(|ready| ready.observed_generation == cluster.metadata.generation)
+        .cloned()
+}
+
+/// True if the failure may end without the help of a person.
+fn is_temporary(failure: &Failure, status: &ClusterStatus) -> bool {
+    let cannot_start = status
+        .members
+        .iter()
+        .any(|member| member.fault.is_some_and(Fault::prevents_start));
+    let is_temporary_reason = matches!(
+        failure.reason,
+        Reason::NoPrimary
+            | Reason::NoQuorum
+            | Reason::Degraded
+            | Reason::Queued
+            | Reason::Unschedulable
+            | Reason::PodStuck
+            | Reason::BackupNotReady
+    );
+    is_temporary_reason && !cannot_start
+}

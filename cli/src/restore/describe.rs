@@ -1,0 +1,92 @@
+//! How a restore appears in `restore list` and `restore describe`.
+
+use kube::ResourceExt;
+use pg_api::Restore;
+use pg_core::text;
+
+use crate::kubernetes::Session;
+use crate::output::describe::{self, Field};
+use crate::output::list::Row;
+use crate::run::{self, RunKind};
+
+const DATABASE_COLUMN_WIDTH: usize = 63;
+
+impl Row for Restore {
+    const COLUMNS: &[&str] = &["BACKUP", "DATABASE", "STATUS", "DURATION", "AGE"];
+    const WIDE_COLUMNS: &[&str] = &["CONNECTION", "ROWS"];
+
+    fn cells(&self) -> Vec<String> {
+        let database = databases(self) + &options_suffix(self);
+        let rows = self.status.as_ref().and_then(|status| status.rows);
+        vec![
+            self.spec.source.backup.clone(),
+            text::clip(&database, DATABASE_COLUMN_WIDTH),
+            run::state(self),
+            run::duration(self),
+            describe::age(self.creation_timestamp()),
+            self.spec.target.connection.clone().unwrap_or_default(),
+            rows.map(|rows| rows.to_string()).unwrap_or_default(),
+        ]
+    }
+}
+
+impl RunKind for Restore {
+    fn noun_in_messages(&self) -> &'static str {
+        if self.spec.target.verify.is_some() {
+            "verification"
+        } else {
+            "restore"
+        }
+    }
+
+    async fn description_fields(&self, _: &Session) -> Vec<Field> {
+        let spec = &self.spec;
+        let status = self.status.clone().unwrap_or_default();
+        vec![
+            ("Backup", spec.source.backup.clone()),
+            ("URL", status.url.unwrap_or_default()),
+            (
+                "Connection",
+                spec.target.connection.clone().unwrap_or_default(),
+            ),
+            ("Database", text::printable(&databases(self))),
+            ("Only", tables_and_schemas(self).join(", ")),
+            ("Into", spec.manner.into.clone().unwrap_or_default()),
+            ("Old one", status.kept_as.unwrap_or_default()),
+            ("Dropped", status.dropped.join(", ")),
+            ("Rows", status.rows.map(text::number).unwrap_or_default()),
+        ]
+    }
+}
+
+fn databases(restore: &Restore) -> String {
+    if restore.spec.target.verify.is_some() {
+        return "<verification>".into();
+    }
+    match &restore.status {
+        Some(status) if !status.databases.is_empty() => status.databases.join(","),
+        _ if restore.spec.source.all_databases => "<all>".into(),
+        _ => restore.spec.target.database.clone().unwrap_or_default(),
+    }
+}
+
+fn tables_and_schemas(restore: &Restore) -> Vec<String> {
+    let options = &restore.spec.manner;
+    [options.tables.as_slice(), &options.schemas].concat()
+}
+
+/// What follows the database's name in a list, such as `(orders->copy)`. It adds no spaces.
+fn options_suffix(restore: &Restore) -> String {
+    let options = &restore.spec.manner;
+    if options.replace {
+        return "(replace)".into();
+    }
+    let selected = tables_and_schemas(restore).join(",");
+    if selected.is_empty() {
+        return String::new();
+    }
+    match &options.into {
+        Some(into) => format!("({selected}->{into})"),
+        None => format!("({selected})"),
+    }
+}

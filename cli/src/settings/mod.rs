@@ -1,0 +1,59 @@
+//! What connections and stores share. Both are settings that a Job can check.
+
+pub mod add;
+pub mod check;
+pub mod delete;
+
+use pg_api::condition::SettingsStatus;
+use pg_api::{Backup, BackupSchedule, BackupStore, PostgresConnection, names};
+
+use crate::kind::Kind;
+
+/// A connection or a store.
+pub trait Settings: Kind {
+    fn status(&self) -> Option<&SettingsStatus>;
+
+    fn spec_digest(&self) -> String;
+
+    /// The name of the object of this kind that the backup uses.
+    fn name_in_backup(backup: &Backup) -> &str;
+
+    /// The name of the object of this kind that the schedule uses.
+    fn name_in_schedule(schedule: &BackupSchedule) -> &str;
+}
+
+impl Settings for PostgresConnection {
+    fn status(&self) -> Option<&SettingsStatus> {
+        self.status.as_ref()
+    }
+
+    fn spec_digest(&self) -> String {
+        names::spec_digest(&self.spec)
+    }
+
+    fn name_in_backup(backup: &Backup) -> &str {
+        &backup.spec.connection
+    }
+
+    fn name_in_schedule(schedule: &BackupSchedule) -> &str {
+        &schedule.spec.backup.connection
+    }
+}
+
+impl Settings for BackupStore {
+    fn status(&self) -> Option<&SettingsStatus> {
+        self.status.as_ref()
+    }
+
+    fn spec_digest(&self) -> String {
+        names::spec_digest(&self.spec)
+    }
+
+    fn name_in_backup(backup: &Backup) -> &str {
+        &backup.spec.store
+    }
+
+    fn name_in_schedule(schedule: &BackupSchedule) -> &str {
+        &schedule.spec.backup.store
+    }
+}
