@@ -16,12 +16,12 @@ use crate::leases::Leases;
 use crate::peers::Shared;
 use crate::postgres::Postgres;
 use crate::protocol::fence::Fence;
-use crate::protocol::turn::{CALM_TURN, Instance, Orders, Surroundings};
-use crate::protocol::{Action, Disk, LEASE, Mode, Server};
-use crate::trouble::Trouble;
+use crate::protocol::turn::{DesiredState, Environment, Instance, NORMAL_PAUSE};
+use crate::protocol::{Action, LEASE_DURATION, Mode, ServerState, VolumeState};
+use crate::trouble::Problem;
 use crate::{Result, lock, say, variable, volume};
 
-const QUICK_TURN: Duration = Duration::from_millis(100);
+const SHORT_PAUSE: Duration = Duration::from_millis(100);
 
 struct Agent {
     name: String,
@@ -53,14 +53,14 @@ pub async fn run(setup: Setup) -> Result {
     let mut terminate = signal(SignalKind::terminate())?;
     // The stock image's stop signal is SIGINT.
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut is_ending = false;
+    let mut is_terminating = false;
     let mut last_tries = 3;
     loop {
         *lock(&agent.shared.last_turn) = agent.now();
         agent.postgres.observe().await?;
         let was_down = agent.postgres.server.mode == Mode::Down;
-        let result = instance.turn(&mut agent, is_ending).await;
-        if is_ending && was_down {
+        let result = instance.turn(&mut agent, is_terminating).await;
+        if is_terminating && was_down {
             last_tries -= 1;
             if matches!(result, Ok(false)) || last_tries == 0 {
                 return Ok(());
@@ -68,29 +68,29 @@ pub async fn run(setup: Setup) -> Result {
         }
         // Quick turns while something is under way, but not for as long as it stays wrong.
         let unwell_for = agent.now() - instance.calm_at;
-        let is_hurried = unwell_for > CALM_TURN + QUICK_TURN || !agent.is_calm();
-        let is_recent = unwell_for.min(agent.now() - instance.term_since) < 3 * LEASE;
+        let is_hurried = unwell_for > NORMAL_PAUSE + SHORT_PAUSE || !agent.is_steady();
+        let is_recent = unwell_for.min(agent.now() - instance.term_since) < 3 * LEASE_DURATION;
         let pause = match result {
             Ok(true) => Duration::from_millis(10),
-            Ok(false) if is_hurried && is_recent => QUICK_TURN,
-            Ok(false) | Err(_) => CALM_TURN,
+            Ok(false) if is_hurried && is_recent => SHORT_PAUSE,
+            Ok(false) | Err(_) => NORMAL_PAUSE,
         };
         tokio::select! {
             () = tokio::time::sleep(pause) => {}
-            _ = terminate.recv() => is_ending = true,
-            _ = interrupt.recv() => is_ending = true,
+            _ = terminate.recv() => is_terminating = true,
+            _ = interrupt.recv() => is_terminating = true,
         }
     }
 }
 
-fn orders(cluster: &PostgresCluster, board: &Board) -> Orders {
+fn orders(cluster: &PostgresCluster, board: &Board) -> DesiredState {
     // Before there is a record, every volume must be heard from, and the controller lists a member for each.
     let members = cluster
         .status
         .iter()
         .flat_map(|status| &status.members)
         .map(|member| member.name.clone());
-    Orders {
+    DesiredState {
         wanted: if board.record.is_some() {
             cluster.wanted()
         } else {
@@ -103,7 +103,7 @@ fn orders(cluster: &PostgresCluster, board: &Board) -> Orders {
     }
 }
 
-impl Surroundings for Agent {
+impl Environment for Agent {
     fn now(&self) -> Duration {
         self.shared.now()
     }
@@ -112,16 +112,16 @@ impl Surroundings for Agent {
         lock(&self.shared.fence)
     }
 
-    fn disk(&self) -> &Disk {
+    fn disk(&self) -> &VolumeState {
         &self.postgres.volume.disk
     }
 
-    fn server(&self) -> &Server {
+    fn server(&self) -> &ServerState {
         &self.postgres.server
     }
 
-    fn is_calm(&self) -> bool {
-        self.postgres.is_calm()
+    fn is_steady(&self) -> bool {
+        self.postgres.is_steady()
     }
 
     fn say(&mut self, news: &str) {
@@ -129,14 +129,14 @@ impl Surroundings for Agent {
         self.last_error.clear();
     }
 
-    fn complain(&mut self, error: &str) {
+    fn log_error(&mut self, error: &str) {
         if self.last_error != error {
             say(error);
             self.last_error = error.into();
         }
     }
 
-    async fn read(&mut self) -> Result<(Board, Option<Orders>)> {
+    async fn read(&mut self) -> Result<(Board, Option<DesiredState>)> {
         let (board, cluster) = tokio::join!(self.leases.board(), self.leases.cluster());
         let board = board?;
         match cluster {
@@ -146,7 +146,7 @@ impl Surroundings for Agent {
                 Ok((board, Some(orders)))
             }
             Err(error) => {
-                self.complain(&format!("cannot read the PostgresCluster: {error}"));
+                self.log_error(&format!("cannot read the PostgresCluster: {error}"));
                 Ok((board, None))
             }
         }
@@ -165,7 +165,7 @@ impl Surroundings for Agent {
             .volume
             .change(|disk| disk.learn(record, &self.name))
         {
-            self.complain(&format!("cannot write to the volume: {error}"));
+            self.log_error(&format!("cannot write to the volume: {error}"));
         }
     }
 
@@ -177,15 +177,15 @@ impl Surroundings for Agent {
         self.leases.publish(&self.name, report).await
     }
 
-    async fn tend(&mut self, record: Option<&Record>, wanted: &[String]) -> Result {
-        self.postgres.tend(record, wanted).await
+    async fn maintain(&mut self, record: Option<&Record>, wanted: &[String]) -> Result {
+        self.postgres.maintain(record, wanted).await
     }
 
     async fn act(&mut self, action: Action, record: &Record) -> Result<bool> {
         self.postgres.act(action, record).await
     }
 
-    fn describe(&mut self, report: Report, trouble: Option<Trouble>) -> Report {
+    fn describe(&mut self, report: Report, trouble: Option<Problem>) -> Report {
         self.shared.is_ready.store(self.postgres.is_ready(), SeqCst);
         self.postgres.describe(
             Report {

@@ -13,7 +13,7 @@ use pg_api::cluster::record::{Board, Record, Report};
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::protocol::LEASE;
+use crate::protocol::LEASE_DURATION;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -70,7 +70,7 @@ impl Leases {
         let metadata = json!({"resourceVersion": version, "annotations": {ANNOTATION_STATE: json!(record).to_string()}});
         let spec = json!({
             "holderIdentity": record.holder.as_ref().map(|holder| &holder.name),
-            "leaseDurationSeconds": LEASE.as_secs(),
+            "leaseDurationSeconds": LEASE_DURATION.as_secs(),
             "leaseTransitions": record.term,
             "renewTime": MicroTime(Timestamp::now()),
         });

@@ -14,7 +14,7 @@ use pg_api::cluster::record::Holder;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::protocol::RENEWAL;
+use crate::protocol::RENEW_INTERVAL;
 use crate::protocol::fence::Fence;
 use crate::{Result, lock, process, say, secrets};
 
@@ -30,12 +30,12 @@ pub struct Shared {
     pub last_turn: Mutex<Duration>,
     pub is_ready: AtomicBool,
     /// Whether the server may be taking writes.
-    pub is_armed: AtomicBool,
+    pub may_take_writes: AtomicBool,
 }
 
 impl Shared {
     pub async fn start(me: &Holder) -> Result<Arc<Self>> {
-        let (fence, addresses, last_turn, is_ready, is_armed) = Default::default();
+        let (fence, addresses, last_turn, is_ready, may_take_writes) = Default::default();
         let shared = Arc::new(Self {
             start: Instant::now(),
             me: me.name.clone(),
@@ -43,7 +43,7 @@ impl Shared {
             addresses,
             last_turn,
             is_ready,
-            is_armed,
+            may_take_writes,
         });
         let any: IpAddr = if me.address.contains(':') {
             Ipv6Addr::UNSPECIFIED.into()
@@ -89,9 +89,9 @@ impl Shared {
     fn watch(&self) {
         loop {
             std::thread::sleep(Duration::from_millis(50));
-            if self.is_armed.load(SeqCst) && !lock(&self.fence).may_serve(self.now()) {
+            if self.may_take_writes.load(SeqCst) && !lock(&self.fence).may_serve(self.now()) {
                 process::kill_all();
-                self.is_armed.store(false, SeqCst);
+                self.may_take_writes.store(false, SeqCst);
                 say(
                     "killed the server: the Lease is not renewed, and not all replicas have promised to wait",
                 );
@@ -101,10 +101,10 @@ impl Shared {
 
     async fn collect_promises(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(RENEWAL).await;
+            tokio::time::sleep(RENEW_INTERVAL).await;
             let Some(term) = lock(&self.fence)
-                .reign
-                .filter(|_| self.is_armed.load(SeqCst))
+                .primary_term
+                .filter(|_| self.may_take_writes.load(SeqCst))
             else {
                 continue;
             };
@@ -117,9 +117,9 @@ impl Shared {
                 let (shared, asked_at) = (self.clone(), self.now());
                 tokio::spawn(async move {
                     if let Ok(Ok(true)) =
-                        tokio::time::timeout(3 * RENEWAL, ask(&name, &address, term)).await
+                        tokio::time::timeout(3 * RENEW_INTERVAL, ask(&name, &address, term)).await
                     {
-                        lock(&shared.fence).was_promised(&name, term, asked_at);
+                        lock(&shared.fence).note_promise(&name, term, asked_at);
                     }
                 });
             }
@@ -142,7 +142,7 @@ async fn promise(
     Path((term, given)): Path<(u64, String)>,
 ) -> Result<String, StatusCode> {
     let is_asked = token("ask", &shared.me, term).is_ok_and(|expected| expected == given);
-    let answer = (is_asked && lock(&shared.fence).pledge(term, shared.now()))
+    let answer = (is_asked && lock(&shared.fence).promise(term, shared.now()))
         .then(|| token("promise", &shared.me, term).ok());
     answer.flatten().ok_or(StatusCode::CONFLICT)
 }

@@ -7,13 +7,13 @@ use pg_api::cluster::record::Fault;
 use crate::secrets::MissingKey;
 
 #[derive(Clone, Debug)]
-pub struct Trouble {
+pub struct Problem {
     /// `None` where it only waits.
     pub fault: Option<Fault>,
     pub message: String,
 }
 
-impl Trouble {
+impl Problem {
     /// `fault` is used unless the error has one of its own.
     pub fn of_error(error: &(dyn Error + Send + Sync + 'static), fault: Fault, task: &str) -> Self {
         let fault = if error.is::<MissingKey>() {

@@ -10,7 +10,7 @@ use std::process::Command;
 use pg_api::cluster::names::mounts;
 
 use crate::Result;
-use crate::protocol::Disk;
+use crate::protocol::VolumeState;
 
 /// Data has this name only while it is whole. It is made and mended under the other.
 pub const DATA: &str = "data";
@@ -24,7 +24,7 @@ pub fn path(name: &str) -> PathBuf {
 pub struct Volume {
     /// No two pods may use the volume at once, as they could on one node after a forced deletion.
     _lock: File,
-    pub disk: Disk,
+    pub disk: VolumeState,
 }
 
 impl Volume {
@@ -36,7 +36,7 @@ impl Volume {
         lock.try_lock()
             .map_err(|_| "another pod is still using this volume")?;
         let disk = match fs::read(path(STATE)) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Disk::default(),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => VolumeState::default(),
             read => serde_json::from_slice(&read?)?,
         };
         let mut volume = Self { _lock: lock, disk };
@@ -54,7 +54,7 @@ impl Volume {
     }
 
     /// The change is on the disk when this returns.
-    pub fn change(&mut self, change: impl FnOnce(&mut Disk)) -> Result {
+    pub fn change(&mut self, change: impl FnOnce(&mut VolumeState)) -> Result {
         let mut disk = self.disk.clone();
         change(&mut disk);
         if disk != self.disk {
@@ -72,7 +72,7 @@ impl Volume {
             .remove("Database system identifier")
             .ok_or("the data has no identifier")?;
         self.change(|disk| {
-            *disk = Disk {
+            *disk = VolumeState {
                 system_identifier,
                 term,
                 promotion: None,

@@ -11,7 +11,7 @@ use super::{Postgres, Run, Task, scripts};
 use crate::config::{self, REPLICATION_ROLE};
 use crate::needs::Needs;
 use crate::process::{self, Process};
-use crate::protocol::{Action, Mode, Server};
+use crate::protocol::{Action, Mode, ServerState};
 use crate::volume::{self, DATA};
 use crate::{Result, roles, say, trial};
 
@@ -23,7 +23,7 @@ impl Postgres {
     pub async fn act(&mut self, action: Action, record: &Record) -> Result<bool> {
         let starts = matches!(
             action,
-            Action::Found
+            Action::Initdb
                 | Action::Clone
                 | Action::Rewind
                 | Action::StartStandby
@@ -45,21 +45,21 @@ impl Postgres {
         say(&format!("term {}: {action:?}", record.term));
         match action {
             Action::Wait(_) | Action::Write(_) => return Ok(false),
-            Action::Found => {
+            Action::Initdb => {
                 self.work(Task::Initdb, scripts::initdb(&self.first_statements()), 0)?
             }
             Action::Clone => self.work(Task::Clone, scripts::clone(&source), record.term)?,
             Action::Rewind => self.work(Task::Rewind, scripts::rewind(&source), record.term)?,
-            Action::Adopt(term) => {
+            Action::InstallData(term) => {
                 self.volume
                     .change(|disk| disk.is_unproven = record.term > 0)?;
                 self.volume.adopt(term)?;
-                self.server = Server::default();
+                self.server = ServerState::default();
             }
             Action::StartStandby if record.serving().is_some() && self.may_be_damaged() => {
                 say("the server keeps failing: trying its configuration on an empty one");
                 self.process = Some(trial::start(&self.config)?);
-                self.server.mode = Mode::Working(record.term);
+                self.server.mode = Mode::PreparingData(record.term);
                 self.run = Run {
                     task: Task::Trial,
                     ..Default::default()
@@ -67,7 +67,7 @@ impl Postgres {
             }
             Action::StartStandby => self.start(Mode::Standby, record)?,
             Action::StartPrimary => self.start(Mode::Primary, record)?,
-            Action::Attach => {
+            Action::StartStreaming => {
                 self.volume.change(|disk| disk.attach(record))?;
                 self.run.inquiry = None;
                 self.run.inquired_at = Some(Instant::now());
@@ -76,12 +76,12 @@ impl Postgres {
                 (self.server.rest, self.run.is_awaited) = (None, true);
                 self.reload()?;
             }
-            Action::Detach => {
+            Action::StopStreaming => {
                 self.config.upstream = None;
                 self.reload()?;
                 (self.server.following, self.run.is_awaited) = (None, true);
             }
-            Action::GiveUpData => self.server.is_stranded = true,
+            Action::MarkDataUnusable => self.server.needs_clone = true,
             Action::Promote(from, quorum) => {
                 self.volume
                     .change(|disk| disk.promotion = Some((record.term, from)))?;
@@ -94,31 +94,37 @@ impl Postgres {
                     .await
                     .inspect_err(|_| process::kill_all())?;
             }
-            Action::Open => {
-                self.shared.is_armed.store(true, SeqCst);
+            Action::AcceptClients => {
+                self.shared.may_take_writes.store(true, SeqCst);
                 self.config.lets_clients_in = true;
                 self.reload()?;
-                self.server.is_open = true;
+                self.server.accepts_clients = true;
             }
-            Action::Apply(quorum) => self.apply(quorum)?,
-            Action::Stop(parting) => {
-                if parting.is_some() {
+            Action::ApplyQuorum(quorum) => self.apply(quorum)?,
+            Action::Stop(stop_reason) => {
+                if stop_reason.is_some() {
                     // It leaves little for the last checkpoint, during which nobody can write.
                     self.probe.run("CHECKPOINT").await.ok();
                 }
                 self.process.iter().for_each(Process::interrupt);
-                (self.server.mode, self.server.parting, self.run.answered_at) =
-                    (Mode::Stopping, parting, Some(Instant::now()));
+                (
+                    self.server.mode,
+                    self.server.stop_reason,
+                    self.run.answered_at,
+                ) = (Mode::Stopping, stop_reason, Some(Instant::now()));
             }
             Action::Recover => {
                 process::kill_all();
                 (self.server.mode, self.owes_recovery) = (Mode::Stopping, true);
             }
-            Action::Kill if self.process.is_none() => self.server = Server::default(),
+            Action::Kill if self.process.is_none() => self.server = ServerState::default(),
             Action::Kill => {
                 process::kill_all();
-                (self.server.mode, self.server.parting, self.run.answered_at) =
-                    (Mode::Stopping, None, Some(Instant::now()));
+                (
+                    self.server.mode,
+                    self.server.stop_reason,
+                    self.run.answered_at,
+                ) = (Mode::Stopping, None, Some(Instant::now()));
             }
         }
         Ok(true)
@@ -147,7 +153,7 @@ impl Postgres {
     fn work(&mut self, task: Task, mut script: Command, term: u64) -> Result {
         self.config.write()?;
         self.process = Some(Process::start(&mut script)?);
-        self.server.mode = Mode::Working(term);
+        self.server.mode = Mode::PreparingData(term);
         self.run = Run {
             task,
             ..Default::default()
@@ -195,7 +201,7 @@ impl Postgres {
             .args(self.config.arguments());
         self.process = Some(Process::start(&mut command)?);
         let now = Some(Instant::now());
-        self.server = Server {
+        self.server = ServerState {
             mode,
             is_recovered,
             quorum: record.quorum.clone(),

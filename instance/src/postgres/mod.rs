@@ -20,8 +20,8 @@ use crate::lag::Trail;
 use crate::peers::Shared;
 use crate::probe::{self, Passwords, Probe, State};
 use crate::process::{Exit, Process};
-use crate::protocol::{Mode, Server};
-use crate::trouble::Trouble;
+use crate::protocol::{Mode, ServerState};
+use crate::trouble::Problem;
 use crate::volume::{self, Volume};
 use crate::{Result, roles, say};
 
@@ -36,7 +36,7 @@ const REST: Duration = Duration::from_secs(1);
 const SERVICE_MOVES: Duration = Duration::from_secs(3);
 
 pub struct Postgres {
-    pub server: Server,
+    pub server: ServerState,
     pub volume: Volume,
     pub config: Config,
     database: Option<String>,
@@ -49,7 +49,7 @@ pub struct Postgres {
     /// How often in a row a standby has exited with an error before it streamed.
     failed_starts: u32,
     /// Why the last program failed, and when the next may start.
-    failure: Option<(Trouble, Instant)>,
+    failure: Option<(Problem, Instant)>,
     failures: u32,
 }
 
@@ -113,7 +113,7 @@ struct Run {
     passwords: Passwords,
     roles: Option<roles::Upkeep>,
     /// Why the last upkeep failed. It is reported until the next one.
-    neglect: Option<Trouble>,
+    neglect: Option<Problem>,
     failed_upkeeps: u32,
     owes_a_reload: bool,
 }
@@ -125,7 +125,7 @@ fn since(moment: Option<Instant>) -> Duration {
 impl Postgres {
     pub fn new(me: &str, setup: &Setup, shared: Arc<Shared>) -> Result<Self> {
         Ok(Self {
-            server: Server::default(),
+            server: ServerState::default(),
             volume: Volume::open()?,
             config: Config::new(me, &setup.parameters),
             database: setup.database.clone(),
@@ -176,12 +176,12 @@ impl Postgres {
     }
 
     fn ended(&mut self, exit: Exit) {
-        let Server {
+        let ServerState {
             mode,
-            parting,
+            stop_reason,
             end,
             rest,
-            is_stranded,
+            needs_clone,
             ..
         } = std::mem::take(&mut self.server);
         let run = std::mem::take(&mut self.run);
@@ -194,38 +194,38 @@ impl Postgres {
         } else {
             0
         };
-        self.shared.is_armed.store(false, SeqCst);
+        self.shared.may_take_writes.store(false, SeqCst);
         self.shared.is_ready.store(false, SeqCst);
         self.server = match mode {
-            Mode::Working(_) if has_succeeded && run.task == Task::Trial => {
+            Mode::PreparingData(_) if has_succeeded && run.task == Task::Trial => {
                 say(
                     "an empty server starts with the same configuration, so this one's data is damaged",
                 );
                 self.failure = None;
-                Server {
-                    is_stranded: true,
+                ServerState {
+                    needs_clone: true,
                     ..Default::default()
                 }
             }
-            Mode::Working(term) if has_succeeded => Server {
-                mode: Mode::Worked(term),
+            Mode::PreparingData(term) if has_succeeded => ServerState {
+                mode: Mode::DataPrepared(term),
                 ..Default::default()
             },
-            Mode::Working(_) => Server {
+            Mode::PreparingData(_) => ServerState {
                 end,
                 rest,
-                is_stranded,
+                needs_clone,
                 ..Default::default()
             },
-            Mode::Stopping => Server {
-                floor: parting.as_ref().and_then(|_| volume::floor()),
-                parting,
+            Mode::Stopping => ServerState {
+                floor: stop_reason.as_ref().and_then(|_| volume::floor()),
+                stop_reason,
                 end,
                 rest,
-                is_stranded,
+                needs_clone,
                 ..Default::default()
             },
-            _ => Server::default(),
+            _ => ServerState::default(),
         };
         // A server that had opened says nothing of the next start, and its log has its clients' errors.
         if !has_succeeded && mode != Mode::Stopping && run.tended_at.is_none() {
@@ -238,7 +238,7 @@ impl Postgres {
             say(&message);
             let next_try = Instant::now() + Duration::from_millis(200 << self.failures.min(5));
             self.failure = Some((
-                Trouble {
+                Problem {
                     fault: Some(run.task.fault()),
                     message,
                 },
@@ -261,12 +261,12 @@ impl Postgres {
             }
             server.rest =
                 (state.is_out_of_wal && since(run.moved_at) >= REST).then_some(state.replayed);
-            server.has_opened = true;
+            server.has_started_up = true;
             if state.timeline.is_some() || server.following.is_none() {
                 run.connected_at = now;
             }
             run.first_streamed_at = run.first_streamed_at.or(state.timeline.and(now));
-            server.adrift_for = since(run.connected_at);
+            server.disconnected_for = since(run.connected_at);
         } else {
             state
                 .flushed
@@ -284,22 +284,22 @@ impl Postgres {
                     .count()
                     >= server.quorum.acks
             };
-            if have(0) || !server.is_open {
+            if have(0) || !server.accepts_clients {
                 run.connected_at = now;
             }
             let is_settled = server.is_quorum_in_force
                 && since(run.applied_at) >= RELOAD
                 && run.checkpointer.has_read_the_quorum();
             run.barrier = run.barrier.or(state.flushed.filter(|_| is_settled));
-            (server.is_quorum_proved, server.short_for) =
+            (server.is_quorum_proved, server.quorum_missing_for) =
                 (run.barrier.is_some_and(have), since(run.connected_at));
         }
     }
 
     /// Slots, passwords and certificates follow the Secrets and the instances.
-    pub async fn tend(&mut self, record: Option<&Record>, wanted: &[String]) -> Result {
+    pub async fn maintain(&mut self, record: Option<&Record>, wanted: &[String]) -> Result {
         // A standby may need the primary, and so the newest password, before it can open.
-        if self.server.following.is_some() && !self.server.has_opened {
+        if self.server.following.is_some() && !self.server.has_started_up {
             self.reload()?;
         }
         let Some(record) = record else { return Ok(()) };
@@ -313,10 +313,10 @@ impl Postgres {
         if self.run.is_awaited && !state.is_out_of_wal {
             self.unblock_replay().await;
         }
-        if self.server.is_open && self.run.roles.is_none() {
+        if self.server.accepts_clients && self.run.roles.is_none() {
             self.run.roles = Some(roles::Upkeep::start());
         }
-        let is_newborn = state.flushed.is_some() && self.server.birth.is_none();
+        let is_newborn = state.flushed.is_some() && self.server.timeline_start.is_none();
         if self.server.mode == Mode::Stopping
             || !is_newborn
                 && self.run.tended_at.is_some_and(|at| at.elapsed() < UPKEEP)
@@ -329,7 +329,7 @@ impl Postgres {
         self.run.neglect = result
             .as_ref()
             .err()
-            .map(|error| Trouble::of_error(&**error, Fault::Upkeep, "its upkeep"));
+            .map(|error| Problem::of_error(&**error, Fault::Upkeep, "its upkeep"));
         self.run.failed_upkeeps = if result.is_err() {
             self.run.failed_upkeeps + 1
         } else {
@@ -340,7 +340,7 @@ impl Postgres {
 
     async fn keep_up(&mut self, state: &State, record: &Record, wanted: &[String]) -> Result {
         let is_primary = state.flushed.is_some();
-        let is_newborn = is_primary && self.server.birth.is_none();
+        let is_newborn = is_primary && self.server.timeline_start.is_none();
         if self.server.mode == Mode::Standby {
             // So that commits wait from the first moment of a promotion.
             self.config.quorum = record.quorum.clone();
@@ -372,7 +372,7 @@ impl Postgres {
             self.probe.set_passwords(&passwords).await?;
             self.run.passwords = passwords;
         }
-        self.server.birth = self.server.birth.or(state
+        self.server.timeline_start = self.server.timeline_start.or(state
             .timeline
             .filter(|_| is_primary)
             .map(|timeline| (timeline, state.replayed)));
@@ -405,12 +405,12 @@ impl Postgres {
     }
 
     /// It is the primary, or streams from it.
-    pub fn is_calm(&self) -> bool {
+    pub fn is_steady(&self) -> bool {
         self.run
             .state
             .as_ref()
             .is_some_and(|state| state.timeline.is_some())
-            && (self.server.is_open || self.server.following.is_some())
+            && (self.server.accepts_clients || self.server.following.is_some())
             && self.server.mode != Mode::Stopping
     }
 
@@ -422,7 +422,7 @@ impl Postgres {
     }
 
     /// Adds what is for people. `trouble` is that of this turn.
-    pub fn describe(&self, report: Report, trouble: Option<Trouble>) -> Report {
+    pub fn describe(&self, report: Report, trouble: Option<Problem>) -> Report {
         let recent = self
             .run
             .last_state
@@ -432,7 +432,7 @@ impl Postgres {
         let known = self.run.state.as_ref().or(recent);
         let state = known.cloned().unwrap_or_default();
         let doing = match self.server.mode {
-            Mode::Working(_) | Mode::Worked(_) => {
+            Mode::PreparingData(_) | Mode::DataPrepared(_) => {
                 Some(format!("{} is under way", self.run.task.words()))
             }
             Mode::Stopping => Some("its server is stopping".into()),
@@ -449,7 +449,7 @@ impl Postgres {
         let failure = self.failure.as_ref().map(|(failure, _)| failure.clone());
         let trouble = failure.or(trouble).or(self.run.neglect.clone());
         Report {
-            is_primary: self.server.is_open && self.server.mode == Mode::Primary,
+            is_primary: self.server.accepts_clients && self.server.mode == Mode::Primary,
             version: Some(state.version.clone()).filter(|version| !version.is_empty()),
             timeline: state.timeline,
             fault: trouble

@@ -68,7 +68,10 @@ impl Postgres {
 
     /// It also runs while the server is down, since the file may be the only trace of what was in force before a crash.
     pub(super) fn undo_overrides(&mut self) -> Result {
-        if matches!(self.server.mode, Mode::Working(_) | Mode::Worked(_)) {
+        if matches!(
+            self.server.mode,
+            Mode::PreparingData(_) | Mode::DataPrepared(_)
+        ) {
             return Ok(());
         }
         let overrides = Overrides::read()?;
@@ -95,7 +98,7 @@ impl Postgres {
         if self.server.is_quorum_in_force || is_being_applied {
             return;
         }
-        if self.server.is_open {
+        if self.server.accepts_clients {
             self.note_a_lapse();
         }
         self.run.owes_a_reload = true;

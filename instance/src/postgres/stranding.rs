@@ -127,7 +127,7 @@ impl Postgres {
                     "this replica has replayed WAL that the primary does not have"
                 }
             });
-            self.server.is_stranded = true;
+            self.server.needs_clone = true;
         } else if self.run.inquiry.is_none() && since(self.run.inquired_at) >= BETWEEN_INQUIRIES {
             let address = primary.address.clone();
             self.run.inquiry = Some(std::thread::spawn(move || {

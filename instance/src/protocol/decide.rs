@@ -5,7 +5,7 @@ use std::time::Duration;
 use pg_api::cluster::record::{Epoch, Position, Quorum, QuorumState, Record, Resignation};
 
 use super::election::{self, vacated};
-use super::{ADRIFT, Action, LEASE, Mode, Parting, RENEWAL, View};
+use super::{Action, DISCONNECTED, LEASE_DURATION, Mode, RENEW_INTERVAL, StopReason, View};
 
 /// A primary that answers nothing for this long is given up.
 const HUNG: Duration = Duration::from_secs(10);
@@ -47,10 +47,12 @@ fn next_step(view: &View) -> Action {
         return without_a_record(view);
     };
     match server.mode {
-        Mode::Working(term) | Mode::Worked(term) if term != record.term || view.is_ending => {
+        Mode::PreparingData(term) | Mode::DataPrepared(term)
+            if term != record.term || view.is_terminating =>
+        {
             return Action::Kill;
         }
-        Mode::Worked(term) => return Action::Adopt(term),
+        Mode::DataPrepared(term) => return Action::InstallData(term),
         _ => {}
     }
     let is_holder = record
@@ -61,7 +63,7 @@ fn next_step(view: &View) -> Action {
     match (is_holder, record.serving().is_some()) {
         // Its promotion was put on record by a write that it had given up for lost.
         (true, true) if server.mode == Mode::Standby => Action::Stop(None),
-        (true, true) if view.reign == Some(record.term) => lead(view, record),
+        (true, true) if view.primary_term == Some(record.term) => lead(view, record),
         (true, false)
             if server.mode == Mode::Primary && is_being_promoted_in == Some(record.term) =>
         {
@@ -84,14 +86,14 @@ fn next_step(view: &View) -> Action {
         (true, true)
             if record.quorum.replicas.is_empty()
                 && !view.disk.has_data
-                && view.unchanged_for >= LEASE =>
+                && view.unchanged_for >= LEASE_DURATION =>
         {
             Action::Write(vacated(record, None))
         }
         (true, true) => Action::Wait(Some(
             "it was the primary, and its volume does not have the data".into(),
         )),
-        _ if view.is_ending => {
+        _ if view.is_terminating => {
             if server.mode == Mode::Standby {
                 Action::Stop(None)
             } else {
@@ -101,8 +103,8 @@ fn next_step(view: &View) -> Action {
         (_, is_served) => {
             let has_a_say = !is_served || record.quorum.replicas.contains(me);
             if record.holder.is_some()
-                && view.unchanged_for >= LEASE
-                && !view.is_pledged
+                && view.unchanged_for >= LEASE_DURATION
+                && !view.has_promised
                 && has_a_say
             {
                 Action::Write(vacated(record, None))
@@ -123,13 +125,13 @@ fn next_step(view: &View) -> Action {
 fn without_a_record(view: &View) -> Action {
     match (view.server.mode, &view.disk.record) {
         // Someone has deleted the Lease. While a primary may serve, nobody can have declared it expired.
-        (Mode::Primary, Some(known)) if view.may_serve && view.reign == Some(known.term) => {
+        (Mode::Primary, Some(known)) if view.may_serve && view.primary_term == Some(known.term) => {
             Action::Write(known.clone())
         }
         (Mode::Primary, _) => Action::Kill,
-        (Mode::Worked(0), _) => Action::Adopt(1),
-        (Mode::Standby, _) if view.is_ending => Action::Stop(None),
-        (Mode::Down | Mode::Standby, _) if !view.is_ending => election::recollect(view),
+        (Mode::DataPrepared(0), _) => Action::InstallData(1),
+        (Mode::Standby, _) if view.is_terminating => Action::Stop(None),
+        (Mode::Down | Mode::Standby, _) if !view.is_terminating => election::create_record(view),
         _ => IDLE,
     }
 }
@@ -141,7 +143,7 @@ fn await_a_primary(view: &View, record: &Record, is_holder: bool) -> Action {
         .epochs
         .last()
         .is_some_and(|last| last.primary == view.me.name && last.term == view.disk.term);
-    let is_shut = !view.server.has_opened
+    let is_shut = !view.server.has_started_up
         && !view.server.is_recovered
         && view.server.silent_for > TIME_TO_OPEN;
     match (view.server.mode, view.position()) {
@@ -152,10 +154,12 @@ fn await_a_primary(view: &View, record: &Record, is_holder: bool) -> Action {
             Action::Write(record.clone())
         }
         (Mode::Down, _) => Action::StartStandby,
-        (Mode::Standby, _) if view.server.has_opened && view.server.silent_for > STANDBY_HUNG => {
+        (Mode::Standby, _)
+            if view.server.has_started_up && view.server.silent_for > STANDBY_HUNG =>
+        {
             Action::Kill
         }
-        (Mode::Standby, _) if view.server.following.is_some() => Action::Detach,
+        (Mode::Standby, _) if view.server.following.is_some() => Action::StopStreaming,
         (Mode::Standby, None) if wrote_the_wal && is_shut && record.holder.is_none() => {
             Action::Recover
         }
@@ -182,7 +186,7 @@ fn inherited(view: &View, record: &Record) -> Quorum {
 
 /// It holds the Lease and is being promoted. No client is let in, and no replica follows, until that is on record.
 fn rise(view: &View, record: &Record) -> Action {
-    match (view.server.birth, view.disk.promotion) {
+    match (view.server.timeline_start, view.disk.promotion) {
         (Some((timeline, fork)), Some((_, from))) => {
             let mut record = Record {
                 revision: record.revision + 1,
@@ -205,7 +209,7 @@ fn rise(view: &View, record: &Record) -> Action {
             Action::Write(record)
         }
         _ if view.server.silent_for > HUNG => Action::Kill,
-        _ if view.unchanged_for >= RENEWAL => Action::Write(record.clone()),
+        _ if view.unchanged_for >= RENEW_INTERVAL => Action::Write(record.clone()),
         _ => IDLE,
     }
 }
@@ -216,12 +220,15 @@ fn lead(view: &View, record: &Record) -> Action {
     let adrift = view.reports.iter().filter(|(name, report)| {
         report.term == record.term && report.is_adrift && quorum.replicas.contains(*name)
     });
-    let is_cut_off = server.short_for >= ADRIFT && adrift.count() >= quorum.needed();
-    let may_open = server.birth.is_some() && server.is_quorum_in_force && view.may_serve;
+    let is_cut_off = server.quorum_missing_for >= DISCONNECTED && adrift.count() >= quorum.needed();
+    let may_open = server.timeline_start.is_some() && server.is_quorum_in_force && view.may_serve;
     match server.mode {
-        Mode::Down if is_alone && view.is_ending => IDLE,
-        Mode::Down if !is_alone && (view.is_ending || server.parting != Some(Parting::Restart)) => {
-            let successor = if let Some(Parting::Handover(successor)) = &server.parting {
+        Mode::Down if is_alone && view.is_terminating => IDLE,
+        Mode::Down
+            if !is_alone
+                && (view.is_terminating || server.stop_reason != Some(StopReason::Restart)) =>
+        {
+            let successor = if let Some(StopReason::Switchover(successor)) = &server.stop_reason {
                 successor.clone()
             } else {
                 None
@@ -235,15 +242,18 @@ fn lead(view: &View, record: &Record) -> Action {
             ))
         }
         Mode::Primary if !is_alone && (server.silent_for > HUNG || is_cut_off) => Action::Kill,
-        Mode::Primary if view.is_ending => Action::Stop(Some(Parting::Handover(None))),
-        Mode::Down if view.may_serve && (view.unchanged_for < RENEWAL || is_alone) => {
+        Mode::Primary if view.is_terminating => Action::Stop(Some(StopReason::Switchover(None))),
+        Mode::Down if view.may_serve && (view.unchanged_for < RENEW_INTERVAL || is_alone) => {
             Action::StartPrimary
         }
-        Mode::Primary if may_open && !server.is_open => Action::Open,
-        _ if view.unchanged_for >= RENEWAL || !view.may_serve || lacks_the_lapse(view, record) => {
+        Mode::Primary if may_open && !server.accepts_clients => Action::AcceptClients,
+        _ if view.unchanged_for >= RENEW_INTERVAL
+            || !view.may_serve
+            || lacks_the_lapse(view, record) =>
+        {
             Action::Write(record.clone())
         }
-        Mode::Primary if server.is_open => govern(view, record),
+        Mode::Primary if server.accepts_clients => govern(view, record),
         _ => IDLE,
     }
 }
@@ -266,7 +276,7 @@ fn govern(view: &View, record: &Record) -> Action {
         .chain(view.wanted.iter().filter(|_| is_leaving))
         .find(is_fit)
     {
-        return Action::Stop(Some(Parting::Handover(Some(successor.clone()))));
+        return Action::Stop(Some(StopReason::Switchover(Some(successor.clone()))));
     }
     // A new replica joins once it streams, or commits would wait for its clone.
     let is_in = |name: &&String| {
@@ -293,7 +303,7 @@ fn govern(view: &View, record: &Record) -> Action {
     if *quorum != both {
         write(both)
     } else if server.quorum != goal {
-        Action::Apply(goal)
+        Action::ApplyQuorum(goal)
     } else if *quorum != goal && server.is_quorum_proved {
         let quorum_state = if view.disk.has_quorum_lapsed {
             record.quorum_state
@@ -317,9 +327,9 @@ fn govern(view: &View, record: &Record) -> Action {
         })
     } else if server.needs_restart
         && server.streaming.is_superset(&quorum.replicas)
-        && view.term_for > ADRIFT
+        && view.term_for > DISCONNECTED
     {
-        Action::Stop(Some(Parting::Restart))
+        Action::Stop(Some(StopReason::Restart))
     } else {
         IDLE
     }
@@ -346,7 +356,7 @@ fn follow(view: &View, record: &Record) -> Action {
     let repair = if !disk.has_data
         || !is_known
         || disk.promotion.is_some()
-        || server.is_stranded
+        || server.needs_clone
         || has_failed_to_open
     {
         Some(Action::Clone)
@@ -359,9 +369,9 @@ fn follow(view: &View, record: &Record) -> Action {
         (Mode::Down, repair) => repair.unwrap_or(Action::StartStandby),
         (Mode::Standby, Some(_)) => Action::Stop(None),
         (Mode::Standby, None) if !is_current && server.silent_for > TIME_TO_RECOVER => {
-            Action::GiveUpData
+            Action::MarkDataUnusable
         }
-        (Mode::Standby, None) if server.has_opened && server.silent_for > STANDBY_HUNG => {
+        (Mode::Standby, None) if server.has_started_up && server.silent_for > STANDBY_HUNG => {
             Action::Kill
         }
         // pg_rewind sees only what was replayed. If what is past the fork is no whole record, a restart forgets it.
@@ -369,12 +379,12 @@ fn follow(view: &View, record: &Record) -> Action {
             server.rest.map_or(IDLE, |_| Action::Stop(None))
         }
         (Mode::Standby, None) => match server.following {
-            Some(term) if term != record.term => Action::Detach,
+            Some(term) if term != record.term => Action::StopStreaming,
             None if is_current
                 || server.end.is_some()
-                || is_prefix && server.silent_for > ADRIFT =>
+                || is_prefix && server.silent_for > DISCONNECTED =>
             {
-                Action::Attach
+                Action::StartStreaming
             }
             _ if server.needs_restart => Action::Stop(None),
             _ => IDLE,

@@ -9,11 +9,11 @@ use pg_api::text;
 use super::{Action, View};
 
 /// How long one that could be promoted leaves the place to one that is preferred.
-const COURTESY: Duration = Duration::from_secs(5);
+const WAIT_FOR_PREFERRED: Duration = Duration::from_secs(5);
 /// Likewise for the one that a person asked for. It was streaming a moment ago, and may only have WAL to replay.
-const DEFERENCE: Duration = Duration::from_secs(15);
+const WAIT_FOR_REQUESTED: Duration = Duration::from_secs(15);
 /// How long one that may lack commits waits for a primary that is known to have been alive.
-const RELUCTANCE: Duration = Duration::from_secs(30);
+const WAIT_FOR_LAST_PRIMARY: Duration = Duration::from_secs(30);
 
 pub fn vacated(record: &Record, resignation: Option<Resignation>) -> Record {
     Record {
@@ -58,7 +58,7 @@ pub fn stand(view: &View, record: &Record, mine: Position) -> Action {
         .replicas
         .iter()
         .any(|name| seen.contains_key(name.as_str()) && !is_behind(name));
-    let is_former_given_up = !seen.contains_key(former) && view.term_for >= RELUCTANCE;
+    let is_former_given_up = !seen.contains_key(former) && view.term_for >= WAIT_FOR_LAST_PRIMARY;
     // After a clean stop, one that is not past the floor is known to lack WAL.
     let is_unchecked_and_short = record.quorum_state == QuorumState::Unchecked && floor.is_some();
 
@@ -78,7 +78,7 @@ pub fn stand(view: &View, record: &Record, mine: Position) -> Action {
         QuorumState::Lapsed => false,
     };
     let has_no_better = record.resignation.is_none() && !seen.contains_key(former) && !is_outrun;
-    let has_waited = view.term_for >= RELUCTANCE && !is_unchecked_and_short;
+    let has_waited = view.term_for >= WAIT_FOR_LAST_PRIMARY && !is_unchecked_and_short;
     let may_lose = is_current && quorum.acks == 0 && (has_no_better || has_waited);
     if !(is_member && (has_all_of_former || leads_the_quorum && may_count_on_quorum || may_lose)) {
         let absent = Vec::from_iter(record.members().filter(|name| !seen.contains_key(name)));
@@ -95,7 +95,11 @@ pub fn stand(view: &View, record: &Record, mine: Position) -> Action {
     let is_asked_for = view
         .request
         .is_some_and(|request| successor.as_ref() == Some(&request.instance));
-    let patience = if is_asked_for { DEFERENCE } else { COURTESY };
+    let patience = if is_asked_for {
+        WAIT_FOR_REQUESTED
+    } else {
+        WAIT_FOR_PREFERRED
+    };
     // A primary that lost its place may well lose it again.
     let is_liked = successor.map_or(
         me != former || quorum.acks == 0 && floor.is_none(),
@@ -111,14 +115,14 @@ pub fn stand(view: &View, record: &Record, mine: Position) -> Action {
 
 /// The Lease is blank: the cluster is new, or was deleted and made again over its volumes. Every instance must have
 /// said what it has, since any one of them may hold the only copy.
-pub fn recollect(view: &View) -> Action {
+pub fn create_record(view: &View) -> Action {
     let mut said: BTreeMap<_, _> = view
         .reports
         .iter()
         .filter_map(|(name, report)| Some((name.as_str(), report.recollection.clone()?)))
         .collect();
     said.extend(
-        view.testimony()
+        view.own_report()
             .recollection
             .map(|own| (view.me.name.as_str(), own)),
     );
@@ -164,7 +168,7 @@ pub fn recollect(view: &View) -> Action {
                 .or(Some(Resignation::default())),
         )),
         None if founder != Some(&view.me.name) => Action::Wait(None),
-        None if !view.disk.has_data => Action::Found,
+        None if !view.disk.has_data => Action::Initdb,
         None if view.disk.term == 0 => Action::Wait(Some(
             "its volume has data that no cluster of ours wrote".into(),
         )),
@@ -190,7 +194,7 @@ pub fn recollect(view: &View) -> Action {
 mod tests {
     use pg_api::cluster::record::{Holder, Quorum, Request};
 
-    use super::super::{Disk, Server};
+    use super::super::{ServerState, VolumeState};
     use super::*;
 
     /// After how many seconds `me` takes the place that db-0 has handed to db-1. Both replicas have all its WAL.
@@ -225,16 +229,16 @@ mod tests {
                 cluster: "uid",
                 wanted: &wanted,
                 request: request.as_ref(),
-                is_ending: false,
+                is_terminating: false,
                 record: Some(&record),
                 reports: &BTreeMap::new(),
                 unchanged_for: Duration::from_secs(second),
                 term_for: Duration::from_secs(second),
-                is_pledged: false,
-                reign: None,
+                has_promised: false,
+                primary_term: None,
                 may_serve: false,
-                disk: &Disk::default(),
-                server: &Server::default(),
+                disk: &VolumeState::default(),
+                server: &ServerState::default(),
             };
             matches!(
                 stand(&view, &record, Position { term: 1, lsn: 200 }),

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use pg_api::cluster::record::Record;
 
-use super::{LEASE, RELIANCE};
+use super::{LEASE_DURATION, SERVING_TIME};
 
 #[derive(Debug, Default)]
 pub struct Fence {
-    pub reign: Option<u64>,
+    pub primary_term: Option<u64>,
     /// When the last renewal that succeeded was sent.
     renewed_at: Option<Duration>,
     /// All that the Lease may name as replicas, whichever of our writes have arrived.
@@ -37,32 +37,32 @@ impl Fence {
     /// Must come before each write, which may be sent only if this allows it.
     pub fn about_to_write(&mut self, record: &Record, me: &str, now: Duration) -> bool {
         if record.serving().is_some_and(|holder| holder.name == me) {
-            if self.reign.replace(record.term) != Some(record.term) {
+            if self.primary_term.replace(record.term) != Some(record.term) {
                 (self.renewed_at, self.promises) = Default::default();
             }
             self.voters.extend(record.quorum.replicas.clone());
         } else if record.holder.is_none() && self.pledgeable.is_some() {
-            self.has_given_up |= !self.is_pledged(now);
+            self.has_given_up |= !self.has_promised(now);
             return self.has_given_up;
         }
         true
     }
 
     pub fn wrote(&mut self, record: &Record, sent_at: Duration) {
-        if self.reign == Some(record.term) && record.serving().is_some() {
+        if self.primary_term == Some(record.term) && record.serving().is_some() {
             (self.renewed_at, self.voters) = (Some(sent_at), record.quorum.replicas.clone());
         }
     }
 
-    pub fn was_promised(&mut self, by: &str, term: u64, asked_at: Duration) {
-        if self.reign == Some(term) {
+    pub fn note_promise(&mut self, by: &str, term: u64, asked_at: Duration) {
+        if self.primary_term == Some(term) {
             let last = self.promises.entry(by.into()).or_default();
             *last = asked_at.max(*last);
         }
     }
 
     pub fn may_serve(&self, now: Duration) -> bool {
-        let holds = |since: &Duration| now < *since + RELIANCE;
+        let holds = |since: &Duration| now < *since + SERVING_TIME;
         self.renewed_at.is_some_and(|at| {
             holds(&at)
                 || self
@@ -73,15 +73,15 @@ impl Fence {
     }
 
     /// Promises the primary of this term not to promote for a while, if it still can.
-    pub fn pledge(&mut self, term: u64, now: Duration) -> bool {
+    pub fn promise(&mut self, term: u64, now: Duration) -> bool {
         let can = self.pledgeable == Some(term) && !self.has_given_up;
         if can {
-            self.pledged_until = now + LEASE;
+            self.pledged_until = now + LEASE_DURATION;
         }
         can
     }
 
-    pub fn is_pledged(&self, now: Duration) -> bool {
+    pub fn has_promised(&self, now: Duration) -> bool {
         now < self.pledged_until
     }
 }

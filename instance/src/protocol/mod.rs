@@ -16,17 +16,17 @@ use serde::{Deserialize, Serialize};
 pub use self::decide::decide;
 
 /// How long a renewal of the Lease, or a promise, binds the others.
-pub const LEASE: Duration = Duration::from_secs(8);
+pub const LEASE_DURATION: Duration = Duration::from_secs(8);
 /// How long the primary relies on either. The difference is for clocks' rates, and for being killed.
-pub const RELIANCE: Duration = Duration::from_secs(6);
-pub const RENEWAL: Duration = Duration::from_secs(1);
+pub const SERVING_TIME: Duration = Duration::from_secs(6);
+pub const RENEW_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a replica, and then the primary, do without each other before they say so.
-pub const ADRIFT: Duration = Duration::from_secs(4);
+pub const DISCONNECTED: Duration = Duration::from_secs(4);
 
 /// What an instance keeps on its volume, beside the data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Disk {
+pub struct VolumeState {
     #[serde(skip)]
     pub has_data: bool,
     pub system_identifier: String,
@@ -41,7 +41,7 @@ pub struct Disk {
     pub record: Option<Record>,
 }
 
-impl Disk {
+impl VolumeState {
     /// Notes that the data is a prefix of the primary's.
     pub fn attach(&mut self, record: &Record) {
         self.term = record.term;
@@ -70,9 +70,9 @@ pub enum Mode {
     #[default]
     Down,
     /// initdb, a clone or a rewind, begun in this term.
-    Working(u64),
+    PreparingData(u64),
     /// That work has succeeded, and its result is not yet in place.
-    Worked(u64),
+    DataPrepared(u64),
     Standby,
     /// From the moment that it is told to promote.
     Primary,
@@ -81,13 +81,13 @@ pub enum Mode {
 
 /// Why a primary is being stopped in good order.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Parting {
+pub enum StopReason {
     Restart,
-    Handover(Option<String>),
+    Switchover(Option<String>),
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Server {
+pub struct ServerState {
     pub mode: Mode,
     /// How long it has been without an answer from PostgreSQL.
     pub silent_for: Duration,
@@ -99,15 +99,15 @@ pub struct Server {
     pub end: Option<u64>,
     /// Where its replay has come to rest. That is short of the end where the last record is incomplete.
     pub rest: Option<u64>,
-    pub has_opened: bool,
+    pub has_started_up: bool,
     /// This start began with [`Action::Recover`].
     pub is_recovered: bool,
     /// Only a clone can help: the primary no longer has the WAL that it needs, or its data is damaged.
-    pub is_stranded: bool,
-    pub adrift_for: Duration,
+    pub needs_clone: bool,
+    pub disconnected_for: Duration,
     /// A primary's timeline and fork, once it is out of recovery and has its slots and passwords.
-    pub birth: Option<(u32, u64)>,
-    pub is_open: bool,
+    pub timeline_start: Option<(u32, u64)>,
+    pub accepts_clients: bool,
     /// What a primary's commits should wait for.
     pub quorum: Quorum,
     /// Whether the server itself says that they do.
@@ -116,8 +116,8 @@ pub struct Server {
     pub is_quorum_proved: bool,
     pub streaming: BTreeSet<String>,
     /// How long too few replicas have been streaming.
-    pub short_for: Duration,
-    pub parting: Option<Parting>,
+    pub quorum_missing_for: Duration,
+    pub stop_reason: Option<StopReason>,
     /// After a clean stop, where its last record begins.
     pub floor: Option<u64>,
 }
@@ -129,7 +129,7 @@ pub struct View<'a> {
     pub wanted: &'a [String],
     pub request: Option<&'a Request>,
     /// The pod is being deleted.
-    pub is_ending: bool,
+    pub is_terminating: bool,
     /// `None` where the Lease is blank.
     pub record: Option<&'a Record>,
     pub reports: &'a BTreeMap<String, Report>,
@@ -137,12 +137,12 @@ pub struct View<'a> {
     pub unchanged_for: Duration,
     pub term_for: Duration,
     /// It has promised the primary not to promote.
-    pub is_pledged: bool,
+    pub has_promised: bool,
     /// The term in which this process became the primary.
-    pub reign: Option<u64>,
+    pub primary_term: Option<u64>,
     pub may_serve: bool,
-    pub disk: &'a Disk,
-    pub server: &'a Server,
+    pub disk: &'a VolumeState,
+    pub server: &'a ServerState,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -151,25 +151,25 @@ pub enum Action {
     Wait(Option<String>),
     /// By compare-and-swap. Writing the same record renews it.
     Write(Record),
-    Found,
+    Initdb,
     Clone,
     Rewind,
     /// Put the result of one of those three in place.
-    Adopt(u64),
+    InstallData(u64),
     StartStandby,
     StartPrimary,
     /// Start over as a standby, after a crash recovery that no client or replica can reach.
     Recover,
     /// Note that the data is a prefix of the primary's, and stream from it.
-    Attach,
-    Detach,
+    StartStreaming,
+    StopStreaming,
     /// Note that only a clone can help, so that this is still known once the server has stopped.
-    GiveUpData,
+    MarkDataUnusable,
     Promote(Position, Quorum),
     /// Let clients in.
-    Open,
-    Apply(Quorum),
-    Stop(Option<Parting>),
+    AcceptClients,
+    ApplyQuorum(Quorum),
+    Stop(Option<StopReason>),
     /// At once, and with all its processes.
     Kill,
 }
@@ -190,7 +190,7 @@ impl View<'_> {
     }
 
     /// The part of its report that others' decisions rest on.
-    pub fn testimony(&self) -> Report {
+    pub fn own_report(&self) -> Report {
         let is_writing = matches!(self.server.mode, Mode::Primary | Mode::Stopping);
         let recollection = Recollection {
             has_data: self.disk.has_data,
@@ -202,7 +202,7 @@ impl View<'_> {
                 .position()
                 .filter(|_| self.record.is_some_and(|record| record.serving().is_none())),
             recollection: (self.record.is_none() && !is_writing).then_some(recollection),
-            is_adrift: self.server.adrift_for >= ADRIFT
+            is_adrift: self.server.disconnected_for >= DISCONNECTED
                 && self.server.following == self.record.map(|record| record.term),
             ..Default::default()
         }

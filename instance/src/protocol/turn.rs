@@ -6,45 +6,45 @@ use std::time::Duration;
 use pg_api::cluster::record::{Board, Fault, Holder, Record, Report, Request};
 
 use super::fence::Fence;
-use super::{Action, Disk, Mode, RENEWAL, Server, View, decide};
+use super::{Action, Mode, RENEW_INTERVAL, ServerState, View, VolumeState, decide};
 use crate::Result;
-use crate::trouble::Trouble;
+use crate::trouble::Problem;
 
-pub const CALM_TURN: Duration = Duration::from_millis(330);
+pub const NORMAL_PAUSE: Duration = Duration::from_millis(330);
 /// For news that no decision depends on.
 const BETWEEN_REPORTS: Duration = Duration::from_secs(5);
 
 /// What the PostgresCluster asks of the instances.
 #[derive(Default)]
-pub struct Orders {
+pub struct DesiredState {
     pub wanted: Vec<String>,
     pub request: Option<Request>,
 }
 
 /// All that a turn needs from outside: the clock, the API server, the volume and PostgreSQL.
-pub trait Surroundings {
+pub trait Environment {
     fn now(&self) -> Duration;
     fn fence(&mut self) -> impl DerefMut<Target = Fence>;
-    fn disk(&self) -> &Disk;
-    fn server(&self) -> &Server;
+    fn disk(&self) -> &VolumeState;
+    fn server(&self) -> &ServerState;
     /// True if the server is the primary, or streams from it.
-    fn is_calm(&self) -> bool;
+    fn is_steady(&self) -> bool;
     fn say(&mut self, news: &str);
     /// Like `say`, but never the same error twice in a row.
-    fn complain(&mut self, error: &str);
+    fn log_error(&mut self, error: &str);
     /// There are no orders if only the Leases can be read.
-    async fn read(&mut self) -> Result<(Board, Option<Orders>)>;
+    async fn read(&mut self) -> Result<(Board, Option<DesiredState>)>;
     /// Keeps a copy of the record on the volume.
     fn remember(&mut self, board: &Board);
     /// Fails unless the Lease is still at `version`. Gives its new one.
     async fn swap(&mut self, version: &str, record: &Record) -> Result<String>;
     async fn publish(&mut self, report: &Report) -> Result;
     /// The upkeep that needs no decision.
-    async fn tend(&mut self, record: Option<&Record>, wanted: &[String]) -> Result;
+    async fn maintain(&mut self, record: Option<&Record>, wanted: &[String]) -> Result;
     /// Says whether it did so.
     async fn act(&mut self, action: Action, record: &Record) -> Result<bool>;
     /// Adds to a report what is for people and for the controller.
-    fn describe(&mut self, report: Report, trouble: Option<Trouble>) -> Report;
+    fn describe(&mut self, report: Report, trouble: Option<Problem>) -> Report;
 }
 
 /// What an instance remembers from one turn to the next.
@@ -54,7 +54,7 @@ pub struct Instance {
     /// The UID of the PostgresCluster.
     cluster: String,
     board: Option<Board>,
-    orders: Orders,
+    orders: DesiredState,
     read_at: Option<Duration>,
     version_since: Duration,
     pub term_since: Duration,
@@ -73,36 +73,44 @@ impl Instance {
     }
 
     /// Says whether it did anything.
-    pub async fn turn(&mut self, outside: &mut impl Surroundings, is_ending: bool) -> Result<bool> {
-        let result = self.try_turn(outside, is_ending).await;
+    pub async fn turn(
+        &mut self,
+        outside: &mut impl Environment,
+        is_terminating: bool,
+    ) -> Result<bool> {
+        let result = self.try_turn(outside, is_terminating).await;
         if let Err(error) = &result {
-            outside.complain(&error.to_string());
+            outside.log_error(&error.to_string());
             self.read_at = None;
         }
         result
     }
 
-    async fn try_turn(&mut self, outside: &mut impl Surroundings, is_ending: bool) -> Result<bool> {
+    async fn try_turn(
+        &mut self,
+        outside: &mut impl Environment,
+        is_terminating: bool,
+    ) -> Result<bool> {
         let is_served = self
             .board
             .as_ref()
             .and_then(|board| board.record.as_ref()?.serving())
             .is_some();
-        let is_calm = is_served && outside.is_calm();
-        if is_calm {
+        let is_steady = is_served && outside.is_steady();
+        if is_steady {
             self.calm_at = outside.now();
         }
-        if !is_calm
+        if !is_steady
             || self
                 .read_at
-                .is_none_or(|at| outside.now() - at >= RENEWAL - CALM_TURN)
+                .is_none_or(|at| outside.now() - at >= RENEW_INTERVAL - NORMAL_PAUSE)
         {
             match self.read(outside).await {
                 // A clone is known to be of the term that it was begun in only if that term has lasted until now.
-                Err(error) if matches!(outside.server().mode, Mode::Worked(_)) => {
+                Err(error) if matches!(outside.server().mode, Mode::DataPrepared(_)) => {
                     return Err(error);
                 }
-                Err(error) => outside.complain(&error.to_string()),
+                Err(error) => outside.log_error(&error.to_string()),
                 Ok(()) => {}
             }
         }
@@ -114,20 +122,20 @@ impl Instance {
             return Ok(false);
         };
         let tended = outside
-            .tend(board.record.as_ref(), &self.orders.wanted)
+            .maintain(board.record.as_ref(), &self.orders.wanted)
             .await;
         let neglect = tended
             .err()
-            .map(|error| Trouble::of_error(&*error, Fault::Upkeep, "its upkeep"));
+            .map(|error| Problem::of_error(&*error, Fault::Upkeep, "its upkeep"));
         if let Some(neglect) = &neglect {
-            outside.complain(&neglect.message);
+            outside.log_error(&neglect.message);
         }
-        let (action, testimony) = self.decide(outside, &board, is_ending);
+        let (action, own_report) = self.decide(outside, &board, is_terminating);
         let mut has_acted = false;
         let mut trouble = None;
         match action {
             Action::Wait(why) => {
-                trouble = why.map(|message| Trouble {
+                trouble = why.map(|message| Problem {
                     fault: None,
                     message,
                 })
@@ -141,27 +149,27 @@ impl Instance {
                 Ok(true) => return Ok(true),
                 Ok(false) => {}
                 Err(error) => {
-                    let failed = Trouble::of_error(&*error, Fault::Other, "its next step");
-                    outside.complain(&failed.message);
+                    let failed = Problem::of_error(&*error, Fault::Other, "its next step");
+                    outside.log_error(&failed.message);
                     trouble = Some(failed);
                 }
             },
         }
-        self.report(outside, &board, testimony, trouble.or(neglect))
+        self.report(outside, &board, own_report, trouble.or(neglect))
             .await?;
         Ok(has_acted)
     }
 
     fn decide(
         &self,
-        outside: &mut impl Surroundings,
+        outside: &mut impl Environment,
         board: &Board,
-        is_ending: bool,
+        is_terminating: bool,
     ) -> (Action, Report) {
         let now = outside.now();
         let fence = outside.fence();
-        let is_pledged = fence.is_pledged(now);
-        let reign = fence.reign;
+        let has_promised = fence.has_promised(now);
+        let primary_term = fence.primary_term;
         let may_serve = fence.may_serve(now);
         drop(fence);
         let view = View {
@@ -169,21 +177,21 @@ impl Instance {
             cluster: &self.cluster,
             wanted: &self.orders.wanted,
             request: self.orders.request.as_ref(),
-            is_ending,
+            is_terminating,
             record: board.record.as_ref(),
             reports: &board.reports,
             unchanged_for: now - self.version_since,
             term_for: now - self.term_since,
-            is_pledged,
-            reign,
+            has_promised,
+            primary_term,
             may_serve,
             disk: outside.disk(),
             server: outside.server(),
         };
-        (decide(&view), view.testimony())
+        (decide(&view), view.own_report())
     }
 
-    async fn read(&mut self, outside: &mut impl Surroundings) -> Result {
+    async fn read(&mut self, outside: &mut impl Environment) -> Result {
         let read = outside.read().await;
         self.read_at = Some(outside.now());
         let (board, orders) = read?;
@@ -194,7 +202,7 @@ impl Instance {
         Ok(())
     }
 
-    fn take_in(&mut self, outside: &mut impl Surroundings, board: Board) {
+    fn take_in(&mut self, outside: &mut impl Environment, board: Board) {
         let term = |board: &Board| board.record.as_ref().map(|record| record.term);
         if self
             .board
@@ -220,7 +228,7 @@ impl Instance {
     /// Says whether it was more than a renewal.
     async fn write(
         &mut self,
-        outside: &mut impl Surroundings,
+        outside: &mut impl Environment,
         board: &Board,
         record: Record,
     ) -> Result<bool> {
@@ -257,15 +265,15 @@ impl Instance {
 
     async fn report(
         &mut self,
-        outside: &mut impl Surroundings,
+        outside: &mut impl Environment,
         board: &Board,
-        testimony: Report,
-        trouble: Option<Trouble>,
+        own_report: Report,
+        trouble: Option<Problem>,
     ) -> Result {
         let own = Report {
             lease: board.uid.clone(),
             address: self.me.address.clone(),
-            ..testimony
+            ..own_report
         };
         let report = outside.describe(own, trouble);
         let without_figures = |report: &Report| Report {

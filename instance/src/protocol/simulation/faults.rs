@@ -4,7 +4,7 @@ use pg_api::cluster::record::Request;
 use proptest::prelude::*;
 
 use super::{NODES, Network, Volume, World, name};
-use crate::protocol::{Mode, Server};
+use crate::protocol::{Mode, ServerState};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -46,7 +46,7 @@ impl World {
         let is_running = matches!(node.server.mode, Mode::Standby | Mode::Primary);
         match fault {
             Restart => self.restart(n),
-            CrashServer => node.stop_server(Server::default()),
+            CrashServer => node.stop_server(ServerState::default()),
             CrashAll => (0..NODES).for_each(|n| self.restart(n)),
             Freeze => node.is_frozen = true,
             Hang => node.process.is_hung = is_running,
@@ -67,13 +67,13 @@ impl World {
             }
             Damage => {
                 node.volume.is_damaged = node.volume.disk.has_data;
-                node.stop_server(Server::default());
+                node.stop_server(ServerState::default());
             }
             RemoveWal => node.volume.oldest = node.volume.wal.len(),
-            Overflow => node.process.is_overflowed = node.server.is_open,
+            Overflow => node.process.is_overflowed = node.server.accepts_clients,
             AlterSystem => node.volume.overrides_the_quorum = is_running,
             Parameter(name, value) => drop(self.parameters.insert(name.into(), value.into())),
-            Delete => node.is_ending = true,
+            Delete => node.is_terminating = true,
             Scale(instances) => {
                 self.instances = instances;
                 self.ledger.has_been_scaled = true;
@@ -109,7 +109,7 @@ impl World {
             match node.server.mode {
                 Mode::Primary if is_alone => node.process.is_hung = false,
                 // Nor is one that has not opened, since it may be replaying a long WAL.
-                Mode::Standby if is_alone || !node.server.has_opened => {
+                Mode::Standby if is_alone || !node.server.has_started_up => {
                     node.process.is_hung = false
                 }
                 _ => {}

@@ -9,7 +9,7 @@ pub struct Ledger {
     /// Likewise with the commits that ALTER SYSTEM has let through. They must survive too, from the moment that their
     /// primary has written to the Lease again.
     pub unguarded: Vec<u64>,
-    pub newest_reign: u64,
+    pub newest_primary_term: u64,
     /// An election has promised nothing: a person forced it, or it was of a lone replica.
     pub may_lose: bool,
     pub has_been_scaled: bool,
@@ -61,6 +61,6 @@ impl Ledger {
             "{primary} serves without an acknowledged commit"
         );
         self.unguarded.clear();
-        self.newest_reign = self.newest_reign.max(term);
+        self.newest_primary_term = self.newest_primary_term.max(term);
     }
 }

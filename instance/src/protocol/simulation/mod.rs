@@ -19,7 +19,7 @@ use self::ledger::Ledger;
 use self::surroundings::Pod;
 use super::fence::Fence;
 use super::turn::Instance;
-use super::{Action, Disk, Mode, Server};
+use super::{Action, Mode, ServerState, VolumeState};
 
 const STEP: Duration = Duration::from_millis(250);
 const NODES: usize = 5;
@@ -29,7 +29,7 @@ const STEPS_TO_HEAL: usize = 3000;
 /// What outlasts a pod.
 #[derive(Default)]
 struct Volume {
-    disk: Disk,
+    disk: VolumeState,
     /// Each record of the WAL is a number of its own.
     wal: Vec<u64>,
     /// Replicas can no longer stream the records before this one.
@@ -69,14 +69,14 @@ struct Node {
     volume: Volume,
     network: Network,
     process: Process,
-    server: Server,
+    server: ServerState,
     fence: Fence,
     instance: Instance,
     /// Those of its pod.
     parameters: Parameters,
     /// The result of initdb, a clone or a rewind, before it is put in place.
     fetched: Vec<u64>,
-    is_ending: bool,
+    is_terminating: bool,
     is_frozen: bool,
 }
 
@@ -104,7 +104,7 @@ fn name(node: usize) -> String {
 }
 
 impl Node {
-    fn stop_server(&mut self, left: Server) {
+    fn stop_server(&mut self, left: ServerState) {
         self.server = left;
         self.process = Process::default();
     }
@@ -158,16 +158,16 @@ impl World {
     fn turn(&mut self, n: usize) {
         self.serve(n);
         self.observe(n);
-        let is_ending = self.nodes[n].is_ending;
+        let is_terminating = self.nodes[n].is_terminating;
         let was_down = self.nodes[n].server.mode == Mode::Down;
         let mut instance = std::mem::take(&mut self.nodes[n].instance);
         let mut pod = Pod { world: self, n };
-        let is_over = pin!(instance.turn(&mut pod, is_ending))
+        let is_over = pin!(instance.turn(&mut pod, is_terminating))
             .poll(&mut Context::from_waker(Waker::noop()))
             .is_ready();
         assert!(is_over, "nothing in the simulation waits");
         self.nodes[n].instance = instance;
-        if is_ending && was_down {
+        if is_terminating && was_down {
             self.restart(n);
         }
     }
@@ -202,9 +202,9 @@ impl World {
     /// As the controller does, it deletes one outdated pod at a time, with the primary's last.
     fn roll(&mut self) {
         let outdated = (0..self.instances).filter(|&n| self.nodes[n].parameters != self.parameters);
-        let next = outdated.min_by_key(|&n| self.nodes[n].server.is_open);
+        let next = outdated.min_by_key(|&n| self.nodes[n].server.accepts_clients);
         if let Some(n) = next.filter(|_| self.is_whole()) {
-            self.nodes[n].is_ending = true;
+            self.nodes[n].is_terminating = true;
         }
     }
 
@@ -225,7 +225,7 @@ impl World {
     }
 
     fn primary(&self) -> Option<usize> {
-        (0..NODES).find(|&n| self.nodes[n].server.is_open && !self.nodes[n].is_frozen)
+        (0..NODES).find(|&n| self.nodes[n].server.accepts_clients && !self.nodes[n].is_frozen)
     }
 
     fn is_whole(&self) -> bool {
@@ -233,7 +233,7 @@ impl World {
             return false;
         };
         let is_up = |node: &Node| {
-            !node.is_ending && node.server.mode != Mode::Down && !node.process.is_hung
+            !node.is_terminating && node.server.mode != Mode::Down && !node.process.is_hung
         };
         self.record
             .as_ref()
@@ -265,7 +265,7 @@ impl World {
             } = &self.nodes[n].volume;
             // Without the primary, a standby that cannot open cannot say what it has.
             let is_shut = name(n) != record.last_primary()
-                && !self.nodes[n].server.has_opened
+                && !self.nodes[n].server.has_started_up
                 && self.is_shut(n);
             !disk.has_data || *is_damaged || is_shut
         };

@@ -7,7 +7,7 @@ use pg_api::cluster::record::Record;
 
 use super::{NODES, Node, STEP, Volume, World, name};
 use crate::config::Config;
-use crate::protocol::{Action, Disk, Mode, Server};
+use crate::protocol::{Action, Mode, ServerState, VolumeState};
 
 impl Node {
     /// What the agent's real configuration makes of a parameter.
@@ -20,7 +20,7 @@ impl Node {
             .unwrap_or(default)
     }
 
-    fn start(&mut self, server: Server) {
+    fn start(&mut self, server: ServerState) {
         self.stop_server(server);
         self.process.max_connections = self.setting("max_connections", 100);
         self.process.wanted_connections = self.process.max_connections;
@@ -38,7 +38,7 @@ impl World {
     /// Whether the server of `from` can talk to the primary `to`.
     fn reaches(&self, from: usize, to: usize) -> bool {
         let is_up = |n: usize| !self.nodes[n].is_frozen && !self.nodes[n].network.has_no_peers;
-        from != to && is_up(from) && is_up(to) && self.nodes[to].server.birth.is_some()
+        from != to && is_up(from) && is_up(to) && self.nodes[to].server.timeline_start.is_some()
     }
 
     fn log(&mut self, n: usize) {
@@ -54,21 +54,21 @@ impl World {
         let primary = &self.nodes[p];
         let Some(term) = primary
             .fence
-            .reign
+            .primary_term
             .filter(|_| primary.server.mode == Mode::Primary)
         else {
             return;
         };
         let replicas = Vec::from_iter((0..NODES).filter(|&r| self.reaches(r, p)));
         for &r in &replicas {
-            if self.nodes[r].fence.pledge(term, self.now) {
-                self.nodes[p].fence.was_promised(&name(r), term, self.now);
+            if self.nodes[r].fence.promise(term, self.now) {
+                self.nodes[p].fence.note_promise(&name(r), term, self.now);
             }
         }
         if self.nodes[p].process.is_hung {
             return;
         }
-        if self.nodes[p].server.is_open {
+        if self.nodes[p].server.accepts_clients {
             self.log(p);
         }
         self.nodes[p].server.streaming.clear();
@@ -87,17 +87,17 @@ impl World {
             return false;
         }
         if replica.volume.wal.len() < primary.volume.oldest {
-            replica.server.is_stranded = true;
+            replica.server.needs_clone = true;
             return false;
         }
         replica.volume.needed_connections = primary.process.max_connections;
         if replica.process.max_connections < primary.process.max_connections {
-            replica.stop_server(Server::default());
+            replica.stop_server(ServerState::default());
             return false;
         }
-        replica.server.adrift_for = Duration::ZERO;
+        replica.server.disconnected_for = Duration::ZERO;
         // Each replica misses some rounds, so that they differ.
-        if !(self.last_record + r as u64).is_multiple_of(3) || primary.is_ending {
+        if !(self.last_record + r as u64).is_multiple_of(3) || primary.is_terminating {
             let missing = primary.volume.wal.strip_prefix(&replica.volume.wal[..]);
             replica
                 .volume
@@ -124,9 +124,9 @@ impl World {
                 .filter(|&r| self.nodes[r].volume.wal.len() >= length);
             having.count() >= server.quorum.acks
         };
-        let is_newest = term == self.ledger.newest_reign;
+        let is_newest = term == self.ledger.newest_primary_term;
         let waits = server.quorum.acks > 0 && process.has_senders;
-        if server.is_open && volume.overrides_the_quorum {
+        if server.accepts_clients && volume.overrides_the_quorum {
             if is_newest
                 && self
                     .record
@@ -135,7 +135,7 @@ impl World {
             {
                 self.ledger.unguarded = volume.wal.clone();
             }
-        } else if server.is_open && (!waits || quorum_has(volume.wal.len())) {
+        } else if server.accepts_clients && (!waits || quorum_has(volume.wal.len())) {
             assert!(
                 is_newest || !waits,
                 "a deposed primary has acknowledged a commit"
@@ -148,8 +148,8 @@ impl World {
         let is_short = !quorum_has(0);
         let server = &mut self.nodes[p].server;
         server.is_quorum_proved = is_proved;
-        server.short_for = if is_short {
-            server.short_for + STEP
+        server.quorum_missing_for = if is_short {
+            server.quorum_missing_for + STEP
         } else {
             Duration::ZERO
         };
@@ -159,8 +159,8 @@ impl World {
     pub fn observe(&mut self, n: usize) {
         let is_shut = self.is_shut(n);
         let node = &mut self.nodes[n];
-        if node.server.is_open && !node.fence.may_serve(self.now) {
-            node.stop_server(Server::default());
+        if node.server.accepts_clients && !node.fence.may_serve(self.now) {
+            node.stop_server(ServerState::default());
         }
         let Node {
             server,
@@ -173,7 +173,7 @@ impl World {
             server.is_quorum_proved = false;
             process.barrier = volume.wal.len();
         }
-        let is_opening = server.mode == Mode::Standby && !server.has_opened;
+        let is_opening = server.mode == Mode::Standby && !server.has_started_up;
         if process.is_hung || is_opening && is_shut {
             server.silent_for += STEP;
             return;
@@ -182,11 +182,11 @@ impl World {
         let is_raised = process.max_connections > process.wanted_connections;
         match server.mode {
             Mode::Standby => {
-                server.has_opened = true;
+                server.has_started_up = true;
                 server.needs_restart =
                     is_raised && process.max_connections > volume.needed_connections;
                 if server.following.is_some() {
-                    server.adrift_for += STEP;
+                    server.disconnected_for += STEP;
                 } else {
                     server.end = Some(volume.wal.len() as u64);
                     server.rest = server.end;
@@ -199,8 +199,8 @@ impl World {
                 if server.is_quorum_proved {
                     volume.disk.has_quorum_lapsed = false;
                 }
-                if server.birth.is_none() {
-                    server.birth = Some((1, volume.wal.len() as u64));
+                if server.timeline_start.is_none() {
+                    server.timeline_start = Some((1, volume.wal.len() as u64));
                     self.log(n);
                 }
             }
@@ -213,9 +213,9 @@ impl World {
         let node = &mut self.nodes[n];
         match action {
             Action::Wait(_) | Action::Write(_) => return false,
-            Action::Found => {
+            Action::Initdb => {
                 node.fetched = vec![0];
-                node.server.mode = Mode::Worked(0);
+                node.server.mode = Mode::DataPrepared(0);
                 assert!(
                     self.nodes.iter().all(|node| !node.volume.disk.has_data),
                     "initdb runs though there is data"
@@ -228,8 +228,8 @@ impl World {
             Action::Clone | Action::Rewind => {
                 return self.fetch(n, action == Action::Rewind, record);
             }
-            Action::Adopt(term) => {
-                let disk = Disk {
+            Action::InstallData(term) => {
+                let disk = VolumeState {
                     has_data: true,
                     term,
                     promotion: None,
@@ -241,19 +241,19 @@ impl World {
                     wal: std::mem::take(&mut node.fetched),
                     ..Default::default()
                 };
-                node.stop_server(Server::default());
+                node.stop_server(ServerState::default());
             }
             Action::StartStandby if node.volume.is_damaged => {
-                node.server.is_stranded = record.serving().is_some();
+                node.server.needs_clone = record.serving().is_some();
                 return false;
             }
-            Action::StartStandby => node.start(Server {
+            Action::StartStandby => node.start(ServerState {
                 mode: Mode::Standby,
                 ..Default::default()
             }),
             Action::StartPrimary if node.volume.is_damaged => return false,
             Action::StartPrimary => {
-                node.start(Server {
+                node.start(ServerState {
                     mode: Mode::Primary,
                     quorum: record.quorum.clone(),
                     ..Default::default()
@@ -261,72 +261,74 @@ impl World {
                 node.process.barrier = node.volume.wal.len();
             }
             Action::Recover => {
-                node.start(Server {
+                node.start(ServerState {
                     mode: Mode::Standby,
                     is_recovered: true,
                     ..Default::default()
                 });
                 self.log(n);
             }
-            Action::Attach => {
+            Action::StartStreaming => {
                 node.volume.disk.attach(record);
                 node.server.following = Some(record.term);
                 node.server.end = None;
                 node.server.rest = None;
             }
-            Action::Detach => {
+            Action::StopStreaming => {
                 node.server.following = None;
-                node.server.adrift_for = Duration::ZERO;
+                node.server.disconnected_for = Duration::ZERO;
             }
-            Action::GiveUpData => node.server.is_stranded = true,
+            Action::MarkDataUnusable => node.server.needs_clone = true,
             Action::Promote(from, quorum) => {
                 node.volume.disk.promotion = Some((record.term, from));
-                node.server = Server {
+                node.server = ServerState {
                     mode: Mode::Primary,
                     quorum,
                     ..Default::default()
                 };
                 node.process.barrier = node.volume.wal.len() + 1;
             }
-            Action::Open => {
-                node.server.is_open = true;
+            Action::AcceptClients => {
+                node.server.accepts_clients = true;
                 self.ledger
                     .see_opening(&name(n), record.term, &node.volume.wal);
                 let serving = self
                     .nodes
                     .iter()
-                    .filter(|node| node.server.is_open && node.fence.may_serve(self.now));
+                    .filter(|node| node.server.accepts_clients && node.fence.may_serve(self.now));
                 assert_eq!(serving.count(), 1, "two primaries may serve");
             }
-            Action::Apply(quorum) => {
+            Action::ApplyQuorum(quorum) => {
                 node.server.quorum = quorum;
                 node.server.is_quorum_proved = false;
                 node.process.barrier = node.volume.wal.len();
             }
             Action::Stop(_) if node.process.is_hung => {
-                node.server = Server {
+                node.server = ServerState {
                     mode: Mode::Stopping,
                     ..Default::default()
                 };
             }
-            Action::Stop(parting) => {
-                let floor = parting.is_some().then(|| node.volume.wal.len() as u64 - 1);
-                let Server {
+            Action::Stop(stop_reason) => {
+                let floor = stop_reason
+                    .is_some()
+                    .then(|| node.volume.wal.len() as u64 - 1);
+                let ServerState {
                     end,
                     rest,
-                    is_stranded,
+                    needs_clone,
                     ..
                 } = node.server;
-                node.stop_server(Server {
-                    parting,
+                node.stop_server(ServerState {
+                    stop_reason,
                     floor,
                     end,
                     rest,
-                    is_stranded,
+                    needs_clone,
                     ..Default::default()
                 });
             }
-            Action::Kill => node.stop_server(Server::default()),
+            Action::Kill => node.stop_server(ServerState::default()),
         }
         true
     }
@@ -344,8 +346,8 @@ impl World {
         let node = &mut self.nodes[n];
         node.volume.disk.has_data = false;
         node.volume.disk.is_unproven = is_rewind;
-        node.stop_server(Server {
-            mode: Mode::Worked(record.term),
+        node.stop_server(ServerState {
+            mode: Mode::DataPrepared(record.term),
             ..Default::default()
         });
         true

@@ -8,9 +8,9 @@ use pg_api::cluster::record::{Board, Record, Report};
 use super::{NODES, Node, World, name};
 use crate::Result;
 use crate::protocol::fence::Fence;
-use crate::protocol::turn::{Orders, Surroundings};
-use crate::protocol::{Action, Disk, Server};
-use crate::trouble::Trouble;
+use crate::protocol::turn::{DesiredState, Environment};
+use crate::protocol::{Action, ServerState, VolumeState};
+use crate::trouble::Problem;
 
 pub struct Pod<'a> {
     pub world: &'a mut World,
@@ -31,7 +31,7 @@ impl Pod<'_> {
     }
 }
 
-impl Surroundings for Pod<'_> {
+impl Environment for Pod<'_> {
     fn now(&self) -> Duration {
         self.world.now
     }
@@ -40,25 +40,25 @@ impl Surroundings for Pod<'_> {
         &mut self.world.nodes[self.n].fence
     }
 
-    fn disk(&self) -> &Disk {
+    fn disk(&self) -> &VolumeState {
         &self.node().volume.disk
     }
 
-    fn server(&self) -> &Server {
+    fn server(&self) -> &ServerState {
         &self.node().server
     }
 
-    fn is_calm(&self) -> bool {
+    fn is_steady(&self) -> bool {
         let server = self.server();
-        let is_streaming = server.following.is_some() && server.adrift_for <= super::STEP;
-        server.silent_for.is_zero() && (server.is_open || is_streaming)
+        let is_streaming = server.following.is_some() && server.disconnected_for <= super::STEP;
+        server.silent_for.is_zero() && (server.accepts_clients || is_streaming)
     }
 
     fn say(&mut self, _: &str) {}
 
-    fn complain(&mut self, _: &str) {}
+    fn log_error(&mut self, _: &str) {}
 
-    async fn read(&mut self) -> Result<(Board, Option<Orders>)> {
+    async fn read(&mut self) -> Result<(Board, Option<DesiredState>)> {
         self.reach_the_api()?;
         let World {
             version,
@@ -78,7 +78,7 @@ impl Surroundings for Pod<'_> {
         let count = if record.is_some() { *instances } else { NODES };
         Ok((
             board,
-            Some(Orders {
+            Some(DesiredState {
                 wanted: (0..count).map(name).collect(),
                 request: request.clone(),
             }),
@@ -115,7 +115,7 @@ impl Surroundings for Pod<'_> {
         Ok(())
     }
 
-    async fn tend(&mut self, _: Option<&Record>, _: &[String]) -> Result {
+    async fn maintain(&mut self, _: Option<&Record>, _: &[String]) -> Result {
         Ok(())
     }
 
@@ -124,7 +124,7 @@ impl Surroundings for Pod<'_> {
         Ok(self.world.act(self.n, action, record))
     }
 
-    fn describe(&mut self, report: Report, trouble: Option<Trouble>) -> Report {
+    fn describe(&mut self, report: Report, trouble: Option<Problem>) -> Report {
         Report {
             message: trouble.map(|trouble| trouble.message),
             ..report

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 
 use super::faults::{self, Fault::*};
 use super::{NODES, World};
-use crate::protocol::{Action, Mode, Parting};
+use crate::protocol::{Action, Mode, StopReason};
 
 impl World {
     #[track_caller]
@@ -193,7 +193,7 @@ fn a_lower_limit_restarts_the_new_primary_once_more() {
     world.assert_heals();
     assert!(world.has_done(
         world.primary().unwrap(),
-        Action::Stop(Some(Parting::Restart))
+        Action::Stop(Some(StopReason::Restart))
     ));
     assert!(
         world.nodes[..3]
