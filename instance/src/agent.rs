@@ -1,4 +1,4 @@
-//! The instance's loop, and the real surroundings of its turns.
+//! The instance's main loop, and the real environment of its turns.
 
 use std::ops::DerefMut;
 use std::sync::Arc;
@@ -10,22 +10,30 @@ use pg_api::PostgresCluster;
 use pg_api::cluster::names::ANNOTATION_PROMOTE;
 use pg_api::cluster::record::{Board, Holder, Record, Report, Request};
 use pg_api::cluster::{Setup, parameters};
+use pg_core::sync::lock;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::error::Result;
 use crate::leases::Leases;
-use crate::peers::Shared;
+use crate::log::log;
+use crate::peers::{self, Shared};
 use crate::postgres::Postgres;
+use crate::problem::Problem;
 use crate::protocol::fence::Fence;
+use crate::protocol::timing::LEASE_DURATION;
 use crate::protocol::turn::{DesiredState, Environment, Instance, NORMAL_PAUSE};
-use crate::protocol::{Action, LEASE_DURATION, Mode, ServerState, VolumeState};
-use crate::trouble::Problem;
-use crate::{Result, lock, say, variable, volume};
+use crate::protocol::{Action, Mode, Outcome, ServerState, VolumeState};
+use crate::{variables, volume};
 
+const PAUSE_AFTER_ACTION: Duration = Duration::from_millis(10);
 const SHORT_PAUSE: Duration = Duration::from_millis(100);
+/// The most turns that a terminating instance takes after its server has stopped. A primary needs
+/// them to give up the Lease.
+const LAST_TURNS: u32 = 3;
 
 struct Agent {
     name: String,
-    pod: String,
+    pod_uid: String,
     leases: Leases,
     shared: Arc<Shared>,
     postgres: Postgres,
@@ -34,16 +42,16 @@ struct Agent {
 
 pub async fn run(setup: Setup) -> Result {
     if let Err(failure) = parameters::check_all(&setup.parameters) {
-        say(&format!("ignoring what is not safe: {}", failure.cause));
+        log(&format!("ignoring unsafe parameters: {}", failure.cause));
     }
     let me = Holder {
-        name: variable("POD_NAME")?,
-        address: variable("POD_IP")?,
+        name: variables::required("POD_NAME")?,
+        address: variables::required("POD_IP")?,
     };
-    let shared = Shared::start(&me).await?;
+    let shared = peers::start(&me).await?;
     let mut agent = Agent {
         name: me.name.clone(),
-        pod: variable("POD_UID")?,
+        pod_uid: variables::required("POD_UID")?,
         leases: Leases::new(&setup.cluster)?,
         postgres: Postgres::new(&me.name, &setup, shared.clone())?,
         shared,
@@ -51,29 +59,32 @@ pub async fn run(setup: Setup) -> Result {
     };
     let mut instance = Instance::new(me, setup.uid);
     let mut terminate = signal(SignalKind::terminate())?;
-    // The stock image's stop signal is SIGINT.
+    // The stop signal of the official postgres image is SIGINT.
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut is_terminating = false;
-    let mut last_tries = 3;
+    let mut turns_left = LAST_TURNS;
     loop {
         *lock(&agent.shared.last_turn) = agent.now();
         agent.postgres.observe().await?;
         let was_down = agent.postgres.server.mode == Mode::Down;
         let result = instance.turn(&mut agent, is_terminating).await;
         if is_terminating && was_down {
-            last_tries -= 1;
-            if matches!(result, Ok(false)) || last_tries == 0 {
+            turns_left -= 1;
+            if matches!(result, Ok(Outcome::Idle)) || turns_left == 0 {
                 return Ok(());
             }
         }
-        // Quick turns while something is under way, but not for as long as it stays wrong.
-        let unwell_for = agent.now() - instance.calm_at;
-        let is_hurried = unwell_for > NORMAL_PAUSE + SHORT_PAUSE || !agent.is_steady();
-        let is_recent = unwell_for.min(agent.now() - instance.term_since) < 3 * LEASE_DURATION;
         let pause = match result {
-            Ok(true) => Duration::from_millis(10),
-            Ok(false) if is_hurried && is_recent => SHORT_PAUSE,
-            Ok(false) | Err(_) => NORMAL_PAUSE,
+            Ok(Outcome::Acted) => PAUSE_AFTER_ACTION,
+            Ok(Outcome::Idle) => {
+                let now = agent.now();
+                idle_pause(
+                    agent.is_steady(),
+                    now - instance.steady_at,
+                    now - instance.term_since,
+                )
+            }
+            Err(_) => NORMAL_PAUSE,
         };
         tokio::select! {
             () = tokio::time::sleep(pause) => {}
@@ -83,23 +94,29 @@ pub async fn run(setup: Setup) -> Result {
     }
 }
 
-fn orders(cluster: &PostgresCluster, board: &Board) -> DesiredState {
-    // Before there is a record, every volume must be heard from, and the controller lists a member for each.
-    let members = cluster
-        .status
-        .iter()
-        .flat_map(|status| &status.members)
-        .map(|member| member.name.clone());
+/// Turns are quick during a start or a failover. They slow down again if the trouble lasts.
+fn idle_pause(is_server_steady: bool, since_steady_turn: Duration, term_for: Duration) -> Duration {
+    let is_changing = !is_server_steady || since_steady_turn > NORMAL_PAUSE + SHORT_PAUSE;
+    let is_recent = since_steady_turn.min(term_for) < 3 * LEASE_DURATION;
+    if is_changing && is_recent {
+        SHORT_PAUSE
+    } else {
+        NORMAL_PAUSE
+    }
+}
+
+fn desired_state(cluster: &PostgresCluster, board: &Board) -> DesiredState {
+    let wanted = if board.record.is_some() {
+        cluster.wanted()
+    } else {
+        // Before there is a record, every volume must report. The controller lists a member for each.
+        let members = cluster.status.iter().flat_map(|status| &status.members);
+        members.map(|member| member.name.clone()).collect()
+    };
+    let annotation = cluster.annotations().get(ANNOTATION_PROMOTE);
     DesiredState {
-        wanted: if board.record.is_some() {
-            cluster.wanted()
-        } else {
-            members.collect()
-        },
-        request: cluster
-            .annotations()
-            .get(ANNOTATION_PROMOTE)
-            .and_then(|text| Request::parse(text)),
+        wanted,
+        request: annotation.and_then(|text| Request::parse(text)),
     }
 }
 
@@ -112,8 +129,8 @@ impl Environment for Agent {
         lock(&self.shared.fence)
     }
 
-    fn disk(&self) -> &VolumeState {
-        &self.postgres.volume.disk
+    fn volume(&self) -> &VolumeState {
+        &self.postgres.volume.state
     }
 
     fn server(&self) -> &ServerState {
@@ -124,14 +141,14 @@ impl Environment for Agent {
         self.postgres.is_steady()
     }
 
-    fn say(&mut self, news: &str) {
-        say(news);
+    fn log(&mut self, message: &str) {
+        log(message);
         self.last_error.clear();
     }
 
     fn log_error(&mut self, error: &str) {
         if self.last_error != error {
-            say(error);
+            log(error);
             self.last_error = error.into();
         }
     }
@@ -141,9 +158,9 @@ impl Environment for Agent {
         let board = board?;
         match cluster {
             Ok(cluster) => {
-                self.postgres.config.volume_bytes = volume::bytes(cluster.spec.storage_bytes());
-                let orders = orders(&cluster, &board);
-                Ok((board, Some(orders)))
+                self.postgres.config.volume_bytes = volume::size(cluster.spec.storage_bytes());
+                let desired = desired_state(&cluster, &board);
+                Ok((board, Some(desired)))
             }
             Err(error) => {
                 self.log_error(&format!("cannot read the PostgresCluster: {error}"));
@@ -159,18 +176,15 @@ impl Environment for Agent {
             .map(|(name, report)| (name.clone(), report.address.clone()));
         lock(&self.shared.addresses).extend(addresses);
         let Some(record) = &board.record else { return };
-        // A volume that is full or failing must not keep an instance from giving up its place.
-        if let Err(error) = self
-            .postgres
-            .volume
-            .change(|disk| disk.learn(record, &self.name))
-        {
+        // A full or failing volume must not keep an instance from giving up the Lease.
+        let volume = &mut self.postgres.volume;
+        if let Err(error) = volume.update(|state| state.note_record(record, &self.name)) {
             self.log_error(&format!("cannot write to the volume: {error}"));
         }
     }
 
-    async fn swap(&mut self, version: &str, record: &Record) -> Result<String> {
-        self.leases.swap(version, record).await
+    async fn compare_and_swap(&mut self, version: &str, record: &Record) -> Result<String> {
+        self.leases.compare_and_swap(version, record).await
     }
 
     async fn publish(&mut self, report: &Report) -> Result {
@@ -181,18 +195,30 @@ impl Environment for Agent {
         self.postgres.maintain(record, wanted).await
     }
 
-    async fn act(&mut self, action: Action, record: &Record) -> Result<bool> {
+    async fn act(&mut self, action: Action, record: &Record) -> Result<Outcome> {
         self.postgres.act(action, record).await
     }
 
-    fn describe(&mut self, report: Report, trouble: Option<Problem>) -> Report {
+    fn complete_report(&mut self, mut report: Report, problem: Option<Problem>) -> Report {
         self.shared.is_ready.store(self.postgres.is_ready(), SeqCst);
-        self.postgres.describe(
-            Report {
-                pod: self.pod.clone(),
-                ..report
-            },
-            trouble,
-        )
+        report.pod = self.pod_uid.clone();
+        self.postgres.complete_report(report, problem)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    #[test]
+    fn turns_are_quick_only_while_the_trouble_or_the_term_is_recent() {
+        assert_eq!(idle_pause(true, Duration::ZERO, HOUR), NORMAL_PAUSE);
+        assert_eq!(idle_pause(false, Duration::ZERO, HOUR), SHORT_PAUSE);
+        assert_eq!(idle_pause(true, SECOND, HOUR), SHORT_PAUSE);
+        assert_eq!(idle_pause(false, HOUR, HOUR), NORMAL_PAUSE);
+        assert_eq!(idle_pause(false, HOUR, SECOND), SHORT_PAUSE);
     }
 }

@@ -1,39 +1,56 @@
-//! The server's configuration files. They are in memory, and written anew from what the instance knows.
+//! The server's configuration. Its files are generated from what the instance knows, and are never
+//! kept on the volume.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
-
-use pg_api::cluster::names::{self, REPLICATION_PASSWORD, mounts};
+use pg_api::cluster::names::{REPLICATION_PASSWORD, mounts};
 use pg_api::cluster::parameters::{self, Parameters, value};
 use pg_api::cluster::record::Quorum;
 
-use crate::needs::Needs;
-use crate::{Result, secrets, volume};
+use crate::control::ControlData;
+use crate::error::Result;
+use crate::replication::{self, REPLICATION_ROLE, REWIND_DATABASE};
+use crate::requirements::Requirements;
+use crate::run_files::{self, Written};
+use crate::{secrets, volume};
 
-pub const REPLICATION_ROLE: &str = "kubectl_pg_replication";
-/// The one database in which that role may read the files that pg_rewind needs.
-pub const REWIND_DATABASE: &str = "kubectl_pg_rewind";
-pub const SLOT_PREFIX: &str = "kubectl_pg_";
+/// A setting that a standby must have at least as high as its primary had it.
+struct Limit {
+    name: &'static str,
+    /// Its name in the output of pg_controldata.
+    control_field: &'static str,
+    default: u32,
+}
 
-/// A standby cannot run with less of these than its primary had. Each has its name in pg_controldata, and its default.
-const LIMITS: [(&str, &str, u32); 5] = [
-    ("max_connections", "max_connections setting", 100),
-    ("max_worker_processes", "max_worker_processes setting", 8),
-    ("max_wal_senders", "max_wal_senders setting", 10),
-    ("max_prepared_transactions", "max_prepared_xacts setting", 0),
-    (
-        "max_locks_per_transaction",
-        "max_locks_per_xact setting",
-        64,
-    ),
+const LIMITS: [Limit; 5] = [
+    Limit {
+        name: "max_connections",
+        control_field: "max_connections setting",
+        default: 100,
+    },
+    Limit {
+        name: "max_worker_processes",
+        control_field: "max_worker_processes setting",
+        default: 8,
+    },
+    Limit {
+        name: "max_wal_senders",
+        control_field: "max_wal_senders setting",
+        default: 10,
+    },
+    Limit {
+        name: "max_prepared_transactions",
+        control_field: "max_prepared_xacts setting",
+        default: 0,
+    },
+    Limit {
+        name: "max_locks_per_transaction",
+        control_field: "max_locks_per_xact setting",
+        default: 64,
+    },
 ];
 
 const DEFAULT_SLOTS: i64 = 20;
 
-/// The user's parameters come after these, and so take their place.
+/// The user's parameters come after these, and so override them.
 const DEFAULTS: &str = "
 hot_standby_feedback = on
 wal_sender_timeout = 6s
@@ -44,6 +61,7 @@ timezone = UTC
 ssl_min_protocol_version = 'TLSv1.2'
 ";
 
+/// These come after the user's parameters.
 const FIXED: &str = "
 listen_addresses = '*'
 ssl = on
@@ -53,90 +71,41 @@ wal_retrieve_retry_interval = 300ms
 lc_messages = C
 ";
 
+/// The primary that a standby streams from.
+#[derive(Clone)]
+pub struct Upstream {
+    pub address: String,
+    pub term: u64,
+}
+
 #[derive(Clone, Default)]
 pub struct Config {
+    /// This instance's name.
     pub me: String,
-    /// Only safe ones.
+    /// The user's parameters, without the unsafe ones.
     pub parameters: Parameters,
     pub volume_bytes: i64,
-    pub raised: Vec<(&'static str, u32)>,
-    /// Those of the data, when the server was started.
-    pub needs: Needs,
-    /// The address and the term of the primary to stream from.
-    pub upstream: Option<(String, u64)>,
+    /// The limits that are higher than the parameters ask for, because the primary had them higher.
+    pub raised_limits: Vec<(&'static str, u32)>,
+    /// What the data required when the server was started.
+    pub requirements: Requirements,
+    pub upstream: Option<Upstream>,
     pub quorum: Quorum,
     pub lets_clients_in: bool,
 }
 
-pub fn file(name: &str) -> PathBuf {
-    Path::new(mounts::RUN).join(name)
-}
-
-/// A slot is for one term, so a replica that has missed an election cannot stream, and so cannot acknowledge.
-pub fn slot(instance: &str, term: u64) -> String {
-    format!(
-        "{SLOT_PREFIX}{}_{term}",
-        names::ordinal(instance).unwrap_or_default()
-    )
-}
-
-/// Channel binding proves that the server knows the password, whoever has signed its certificate. The primary's
-/// end needs a timeout too: a WAL sender that cannot send its last words keeps its slot, and so holds up checkpoints.
-pub fn connection(address: &str) -> String {
-    let passfile = file("pgpass");
-    format!(
-        "host={address} user={REPLICATION_ROLE} dbname=postgres passfile={} sslmode=require channel_binding=require \
-         connect_timeout=3 keepalives_idle=5 keepalives_interval=2 keepalives_count=3 tcp_user_timeout=20000 \
-         options='-ctcp_user_timeout=15000 -cstatement_timeout=0'",
-        passfile.display()
-    )
-}
-
+/// One line of postgresql.conf.
 fn line(name: &str, value: &str) -> String {
-    format!(
-        "{name} = '{}'\n",
-        value
-            .replace('\\', r"\\")
-            .replace('\'', "''")
-            .replace('\n', r"\n")
-            .replace('\r', r"\r")
-    )
-}
-
-/// The value of synchronous_standby_names.
-pub fn standby_names(quorum: &Quorum) -> String {
-    if quorum.acks == 0 {
-        return String::new();
-    }
-    let names = Vec::from_iter(quorum.replicas.iter().map(|name| format!("\"{name}\"")));
-    format!("ANY {} ({})", quorum.acks, names.join(", "))
-}
-
-/// Says whether the file has changed.
-fn write_file(name: &str, content: &str) -> Result<bool> {
-    if fs::read_to_string(file(name)).is_ok_and(|there| there == content) {
-        return Ok(false);
-    }
-    let mut new = fs::File::options()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(0o600)
-        .open(file("new"))?;
-    new.write_all(content.as_bytes())?;
-    fs::rename(file("new"), file(name))?;
-    Ok(true)
-}
-
-/// Says whether it has changed.
-pub fn write_certificate() -> Result<bool> {
-    let certificate = secrets::read(mounts::TLS, "tls.crt")?;
-    let key = secrets::read(mounts::TLS, "tls.key")?;
-    Ok(write_file("tls.crt", &certificate)? | write_file("tls.key", &key)?)
+    let escaped = value
+        .replace('\\', r"\\")
+        .replace('\'', "''")
+        .replace('\n', r"\n")
+        .replace('\r', r"\r");
+    format!("{name} = '{escaped}'\n")
 }
 
 impl Config {
-    /// Whoever made the pod, the server never runs with an unsafe parameter.
+    /// Unsafe parameters are dropped here too, because an earlier release may have made the pod.
     pub fn new(me: &str, given: &Parameters) -> Self {
         Self {
             me: me.into(),
@@ -145,7 +114,7 @@ impl Config {
         }
     }
 
-    /// Of two spellings of a name, the later one counts.
+    /// If a name is given twice, in different case, the later one counts.
     fn parameter(&self, name: &str) -> Option<&str> {
         self.parameters
             .iter()
@@ -153,146 +122,163 @@ impl Config {
             .map(|(_, value)| value.as_str())
     }
 
+    fn integer_parameter(&self, name: &str) -> Option<i64> {
+        value::integer(self.parameter(name)?)
+    }
+
     /// The server's arguments. ALTER SYSTEM cannot override what is set here, not even for a moment.
     pub fn arguments(&self) -> [String; 4] {
+        let config_file = run_files::path("postgresql.conf");
+        let synchronous_commit = self.parameter("synchronous_commit").unwrap_or("on");
         [
-            format!("--config-file={}", file("postgresql.conf").display()),
-            format!(
-                "--synchronous-commit={}",
-                self.parameter("synchronous_commit").unwrap_or("on")
-            ),
+            format!("--config-file={}", config_file.display()),
+            format!("--synchronous-commit={synchronous_commit}"),
             "--fsync=on".into(),
             "--full-page-writes=on".into(),
         ]
     }
 
-    /// The limits that must be higher than the parameters have them, for a standby with this pg_controldata.
-    pub fn to_raise(&self, control: &BTreeMap<String, String>) -> Vec<(&'static str, u32)> {
-        let raise = |(name, field, default): (&'static str, &str, u32)| {
-            let own = self
-                .parameter(name)
-                .and_then(|text| value::integer(text)?.try_into().ok());
-            Some((name, control.get(field)?.parse().ok()?))
-                .filter(|(_, needed)| *needed > own.unwrap_or(default))
-        };
-        LIMITS.into_iter().filter_map(raise).collect()
+    /// The limits that a standby with this control data needs higher than the parameters have them.
+    pub fn limits_to_raise(&self, control: &ControlData) -> Vec<(&'static str, u32)> {
+        let mut raised = Vec::new();
+        for limit in LIMITS {
+            let configured = self
+                .integer_parameter(limit.name)
+                .and_then(|number| u32::try_from(number).ok())
+                .unwrap_or(limit.default);
+            if let Some(needed) = control.number(limit.control_field)
+                && needed > configured
+            {
+                raised.push((limit.name, needed));
+            }
+        }
+        raised
     }
 
-    /// The settings that stay higher than the parameters have them, because the server would not start otherwise.
-    pub fn held_back(&self) -> Vec<(&'static str, String)> {
+    /// The settings that stay higher than the parameters have them, because the data requires that.
+    pub fn required_settings(&self) -> Vec<(&'static str, String)> {
+        let required = &self.requirements;
         let mut settings = Vec::new();
         let is_logical = self
             .parameter("wal_level")
             .is_some_and(|level| level.eq_ignore_ascii_case("logical"));
-        if self.needs.has_logical_slot && !is_logical {
+        if required.has_logical_slot && !is_logical {
             settings.push(("wal_level", "logical".into()));
         }
-        let counts = [
-            ("max_replication_slots", DEFAULT_SLOTS, self.needs.slots),
+        for (name, default, needed) in [
+            ("max_replication_slots", DEFAULT_SLOTS, required.slots),
             (
                 "max_prepared_transactions",
                 0,
-                self.needs.prepared_transactions,
+                required.prepared_transactions,
             ),
-        ];
-        for (name, default, needed) in counts {
-            if self
-                .parameter(name)
-                .and_then(value::integer)
-                .unwrap_or(default)
-                < needed
-            {
+        ] {
+            if self.integer_parameter(name).unwrap_or(default) < needed {
                 settings.push((name, needed.to_string()));
             }
         }
         settings
     }
 
-    pub fn settings(&self) -> String {
+    /// In this file, a later line overrides an earlier one.
+    pub fn postgresql_conf(&self) -> String {
+        let mut text = self.default_settings();
+        for (name, value) in &self.parameters {
+            text += &line(name, value);
+        }
+        for (name, value) in self.required_settings() {
+            text += &line(name, &value);
+        }
+        for (name, value) in &self.raised_limits {
+            text += &line(name, &value.to_string());
+        }
+        text + &self.fixed_settings()
+    }
+
+    fn default_settings(&self) -> String {
+        // The file that initdb wrote has the locale, the text search language and the usual sizes.
+        let initdb_file = volume::path(volume::DATA).join("postgresql.conf");
+        let mut text = line("include_if_exists", &initdb_file.display().to_string());
+        text += DEFAULTS;
         // WAL that is kept for a replica must never fill the volume.
-        let share = |parts: i64, most: i64| {
-            format!("{}MB", ((self.volume_bytes >> 20) / parts).clamp(32, most))
-        };
-        // initdb's own file has the locale, the text search language and the usual sizes.
-        let mut text = line(
-            "include_if_exists",
-            &volume::path(volume::DATA)
-                .join("postgresql.conf")
-                .display()
-                .to_string(),
-        ) + DEFAULTS;
-        text += &line("max_slot_wal_keep_size", &share(4, 1 << 20));
-        text += &(line("wal_keep_size", &share(16, 1024)) + &line("max_wal_size", &share(8, 4096)));
+        let volume_megabytes = self.volume_bytes >> 20;
+        let size = |megabytes: i64, max: i64| format!("{}MB", megabytes.clamp(32, max));
+        text += &line(
+            "max_slot_wal_keep_size",
+            &size(volume_megabytes / 4, 1 << 20),
+        );
+        text += &line("wal_keep_size", &size(volume_megabytes / 16, 1024));
+        text += &line("max_wal_size", &size(volume_megabytes / 8, 4096));
         text += &line("max_replication_slots", &DEFAULT_SLOTS.to_string());
         text += &line("cluster_name", &self.me);
-        text.extend(
-            self.parameters
-                .iter()
-                .map(|(name, value)| line(name, value)),
-        );
-        text.extend(
-            self.held_back()
-                .iter()
-                .map(|(name, value)| line(name, value)),
-        );
-        text.extend(
-            self.raised
-                .iter()
-                .map(|(name, value)| line(name, &value.to_string())),
-        );
-        text += FIXED;
-        let files = [
+        text
+    }
+
+    fn fixed_settings(&self) -> String {
+        let mut text = String::from(FIXED);
+        for (name, file) in [
             ("hba_file", "pg_hba.conf"),
             ("ssl_cert_file", "tls.crt"),
             ("ssl_key_file", "tls.key"),
             ("ident_file", "pg_ident.conf"),
-        ];
-        text.extend(files.map(|(name, base)| line(name, &file(base).display().to_string())));
+        ] {
+            text += &line(name, &run_files::path(file).display().to_string());
+        }
         text += &line("unix_socket_directories", mounts::RUN);
-        text += &line("synchronous_standby_names", &standby_names(&self.quorum));
-        if let Some((address, term)) = &self.upstream {
+        text += &line(
+            "synchronous_standby_names",
+            &replication::standby_names(&self.quorum),
+        );
+        if let Some(upstream) = &self.upstream {
+            let conninfo = replication::conninfo(&upstream.address);
             text += &line(
                 "primary_conninfo",
-                &format!("{} application_name={}", connection(address), self.me),
+                &format!("{conninfo} application_name={}", self.me),
             );
-            text += &line("primary_slot_name", &slot(&self.me, *term));
+            text += &line(
+                "primary_slot_name",
+                &replication::slot_name(&self.me, upstream.term),
+            );
         }
         text
     }
 
-    fn logins(&self) -> String {
-        let clients = if self.lets_clients_in {
-            "hostssl all all all scram-sha-256\n"
-        } else {
-            ""
-        };
-        format!(
+    fn pg_hba_conf(&self) -> String {
+        let mut text = format!(
             "local all postgres trust\n\
-             hostssl replication,postgres,{REWIND_DATABASE} {REPLICATION_ROLE} all scram-sha-256\n{clients}"
-        )
+             hostssl replication,postgres,{REWIND_DATABASE} {REPLICATION_ROLE} all scram-sha-256\n"
+        );
+        if self.lets_clients_in {
+            text += "hostssl all all all scram-sha-256\n";
+        }
+        text
     }
 
-    /// Says whether any file has changed.
-    pub fn write(&self) -> Result<bool> {
-        let password = secrets::read(mounts::SUPERUSER, REPLICATION_PASSWORD)?
-            .replace('\\', r"\\")
-            .replace(':', r"\:");
-        let mut has_changed = write_certificate()?;
-        for (name, content) in [
-            ("postgresql.conf", self.settings()),
-            ("pg_hba.conf", self.logins()),
+    pub fn write(&self) -> Result<Written> {
+        let password = secrets::read(mounts::SUPERUSER, REPLICATION_PASSWORD)?;
+        let escaped = password.replace('\\', r"\\").replace(':', r"\:");
+        let mut files = run_files::tls_files()?;
+        files.extend([
+            ("postgresql.conf", self.postgresql_conf()),
+            ("pg_hba.conf", self.pg_hba_conf()),
             ("pg_ident.conf", String::new()),
-            ("pgpass", format!("*:*:*:{REPLICATION_ROLE}:{password}\n")),
-        ] {
-            has_changed |= write_file(name, &content)?;
-        }
-        Ok(has_changed)
+            ("pgpass", format!("*:*:*:{REPLICATION_ROLE}:{escaped}\n")),
+        ]);
+        run_files::write(&files)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn config(parameters: &[(&str, &str)]) -> Config {
+        let parameters = parameters
+            .iter()
+            .map(|&(name, value)| (name.into(), value.into()))
+            .collect();
+        Config::new("db-0", &parameters)
+    }
 
     #[test]
     fn a_parameters_value_cannot_add_a_setting() {
@@ -309,27 +295,18 @@ mod tests {
             ("Max_Replication_Slots", "1"),
             ("work_mem", "8MB"),
         ];
-        let settings =
-            Config::new("db-0", &given.map(|(a, b)| (a.into(), b.into())).into()).settings();
-        assert!(settings.contains("work_mem = '8MB'"));
-        assert!(
-            !settings.contains("max_wal_senders") && !settings.contains("Max_Replication_Slots"),
-            "{settings}"
-        );
+        let text = config(&given).postgresql_conf();
+        assert!(text.contains("work_mem = '8MB'"));
+        assert!(!text.contains("max_wal_senders"), "{text}");
+        assert!(!text.contains("Max_Replication_Slots"), "{text}");
     }
 
     #[test]
     fn a_standby_keeps_a_limit_that_its_primary_had_higher() {
-        let config = Config {
-            parameters: [("max_connections".into(), "50".into())].into(),
-            ..Default::default()
-        };
-        let control = [
-            ("max_connections setting", "100"),
-            ("max_locks_per_xact setting", "64"),
-        ];
+        let control =
+            ControlData::parse("max_connections setting:  100\nmax_locks_per_xact setting:  64\n");
         assert_eq!(
-            config.to_raise(&control.map(|(a, b)| (a.into(), b.into())).into()),
+            config(&[("max_connections", "50")]).limits_to_raise(&control),
             [("max_connections", 100)]
         );
     }

@@ -1,4 +1,5 @@
-//! The instance's requests to the API server. Each gives up soon, since the next turn asks again.
+//! The instance's requests to the API server. Each has a short timeout and is not retried, because
+//! the next turn asks again.
 
 use std::time::Duration;
 
@@ -12,8 +13,8 @@ use pg_api::cluster::names::{self, ANNOTATION_STATE, LABEL_CLUSTER};
 use pg_api::cluster::record::{Board, Record, Report};
 use serde_json::{Value, json};
 
-use crate::Result;
-use crate::protocol::LEASE_DURATION;
+use crate::error::Result;
+use crate::protocol::timing::LEASE_DURATION;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -22,10 +23,11 @@ pub struct Leases {
     cluster: String,
 }
 
-async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    Ok(tokio::time::timeout(TIMEOUT, request)
-        .await
-        .map_err(|_| "the API server does not answer")??)
+async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    match tokio::time::timeout(TIMEOUT, request).await {
+        Ok(response) => Ok(response?),
+        Err(_) => Err("the API server does not answer".into()),
+    }
 }
 
 impl Leases {
@@ -41,20 +43,18 @@ impl Leases {
     }
 
     pub async fn cluster(&self) -> Result<PostgresCluster> {
-        ask(Api::default_namespaced(self.client.clone()).get(&self.cluster)).await
+        let clusters = Api::default_namespaced(self.client.clone());
+        with_timeout(clusters.get(&self.cluster)).await
     }
 
-    /// A list with no resourceVersion is never older than any write before it.
+    /// The list asks for no resourceVersion, so it includes every write that came before it.
     pub async fn board(&self) -> Result<Board> {
-        let all = ask(self
-            .api()
-            .list(&ListParams::default().labels(&format!("{LABEL_CLUSTER}={}", self.cluster))))
-        .await?
-        .items;
-        Ok(Board::of(&self.cluster, |name| {
-            all.iter().find(|lease| lease.name_any() == name)
-        })
-        .ok_or("the primary's Lease is missing or garbled")?)
+        let selector = format!("{LABEL_CLUSTER}={}", self.cluster);
+        let params = ListParams::default().labels(&selector);
+        let leases = with_timeout(self.api().list(&params)).await?.items;
+        let find = |name: &str| leases.iter().find(|lease| lease.name_any() == name);
+        Board::of(&self.cluster, find)
+            .ok_or_else(|| "the primary's Lease is missing or cannot be parsed".into())
     }
 
     async fn patch(&self, name: &str, patch: Value) -> Result<Lease> {
@@ -62,34 +62,35 @@ impl Leases {
             field_manager: Some("pg-instance".into()),
             ..Default::default()
         };
-        ask(self.api().patch(name, &params, &Patch::Merge(patch))).await
+        with_timeout(self.api().patch(name, &params, &Patch::Merge(patch))).await
     }
 
-    /// Fails unless the Lease is still at `version`. Gives its new one.
-    pub async fn swap(&self, version: &str, record: &Record) -> Result<String> {
-        let metadata = json!({"resourceVersion": version, "annotations": {ANNOTATION_STATE: json!(record).to_string()}});
-        let spec = json!({
-            "holderIdentity": record.holder.as_ref().map(|holder| &holder.name),
-            "leaseDurationSeconds": LEASE_DURATION.as_secs(),
-            "leaseTransitions": record.term,
-            "renewTime": MicroTime(Timestamp::now()),
+    /// Fails unless the Lease is still at `version`. Returns its new version.
+    pub async fn compare_and_swap(&self, version: &str, record: &Record) -> Result<String> {
+        let patch = json!({
+            "metadata": {
+                "resourceVersion": version,
+                "annotations": {ANNOTATION_STATE: json!(record).to_string()},
+            },
+            "spec": {
+                "holderIdentity": record.holder.as_ref().map(|holder| &holder.name),
+                "leaseDurationSeconds": LEASE_DURATION.as_secs(),
+                "leaseTransitions": record.term,
+                "renewTime": MicroTime(Timestamp::now()),
+            },
         });
-        let lease = self
-            .patch(
-                &names::primary_lease(&self.cluster),
-                json!({"metadata": metadata, "spec": spec}),
-            )
-            .await?;
+        let name = names::primary_lease(&self.cluster);
+        let lease = self.patch(&name, patch).await?;
         Ok(lease.resource_version().unwrap_or_default())
     }
 
     pub async fn publish(&self, me: &str, report: &Report) -> Result {
-        let name = names::report_lease(&self.cluster, names::ordinal(me).unwrap_or_default());
-        self.patch(
-            &name,
-            json!({"metadata": {"annotations": {ANNOTATION_STATE: json!(report).to_string()}}}),
-        )
-        .await
-        .map(drop)
+        let ordinal = names::ordinal(me).unwrap_or_default();
+        let name = names::report_lease(&self.cluster, ordinal);
+        let patch = json!({
+            "metadata": {"annotations": {ANNOTATION_STATE: json!(report).to_string()}},
+        });
+        self.patch(&name, patch).await?;
+        Ok(())
     }
 }

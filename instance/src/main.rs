@@ -1,76 +1,70 @@
 //! Runs one PostgreSQL of a PostgresCluster, as PID 1 of its container.
+//!
+//! `agent` is the main loop. `protocol` decides, `postgres` acts on the server, `leases` talks to
+//! the API server, and `peers` to the other instances.
 
 mod agent;
 mod config;
+mod control;
+mod error;
 mod lag;
 mod leases;
-mod needs;
+mod log;
 mod overrides;
 mod peers;
 mod postgres;
 mod probe;
+mod problem;
 mod process;
 mod protocol;
+mod replication;
+mod requirements;
 mod roles;
+mod run_files;
 mod secrets;
+mod server_log;
 mod trial;
-mod trouble;
+mod variables;
 mod volume;
 
 use std::process::ExitCode;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use pg_api::cluster::Setup;
-use pg_api::cluster::names::SETUP_VARIABLE;
-
-type Result<T = (), E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
-
-/// No lock here guards anything that a panic could leave half-changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Among the server's own lines.
-fn say(message: &str) {
-    eprintln!(
-        "{} pg-instance: {message}",
-        k8s_openapi::jiff::Timestamp::now().strftime("%Y-%m-%d %H:%M:%S%.3f UTC")
-    );
-}
-
-fn variable(name: &str) -> Result<String> {
-    Ok(std::env::var(name).map_err(|_| format!("{name} is not set"))?)
-}
-
-fn setup() -> Result<Setup> {
-    Ok(serde_json::from_str(&variable(SETUP_VARIABLE)?)?)
-}
+use crate::error::Result;
+use crate::log::log;
 
 fn main() -> ExitCode {
-    let result = match &Vec::from_iter(std::env::args().skip(1))[..] {
-        // It ends every other process that it can see, which is right only in a container of its own.
-        [] if std::process::id() == 1 => run(),
-        [verb] if verb == "try" && std::process::id() == 1 => {
-            setup().and_then(|setup| trial::run(&setup))
+    match run_command() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            log(&format!("stopping: {error}"));
+            ExitCode::FAILURE
         }
-        [verb, file] if verb == "copy-to" => std::env::current_exe()
-            .and_then(|own| std::fs::copy(own, file))
-            .map(drop)
-            .map_err(Into::into),
-        _ => Err("this runs only as PID 1, in a pod that the controller has made".into()),
-    };
-    result
-        .inspect_err(|error| say(&format!("stopping: {error}")))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    }
 }
 
-/// The agent has this thread, so that a slow disk never holds up a promise.
-fn run() -> Result {
+fn run_command() -> Result {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    // The agent kills every other process that it can see. That is safe only in its own container.
+    let is_pid_1 = std::process::id() == 1;
+    match &arguments[..] {
+        [] if is_pid_1 => run_agent(),
+        [command] if command == "try" && is_pid_1 => trial::run(&variables::setup()?),
+        [command, file] if command == "copy-to" => {
+            std::fs::copy(std::env::current_exe()?, file)?;
+            Ok(())
+        }
+        _ => Err("this runs only as PID 1, in a pod that the controller has made".into()),
+    }
+}
+
+/// The agent runs on this thread, and everything else on the worker. So a slow disk, which blocks
+/// the agent, never delays a promise.
+fn run_agent() -> Result {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(1)
         .enable_all()
         .build()?;
-    let result = runtime.block_on(agent::run(setup()?));
+    let result = runtime.block_on(agent::run(variables::setup()?));
     runtime.shutdown_background();
     result
 }

@@ -1,4 +1,5 @@
-//! postgresql.auto.conf, which ALTER SYSTEM writes. It is read after our own settings, and so overrides them.
+//! postgresql.auto.conf, which ALTER SYSTEM writes. The server reads it after the instance's own
+//! settings, so it overrides them.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -6,7 +7,8 @@ use std::path::PathBuf;
 
 use pg_api::cluster::parameters;
 
-use crate::{Result, volume};
+use crate::error::Result;
+use crate::volume;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Overrides {
@@ -23,8 +25,9 @@ pub fn file() -> PathBuf {
 impl Overrides {
     pub fn read() -> Result<Self> {
         match fs::read(file()) {
+            Ok(content) => Ok(Self::parse(&content)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
-            content => Ok(Self::parse(&content?)),
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -47,11 +50,14 @@ impl Overrides {
             .any(|name| name == "synchronous_standby_names")
     }
 
-    /// On a full volume it removes all settings, since that needs no room.
+    /// On a full volume it removes all settings, because that needs no space.
     pub fn remove_refused(&self) -> Result {
         let new = volume::path("overrides.new");
         let replaced = fs::write(&new, &self.rest).and_then(|()| fs::rename(&new, file()));
-        Ok(replaced.or_else(|_| fs::write(file(), ""))?)
+        if replaced.is_err() {
+            fs::write(file(), "")?;
+        }
+        Ok(())
     }
 }
 
@@ -61,11 +67,10 @@ fn setting(line: &str) -> Option<(&str, &str)> {
     if line.starts_with('#') {
         return None;
     }
-    let (name, rest) = line.split_once(['=', ' ', '\t'])?;
-    Some((
-        name,
-        rest.trim_start_matches(['=', ' ', '\t']).trim_matches('\''),
-    ))
+    let separators = ['=', ' ', '\t'];
+    let (name, rest) = line.split_once(separators)?;
+    let value = rest.trim_start_matches(separators).trim_matches('\'');
+    Some((name, value))
 }
 
 #[cfg(test)]

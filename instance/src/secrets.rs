@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::{fmt, fs, io};
 
-use crate::lock;
+use pg_core::sync::lock;
 
-/// The kubelet empties the folder of a Secret that is deleted, and that must not stop a failover.
+/// When a Secret is deleted, the kubelet empties its folder. That must not stop a failover.
 static LAST_READ: Mutex<BTreeMap<PathBuf, String>> = Mutex::new(BTreeMap::new());
 
 #[derive(Debug)]
@@ -29,7 +29,7 @@ impl fmt::Display for MissingKey {
 
 impl std::error::Error for MissingKey {}
 
-/// The value as it is now, or as it last was.
+/// Returns the current value. If that cannot be read, it returns the last one that could.
 pub fn read(folder: &str, key: &str) -> Result<String, MissingKey> {
     let path = Path::new(folder).join(key);
     match fs::read_to_string(&path) {

@@ -1,228 +1,162 @@
-//! Carrying out the protocol's steps. None waits for long: each starts something, and later turns see how it went.
+//! Carrying out the protocol's actions. None waits for long: each starts something, and later turns
+//! see how it went.
 
-use std::process::Command;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use pg_api::cluster::names::APP_ROLE;
-use pg_api::cluster::record::Record;
+use pg_api::cluster::record::{Position, Quorum, Record};
 
-use super::{Postgres, Run, Task, scripts};
-use crate::config::{self, REPLICATION_ROLE};
-use crate::needs::Needs;
-use crate::process::{self, Process};
-use crate::protocol::{Action, Mode, ServerState};
-use crate::volume::{self, DATA};
-use crate::{Result, roles, say, trial};
+use super::program::Task;
+use super::scripts;
+use super::state::Postgres;
+use crate::config::Upstream;
+use crate::error::Result;
+use crate::log::log;
+use crate::process;
+use crate::protocol::{Action, Mode, Outcome, Promotion, ServerState, StopReason};
 
-/// After this many failed starts in a row, a standby finds out whether its data is the cause.
-const FAILED_STARTS: u32 = 3;
+const END_CLIENT_SESSIONS: &str = "
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
 
 impl Postgres {
-    /// Says whether it did so. After a failure, the next start waits a little.
-    pub async fn act(&mut self, action: Action, record: &Record) -> Result<bool> {
-        let starts = matches!(
-            action,
-            Action::Initdb
-                | Action::Clone
-                | Action::Rewind
-                | Action::StartStandby
-                | Action::StartPrimary
-        );
-        if starts
-            && self
-                .failure
-                .as_ref()
-                .is_some_and(|(_, until)| Instant::now() < *until)
-        {
-            return Ok(false);
+    pub async fn act(&mut self, action: Action, record: &Record) -> Result<Outcome> {
+        if starts_a_program(&action) && self.is_waiting_to_retry() {
+            return Ok(Outcome::Idle);
         }
-        let source = record
-            .holder
-            .as_ref()
-            .map(|holder| holder.address.clone())
-            .unwrap_or_default();
-        say(&format!("term {}: {action:?}", record.term));
+        let holder = record.holder.as_ref();
+        let primary_address = holder.map_or("", |holder| &holder.address);
+        log(&format!("term {}: {action:?}", record.term));
         match action {
-            Action::Wait(_) | Action::Write(_) => return Ok(false),
+            Action::Wait(_) | Action::Write(_) => return Ok(Outcome::Idle),
             Action::Initdb => {
-                self.work(Task::Initdb, scripts::initdb(&self.first_statements()), 0)?
+                let script = scripts::initdb(self.database.as_deref());
+                self.start_script(Task::Initdb, script, 0)?;
             }
-            Action::Clone => self.work(Task::Clone, scripts::clone(&source), record.term)?,
-            Action::Rewind => self.work(Task::Rewind, scripts::rewind(&source), record.term)?,
-            Action::InstallData(term) => {
-                self.volume
-                    .change(|disk| disk.is_unproven = record.term > 0)?;
-                self.volume.adopt(term)?;
-                self.server = ServerState::default();
+            Action::Clone => {
+                self.start_script(Task::Clone, scripts::clone(primary_address), record.term)?;
             }
+            Action::Rewind => {
+                self.start_script(Task::Rewind, scripts::rewind(primary_address), record.term)?;
+            }
+            Action::InstallData(term) => self.install_data(term, record)?,
             Action::StartStandby if record.serving().is_some() && self.may_be_damaged() => {
-                say("the server keeps failing: trying its configuration on an empty one");
-                self.process = Some(trial::start(&self.config)?);
-                self.server.mode = Mode::PreparingData(record.term);
-                self.run = Run {
-                    task: Task::Trial,
-                    ..Default::default()
-                };
+                self.start_trial(record.term)?;
             }
-            Action::StartStandby => self.start(Mode::Standby, record)?,
-            Action::StartPrimary => self.start(Mode::Primary, record)?,
-            Action::StartStreaming => {
-                self.volume.change(|disk| disk.attach(record))?;
-                self.run.inquiry = None;
-                self.run.inquired_at = Some(Instant::now());
-                (self.server.following, self.server.end, self.config.upstream) =
-                    (Some(record.term), None, Some((source, record.term)));
-                (self.server.rest, self.run.is_awaited) = (None, true);
-                self.reload()?;
-            }
-            Action::StopStreaming => {
-                self.config.upstream = None;
-                self.reload()?;
-                (self.server.following, self.run.is_awaited) = (None, true);
-            }
+            Action::StartStandby => self.start_server(Mode::Standby, record)?,
+            Action::StartPrimary => self.start_server(Mode::Primary, record)?,
+            Action::StartStreaming => self.start_streaming(primary_address, record)?,
+            Action::StopStreaming => self.stop_streaming()?,
             Action::MarkDataUnusable => self.server.needs_clone = true,
-            Action::Promote(from, quorum) => {
-                self.volume
-                    .change(|disk| disk.promotion = Some((record.term, from)))?;
-                self.config.lets_clients_in = false;
-                self.apply(quorum)?;
-                self.probe.end_sessions().await?;
-                (self.server.mode, self.server.end, self.has_led) = (Mode::Primary, None, true);
-                self.probe
-                    .run("SELECT pg_promote(false)")
-                    .await
-                    .inspect_err(|_| process::kill_all())?;
-            }
-            Action::AcceptClients => {
-                self.shared.may_take_writes.store(true, SeqCst);
-                self.config.lets_clients_in = true;
-                self.reload()?;
-                self.server.accepts_clients = true;
-            }
-            Action::ApplyQuorum(quorum) => self.apply(quorum)?,
-            Action::Stop(stop_reason) => {
-                if stop_reason.is_some() {
-                    // It leaves little for the last checkpoint, during which nobody can write.
-                    self.probe.run("CHECKPOINT").await.ok();
-                }
-                self.process.iter().for_each(Process::interrupt);
-                (
-                    self.server.mode,
-                    self.server.stop_reason,
-                    self.run.answered_at,
-                ) = (Mode::Stopping, stop_reason, Some(Instant::now()));
-            }
+            Action::Promote(from, quorum) => self.promote(record.term, from, quorum).await?,
+            Action::AcceptClients => self.accept_clients()?,
+            Action::ApplyQuorum(quorum) => self.apply_quorum(quorum)?,
+            Action::Stop(reason) => self.stop(reason).await,
             Action::Recover => {
                 process::kill_all();
-                (self.server.mode, self.owes_recovery) = (Mode::Stopping, true);
+                self.server.mode = Mode::Stopping;
+                self.is_recovery_pending = true;
             }
             Action::Kill if self.process.is_none() => self.server = ServerState::default(),
             Action::Kill => {
                 process::kill_all();
-                (
-                    self.server.mode,
-                    self.server.stop_reason,
-                    self.run.answered_at,
-                ) = (Mode::Stopping, None, Some(Instant::now()));
+                self.note_stopping(None);
             }
         }
-        Ok(true)
+        Ok(Outcome::Acted)
     }
 
-    fn first_statements(&self) -> String {
-        let database = self.database.iter().filter(|name| *name != "postgres");
-        let database = database.map(|name| {
-            format!(
-                "CREATE DATABASE \"{}\" OWNER {APP_ROLE};",
-                name.replace('"', "\"\"")
-            )
+    fn is_waiting_to_retry(&self) -> bool {
+        let failure = self.last_failure.as_ref();
+        failure.is_some_and(|failure| Instant::now() < failure.retry_at)
+    }
+
+    fn install_data(&mut self, term: u64, record: &Record) -> Result {
+        // initdb runs before there is a record.
+        let is_from_a_primary = record.term > 0;
+        self.volume
+            .update(|state| state.awaits_first_startup = is_from_a_primary)?;
+        self.volume.install_data(term)?;
+        self.server = ServerState::default();
+        Ok(())
+    }
+
+    fn start_streaming(&mut self, address: &str, record: &Record) -> Result {
+        self.volume.update(|state| state.follow(record))?;
+        self.program.segment_query = None;
+        self.program.segment_queried_at = Some(Instant::now());
+        self.program.is_replay_awaited = true;
+        self.server.following = Some(record.term);
+        self.server.wal_end = None;
+        self.server.replay_end = None;
+        self.config.upstream = Some(Upstream {
+            address: address.into(),
+            term: record.term,
         });
-        format!(
-            "CREATE ROLE {REPLICATION_ROLE} LOGIN REPLICATION;\nCREATE ROLE {APP_ROLE} LOGIN;\n{};\n{}",
-            roles::create_rewind_database(),
-            database.collect::<String>()
-        )
+        self.reload()
     }
 
-    /// True if the server keeps failing, and neither the image nor a full volume explains it.
-    fn may_be_damaged(&self) -> bool {
-        self.failed_starts >= FAILED_STARTS && volume::has_room() && volume::other_major().is_none()
-    }
-
-    fn work(&mut self, task: Task, mut script: Command, term: u64) -> Result {
-        self.config.write()?;
-        self.process = Some(Process::start(&mut script)?);
-        self.server.mode = Mode::PreparingData(term);
-        self.run = Run {
-            task,
-            ..Default::default()
-        };
+    fn stop_streaming(&mut self) -> Result {
+        self.config.upstream = None;
+        self.reload()?;
+        self.server.following = None;
+        self.program.is_replay_awaited = true;
         Ok(())
     }
 
-    /// It streams from nobody, and lets no client in.
-    fn start(&mut self, mode: Mode, record: &Record) -> Result {
-        let raised = if mode == Mode::Standby {
-            self.config.to_raise(&volume::control(DATA)?)
-        } else {
-            Vec::new()
-        };
-        if raised != self.config.raised {
-            // The last failure was for a limit that was too low.
-            self.failed_starts = 0;
+    async fn promote(&mut self, term: u64, from: Position, quorum: Quorum) -> Result {
+        self.volume
+            .update(|state| state.promotion = Some(Promotion { term, from }))?;
+        self.config.lets_clients_in = false;
+        self.apply_quorum(quorum)?;
+        // A query, or a backup's locks, can delay replay for as long as max_standby_streaming_delay.
+        self.probe.execute(END_CLIENT_SESSIONS).await?;
+        self.server.mode = Mode::Primary;
+        self.server.wal_end = None;
+        self.has_been_primary = true;
+        let result = self.probe.execute("SELECT pg_promote(false)").await;
+        if result.is_err() {
+            // It is not known whether the promotion has begun.
+            process::kill_all();
         }
-        self.config.raised = raised;
-        self.config.needs = Needs::read(&volume::path(DATA));
-        for (name, value) in self.config.held_back() {
-            say(&format!(
-                "{name} stays {value}, since the server's slots or prepared transactions need that"
-            ));
-        }
-        (
-            self.config.upstream,
-            self.config.quorum,
-            self.config.lets_clients_in,
-        ) = (None, record.quorum.clone(), false);
-        self.config.write()?;
-        self.volume.prepare(mode == Mode::Standby)?;
-        std::fs::remove_file(config::file(".s.PGSQL.5432.lock")).ok();
-        let is_recovered = std::mem::take(&mut self.owes_recovery)
-            && mode == Mode::Standby
-            && record.holder.is_none();
-        let mut command = if is_recovered {
-            scripts::recover()
-        } else {
-            Command::new("postgres")
-        };
-        command
-            .arg("-D")
-            .arg(volume::path(DATA))
-            .args(self.config.arguments());
-        self.process = Some(Process::start(&mut command)?);
-        let now = Some(Instant::now());
-        self.server = ServerState {
-            mode,
-            is_recovered,
-            quorum: record.quorum.clone(),
-            ..Default::default()
-        };
-        self.run = Run {
-            task: Task::Server,
-            answered_at: now,
-            applied_at: now,
-            ..Default::default()
-        };
-        self.has_led |= mode == Mode::Primary;
+        result
+    }
+
+    fn accept_clients(&mut self) -> Result {
+        // The watchdog must be on before the first client can connect.
+        self.shared.may_take_writes.store(true, SeqCst);
+        self.config.lets_clients_in = true;
+        self.reload()?;
+        self.server.accepts_clients = true;
         Ok(())
     }
 
-    /// Commits wait for this replica to reach the new timeline, so no reader may keep it from that.
-    pub(super) async fn unblock_replay(&mut self) {
-        let blocked = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-                       WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()
-                         AND (xact_start IS NOT NULL OR state = 'disabled')
-                         AND pg_last_wal_replay_lsn() < pg_last_wal_receive_lsn()";
-        self.probe.run(blocked).await.ok();
+    async fn stop(&mut self, reason: Option<StopReason>) {
+        if reason.is_some() {
+            // This shortens the primary's shutdown checkpoint, during which nobody can write.
+            self.probe.execute("CHECKPOINT").await.ok();
+        }
+        if let Some(process) = &self.process {
+            process.request_fast_shutdown();
+        }
+        self.note_stopping(reason);
     }
+
+    fn note_stopping(&mut self, reason: Option<StopReason>) {
+        self.server.mode = Mode::Stopping;
+        self.server.stop_reason = reason;
+        // From here on, `silent_for` measures how long the shutdown takes.
+        self.program.answered_at = Some(Instant::now());
+    }
+}
+
+fn starts_a_program(action: &Action) -> bool {
+    matches!(
+        action,
+        Action::Initdb
+            | Action::Clone
+            | Action::Rewind
+            | Action::StartStandby
+            | Action::StartPrimary
+    )
 }

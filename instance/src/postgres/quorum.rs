@@ -4,60 +4,25 @@ use std::time::{Duration, Instant};
 
 use pg_api::cluster::record::Quorum;
 
-use tokio::sync::oneshot::{self, error::TryRecvError};
-
-use super::{Postgres, since};
+use super::checkpointer::Checkpointer;
+use super::program::elapsed;
+use super::state::Postgres;
+use crate::error::Result;
+use crate::log::log;
 use crate::overrides::Overrides;
 use crate::protocol::Mode;
-use crate::{Result, config, probe, say};
+use crate::replication::standby_names;
 
-/// By then every backend and WAL sender has read a new quorum.
-pub const RELOAD: Duration = Duration::from_secs(2);
-
-/// Commits wait only once the checkpointer has read that synchronous_standby_names is no longer empty, and a busy one
-/// reads nothing until its checkpoint ends. It has read it when a checkpoint that was asked for since then has ended.
-#[derive(Default)]
-pub enum Checkpointer {
-    #[default]
-    HasRead,
-    MayNotHaveRead,
-    Asked(oneshot::Receiver<()>),
-}
-
-impl Checkpointer {
-    /// Call this only after the reload. It never waits: the checkpoint runs beside the turns.
-    pub fn has_read_the_quorum(&mut self) -> bool {
-        match self {
-            Self::HasRead => {}
-            Self::MayNotHaveRead => {
-                let (done, answer) = oneshot::channel();
-                tokio::spawn(async move { checkpoint().await.map(|()| done.send(())) });
-                *self = Self::Asked(answer);
-            }
-            Self::Asked(answer) => match answer.try_recv() {
-                Ok(()) => *self = Self::HasRead,
-                Err(TryRecvError::Empty) => {}
-                Err(TryRecvError::Closed) => *self = Self::MayNotHaveRead,
-            },
-        }
-        matches!(self, Self::HasRead)
-    }
-}
-
-async fn checkpoint() -> Result<(), tokio_postgres::Error> {
-    probe::connect("postgres")
-        .await?
-        .batch_execute("CHECKPOINT")
-        .await
-}
+/// After this long, every backend and WAL sender has read a new quorum.
+const TIME_TO_RELOAD: Duration = Duration::from_secs(2);
 
 impl Postgres {
-    pub(super) fn apply(&mut self, quorum: Quorum) -> Result {
-        self.run.former_standby_names = Some(config::standby_names(&self.config.quorum));
-        let has_waited =
-            self.config.quorum.acks > 0 && matches!(self.run.checkpointer, Checkpointer::HasRead);
-        if quorum.acks > 0 && !has_waited {
-            self.run.checkpointer = Checkpointer::MayNotHaveRead;
+    pub(super) fn apply_quorum(&mut self, quorum: Quorum) -> Result {
+        self.program.former_standby_names = Some(standby_names(&self.config.quorum));
+        let do_commits_wait =
+            self.config.quorum.acks > 0 && self.program.checkpointer.has_read_the_quorum();
+        if quorum.acks > 0 && !do_commits_wait {
+            self.program.checkpointer = Checkpointer::MayNotHaveRead;
         }
         self.config.quorum = quorum.clone();
         self.reload()?;
@@ -66,7 +31,8 @@ impl Postgres {
         Ok(())
     }
 
-    /// It also runs while the server is down, since the file may be the only trace of what was in force before a crash.
+    /// Removes what ALTER SYSTEM must not set. This also runs while the server is down, because the
+    /// file may be the only trace of what was in force before a crash.
     pub(super) fn undo_overrides(&mut self) -> Result {
         if matches!(
             self.server.mode,
@@ -82,48 +48,64 @@ impl Postgres {
             self.note_a_lapse();
         }
         overrides.remove_refused()?;
-        say(&format!(
+        log(&format!(
             "undid ALTER SYSTEM for {}, which the cluster depends on",
             overrides.refused.join(", ")
         ));
-        self.run.owes_a_reload = true;
+        self.program.is_reload_pending = true;
         Ok(())
     }
 
-    /// Compares what a primary's commits really wait for with what they should.
+    /// Compares a primary's real synchronous_standby_names with what it should be.
     pub(super) fn check_the_quorum(&mut self, in_force: &str) {
-        self.server.is_quorum_in_force = in_force == config::standby_names(&self.server.quorum);
-        let is_being_applied = since(self.run.applied_at) < RELOAD
-            && self.run.former_standby_names.as_deref() == Some(in_force);
+        self.server.is_quorum_in_force = in_force == standby_names(&self.server.quorum);
+        let is_former_value = self.program.former_standby_names.as_deref() == Some(in_force);
+        let is_being_applied = is_former_value && !self.has_had_time_to_reload();
         if self.server.is_quorum_in_force || is_being_applied {
             return;
         }
         if self.server.accepts_clients {
             self.note_a_lapse();
         }
-        self.run.owes_a_reload = true;
+        self.program.is_reload_pending = true;
     }
 
+    /// Returns true once every process of the primary has read the quorum. It may request a
+    /// checkpoint to find that out.
+    pub(super) fn confirm_the_quorum_is_read(&mut self) -> bool {
+        if !self.server.is_quorum_in_force || !self.has_had_time_to_reload() {
+            return false;
+        }
+        self.program.checkpointer.poll();
+        self.program.checkpointer.has_read_the_quorum()
+    }
+
+    fn has_had_time_to_reload(&self) -> bool {
+        elapsed(self.program.quorum_applied_at, Instant::now()) >= TIME_TO_RELOAD
+    }
+
+    /// Notes that commits may not have waited for the quorum.
     fn note_a_lapse(&mut self) {
-        if !self.volume.disk.has_quorum_lapsed {
-            say(
-                "synchronous_standby_names was changed, so commits may not have waited for the replicas",
+        if !self.volume.state.has_quorum_lapsed {
+            log(
+                "synchronous_standby_names was changed, so commits may not have waited for the \
+                 replicas",
             );
         }
-        // If the volume is full, the Lease must still hear of it.
         self.volume
-            .change(|disk| disk.has_quorum_lapsed = true)
+            .update(|state| state.has_quorum_lapsed = true)
             .ok();
-        self.volume.disk.has_quorum_lapsed = true;
-        self.run.former_standby_names = None;
-        self.run.checkpointer = Checkpointer::MayNotHaveRead;
+        // Even if the volume is full, the lapse must reach the Lease.
+        self.volume.state.has_quorum_lapsed = true;
+        self.program.former_standby_names = None;
+        self.program.checkpointer = Checkpointer::MayNotHaveRead;
         self.restart_the_proof();
     }
 
     fn restart_the_proof(&mut self) {
         self.server.is_quorum_in_force = false;
         self.server.is_quorum_proved = false;
-        self.run.applied_at = Some(Instant::now());
-        self.run.barrier = None;
+        self.program.quorum_applied_at = Some(Instant::now());
+        self.program.quorum_proof_lsn = None;
     }
 }

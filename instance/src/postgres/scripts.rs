@@ -2,13 +2,15 @@
 
 use std::process::{Command, Stdio};
 
-use pg_api::cluster::names::mounts;
+use pg_api::cluster::names::{APP_ROLE, mounts};
 
-use crate::config::{self, REWIND_DATABASE};
+use crate::replication::{self, REPLICATION_ROLE, REWIND_DATABASE};
+use crate::roles;
 use crate::volume::{self, DATA, UNFINISHED};
 
-/// `ask` runs a query on the primary, in a session that does not count against max_connections. A primary of an earlier
-/// release has no database for rewinds. `retry` runs a command until it succeeds, for some seconds.
+/// `ask` runs a query on the primary, in a session that does not count against max_connections. It
+/// tries twice, because a primary of an earlier release has no database for rewinds.
+/// `retry SECONDS COMMAND` runs a command until it succeeds or the time is up.
 const FUNCTIONS: &str = r#"
     ask() {
         psql -XAtqw -c "$1" "$SOURCE replication=database dbname=$REWIND_DATABASE" 2>/dev/null ||
@@ -32,14 +34,17 @@ const CLONE: &str = r#"
     is_true 'NOT pg_is_in_recovery()'
     rm -rf "$NEW"
     if test -d "$DATA"; then mv "$DATA" "$NEW" && sync . && rm -rf "$NEW"; fi
-    exec pg_basebackup --pgdata "$NEW" --dbname "$SOURCE" --checkpoint fast --status-interval 1 --no-manifest --no-password"#;
+    exec pg_basebackup --pgdata "$NEW" --dbname "$SOURCE" \
+        --checkpoint fast --status-interval 1 --no-manifest --no-password"#;
 
-/// Before 16, pg_rewind takes the source's timeline from its last checkpoint. Before 15 the primary makes that by
-/// itself, since our role may not ask. If pg_rewind fails, or finds nothing to undo, a clone follows.
+/// Before PostgreSQL 16, pg_rewind takes the source's timeline from its last checkpoint, so the
+/// script waits for one. Before 15 the replication role may not request it, and the primary makes
+/// it by itself. If pg_rewind fails, or finds nothing to undo, a clone follows.
 const REWIND: &str = r#"
     is_true 'NOT pg_is_in_recovery()'
     ask CHECKPOINT 2>/dev/null || true
-    retry 300 is_true "starts_with(pg_walfile_name(pg_current_wal_lsn()), left(redo_wal_file, 8)) FROM pg_control_checkpoint()"
+    retry 300 is_true "starts_with(pg_walfile_name(pg_current_wal_lsn()), left(redo_wal_file, 8))
+        FROM pg_control_checkpoint()"
     retry 30 is_true "has_function_privilege('pg_stat_file(text, boolean)', 'EXECUTE')"
     database=$(ask 'SELECT current_database()')
     rm -rf "$NEW" "$DATA/standby.signal"
@@ -67,16 +72,31 @@ fn shell(script: &str) -> Command {
 fn with_primary(script: &str, address: &str) -> Command {
     let mut command = shell(script);
     command
-        .env("SOURCE", config::connection(address))
+        .env("SOURCE", replication::conninfo(address))
         .env("REWIND_DATABASE", REWIND_DATABASE);
     command
 }
 
-/// `statements` has one on each line.
-pub fn initdb(statements: &str) -> Command {
+/// Also creates the cluster's roles, and the application's database if one is named.
+pub fn initdb(database: Option<&str>) -> Command {
     let mut command = shell(INITDB);
-    command.env("SQL", statements);
+    command.env("SQL", first_statements(database));
     command
+}
+
+/// A server in single-user mode reads one statement from each line.
+fn first_statements(database: Option<&str>) -> String {
+    let mut sql = format!(
+        "CREATE ROLE {REPLICATION_ROLE} LOGIN REPLICATION;\nCREATE ROLE {APP_ROLE} LOGIN;\n{};\n",
+        roles::create_rewind_database()
+    );
+    if let Some(name) = database
+        && name != "postgres"
+    {
+        let escaped = name.replace('"', "\"\"");
+        sql += &format!("CREATE DATABASE \"{escaped}\" OWNER {APP_ROLE};");
+    }
+    sql
 }
 
 pub fn clone(address: &str) -> Command {
@@ -87,18 +107,30 @@ pub fn rewind(address: &str) -> Command {
     with_primary(REWIND, address)
 }
 
-/// A crash recovery with no listener, and then the server. It takes the server's arguments.
+/// Runs a crash recovery with no listener, and then the server. Add the server's arguments to it.
 pub fn recover() -> Command {
     shell(RECOVER)
 }
 
-/// It prints the primary's answer.
-pub fn question(address: &str, query: &str) -> Command {
+/// Runs a query on the primary, and prints the result.
+pub fn query(address: &str, sql: &str) -> Command {
     let mut command = with_primary(r#"ask "$1""#, address);
     command
-        .arg(query)
+        .arg(sql)
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::null());
     command
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_applications_database_is_created_unless_initdb_has_made_it() {
+        let with_database = first_statements(Some("shop"));
+        assert!(with_database.ends_with(";\nCREATE DATABASE \"shop\" OWNER app;"));
+        assert_eq!(first_statements(Some("postgres")), first_statements(None));
+    }
 }

@@ -1,21 +1,24 @@
-//! Who may take a vacant place, and how a Lease that has no record gets one.
+//! Which instance may take the Lease when nobody holds it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use pg_api::cluster::record::{Epoch, Position, QuorumState, Record, Resignation};
-use pg_api::text;
+use pg_api::cluster::record::{Position, Quorum, QuorumState, Record, Resignation};
+use pg_core::text;
 
-use super::{Action, View};
+use super::action::Action;
+use super::view::View;
 
-/// How long one that could be promoted leaves the place to one that is preferred.
+/// How long an instance that could be promoted waits for a preferred one to take the Lease.
 const WAIT_FOR_PREFERRED: Duration = Duration::from_secs(5);
-/// Likewise for the one that a person asked for. It was streaming a moment ago, and may only have WAL to replay.
+/// How long it waits for the instance that a person asked for. That one was streaming a moment
+/// ago, and may only have WAL to replay.
 const WAIT_FOR_REQUESTED: Duration = Duration::from_secs(15);
-/// How long one that may lack commits waits for a primary that is known to have been alive.
+/// How long an instance that may lack commits waits for the last primary to come back.
 const WAIT_FOR_LAST_PRIMARY: Duration = Duration::from_secs(30);
 
-pub fn vacated(record: &Record, resignation: Option<Resignation>) -> Record {
+/// The record that ends the current term and starts an election: nobody holds the Lease.
+pub fn next_term(record: &Record, resignation: Option<Resignation>) -> Record {
     Record {
         revision: record.revision + 1,
         term: record.term + 1,
@@ -25,180 +28,210 @@ pub fn vacated(record: &Record, resignation: Option<Resignation>) -> Record {
     }
 }
 
-/// For an instance that is at `mine` and receives no more, while the place is vacant.
-pub fn stand(view: &View, record: &Record, mine: Position) -> Action {
-    let (me, former, quorum) = (view.me.name.as_str(), record.last_primary(), &record.quorum);
-    let taken = Record {
-        revision: record.revision + 1,
-        holder: Some(view.me.clone()),
-        ..record.clone()
-    };
-    if view.request.is_some_and(|request| {
-        request.is_forced && request.instance == me && request.term == record.term
-    }) {
-        return Action::Write(taken);
-    }
-    let reported = view
-        .reports
-        .iter()
-        .filter(|(_, report)| report.term == record.term);
-    let mut seen: BTreeMap<_, _> = reported
-        .filter_map(|(name, report)| Some((name.as_str(), report.position?)))
-        .collect();
-    seen.insert(me, mine);
-    let is_behind = |name: &str| seen.get(name).is_some_and(|&theirs| theirs <= mine);
-    let Resignation { floor, successor } = record.resignation.clone().unwrap_or_default();
-
-    let is_member = record.members().any(|name| name == me);
-    let is_current = record
-        .epochs
-        .last()
-        .is_some_and(|epoch| epoch.term == mine.term);
-    let is_outrun = quorum
-        .replicas
-        .iter()
-        .any(|name| seen.contains_key(name.as_str()) && !is_behind(name));
-    let is_former_given_up = !seen.contains_key(former) && view.term_for >= WAIT_FOR_LAST_PRIMARY;
-    // After a clean stop, one that is not past the floor is known to lack WAL.
-    let is_unchecked_and_short = record.quorum_state == QuorumState::Unchecked && floor.is_some();
-
-    let has_all_of_former =
-        is_current && (is_behind(former) || floor.is_some_and(|floor| mine.lsn > floor));
-    let leads_the_quorum = quorum
-        .replicas
-        .iter()
-        .filter(|name| is_behind(name))
-        .count()
-        >= quorum.needed();
-    let may_count_on_quorum = match record.quorum_state {
-        // If none of that many replicas has passed the last fork, the last primary has acknowledged nothing. It is
-        // still waited for, since it would have to be cloned anew.
-        QuorumState::InForce => is_current || is_former_given_up && !is_outrun,
-        QuorumState::Unchecked => is_current && is_former_given_up && !is_unchecked_and_short,
-        QuorumState::Lapsed => false,
-    };
-    let has_no_better = record.resignation.is_none() && !seen.contains_key(former) && !is_outrun;
-    let has_waited = view.term_for >= WAIT_FOR_LAST_PRIMARY && !is_unchecked_and_short;
-    let may_lose = is_current && quorum.acks == 0 && (has_no_better || has_waited);
-    if !(is_member && (has_all_of_former || leads_the_quorum && may_count_on_quorum || may_lose)) {
-        let absent = Vec::from_iter(record.members().filter(|name| !seen.contains_key(name)));
-        let lapse = match record.quorum_state {
-            QuorumState::Lapsed => "synchronous_standby_names was changed on the last primary, so ",
-            _ => "",
-        };
-        let why = format!(
-            "{lapse}none that is in sight is sure to have every acknowledged commit; waiting for {}",
-            text::some_of(&absent)
-        );
-        return Action::Wait((!absent.is_empty()).then_some(why));
-    }
-    let is_asked_for = view
-        .request
-        .is_some_and(|request| successor.as_ref() == Some(&request.instance));
-    let patience = if is_asked_for {
-        WAIT_FOR_REQUESTED
-    } else {
-        WAIT_FOR_PREFERRED
-    };
-    // A primary that lost its place may well lose it again.
-    let is_liked = successor.map_or(
-        me != former || quorum.acks == 0 && floor.is_none(),
-        |name| name == me,
-    );
-    let is_preferred = is_liked && !is_outrun && view.wanted.contains(&view.me.name);
-    if is_preferred || view.term_for >= patience {
-        Action::Write(taken)
-    } else {
-        Action::Wait(None)
+/// The last primary takes the place of the promoted instance among the replicas.
+pub fn quorum_after_promotion(record: &Record, promoted: &str) -> Quorum {
+    Quorum {
+        replicas: record
+            .members()
+            .filter(|name| *name != promoted)
+            .map(String::from)
+            .collect(),
+        acks: record.quorum.acks,
     }
 }
 
-/// The Lease is blank: the cluster is new, or was deleted and made again over its volumes. Every instance must have
-/// said what it has, since any one of them may hold the only copy.
-pub fn create_record(view: &View) -> Action {
-    let mut said: BTreeMap<_, _> = view
-        .reports
-        .iter()
-        .filter_map(|(name, report)| Some((name.as_str(), report.recollection.clone()?)))
-        .collect();
-    said.extend(
-        view.own_report()
-            .recollection
-            .map(|own| (view.me.name.as_str(), own)),
-    );
-    let newest = said
-        .values()
-        .filter_map(|one| one.record.as_ref())
-        .max_by_key(|record| record.revision);
-    let mut absent: BTreeSet<_> = view
-        .wanted
-        .iter()
-        .map(String::as_str)
-        .chain(newest.into_iter().flat_map(Record::members))
-        .collect();
-    absent.retain(|name| !said.contains_key(name));
-    if !absent.is_empty() {
-        return Action::Wait(Some(format!(
-            "waiting to hear what is on the volumes of {}",
-            text::some_of(&Vec::from_iter(absent))
-        )));
+/// The next step of an instance whose WAL ends at `position`, and that receives no more.
+pub fn take_part(view: &View, record: &Record, position: Position) -> Action {
+    let take_the_lease = Action::Write(Record {
+        revision: record.revision + 1,
+        holder: Some(view.me.clone()),
+        ..record.clone()
+    });
+    let is_forced = view.request.is_some_and(|request| {
+        request.is_forced && request.instance == view.me.name && request.term == record.term
+    });
+    if is_forced {
+        return take_the_lease;
     }
-    let servers = said
-        .values()
-        .filter(|one| one.has_data)
-        .filter_map(|one| Some(&one.record.as_ref()?.system_identifier));
-    if servers.collect::<BTreeSet<_>>().len() > 1 {
-        return Action::Wait(Some(
-            "the volumes are of different servers: delete the claims of those that you do not want"
-                .into(),
-        ));
+    let candidate = Candidate::new(view, record, position);
+    if !candidate.is_eligible() {
+        return Action::Wait(candidate.reason_to_wait());
     }
-    let founder = said
-        .iter()
-        .find(|(_, one)| one.has_data)
-        .map(|(name, _)| *name)
-        .or(view.wanted.first().map(String::as_str));
-    match newest {
-        Some(record) => Action::Write(vacated(
+    if candidate.is_preferred() || view.term_for >= candidate.time_to_wait_for_others() {
+        take_the_lease
+    } else {
+        Action::IDLE
+    }
+}
+
+/// This instance, compared with the others that have reported in this term.
+struct Candidate<'a> {
+    view: &'a View<'a>,
+    record: &'a Record,
+    position: Position,
+    /// Where each instance's WAL ends, including this one's.
+    positions: BTreeMap<&'a str, Position>,
+    /// Where the last primary's last record begins, if it shut down cleanly.
+    shutdown_checkpoint: Option<u64>,
+    /// The instance that the last primary chose to take over.
+    successor: Option<&'a str>,
+}
+
+impl<'a> Candidate<'a> {
+    fn new(view: &'a View<'a>, record: &'a Record, position: Position) -> Self {
+        let mut positions = BTreeMap::new();
+        for (name, report) in view.reports {
+            if report.term == record.term
+                && let Some(reported) = report.position
+            {
+                positions.insert(name.as_str(), reported);
+            }
+        }
+        positions.insert(view.me.name.as_str(), position);
+        let resignation = record.resignation.as_ref();
+        Self {
+            view,
             record,
-            record
-                .resignation
-                .clone()
-                .filter(|_| record.holder.is_none())
-                .or(Some(Resignation::default())),
-        )),
-        None if founder != Some(&view.me.name) => Action::Wait(None),
-        None if !view.disk.has_data => Action::Initdb,
-        None if view.disk.term == 0 => Action::Wait(Some(
-            "its volume has data that no cluster of ours wrote".into(),
-        )),
-        None => Action::Write(Record {
-            revision: 1,
-            term: 1,
-            holder: Some(view.me.clone()),
-            system_identifier: view.disk.system_identifier.clone(),
-            founder: view.cluster.into(),
-            epochs: vec![Epoch {
-                term: 1,
-                primary: view.me.name.clone(),
-                timeline: 1,
-                fork: 0,
-            }],
-            quorum_state: QuorumState::InForce,
-            ..Default::default()
-        }),
+            position,
+            positions,
+            shutdown_checkpoint: resignation.and_then(|resignation| resignation.floor),
+            successor: resignation.and_then(|resignation| resignation.successor.as_deref()),
+        }
+    }
+
+    fn is_eligible(&self) -> bool {
+        let is_member = self.record.members().any(|name| name == self.view.me.name);
+        let has_every_commit = self.has_all_wal_of_last_primary()
+            || (self.is_as_far_as_enough_replicas() && self.may_trust_the_quorum());
+        is_member && (has_every_commit || self.may_promote_without_proof())
+    }
+
+    fn has_all_wal_of_last_primary(&self) -> bool {
+        let is_past_its_shutdown = self
+            .shutdown_checkpoint
+            .is_some_and(|checkpoint| self.position.lsn > checkpoint);
+        self.is_in_last_epoch()
+            && (self.is_as_far_as(self.record.last_primary()) || is_past_its_shutdown)
+    }
+
+    /// True if it is as far as so many replicas that one of them has every acknowledged commit.
+    fn is_as_far_as_enough_replicas(&self) -> bool {
+        let quorum = &self.record.quorum;
+        let not_ahead = quorum
+            .replicas
+            .iter()
+            .filter(|name| self.is_as_far_as(name));
+        not_ahead.count() >= quorum.needed()
+    }
+
+    fn may_trust_the_quorum(&self) -> bool {
+        let is_last_primary_lost =
+            !self.has_last_primary_reported() && self.view.term_for >= WAIT_FOR_LAST_PRIMARY;
+        match self.record.quorum_state {
+            // If enough replicas have not passed the last fork, the last primary has acknowledged
+            // nothing. It is waited for anyway, because it would have to be cloned again.
+            QuorumState::InForce => {
+                self.is_in_last_epoch() || (is_last_primary_lost && !self.is_any_replica_ahead())
+            }
+            QuorumState::Unchecked => {
+                self.is_in_last_epoch() && is_last_primary_lost && !self.must_be_past_the_shutdown()
+            }
+            QuorumState::Lapsed => false,
+        }
+    }
+
+    /// If commits wait for no replica, nothing can be proved, and a failover may lose some.
+    fn may_promote_without_proof(&self) -> bool {
+        let is_best_available = self.record.resignation.is_none()
+            && !self.has_last_primary_reported()
+            && !self.is_any_replica_ahead();
+        let has_waited =
+            self.view.term_for >= WAIT_FOR_LAST_PRIMARY && !self.must_be_past_the_shutdown();
+        self.record.quorum.acks == 0 && self.is_in_last_epoch() && (is_best_available || has_waited)
+    }
+
+    /// True if the quorum is unchecked and the primary shut down cleanly. An instance that is not
+    /// past the shutdown checkpoint is then known to lack WAL, so waiting does not make it eligible.
+    fn must_be_past_the_shutdown(&self) -> bool {
+        self.record.quorum_state == QuorumState::Unchecked && self.shutdown_checkpoint.is_some()
+    }
+
+    /// True if it takes the Lease at once, while other eligible instances wait.
+    fn is_preferred(&self) -> bool {
+        let me = &self.view.me.name;
+        let is_first_choice = match self.successor {
+            Some(successor) => successor == me,
+            // A primary that has failed may well fail again. It goes first only if it crashed and
+            // its commits waited for no replica.
+            None if me == self.record.last_primary() => {
+                self.record.quorum.acks == 0 && self.shutdown_checkpoint.is_none()
+            }
+            None => true,
+        };
+        is_first_choice && !self.is_any_replica_ahead() && self.view.wanted.contains(me)
+    }
+
+    fn time_to_wait_for_others(&self) -> Duration {
+        match self.view.request {
+            Some(request) if self.successor == Some(&request.instance) => WAIT_FOR_REQUESTED,
+            _ => WAIT_FOR_PREFERRED,
+        }
+    }
+
+    /// `None` if all have reported, because another instance can then take the Lease.
+    fn reason_to_wait(&self) -> Option<String> {
+        let absent: Vec<&str> = self
+            .record
+            .members()
+            .filter(|name| !self.positions.contains_key(name))
+            .collect();
+        if absent.is_empty() {
+            return None;
+        }
+        let lapse = match self.record.quorum_state {
+            QuorumState::Lapsed => "synchronous_standby_names was changed on the last primary, so ",
+            QuorumState::InForce | QuorumState::Unchecked => "",
+        };
+        Some(format!(
+            "{lapse}no available instance is sure to have every acknowledged commit; waiting for {}",
+            text::some_of(&absent)
+        ))
+    }
+
+    /// True if it has WAL that the last primary wrote.
+    fn is_in_last_epoch(&self) -> bool {
+        let last = self.record.epochs.last();
+        last.is_some_and(|epoch| epoch.term == self.position.term)
+    }
+
+    fn has_last_primary_reported(&self) -> bool {
+        self.positions.contains_key(self.record.last_primary())
+    }
+
+    /// False if the other instance has not reported.
+    fn is_as_far_as(&self, other: &str) -> bool {
+        let theirs = self.positions.get(other);
+        theirs.is_some_and(|theirs| self.position >= *theirs)
+    }
+
+    fn is_any_replica_ahead(&self) -> bool {
+        let replicas = self.record.quorum.replicas.iter();
+        replicas
+            .filter_map(|name| self.positions.get(name.as_str()))
+            .any(|theirs| *theirs > self.position)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use pg_api::cluster::record::{Holder, Quorum, Request};
+    use pg_api::cluster::record::{Epoch, Holder, Request};
 
-    use super::super::{ServerState, VolumeState};
     use super::*;
+    use crate::protocol::server_state::ServerState;
+    use crate::protocol::volume_state::VolumeState;
 
-    /// After how many seconds `me` takes the place that db-0 has handed to db-1. Both replicas have all its WAL.
-    fn wait(me: &str, asked_for: Option<&str>) -> Option<u64> {
+    /// db-0 has chosen db-1 as its successor, and both replicas have all its WAL.
+    fn seconds_to_take_over(me: &str, asked_for: Option<&str>) -> Option<u64> {
         let wanted = ["db-0", "db-1", "db-2"].map(String::from);
         let record = Record {
             term: 2,
@@ -237,25 +270,26 @@ mod tests {
                 has_promised: false,
                 primary_term: None,
                 may_serve: false,
-                disk: &VolumeState::default(),
+                volume: &VolumeState::default(),
                 server: &ServerState::default(),
             };
             matches!(
-                stand(&view, &record, Position { term: 1, lsn: 200 }),
+                take_part(&view, &record, Position { term: 1, lsn: 200 }),
                 Action::Write(_)
             )
         })
     }
 
     #[test]
-    fn the_successor_goes_first_and_is_waited_for_longer_where_a_person_chose_it() {
-        assert_eq!(
-            [wait("db-1", None), wait("db-1", Some("db-1"))],
-            [Some(0); 2]
-        );
-        assert_eq!(
-            [None, Some("db-2"), Some("db-1")].map(|asked_for| wait("db-2", asked_for)),
-            [5, 5, 15].map(Some)
-        );
+    fn the_successor_takes_the_lease_at_once() {
+        assert_eq!(seconds_to_take_over("db-1", None), Some(0));
+        assert_eq!(seconds_to_take_over("db-1", Some("db-1")), Some(0));
+    }
+
+    #[test]
+    fn the_successor_is_waited_for_longer_if_a_person_chose_it() {
+        assert_eq!(seconds_to_take_over("db-2", None), Some(5));
+        assert_eq!(seconds_to_take_over("db-2", Some("db-2")), Some(5));
+        assert_eq!(seconds_to_take_over("db-2", Some("db-1")), Some(15));
     }
 }

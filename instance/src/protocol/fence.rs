@@ -1,87 +1,99 @@
-//! The two sides of the bargain in time: until when a primary may serve, and until when a replica must not promote.
-//! Times are read from one process's monotonic clock, and never compared with another's.
+//! Fencing by time: until when a primary may serve, and until when a replica must not promote.
+//! Times come from this process's monotonic clock, and are never compared with another's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use pg_api::cluster::record::Record;
 
-use super::{LEASE_DURATION, SERVING_TIME};
+use super::timing::{LEASE_DURATION, SERVING_TIME};
 
 #[derive(Debug, Default)]
 pub struct Fence {
+    /// The term in which this process became the primary.
     pub primary_term: Option<u64>,
-    /// When the last renewal that succeeded was sent.
+    /// When the last successful renewal was sent.
     renewed_at: Option<Duration>,
-    /// All that the Lease may name as replicas, whichever of our writes have arrived.
+    /// Every replica that the Lease may name, whichever of this primary's writes have arrived.
     pub voters: BTreeSet<String>,
-    /// When each was asked for the last promise that it gave.
+    /// For each replica, when the primary asked for the last promise that it gave.
     promises: BTreeMap<String, Duration>,
-    /// The term that this replica sees a primary in.
-    pledgeable: Option<u64>,
-    pledged_until: Duration,
-    /// It has tried to declare this version of the Lease expired, and that write may yet arrive.
-    has_given_up: bool,
+
+    /// The current term, if another instance is its primary.
+    term_of_other_primary: Option<u64>,
+    promised_until: Duration,
+    /// This replica has tried to declare this version of the Lease expired. The write may still
+    /// arrive, so it must promise no more.
+    has_declared_expiry: bool,
 }
 
 impl Fence {
-    /// For each new version of the Lease that has a record.
-    pub fn saw(&mut self, record: &Record, me: &str) {
-        self.pledgeable = record
-            .serving()
-            .filter(|holder| holder.name != me)
-            .map(|_| record.term);
-        self.has_given_up = false;
+    /// Call this for each new version of the Lease that has a record.
+    pub fn note_new_version(&mut self, record: &Record, me: &str) {
+        self.term_of_other_primary = match record.serving() {
+            Some(primary) if primary.name != me => Some(record.term),
+            _ => None,
+        };
+        self.has_declared_expiry = false;
     }
 
-    /// Must come before each write, which may be sent only if this allows it.
-    pub fn about_to_write(&mut self, record: &Record, me: &str, now: Duration) -> bool {
-        if record.serving().is_some_and(|holder| holder.name == me) {
-            if self.primary_term.replace(record.term) != Some(record.term) {
-                (self.renewed_at, self.promises) = Default::default();
+    /// Call this before each write to the Lease. If it returns false, the write must not be sent.
+    #[must_use]
+    pub fn allow_write(&mut self, record: &Record, me: &str, now: Duration) -> bool {
+        if record.serving().is_some_and(|primary| primary.name == me) {
+            if self.primary_term != Some(record.term) {
+                self.primary_term = Some(record.term);
+                self.renewed_at = None;
+                self.promises.clear();
             }
             self.voters.extend(record.quorum.replicas.clone());
-        } else if record.holder.is_none() && self.pledgeable.is_some() {
-            self.has_given_up |= !self.has_promised(now);
-            return self.has_given_up;
+            return true;
         }
-        true
+        let declares_expiry = record.holder.is_none() && self.term_of_other_primary.is_some();
+        if !declares_expiry {
+            return true;
+        }
+        if !self.has_promised(now) {
+            self.has_declared_expiry = true;
+        }
+        self.has_declared_expiry
     }
 
-    pub fn wrote(&mut self, record: &Record, sent_at: Duration) {
+    /// Call this after each successful write to the Lease.
+    pub fn note_write(&mut self, record: &Record, sent_at: Duration) {
         if self.primary_term == Some(record.term) && record.serving().is_some() {
-            (self.renewed_at, self.voters) = (Some(sent_at), record.quorum.replicas.clone());
+            self.renewed_at = Some(sent_at);
+            self.voters = record.quorum.replicas.clone();
         }
     }
 
-    pub fn note_promise(&mut self, by: &str, term: u64, asked_at: Duration) {
+    pub fn note_promise(&mut self, replica: &str, term: u64, asked_at: Duration) {
         if self.primary_term == Some(term) {
-            let last = self.promises.entry(by.into()).or_default();
+            let last = self.promises.entry(replica.into()).or_default();
             *last = asked_at.max(*last);
         }
     }
 
+    /// True if the primary has a recent renewal, or a recent promise from every replica.
     pub fn may_serve(&self, now: Duration) -> bool {
-        let holds = |since: &Duration| now < *since + SERVING_TIME;
-        self.renewed_at.is_some_and(|at| {
-            holds(&at)
-                || self
-                    .voters
-                    .iter()
-                    .all(|voter| self.promises.get(voter).is_some_and(holds))
-        })
+        let Some(renewed_at) = &self.renewed_at else {
+            return false;
+        };
+        let is_recent = |time: &Duration| now < *time + SERVING_TIME;
+        let has_promised = |voter: &String| self.promises.get(voter).is_some_and(is_recent);
+        is_recent(renewed_at) || self.voters.iter().all(has_promised)
     }
 
-    /// Promises the primary of this term not to promote for a while, if it still can.
+    /// Promises the primary of this term not to promote for a while. Returns false if it cannot.
     pub fn promise(&mut self, term: u64, now: Duration) -> bool {
-        let can = self.pledgeable == Some(term) && !self.has_given_up;
-        if can {
-            self.pledged_until = now + LEASE_DURATION;
+        if self.term_of_other_primary != Some(term) || self.has_declared_expiry {
+            return false;
         }
-        can
+        self.promised_until = now + LEASE_DURATION;
+        true
     }
 
     pub fn has_promised(&self, now: Duration) -> bool {
-        now < self.pledged_until
+        now < self.promised_until
     }
 }

@@ -1,22 +1,30 @@
-//! One turn of an instance: read the Leases, decide, act, and report. The agent and the simulation both run this.
+//! One turn of an instance's loop: read the Leases, decide, act, and report. The agent and the
+//! simulation both run this.
 
 use std::ops::DerefMut;
 use std::time::Duration;
 
 use pg_api::cluster::record::{Board, Fault, Holder, Record, Report, Request};
 
+use super::action::{Action, Outcome};
+use super::decide::decide;
 use super::fence::Fence;
-use super::{Action, Mode, RENEW_INTERVAL, ServerState, View, VolumeState, decide};
-use crate::Result;
-use crate::trouble::Problem;
+use super::server_state::{Mode, ServerState};
+use super::timing::RENEW_INTERVAL;
+use super::view::View;
+use super::volume_state::VolumeState;
+use crate::error::Result;
+use crate::problem::Problem;
 
+/// The time between two turns while nothing is changing.
 pub const NORMAL_PAUSE: Duration = Duration::from_millis(330);
-/// For news that no decision depends on.
-const BETWEEN_REPORTS: Duration = Duration::from_secs(5);
+/// A report in which only the lags have changed is published at most this often.
+const LAG_REPORT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What the PostgresCluster asks of the instances.
 #[derive(Default)]
 pub struct DesiredState {
+    /// The instances that the cluster should have.
     pub wanted: Vec<String>,
     pub request: Option<Request>,
 }
@@ -25,26 +33,25 @@ pub struct DesiredState {
 pub trait Environment {
     fn now(&self) -> Duration;
     fn fence(&mut self) -> impl DerefMut<Target = Fence>;
-    fn disk(&self) -> &VolumeState;
+    fn volume(&self) -> &VolumeState;
     fn server(&self) -> &ServerState;
     /// True if the server is the primary, or streams from it.
     fn is_steady(&self) -> bool;
-    fn say(&mut self, news: &str);
-    /// Like `say`, but never the same error twice in a row.
+    fn log(&mut self, message: &str);
+    /// Like `log`, but it never logs the same error twice in a row.
     fn log_error(&mut self, error: &str);
-    /// There are no orders if only the Leases can be read.
+    /// The desired state is `None` if the Leases can be read but the PostgresCluster cannot.
     async fn read(&mut self) -> Result<(Board, Option<DesiredState>)>;
-    /// Keeps a copy of the record on the volume.
+    /// Keeps a copy of the record on the volume, and the other instances' addresses.
     fn remember(&mut self, board: &Board);
-    /// Fails unless the Lease is still at `version`. Gives its new one.
-    async fn swap(&mut self, version: &str, record: &Record) -> Result<String>;
+    /// Fails unless the Lease is still at `version`. Returns its new version.
+    async fn compare_and_swap(&mut self, version: &str, record: &Record) -> Result<String>;
     async fn publish(&mut self, report: &Report) -> Result;
-    /// The upkeep that needs no decision.
+    /// Does the routine work that needs no decision, such as updating slots and passwords.
     async fn maintain(&mut self, record: Option<&Record>, wanted: &[String]) -> Result;
-    /// Says whether it did so.
-    async fn act(&mut self, action: Action, record: &Record) -> Result<bool>;
-    /// Adds to a report what is for people and for the controller.
-    fn describe(&mut self, report: Report, trouble: Option<Problem>) -> Report;
+    async fn act(&mut self, action: Action, record: &Record) -> Result<Outcome>;
+    /// Adds the fields that are for people and for the controller.
+    fn complete_report(&mut self, report: Report, problem: Option<Problem>) -> Report;
 }
 
 /// What an instance remembers from one turn to the next.
@@ -54,12 +61,14 @@ pub struct Instance {
     /// The UID of the PostgresCluster.
     cluster: String,
     board: Option<Board>,
-    orders: DesiredState,
+    desired: DesiredState,
     read_at: Option<Duration>,
+    /// When the current version of the Lease was first seen.
     version_since: Duration,
+    /// When the current term was first seen.
     pub term_since: Duration,
-    /// When the last turn was in which all was as it should be.
-    pub calm_at: Duration,
+    /// The time of the last turn in which there was a primary and this server was steady.
+    pub steady_at: Duration,
     reported_at: Duration,
 }
 
@@ -72,15 +81,14 @@ impl Instance {
         }
     }
 
-    /// Says whether it did anything.
     pub async fn turn(
         &mut self,
-        outside: &mut impl Environment,
+        environment: &mut impl Environment,
         is_terminating: bool,
-    ) -> Result<bool> {
-        let result = self.try_turn(outside, is_terminating).await;
+    ) -> Result<Outcome> {
+        let result = self.try_turn(environment, is_terminating).await;
         if let Err(error) = &result {
-            outside.log_error(&error.to_string());
+            environment.log_error(&error.to_string());
             self.read_at = None;
         }
         result
@@ -88,95 +96,125 @@ impl Instance {
 
     async fn try_turn(
         &mut self,
-        outside: &mut impl Environment,
+        environment: &mut impl Environment,
         is_terminating: bool,
-    ) -> Result<bool> {
-        let is_served = self
-            .board
-            .as_ref()
-            .and_then(|board| board.record.as_ref()?.serving())
-            .is_some();
-        let is_steady = is_served && outside.is_steady();
-        if is_steady {
-            self.calm_at = outside.now();
-        }
-        if !is_steady
-            || self
-                .read_at
-                .is_none_or(|at| outside.now() - at >= RENEW_INTERVAL - NORMAL_PAUSE)
-        {
-            match self.read(outside).await {
-                // A clone is known to be of the term that it was begun in only if that term has lasted until now.
-                Err(error) if matches!(outside.server().mode, Mode::DataPrepared(_)) => {
-                    return Err(error);
-                }
-                Err(error) => outside.log_error(&error.to_string()),
-                Ok(()) => {}
-            }
-        }
-        let Some(board) = self
-            .board
-            .clone()
-            .filter(|_| !self.orders.wanted.is_empty())
-        else {
-            return Ok(false);
+    ) -> Result<Outcome> {
+        self.read_if_due(environment).await?;
+        let Some(board) = self.board.clone() else {
+            return Ok(Outcome::Idle);
         };
-        let tended = outside
-            .maintain(board.record.as_ref(), &self.orders.wanted)
-            .await;
-        let neglect = tended
-            .err()
-            .map(|error| Problem::of_error(&*error, Fault::Upkeep, "its upkeep"));
-        if let Some(neglect) = &neglect {
-            outside.log_error(&neglect.message);
+        if self.desired.wanted.is_empty() {
+            return Ok(Outcome::Idle);
         }
-        let (action, own_report) = self.decide(outside, &board, is_terminating);
-        let mut has_acted = false;
-        let mut trouble = None;
+        let mut problem = self.maintain(environment, &board).await;
+
+        let view = self.view(environment, &board, is_terminating);
+        let action = decide(&view);
+        let report = view.own_report();
+
+        let mut outcome = Outcome::Idle;
         match action {
-            Action::Wait(why) => {
-                trouble = why.map(|message| Problem {
-                    fault: None,
-                    message,
-                })
-            }
-            Action::Write(record) => has_acted = self.write(outside, &board, record).await?,
-            action => match outside
-                .act(action, &board.record.clone().unwrap_or_default())
-                .await
-            {
-                // The report is for the next turn, since this makes it out of date.
-                Ok(true) => return Ok(true),
-                Ok(false) => {}
-                Err(error) => {
-                    let failed = Problem::of_error(&*error, Fault::Other, "its next step");
-                    outside.log_error(&failed.message);
-                    trouble = Some(failed);
+            Action::Wait(None) => {}
+            Action::Wait(Some(reason)) => problem = Some(Problem::waiting(reason)),
+            Action::Write(record) => outcome = self.write(environment, &board, record).await?,
+            action => {
+                let record = board.record.clone().unwrap_or_default();
+                match environment.act(action, &record).await {
+                    // The action has made the report out of date, so the next turn reports.
+                    Ok(Outcome::Acted) => return Ok(Outcome::Acted),
+                    Ok(Outcome::Idle) => {}
+                    Err(error) => {
+                        let failure = Problem::of_error(&error, Fault::Other, "its next step");
+                        environment.log_error(&failure.message);
+                        problem = Some(failure);
+                    }
                 }
-            },
+            }
         }
-        self.report(outside, &board, own_report, trouble.or(neglect))
-            .await?;
-        Ok(has_acted)
+        self.report(environment, &board, report, problem).await?;
+        Ok(outcome)
     }
 
-    fn decide(
-        &self,
-        outside: &mut impl Environment,
-        board: &Board,
+    /// A steady instance reads about once for each renewal. Any other reads in every turn.
+    async fn read_if_due(&mut self, environment: &mut impl Environment) -> Result {
+        let record = self.board.as_ref().and_then(|board| board.record.as_ref());
+        let has_primary = record.is_some_and(|record| record.serving().is_some());
+        if has_primary && environment.is_steady() {
+            self.steady_at = environment.now();
+            let is_fresh = self
+                .read_at
+                .is_some_and(|at| environment.now() - at < RENEW_INTERVAL - NORMAL_PAUSE);
+            if is_fresh {
+                return Ok(());
+            }
+        }
+        if let Err(error) = self.read(environment).await {
+            // A clone belongs to the term in which it began only if that term has lasted until now.
+            // An old copy of the record cannot show that.
+            if matches!(environment.server().mode, Mode::DataPrepared(_)) {
+                return Err(error);
+            }
+            environment.log_error(&error.to_string());
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self, environment: &mut impl Environment) -> Result {
+        let result = environment.read().await;
+        self.read_at = Some(environment.now());
+        let (board, desired) = result?;
+        if let Some(desired) = desired {
+            self.desired = desired;
+        }
+        self.update_board(environment, board);
+        Ok(())
+    }
+
+    fn update_board(&mut self, environment: &mut impl Environment, board: Board) {
+        let term = |board: &Board| board.record.as_ref().map(|record| record.term);
+        let before = self.board.as_ref();
+        if before.is_none_or(|before| term(before) != term(&board)) {
+            self.term_since = environment.now();
+        }
+        if before.is_none_or(|before| before.version != board.version) {
+            self.version_since = environment.now();
+            if let Some(record) = &board.record {
+                environment.fence().note_new_version(record, &self.me.name);
+            }
+        }
+        environment.remember(&board);
+        self.board = Some(board);
+    }
+
+    /// A failure is returned as a problem to report, because the turn must go on.
+    async fn maintain(&self, environment: &mut impl Environment, board: &Board) -> Option<Problem> {
+        let record = board.record.as_ref();
+        let error = environment
+            .maintain(record, &self.desired.wanted)
+            .await
+            .err()?;
+        let problem = Problem::of_maintenance(&error);
+        environment.log_error(&problem.message);
+        Some(problem)
+    }
+
+    fn view<'a>(
+        &'a self,
+        environment: &'a mut impl Environment,
+        board: &'a Board,
         is_terminating: bool,
-    ) -> (Action, Report) {
-        let now = outside.now();
-        let fence = outside.fence();
+    ) -> View<'a> {
+        let now = environment.now();
+        let fence = environment.fence();
         let has_promised = fence.has_promised(now);
         let primary_term = fence.primary_term;
         let may_serve = fence.may_serve(now);
         drop(fence);
-        let view = View {
+        View {
             me: &self.me,
             cluster: &self.cluster,
-            wanted: &self.orders.wanted,
-            request: self.orders.request.as_ref(),
+            wanted: &self.desired.wanted,
+            request: self.desired.request.as_ref(),
             is_terminating,
             record: board.record.as_ref(),
             reports: &board.reports,
@@ -185,112 +223,130 @@ impl Instance {
             has_promised,
             primary_term,
             may_serve,
-            disk: outside.disk(),
-            server: outside.server(),
-        };
-        (decide(&view), view.own_report())
+            volume: environment.volume(),
+            server: environment.server(),
+        }
     }
 
-    async fn read(&mut self, outside: &mut impl Environment) -> Result {
-        let read = outside.read().await;
-        self.read_at = Some(outside.now());
-        let (board, orders) = read?;
-        if let Some(orders) = orders {
-            self.orders = orders;
-        }
-        self.take_in(outside, board);
-        Ok(())
-    }
-
-    fn take_in(&mut self, outside: &mut impl Environment, board: Board) {
-        let term = |board: &Board| board.record.as_ref().map(|record| record.term);
-        if self
-            .board
-            .as_ref()
-            .is_none_or(|before| term(before) != term(&board))
-        {
-            self.term_since = outside.now();
-        }
-        if self
-            .board
-            .as_ref()
-            .is_none_or(|before| before.version != board.version)
-        {
-            self.version_since = outside.now();
-            if let Some(record) = &board.record {
-                outside.fence().saw(record, &self.me.name);
-            }
-        }
-        outside.remember(&board);
-        self.board = Some(board);
-    }
-
-    /// Says whether it was more than a renewal.
     async fn write(
         &mut self,
-        outside: &mut impl Environment,
+        environment: &mut impl Environment,
         board: &Board,
         record: Record,
-    ) -> Result<bool> {
-        let sent_at = outside.now();
-        if !outside
+    ) -> Result<Outcome> {
+        let sent_at = environment.now();
+        let is_allowed = environment
             .fence()
-            .about_to_write(&record, &self.me.name, sent_at)
-        {
-            return Ok(false);
+            .allow_write(&record, &self.me.name, sent_at);
+        if !is_allowed {
+            return Ok(Outcome::Idle);
         }
-        let version = outside.swap(&board.version, &record).await?;
-        outside.fence().wrote(&record, sent_at);
-        let is_news = board.record.as_ref() != Some(&record);
-        if is_news {
-            let holder = record
-                .holder
-                .as_ref()
-                .map_or("nobody", |holder| &holder.name);
-            outside.say(&format!(
-                "term {}: {holder} holds the Lease; commits wait for {} of {:?} ({:?})",
-                record.term, record.quorum.acks, record.quorum.replicas, record.quorum_state
-            ));
+        let version = environment
+            .compare_and_swap(&board.version, &record)
+            .await?;
+        environment.fence().note_write(&record, sent_at);
+
+        let is_renewal = board.record.as_ref() == Some(&record);
+        if !is_renewal {
+            environment.log(&describe(&record));
         }
-        self.take_in(
-            outside,
-            Board {
-                version,
-                record: Some(record),
-                ..board.clone()
-            },
-        );
-        Ok(is_news)
+        let written = Board {
+            version,
+            record: Some(record),
+            ..board.clone()
+        };
+        self.update_board(environment, written);
+        Ok(if is_renewal {
+            Outcome::Idle
+        } else {
+            Outcome::Acted
+        })
     }
 
     async fn report(
         &mut self,
-        outside: &mut impl Environment,
+        environment: &mut impl Environment,
         board: &Board,
-        own_report: Report,
-        trouble: Option<Problem>,
+        mut report: Report,
+        problem: Option<Problem>,
     ) -> Result {
-        let own = Report {
-            lease: board.uid.clone(),
-            address: self.me.address.clone(),
-            ..own_report
-        };
-        let report = outside.describe(own, trouble);
-        let without_figures = |report: &Report| Report {
-            lags: report.lags.keys().map(|name| (name.clone(), 0)).collect(),
-            ..report.clone()
-        };
-        let before = board.reports.get(&self.me.name);
-        let is_urgent = before.map(without_figures) != Some(without_figures(&report));
-        if is_urgent
-            || before != Some(&report) && outside.now() - self.reported_at >= BETWEEN_REPORTS
-        {
-            outside.publish(&report).await?;
-            self.reported_at = outside.now();
+        report.lease = board.uid.clone();
+        report.address = self.me.address.clone();
+        let report = environment.complete_report(report, problem);
+        let published = board.reports.get(&self.me.name);
+        if should_publish(&report, published, environment.now() - self.reported_at) {
+            environment.publish(&report).await?;
+            self.reported_at = environment.now();
             if let Some(board) = &mut self.board {
                 board.reports.insert(self.me.name.clone(), report);
             }
         }
         Ok(())
+    }
+}
+
+fn describe(record: &Record) -> String {
+    let holder = record
+        .holder
+        .as_ref()
+        .map_or("nobody", |holder| &holder.name);
+    format!(
+        "term {}: {holder} holds the Lease; commits wait for {} of {:?} ({:?})",
+        record.term, record.quorum.acks, record.quorum.replicas, record.quorum_state
+    )
+}
+
+/// `age` is the time since this instance last published a report.
+fn should_publish(report: &Report, published: Option<&Report>, age: Duration) -> bool {
+    let Some(published) = published else {
+        return true;
+    };
+    let with_zero_lags = |report: &Report| Report {
+        lags: report.lags.keys().map(|name| (name.clone(), 0)).collect(),
+        ..report.clone()
+    };
+    if with_zero_lags(report) != with_zero_lags(published) {
+        return true;
+    }
+    report != published && age >= LAG_REPORT_INTERVAL
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_lag(replica: &str, bytes: u64) -> Report {
+        Report {
+            lags: [(replica.into(), bytes)].into(),
+            ..Default::default()
+        }
+    }
+
+    #[test]
+    fn a_change_of_lag_alone_is_published_only_every_few_seconds() {
+        let published = with_lag("db-1", 1);
+        let later = with_lag("db-1", 2);
+        assert!(!should_publish(&later, Some(&published), Duration::ZERO));
+        assert!(should_publish(
+            &later,
+            Some(&published),
+            LAG_REPORT_INTERVAL
+        ));
+        assert!(!should_publish(
+            &published,
+            Some(&published),
+            LAG_REPORT_INTERVAL
+        ));
+    }
+
+    #[test]
+    fn any_other_change_is_published_at_once() {
+        let report = with_lag("db-1", 1);
+        assert!(should_publish(&report, None, Duration::ZERO));
+        assert!(should_publish(
+            &report,
+            Some(&with_lag("db-2", 1)),
+            Duration::ZERO
+        ));
     }
 }

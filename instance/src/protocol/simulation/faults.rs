@@ -41,7 +41,7 @@ pub enum Fault {
 use Fault::*;
 
 impl World {
-    pub fn strike(&mut self, fault: Fault, n: usize) {
+    pub fn inject(&mut self, fault: Fault, n: usize) {
         let node = &mut self.nodes[n];
         let is_running = matches!(node.server.mode, Mode::Standby | Mode::Primary);
         match fault {
@@ -66,19 +66,21 @@ impl World {
                 self.restart(n);
             }
             Damage => {
-                node.volume.is_damaged = node.volume.disk.has_data;
+                node.volume.is_damaged = node.volume.state.has_data;
                 node.stop_server(ServerState::default());
             }
-            RemoveWal => node.volume.oldest = node.volume.wal.len(),
+            RemoveWal => node.volume.oldest_kept = node.volume.wal.len(),
             Overflow => node.process.is_overflowed = node.server.accepts_clients,
             AlterSystem => node.volume.overrides_the_quorum = is_running,
-            Parameter(name, value) => drop(self.parameters.insert(name.into(), value.into())),
+            Parameter(name, value) => {
+                self.parameters.insert(name.into(), value.into());
+            }
             Delete => node.is_terminating = true,
             Scale(instances) => {
                 self.instances = instances;
                 self.ledger.has_been_scaled = true;
             }
-            Promote => self.ask_for(n, false),
+            Promote => self.request_promotion(n, false),
             LoseLease => {
                 self.version += 1;
                 self.record = None;
@@ -88,7 +90,7 @@ impl World {
         }
     }
 
-    pub fn ask_for(&mut self, n: usize, is_forced: bool) {
+    pub fn request_promotion(&mut self, n: usize, is_forced: bool) {
         self.request = self.record.as_ref().map(|record| Request {
             instance: name(n),
             term: record.term,
@@ -97,7 +99,7 @@ impl World {
     }
 
     fn heal(&mut self) {
-        // A primary with no replica is never killed for hanging, since nothing could take its place.
+        // A primary with no replica is never killed for hanging, because nothing could replace it.
         let is_alone = self
             .record
             .as_ref()
@@ -108,20 +110,21 @@ impl World {
             node.process.is_overflowed = false;
             match node.server.mode {
                 Mode::Primary if is_alone => node.process.is_hung = false,
-                // Nor is one that has not opened, since it may be replaying a long WAL.
+                // Nor is a standby that has not started up, because it may be replaying much WAL.
                 Mode::Standby if is_alone || !node.server.has_started_up => {
                     node.process.is_hung = false
                 }
                 _ => {}
             }
         }
-        for (version, record) in std::mem::take(&mut self.late) {
+        for (version, record) in std::mem::take(&mut self.late_writes) {
             self.write(version, &record);
         }
     }
 }
 
-/// Each with its target, and the steps until the next. A target beyond the last node means the primary.
+/// Random faults, each with its target node and the number of steps until the next fault. A target
+/// beyond the last node means the primary.
 pub fn random() -> impl Strategy<Value = Vec<(Fault, usize, usize)>> {
     let plain = vec![
         Restart,

@@ -6,17 +6,17 @@ use pg_api::cluster::record::{Record, Request};
 pub struct Ledger {
     /// The WAL up to the last commit that must survive.
     pub acknowledged: Vec<u64>,
-    /// Likewise with the commits that ALTER SYSTEM has let through. They must survive too, from the moment that their
-    /// primary has written to the Lease again.
-    pub unguarded: Vec<u64>,
+    /// The WAL including the commits that did not wait, because of ALTER SYSTEM. They too must
+    /// survive, from the moment that their primary has written to the Lease again.
+    pub unprotected: Vec<u64>,
     pub newest_primary_term: u64,
-    /// An election has promised nothing: a person forced it, or it was of a lone replica.
-    pub may_lose: bool,
+    /// An election had no proof: a person forced it, or it promoted a lone replica.
+    pub may_lose_commits: bool,
     pub has_been_scaled: bool,
 }
 
 impl Ledger {
-    pub fn see_write(
+    pub fn note_write(
         &mut self,
         before: Option<&Record>,
         record: &Record,
@@ -31,23 +31,25 @@ impl Ledger {
         if let (None, Some(holder)) = (&before.holder, &record.holder) {
             let is_forced =
                 request.is_some_and(|request| request.is_forced && request.term == record.term);
-            self.may_lose |=
-                is_forced || record.quorum.acks == 0 && holder.name != record.last_primary();
+            let is_unproved = record.quorum.acks == 0 && holder.name != record.last_primary();
+            if is_forced || is_unproved {
+                self.may_lose_commits = true;
+            }
             if holder.name != record.last_primary() {
-                self.unguarded.clear();
+                self.unprotected.clear();
             }
         }
     }
 
     /// The last primary has had its chance to say that its quorum has lapsed.
-    pub fn guard_all(&mut self) {
-        if self.unguarded.len() > self.acknowledged.len() {
-            self.acknowledged = self.unguarded.clone();
+    pub fn protect_all(&mut self) {
+        if self.unprotected.len() > self.acknowledged.len() {
+            self.acknowledged = self.unprotected.clone();
         }
     }
 
-    pub fn see_opening(&mut self, primary: &str, term: u64, wal: &[u64]) {
-        if std::mem::take(&mut self.may_lose) {
+    pub fn note_new_primary(&mut self, primary: &str, term: u64, wal: &[u64]) {
+        if std::mem::take(&mut self.may_lose_commits) {
             let common = self
                 .acknowledged
                 .iter()
@@ -60,7 +62,7 @@ impl Ledger {
             wal.starts_with(&self.acknowledged),
             "{primary} serves without an acknowledged commit"
         );
-        self.unguarded.clear();
+        self.unprotected.clear();
         self.newest_primary_term = self.newest_primary_term.max(term);
     }
 }

@@ -1,10 +1,10 @@
-//! The protocol under faults. Each instance takes the agent's real turns. PostgreSQL is a list of commits here, and the
-//! Lease a value with a version.
+//! The protocol under faults. Each instance takes the agent's real turns. Here PostgreSQL is a list
+//! of commits, and the Lease is a value with a version. Nodes are known by their index.
 
+mod environment;
 mod faults;
 mod ledger;
 mod postgres;
-mod surroundings;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,8 +15,8 @@ use std::time::Duration;
 use pg_api::cluster::parameters::Parameters;
 use pg_api::cluster::record::{Holder, QuorumState, Record, Report, Request};
 
+use self::environment::Pod;
 use self::ledger::Ledger;
-use self::surroundings::Pod;
 use super::fence::Fence;
 use super::turn::Instance;
 use super::{Action, Mode, ServerState, VolumeState};
@@ -29,11 +29,11 @@ const STEPS_TO_HEAL: usize = 3000;
 /// What outlasts a pod.
 #[derive(Default)]
 struct Volume {
-    disk: VolumeState,
+    state: VolumeState,
     /// Each record of the WAL is a number of its own.
     wal: Vec<u64>,
     /// Replicas can no longer stream the records before this one.
-    oldest: usize,
+    oldest_kept: usize,
     is_damaged: bool,
     /// The max_connections of the last primary that it was, or followed.
     needed_connections: i64,
@@ -41,7 +41,7 @@ struct Volume {
     overrides_the_quorum: bool,
 }
 
-/// What outlasts a pod, and ends when all is healed.
+/// A node's network faults. They outlast its pod, and end with `Fault::Heal`.
 #[derive(Default)]
 struct Network {
     has_no_api: bool,
@@ -59,8 +59,8 @@ struct Process {
     /// Without WAL senders no replica streams, and no commit waits for one.
     has_senders: bool,
     /// The length of the WAL when the quorum last came into force.
-    barrier: usize,
-    /// A client's transaction has more subtransactions than a standby can open with.
+    quorum_proof_length: usize,
+    /// A client's transaction has so many subtransactions that a standby cannot start up.
     is_overflowed: bool,
 }
 
@@ -72,10 +72,10 @@ struct Node {
     server: ServerState,
     fence: Fence,
     instance: Instance,
-    /// Those of its pod.
+    /// The parameters that its pod was made with.
     parameters: Parameters,
     /// The result of initdb, a clone or a rewind, before it is put in place.
-    fetched: Vec<u64>,
+    prepared_wal: Vec<u64>,
     is_terminating: bool,
     is_frozen: bool,
 }
@@ -90,7 +90,8 @@ struct World {
     version: u64,
     record: Option<Record>,
     reports: BTreeMap<String, Report>,
-    late: Vec<(u64, Record)>,
+    /// Writes to the Lease that have not arrived yet, each with the version that it expects.
+    late_writes: Vec<(u64, Record)>,
     last_record: u64,
     /// The records that were written during an overflowed transaction.
     overflowed: BTreeSet<u64>,
@@ -104,8 +105,8 @@ fn name(node: usize) -> String {
 }
 
 impl Node {
-    fn stop_server(&mut self, left: ServerState) {
-        self.server = left;
+    fn stop_server(&mut self, state: ServerState) {
+        self.server = state;
         self.process = Process::default();
     }
 }
@@ -116,7 +117,9 @@ impl World {
             instances,
             ..Default::default()
         };
-        (0..NODES).for_each(|n| world.restart(n));
+        for n in 0..NODES {
+            world.restart(n);
+        }
         world.run(40, 0);
         assert!(world.is_healthy());
         world
@@ -143,13 +146,13 @@ impl World {
         };
     }
 
-    /// The API server's compare-and-swap.
+    /// The API server's compare-and-swap. Returns true if it succeeded.
     fn write(&mut self, version: u64, record: &Record) -> bool {
         if version != self.version {
             return false;
         }
         self.ledger
-            .see_write(self.record.as_ref(), record, self.request.as_ref());
+            .note_write(self.record.as_ref(), record, self.request.as_ref());
         self.version += 1;
         self.record = Some(record.clone());
         true
@@ -176,7 +179,7 @@ impl World {
     fn run(&mut self, steps: usize, first: usize) {
         for _ in 0..steps {
             self.now += STEP;
-            // As the controller does, it keeps the pods that the record names, or all while there is none.
+            // Like the controller, keep the pods that the record names, or all if there is no record.
             for n in (0..NODES).map(|n| (n + first) % NODES) {
                 if n >= self.instances
                     && !self.is_member(n)
@@ -187,31 +190,36 @@ impl World {
                     self.turn(n);
                 }
             }
-            self.roll();
+            self.roll_out();
         }
     }
 
-    /// Says whether it came to hold.
+    /// Returns false if the condition does not become true in time.
     fn run_until(&mut self, holds: impl Fn(&Self) -> bool) -> bool {
-        (0..STEPS_TO_HEAL).any(|_| {
+        for _ in 0..STEPS_TO_HEAL {
             self.run(1, 0);
-            holds(self)
-        })
+            if holds(self) {
+                return true;
+            }
+        }
+        false
     }
 
-    /// As the controller does, it deletes one outdated pod at a time, with the primary's last.
-    fn roll(&mut self) {
+    /// Like the controller, it deletes one outdated pod at a time, and the primary's last.
+    fn roll_out(&mut self) {
         let outdated = (0..self.instances).filter(|&n| self.nodes[n].parameters != self.parameters);
         let next = outdated.min_by_key(|&n| self.nodes[n].server.accepts_clients);
-        if let Some(n) = next.filter(|_| self.is_whole()) {
+        if let Some(n) = next
+            && self.is_complete()
+        {
             self.nodes[n].is_terminating = true;
         }
     }
 
-    /// True if a standby needs more WAL before it can open with this node's data.
-    fn is_shut(&self, n: usize) -> bool {
+    /// True if a standby needs more WAL before it can start up with this node's data.
+    fn cannot_start_up(&self, n: usize) -> bool {
         let volume = &self.nodes[n].volume;
-        volume.disk.is_unproven
+        volume.state.awaits_first_startup
             || volume
                 .wal
                 .last()
@@ -228,7 +236,8 @@ impl World {
         (0..NODES).find(|&n| self.nodes[n].server.accepts_clients && !self.nodes[n].is_frozen)
     }
 
-    fn is_whole(&self) -> bool {
+    /// True if there is a primary, and all other instances are in the record and stream from it.
+    fn is_complete(&self) -> bool {
         let Some(primary) = self.primary().map(|p| &self.nodes[p]) else {
             return false;
         };
@@ -245,7 +254,7 @@ impl World {
     fn is_healthy(&self) -> bool {
         let is_as_asked =
             |node: &Node| node.parameters == self.parameters && !node.server.needs_restart;
-        self.is_whole()
+        self.is_complete()
             && self.quorum_state() == Some(QuorumState::InForce)
             && self.nodes[..self.instances].iter().all(is_as_asked)
     }
@@ -254,20 +263,20 @@ impl World {
         self.record.as_ref().map(|record| record.quorum_state)
     }
 
-    /// True if more of the record's volumes are lost than it promises to survive.
-    fn is_beyond_the_promise(&self) -> bool {
+    /// True if more volumes are lost than the record's quorum is meant to survive.
+    fn has_lost_too_many_volumes(&self) -> bool {
         let Some(record) = &self.record else {
             return false;
         };
         let is_lost = |n: usize| {
             let Volume {
-                disk, is_damaged, ..
+                state, is_damaged, ..
             } = &self.nodes[n].volume;
-            // Without the primary, a standby that cannot open cannot say what it has.
-            let is_shut = name(n) != record.last_primary()
+            // Without the primary, a standby that cannot start up cannot say what it has.
+            let cannot_start_up = name(n) != record.last_primary()
                 && !self.nodes[n].server.has_started_up
-                && self.is_shut(n);
-            !disk.has_data || *is_damaged || is_shut
+                && self.cannot_start_up(n);
+            !state.has_data || *is_damaged || cannot_start_up
         };
         let lost = Vec::from_iter(
             (0..NODES)

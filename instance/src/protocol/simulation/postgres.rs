@@ -1,4 +1,5 @@
-//! The simulated PostgreSQL: what it does by itself, what the agent sees of it, and what each action does to it.
+//! The simulated PostgreSQL: what it does by itself, what the agent sees of it, and what each
+//! action does to it.
 
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use pg_api::cluster::record::Record;
 
 use super::{NODES, Node, STEP, Volume, World, name};
 use crate::config::Config;
-use crate::protocol::{Action, Mode, ServerState, VolumeState};
+use crate::protocol::{Action, Mode, Outcome, Promotion, ServerState, TimelineStart, VolumeState};
 
 impl Node {
     /// What the agent's real configuration makes of a parameter.
@@ -35,13 +36,13 @@ impl Node {
 }
 
 impl World {
-    /// Whether the server of `from` can talk to the primary `to`.
+    /// True if the server of `from` can talk to the primary `to`.
     fn reaches(&self, from: usize, to: usize) -> bool {
         let is_up = |n: usize| !self.nodes[n].is_frozen && !self.nodes[n].network.has_no_peers;
         from != to && is_up(from) && is_up(to) && self.nodes[to].server.timeline_start.is_some()
     }
 
-    fn log(&mut self, n: usize) {
+    fn append_wal(&mut self, n: usize) {
         self.last_record += 1;
         self.nodes[n].volume.wal.push(self.last_record);
         if self.nodes[n].process.is_overflowed {
@@ -49,14 +50,14 @@ impl World {
         }
     }
 
-    /// A commit, replication, and promises. A primary that has just thawed gets this far before its watchdog runs.
+    /// One round of a primary's work: promises, a commit, and replication. A primary that has just
+    /// been unfrozen gets this far before its watchdog runs.
     pub fn serve(&mut self, p: usize) {
         let primary = &self.nodes[p];
-        let Some(term) = primary
-            .fence
-            .primary_term
-            .filter(|_| primary.server.mode == Mode::Primary)
-        else {
+        if primary.server.mode != Mode::Primary {
+            return;
+        }
+        let Some(term) = primary.fence.primary_term else {
             return;
         };
         let replicas = Vec::from_iter((0..NODES).filter(|&r| self.reaches(r, p)));
@@ -69,7 +70,7 @@ impl World {
             return;
         }
         if self.nodes[p].server.accepts_clients {
-            self.log(p);
+            self.append_wal(p);
         }
         self.nodes[p].server.streaming.clear();
         for r in replicas {
@@ -80,13 +81,13 @@ impl World {
         self.acknowledge(p, term);
     }
 
-    /// Says whether the replica streams.
+    /// Sends WAL from the primary `p` to the replica `r`. Returns true if the replica streams.
     fn stream(&mut self, p: usize, r: usize) -> bool {
         let [primary, replica] = self.nodes.get_disjoint_mut([p, r]).unwrap();
         if replica.process.is_hung || !primary.process.has_senders {
             return false;
         }
-        if replica.volume.wal.len() < primary.volume.oldest {
+        if replica.volume.wal.len() < primary.volume.oldest_kept {
             replica.server.needs_clone = true;
             return false;
         }
@@ -103,7 +104,7 @@ impl World {
                 .volume
                 .wal
                 .extend(missing.expect("a replica follows a history that it is not part of"));
-            replica.volume.disk.is_unproven = false;
+            replica.volume.state.awaits_first_startup = false;
         }
         true
     }
@@ -133,7 +134,7 @@ impl World {
                     .as_ref()
                     .is_some_and(|record| record.term == term)
             {
-                self.ledger.unguarded = volume.wal.clone();
+                self.ledger.unprotected = volume.wal.clone();
             }
         } else if server.accepts_clients && (!waits || quorum_has(volume.wal.len())) {
             assert!(
@@ -144,11 +145,11 @@ impl World {
                 self.ledger.acknowledged = volume.wal.clone();
             }
         }
-        let is_proved = quorum_has(process.barrier);
-        let is_short = !quorum_has(0);
+        let is_proved = quorum_has(process.quorum_proof_length);
+        let is_quorum_missing = !quorum_has(0);
         let server = &mut self.nodes[p].server;
         server.is_quorum_proved = is_proved;
-        server.quorum_missing_for = if is_short {
+        server.quorum_missing_for = if is_quorum_missing {
             server.quorum_missing_for + STEP
         } else {
             Duration::ZERO
@@ -157,7 +158,7 @@ impl World {
 
     /// The watchdog, and what the agent finds out before each turn.
     pub fn observe(&mut self, n: usize) {
-        let is_shut = self.is_shut(n);
+        let cannot_start_up = self.cannot_start_up(n);
         let node = &mut self.nodes[n];
         if node.server.accepts_clients && !node.fence.may_serve(self.now) {
             node.stop_server(ServerState::default());
@@ -168,13 +169,14 @@ impl World {
             process,
             ..
         } = node;
-        if std::mem::take(&mut volume.overrides_the_quorum) && server.mode != Mode::Standby {
-            volume.disk.has_quorum_lapsed = true;
+        let was_overridden = std::mem::take(&mut volume.overrides_the_quorum);
+        if was_overridden && server.mode != Mode::Standby {
+            volume.state.has_quorum_lapsed = true;
             server.is_quorum_proved = false;
-            process.barrier = volume.wal.len();
+            process.quorum_proof_length = volume.wal.len();
         }
-        let is_opening = server.mode == Mode::Standby && !server.has_started_up;
-        if process.is_hung || is_opening && is_shut {
+        let is_starting_up = server.mode == Mode::Standby && !server.has_started_up;
+        if process.is_hung || is_starting_up && cannot_start_up {
             server.silent_for += STEP;
             return;
         }
@@ -188,8 +190,8 @@ impl World {
                 if server.following.is_some() {
                     server.disconnected_for += STEP;
                 } else {
-                    server.end = Some(volume.wal.len() as u64);
-                    server.rest = server.end;
+                    server.wal_end = Some(volume.wal.len() as u64);
+                    server.replay_end = server.wal_end;
                 }
             }
             Mode::Primary => {
@@ -197,27 +199,29 @@ impl World {
                 server.needs_restart = is_raised;
                 volume.needed_connections = process.max_connections;
                 if server.is_quorum_proved {
-                    volume.disk.has_quorum_lapsed = false;
+                    volume.state.has_quorum_lapsed = false;
                 }
                 if server.timeline_start.is_none() {
-                    server.timeline_start = Some((1, volume.wal.len() as u64));
-                    self.log(n);
+                    server.timeline_start = Some(TimelineStart {
+                        timeline: 1,
+                        lsn: volume.wal.len() as u64,
+                    });
+                    self.append_wal(n);
                 }
             }
             _ => {}
         }
     }
 
-    /// Says whether it did so.
-    pub fn act(&mut self, n: usize, action: Action, record: &Record) -> bool {
+    pub fn act(&mut self, n: usize, action: Action, record: &Record) -> Outcome {
         let node = &mut self.nodes[n];
         match action {
-            Action::Wait(_) | Action::Write(_) => return false,
+            Action::Wait(_) | Action::Write(_) => return Outcome::Idle,
             Action::Initdb => {
-                node.fetched = vec![0];
+                node.prepared_wal = vec![0];
                 node.server.mode = Mode::DataPrepared(0);
                 assert!(
-                    self.nodes.iter().all(|node| !node.volume.disk.has_data),
+                    self.nodes.iter().all(|node| !node.volume.state.has_data),
                     "initdb runs though there is data"
                 );
                 self.ledger = super::Ledger {
@@ -226,39 +230,39 @@ impl World {
                 };
             }
             Action::Clone | Action::Rewind => {
-                return self.fetch(n, action == Action::Rewind, record);
+                return self.copy_from_primary(n, action == Action::Rewind, record);
             }
             Action::InstallData(term) => {
-                let disk = VolumeState {
+                let state = VolumeState {
                     has_data: true,
                     term,
                     promotion: None,
                     has_quorum_lapsed: false,
-                    ..node.volume.disk.clone()
+                    ..node.volume.state.clone()
                 };
                 node.volume = Volume {
-                    disk,
-                    wal: std::mem::take(&mut node.fetched),
+                    state,
+                    wal: std::mem::take(&mut node.prepared_wal),
                     ..Default::default()
                 };
                 node.stop_server(ServerState::default());
             }
             Action::StartStandby if node.volume.is_damaged => {
                 node.server.needs_clone = record.serving().is_some();
-                return false;
+                return Outcome::Idle;
             }
             Action::StartStandby => node.start(ServerState {
                 mode: Mode::Standby,
                 ..Default::default()
             }),
-            Action::StartPrimary if node.volume.is_damaged => return false,
+            Action::StartPrimary if node.volume.is_damaged => return Outcome::Idle,
             Action::StartPrimary => {
                 node.start(ServerState {
                     mode: Mode::Primary,
                     quorum: record.quorum.clone(),
                     ..Default::default()
                 });
-                node.process.barrier = node.volume.wal.len();
+                node.process.quorum_proof_length = node.volume.wal.len();
             }
             Action::Recover => {
                 node.start(ServerState {
@@ -266,13 +270,13 @@ impl World {
                     is_recovered: true,
                     ..Default::default()
                 });
-                self.log(n);
+                self.append_wal(n);
             }
             Action::StartStreaming => {
-                node.volume.disk.attach(record);
+                node.volume.state.follow(record);
                 node.server.following = Some(record.term);
-                node.server.end = None;
-                node.server.rest = None;
+                node.server.wal_end = None;
+                node.server.replay_end = None;
             }
             Action::StopStreaming => {
                 node.server.following = None;
@@ -280,18 +284,21 @@ impl World {
             }
             Action::MarkDataUnusable => node.server.needs_clone = true,
             Action::Promote(from, quorum) => {
-                node.volume.disk.promotion = Some((record.term, from));
+                node.volume.state.promotion = Some(Promotion {
+                    term: record.term,
+                    from,
+                });
                 node.server = ServerState {
                     mode: Mode::Primary,
                     quorum,
                     ..Default::default()
                 };
-                node.process.barrier = node.volume.wal.len() + 1;
+                node.process.quorum_proof_length = node.volume.wal.len() + 1;
             }
             Action::AcceptClients => {
                 node.server.accepts_clients = true;
                 self.ledger
-                    .see_opening(&name(n), record.term, &node.volume.wal);
+                    .note_new_primary(&name(n), record.term, &node.volume.wal);
                 let serving = self
                     .nodes
                     .iter()
@@ -301,7 +308,7 @@ impl World {
             Action::ApplyQuorum(quorum) => {
                 node.server.quorum = quorum;
                 node.server.is_quorum_proved = false;
-                node.process.barrier = node.volume.wal.len();
+                node.process.quorum_proof_length = node.volume.wal.len();
             }
             Action::Stop(_) if node.process.is_hung => {
                 node.server = ServerState {
@@ -310,46 +317,46 @@ impl World {
                 };
             }
             Action::Stop(stop_reason) => {
-                let floor = stop_reason
+                let shutdown_checkpoint = stop_reason
                     .is_some()
                     .then(|| node.volume.wal.len() as u64 - 1);
                 let ServerState {
-                    end,
-                    rest,
+                    wal_end,
+                    replay_end,
                     needs_clone,
                     ..
                 } = node.server;
                 node.stop_server(ServerState {
                     stop_reason,
-                    floor,
-                    end,
-                    rest,
+                    shutdown_checkpoint,
+                    wal_end,
+                    replay_end,
                     needs_clone,
                     ..Default::default()
                 });
             }
             Action::Kill => node.stop_server(ServerState::default()),
         }
-        true
+        Outcome::Acted
     }
 
     /// The old data is touched only once the primary has answered.
-    fn fetch(&mut self, n: usize, is_rewind: bool, record: &Record) -> bool {
+    fn copy_from_primary(&mut self, n: usize, is_rewind: bool, record: &Record) -> Outcome {
         let is_source = |&p: &usize| name(p) == record.last_primary() && self.reaches(n, p);
         let Some(p) = (0..NODES)
             .find(is_source)
             .filter(|&p| !self.nodes[p].process.is_hung)
         else {
-            return false;
+            return Outcome::Idle;
         };
-        self.nodes[n].fetched = self.nodes[p].volume.wal.clone();
+        self.nodes[n].prepared_wal = self.nodes[p].volume.wal.clone();
         let node = &mut self.nodes[n];
-        node.volume.disk.has_data = false;
-        node.volume.disk.is_unproven = is_rewind;
+        node.volume.state.has_data = false;
+        node.volume.state.awaits_first_startup = is_rewind;
         node.stop_server(ServerState {
             mode: Mode::DataPrepared(record.term),
             ..Default::default()
         });
-        true
+        Outcome::Acted
     }
 }

@@ -1,3 +1,5 @@
+//! The property test of the protocol, and one test for each case that needs a special rule.
+
 use pg_api::cluster::record::QuorumState;
 use proptest::prelude::*;
 
@@ -8,18 +10,18 @@ use crate::protocol::{Action, Mode, StopReason};
 impl World {
     #[track_caller]
     fn assert_heals(&mut self) {
-        self.strike(Heal, 0);
+        self.inject(Heal, 0);
         assert!(self.run_until(Self::is_healthy), "{}", self.describe());
     }
 
     fn describe(&self) -> String {
         let nodes = self.nodes.iter().map(|node| {
-            let disk = &node.volume.disk;
+            let state = &node.volume.state;
             format!(
                 "\n{} records, term {}, {:?}, {:?}",
                 node.volume.wal.len(),
-                disk.term,
-                disk.promotion,
+                state.term,
+                state.promotion,
                 node.server
             )
         });
@@ -36,7 +38,7 @@ impl World {
     }
 }
 
-/// Three instances that are well, with db-0 as their primary, and that have done nothing yet.
+/// Three healthy instances with db-0 as their primary, and an empty list of actions.
 fn three() -> World {
     let mut world = World::new(3);
     world.actions.clear();
@@ -57,13 +59,16 @@ proptest! {
     ) {
         let mut world = World::new(instances);
         for &(fault, target, steps) in &faults {
-            world.strike(fault, if target < NODES { target } else { world.primary().unwrap_or(0) });
+            let node = if target < NODES { target } else { world.primary().unwrap_or(0) };
+            world.inject(fault, node);
             world.run(steps, target);
         }
-        world.strike(Heal, 0);
+        world.inject(Heal, 0);
         world.run(200, 0);
         let has_lost_a_volume = faults.iter().any(|(fault, ..)| matches!(fault, Wipe | Damage));
-        let is_settled = |world: &World| world.is_healthy() || has_lost_a_volume && world.is_beyond_the_promise();
+        let is_settled = |world: &World| {
+            world.is_healthy() || (has_lost_a_volume && world.has_lost_too_many_volumes())
+        };
         prop_assert!(world.run_until(is_settled), "{}", world.describe());
     }
 }
@@ -71,10 +76,10 @@ proptest! {
 #[test]
 fn a_primary_serves_without_the_api_server_only_while_all_its_replicas_promise() {
     let mut world = three();
-    world.strike(ApiDown, 0);
+    world.inject(ApiDown, 0);
     world.run(400, 0);
     assert_eq!(world.primary(), Some(0));
-    world.strike(CutFromPeers, 2);
+    world.inject(CutFromPeers, 2);
     world.run(25, 0);
     assert_eq!(world.primary(), None);
 }
@@ -82,8 +87,8 @@ fn a_primary_serves_without_the_api_server_only_while_all_its_replicas_promise()
 #[test]
 fn a_primary_with_an_empty_volume_follows_and_one_replica_of_two_is_not_enough() {
     let mut world = three();
-    world.strike(Freeze, 2);
-    world.strike(Wipe, 0);
+    world.inject(Freeze, 2);
+    world.inject(Wipe, 0);
     world.run(400, 0);
     assert_eq!(world.primary(), None);
     world.assert_heals();
@@ -93,8 +98,8 @@ fn a_primary_with_an_empty_volume_follows_and_one_replica_of_two_is_not_enough()
 #[test]
 fn scaling_down_does_not_leave_the_succession_to_a_replica_that_is_away() {
     let mut world = three();
-    world.strike(Freeze, 1);
-    world.strike(Scale(2), 0);
+    world.inject(Freeze, 1);
+    world.inject(Scale(2), 0);
     world.run(40, 0);
     assert!(world.record.as_ref().unwrap().quorum.replicas.is_empty());
     world.assert_heals();
@@ -103,13 +108,13 @@ fn scaling_down_does_not_leave_the_succession_to_a_replica_that_is_away() {
 #[test]
 fn a_lone_primary_that_has_lost_its_volume_leaves_the_choice_to_a_person() {
     let mut world = World::new(2);
-    world.strike(Scale(1), 0);
+    world.inject(Scale(1), 0);
     world.run(40, 0);
-    world.strike(Wipe, 0);
-    world.strike(Scale(2), 0);
+    world.inject(Wipe, 0);
+    world.inject(Scale(2), 0);
     world.run(200, 0);
     assert_eq!(world.primary(), None);
-    world.ask_for(1, true);
+    world.request_promotion(1, true);
     world.assert_heals();
     assert_eq!(world.primary(), Some(1));
 }
@@ -118,9 +123,9 @@ fn a_lone_primary_that_has_lost_its_volume_leaves_the_choice_to_a_person() {
 fn a_hung_server_is_killed_whether_it_leads_follows_or_is_stopping() {
     for (n, is_deleted) in [(0, false), (1, false), (1, true)] {
         let mut world = three();
-        world.strike(Hang, n);
+        world.inject(Hang, n);
         if is_deleted {
-            world.strike(Delete, n);
+            world.inject(Delete, n);
         }
         world.assert_heals();
         assert!(world.has_done(n, Action::Kill));
@@ -131,52 +136,52 @@ fn a_hung_server_is_killed_whether_it_leads_follows_or_is_stopping() {
 #[test]
 fn a_server_that_hangs_in_its_promotion_is_killed() {
     let mut world = three();
-    world.strike(Delete, 0);
-    let is_rising = |world: &World, n: usize| world.nodes[n].server.mode == Mode::Primary;
-    assert!(world.run_until(|world| is_rising(world, 1) || is_rising(world, 2)));
-    let rising = if is_rising(&world, 1) { 1 } else { 2 };
-    world.strike(Hang, rising);
+    world.inject(Delete, 0);
+    let is_promoting = |world: &World, n: usize| world.nodes[n].server.mode == Mode::Primary;
+    assert!(world.run_until(|world| is_promoting(world, 1) || is_promoting(world, 2)));
+    let promoting = if is_promoting(&world, 1) { 1 } else { 2 };
+    world.inject(Hang, promoting);
     world.assert_heals();
-    assert!(world.has_done(rising, Action::Kill));
+    assert!(world.has_done(promoting, Action::Kill));
 }
 
 #[test]
 fn a_hung_replica_does_not_hold_up_an_election_for_ever() {
     let mut world = three();
-    world.strike(Hang, 1);
-    world.strike(Wipe, 0);
+    world.inject(Hang, 1);
+    world.inject(Wipe, 0);
     world.assert_heals();
 }
 
 #[test]
-fn a_replica_is_cloned_anew_when_its_wal_is_gone_or_its_data_is_damaged() {
+fn a_replica_is_cloned_again_when_its_wal_is_gone_or_its_data_is_damaged() {
     let mut world = three();
-    world.strike(CutFromPeers, 1);
+    world.inject(CutFromPeers, 1);
     world.run(10, 0);
-    world.strike(RemoveWal, 0);
+    world.inject(RemoveWal, 0);
     world.assert_heals();
-    world.strike(Damage, 2);
+    world.inject(Damage, 2);
     world.assert_heals();
     assert!(world.has_done(1, Action::Clone) && world.has_done(2, Action::Clone));
 }
 
 #[test]
-fn the_last_primary_recovers_when_no_standby_can_open() {
+fn the_last_primary_recovers_when_no_standby_can_start_up() {
     let mut world = three();
-    world.strike(Overflow, 0);
+    world.inject(Overflow, 0);
     world.run(10, 0);
-    world.strike(CrashAll, 0);
+    world.inject(CrashAll, 0);
     world.assert_heals();
     assert!(world.has_done(0, Action::Recover));
 }
 
 #[test]
-fn a_standby_that_cannot_open_after_a_failover_is_cloned_anew() {
+fn a_standby_that_cannot_start_up_after_a_failover_is_cloned_again() {
     let mut world = World::new(5);
-    world.strike(Overflow, 0);
+    world.inject(Overflow, 0);
     world.run(10, 0);
-    world.strike(Freeze, 0);
-    world.strike(CrashServer, 4);
+    world.inject(Freeze, 0);
+    world.inject(CrashServer, 4);
     world.actions.clear();
     assert!(
         world.run_until(|world| world.has_done(4, Action::Clone)),
@@ -189,7 +194,7 @@ fn a_standby_that_cannot_open_after_a_failover_is_cloned_anew() {
 #[test]
 fn a_lower_limit_restarts_the_new_primary_once_more() {
     let mut world = three();
-    world.strike(Parameter("max_connections", "50"), 0);
+    world.inject(Parameter("max_connections", "50"), 0);
     world.assert_heals();
     assert!(world.has_done(
         world.primary().unwrap(),
@@ -205,7 +210,7 @@ fn a_lower_limit_restarts_the_new_primary_once_more() {
 #[test]
 fn a_stored_parameter_that_would_end_replication_causes_no_failover() {
     let mut world = three();
-    world.strike(Parameter("max_wal_senders", "0"), 0);
+    world.inject(Parameter("max_wal_senders", "0"), 0);
     world.assert_heals();
     world.run(400, 0);
     assert_eq!(
@@ -218,11 +223,11 @@ fn a_stored_parameter_that_would_end_replication_causes_no_failover() {
 #[test]
 fn after_alter_system_only_the_primary_can_succeed_itself_until_the_replicas_have_caught_up() {
     let mut world = three();
-    world.strike(CutFromPeers, 0);
-    world.strike(AlterSystem, 0);
+    world.inject(CutFromPeers, 0);
+    world.inject(AlterSystem, 0);
     world.run(2, 0);
     assert_eq!(world.quorum_state(), Some(QuorumState::Lapsed));
-    world.strike(Freeze, 0);
+    world.inject(Freeze, 0);
     world.run(400, 0);
     assert_eq!(world.primary(), None);
     assert!(
@@ -235,7 +240,7 @@ fn after_alter_system_only_the_primary_can_succeed_itself_until_the_replicas_hav
     world.assert_heals();
     assert_eq!(world.primary(), Some(0));
 
-    world.strike(Freeze, 0);
+    world.inject(Freeze, 0);
     assert!(
         world.run_until(|world| world.primary().is_some()),
         "the quorum counts again"
@@ -250,7 +255,7 @@ fn a_quorum_that_an_earlier_release_never_checked_is_not_trusted_over_its_primar
     // That release drops the field whenever it writes the record.
     world.record.as_mut().unwrap().quorum_state = QuorumState::Unchecked;
     world.version += 1;
-    world.strike(Restart, 0);
+    world.inject(Restart, 0);
     world.assert_heals();
     assert_eq!(world.primary(), Some(0));
 }
@@ -258,13 +263,13 @@ fn a_quorum_that_an_earlier_release_never_checked_is_not_trusted_over_its_primar
 #[test]
 fn a_new_primary_that_is_lost_before_any_replica_has_passed_its_fork_is_replaced() {
     let mut world = three();
-    world.strike(Delete, 0);
+    world.inject(Delete, 0);
     let new_primary = |world: &World| {
         (1..3).find(|&n| world.record.as_ref().unwrap().last_primary() == super::name(n))
     };
     assert!(world.run_until(|world| new_primary(world).is_some()));
     let lost = new_primary(&world).unwrap();
-    world.strike(Freeze, lost);
+    world.inject(Freeze, lost);
     assert!(
         world.run_until(|world| world.primary().is_some()),
         "{}",

@@ -6,11 +6,11 @@ use std::time::Duration;
 use pg_api::cluster::record::{Board, Record, Report};
 
 use super::{NODES, Node, World, name};
-use crate::Result;
+use crate::error::Result;
+use crate::problem::Problem;
 use crate::protocol::fence::Fence;
 use crate::protocol::turn::{DesiredState, Environment};
-use crate::protocol::{Action, ServerState, VolumeState};
-use crate::trouble::Problem;
+use crate::protocol::{Action, Outcome, ServerState, VolumeState};
 
 pub struct Pod<'a> {
     pub world: &'a mut World,
@@ -40,8 +40,8 @@ impl Environment for Pod<'_> {
         &mut self.world.nodes[self.n].fence
     }
 
-    fn disk(&self) -> &VolumeState {
-        &self.node().volume.disk
+    fn volume(&self) -> &VolumeState {
+        &self.node().volume.state
     }
 
     fn server(&self) -> &ServerState {
@@ -54,7 +54,7 @@ impl Environment for Pod<'_> {
         server.silent_for.is_zero() && (server.accepts_clients || is_streaming)
     }
 
-    fn say(&mut self, _: &str) {}
+    fn log(&mut self, _: &str) {}
 
     fn log_error(&mut self, _: &str) {}
 
@@ -76,35 +76,35 @@ impl Environment for Pod<'_> {
         };
         // While there is no record, the controller lists an instance for every volume.
         let count = if record.is_some() { *instances } else { NODES };
-        Ok((
-            board,
-            Some(DesiredState {
-                wanted: (0..count).map(name).collect(),
-                request: request.clone(),
-            }),
-        ))
+        let desired = DesiredState {
+            wanted: (0..count).map(name).collect(),
+            request: request.clone(),
+        };
+        Ok((board, Some(desired)))
     }
 
     fn remember(&mut self, board: &Board) {
         if let Some(record) = &board.record {
             self.world.nodes[self.n]
                 .volume
-                .disk
-                .learn(record, &name(self.n));
+                .state
+                .note_record(record, &name(self.n));
         }
     }
 
-    async fn swap(&mut self, version: &str, record: &Record) -> Result<String> {
+    async fn compare_and_swap(&mut self, version: &str, record: &Record) -> Result<String> {
         self.reach_the_api()?;
         if self.node().network.is_slow {
-            self.world.late.push((version.parse()?, record.clone()));
+            self.world
+                .late_writes
+                .push((version.parse()?, record.clone()));
             return Err("the API server does not answer".into());
         }
         if !self.world.write(version.parse()?, record) {
             return Err("the Lease has changed".into());
         }
-        if record.last_primary() == name(self.n) && self.disk().has_data {
-            self.world.ledger.guard_all();
+        if record.last_primary() == name(self.n) && self.volume().has_data {
+            self.world.ledger.protect_all();
         }
         Ok(self.world.version.to_string())
     }
@@ -119,14 +119,14 @@ impl Environment for Pod<'_> {
         Ok(())
     }
 
-    async fn act(&mut self, action: Action, record: &Record) -> Result<bool> {
+    async fn act(&mut self, action: Action, record: &Record) -> Result<Outcome> {
         self.world.actions.push((self.n, action.clone()));
         Ok(self.world.act(self.n, action, record))
     }
 
-    fn describe(&mut self, report: Report, trouble: Option<Problem>) -> Report {
+    fn complete_report(&mut self, report: Report, problem: Option<Problem>) -> Report {
         Report {
-            message: trouble.map(|trouble| trouble.message),
+            message: problem.map(|problem| problem.message),
             ..report
         }
     }
