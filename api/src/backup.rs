@@ -14,7 +14,7 @@ use crate::reading::Reading;
 use crate::run::{RunSettings, RunStatus};
 use crate::selection::{Filter, Selection};
 use crate::verification::Verified;
-use crate::{Failure, Phase, Reason, Run};
+use crate::{Failure, Phase, Reason, Run, version};
 
 /// What to back up, and where to. Only `cancel`, `keep` and `deletionPolicy` can change after creation.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -256,16 +256,9 @@ impl Backup {
 
     /// The server's major, or 0 before the backup has succeeded.
     pub fn major(&self) -> u32 {
-        let version = self
-            .status
-            .as_ref()
-            .and_then(|status| status.server_version.as_deref())
-            .unwrap_or_default();
-        version
-            .split(|c: char| !c.is_ascii_digit())
-            .next()
-            .and_then(|digits| digits.parse().ok())
-            .unwrap_or_default()
+        let status = self.status.as_ref();
+        let server_version = status.and_then(|status| status.server_version.as_deref());
+        server_version.and_then(version::major).unwrap_or(0)
     }
 
     pub fn is_partial(&self) -> bool {

@@ -28,6 +28,7 @@ pub mod stock;
 pub mod store;
 pub mod task;
 pub mod verification;
+pub mod version;
 
 pub use backup::Backup;
 pub use cluster::PostgresCluster;

@@ -7,6 +7,8 @@ use kube::Resource;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use crate::released::in_object::*;
+
 /// What can be sent to the API server, and kept between tasks.
 pub trait Data: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {}
 
@@ -42,7 +44,7 @@ pub fn finalizers_with_ours(object: &impl Resource, ours: bool) -> Vec<String> {
 }
 
 /// The merge patch after which deleting a Backup or a cluster deletes its data.
-pub fn doom(object: &impl Resource) -> serde_json::Value {
+pub fn delete_data_patch(object: &impl Resource) -> serde_json::Value {
     let metadata = serde_json::json!({"finalizers": finalizers_with_ours(object, true), "resourceVersion": object.meta().resource_version});
     serde_json::json!({"metadata": metadata, "spec": {"deletionPolicy": crate::backup::DeletionPolicy::Delete}})
 }

@@ -46,6 +46,10 @@ pub(crate) mod in_names {
     pub use pg_core::names::{digest, is_object_name, segment, shorten};
 }
 
+pub(crate) mod in_object {
+    pub use crate::object::delete_data_patch as doom;
+}
+
 pub(crate) mod in_restore {
     pub use pg_core::options::DatabaseChoice as Choice;
     pub use pg_core::progress::Commit;
