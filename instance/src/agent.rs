@@ -109,7 +109,8 @@ fn desired_state(cluster: &PostgresCluster, board: &Board) -> DesiredState {
     let wanted = if board.record.is_some() {
         cluster.wanted()
     } else {
-        // Before there is a record, every volume must report. The controller lists a member for each.
+        // Before there is a record, every volume must report. The controller lists a member for
+        // each.
         let members = cluster.status.iter().flat_map(|status| &status.members);
         members.map(|member| member.name.clone()).collect()
     };

@@ -126,7 +126,8 @@ impl Config {
         value::integer(self.parameter(name)?)
     }
 
-    /// The server's arguments. ALTER SYSTEM cannot override what is set here, not even for a moment.
+    /// The server's arguments. ALTER SYSTEM cannot override what is set here, not even for a
+    /// moment.
     pub fn arguments(&self) -> [String; 4] {
         let config_file = run_files::path("postgresql.conf");
         let synchronous_commit = self.parameter("synchronous_commit").unwrap_or("on");

@@ -1,4 +1,5 @@
-//! The state that the agent shares with the HTTP server, the collector of promises and the watchdog.
+//! The state that the agent shares with the HTTP server, the collector of promises and the
+//! watchdog.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;

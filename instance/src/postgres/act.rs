@@ -109,7 +109,8 @@ impl Postgres {
             .update(|state| state.promotion = Some(Promotion { term, from }))?;
         self.config.lets_clients_in = false;
         self.apply_quorum(quorum)?;
-        // A query, or a backup's locks, can delay replay for as long as max_standby_streaming_delay.
+        // A query, or a backup's locks, can delay replay for as long as
+        // max_standby_streaming_delay.
         self.probe.execute(END_CLIENT_SESSIONS).await?;
         self.server.mode = Mode::Primary;
         self.server.wal_end = None;

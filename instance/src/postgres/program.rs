@@ -50,7 +50,8 @@ pub struct Program {
     pub task: Task,
     /// The server's status in this turn, if it gave one.
     pub status: Option<Status>,
-    /// The last status that it gave, and when. Reports use it, so that one slow answer does not show.
+    /// The last status that it gave, and when. Reports use it, so that one slow answer does not
+    /// show.
     pub last_status: Option<(Status, Instant)>,
     pub answered_at: Option<Instant>,
     /// When a standby last streamed or began to try, or when a primary last had its quorum.

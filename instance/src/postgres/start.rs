@@ -1,4 +1,5 @@
-//! Starting a program: the server, a script that prepares the data, or a trial of the configuration.
+//! Starting a program: the server, a script that prepares the data, or a trial of the
+//! configuration.
 
 use std::process::Command;
 use std::time::Instant;
@@ -101,7 +102,8 @@ impl Postgres {
         self.config.requirements = Requirements::read(&data);
         for (name, value) in self.config.required_settings() {
             log(&format!(
-                "{name} stays {value}, because the server's slots or prepared transactions need that"
+                "{name} stays {value}, because the server's slots or prepared transactions \
+                 need that"
             ));
         }
         Ok(())

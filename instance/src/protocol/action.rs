@@ -8,7 +8,8 @@ use super::server_state::StopReason;
 pub enum Action {
     /// Do nothing. It has the reason, if people should see one.
     Wait(Option<String>),
-    /// Write the record to the Lease, by compare-and-swap. Writing the same record renews the Lease.
+    /// Write the record to the Lease, by compare-and-swap. Writing the same record renews the
+    /// Lease.
     Write(Record),
     Initdb,
     /// Replace the data with a base backup of the primary.

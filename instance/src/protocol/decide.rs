@@ -103,7 +103,8 @@ fn as_the_recorded_primary(view: &View, record: &Record) -> Action {
         });
     }
     if !has_replicas && !volume.has_data && view.unchanged_for >= LEASE_DURATION {
-        // There is no replica to declare the Lease expired. Only a person can choose the next primary.
+        // There is no replica to declare the Lease expired. Only a person can choose the next
+        // primary.
         return Action::Write(next_term(record, None));
     }
     Action::wait_because("it was the primary, but its volume does not have the data")

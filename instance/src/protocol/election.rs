@@ -151,7 +151,8 @@ impl<'a> Candidate<'a> {
     }
 
     /// True if the quorum is unchecked and the primary shut down cleanly. An instance that is not
-    /// past the shutdown checkpoint is then known to lack WAL, so waiting does not make it eligible.
+    /// past the shutdown checkpoint is then known to lack WAL, so waiting does not make it
+    /// eligible.
     fn must_be_past_the_shutdown(&self) -> bool {
         self.record.quorum_state == QuorumState::Unchecked && self.shutdown_checkpoint.is_some()
     }
@@ -193,7 +194,8 @@ impl<'a> Candidate<'a> {
             QuorumState::InForce | QuorumState::Unchecked => "",
         };
         Some(format!(
-            "{lapse}no available instance is sure to have every acknowledged commit; waiting for {}",
+            "{lapse}no available instance is sure to have every acknowledged commit; \
+             waiting for {}",
             text::some_of(&absent)
         ))
     }

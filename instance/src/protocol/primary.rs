@@ -94,7 +94,8 @@ fn resign(view: &View, record: &Record) -> Action {
     Action::Write(next_term(record, Some(resignation)))
 }
 
-/// True if the primary cannot commit, and enough replicas to replace it say that they cannot reach it.
+/// True if the primary cannot commit, and enough replicas to replace it say that they cannot reach
+/// it.
 fn is_cut_off(view: &View, record: &Record) -> bool {
     let disconnected_replicas = record
         .quorum

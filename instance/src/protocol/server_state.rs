@@ -46,7 +46,8 @@ pub struct ServerState {
     pub following: Option<u64>,
     /// Where a standby's WAL ends. It is set only when no more WAL can arrive.
     pub wal_end: Option<u64>,
-    /// Where a standby's replay has stopped. It is before `wal_end` if the last record is incomplete.
+    /// Where a standby's replay has stopped. It is before `wal_end` if the last record is
+    /// incomplete.
     pub replay_end: Option<u64>,
     /// The standby has reached a consistent state, and has answered a query.
     pub has_started_up: bool,

@@ -55,7 +55,8 @@ impl View<'_> {
         record.locate(position)
     }
 
-    /// What is on the volume. It is known only if the Lease has no record and the server cannot write.
+    /// What is on the volume. It is known only if the Lease has no record and the server cannot
+    /// write.
     pub fn volume_contents(&self) -> Option<Recollection> {
         let may_write = matches!(self.server.mode, Mode::Primary | Mode::Stopping);
         if self.record.is_some() || may_write {

@@ -179,7 +179,8 @@ impl World {
     fn run(&mut self, steps: usize, first: usize) {
         for _ in 0..steps {
             self.now += STEP;
-            // Like the controller, keep the pods that the record names, or all if there is no record.
+            // Like the controller, keep the pods that the record names, or all if there is no
+            // record.
             for n in (0..NODES).map(|n| (n + first) % NODES) {
                 if n >= self.instances
                     && !self.is_member(n)
