@@ -2,15 +2,15 @@
 
 use k8s_openapi::jiff::Timestamp;
 use kube::{CustomResource, ResourceExt};
+use pg_core::options::Filter;
+use pg_core::{Failure, Reason};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::SettingsStatus;
 use crate::names::{self, OBJECT_NAME, SECRET_KEY};
 pub use crate::released::in_connection::*;
-use crate::selection::Filter;
 use crate::verification::Verification;
-use crate::{Failure, Reason};
 
 /// Where the server is and how to log in. A field that is left out is read from the Secret.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,7 +22,8 @@ use crate::{Failure, Reason};
     shortname = "pgconnection",
     category = "pg",
     status = "SettingsStatus",
-    doc = "A PostgreSQL server to back up or restore into. Whoever can write one can read the namespace's Secrets.",
+    doc = "A PostgreSQL server to back up or restore into. Anyone who can create or edit one \
+           can read the namespace's Secrets.",
     printcolumn(name = "Host", type_ = "string", json_path = ".spec.host"),
     printcolumn(name = "Database", type_ = "string", json_path = ".spec.database"),
     printcolumn(name = "Secret", type_ = "string", json_path = ".spec.secret.name"),
@@ -44,15 +45,16 @@ pub struct PostgresConnectionSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub host: Option<String>,
-    /// Standbys of this server, on the same port. A backup reads from the first that has caught up, or else from `host`.
+    /// The hosts of standbys of this server, on the same port. A backup reads from the first one
+    /// that has caught up. If none has, it reads from `host`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), inner(length(min = 1, max = 253)))]
     pub replicas: Vec<String>,
-    /// The server's port. 5432 where the Secret has none either.
+    /// The server's port. If the Secret has none either, it is 5432.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 65535))]
     pub port: Option<i32>,
-    /// The database that a Backup takes unless it names others.
+    /// The database to back up, unless a Backup names others.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub database: Option<String>,
@@ -68,13 +70,15 @@ pub struct PostgresConnectionSpec {
     /// What may be restored into this server.
     #[serde(default)]
     pub restore: RestorePolicy,
-    /// The connection is overdue when its newest good backup is older than this. By default 26 hours, or longer where
-    /// its schedules are rarer. 0 means that it needs no backups.
+    /// The connection is overdue when its newest good backup is older than this many seconds. The
+    /// default is 26 hours, or more if its schedules run less often than daily. 0 means that it
+    /// needs no backups.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = i32::MAX))]
     pub overdue_after_seconds: Option<i64>,
-    /// A filter that leaves out nothing of value, such as the rows of a log. A backup that takes all that this one
-    /// does counts as complete: it can be `latest`, and it keeps the connection from being overdue.
+    /// A filter that leaves out only unimportant data, such as the rows of a log table. A backup
+    /// that includes everything that this filter includes counts as complete: it can be `latest`,
+    /// and it keeps the connection from being overdue.
     #[serde(default, skip_serializing_if = "Filter::is_empty")]
     pub complete_filter: Filter,
     /// How backups of this server are verified.
@@ -87,7 +91,7 @@ pub struct LoginSecret {
     /// The Secret's name.
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub name: String,
-    /// Which of the Secret's keys holds what.
+    /// The names of the keys in the Secret.
     #[serde(default)]
     pub keys: LoginKeys,
 }
@@ -95,22 +99,23 @@ pub struct LoginSecret {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct LoginKeys {
-    /// The key of the host.
+    /// The key that holds the host.
     #[schemars(length(max = 253), regex(pattern = SECRET_KEY))]
     pub host: String,
-    /// The key of the port.
+    /// The key that holds the port.
     #[schemars(length(max = 253), regex(pattern = SECRET_KEY))]
     pub port: String,
-    /// The key of the database's name.
+    /// The key that holds the database's name.
     #[schemars(length(max = 253), regex(pattern = SECRET_KEY))]
     pub database: String,
-    /// The key of the role's name.
+    /// The key that holds the role's name.
     #[schemars(length(max = 253), regex(pattern = SECRET_KEY))]
     pub username: String,
-    /// The key of the password.
+    /// The key that holds the password.
     #[schemars(length(max = 253), regex(pattern = SECRET_KEY))]
     pub password: String,
-    /// The key of a postgres:// or jdbc:postgresql:// URL. What the URL says comes before the other keys.
+    /// The key that holds a postgres:// or jdbc:postgresql:// URL. Values in the URL override the
+    /// other keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = SECRET_KEY))]
     pub url: Option<String>,
@@ -118,14 +123,12 @@ pub struct LoginKeys {
 
 impl Default for LoginKeys {
     fn default() -> Self {
-        let [host, port, database, username, password] =
-            ["host", "port", "dbname", "username", "password"].map(String::from);
         Self {
-            host,
-            port,
-            database,
-            username,
-            password,
+            host: "host".into(),
+            port: "port".into(),
+            database: "dbname".into(),
+            username: "username".into(),
+            password: "password".into(),
             url: None,
         }
     }
@@ -134,14 +137,16 @@ impl Default for LoginKeys {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tls {
-    /// As libpq's `sslmode`. With `prefer`, the mode in the Secret's URL counts, if it has one.
+    /// The same as libpq's `sslmode`. If this is `prefer` and the Secret's URL has a mode, that
+    /// mode is used.
     #[serde(default)]
     pub mode: SslMode,
-    /// The certificates, in PEM, that the server's must be signed by. Without it, `verify-ca` and `verify-full`
-    /// use the public authorities.
+    /// The Secret with the CA certificates, in PEM, that the server's certificate is checked
+    /// against. Without it, `verify-ca` and `verify-full` use the public certificate authorities.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca: Option<CaSecret>,
-    /// The name of a Secret whose tls.crt and tls.key identify the client. With it, a password is optional.
+    /// The name of a Secret with a client certificate, in the keys tls.crt and tls.key. If this is
+    /// set, a password is optional.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub client_certificate_secret: Option<String>,
@@ -152,7 +157,7 @@ pub struct CaSecret {
     /// The name of a Secret in this namespace.
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub name: String,
-    /// The key of the certificates.
+    /// The key that holds the certificates.
     #[serde(default = "CaSecret::default_key")]
     #[schemars(length(max = 253), regex(pattern = SECRET_KEY))]
     pub key: String,
@@ -166,19 +171,22 @@ impl CaSecret {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RestorePolicy {
-    /// `None` refuses every restore. `NewDatabase` lets one make a database, fill an empty one or add missing
-    /// tables, and never change what is there. `Replace` also lets one take a database's place.
+    /// `None` refuses every restore. With `NewDatabase`, a restore may create a database, fill an
+    /// empty one, or add missing tables. It never changes existing data. With `Replace`, it may
+    /// also replace a database.
     #[serde(default)]
     pub allow: AllowRestore,
     /// The connections whose backups may be restored here. By default, only this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(max = 253), regex(pattern = OBJECT_NAME)))]
     pub from: Vec<String>,
-    /// How missing roles are made. `NoLogin` makes those that the database needs, with no attributes or password.
-    /// `Whole` makes all of the backup's, with their attributes, passwords and memberships. Existing roles never change.
+    /// How missing roles are created. `NoLogin` creates only those that the database needs, with no
+    /// attributes or password. `Whole` creates all roles in the backup, with their attributes,
+    /// passwords and memberships. Existing roles are never changed.
     #[serde(default)]
     pub roles: MissingRoles,
-    /// Another login for restores, so that backups can use a read-only one. Only its username and password are read.
+    /// A Secret with a separate login for restores, so that backups can use a read-only one. Only
+    /// its username and password are read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<LoginSecret>,
 }
@@ -207,36 +215,37 @@ pub enum AllowRestore {
 
 impl PostgresConnectionSpec {
     pub fn validate(&self) -> Result<(), Failure> {
-        self.host
-            .iter()
-            .chain(&self.replicas)
-            .try_for_each(|host| check_host(host))?;
-        self.database.as_deref().map_or(Ok(()), check_database_name)
+        for host in self.host.iter().chain(&self.replicas) {
+            check_host(host)?;
+        }
+        if let Some(database) = &self.database {
+            check_database_name(database)?;
+        }
+        Ok(())
     }
 
-    /// It changes when the spec may lead to another server or database.
+    /// A hash that changes whenever the spec may point at another server or database.
     pub fn address_digest(&self) -> String {
-        let LoginKeys {
-            host,
-            port,
-            database,
-            url,
-            ..
-        } = &self.secret.keys;
-        let given = (&self.host, &self.port, &self.database);
-        names::spec_digest(&(given, &self.secret.name, host, port, database, url))
+        // The digest is stored in the status, so the shape of this tuple must not change.
+        let keys = &self.secret.keys;
+        let in_spec = (&self.host, &self.port, &self.database);
+        names::spec_digest(&(
+            in_spec,
+            &self.secret.name,
+            &keys.host,
+            &keys.port,
+            &keys.database,
+            &keys.url,
+        ))
     }
 }
 
 impl PostgresConnection {
-    /// What was seen of the server before this time may have been of another. It is in the future while the
-    /// controller has yet to see a change.
+    /// Anything that was observed before this time may be about another server. The time is in the
+    /// future while the controller has not yet seen a change.
     pub fn address_changed_at(&self) -> Timestamp {
-        match self
-            .status
-            .as_ref()
-            .and_then(|status| status.address.as_ref())
-        {
+        let status = self.status.as_ref();
+        match status.and_then(|status| status.address.as_ref()) {
             Some(address) if address.digest == self.spec.address_digest() => address.since.0,
             Some(_) => Timestamp::MAX,
             None => self
@@ -249,33 +258,37 @@ impl PostgresConnection {
         if self.spec.restore.allow == AllowRestore::Replace {
             return Ok(());
         }
-        let (name, namespace) = (self.name_any(), self.namespace().unwrap_or_default());
+        let name = self.name_any();
+        let namespace = self.namespace().unwrap_or_default();
         let patch = serde_json::json!({"spec": {"restore": {"allow": AllowRestore::Replace}}});
         Err(Failure::new(
             Reason::NotAllowed,
             format!("connection {name:?} does not allow a database to be replaced"),
             format!(
-                "have an admin run: kubectl patch pgconnection {name} -n {namespace} --type merge -p '{patch}'"
+                "have an admin run: kubectl patch pgconnection {name} -n {namespace} \
+                 --type merge -p '{patch}'"
             ),
         ))
     }
 
-    /// Whether a backup of the connection `source` may be restored into this one.
+    /// Fails unless a backup of the connection `source` may be restored into this one.
     pub fn admit_restore(&self, source: &str) -> Result<(), Failure> {
-        let (name, policy) = (self.name_any(), &self.spec.restore);
+        let name = self.name_any();
+        let policy = &self.spec.restore;
         if policy.allow == AllowRestore::None {
             return Err(Failure::new(
                 Reason::NotAllowed,
                 format!("connection {name:?} allows no restores"),
-                "restore into another connection, or have an admin set its spec.restore.allow to NewDatabase",
+                "restore into another connection, or have an admin set its \
+                 spec.restore.allow to NewDatabase",
             ));
         }
-        let admitted = if policy.from.is_empty() {
+        let is_allowed = if policy.from.is_empty() {
             source == name
         } else {
-            policy.from.iter().any(|c| c == source)
+            policy.from.iter().any(|allowed| allowed == source)
         };
-        if admitted {
+        if is_allowed {
             return Ok(());
         }
         Err(Failure::new(
@@ -308,8 +321,9 @@ mod tests {
 
     #[test]
     fn a_connection_takes_only_its_own_backups_unless_it_lists_others() {
-        let refusal =
-            |to: PostgresConnection, source| to.admit_restore(source).err().map(|f| f.reason);
+        let refusal = |to: PostgresConnection, source| {
+            to.admit_restore(source).err().map(|failure| failure.reason)
+        };
         assert_eq!(
             refusal(staging(AllowRestore::NewDatabase, &[]), "staging"),
             None

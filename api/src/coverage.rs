@@ -1,8 +1,9 @@
-//! What a backup covers. Retention, `latest`, `status` and the metrics all ask this one value.
+//! What a backup covers. Retention, `latest`, `status` and the metrics all use this one value.
 
-use crate::Backup;
-use crate::backup::DatabaseSummary;
-use crate::selection::Filter;
+use pg_core::options::Filter;
+use pg_core::text;
+
+use crate::backup::{Backup, DatabaseSummary};
 
 /// Where a backup is, who wrote it, and which data it holds.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,8 +18,8 @@ pub struct Coverage<'a> {
     pub installation: Option<&'a str>,
     /// The server's system identifier.
     pub server: Option<&'a str>,
-    /// How far the server's history had come. A physical copy has the identifier and the OIDs of its original, and
-    /// only this shows that it was recovered to an earlier time.
+    /// The server's WAL position. A physical copy has the same system identifier and OIDs as its
+    /// original, so only this shows that it was recovered to an earlier time.
     pub wal_position: Option<i64>,
     pub databases: &'a [DatabaseSummary],
     pub extent: Extent<'a>,
@@ -29,7 +30,7 @@ pub struct Coverage<'a> {
 pub enum Extent<'a> {
     Whole,
     Filtered(&'a Filter),
-    /// It is partial, and its record does not say which filter made it so.
+    /// The backup is partial, but its status does not say which filter was used.
     UnknownPart,
 }
 
@@ -53,7 +54,7 @@ impl<'a> Extent<'a> {
         }
     }
 
-    /// True if this is sure to hold all that `other` does.
+    /// True if this is certain to hold everything that `other` holds.
     pub fn includes(self, other: Extent) -> bool {
         match (self, other) {
             (Self::Whole, _) => true,
@@ -90,7 +91,8 @@ impl<'a> Coverage<'a> {
         self.databases.iter().find(|database| database.name == name)
     }
 
-    /// True if `older` may be deleted because this backup exists: it is in the same store, and holds all that one does.
+    /// True if `older` may be deleted because this backup exists. This one must be in the same
+    /// store, and hold everything that `older` holds.
     pub fn replaces(&self, older: &Coverage) -> bool {
         let is_in_same_place = self.store == older.store && self.root == older.root;
         let has_same_writer = self.namespace == older.namespace
@@ -99,7 +101,7 @@ impl<'a> Coverage<'a> {
         is_in_same_place && has_same_writer && self.continues(older) && self.holds_data_of(older)
     }
 
-    /// True if it is known to be of the same server, which has not gone back in time.
+    /// True if both are known to be of the same server, and its WAL position has not gone back.
     fn continues(&self, older: &Coverage) -> bool {
         let went_back = self
             .wal_position
@@ -114,7 +116,9 @@ impl<'a> Coverage<'a> {
             && self.lacks_database_of(other).is_none()
     }
 
-    /// After a disaster, an empty database may come up under the old name. It has a new OID, or at the least no rows.
+    /// The name of a database of `other` that this backup does not hold. After a disaster, an empty
+    /// database may be created with the old name. It does not count, because it has a new OID or at
+    /// least no rows.
     pub fn lacks_database_of<'b>(&self, other: &Coverage<'b>) -> Option<&'b str> {
         let is_held = |theirs: &DatabaseSummary| {
             let ours = self.database(&theirs.name);
@@ -129,6 +133,6 @@ impl<'a> Coverage<'a> {
 
     /// The names of its databases, quoted, for a message.
     pub fn database_names(&self) -> String {
-        crate::text::some_quoted(self.databases.iter().map(|database| &database.name))
+        text::some_quoted(self.databases.iter().map(|database| &database.name))
     }
 }

@@ -1,11 +1,16 @@
-//! The CustomResourceDefinitions: the derived schemas, with the rules that are made from their fields.
+//! The CustomResourceDefinitions: the derived schemas, with the validation rules that are generated
+//! from their fields.
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{
-    Backup, BackupSchedule, BackupStore, PostgresCluster, PostgresConnection, Restore, names,
-};
+use crate::backup::Backup;
+use crate::cluster::PostgresCluster;
+use crate::connection::PostgresConnection;
+use crate::names;
+use crate::restore::Restore;
+use crate::schedule::BackupSchedule;
+use crate::store::BackupStore;
 
 const ROOT: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
@@ -13,10 +18,11 @@ pub fn all() -> Vec<Value> {
     [of_backups(), vec![of_clusters()]].concat()
 }
 
-/// Its name begins those of Services and of labels' values.
+/// A cluster's name is limited, because Service names and label values begin with it.
 pub fn of_clusters() -> Value {
     let mut cluster = definition::<PostgresCluster>();
-    let message = "a cluster's name starts with a letter, and has up to 40 lower-case letters, digits and '-'";
+    let message = "a cluster's name starts with a letter, and has up to 40 lower-case letters, \
+                   digits and '-'";
     add_rule(
         cluster.pointer_mut(ROOT),
         "self.metadata.name.matches('^[a-z][-a-z0-9]{0,39}$')".into(),
@@ -48,7 +54,8 @@ fn definition<K: CustomResourceExt>() -> Value {
     crd
 }
 
-/// Freezes each field of the spec but the few that may change. A field that is added later is frozen without anyone thinking of it.
+/// Makes each field of the spec immutable, except the few that may change. A field that is added
+/// later is immutable automatically.
 fn run_definition<K: CustomResourceExt>() -> Value {
     let mut crd = definition::<K>();
     let spec = format!("{ROOT}/properties/spec");
@@ -58,24 +65,25 @@ fn run_definition<K: CustomResourceExt>() -> Value {
         .cloned()
         .unwrap_or_default();
     for (field, schema) in fields {
-        let (new, old) = (format!("self.{field}"), format!("oldSelf.{field}"));
-        // To a flag, false and absent are the same.
-        let (new_flag, old_flag) = (
-            format!("(has({new}) && {new})"),
-            format!("(has({old}) && {old})"),
-        );
-        let frozen = format!("{field} cannot be changed: make a new run");
-        let (rule, message) = match (field.as_str(), schema["type"].as_str()) {
-            ("keep" | "deletionPolicy", _) => continue,
-            ("cancel", _) => (
-                format!("{new_flag} || !{old_flag}"),
-                "cancel cannot be taken back".into(),
-            ),
-            (_, Some("boolean")) => (format!("{new_flag} == {old_flag}"), frozen),
-            _ => (
-                format!("has({new}) ? has({old}) && {new} == {old} : !has({old})"),
-                frozen,
-            ),
+        if field == "keep" || field == "deletionPolicy" {
+            continue;
+        }
+        let new = format!("self.{field}");
+        let old = format!("oldSelf.{field}");
+        // For a boolean, false and absent are the same.
+        let new_is_true = format!("(has({new}) && {new})");
+        let old_is_true = format!("(has({old}) && {old})");
+        let rule = if field == "cancel" {
+            format!("{new_is_true} || !{old_is_true}")
+        } else if schema["type"] == "boolean" {
+            format!("{new_is_true} == {old_is_true}")
+        } else {
+            format!("has({new}) ? has({old}) && {new} == {old} : !has({old})")
+        };
+        let message = if field == "cancel" {
+            "cancel cannot be taken back".into()
+        } else {
+            format!("{field} cannot be changed: make a new run")
         };
         add_rule(crd.pointer_mut(&spec), rule, &message);
     }
@@ -83,16 +91,19 @@ fn run_definition<K: CustomResourceExt>() -> Value {
 }
 
 fn add_rule(schema: Option<&mut Value>, rule: String, message: &str) {
+    let Some(Value::Object(schema)) = schema else {
+        return;
+    };
     let rules = schema
-        .and_then(Value::as_object_mut)
-        .map(|s| s.entry("x-kubernetes-validations").or_insert(json!([])));
-    if let Some(Value::Array(rules)) = rules {
+        .entry("x-kubernetes-validations")
+        .or_insert(json!([]));
+    if let Value::Array(rules) = rules {
         rules.push(json!({"rule": rule, "message": message}));
     }
 }
 
-/// An optional field is absent, never null: the API server then drops a null. Descriptions lose their line breaks,
-/// since `kubectl explain` wraps them itself.
+/// Removes `nullable`, so that the API server drops a field that is null. Also removes line breaks
+/// from descriptions, because `kubectl explain` wraps them itself.
 fn tidy(value: &mut Value) {
     match value {
         Value::Object(map) => {
@@ -122,12 +133,15 @@ mod tests {
         for (name, field) in fields.into_iter().flatten() {
             let path = format!("{path}.{name}");
             found.extend(undocumented(&path, field));
-            found.extend(field["description"].is_null().then_some(path));
+            if field["description"].is_null() {
+                found.push(path);
+            }
         }
         found
     }
 
-    /// One object with a number that does not fit would keep the controller from listing its whole kind.
+    /// A single object with a number that is too large would keep the controller from listing any
+    /// object of its kind.
     #[test]
     fn every_32_bit_number_in_a_spec_has_a_maximum() {
         fn is_bounded(schema: &Value) -> bool {
@@ -137,23 +151,18 @@ mod tests {
                 .flat_map(|fields| fields.values());
             (schema["format"] != "int32" || schema["maximum"].is_number()) && inner.all(is_bounded)
         }
-        assert!(
-            all()
-                .iter()
-                .all(|crd| is_bounded(&crd.pointer(ROOT).unwrap()["properties"]["spec"]))
-        );
+        for crd in all() {
+            let spec = &crd.pointer(ROOT).unwrap()["properties"]["spec"];
+            assert!(is_bounded(spec), "{}", crd["metadata"]["name"]);
+        }
     }
 
     #[test]
     fn kubectl_explain_has_words_for_every_field() {
         for crd in all() {
-            assert_eq!(
-                undocumented(
-                    &crd["spec"]["names"]["kind"].to_string(),
-                    crd.pointer(ROOT).unwrap()
-                ),
-                [""; 0]
-            );
+            let kind = crd["spec"]["names"]["kind"].to_string();
+            let missing = undocumented(&kind, crd.pointer(ROOT).unwrap());
+            assert!(missing.is_empty(), "{missing:?}");
         }
     }
 }

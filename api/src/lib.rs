@@ -1,8 +1,9 @@
-//! The `kubectl-pg.dev/v1alpha1` API: resource types, names, conditions and rules. Nothing here does I/O.
+//! The `kubectl-pg.dev/v1alpha1` API: resource types, names, conditions and rules. Nothing here
+//! does I/O.
 
 #![allow(
     clippy::duplicated_attributes,
-    reason = "it takes printer columns of the same type for repeats"
+    reason = "clippy mistakes printer columns of the same type for duplicates"
 )]
 
 pub mod backup;
@@ -12,8 +13,10 @@ pub mod connection;
 pub mod coverage;
 pub mod crd;
 pub mod cron;
+pub mod deletion;
 pub mod encryption;
 pub mod health;
+mod history;
 pub mod names;
 pub mod object;
 pub mod pod;

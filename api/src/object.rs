@@ -1,4 +1,4 @@
-//! What code that is generic over kinds asks of them.
+//! The traits that code needs to work with any of the kinds.
 
 use std::fmt::Debug;
 
@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 pub use crate::released::in_object::*;
 
-/// What can be sent to the API server, and kept between tasks.
+/// A value that can be sent to the API server, and shared between tasks.
 pub trait Data: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static {}
 
 impl<T: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static> Data for T {}
@@ -19,7 +19,7 @@ pub trait Object: Resource<DynamicType = (), Scope = NamespaceResourceScope> + D
 
 impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Data> Object for K {}
 
-/// By UID, so that an earlier owner of the same name does not count.
+/// It compares UIDs, so an earlier owner with the same name does not count.
 pub fn is_owned_by(object: &impl Resource, owner: &impl Resource) -> bool {
     object
         .meta()
@@ -27,24 +27,4 @@ pub fn is_owned_by(object: &impl Resource, owner: &impl Resource) -> bool {
         .iter()
         .flatten()
         .any(|named| Some(&named.uid) == owner.meta().uid.as_ref())
-}
-
-/// An object's finalizers, with or without the one by which its data goes with it.
-pub fn finalizers_with_ours(object: &impl Resource, ours: bool) -> Vec<String> {
-    let others = object
-        .meta()
-        .finalizers
-        .iter()
-        .flatten()
-        .filter(|name| *name != crate::names::FINALIZER)
-        .cloned();
-    others
-        .chain(ours.then(|| crate::names::FINALIZER.into()))
-        .collect()
-}
-
-/// The merge patch after which deleting a Backup or a cluster deletes its data.
-pub fn delete_data_patch(object: &impl Resource) -> serde_json::Value {
-    let metadata = serde_json::json!({"finalizers": finalizers_with_ours(object, true), "resourceVersion": object.meta().resource_version});
-    serde_json::json!({"metadata": metadata, "spec": {"deletionPolicy": crate::backup::DeletionPolicy::Delete}})
 }

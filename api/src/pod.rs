@@ -1,55 +1,57 @@
-//! Our pods: what an admin may set, the `restricted` Pod Security level, and how to tell that one cannot start.
+//! The pods of Jobs and clusters: what an admin may set, the `restricted` Pod Security level, and
+//! why a pod cannot start.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
-    Capabilities, LocalObjectReference, Pod, PodSecurityContext, SeccompProfile, SecurityContext,
-    Toleration,
+    Capabilities, ContainerStatus, LocalObjectReference, Pod, PodSecurityContext, SeccompProfile,
+    SecurityContext, Toleration,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use pg_core::{Failure, Reason};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::{Failure, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSettings {
-    /// The image to run. By default the controller's own for a store, and postgres:VERSION for a cluster.
+    /// The image to run. For a store, the default is the controller's image. For a cluster, it is
+    /// postgres:VERSION.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub image: Option<String>,
-    /// By default a pod requests 100m of CPU and 128Mi of memory, and is limited to 512Mi; a cluster's has twice that
-    /// memory. A memory request or limit that is given alone serves as both, and so does a CPU limit.
+    /// The pod's CPU and memory. By default it requests 100m of CPU and 128Mi of memory, and is
+    /// limited to 512Mi. A cluster's pod has twice that memory. If only a memory request or only a
+    /// memory limit is set, it is used for both. A CPU limit that is set alone is also the request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
-    /// As a pod's `nodeSelector`.
+    /// The same as a pod's `nodeSelector`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
-    /// As a pod's `tolerations`.
+    /// The same as a pod's `tolerations`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
-    /// As a pod's `priorityClassName`.
+    /// The same as a pod's `priorityClassName`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority_class_name: Option<String>,
-    /// As a pod's `imagePullSecrets`.
+    /// The same as a pod's `imagePullSecrets`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub image_pull_secrets: Vec<LocalObjectReference>,
-    /// Labels for the pods. Ours take precedence.
+    /// Extra labels for the pods. They cannot override those that kubectl pg sets.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
-    /// Annotations for the pods. Ours take precedence.
+    /// Extra annotations for the pods. They cannot override those that kubectl pg sets.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resources {
-    /// As a container's `resources.requests`.
+    /// The same as a container's `resources.requests`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "quantities")]
     pub requests: BTreeMap<String, Amount>,
-    /// As a container's `resources.limits`.
+    /// The same as a container's `resources.limits`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "quantities")]
     pub limits: BTreeMap<String, Amount>,
@@ -97,47 +99,52 @@ pub fn container_security() -> SecurityContext {
 /// Why a pod does not start, as far as its own status says.
 pub fn obstacle(pod: &Pod) -> Option<Failure> {
     let status = pod.status.as_ref()?;
-    let mut conditions = status.conditions.iter().flatten();
-    if let Some(unscheduled) = conditions.find(|c| c.type_ == "PodScheduled" && c.status == "False")
-    {
+    let unscheduled = status
+        .conditions
+        .iter()
+        .flatten()
+        .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
+    if let Some(condition) = unscheduled {
+        let detail = condition.message.as_deref().unwrap_or_default();
         return Some(Failure::new(
             Reason::Unschedulable,
-            format!(
-                "no node can take the pod: {}",
-                unscheduled.message.as_deref().unwrap_or_default()
-            ),
-            "make room in the cluster, or lower the pod's requests (for a run, in its store's spec.pod.resources)",
+            format!("no node can take the pod: {detail}"),
+            "make room in the cluster, or lower the pod's requests (for a run, in its store's \
+             spec.pod.resources)",
         ));
     }
-    let mut containers = status
-        .init_container_statuses
-        .iter()
-        .chain(&status.container_statuses)
-        .flatten();
-    containers.find_map(|container| {
-        let waiting = container.state.as_ref()?.waiting.as_ref()?;
-        let detail = waiting.message.as_deref().unwrap_or_default();
-        match waiting.reason.as_deref()? {
-            "ContainerCreating" | "PodInitializing" => None,
-            "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" => Some(Failure::new(
+    let init_containers = status.init_container_statuses.iter().flatten();
+    let containers = status.container_statuses.iter().flatten();
+    init_containers
+        .chain(containers)
+        .find_map(|container| container_obstacle(pod, container))
+}
+
+fn container_obstacle(pod: &Pod, container: &ContainerStatus) -> Option<Failure> {
+    let waiting = container.state.as_ref()?.waiting.as_ref()?;
+    let detail = waiting.message.as_deref().unwrap_or_default();
+    match waiting.reason.as_deref()? {
+        "ContainerCreating" | "PodInitializing" => None,
+        "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" => {
+            Some(Failure::new(
                 Reason::ImagePullFailed,
                 format!("cannot pull image {:?}: {detail}", container.image),
                 "push the image where the nodes can pull it, or correct its name: it comes from \
-                 `kubectl pg install --image`, the store's spec.pod.image or the connection's spec.verification.image",
-            )),
-            other => Some(Failure::new(
-                Reason::PodStuck,
-                format!("container {:?} cannot start: {other}: {detail}", container.name),
-                format!(
-                    "kubectl describe pod {} -n {}",
-                    name(pod),
-                    pod.metadata.namespace.as_deref().unwrap_or_default()
-                ),
-            )),
+                 `kubectl pg install --image`, the store's spec.pod.image or the connection's \
+                 spec.verification.image",
+            ))
         }
-    })
-}
-
-fn name(pod: &Pod) -> &str {
-    pod.metadata.name.as_deref().unwrap_or_default()
+        reason => {
+            let name = pod.metadata.name.as_deref().unwrap_or_default();
+            let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
+            Some(Failure::new(
+                Reason::PodStuck,
+                format!(
+                    "container {:?} cannot start: {reason}: {detail}",
+                    container.name
+                ),
+                format!("kubectl describe pod {name} -n {namespace}"),
+            ))
+        }
+    }
 }

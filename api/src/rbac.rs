@@ -1,4 +1,5 @@
-//! The rights of the Jobs. The controller grants them in each namespace, and so must have them itself.
+//! The permissions of the Jobs. The controller grants them in each namespace, so it must have them
+//! itself.
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
@@ -14,7 +15,7 @@ pub fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> PolicyRule {
     }
 }
 
-/// `role` is the name of one of the two accounts.
+/// `role` is the name of one of the Jobs' two service accounts.
 pub fn of_jobs(role: &str) -> Vec<PolicyRule> {
     if role == CREATOR_ACCOUNT {
         vec![

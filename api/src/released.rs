@@ -32,6 +32,8 @@ pub mod text {
     pub use pg_core::text::*;
 }
 
+pub(crate) mod in_backup;
+
 pub(crate) mod in_connection {
     pub use pg_core::names::{check_database_name, check_host};
     pub use pg_core::options::MissingRoles;
@@ -47,7 +49,7 @@ pub(crate) mod in_names {
 }
 
 pub(crate) mod in_object {
-    pub use crate::object::delete_data_patch as doom;
+    pub use crate::deletion::{delete_data_patch as doom, finalizers_with_ours};
 }
 
 pub(crate) mod in_restore {

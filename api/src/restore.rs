@@ -3,15 +3,16 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::{CustomResource, Resource, ResourceExt};
+use pg_core::options::{DatabaseChoice, RestoreOptions};
+use pg_core::{Failure, Reason};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::manner::Manner;
+use crate::backup::Backup;
 use crate::names::OBJECT_NAME;
 pub use crate::released::in_restore::*;
-use crate::run::{RunSettings, RunStatus};
+use crate::run::{Run, RunSettings, RunStatus};
 use crate::verification::Depth;
-use crate::{Backup, Failure, Reason, Run};
 
 /// What to restore, and where to. Only `cancel` can change after creation.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,7 +24,7 @@ use crate::{Backup, Failure, Reason, Run};
     shortname = "pgrestore",
     category = "pg",
     status = "RestoreStatus",
-    doc = "One restore of a Backup or of a part of it, or one verification of it.",
+    doc = "One restore of a Backup or of a part of it, or one verification of a Backup.",
     printcolumn(name = "Backup", type_ = "string", json_path = ".spec.source.backup"),
     printcolumn(
         name = "Connection",
@@ -49,11 +50,13 @@ use crate::{Backup, Failure, Reason, Run};
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "!(has(self.source.allDatabases) && self.source.allDatabases && (has(self.source.database) || has(self.target.database)))",
+    "rule": "!(has(self.source.allDatabases) && self.source.allDatabases && \
+             (has(self.source.database) || has(self.target.database)))",
     "message": "source.allDatabases restores each database under its own name, so name no database"
 }, {
     "rule": "!has(self.replace) || !self.replace || has(self.startBefore)",
-    "message": "replace needs startBefore, so that this object does nothing if it is applied again later"
+    "message": "replace needs startBefore, so that this object does nothing if it is applied \
+                again later"
 }]))]
 pub struct RestoreSpec {
     /// Where the data comes from.
@@ -62,8 +65,9 @@ pub struct RestoreSpec {
     #[serde(default)]
     pub target: Target,
     #[serde(flatten)]
-    pub manner: Manner,
-    /// The restore fails, and changes nothing, if it has not begun by then. `replace` requires it.
+    pub manner: RestoreOptions,
+    /// If the restore has not begun by this time, it fails and changes nothing. `replace` requires
+    /// this field.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_before: Option<Time>,
     #[serde(flatten)]
@@ -73,14 +77,16 @@ pub struct RestoreSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Source {
-    /// The Backup, in this namespace.
+    /// The name of the Backup, in this namespace.
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "self != 'latest'",
-        "message": "name a Backup here; `kubectl pg restore create --backup latest` looks up the newest one"
+        "message": "name a Backup here; `kubectl pg restore create --backup latest` looks up \
+                    the newest one"
     }]))]
     pub backup: String,
-    /// Which of the backup's databases. By default the one named like the target, or else its only one beside `postgres`.
+    /// Which of the backup's databases to restore. By default, the one with the target's name. If
+    /// there is none, the backup's only database other than `postgres`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub database: Option<String>,
@@ -95,15 +101,18 @@ pub struct Source {
     "message": "a verification has a throwaway server, so name no connection or database"
 }]))]
 pub struct Target {
-    /// Verify the backup, and restore it nowhere. `Full` restores all its databases into a throwaway server inside
-    /// the Job, and compares. `Quick` only checks the hashes. The Backup's `Verified` condition gets the result.
+    /// Verify the backup instead of restoring it to a server. `Full` restores all its databases
+    /// into a temporary server inside the Job, and compares them with the backup. `Quick` only
+    /// checks the hashes. The result is in the Backup's `Verified` condition.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verify: Option<Depth>,
-    /// The PostgresConnection, in this namespace. By default, the backup's own.
+    /// The PostgresConnection to restore into, in this namespace. By default, the one that was
+    /// backed up.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub connection: Option<String>,
-    /// The database to make, or to fill where it exists and is empty. By default, the name it had.
+    /// The database to create, or to fill if it exists and is empty. By default, the name that it
+    /// has in the backup.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub database: Option<String>,
@@ -118,23 +127,23 @@ pub struct RestoreStatus {
     /// The folder that was restored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
-    /// Rows restored.
+    /// The number of rows that were restored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rows: Option<i64>,
-    /// The size in the bucket of what was restored.
+    /// The size of the restored data in the bucket, in bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<i64>,
-    /// The databases that were made or filled.
+    /// The databases that were created or filled.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub databases: Vec<String>,
-    /// The name that the replaced database is kept under.
+    /// The new name of the old database, which was replaced and kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kept_as: Option<String>,
-    /// The copies from earlier replacements that this one dropped.
+    /// The old databases that earlier restores had kept, and that this restore dropped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dropped: Vec<String>,
-    /// The transactions that finish its databases, noted before each commits. A pod that takes over from a dead one
-    /// asks the server about them, and so never restores a database twice.
+    /// The last transaction of each database, recorded before it commits. If a pod dies, the next
+    /// one asks the server whether they committed, so no database is restored twice.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub commits: Vec<Commit>,
 }
@@ -152,7 +161,7 @@ impl Run for Restore {
 }
 
 impl Restore {
-    /// It goes when the Backup does.
+    /// A Restore that verifies the backup. It is deleted with the Backup.
     pub fn verifying(backup: &Backup, name: &str, depth: Depth, run: RunSettings) -> Self {
         let source = Source {
             backup: backup.name_any(),
@@ -180,26 +189,28 @@ impl Restore {
 impl RestoreSpec {
     pub fn admit_start(&self, now: Timestamp) -> Result<(), Failure> {
         self.manner.validate(self.source.all_databases)?;
-        if self.target.verify.is_some() && self.manner != Manner::default() {
-            let cause = "a verification restores the whole backup as it is";
+        if self.target.verify.is_some() && self.manner != RestoreOptions::default() {
+            let cause = "a verification restores the whole backup, and takes no restore options";
             return Err(Failure::new(
                 Reason::InvalidConfiguration,
                 cause,
                 "give it only a source and target.verify",
             ));
         }
-        match self.start_before.as_ref().filter(|limit| limit.0 <= now) {
-            Some(limit) => Err(Failure::new(
+        if let Some(Time(limit)) = self.start_before
+            && limit <= now
+        {
+            return Err(Failure::new(
                 Reason::TooLate,
-                format!("it was to begin before {}, so nothing was changed", limit.0),
-                "make a new restore if you still want one",
-            )),
-            None => Ok(()),
+                format!("it had to begin before {limit}, so nothing was changed"),
+                "create a new restore if you still want one",
+            ));
         }
+        Ok(())
     }
 
-    pub fn choice(&self) -> Choice {
-        Choice {
+    pub fn choice(&self) -> DatabaseChoice {
+        DatabaseChoice {
             all: self.source.all_databases,
             source: self.source.database.clone(),
             target: self.target.database.clone(),

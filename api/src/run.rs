@@ -3,27 +3,30 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::{Resource, ResourceExt};
+use pg_core::{Reason, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::object::Object;
 pub use crate::released::in_run::*;
-use crate::{Object, Reason, condition, names, text};
+use crate::{condition, names};
 
 pub const DEFAULT_DEADLINE_SECONDS: i64 = 24 * 3600;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RunSettings {
-    /// How many connections move rows at once. By default the pod's CPUs, from 2 to 4, and at most half of
-    /// the server's free connections.
+    /// How many connections copy rows in parallel. By default it is the pod's number of CPUs, but
+    /// from 2 to 4, and at most half of the server's free connections.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = MAX_JOBS))]
     pub jobs: Option<i32>,
-    /// The run fails if it is not done this long after its creation, waiting included.
+    /// The run fails if it has not finished this many seconds after its creation. Time spent
+    /// waiting counts too.
     #[serde(default = "default_deadline")]
     #[schemars(range(min = 1, max = text::MAX_SECONDS))]
     pub deadline_seconds: i64,
-    /// Set to true to stop the run. It cannot be taken back.
+    /// Set this to true to stop the run. It cannot be set back to false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cancel: bool,
 }
@@ -69,23 +72,24 @@ pub struct RunStatus {
         "message": "Succeeded and Failed are final"
     }]))]
     pub phase: Option<Phase>,
-    /// `Ready` is true once the run has succeeded. Otherwise its reason and message say what is going on.
+    /// `Ready` is true once the run has succeeded. Until then, its reason and message say what is
+    /// happening.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The name of the run's Job, once it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
-    /// When the executor began its work.
+    /// When the run's pod began its work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Time>,
     /// When the run reached a final phase.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub completed_at: Option<Time>,
-    /// How far the run is, updated about once a second.
+    /// The run's progress. It is updated about once a second.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
-    /// What you should know, though it did not fail the run.
+    /// Problems that did not fail the run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
@@ -113,7 +117,7 @@ pub trait Run: Object {
         condition::find_ready(self.conditions())
     }
 
-    /// Why the run failed or waits, where it does.
+    /// Why the run has failed or is waiting, if it has or is.
     fn problem(&self) -> Option<Reason> {
         self.ready()?.reason.parse().ok()
     }
@@ -139,7 +143,8 @@ pub trait Run: Object {
     }
 }
 
-/// The body of a server-side apply to an object's status. The UID keeps it off a later object of the same name.
+/// The body of a server-side apply to an object's status. It has the UID, so it cannot change a
+/// later object with the same name.
 pub fn status_patch<K: Resource<DynamicType = ()>>(
     object: &K,
     status: &impl Serialize,

@@ -2,18 +2,17 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, ResourceExt};
+use pg_core::options::{ReadOptions, Selection};
+use pg_core::{Failure, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::backup::BackupSpec;
+use crate::backup::{Backup, BackupSpec};
 use crate::cron::Cron;
 use crate::names::OBJECT_NAME;
-use crate::reading::Reading;
 use crate::retention::Retention;
 use crate::run::{DEFAULT_DEADLINE_SECONDS, MAX_JOBS, RunSettings};
-use crate::selection::Selection;
 use crate::verification::Depth;
-use crate::{Backup, Failure, text};
 
 /// When to back up, what, and which backups to keep.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -25,7 +24,7 @@ use crate::{Backup, Failure, text};
     shortname = "pgschedule",
     category = "pg",
     status = "ScheduleStatus",
-    doc = "Backups at set times, by a CronJob. Deleting it keeps its backups.",
+    doc = "Takes backups at set times, with a CronJob. Deleting the schedule keeps its backups.",
     printcolumn(name = "Cron", type_ = "string", json_path = ".spec.cron"),
     printcolumn(name = "Zone", type_ = "string", json_path = ".spec.timeZone"),
     printcolumn(
@@ -56,26 +55,29 @@ use crate::{Backup, Failure, text};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct BackupScheduleSpec {
-    /// Minute, hour, day, month and weekday as in a CronJob, or @hourly, @daily, @weekly, @monthly or @yearly.
+    /// When to back up: minute, hour, day, month and weekday, as in a CronJob. @hourly, @daily,
+    /// @weekly, @monthly and @yearly work too.
     #[schemars(length(min = 1, max = 200))]
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": r"self.matches('^(@[a-z]+|\\s*(\\S+\\s+){4}\\S+\\s*)$')",
-        "message": "write 5 fields (minute, hour, day, month and weekday; no seconds), or a shorthand such as @daily"
+        "message": "write 5 fields (minute, hour, day, month and weekday; no seconds), or a \
+                    shorthand such as @daily"
     }]))]
     pub cron: String,
-    /// The zone of the cron expression, and of the days and weeks of retention. Such as Europe/Berlin.
+    /// The time zone, such as Europe/Berlin. It applies to the cron expression, and to the days and
+    /// weeks of retention.
     #[serde(default = "default_time_zone")]
     #[schemars(length(min = 1, max = 64))]
     pub time_zone: String,
     /// While this is true, no backup is started.
     #[serde(default)]
     pub suspend: bool,
-    /// What each Backup is to be.
+    /// The settings of each Backup.
     pub backup: Template,
-    /// Which good backups to keep. With no rule, all are.
+    /// Which good backups to keep. With no rule, all are kept.
     #[serde(default)]
     pub retention: Retention,
-    /// Verify backups as they succeed.
+    /// Verify backups after they succeed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verify>,
 }
@@ -97,12 +99,12 @@ pub struct Template {
     #[serde(flatten)]
     pub selection: Selection,
     #[serde(flatten)]
-    pub reading: Reading,
-    /// As a Backup's `jobs`.
+    pub reading: ReadOptions,
+    /// The same as a Backup's `jobs`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = MAX_JOBS))]
     pub jobs: Option<i32>,
-    /// As a Backup's `deadlineSeconds`.
+    /// The same as a Backup's `deadlineSeconds`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = text::MAX_SECONDS))]
     pub deadline_seconds: Option<i64>,
@@ -111,7 +113,7 @@ pub struct Template {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Verify {
-    /// 1 verifies every backup, 7 the first and then every seventh.
+    /// How often to verify. 1 verifies every backup. 7 verifies the first, and then every seventh.
     #[schemars(range(min = 1, max = 10_000))]
     pub every: i32,
     /// `Full` restores the backup. `Quick` only checks its hashes.
@@ -127,13 +129,13 @@ impl Default for Verify {
     }
 }
 
-/// How the schedule is doing.
+/// The state of the schedule.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ScheduleStatus {
-    /// `Ready` is true when the CronJob is in place, and the connection and the store have passed their checks.
-    /// `UpToDate` is false when a due backup is missing or has failed. `Verified` is there, and false, while a failed
-    /// verification keeps the schedule from pruning.
+    /// `Ready` is true when the CronJob exists, and the connection and the store have passed their
+    /// checks. `UpToDate` is false when a backup that was due is missing or has failed. `Verified`
+    /// appears only while a failed verification stops pruning, and is then false.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -152,12 +154,14 @@ pub struct ScheduleStatus {
     /// The first due time for which no backup has been started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub awaited_at: Option<Time>,
-    /// The generation of the spec at the last success. A changed rule of retention takes effect at the first success after the controller has seen it.
+    /// The generation of the spec at the last successful backup. A changed retention rule takes
+    /// effect at the first successful backup after the controller has seen the change.
     pub succeeded_generation: i64,
-    /// The Backup whose verification was last begun. Nothing is pruned until that has passed.
+    /// The Backup whose verification was started last. Nothing is pruned until that verification
+    /// has passed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_verification: Option<String>,
-    /// How many more successes pass before one is verified.
+    /// How many successful backups are left before the next one is verified.
     pub unverified_left: i32,
 }
 
@@ -165,7 +169,7 @@ pub struct ScheduleStatus {
 pub struct Outcome {
     /// The Backup's name.
     pub backup: String,
-    /// When it began.
+    /// When the backup began.
     pub at: Time,
 }
 
@@ -201,7 +205,8 @@ impl BackupSchedule {
         Cron::parse(&self.spec.cron, &self.spec.time_zone)
     }
 
-    /// It has no label, annotation or owner of the schedule's, so a GitOps tool never takes it for its own to prune.
+    /// The Backup gets none of the schedule's labels, annotations or owners. Otherwise a GitOps
+    /// tool could treat it as its own, and prune it.
     pub fn backup(&self, name: &str) -> Backup {
         Backup::new(
             name,
@@ -212,7 +217,8 @@ impl BackupSchedule {
         )
     }
 
-    /// A copy of one of its backups in another store is not its own, and neither is one from before it changed stores.
+    /// False for a copy of one of its backups in another store, and for a backup from before the
+    /// schedule changed its store.
     pub fn has_made(&self, backup: &Backup) -> bool {
         backup.spec.schedule == self.metadata.name
             && backup.spec.store == self.spec.backup.store

@@ -1,45 +1,61 @@
-//! The commands that fetch and restore one backup with stock tools, as docs/stock-tools.md explains them.
+//! The commands that fetch and restore one backup with stock tools, as docs/stock-tools.md explains
+//! them.
 
+use pg_core::names;
+use pg_core::text::shell_word;
+
+use crate::backup::Backup;
 use crate::store::BackupStoreSpec;
-use crate::text::shell_word;
-use crate::{Backup, names};
 
-/// Nothing for a backup that cannot be restored. Each database gets its old name with `_restored` after it.
+/// With `_restored` after it, a name of this many bytes reaches PostgreSQL's limit of 63.
+const MAX_NAME_BYTES: usize = 54;
+const CHECK: &str = "cd backup && test -f manifest.json && sha256sum --check --quiet SHA256SUMS";
+const DECRYPT: &str =
+    r#"find . -name '*.age' | while read -r f; do age -d -i "$KEY" -o "${f%.age}" "$f"; done"#;
+const DECOMPRESS: &str = "find . -name '*.zst' -exec zstd -dq --rm {} +";
+
+/// There are no commands for a backup that cannot be restored. Each database gets its old name with
+/// `_restored` after it.
 pub fn commands(backup: &Backup, store: Option<&BackupStoreSpec>) -> Vec<String> {
-    let (Ok(url), Some(status)) = (backup.restorable_url(), &backup.status) else {
+    let Ok(url) = backup.restorable_url() else {
         return Vec::new();
     };
-    let endpoint = store
-        .and_then(|store| store.endpoint.as_deref())
-        .map(|url| format!(" --endpoint-url {}", shell_word(url)));
-    let mut commands = vec![
-        format!(
-            "aws s3 cp{} --recursive --only-show-errors {} backup",
-            endpoint.unwrap_or_default(),
-            shell_word(url)
-        ),
-        "cd backup && test -f manifest.json && sha256sum --check --quiet SHA256SUMS".into(),
-    ];
+    let Some(status) = &backup.status else {
+        return Vec::new();
+    };
+    let endpoint = store.and_then(|store| store.endpoint.as_deref());
+    let mut commands = vec![download(url, endpoint), CHECK.into()];
     if status.encrypted {
-        commands
-            .push(r#"find . -name '*.age' | while read -r f; do age -d -i "$KEY" -o "${f%.age}" "$f"; done"#.into());
+        commands.push(DECRYPT.into());
     }
-    commands.push("find . -name '*.zst' -exec zstd -dq --rm {} +".into());
+    commands.push(DECOMPRESS.into());
     for database in &status.databases {
-        let folder = format!("databases/{}", names::segment(&database.name));
-        // A name in PGDATABASE is never read as a connection string, as one after --dbname is.
-        let name = format!(
-            "{}_restored",
-            &database.name[..database.name.floor_char_boundary(54)]
-        );
-        commands.extend([
-            format!("export PGDATABASE={} && createdb -T template0", shell_word(&name)),
-            format!("pg_restore -e -j 4 -d '' {folder}"),
-            format!("test ! -f {folder}/large-objects.dump || pg_restore -e -d '' {folder}/large-objects.dump"),
-            format!("psql -Xq -v ON_ERROR_STOP=1 -c ANALYZE -f {folder}/database.sql"),
-        ]);
+        commands.extend(restore(&database.name));
     }
     commands
+}
+
+fn download(url: &str, endpoint: Option<&str>) -> String {
+    let endpoint_option = match endpoint {
+        Some(endpoint) => format!(" --endpoint-url {}", shell_word(endpoint)),
+        None => String::new(),
+    };
+    let url = shell_word(url);
+    format!("aws s3 cp{endpoint_option} --recursive --only-show-errors {url} backup")
+}
+
+fn restore(database: &str) -> [String; 4] {
+    let folder = format!("databases/{}", names::segment(database));
+    let large_objects = format!("{folder}/large-objects.dump");
+    let shortened = &database[..database.floor_char_boundary(MAX_NAME_BYTES)];
+    let new_name = shell_word(&format!("{shortened}_restored"));
+    [
+        // A name after --dbname could be read as a connection string. One in PGDATABASE never is.
+        format!("export PGDATABASE={new_name} && createdb -T template0"),
+        format!("pg_restore -e -j 4 -d '' {folder}"),
+        format!("test ! -f {large_objects} || pg_restore -e -d '' {large_objects}"),
+        format!("psql -Xq -v ON_ERROR_STOP=1 -c ANALYZE -f {folder}/database.sql"),
+    ]
 }
 
 #[cfg(test)]

@@ -1,17 +1,18 @@
-//! BackupStore: a bucket, how to reach it, and the settings of the pods that do.
+//! BackupStore: a bucket, how to reach it, and the settings of the pods that use it.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::{CustomResource, ResourceExt};
+use pg_core::{Failure, Reason, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::backup::Backup;
 use crate::condition::SettingsStatus;
 use crate::connection::CaSecret;
 use crate::encryption::Encryption;
 use crate::names::{OBJECT_NAME, SECRET_KEY};
 use crate::pod::PodSettings;
 pub use crate::released::in_store::*;
-use crate::{Backup, Failure, Reason, text};
 
 /// The bucket and how to reach it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,7 +24,8 @@ use crate::{Backup, Failure, Reason, text};
     shortname = "pgstore",
     category = "pg",
     status = "SettingsStatus",
-    doc = "An S3 bucket that holds backups. Whoever can write one can read the namespace's Secrets.",
+    doc = "An S3 bucket that holds backups. Anyone who can create or edit one can read the \
+           namespace's Secrets.",
     printcolumn(name = "Bucket", type_ = "string", json_path = ".spec.bucket"),
     printcolumn(name = "Prefix", type_ = "string", json_path = ".spec.prefix"),
     printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"),
@@ -47,10 +49,11 @@ use crate::{Backup, Failure, Reason, text};
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "has(self.secret) || has(self.serviceAccountName)",
-    "message": "a store needs a secret with access keys, or a serviceAccountName with a cloud identity"
+    "message": "a store needs a secret with access keys, or a serviceAccountName with a \
+                cloud identity"
 }]))]
 pub struct BackupStoreSpec {
-    /// The bucket's name. It must exist.
+    /// The bucket's name. The bucket must already exist.
     #[schemars(length(min = 1, max = 255))]
     pub bucket: String,
     /// A folder in the bucket. Backups go to PREFIX/NAMESPACE/CONNECTION/.
@@ -61,10 +64,12 @@ pub struct BackupStoreSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 400))]
     pub endpoint: Option<String>,
-    /// Where the bucket's name goes in a request. By default in the path with an endpoint, and in the host without.
+    /// Whether a request has the bucket's name in the path or in the host name. By default it is in
+    /// the path if `endpoint` is set, and otherwise in the host name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub addressing: Option<Addressing>,
-    /// The certificates, in PEM, of a private authority that signed the endpoint's.
+    /// The Secret with the certificates, in PEM, of the private CA that signed the endpoint's
+    /// certificate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca: Option<CaSecret>,
     /// The URL of an HTTP proxy to reach S3 through.
@@ -75,35 +80,40 @@ pub struct BackupStoreSpec {
     #[serde(default = "default_region")]
     #[schemars(length(max = 63), regex(pattern = r"^[-_a-zA-Z0-9]+$"))]
     pub region: String,
-    /// The Secret, in this namespace, that has the access keys. Without it the AWS SDK looks for a cloud identity.
+    /// The Secret, in this namespace, that has the access keys. Without it the AWS SDK looks for a
+    /// cloud identity.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<KeysSecret>,
-    /// An existing service account for the Jobs, in place of the one that the controller makes.
+    /// An existing service account for the Jobs, instead of the one that the controller creates.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub service_account_name: Option<String>,
-    /// `AppendOnly` never deletes an object, not even a failed attempt's. `ReadOnly` serves restores alone.
+    /// What may be done in the bucket. `AppendOnly` never deletes anything, not even what a failed
+    /// backup has left. `ReadOnly` allows only restores.
     #[serde(default)]
     pub mode: StoreMode,
-    /// No backup younger than this is deleted, by anyone.
+    /// No backup that is younger than this many seconds is deleted, not even on request.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = i32::MAX))]
     pub minimum_age_seconds: Option<i64>,
     /// How backups are encrypted.
     #[serde(default)]
     pub encryption: Encryption,
-    /// The storage class of the data, such as STANDARD_IA. It must be one that can be read at once.
+    /// The S3 storage class of the data, such as STANDARD_IA. It must be a class that can be read
+    /// without a delay.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = "^[A-Z_]+$"))]
     pub storage_class: Option<String>,
-    /// Other namespaces whose backups in this bucket and prefix may be imported, and so restored, here.
+    /// Other namespaces whose backups, in this bucket and prefix, may be imported and restored in
+    /// this namespace.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(
         length(max = 64),
         inner(length(max = 63), regex(pattern = "^[a-z0-9][-a-z0-9]*$"))
     )]
     pub import_from: Vec<String>,
-    /// Sync this often, as `kubectl pg store sync` does.
+    /// If this is set, the store is synced at this interval, in seconds, as with `kubectl pg store
+    /// sync`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 60, max = text::MAX_SECONDS))]
     pub sync_interval_seconds: Option<i64>,
@@ -117,7 +127,7 @@ pub struct KeysSecret {
     /// The Secret's name.
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub name: String,
-    /// Which of the Secret's keys holds what.
+    /// The names of the keys in the Secret.
     #[serde(default)]
     pub keys: AccessKeys,
 }
@@ -125,13 +135,13 @@ pub struct KeysSecret {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AccessKeys {
-    /// The key of the access key's id.
+    /// The key that holds the access key ID.
     #[schemars(length(max = 253), regex(pattern = SECRET_KEY))]
     pub access_key_id: String,
-    /// The key of the secret access key.
+    /// The key that holds the secret access key.
     #[schemars(length(max = 253), regex(pattern = SECRET_KEY))]
     pub secret_access_key: String,
-    /// The key of the session token, which the Secret need not have.
+    /// The key that holds the session token. The Secret does not need to have one.
     #[schemars(length(max = 253), regex(pattern = SECRET_KEY))]
     pub session_token: String,
 }
@@ -154,15 +164,16 @@ impl BackupStoreSpec {
     pub fn validate(&self) -> Result<(), Failure> {
         self.url()?;
         self.encryption.validate()?;
-        let of_the_proxy = |failure: Failure| Failure {
-            cause: failure.cause.replace("endpoint", "proxy"),
-            ..failure
-        };
-        self.proxy
-            .as_deref()
-            .map_or(Ok(()), check_endpoint)
-            .map_err(of_the_proxy)?;
-        self.endpoint.as_deref().map_or(Ok(()), check_endpoint)
+        if let Some(proxy) = &self.proxy {
+            check_endpoint(proxy).map_err(|failure| Failure {
+                cause: failure.cause.replace("endpoint", "proxy"),
+                ..failure
+            })?;
+        }
+        if let Some(endpoint) = &self.endpoint {
+            check_endpoint(endpoint)?;
+        }
+        Ok(())
     }
 }
 
@@ -178,30 +189,35 @@ impl BackupStore {
         ))
     }
 
-    /// Whether backups in this namespace's folder may be read.
+    /// Fails unless the backups that `namespace` wrote may be read through this store.
     pub fn admit_import(&self, namespace: &str) -> Result<(), Failure> {
-        if self
-            .metadata
-            .namespace
-            .iter()
-            .chain(&self.spec.import_from)
-            .any(|allowed| allowed == namespace)
+        let is_own = self.metadata.namespace.as_deref() == Some(namespace);
+        if is_own
+            || self
+                .spec
+                .import_from
+                .iter()
+                .any(|allowed| allowed == namespace)
         {
             return Ok(());
         }
-        let (name, own) = (self.name_any(), self.namespace().unwrap_or_default());
-        let patch = serde_json::json!({"spec": {"importFrom": ([&self.spec.import_from[..], &[namespace.into()]].concat())}});
+        let name = self.name_any();
+        let own_namespace = self.namespace().unwrap_or_default();
+        let mut import_from = self.spec.import_from.clone();
+        import_from.push(namespace.into());
+        let patch = serde_json::json!({"spec": {"importFrom": import_from}});
         Err(Failure::new(
             Reason::NotAllowed,
             format!("store {name:?} does not allow backups of namespace {namespace:?}"),
             format!(
-                "have an admin run: kubectl patch pgstore {name} -n {own} --type merge -p '{patch}'"
+                "have an admin run: kubectl patch pgstore {name} -n {own_namespace} \
+                 --type merge -p '{patch}'"
             ),
         ))
     }
 
-    /// Whether `installation` may delete the data of a backup in this store. The executor checks the bucket's own
-    /// record of all this once more.
+    /// Fails unless `installation` may delete the data of a backup in this store. The executor
+    /// checks this again, against what is recorded in the bucket.
     pub fn admit_deletion(
         &self,
         backup: &Backup,
@@ -209,12 +225,14 @@ impl BackupStore {
         now: Timestamp,
     ) -> Result<(), Failure> {
         let refuse = |cause: String, hint: &str| Err(Failure::new(Reason::NotAllowed, cause, hint));
-        let (store, name) = (self.name_any(), backup.name_any());
+        let store = self.name_any();
+        let name = backup.name_any();
         let taken_by = backup
             .status
             .as_ref()
             .and_then(|status| status.installation.as_deref());
         let minimum = self.spec.minimum_age_seconds.unwrap_or_default();
+        let age = now.duration_since(backup.started_at());
         if backup.spec.keep {
             refuse(
                 format!("backup {name:?} is marked to be kept"),
@@ -232,9 +250,7 @@ impl BackupStore {
             )
         } else if installation.is_some() && taken_by != installation {
             Err(of_another_installation(taken_by))
-        } else if minimum > 0
-            && now.duration_since(backup.started_at()) < SignedDuration::from_secs(minimum)
-        {
+        } else if minimum > 0 && age < SignedDuration::from_secs(minimum) {
             let cause = format!(
                 "store {store:?} deletes nothing younger than {}",
                 text::duration(minimum)

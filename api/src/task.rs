@@ -1,4 +1,5 @@
-//! What the controller tells an executor to do. It is fixed when the Job is made, and holds no credential.
+//! What the controller tells an executor to do. It is fixed when the Job is made, and holds no
+//! credential.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,7 @@ use crate::verification::Depth;
 /// The environment variable that carries the task, as JSON.
 pub const VARIABLE: &str = "PG_EXECUTOR_TASK";
 
-/// The exit code of an executor that was stopped from outside, and whose work another pod may take up.
+/// The exit code of an executor that was stopped from outside. Another pod may continue its work.
 pub const INTERRUPTED: u8 = 75;
 
 /// Where a Job's Secrets are mounted.
@@ -32,7 +33,8 @@ pub struct Task {
     pub namespace: String,
     pub name: String,
     pub uid: String,
-    /// Tells this cluster's backups from those of another that shares the bucket.
+    /// It distinguishes this Kubernetes cluster's backups from those of another that shares the
+    /// bucket.
     pub installation: String,
     pub connection: PostgresConnectionSpec,
     pub store: BackupStoreSpec,
@@ -47,7 +49,7 @@ pub enum Work {
         url: String,
         spec: RestoreSpec,
     },
-    /// The connection gives only its `verification`.
+    /// Of the task's connection, only `verification` is used.
     Verify {
         backup: String,
         url: String,
@@ -74,7 +76,7 @@ pub enum Chore {
         namespaces: Vec<String>,
     },
     CheckStore,
-    /// The store gives only its `pod`.
+    /// Of the task's store, only `pod` is used.
     CheckConnection,
 }
 
@@ -101,7 +103,7 @@ impl From<String> for Done {
 }
 
 impl Work {
-    /// Whether it needs the connection's credentials.
+    /// True if it needs the connection's credentials.
     pub fn logs_in(&self) -> bool {
         matches!(
             self,
@@ -116,7 +118,8 @@ impl Task {
     }
 }
 
-/// The kubelet expands `$(NAME)` and `$$` in a variable's value, so every `$` is written as a JSON escape.
+/// The kubelet expands `$(NAME)` and `$$` in a variable's value, so every `$` is written as a JSON
+/// escape.
 pub fn to_variable(value: &impl Serialize) -> String {
     serde_json::json!(value).to_string().replace('$', r"\u0024")
 }

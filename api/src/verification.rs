@@ -1,4 +1,4 @@
-//! Proving a backup by restoring it into a throwaway server.
+//! Verifying a backup by restoring it into a temporary server.
 
 use std::collections::BTreeMap;
 
@@ -21,24 +21,28 @@ pub enum Depth {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Verification {
-    /// An image that has the server's major and extensions, with `initdb` and `postgres` on its PATH.
-    /// By default, postgres:MAJOR.
+    /// The image of the temporary server. It must have the same major version and extensions as the
+    /// server that was backed up, and `initdb` and `postgres` on its PATH. By default,
+    /// postgres:MAJOR.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub image: Option<String>,
-    /// The id of the image's postgres user. 0 leaves the choice to the image or the platform, as OpenShift requires.
+    /// The user ID of the image's postgres user. With 0, the image or the platform chooses the ID,
+    /// as OpenShift requires.
     #[schemars(range(min = 0, max = i32::MAX))]
     pub run_as_user: i64,
-    /// Settings for the throwaway server, such as shared_preload_libraries.
+    /// PostgreSQL settings for the temporary server, such as shared_preload_libraries.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub parameters: BTreeMap<String, String>,
-    /// The throwaway server's resources. By default it requests 100m of CPU and 256Mi, and is limited to 1Gi.
+    /// The temporary server's CPU and memory. By default it requests 100m of CPU and 256Mi of
+    /// memory, and is limited to 1Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
-    /// A volume for the throwaway server, made and deleted with the pod. By default it uses the node's disk.
+    /// A volume for the temporary server, which is created and deleted with the pod. By default,
+    /// the server uses the node's disk.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume: Option<ScratchVolume>,
-    /// Queries to run on the restored data. Each must give one value, true.
+    /// Queries to run on the restored data. Each must return a single value, which must be true.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub checks: Vec<Check>,
@@ -46,14 +50,13 @@ pub struct Verification {
 
 impl Default for Verification {
     fn default() -> Self {
-        let (parameters, checks) = Default::default();
         Self {
             image: None,
             run_as_user: 999,
-            parameters,
+            parameters: BTreeMap::new(),
             resources: None,
             volume: None,
-            checks,
+            checks: Vec::new(),
         }
     }
 }
@@ -61,10 +64,10 @@ impl Default for Verification {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ScratchVolume {
-    /// Such as 100Gi. It must hold the restored databases with their indexes.
+    /// The volume's size, such as 100Gi. It must hold the restored databases with their indexes.
     #[schemars(length(max = 20), regex(pattern = r"^[0-9]+(\.[0-9]+)?[MGT]i?$"))]
     pub size: String,
-    /// By default, the cluster's.
+    /// The volume's storage class. By default, the default class of the Kubernetes cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub storage_class_name: Option<String>,
@@ -73,8 +76,8 @@ pub struct ScratchVolume {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Verified {
-    /// When.
+    /// When the verification passed.
     pub at: Time,
-    /// How long the restore took, without the comparison.
+    /// How many seconds the restore took, without the comparison.
     pub restore_seconds: i64,
 }

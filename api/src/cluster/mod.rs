@@ -1,4 +1,4 @@
-//! PostgresCluster: a replicated PostgreSQL that heals itself.
+//! PostgresCluster: a replicated PostgreSQL that fails over automatically.
 
 pub mod names;
 pub mod parameters;
@@ -8,18 +8,18 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, ResourceExt};
+use pg_core::{Failure, Reason, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::names::MAX_INSTANCES;
 use self::record::Fault;
-use crate::Failure;
-use crate::backup::DeletionPolicy;
+use crate::deletion::DeletionPolicy;
 use crate::names::OBJECT_NAME;
 use crate::pod::PodSettings;
 use crate::retention::Retention;
 use crate::schedule::Outcome;
 
-pub const MAX_INSTANCES: i32 = 5;
 /// Whether the primary can commit.
 pub const WRITABLE: &str = "Writable";
 /// Whether a failover keeps every acknowledged commit.
@@ -39,7 +39,8 @@ pub const SYNCHRONOUS: &str = "Synchronous";
         spec_replicas_path = ".spec.instances",
         status_replicas_path = ".status.instances"
     ),
-    doc = "A replicated PostgreSQL that fails over by itself. By default, deleting it keeps its volumes and passwords.",
+    doc = "A replicated PostgreSQL that fails over automatically. By default, deleting it keeps \
+           its volumes and passwords.",
     printcolumn(name = "Instances", type_ = "integer", json_path = ".spec.instances"),
     printcolumn(
         name = "Ready",
@@ -65,77 +66,100 @@ pub const SYNCHRONOUS: &str = "Synchronous";
     )
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = (["storageClassName", "database", "fromBackup"].map(|field| serde_json::json!({
-    "rule": format!("has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"),
-    "message": format!("{field} cannot be changed: make a new cluster from a backup of this one")
-})))))]
+#[schemars(extend("x-kubernetes-validations" = [
+    (immutable_rule("storageClassName")),
+    (immutable_rule("database")),
+    (immutable_rule("fromBackup"))
+]))]
 pub struct PostgresClusterSpec {
-    /// One is the primary, and the others are its replicas. From three on, a failover loses no acknowledged commit.
+    /// The number of instances. One is the primary, and the others are its replicas. With three or
+    /// more, a failover loses no acknowledged commit.
     #[serde(default = "default_instances")]
     #[schemars(range(min = 1, max = MAX_INSTANCES))]
     pub instances: i32,
-    /// A major from 13 to 18, or a minor, in quotes: "16" or "16.2". It is the image's tag. The major cannot change.
+    /// The PostgreSQL version, in quotes: a major version from 13 to 18 such as "16", or a minor
+    /// version such as "16.2". It is used as the image's tag. The major version cannot be changed.
     #[schemars(length(max = 6), extend("x-kubernetes-validations" = [{
         "rule": "self.matches('^1[3-8]([.][0-9]+)?$')",
         "message": "write a major from 13 to 18, or a minor of one, such as \"16\" or \"16.2\""
     }, {
         "rule": "self.split('.')[0] == oldSelf.split('.')[0]",
-        "message": "the major cannot be changed: take a backup, and run kubectl pg cluster create NEW --version MAJOR --from-backup BACKUP"
+        "message": "the major cannot be changed: take a backup, and run \
+                    kubectl pg cluster create NEW --version MAJOR --from-backup BACKUP"
     }]))]
     pub version: String,
-    /// The size of each instance's volume, in Mi, Gi or Ti. It can grow where the storage class allows that.
+    /// The size of each instance's volume, in Mi, Gi or Ti. It can be increased if the storage
+    /// class allows volume expansion.
     #[schemars(length(max = 12), extend("x-kubernetes-validations" = [{
         "rule": "self.matches('^[1-9][0-9]{0,5}([.][0-9]{1,3})?[MGT]i$')",
         "message": "write a size in Mi, Gi or Ti, such as 100Gi"
     }, {
         "rule": "!isQuantity(self) || !quantity(self).isLessThan(quantity(oldSelf))",
-        "message": "volumes cannot shrink: take a backup, and run kubectl pg cluster create NEW --storage-size SIZE --from-backup BACKUP"
+        "message": "volumes cannot shrink: take a backup, and run \
+                    kubectl pg cluster create NEW --storage-size SIZE --from-backup BACKUP"
     }]))]
     pub storage_size: String,
-    /// By default, the Kubernetes cluster's.
+    /// The storage class of the volumes. By default, the default class of the Kubernetes cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub storage_class_name: Option<String>,
-    /// The database of the role `app` and of the Secret NAME-app. By default `app`, or that of the backup.
+    /// The application's database. The role `app` uses it, and the Secret NAME-app names it. By
+    /// default it is `app`, or the database of the backup in `fromBackup`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = "^[a-zA-Z_][-_a-zA-Z0-9]*$"))]
     pub database: Option<String>,
-    /// Settings of postgresql.conf, with the values in quotes. A change is tried on an empty server, and then
-    /// restarts the instances one by one. A value that is not safe for replication or failover is refused.
+    /// Settings for postgresql.conf, with the values in quotes. A change is first tried on an empty
+    /// server. Then the instances are restarted one by one. A value that is not safe for
+    /// replication or failover is refused.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub parameters: BTreeMap<String, String>,
     /// The instances' image, resources and placement. A change restarts them one by one.
     #[serde(default)]
     pub pod: PodSettings,
-    /// Whether instances should be on different nodes, or must.
+    /// Whether running the instances on different nodes is preferred or required.
     #[serde(default)]
     pub anti_affinity: AntiAffinity,
-    /// The id of the image's postgres user, by default 999. 0 leaves the choice to the platform.
+    /// The user ID of the image's postgres user, by default 999. With 0, the platform chooses the
+    /// ID.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = i32::MAX))]
     pub run_as_user: Option<i64>,
-    /// A kubernetes.io/tls Secret with the servers' certificate, which is reloaded when it changes. By default one is generated.
+    /// A kubernetes.io/tls Secret with the servers' certificate. The servers reload it when it
+    /// changes. By default, a certificate is generated.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub tls_secret: Option<String>,
-    /// When to back up every database, as a cron expression in UTC. The first backup is taken at once.
+    /// When to back up every database, as a cron expression in UTC. The first backup is taken at
+    /// once.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 200))]
     pub backup_schedule: Option<String>,
-    /// The BackupStore for those backups. By default, the namespace's only one that takes backups.
+    /// The BackupStore for the scheduled backups. It can be left out if the namespace has only one
+    /// store that accepts backups.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub backup_store: Option<String>,
-    /// Which of those backups to keep. With no rule, all are.
+    /// Which of the scheduled backups to keep. With no rule, all are kept.
     #[serde(default)]
     pub backup_retention: Retention,
-    /// A Backup, in this namespace, whose databases and roles a new cluster begins with.
+    /// A Backup, in this namespace. Its databases and roles are restored into the new cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub from_backup: Option<String>,
-    /// What deleting this object does to the volumes and the passwords. Backups always stay.
+    /// Whether deleting this object also deletes the volumes and the passwords. Backups are always
+    /// kept.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
+}
+
+/// The validation rule for a field that cannot be set, changed or removed after creation.
+fn immutable_rule(field: &str) -> serde_json::Value {
+    let new = format!("self.{field}");
+    let old = format!("oldSelf.{field}");
+    let rule = format!("has({new}) ? has({old}) && {new} == {old} : !has({old})");
+    let message =
+        format!("{field} cannot be changed: make a new cluster from a backup of this one");
+    serde_json::json!({"rule": rule, "message": message})
 }
 
 fn default_instances() -> i32 {
@@ -149,34 +173,34 @@ pub enum AntiAffinity {
     Required,
 }
 
-/// How the cluster is doing.
+/// The state of the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterStatus {
-    /// `Ready` is true when all is as the spec asks. `Writable` is true when the primary can commit. `Synchronous` is
-    /// true when a failover would lose no acknowledged commit.
+    /// `Ready` is true when the cluster matches its spec. `Writable` is true when the primary can
+    /// commit. `Synchronous` is true when a failover would lose no acknowledged commit.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// The primary's pod. Absent during a failover.
+    /// The name of the primary's pod. It is absent during a failover.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub primary: Option<String>,
-    /// It grows with each election of a primary.
+    /// A number that increases with each election of a primary.
     pub term: i64,
-    /// How many pods there are.
+    /// The number of pods.
     pub instances: i32,
-    /// How many of them are the primary or follow it.
+    /// The number of instances that are the primary or stream from it.
     pub ready_instances: i32,
     /// The version that the primary runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// Each instance.
+    /// The state of each instance.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<Member>,
     /// The newest good backup.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_backup: Option<Outcome>,
-    /// Whether `fromBackup` has been dealt with.
+    /// Whether the restore of `fromBackup` is over.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restored: bool,
 }
@@ -184,25 +208,28 @@ pub struct ClusterStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Member {
-    /// Its pod's name.
+    /// The name of the instance's pod.
     pub name: String,
     /// `primary` or `replica`.
     pub role: String,
-    /// Whether it is the primary and takes connections, or follows the primary.
+    /// Whether the instance is the primary and accepts connections, or streams from the primary.
     pub ready: bool,
     /// PostgreSQL's timeline.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeline: Option<i64>,
-    /// The bytes of WAL that a replica has yet to replay, or 0 while it is less than 3 seconds behind.
+    /// How many bytes of WAL a replica has not replayed yet. It is 0 while the replica is less than
+    /// 3 seconds behind.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag_bytes: Option<i64>,
-    /// While there is no primary: where its WAL ends. A later term counts for more than a later position.
+    /// Where the instance's WAL ends. It is set only while there is no primary. To find the
+    /// furthest instance, compare the terms first, and then the positions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wal_end: Option<String>,
-    /// Why it is not ready, or what has failed.
+    /// Why the instance is not ready, or what has failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
-    /// What has failed, if anything: `Initdb`, `Start`, `Clone`, `Rewind`, `Secret`, `Upkeep` or `Other`.
+    /// What has failed, if anything: `Initdb`, `Start`, `Clone`, `Rewind`, `Secret`, `Upkeep` or
+    /// `Other`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub fault: Option<Fault>,
@@ -224,28 +251,29 @@ impl PostgresClusterSpec {
         Ok(())
     }
 
-    /// The trial of a new configuration cannot tell: the pages that there are belong to the running server.
+    /// The trial of a new configuration cannot check this, because the node's huge pages are in use
+    /// by the running server.
     fn check_huge_pages(&self, name: &str, value: &str) -> Result<(), Failure> {
-        let demands_them = name.eq_ignore_ascii_case("huge_pages")
+        let requires_huge_pages = name.eq_ignore_ascii_case("huge_pages")
             && parameters::value::boolean(value) == Some(true);
         let mut limits = self
             .pod
             .resources
             .iter()
             .flat_map(|resources| resources.limits.keys());
-        if demands_them && !limits.any(|resource| resource.starts_with("hugepages-")) {
+        if requires_huge_pages && !limits.any(|resource| resource.starts_with("hugepages-")) {
             return Err(Failure::new(
-                crate::Reason::InvalidConfiguration,
-                format!("the parameter {name:?} is on, and the pods get no huge pages"),
+                Reason::InvalidConfiguration,
+                format!("the parameter {name:?} is on, but the pods get no huge pages"),
                 "set it to try, or add a hugepages-2Mi limit to spec.pod.resources",
             ));
         }
         Ok(())
     }
 
-    /// 0 where the size is not one that the schema allows.
+    /// 0 if the size is not one that the schema allows.
     pub fn storage_bytes(&self) -> i64 {
-        crate::text::parse_size(&self.storage_size).unwrap_or_default()
+        text::parse_size(&self.storage_size).unwrap_or_default()
     }
 }
 
@@ -264,12 +292,13 @@ impl PostgresCluster {
     }
 }
 
-/// What an instance is told when its pod is made. A change restarts it, so what may change freely is read from the cluster.
+/// What an instance is told when its pod is created. A change to it restarts the pod, so settings
+/// that may change without a restart are read from the PostgresCluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Setup {
     pub cluster: String,
     pub uid: String,
-    /// To make at the very start. `None` where a restore brings the databases.
+    /// The database to create after initdb. `None` if a restore brings the databases.
     pub database: Option<String>,
     pub parameters: BTreeMap<String, String>,
 }

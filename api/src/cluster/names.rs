@@ -1,6 +1,9 @@
 //! What a cluster's objects are called, and where its pods have their files.
 
-/// On all that belongs to a cluster: its name.
+/// Instances have the ordinals from 0 to one less than this.
+pub const MAX_INSTANCES: i32 = 5;
+
+/// On each object that belongs to a cluster: the cluster's name.
 pub const LABEL_CLUSTER: &str = "kubectl-pg.dev/cluster";
 /// On an instance's pod: `primary` or `replica`.
 pub const LABEL_ROLE: &str = "kubectl-pg.dev/role";
@@ -13,18 +16,18 @@ pub const ANNOTATION_RESTART: &str = "kubectl-pg.dev/restart";
 
 pub const CONTAINER: &str = "postgres";
 pub const SETUP_VARIABLE: &str = "PG_INSTANCE_SETUP";
-/// For the trial of a new configuration: the major that the cluster runs.
+/// For the trial of a new configuration: the major version that the cluster runs.
 pub const MAJOR_VARIABLE: &str = "PG_INSTANCE_MAJOR";
-/// Where an instance answers probes and its primary.
+/// The port on which an instance answers the kubelet's probes and its primary.
 pub const AGENT_PORT: u16 = 8008;
 pub const APP_ROLE: &str = "app";
-/// The login of restores. It is no superuser.
+/// The role that restores log in as. It is not a superuser.
 pub const RESTORE_ROLE: &str = "kubectl_pg_restore";
 pub const REPLICATION_PASSWORD: &str = "replication-password";
 
 pub mod mounts {
     pub const VOLUME: &str = "/var/lib/kubectl-pg";
-    /// In memory: the socket and the configuration.
+    /// A folder in memory, for the socket and the configuration.
     pub const RUN: &str = "/run/postgresql";
     pub const APP: &str = "/run/kubectl-pg/app";
     pub const SUPERUSER: &str = "/run/kubectl-pg/superuser";
@@ -36,7 +39,7 @@ pub fn instance(cluster: &str, ordinal: i32) -> String {
     format!("{cluster}-{ordinal}")
 }
 
-/// Of a pod, or of its volume.
+/// The number at the end of the name of an instance's pod or volume.
 pub fn ordinal(name: &str) -> Option<i32> {
     name.rsplit_once('-')?.1.parse().ok()
 }
@@ -49,7 +52,7 @@ pub fn report_lease(cluster: &str, ordinal: i32) -> String {
     format!("{cluster}-pg-{ordinal}")
 }
 
-/// That of `fromBackup`.
+/// The name of the Restore that is made for `fromBackup`.
 pub fn restore(cluster: &str) -> String {
     format!("{cluster}-from-backup")
 }

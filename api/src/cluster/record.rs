@@ -1,4 +1,5 @@
-//! What a cluster's instances tell each other, and the controller, through Leases. docs/failover.md has the protocol.
+//! What a cluster's instances tell each other, and the controller, through Leases. docs/failover.md
+//! has the protocol.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -7,25 +8,27 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_INSTANCES, names};
+use super::names::{self, MAX_INSTANCES};
 
-/// Who is the primary, and what any other must have to become it. It changes only by compare-and-swap.
+/// Which instance is the primary, and what another must have to replace it. It changes only by
+/// compare-and-swap.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
-    /// It grows with each change.
+    /// It increases with each change.
     pub revision: u64,
-    /// It grows each time that the place falls vacant.
+    /// It increases each time that the Lease is given up or expires.
     pub term: u64,
     pub holder: Option<Holder>,
     pub system_identifier: String,
-    /// The UID of the PostgresCluster that ran initdb. A later one of the same name has only taken up the volumes.
+    /// The UID of the PostgresCluster that ran initdb. A later one with the same name has only
+    /// reused the volumes.
     pub founder: String,
     /// The recent primaries, oldest first. There is at least one.
     pub epochs: Vec<Epoch>,
     pub quorum: Quorum,
     pub quorum_state: QuorumState,
-    /// Set where the last primary gave up its place itself.
+    /// It is set if the last primary gave up the Lease itself.
     pub resignation: Option<Resignation>,
 }
 
@@ -35,12 +38,13 @@ pub struct Holder {
     pub address: String,
 }
 
+/// The time in which one instance was the primary.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Epoch {
     pub term: u64,
     pub primary: String,
     pub timeline: u32,
-    /// Where its WAL leaves that of the epoch before.
+    /// The position at which its WAL branches off from that of the epoch before.
     pub fork: u64,
 }
 
@@ -55,9 +59,10 @@ pub struct Quorum {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum QuorumState {
     InForce,
-    /// For a while they may not have, and the quorum is not yet known to have caught up. No election may count on it.
+    /// For a while, commits may not have waited, and the quorum is not yet known to have caught up.
+    /// No election may rely on it.
     Lapsed,
-    /// The record is from an earlier release, whose primary does not check.
+    /// The record is from an earlier release, whose primary does not check its quorum.
     #[default]
     #[serde(other)]
     Unchecked,
@@ -65,7 +70,8 @@ pub enum QuorumState {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resignation {
-    /// After a clean stop: whoever has WAL beyond this has all of it.
+    /// After a clean shutdown, the position of the shutdown checkpoint. An instance with WAL past
+    /// it has all the WAL.
     pub floor: Option<u64>,
     pub successor: Option<String>,
 }
@@ -78,37 +84,35 @@ pub struct Position {
 }
 
 impl Quorum {
-    /// With the primary, a majority has each commit. A lone replica is not waited for, or losing it would stop all writes.
+    /// Together with the primary, a majority of the instances has each commit. Commits do not wait
+    /// for a lone replica, because losing it would stop all writes.
     pub fn of(replicas: BTreeSet<String>) -> Self {
-        Self {
-            acks: if replicas.len() < 2 {
-                0
-            } else {
-                replicas.len().div_ceil(2)
-            },
-            replicas,
-        }
+        let acks = match replicas.len() {
+            0 | 1 => 0,
+            count => count.div_ceil(2),
+        };
+        Self { replicas, acks }
     }
 
-    /// How many replicas must be in sight for one of them to have every acknowledged commit.
+    /// How many replicas must report, so that one of them is sure to have every acknowledged
+    /// commit.
     pub fn needed(&self) -> usize {
         (self.replicas.len() + 1).saturating_sub(self.acks)
     }
 }
 
 impl Record {
-    /// The instance that last could commit.
+    /// The last instance that could commit.
     pub fn last_primary(&self) -> &str {
         self.epochs.last().map_or("", |epoch| &epoch.primary)
     }
 
-    /// The holder, once its promotion is on record.
+    /// The holder, once its promotion is in the record.
     pub fn serving(&self) -> Option<&Holder> {
-        self.holder.as_ref().filter(|_| {
-            self.epochs
-                .last()
-                .is_some_and(|epoch| epoch.term == self.term)
-        })
+        if self.epochs.last()?.term != self.term {
+            return None;
+        }
+        self.holder.as_ref()
     }
 
     pub fn members(&self) -> impl Iterator<Item = &str> {
@@ -119,12 +123,14 @@ impl Record {
             .chain([self.last_primary()])
     }
 
-    /// The same position, under the epoch that wrote its last byte. `None` where that history is not on record.
+    /// The same position, with the term of the epoch that wrote its last byte. `None` if its
+    /// history is not in the record.
     pub fn locate(&self, position: Position) -> Option<Position> {
-        let known = &self.epochs[..=self
+        let index = self
             .epochs
             .iter()
-            .position(|epoch| epoch.term == position.term)?];
+            .position(|epoch| epoch.term == position.term)?;
+        let known = &self.epochs[..=index];
         let epoch = known
             .iter()
             .rfind(|epoch| epoch.fork < position.lsn)
@@ -143,22 +149,26 @@ pub struct Report {
     /// The UID of the primary's Lease that this is about.
     pub lease: String,
     pub term: u64,
-    /// Set once it can receive no more WAL in this term, and so can acknowledge none.
+    /// It is set once the instance can receive no more WAL in this term, and so can acknowledge no
+    /// commit.
     pub position: Option<Position>,
-    /// Set where the Lease has no record and this instance takes no writes.
+    /// What is on its volume. It is set if the Lease has no record and the instance takes no
+    /// writes.
     pub recollection: Option<Recollection>,
-    /// A replica that has for a while been unable to reach the primary.
+    /// True for a replica that has been unable to stream from the primary for some time.
     pub is_adrift: bool,
     pub address: String,
-    /// The rest is for people, and for the controller. This is the UID of its pod.
+    /// The UID of its pod. This field and those after it are only for people and for the
+    /// controller.
     pub pod: String,
     pub is_primary: bool,
     pub version: Option<String>,
     pub timeline: Option<u32>,
     pub message: Option<String>,
-    /// Set where the message is of a failure. Decisions use this, and never the message.
+    /// It is set if the message is about a failure. Decisions use this, and never the message.
     pub fault: Option<Fault>,
-    /// From the primary: each replica that streams, with the bytes that it has yet to replay.
+    /// Only the primary sets this: each replica that streams, with the bytes that it has not
+    /// replayed yet.
     pub lags: BTreeMap<String, u64>,
 }
 
@@ -174,7 +184,7 @@ pub enum Fault {
     Secret,
     /// The server runs, and its slots, roles or settings cannot be brought up to date.
     Upkeep,
-    /// Also one that only a later release knows.
+    /// Any other fault, including one that only a later release knows.
     #[serde(other)]
     Other,
 }
@@ -186,11 +196,12 @@ impl Fault {
     }
 }
 
+/// What is on an instance's volume.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Recollection {
     pub has_data: bool,
-    /// The copy on its volume.
+    /// The copy of the record on the volume.
     pub record: Option<Record>,
 }
 
@@ -204,26 +215,25 @@ pub struct Board {
 }
 
 impl Board {
-    /// `None` where the primary's Lease is missing or cannot be read.
+    /// `None` if the primary's Lease is missing or cannot be parsed.
     pub fn of<'a>(cluster: &str, lease: impl Fn(&str) -> Option<&'a Lease>) -> Option<Self> {
-        let (main, state) = (
-            lease(&names::primary_lease(cluster))?,
-            |lease: &'a Lease| lease.annotations().get(names::ANNOTATION_STATE),
-        );
-        let (uid, version) = (main.uid()?, main.resource_version()?);
-        let report = |ordinal| {
-            let report: Report =
-                serde_json::from_str(state(lease(&names::report_lease(cluster, ordinal))?)?)
-                    .ok()?;
-            (report.lease == uid).then(|| (names::instance(cluster, ordinal), report))
+        let primary_lease = lease(&names::primary_lease(cluster))?;
+        let uid = primary_lease.uid()?;
+        let version = primary_lease.resource_version()?;
+        let record = match primary_lease.annotations().get(names::ANNOTATION_STATE) {
+            Some(json) => Some(serde_json::from_str(json).ok()?),
+            None => None,
         };
-        let (record, reports) = (
-            state(main)
-                .map(|json| serde_json::from_str(json))
-                .transpose()
-                .ok()?,
-            (0..MAX_INSTANCES).filter_map(report).collect(),
-        );
+        let mut reports = BTreeMap::new();
+        for ordinal in 0..MAX_INSTANCES {
+            let report = lease(&names::report_lease(cluster, ordinal)).and_then(report_on);
+            // A report about an earlier Lease of the same name does not count.
+            if let Some(report) = report
+                && report.lease == uid
+            {
+                reports.insert(names::instance(cluster, ordinal), report);
+            }
+        }
         Some(Self {
             uid,
             version,
@@ -233,12 +243,18 @@ impl Board {
     }
 }
 
-/// A person's wish for a primary, written `INSTANCE@TERM`, with `!` at the end for force. It lapses with its term.
+fn report_on(lease: &Lease) -> Option<Report> {
+    let json = lease.annotations().get(names::ANNOTATION_STATE)?;
+    serde_json::from_str(json).ok()
+}
+
+/// A person's request to promote an instance. It is written `INSTANCE@TERM`, with `!` at the end if
+/// it is forced. It expires with its term.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub instance: String,
     pub term: u64,
-    /// To take a vacant place, though commits may be lost.
+    /// The instance takes a Lease that nobody holds, even if commits may be lost.
     pub is_forced: bool,
 }
 
@@ -255,13 +271,8 @@ impl Request {
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}@{}{}",
-            self.instance,
-            self.term,
-            if self.is_forced { "!" } else { "" }
-        )
+        let force = if self.is_forced { "!" } else { "" };
+        write!(f, "{}@{}{force}", self.instance, self.term)
     }
 }
 

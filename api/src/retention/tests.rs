@@ -1,8 +1,11 @@
+use std::collections::{BTreeMap, BTreeSet};
+
 use chrono::Datelike;
 use proptest::prelude::*;
 use serde_json::{Value, from_value, json};
 
 use super::*;
+use crate::cron;
 
 mod last_copy;
 
@@ -13,8 +16,11 @@ const NOW: i64 = 1_798_156_800;
 /// A good backup, with `changes` made to its status.
 fn backup(hours_ago: i64, changes: Value) -> Backup {
     let mut status = json!({
-        "phase": "Succeeded", "startedAt": Timestamp::from_second(NOW - hours_ago * HOUR).unwrap(), "url": format!("s3://b/n/db/{hours_ago}"),
-        "installation": "here", "systemIdentifier": "1",
+        "phase": "Succeeded",
+        "startedAt": Timestamp::from_second(NOW - hours_ago * HOUR).unwrap(),
+        "url": format!("s3://b/n/db/{hours_ago}"),
+        "installation": "here",
+        "systemIdentifier": "1",
         "databases": [{"name": "app", "oid": 5, "tables": 1, "rows": 9, "bytes": 1}],
     });
     status
@@ -32,10 +38,17 @@ fn backup(hours_ago: i64, changes: Value) -> Backup {
 fn verified(status: &str, reason: &str) -> Value {
     let at = Timestamp::UNIX_EPOCH;
     let proof = (status == "True").then(|| json!({"at": at, "restoreSeconds": 1}));
-    json!({"verified": proof, "conditions": [{"type": "Verified", "status": status, "reason": reason, "message": "", "lastTransitionTime": at}]})
+    let condition = json!({
+        "type": "Verified",
+        "status": status,
+        "reason": reason,
+        "message": "",
+        "lastTransitionTime": at,
+    });
+    json!({"verified": proof, "conditions": [condition]})
 }
 
-/// The ages of those that stay.
+/// The ages, in hours, of the backups that are kept.
 fn kept(backups: &[Backup], retention: Value, store: Value, restoring: Option<i64>) -> Vec<i64> {
     let mut store = json!({"metadata": {"name": "s"}, "spec": store});
     store["spec"]["bucket"] = json!("b");
@@ -82,7 +95,7 @@ fn days_are_those_of_the_schedules_zone() {
 }
 
 #[test]
-fn two_objects_of_one_folder_take_one_place() {
+fn two_objects_of_one_folder_count_once() {
     let backups = [
         good(&[1, 3, 4]),
         vec![backup(2, json!({"url": "s3://b/n/db/1"}))],
@@ -95,8 +108,9 @@ fn two_objects_of_one_folder_take_one_place() {
 }
 
 #[test]
-fn the_store_has_the_last_word() {
-    let (backups, last) = (good(&[1, 2, 30]), json!({"keepLast": 1}));
+fn a_backup_is_kept_if_its_store_refuses_to_delete_it() {
+    let backups = good(&[1, 2, 30]);
+    let last = json!({"keepLast": 1});
     assert_eq!(
         kept(
             &backups,
@@ -114,7 +128,10 @@ fn the_store_has_the_last_word() {
 
 #[test]
 fn an_empty_database_under_the_old_name_never_replaces_the_real_one() {
-    let database = |oid, rows| json!({"databases": [{"name": "app", "oid": oid, "tables": 1, "rows": rows, "bytes": 1}]});
+    let database = |oid, rows| {
+        let summary = json!({"name": "app", "oid": oid, "tables": 1, "rows": rows, "bytes": 1});
+        json!({"databases": [summary]})
+    };
     for newcomer in [
         json!({"systemIdentifier": "2"}),
         database(6, 1),
@@ -134,7 +151,7 @@ fn an_empty_database_under_the_old_name_never_replaces_the_real_one() {
 }
 
 #[test]
-fn failures_take_no_good_backups_place_and_only_the_newest_stay() {
+fn failures_do_not_count_as_good_backups_and_only_the_newest_are_kept() {
     let failed = (1..=7).map(|age| backup(age, json!({"phase": "Failed"})));
     let backups = [failed.collect(), good(&[9, 10, 11])].concat();
     assert_eq!(
@@ -144,7 +161,7 @@ fn failures_take_no_good_backups_place_and_only_the_newest_stay() {
 }
 
 #[test]
-fn after_a_failed_verification_nothing_goes_until_a_newer_backup_passes_that_test() {
+fn after_a_failed_verification_nothing_is_deleted_until_a_newer_backup_passes_that_test() {
     let last_two = |backups: &[Backup]| kept(backups, json!({"keepLast": 2}), json!({}), None);
     for reason in [
         "DatabaseError",
@@ -172,7 +189,7 @@ fn after_a_failed_verification_nothing_goes_until_a_newer_backup_passes_that_tes
 }
 
 #[test]
-fn an_old_backup_that_fails_a_verification_keeps_its_place_and_shares_it() {
+fn an_old_backup_that_fails_a_verification_is_kept_but_not_counted() {
     let mut backups = good(&[2001, 2002]);
     backups.push(backup(1, verified("True", "Restored")));
     backups.push(backup(2000, verified("False", "WrongKey")));
@@ -183,7 +200,7 @@ fn an_old_backup_that_fails_a_verification_keeps_its_place_and_shares_it() {
 }
 
 #[test]
-fn a_copy_in_another_store_takes_no_place_from_the_original() {
+fn a_copy_in_another_store_does_not_count_against_the_original() {
     let mut copy = backup(2, json!({"url": "s3://mirror/n/db/2"}));
     copy.metadata.name = Some("9".into());
     copy.spec.store = "mirror".into();
@@ -223,7 +240,7 @@ fn a_backup_replaces_only_those_whose_filter_it_covers() {
         ),
         [1]
     );
-    // The narrow one in between does not use up the second place of the whole ones.
+    // The partial backup in between does not count against the complete ones.
     assert_eq!(
         last(2, &[good(&[1, 3, 4]), vec![of(2, &["hr"])]].concat()),
         [1, 2, 3]
@@ -240,45 +257,118 @@ fn a_server_that_was_recovered_to_an_earlier_time_replaces_nothing_from_after_th
     );
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Failed,
+    OfOtherInstallation,
+    Verified,
+    MarkedKeep,
+    BeingRestored,
+    Plain,
+}
+
+/// Each backup's kind, by its age in hours.
+type Kinds = BTreeMap<i64, Kind>;
+
+const RULES: [&str; 6] = [
+    "keepLast",
+    "keepHourly",
+    "keepDaily",
+    "keepWeekly",
+    "keepMonthly",
+    "keepYearly",
+];
+
+/// The ages range from hours to years.
+fn kinds() -> impl Strategy<Value = Kinds> {
+    let age = (0..6_u32, 1..30_i64).prop_map(|(scale, n)| n * 4_i64.pow(scale));
+    let special = vec![
+        Kind::Failed,
+        Kind::OfOtherInstallation,
+        Kind::Verified,
+        Kind::MarkedKeep,
+        Kind::BeingRestored,
+    ];
+    let kind = prop_oneof![5 => prop::sample::select(special), 7 => Just(Kind::Plain)];
+    prop::collection::btree_map(age, kind, 1..60)
+}
+
+fn backup_of_kind(age: i64, kind: Kind) -> Backup {
+    let status = match kind {
+        Kind::Failed => json!({"phase": "Failed"}),
+        Kind::OfOtherInstallation => json!({"installation": "there"}),
+        Kind::Verified => verified("True", "Restored"),
+        _ => json!({}),
+    };
+    let mut backup = backup(age, status);
+    backup.spec.keep = kind == Kind::MarkedKeep;
+    backup
+}
+
+fn ages_of(kinds: &Kinds, wanted: Kind) -> impl Iterator<Item = i64> {
+    kinds
+        .keys()
+        .copied()
+        .filter(move |age| kinds[age] == wanted)
+}
+
+/// A number that is the same for two ages if the rule puts them in one period.
+fn period(rule: &str, age: i64) -> i64 {
+    let time = Timestamp::from_second(NOW - age * HOUR).unwrap();
+    let date = cron::local(time, chrono_tz::America::New_York).date_naive();
+    let day = i64::from(date.num_days_from_ce());
+    let year = i64::from(date.year());
+    match rule {
+        "keepDaily" => day,
+        "keepWeekly" => (day - 1) / 7,
+        "keepMonthly" => year * 12 + i64::from(date.month()),
+        "keepYearly" => year,
+        _ => age,
+    }
+}
+
+/// The ages that must be kept, worked out without the code that is under test.
+fn promised(kinds: &Kinds, counts: [Option<usize>; 6]) -> Vec<i64> {
+    let is_good_and_ours =
+        |age: &i64| !matches!(kinds[age], Kind::Failed | Kind::OfOtherInstallation);
+    let good: Vec<i64> = kinds.keys().copied().filter(is_good_and_ours).collect();
+
+    let mut promised = BTreeSet::new();
+    promised.extend(ages_of(kinds, Kind::Failed).take(5));
+    promised.extend(ages_of(kinds, Kind::OfOtherInstallation));
+    promised.extend(ages_of(kinds, Kind::Verified).take(1));
+    promised.extend(ages_of(kinds, Kind::MarkedKeep));
+    promised.extend(ages_of(kinds, Kind::BeingRestored).take(1));
+    promised.extend(good.first().copied());
+    for (rule, count) in RULES.into_iter().zip(counts) {
+        let mut newest_of_each_period = good.clone();
+        newest_of_each_period.dedup_by_key(|age| period(rule, *age));
+        promised.extend(newest_of_each_period.into_iter().take(count.unwrap_or(0)));
+    }
+    if counts.iter().all(Option::is_none) {
+        promised.extend(good);
+    }
+    Vec::from_iter(promised)
+}
+
 proptest! {
     #[test]
-    fn retention_keeps_its_promises_and_nothing_else(
-        history in prop::collection::btree_map((0..6_u32, 1..30_i64).prop_map(|(scale, n)| n * 4_i64.pow(scale)), 0..12_u8, 1..60),
+    fn retention_keeps_what_it_promises_and_nothing_else(
+        kinds in kinds(),
         counts in prop::array::uniform6(prop::option::of(1..5_usize)),
     ) {
-        let backups: Vec<_> = history.iter().map(|(&age, kind)| {
-            let mut backup = backup(age, match kind {
-                0 => json!({"phase": "Failed"}),
-                1 => json!({"installation": "there"}),
-                2 => verified("True", "Restored"),
-                _ => json!({}),
-            });
-            backup.spec.keep = *kind == 3;
-            backup
-        }).collect();
-        let ages = |kinds: std::ops::Range<u8>| history.iter().filter(move |(_, kind)| kinds.contains(kind)).map(|(&age, _)| age);
-        let restoring = ages(4..5).next();
-        let rules = ["keepLast", "keepHourly", "keepDaily", "keepWeekly", "keepMonthly", "keepYearly"];
-        let retention = Value::Object(rules.iter().zip(counts).map(|(rule, n)| (rule.to_string(), json!(n))).collect());
+        let mut backups: Vec<_> =
+            kinds.iter().map(|(&age, &kind)| backup_of_kind(age, kind)).collect();
+        let restoring = ages_of(&kinds, Kind::BeingRestored).next();
+        let mut retention = json!({});
+        for (rule, count) in RULES.into_iter().zip(counts) {
+            retention[rule] = json!(count);
+        }
+        let kept_ages = kept(&backups, retention.clone(), json!({}), restoring);
+        prop_assert_eq!(&kept_ages, &promised(&kinds, counts));
 
-        let mut promised: std::collections::BTreeSet<_> = ages(0..1).take(5).chain(ages(1..2)).chain(ages(2..3).take(1))
-            .chain(ages(3..4)).chain(restoring).chain(ages(2..12).take(1)).collect();
-        for (rule, count) in counts.into_iter().enumerate() {
-            let period = |age: &i64| {
-                let day = cron::local(Timestamp::from_second(NOW - age * HOUR).unwrap(), chrono_tz::America::New_York).date_naive();
-                let days = i64::from(day.num_days_from_ce());
-                [*age, *age, days, (days - 1) / 7, i64::from(day.year()) * 12 + i64::from(day.month()), day.year().into()][rule]
-            };
-            let mut newest_of_each: Vec<_> = ages(2..12).collect();
-            newest_of_each.dedup_by_key(|age| period(age));
-            promised.extend(newest_of_each.into_iter().take(count.unwrap_or(0)));
-        }
-        if counts.iter().all(Option::is_none) {
-            promised.extend(ages(2..12));
-        }
-        let stayed = kept(&backups, retention.clone(), json!({}), restoring);
-        prop_assert_eq!(&stayed, &Vec::from_iter(promised));
-        let left: Vec<_> = backups.into_iter().filter(|b| stayed.contains(&b.name_any().parse().unwrap())).collect();
-        prop_assert_eq!(kept(&left, retention, json!({}), restoring), stayed);
+        // Pruning again deletes nothing more.
+        backups.retain(|backup| kept_ages.contains(&backup.name_any().parse().unwrap()));
+        prop_assert_eq!(kept(&backups, retention, json!({}), restoring), kept_ages);
     }
 }

@@ -1,40 +1,44 @@
-//! Which settings of postgresql.conf a cluster can run with and still keep its promises.
+//! Which settings of postgresql.conf are safe for replication and failover.
 //!
-//! These rules are about values that PostgreSQL accepts. One that it refuses, or with which the instance or a replica
-//! cannot log in, is found by trying it on an empty server before any instance is restarted.
+//! These rules are about values that PostgreSQL accepts. Other bad values are found by trying them
+//! on an empty server before any instance is restarted: those that PostgreSQL refuses, and those
+//! with which the instance or a replica cannot log in.
 
 pub mod value;
 
 use std::collections::BTreeMap;
 
-use crate::{Failure, Reason};
+use pg_core::{Failure, Reason, text};
 
 pub type Parameters = BTreeMap<String, String>;
 
 enum Rule {
     /// The instance sets it, or needs its default.
     Reserved,
+    /// The values that are allowed, and how a message names them.
     OneOf(&'static [&'static str], &'static str),
     Off,
     Zero,
     AtLeast(i64),
-    /// A timeout that must be in use, and neither so short that it hits a healthy server nor so long that it never hits.
-    Watchdog,
+    /// A timeout that must be on. It must not be so short that it ends a healthy connection, or so
+    /// long that it never ends a dead one.
+    RequiredTimeout,
     /// At least a second. The setting's own unit is the second.
     Interval,
     /// 0 for none, or at least a second.
     Timeout,
 }
 
-/// Each replica needs a sender and a slot, and one more while it is cloned. So a cluster needs one for each instance.
+/// Each replica needs a sender and a slot, and one more while it is cloned. So a cluster needs one
+/// for each instance.
 const FOR_EACH_INSTANCE: [&str; 2] = ["max_wal_senders", "max_replication_slots"];
-/// That of the smallest cluster which loses no commit.
-const LEAST_SENDERS_AND_SLOTS: i64 = 3;
+/// Enough for three instances, the smallest cluster that loses no commit.
+const MIN_SENDERS_AND_SLOTS: i64 = 3;
 const REPLICAS_NEED_THEM: &str = "each replica needs one, and cloning needs one more";
 const SECOND: i64 = 1000;
-const LONGEST_WATCHDOG: i64 = 600 * SECOND;
+const LONGEST_REQUIRED_TIMEOUT: i64 = 600 * SECOND;
 
-/// The rule for a name in lower case, and what would happen without it.
+/// The rule for a name in lower case, and the reason for the rule.
 fn rule(name: &str) -> Option<(Rule, &'static str)> {
     Some(match name {
         "config_file" | "data_directory" | "hba_file" | "ident_file" | "include"
@@ -82,18 +86,19 @@ fn rule(name: &str) -> Option<(Rule, &'static str)> {
                 &["on", "true", "yes", "1", "remote_apply"],
                 "on or remote_apply",
             ),
-            "a failover could lose commits; lower it for a role or a transaction where that is acceptable",
+            "a failover could lose commits; where that is acceptable, lower it for one role or \
+             transaction",
         ),
         _ if FOR_EACH_INSTANCE.contains(&name) => {
-            (Rule::AtLeast(LEAST_SENDERS_AND_SLOTS), REPLICAS_NEED_THEM)
+            (Rule::AtLeast(MIN_SENDERS_AND_SLOTS), REPLICAS_NEED_THEM)
         }
         "superuser_reserved_connections" => (
             Rule::AtLeast(1),
             "clients could lock the instance out of its server",
         ),
         "wal_sender_timeout" | "wal_receiver_timeout" => (
-            Rule::Watchdog,
-            "it is how the instances notice that they have lost each other",
+            Rule::RequiredTimeout,
+            "the instances need it to notice a lost connection",
         ),
         "wal_receiver_status_interval" => {
             (Rule::Interval, "commits wait for the replicas' reports")
@@ -103,14 +108,14 @@ fn rule(name: &str) -> Option<(Rule, &'static str)> {
             "it also ends the sessions that a failover needs; set a shorter one for a role",
         ),
         "pre_auth_delay" | "post_auth_delay" => {
-            (Rule::Zero, "the instance would take its server for hung")
+            (Rule::Zero, "the instance would think that its server hangs")
         }
         "data_sync_retry"
         | "zero_damaged_pages"
         | "ignore_checksum_failure"
         | "ignore_invalid_pages" => (
             Rule::Off,
-            "the server would go on with lost or damaged data",
+            "the server would keep running with lost or damaged data",
         ),
         "db_user_namespace" => (Rule::Off, "logins depend on it"),
         _ => return None,
@@ -125,8 +130,8 @@ impl Rule {
             Self::Off => value::boolean(text) == Some(false),
             Self::Zero => value::milliseconds(text, SECOND) == Some(0),
             Self::AtLeast(least) => value::integer(text).is_some_and(|number| number >= *least),
-            Self::Watchdog => value::milliseconds(text, 1)
-                .is_some_and(|ms| (SECOND..=LONGEST_WATCHDOG).contains(&ms)),
+            Self::RequiredTimeout => value::milliseconds(text, 1)
+                .is_some_and(|ms| (SECOND..=LONGEST_REQUIRED_TIMEOUT).contains(&ms)),
             Self::Interval => value::milliseconds(text, SECOND).is_some_and(|ms| ms >= SECOND),
             Self::Timeout => value::milliseconds(text, 1).is_some_and(|ms| ms == 0 || ms >= SECOND),
         }
@@ -140,7 +145,7 @@ impl Rule {
             Self::Off => "off".into(),
             Self::Zero => "0".into(),
             Self::AtLeast(least) => format!("a number of at least {least}"),
-            Self::Watchdog => "a time from 1s to 10min".into(),
+            Self::RequiredTimeout => "a time from 1s to 10min".into(),
             Self::Interval => "a time of at least 1s".into(),
             Self::Timeout => "0 or a time of at least 1s".into(),
         })
@@ -156,14 +161,11 @@ pub fn check(name: &str, value: &str) -> Result<(), Failure> {
             hint,
         ))
     };
-    if name.is_empty()
-        || !name
-            .bytes()
-            .all(|b| b.is_ascii_alphanumeric() || b"_.".contains(&b))
-    {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '.';
+    if name.is_empty() || !name.chars().all(is_allowed) {
         return refusal(
             "is not the name of a setting".into(),
-            "take it out of spec.parameters",
+            "remove it from spec.parameters",
         );
     }
     let Some((rule, why)) = rule(&name.to_ascii_lowercase()) else {
@@ -173,17 +175,17 @@ pub fn check(name: &str, value: &str) -> Result<(), Failure> {
         return Ok(());
     }
     match rule.allowed() {
-        // The value is not repeated, since that of primary_conninfo can have a password.
+        // The message leaves out the value, because primary_conninfo can have a password.
         None => refusal(
             format!("cannot be set: {why}"),
-            "take it out of spec.parameters",
+            "remove it from spec.parameters",
         ),
         Some(allowed) => refusal(
             format!(
-                "must be {allowed}, and is {:?}: {why}",
-                crate::text::clip(value, 40)
+                "must be {allowed}, but is {:?}: {why}",
+                text::clip(value, 40)
             ),
-            "correct it in spec.parameters, or take it out",
+            "correct it in spec.parameters, or remove it",
         ),
     }
 }
@@ -194,7 +196,7 @@ pub fn check_all(parameters: &Parameters) -> Result<(), Failure> {
         .try_for_each(|(name, value)| check(name, value))
 }
 
-/// Like [`check`], and also for the number of instances.
+/// Like [`check`], but it also checks that the value is enough for this number of instances.
 pub fn check_for(instances: i32, name: &str, text: &str) -> Result<(), Failure> {
     check(name, text)?;
     let is_too_few = value::integer(text).is_some_and(|number| number < instances.into());
@@ -202,15 +204,17 @@ pub fn check_for(instances: i32, name: &str, text: &str) -> Result<(), Failure> 
         return Err(Failure::new(
             Reason::InvalidConfiguration,
             format!(
-                "the parameter {name:?} must be at least {instances} for {instances} instances: {REPLICAS_NEED_THEM}"
+                "the parameter {name:?} must be at least {instances} for {instances} instances: \
+                 {REPLICAS_NEED_THEM}"
             ),
-            "raise it in spec.parameters, or take it out",
+            "raise it in spec.parameters, or remove it",
         ));
     }
     Ok(())
 }
 
-/// Leaves out what is refused. An object that was stored before a rule existed can have such a value.
+/// Leaves out the values that [`check`] refuses. An object that was stored before a rule existed
+/// can have them.
 pub fn only_safe(parameters: &Parameters) -> Parameters {
     let mut safe = parameters.clone();
     safe.retain(|name, value| check(name, value).is_ok());

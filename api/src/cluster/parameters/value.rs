@@ -1,6 +1,7 @@
-//! Reading the value of a setting as PostgreSQL does. Each function gives `None` for what PostgreSQL would refuse.
+//! Reading the value of a setting as PostgreSQL does. Each function gives `None` for what
+//! PostgreSQL would refuse.
 
-/// PostgreSQL takes any case, and any beginning of a word that is not also the beginning of its opposite.
+/// PostgreSQL accepts any case, and any prefix of a word that is not ambiguous.
 pub fn boolean(text: &str) -> Option<bool> {
     let text = text.to_ascii_lowercase();
     let begins = |word: &str, shortest: usize| text.len() >= shortest && word.starts_with(&text);
@@ -19,7 +20,8 @@ pub fn integer(text: &str) -> Option<i64> {
     unit.is_empty().then_some(number.round_ties_even() as i64)
 }
 
-/// A time. `base` is the milliseconds in the setting's own unit, to which PostgreSQL rounds it.
+/// A time in milliseconds. `base` is the setting's own unit in milliseconds. PostgreSQL rounds the
+/// time to that unit.
 pub fn milliseconds(text: &str, base: i64) -> Option<i64> {
     let (number, unit) = number_and_unit(text)?;
     let factor = match unit {
@@ -43,10 +45,8 @@ fn number_and_unit(text: &str) -> Option<(f64, &str)> {
     let text = text.strip_prefix(['-', '+']).unwrap_or(text);
     if let Some(rest) = text.strip_prefix("0x").or(text.strip_prefix("0X")) {
         let (digits, unit) = split_after(rest, |c| c.is_ascii_hexdigit());
-        return Some((
-            sign * f64::from(u32::from_str_radix(digits, 16).ok()?),
-            unit,
-        ));
+        let number = u32::from_str_radix(digits, 16).ok()?;
+        return Some((sign * f64::from(number), unit));
     }
     let (digits, unit) = split_after(text, |c| c.is_ascii_digit() || ".eE+-".contains(c));
     let is_octal = digits.starts_with('0') && digits.bytes().all(|b| b.is_ascii_digit());
@@ -59,7 +59,8 @@ fn number_and_unit(text: &str) -> Option<(f64, &str)> {
 }
 
 fn split_after(text: &str, is_digit: impl Fn(char) -> bool) -> (&str, &str) {
-    let (digits, unit) = text.split_at(text.find(|c| !is_digit(c)).unwrap_or(text.len()));
+    let end = text.find(|c| !is_digit(c)).unwrap_or(text.len());
+    let (digits, unit) = text.split_at(end);
     (digits, unit.trim_start())
 }
 

@@ -1,12 +1,12 @@
-//! Retention never removes the last good backup of anything. What a backup holds is worked out here from a model of
-//! the tables, and not by the rules that are under test.
+//! Retention never removes the last good backup of anything. What a backup holds is worked out here
+//! from a model of the tables, and not by the rules that are under test.
 
 use std::collections::BTreeSet;
 
 use super::*;
 
 const TABLES: [(&str, &str); 3] = [("sales", "orders"), ("sales", "log"), ("hr", "staff")];
-/// Name and OID. The second is the first, dropped and made again.
+/// Each database's name and OID. The second is the first after it was dropped and created again.
 const DATABASES: [(&str, i64); 3] = [("app", 5), ("app", 6), ("scratch", 7)];
 const DATABASE_SETS: [&[usize]; 4] = [&[0], &[0, 2], &[1], &[2]];
 const VERDICTS: [(&str, &str); 7] = [
@@ -45,7 +45,7 @@ struct Taken {
     verdict: Option<(&'static str, &'static str)>,
 }
 
-/// Mostly the first, so that backups have enough in common to replace each other.
+/// Usually the first value, so that backups have enough in common to replace each other.
 fn mostly<T: Clone + std::fmt::Debug + 'static>(values: Vec<T>) -> impl Strategy<Value = T> {
     prop_oneof![3 => Just(values[0].clone()), 1 => prop::sample::select(values)]
 }
@@ -69,7 +69,8 @@ impl Taken {
     fn backup(&self, age: i64) -> Backup {
         let database = |&index: &usize| {
             let (name, oid) = DATABASES[index];
-            json!({"name": name, "oid": oid, "tables": 1, "rows": i64::from(self.has_rows), "bytes": 1})
+            let rows = if self.has_rows { 1 } else { 0 };
+            json!({"name": name, "oid": oid, "tables": 1, "rows": rows, "bytes": 1})
         };
         let mut status = self
             .verdict
@@ -85,7 +86,7 @@ impl Taken {
         backup
     }
 
-    /// Each table's definition and rows that can be had from it, with where they are from and where they are kept.
+    /// The table definitions and rows that this backup holds, each with its source and its store.
     fn holdings(&self) -> BTreeSet<String> {
         let names = |field: &str, name: &str| {
             self.filter[field]
@@ -155,16 +156,23 @@ proptest! {
         keep_last in prop::option::of(1..3),
         keep_daily in 1..3,
     ) {
-        let retention = Retention { keep_last, keep_daily: keep_last.is_none().then_some(keep_daily), ..Default::default() };
+        let keep_daily = keep_last.is_none().then_some(keep_daily);
+        let retention = Retention { keep_last, keep_daily, ..Default::default() };
         let is_sound = |taken: &Taken| taken.verdict.is_none_or(|(status, _)| status != "False");
         let is_proved = |taken: &Taken| taken.verdict.is_some_and(|(status, _)| status == "True");
-        // Newest first. It is pruned after each run, as a schedule's is.
+        // The history is newest first. It is pruned after each run, as a schedule does.
         let mut history = Vec::new();
         for (index, taken) in runs.iter().enumerate() {
             history.insert(0, (7 * (runs.len() - index) as i64, taken.clone()));
             let left = prune(&history, &retention);
-            prop_assert_eq!(newest_of_everything(&left, is_sound), newest_of_everything(&history, is_sound));
-            prop_assert_eq!(newest_of_everything(&left, is_proved), newest_of_everything(&history, is_proved));
+            prop_assert_eq!(
+                newest_of_everything(&left, is_sound),
+                newest_of_everything(&history, is_sound)
+            );
+            prop_assert_eq!(
+                newest_of_everything(&left, is_proved),
+                newest_of_everything(&history, is_proved)
+            );
             history = left;
         }
     }

@@ -1,0 +1,12 @@
+//! Backup: one run that copies databases to a store, and the record of its result.
+
+mod location;
+mod result;
+mod spec;
+mod status;
+
+pub use self::result::{gone, holds_its_default, last_of_another_server};
+pub(crate) use self::spec::selection_rule;
+pub use self::spec::{Backup, BackupSpec};
+pub use self::status::{BackupStatus, DatabaseSummary, TableSummary};
+pub use crate::released::in_backup::*;
