@@ -4,14 +4,15 @@ use std::error::Error as _;
 
 use pg_core::{Failure, Reason};
 use tokio_postgres::Error;
-use tokio_postgres::error::SqlState;
+use tokio_postgres::error::{DbError, SqlState};
 
 use super::Server;
 
-pub const SEE_SERVER_LOG: &str = "the server's log has more";
-pub const SERVER_GONE: &str =
-    "check that the server is up and that nothing on the way ends long connections, then try again";
-pub const STANDBY_CONFLICT: &str = "on the standby, turn on hot_standby_feedback and raise max_standby_streaming_delay, or back up the primary";
+pub const SEE_SERVER_LOG: &str = "see the server's log for details";
+pub const SERVER_GONE: &str = "check that the server is up and that no proxy or firewall closes \
+                               long connections, then try again";
+pub const STANDBY_CONFLICT: &str = "on the standby, turn on hot_standby_feedback and raise \
+                                    max_standby_streaming_delay, or back up the primary";
 pub const BUSY_SCHEMA: &str = "try again when no migration is running";
 
 pub trait Doing<T> {
@@ -25,7 +26,7 @@ impl<T> Doing<T> for Result<T, Error> {
     }
 }
 
-/// An error's detail and context can quote rows, so only its message is passed on.
+/// The error's message. Its detail and context are left out, because they can quote rows.
 pub fn words(error: &Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(reported), _) => reported.message().into(),
@@ -34,65 +35,71 @@ pub fn words(error: &Error) -> String {
     }
 }
 
+/// The failure "cannot ACTION: what the server said", with a reason and a hint for the SQLSTATE.
 pub fn failure(action: &str, error: &Error) -> Failure {
+    let message = words(error);
     let (reason, hint) = match error.code().map(SqlState::code) {
         None if !is_from_the_library(error) => (Reason::DatabaseUnreachable, SERVER_GONE),
+        // admin_shutdown, crash_shutdown, cannot_connect_now
         Some("57P01" | "57P02" | "57P03") => (Reason::DatabaseUnreachable, SERVER_GONE),
+        // insufficient_privilege
         Some("42501") => (
             Reason::PermissionDenied,
-            "grant the role what the message names, or log in as another",
+            "grant the role the privilege that the message names, or log in as another role",
         ),
+        // lock_not_available, deadlock_detected, serialization_failure, database_dropped
         Some("55P03" | "40P01" | "40001" | "57P04") => {
-            let hint = if words(error).contains("conflict with recovery") {
+            let hint = if message.contains("conflict with recovery") {
                 STANDBY_CONFLICT
             } else {
                 BUSY_SCHEMA
             };
             (Reason::ConcurrentChange, hint)
         }
+        // disk_full
         Some("53100") => (Reason::DatabaseError, "give the server more disk space"),
-        _ => (
-            Reason::DatabaseError,
-            error
-                .as_db_error()
-                .and_then(|reported| reported.hint())
-                .unwrap_or(SEE_SERVER_LOG),
-        ),
+        _ => {
+            let server_hint = error.as_db_error().and_then(DbError::hint);
+            (Reason::DatabaseError, server_hint.unwrap_or(SEE_SERVER_LOG))
+        }
     };
-    Failure::new(reason, format!("cannot {action}: {}", words(error)), hint)
+    Failure::new(reason, format!("cannot {action}: {message}"), hint)
 }
 
-/// An error of the client library that no broken connection caused.
+/// True if the client library raised the error, and a broken connection was not the cause.
 pub fn is_from_the_library(error: &Error) -> bool {
-    error.code().is_none()
-        && !error.is_closed()
-        && !error
-            .source()
-            .is_some_and(|source| source.is::<std::io::Error>())
+    let is_io_error = error
+        .source()
+        .is_some_and(|source| source.is::<std::io::Error>());
+    error.code().is_none() && !error.is_closed() && !is_io_error
 }
 
-/// Whether the same statement may succeed later. Such an error is never a reason to leave something out.
+/// True if the error is transient: the same statement may succeed later. Such an error is never a
+/// reason to leave an object out.
 pub fn may_pass(error: &Error) -> bool {
+    let Some(state) = error.code() else {
+        return true;
+    };
     // Two sessions that create the same object at once collide in a catalog's index.
-    let is_collision = error.code() == Some(&SqlState::UNIQUE_VIOLATION)
-        && error
-            .as_db_error()
-            .is_some_and(|reported| reported.schema() == Some("pg_catalog"));
-    is_collision || error.code().is_none_or(|state| code_may_pass(state.code()))
+    let is_in_a_catalog = error.as_db_error().and_then(DbError::schema) == Some("pg_catalog");
+    let is_collision = *state == SqlState::UNIQUE_VIOLATION && is_in_a_catalog;
+    is_collision || is_transient_code(state.code())
 }
 
-fn code_may_pass(code: &str) -> bool {
+fn is_transient_code(code: &str) -> bool {
     match code {
         // A lock that is not available, and an object that is in use.
         "55P03" | "55006" => true,
         // A missing file, such as an extension's.
         "58P01" => false,
-        // Connections, rollbacks, resources, an operator's intervention and the system.
+        // Connection exception, transaction rollback, insufficient resources, operator
+        // intervention and system error.
         _ => matches!(code.get(..2), Some("08" | "40" | "53" | "57" | "58")),
     }
 }
 
-/// The failure for an error that `may_pass`. It starts the run over, unless the server lacks disk or memory.
+/// The failure for a transient error. It makes the run start over, unless the server lacks disk
+/// space or memory.
 pub fn passing(action: &str, error: &Error) -> Failure {
     let failure = failure(action, error);
     let lacks_resources = error
@@ -111,15 +118,17 @@ pub fn unreachable(server: &Server, why: &str) -> Failure {
     Failure::new(
         Reason::DatabaseUnreachable,
         format!("cannot reach PostgreSQL at {}: {why}", server.address()),
-        "check the host and port, that the server is up, and that no firewall or NetworkPolicy is in the way",
+        "check the host and port, that the server is up, and that no firewall or \
+         NetworkPolicy blocks the connection",
     )
 }
 
-pub fn landed_elsewhere(server: &Server) -> Failure {
+pub fn reached_another_server(server: &Server) -> Failure {
     Failure::new(
         Reason::ConcurrentChange,
         format!(
-            "connections to {} keep reaching another server, or one that has restarted since the run began",
+            "connections to {} keep reaching another server, or one that has restarted since the \
+             run began",
             server.address()
         ),
         "use an address that leads to one server, or to only a few",
@@ -131,17 +140,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_error_about_the_moment_may_pass() {
+    fn only_errors_that_can_go_away_by_themselves_are_transient() {
         for code in [
             "55P03", "55006", "40P01", "40001", "57014", "57P01", "53100", "53200", "58030",
             "08006",
         ] {
-            assert!(code_may_pass(code), "{code}");
+            assert!(is_transient_code(code), "{code}");
         }
         for code in [
             "23503", "42P01", "42501", "22012", "55000", "58P01", "P0001",
         ] {
-            assert!(!code_may_pass(code), "{code}");
+            assert!(!is_transient_code(code), "{code}");
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Whether a client program failed because its session was ended. The program tells only in words, which can quote
-//! anything, so the server is asked.
+//! Finding out whether a client program failed because the server ended its session. The program's
+//! message cannot be trusted for that, because it can quote any text. So the server is asked.
 
 use std::time::Duration;
 
@@ -8,16 +8,17 @@ use pg_core::{Failure, Reason, Result};
 use super::errors::{self, Doing};
 use super::{Server, Session};
 
-/// A session is counted only a moment after it has ended.
-const LOOKS: u32 = 10;
-const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+/// The statistics count a session a moment after it has ended, so they are read several times.
+const POLLS: u32 = 10;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// PostgreSQL 13 does not count the sessions that were terminated.
 const COUNTS: &str = "
-    SELECT coalesce(sum((to_jsonb(d) ->> 'sessions_killed')::int8), 0)::int8, coalesce(sum(conflicts), 0)::int8
+    SELECT coalesce(sum((to_jsonb(d) ->> 'sessions_killed')::int8), 0)::int8 AS terminated,
+           coalesce(sum(conflicts), 0)::int8 AS recovery_conflicts
     FROM pg_stat_database d WHERE datname = $1";
 
-/// The sessions of a database that the server has ended so far.
+/// How many of a database's sessions the server has ended so far.
 #[derive(Clone, Copy)]
 struct Counts {
     terminated: i64,
@@ -25,7 +26,7 @@ struct Counts {
 }
 
 pub struct Interruptions<'a> {
-    /// On the program's server, and in no transaction.
+    /// A session on the program's server. It must not be in a transaction.
     session: &'a Session,
     server: &'a Server,
     database: String,
@@ -44,7 +45,7 @@ impl<'a> Interruptions<'a> {
         })
     }
 
-    /// Gives the program's failure the reason of an interruption, if there was one.
+    /// If the program was interrupted, replaces its failure's reason and hint to say so.
     pub async fn explain(&self, failure: Failure) -> Failure {
         match self.find().await {
             Some((reason, hint)) => Failure::new(reason, failure.cause, hint),
@@ -54,7 +55,7 @@ impl<'a> Interruptions<'a> {
 
     async fn find(&self) -> Option<(Reason, &'static str)> {
         let server_gone = (Reason::DatabaseUnreachable, errors::SERVER_GONE);
-        for _ in 0..LOOKS {
+        for _ in 0..POLLS {
             let Ok(now) = count(self.session, &self.database).await else {
                 return Some(server_gone);
             };
@@ -64,9 +65,9 @@ impl<'a> Interruptions<'a> {
             if now.terminated > self.before.terminated {
                 return Some(server_gone);
             }
-            tokio::time::sleep(BETWEEN_LOOKS).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
-        // A server that is shutting down may keep its sessions, and take no new ones.
+        // A server that is shutting down may keep its sessions, but refuse new ones.
         let refusal = Session::open(self.server, &self.database).await.err()?;
         (refusal.reason == Reason::DatabaseUnreachable).then_some(server_gone)
     }
@@ -78,7 +79,7 @@ async fn count(session: &Session, database: &str) -> Result<Counts> {
         .await
         .doing("read the database's statistics")?;
     Ok(Counts {
-        terminated: row.get(0),
-        recovery_conflicts: row.get(1),
+        terminated: row.get("terminated"),
+        recovery_conflicts: row.get("recovery_conflicts"),
     })
 }

@@ -1,5 +1,6 @@
 //! Talking to PostgreSQL: our own sessions, and its client programs.
 
+mod connection;
 pub mod errors;
 pub mod interruption;
 pub mod login;

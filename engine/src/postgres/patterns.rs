@@ -1,57 +1,80 @@
-//! Names and patterns as people write them for psql and pg_dump: dots part them, and double quotes keep their case.
+//! Names and patterns as people write them for psql and pg_dump. A dot separates the schema from
+//! the name. Letters are folded to lower case, unless they are in double quotes.
 
-/// Each part's characters, with whether each was quoted. `None` where a quote is not closed or a part is empty.
-fn parts(text: &str) -> Option<Vec<Vec<(char, bool)>>> {
-    let (mut parts, mut is_quoted, mut characters) =
-        (vec![Vec::new()], false, text.chars().peekable());
-    while let Some(character) = characters.next() {
-        match character {
-            '"' if !is_quoted || characters.next_if_eq(&'"').is_none() => is_quoted = !is_quoted,
-            '.' if !is_quoted => parts.push(Vec::new()),
-            _ => parts.last_mut()?.push((
-                if is_quoted {
-                    character
-                } else {
-                    character.to_ascii_lowercase()
-                },
-                is_quoted,
-            )),
-        }
-    }
-    (!is_quoted && !parts.iter().any(Vec::is_empty)).then_some(parts)
+/// The characters that have a special meaning in a regular expression, apart from `$`.
+const REGEX_SPECIALS: &str = r"|*+?()[]{}.^\";
+
+struct Character {
+    value: char,
+    is_quoted: bool,
 }
 
-/// The schema, if there is one, and the name.
-fn qualified(
+/// Splits the text at its dots. `None` if a quote is not closed or a part is empty.
+fn parts(text: &str) -> Option<Vec<Vec<Character>>> {
+    let mut parts = Vec::new();
+    let mut part = Vec::new();
+    let mut is_quoted = false;
+    let mut characters = text.chars().peekable();
+    while let Some(value) = characters.next() {
+        match value {
+            // Within quotes, two quotes mean one.
+            '"' if is_quoted && characters.peek() == Some(&'"') => {
+                characters.next();
+                part.push(Character { value, is_quoted });
+            }
+            '"' => is_quoted = !is_quoted,
+            _ if is_quoted => part.push(Character { value, is_quoted }),
+            '.' => parts.push(std::mem::take(&mut part)),
+            _ => part.push(Character {
+                value: value.to_ascii_lowercase(),
+                is_quoted,
+            }),
+        }
+    }
+    parts.push(part);
+    if is_quoted || parts.iter().any(Vec::is_empty) {
+        return None;
+    }
+    Some(parts)
+}
+
+fn schema_and_name(
     text: &str,
-    spell: impl Fn(&[(char, bool)]) -> String,
+    convert: fn(&[Character]) -> String,
 ) -> Option<(Option<String>, String)> {
     match &parts(text)?[..] {
-        [name] => Some((None, spell(name))),
-        [schema, name] => Some((Some(spell(schema)), spell(name))),
+        [name] => Some((None, convert(name))),
+        [schema, name] => Some((Some(convert(schema)), convert(name))),
         _ => None,
     }
 }
 
+/// Parses a name into its schema, if it has one, and the name itself.
 pub fn name(text: &str) -> Option<(Option<String>, String)> {
-    qualified(text, |part| {
-        part.iter().map(|(character, _)| character).collect()
-    })
+    schema_and_name(text, to_name)
 }
 
-/// A pattern as regular expressions.
+/// Parses a pattern into regular expressions for its schema, if it has one, and for the name.
 pub fn expressions(text: &str) -> Option<(Option<String>, String)> {
-    let spell = |&(character, is_quoted): &(char, bool)| match character {
-        '*' if !is_quoted => ".*".into(),
-        '?' if !is_quoted => ".".into(),
-        _ if character == '$' || is_quoted && r"|*+?()[]{}.^\".contains(character) => {
-            format!("\\{character}")
+    schema_and_name(text, to_regex)
+}
+
+fn to_name(part: &[Character]) -> String {
+    part.iter().map(|character| character.value).collect()
+}
+
+fn to_regex(part: &[Character]) -> String {
+    let mut regex = String::new();
+    for &Character { value, is_quoted } in part {
+        let needs_escape = value == '$' || (is_quoted && REGEX_SPECIALS.contains(value));
+        match value {
+            _ if needs_escape => regex.extend(['\\', value]),
+            '*' => regex.push_str(".*"),
+            '?' => regex.push('.'),
+            _ => regex.push(value),
         }
-        _ => character.to_string(),
-    };
-    qualified(text, |part| {
-        format!("^({})$", part.iter().map(spell).collect::<String>())
-    })
+    }
+    format!("^({regex})$")
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
-//! A transaction pooler lends one backend to many clients. What we or pg_dump set there, such as an empty
-//! `search_path`, would stay behind for the application.
+//! Refusing a pooler that shares one backend between many clients. What we or pg_dump set in such
+//! a backend, such as an empty `search_path`, would stay there and affect the application.
 
 use pg_core::{Failure, Reason, Result};
 use tokio_postgres::error::SqlState;
@@ -11,48 +11,70 @@ use super::errors::Doing;
 const BEGIN: &str = "BEGIN;";
 const BACKEND: &str = "SELECT pg_catalog.pg_backend_pid(), pg_catalog.pg_postmaster_start_time()";
 
-/// While one client holds a backend in a transaction, a pooler must give the other a different one. So over these
-/// turns one of them gets a backend that is not its first, or both get the same.
+#[derive(Clone, Copy, PartialEq)]
+enum Sender {
+    Own,
+    Other,
+}
+
+/// Which client asks for its backend, and what it runs before that.
+///
+/// While one client holds a backend in a transaction, a pooler must give the other client a
+/// different one. So during these steps either a client's backend changes, or both get the same.
+const STEPS: [(Sender, &str); 6] = [
+    (Sender::Own, ""),
+    (Sender::Other, BEGIN),
+    (Sender::Own, ""),
+    (Sender::Other, "COMMIT;"),
+    (Sender::Other, ""),
+    (Sender::Own, ""),
+];
+
+/// Fails unless each of the two clients has a backend to itself.
 pub async fn require_own_sessions(server: &Server, own: &Client, other: &Client) -> Result<()> {
-    let (clients, mut backends) = ([own, other], [None, None]);
-    for (who, before) in [
-        (0, ""),
-        (1, BEGIN),
-        (0, ""),
-        (1, "COMMIT;"),
-        (1, ""),
-        (0, ""),
-    ] {
-        let answers = clients[who]
-            .simple_query(&format!("{before}{BACKEND}"))
-            .await;
+    let mut backends = Vec::new();
+    for (sender, prefix) in STEPS {
+        let client = match sender {
+            Sender::Own => own,
+            Sender::Other => other,
+        };
+        let answers = client.simple_query(&format!("{prefix}{BACKEND}")).await;
         // A pooler in statement mode refuses to begin a transaction.
-        if before == BEGIN
-            && answers
-                .as_ref()
-                .is_err_and(|error| error.code() == Some(&SqlState::PROTOCOL_VIOLATION))
+        if prefix == BEGIN
+            && let Err(error) = &answers
+            && error.code() == Some(&SqlState::PROTOCOL_VIOLATION)
         {
             return Err(refusal(server));
         }
-        let backend =
-            answers
-                .doing("look at the session")?
-                .iter()
-                .find_map(|answer| match answer {
-                    SimpleQueryMessage::Row(row) => {
-                        Some(format!("{} {}", row.get(0)?, row.get(1)?))
-                    }
-                    _ => None,
-                });
-        if backend == backends[1 - who]
-            || *backends[who].get_or_insert(backend.clone().unwrap_or_default())
-                != backend.unwrap_or_default()
-        {
+        let answers = answers.doing("look at the session")?;
+        let backend = answers.iter().find_map(backend_id).unwrap_or_default();
+        if shows_sharing(&backends, sender, &backend) {
             other.batch_execute("ROLLBACK").await.ok();
             return Err(refusal(server));
         }
+        backends.push((sender, backend));
     }
     Ok(())
+}
+
+fn backend_id(answer: &SimpleQueryMessage) -> Option<String> {
+    let SimpleQueryMessage::Row(row) = answer else {
+        return None;
+    };
+    let pid = row.get("pg_backend_pid")?;
+    let server_start = row.get("pg_postmaster_start_time")?;
+    Some(format!("{pid} {server_start}"))
+}
+
+/// True if the sender had another backend before, or the other client had this one.
+fn shows_sharing(earlier: &[(Sender, String)], sender: Sender, backend: &str) -> bool {
+    earlier.iter().any(|(earlier_sender, earlier_backend)| {
+        if *earlier_sender == sender {
+            earlier_backend != backend
+        } else {
+            earlier_backend == backend
+        }
+    })
 }
 
 fn refusal(server: &Server) -> Failure {
@@ -64,4 +86,18 @@ fn refusal(server: &Server) -> Failure {
         ),
         "connect to the server itself, or to a pool in session mode",
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backend_that_changes_or_serves_both_clients_is_shared() {
+        let earlier = [(Sender::Own, "1".to_owned())];
+        assert!(!shows_sharing(&earlier, Sender::Own, "1"));
+        assert!(!shows_sharing(&earlier, Sender::Other, "2"));
+        assert!(shows_sharing(&earlier, Sender::Own, "2"));
+        assert!(shows_sharing(&earlier, Sender::Other, "1"));
+    }
 }

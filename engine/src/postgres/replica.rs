@@ -9,20 +9,37 @@ use super::{Server, Session};
 use crate::tracker::Tracker;
 
 const TIME_TO_CATCH_UP: Duration = Duration::from_secs(10);
-const SERVER: &str = "(SELECT system_identifier::text FROM pg_control_system())";
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The first of the hosts that has replayed all that the primary has committed by now, or else the primary. That is
-/// also the choice where there are unlogged tables, whose rows no standby has.
+const PRIMARY_POSITION: &str = "
+    SELECT (SELECT system_identifier::text FROM pg_control_system()) AS system_identifier,
+           pg_current_wal_flush_lsn()::text AS lsn";
+
+/// A standby that is not streaming may be on a timeline that a failover has abandoned.
+const STANDBY_STATE: &str = "
+    SELECT (SELECT system_identifier::text FROM pg_control_system()) = $1
+               AND EXISTS (SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming')
+               AS follows_primary,
+           pg_last_wal_replay_lsn() >= $2::text::pg_lsn AS has_replayed";
+
+/// The end of the primary's WAL, which a standby must have replayed.
+struct Position {
+    system_identifier: String,
+    lsn: String,
+}
+
+enum Standby {
+    CaughtUp,
+    NotFollowing,
+}
+
+/// The first of the hosts that has replayed all that the primary has committed so far, or else the
+/// primary. If there are unlogged tables it is always the primary, since no standby has their rows.
 pub async fn choose(primary: Server, hosts: &[String], tracker: &Tracker) -> Server {
-    let Ok(Some((identifier, position))) = (async {
-        if hosts.is_empty() {
-            Ok(None)
-        } else {
-            goal(&primary).await
-        }
-    })
-    .await
-    else {
+    if hosts.is_empty() {
+        return primary;
+    }
+    let Ok(Some(position)) = position_to_reach(&primary).await else {
         return primary;
     };
     for host in hosts {
@@ -30,9 +47,8 @@ pub async fn choose(primary: Server, hosts: &[String], tracker: &Tracker) -> Ser
             host: host.clone(),
             ..primary.clone()
         };
-        if let Ok(Ok(true)) =
-            tokio::time::timeout(TIME_TO_CATCH_UP, reaches(&standby, &identifier, &position)).await
-        {
+        let replay = wait_for_replay(&standby, &position);
+        if let Ok(Ok(Standby::CaughtUp)) = tokio::time::timeout(TIME_TO_CATCH_UP, replay).await {
             tracker.say(&format!("reading from the replica {host}"));
             return standby;
         }
@@ -41,52 +57,40 @@ pub async fn choose(primary: Server, hosts: &[String], tracker: &Tracker) -> Ser
     primary
 }
 
-async fn goal(primary: &Server) -> Result<Option<(String, String)>> {
-    let (session, action) = (
-        Session::first(primary, &primary.database).await?,
-        "look at the primary",
-    );
-    for database in session
-        .texts(
-            "SELECT datname::text FROM pg_database WHERE datallowconn AND NOT datistemplate",
-            action,
-        )
-        .await?
-    {
-        let unlogged = "SELECT relname::text FROM pg_class WHERE relpersistence = 'u' LIMIT 1";
-        if !Session::open(primary, &database)
-            .await?
-            .texts(unlogged, action)
-            .await?
-            .is_empty()
-        {
+/// `None` if any database has an unlogged table.
+async fn position_to_reach(primary: &Server) -> Result<Option<Position>> {
+    let action = "look at the primary";
+    let databases = "SELECT datname::text FROM pg_database WHERE datallowconn AND NOT datistemplate";
+    let unlogged = "SELECT relname::text FROM pg_class WHERE relpersistence = 'u' LIMIT 1";
+    let session = Session::first(primary, &primary.database).await?;
+    for database in session.texts(databases, action).await? {
+        let in_database = Session::open(primary, &database).await?;
+        if !in_database.texts(unlogged, action).await?.is_empty() {
             return Ok(None);
         }
     }
-    let row = session
-        .query_one(
-            &format!("SELECT {SERVER}, pg_current_wal_flush_lsn()::text"),
-            &[],
-        )
-        .await
-        .doing(action)?;
-    Ok(Some((row.get(0), row.get(1))))
+    let row = session.query_one(PRIMARY_POSITION, &[]).await.doing(action)?;
+    Ok(Some(Position {
+        system_identifier: row.get("system_identifier"),
+        lsn: row.get("lsn"),
+    }))
 }
 
-async fn reaches(standby: &Server, identifier: &str, position: &str) -> Result<bool> {
+async fn wait_for_replay(standby: &Server, position: &Position) -> Result<Standby> {
     let session = Session::open(standby, &standby.database).await?;
-    // One that does not stream may be on a branch that a failover has left behind.
-    let query = format!(
-        "SELECT {SERVER} = $1 AND EXISTS (SELECT FROM pg_stat_wal_receiver WHERE status = 'streaming'), pg_last_wal_replay_lsn() >= $2::text::pg_lsn"
-    );
     loop {
         let row = session
-            .query_one(&query, &[&identifier, &position])
+            .query_one(STANDBY_STATE, &[&position.system_identifier, &position.lsn])
             .await
             .doing("look at a replica")?;
-        if !row.get::<_, bool>(0) || row.get::<_, Option<bool>>(1) == Some(true) {
-            return Ok(row.get(0));
+        let follows_primary: bool = row.get("follows_primary");
+        let has_replayed: Option<bool> = row.get("has_replayed");
+        if !follows_primary {
+            return Ok(Standby::NotFollowing);
         }
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        if has_replayed == Some(true) {
+            return Ok(Standby::CaughtUp);
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }

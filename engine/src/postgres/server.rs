@@ -36,7 +36,7 @@ pub struct Server {
     pub certificate: Option<(PathBuf, PathBuf)>,
     /// The `application_name` of our sessions.
     pub application: String,
-    /// How long to wait for a server that has let us in before, and then stops answering.
+    /// How long to wait for a server that accepted a login before, and then stops answering.
     pub patience: Duration,
 }
 
@@ -53,6 +53,7 @@ impl Server {
         Ok(without_line_end(&self.username.read()?).into())
     }
 
+    /// The same server, with another `application_name`.
     pub fn named(&self, application: &str) -> Self {
         Self {
             application: application.into(),
@@ -148,14 +149,10 @@ mod tests {
             |_| None,
         )
         .unwrap();
-        assert_eq!(
-            (server.address(), server.database.as_str()),
-            ("[::1]:6000".into(), "x=y z")
-        );
-        assert_eq!(
-            (server.username().unwrap(), server.password.read().unwrap()),
-            ("a@b".into(), r"p:\+".into())
-        );
+        assert_eq!(server.address(), "[::1]:6000");
+        assert_eq!(server.database, "x=y z");
+        assert_eq!(server.username().unwrap(), "a@b");
+        assert_eq!(server.password.read().unwrap(), r"p:\+");
         assert_eq!(server.ssl_mode, SslMode::VerifyCa);
         assert_eq!(
             Server::from_url("postgres://u@h/..", |_| None)
@@ -170,10 +167,8 @@ mod tests {
         let variable =
             |name: &str| matches!(name, "PGPASSWORD" | "PGUSER").then(|| name.to_lowercase());
         let server = Server::from_url("postgres://me@db/app", variable).unwrap();
-        assert_eq!(
-            (server.username().unwrap(), server.password.read().unwrap()),
-            ("me".into(), "pgpassword".into())
-        );
+        assert_eq!(server.username().unwrap(), "me");
+        assert_eq!(server.password.read().unwrap(), "pgpassword");
     }
 
     #[test]

@@ -1,51 +1,72 @@
-//! A connection of our own, set up so that no setting of the database or the role changes what it reads or writes.
+//! A connection that is set up so that no setting of the database or the role changes what it
+//! reads or writes.
 
 use std::ops::Deref;
 use std::time::Duration;
 
 use pg_core::credential::Credential;
 use pg_core::retry::Retry;
-use pg_core::{Failure, Reason, Result};
-use tokio::sync::oneshot;
+use pg_core::{Failure, Reason, Result, text};
 use tokio_postgres::{Client, SimpleQueryMessage};
 
+use super::connection::Connection;
 use super::errors::{self, Doing};
-use super::login::{Connected, connect};
+use super::login::connect;
 use super::{Server, pooler};
 
-/// A new pod's network, or a mesh's sidecar, may need a moment.
-const FIRST_CONTACT: Duration = Duration::from_secs(8);
+/// A new pod's network, or a service mesh's sidecar, may need a moment before it works.
+const FIRST_CONNECTION_PATIENCE: Duration = Duration::from_secs(8);
 
-/// The timeouts come first, as one may be short enough to end the rest.
+/// How many times to connect in order to reach one particular server behind a load balancer. With
+/// three servers, all tries miss once in 200,000 times.
+pub const TRIES_TO_REACH_ONE_SERVER: usize = 30;
+
+/// The timeouts come first, because one may be short enough to cancel the other statements.
 const SET_UP: &str = "
     SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0;
     SET search_path = ''; SET standard_conforming_strings = on; SET row_security = off;
     SET default_transaction_read_only = off; SET default_transaction_isolation = 'read committed';
-    SET default_transaction_deferrable = off; SET client_min_messages = warning; SET quote_all_identifiers = off;
-    SET DateStyle = ISO; SET IntervalStyle = postgres; SET TimeZone = UTC; SET extra_float_digits = 3;
-    SET bytea_output = hex; SET xmloption = content; SET array_nulls = on; SET jit = off;
-    SET synchronize_seqscans = off; SET max_parallel_workers_per_gather = 0; SET constraint_exclusion = off;
+    SET default_transaction_deferrable = off; SET client_min_messages = warning;
+    SET quote_all_identifiers = off;
+    SET DateStyle = ISO; SET IntervalStyle = postgres; SET TimeZone = UTC;
+    SET extra_float_digits = 3; SET bytea_output = hex; SET xmloption = content;
+    SET array_nulls = on;
+    SET jit = off; SET synchronize_seqscans = off; SET max_parallel_workers_per_gather = 0;
+    SET constraint_exclusion = off;
     SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 6;
     SELECT set_config(name, value, false)
-    FROM (VALUES ('idle_session_timeout', '0'), ('transaction_timeout', '0')) AS optional (name, value)
+    FROM (VALUES ('idle_session_timeout', '0'), ('transaction_timeout', '0'))
+        AS optional (name, value)
     WHERE current_setting(name, true) IS NOT NULL;
-    SELECT pg_backend_pid(), current_setting('server_version_num')::int / 10000,
-           concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), inet_server_port())";
+    SELECT pg_backend_pid() AS pid, current_setting('server_version_num')::int / 10000 AS major,
+           concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), inet_server_port())
+               AS postmaster";
+
+const FREE_CONNECTIONS: &str = "
+    SELECT least(
+        current_setting('max_connections')::int
+            - current_setting('superuser_reserved_connections')::int
+            - (SELECT count(*) FROM pg_stat_activity WHERE datid IS NOT NULL),
+        (SELECT nullif(rolconnlimit, -1)
+                    - (SELECT count(*) FROM pg_stat_activity WHERE usesysid = r.oid)
+         FROM pg_roles r WHERE rolname = session_user),
+        (SELECT nullif(datconnlimit, -1)
+                    - (SELECT count(*) FROM pg_stat_activity WHERE datid = d.oid)
+         FROM pg_database d WHERE datname = current_database()))";
 
 pub struct Session {
-    client: Client,
+    connection: Connection,
     pub pid: i32,
     pub major: u32,
-    /// Tells apart the servers behind one address.
+    /// The server's start time and port. They tell apart the servers behind one address.
     pub postmaster: String,
-    _hang_up: oneshot::Sender<()>,
 }
 
 impl Deref for Session {
     type Target = Client;
 
     fn deref(&self) -> &Client {
-        &self.client
+        &self.connection.client
     }
 }
 
@@ -54,106 +75,84 @@ impl Session {
         Self::set_up(connect(server, database).await?).await
     }
 
-    async fn set_up((client, hang_up): Connected) -> Result<Self> {
-        let answers = client
+    async fn set_up(connection: Connection) -> Result<Self> {
+        let answers = connection
+            .client
             .simple_query(SET_UP)
             .await
             .doing("set up the session")?;
-        let facts = answers.iter().rev().find_map(|answer| match answer {
-            SimpleQueryMessage::Row(row) => Some((
-                row.get(0)?.parse().ok()?,
-                row.get(1)?.parse().ok()?,
-                row.get(2)?.into(),
-            )),
+        Self::from_answers(connection, &answers)
+            .ok_or_else(|| Failure::internal("the server did not describe itself"))
+    }
+
+    fn from_answers(connection: Connection, answers: &[SimpleQueryMessage]) -> Option<Self> {
+        let last_row = answers.iter().rev().find_map(|answer| match answer {
+            SimpleQueryMessage::Row(row) => Some(row),
             _ => None,
-        });
-        let (pid, major, postmaster) =
-            facts.ok_or_else(|| Failure::internal("the server did not describe itself"))?;
-        Ok(Self {
-            client,
-            pid,
-            major,
-            postmaster,
-            _hang_up: hang_up,
+        })?;
+        let column = |name: &str| last_row.try_get(name).ok().flatten();
+        Some(Self {
+            connection,
+            pid: column("pid")?.parse().ok()?,
+            major: column("major")?.parse().ok()?,
+            postmaster: column("postmaster")?.into(),
         })
     }
 
-    /// A run's first session. A server that cannot be reached gets a few seconds more, and nothing is set before
-    /// the session is known to be ours alone.
+    /// Opens a run's first session. If the server cannot be reached, this tries for a few seconds.
+    /// It changes no setting until it knows that no pooler shares the session with other clients.
     pub async fn first(server: &Server, database: &str) -> Result<Self> {
-        let both =
+        let connect_twice =
             || async { tokio::try_join!(connect(server, database), connect(server, database)) };
-        let (own, other) = retry(FIRST_CONTACT, &[Reason::DatabaseUnreachable], both).await?;
-        pooler::require_own_sessions(server, &own.0, &other.0).await?;
+        let transient = [Reason::DatabaseUnreachable];
+        let (own, other) = retry(FIRST_CONNECTION_PATIENCE, &transient, connect_twice).await?;
+        pooler::require_own_sessions(server, &own.client, &other.client).await?;
         Self::set_up(own).await
     }
 
-    /// For a server that has let us in before. It may be restarting, or the password may have changed a little
-    /// before its Secret's file does.
+    /// Opens a session on a server that accepted a login before, and waits if it is restarting.
     pub async fn patiently(server: &Server, database: &str) -> Result<Self> {
-        let passing = [Reason::DatabaseUnreachable, Reason::AuthenticationFailed];
-        let passing = if matches!(server.password, Credential::Given(_)) {
-            &passing[..1]
-        } else {
-            &passing
+        let transient: &[Reason] = match server.password {
+            Credential::Given(_) => &[Reason::DatabaseUnreachable],
+            // A password may change on the server shortly before it changes in its Secret's file.
+            _ => &[Reason::DatabaseUnreachable, Reason::AuthenticationFailed],
         };
-        retry(server.patience, passing, || Self::open(server, database)).await
+        retry(server.patience, transient, || Self::open(server, database)).await
     }
 
-    /// A session on the server that `postmaster` names. A reader endpoint picks a server for each connection.
+    /// Opens a session on the server that `postmaster` identifies. A load balancer may send each
+    /// connection to a different server.
     pub async fn open_on(postmaster: &str, server: &Server, database: &str) -> Result<Self> {
-        for _ in 0..super::programs::LANDING_TRIES {
+        for _ in 0..TRIES_TO_REACH_ONE_SERVER {
             let session = Self::patiently(server, database).await?;
             if session.postmaster == postmaster {
                 return Ok(session);
             }
         }
-        Err(errors::landed_elsewhere(server))
+        Err(errors::reached_another_server(server))
     }
 
     /// How many more sessions this role can open in this database.
     pub async fn free_connections(&self) -> Result<usize> {
-        let query = "
-            SELECT least(
-                current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
-                    - (SELECT count(*) FROM pg_stat_activity WHERE datid IS NOT NULL),
-                (SELECT nullif(rolconnlimit, -1) - (SELECT count(*) FROM pg_stat_activity WHERE usesysid = r.oid)
-                 FROM pg_roles r WHERE rolname = session_user),
-                (SELECT nullif(datconnlimit, -1) - (SELECT count(*) FROM pg_stat_activity WHERE datid = d.oid)
-                 FROM pg_database d WHERE datname = current_database()))";
-        let free: i64 = self
-            .query_one(query, &[])
+        let row = self
+            .query_one(FREE_CONNECTIONS, &[])
             .await
-            .doing("count free connections")?
-            .get(0);
+            .doing("count free connections")?;
+        let free: i64 = row.get(0);
         Ok(free.try_into().unwrap_or(0))
     }
 
     /// The first column of each row.
-    pub async fn texts(&self, query: &str, doing: &str) -> Result<Vec<String>> {
-        Ok(self
-            .query(query, &[])
-            .await
-            .doing(doing)?
-            .iter()
-            .map(|row| row.get(0))
-            .collect())
+    pub async fn texts(&self, query: &str, action: &str) -> Result<Vec<String>> {
+        let rows = self.query(query, &[]).await.doing(action)?;
+        Ok(rows.iter().map(|row| row.get(0)).collect())
     }
 
-    /// Text of a dump that is in `encoding`. The server converts it, since only it knows all its encodings.
+    /// Converts text of a dump from `encoding` to UTF-8. The server does that, because only it
+    /// knows all its encodings.
     pub async fn decode(&self, bytes: &[u8], encoding: &str) -> Result<String> {
         if bytes.is_ascii() || matches!(encoding, "UTF8" | "SQL_ASCII") {
-            return String::from_utf8(bytes.into()).map_err(|_| {
-                let cause = format!(
-                    "{:?} is not valid UTF-8",
-                    pg_core::text::clip(&String::from_utf8_lossy(bytes), 80)
-                );
-                Failure::new(
-                    Reason::DatabaseError,
-                    cause,
-                    "in a SQL_ASCII database, rename what has such a name",
-                )
-            });
+            return String::from_utf8(bytes.into()).map_err(|_| not_utf8(bytes));
         }
         let row = self
             .query_one("SELECT convert($1, $2, 'UTF8')", &[&bytes, &encoding])
@@ -163,12 +162,21 @@ impl Session {
     }
 }
 
-/// Tries again, for up to `patience`, after a failure that has one of these reasons.
+fn not_utf8(bytes: &[u8]) -> Failure {
+    let shown = text::clip(&String::from_utf8_lossy(bytes), 80);
+    Failure::new(
+        Reason::DatabaseError,
+        format!("{shown:?} is not valid UTF-8"),
+        "rename that object: in a SQL_ASCII database, names must be valid UTF-8",
+    )
+}
+
+/// Tries again, for up to `patience`, after a failure that has one of the `transient` reasons.
 pub async fn retry<T, F: Future<Output = Result<T>>>(
     patience: Duration,
-    passing: &[Reason],
+    transient: &[Reason],
     action: impl Fn() -> F,
 ) -> Result<T> {
-    let is_transient = |failure: &Failure| passing.contains(&failure.reason);
+    let is_transient = |failure: &Failure| transient.contains(&failure.reason);
     Retry::for_up_to(patience).run(is_transient, action).await
 }

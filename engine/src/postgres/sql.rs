@@ -1,4 +1,5 @@
-//! Quoting, and just enough of SQL's lexical rules to take apart the statements that pg_dump and pg_dumpall write.
+//! Quoting, and just enough of SQL's lexical rules to split the statements that pg_dump and
+//! pg_dumpall write into tokens.
 
 use std::ops::Range;
 
@@ -10,7 +11,7 @@ pub fn qualified(schema: &str, name: &str) -> String {
     format!("{}.{}", identifier(schema), identifier(name))
 }
 
-/// Means the same whatever `standard_conforming_strings` is.
+/// A string literal that means the same whatever `standard_conforming_strings` is.
 pub fn literal(text: &str) -> String {
     format!("E'{}'", text.replace('\\', r"\\").replace('\'', "''"))
 }
@@ -31,8 +32,9 @@ impl<'a> Statement<'a> {
         self.tokens.iter().map(|range| &self.script[range.clone()])
     }
 
-    /// The programs write keywords in upper case and quote every name that has an upper-case letter, so comparing
-    /// exactly never mistakes a name for a keyword.
+    /// The index of the first token that is this keyword. The programs write keywords in upper
+    /// case, and quote every name that has an upper-case letter. So an exact comparison never
+    /// mistakes a name for a keyword.
     pub fn position(&self, keyword: &str) -> Option<usize> {
         self.tokens().position(|token| token == keyword)
     }
@@ -43,63 +45,56 @@ impl<'a> Statement<'a> {
             .eq(keywords.iter().copied())
     }
 
-    /// The name that a token spells.
+    /// The token as a name, without its quotes.
     pub fn name(&self, index: usize) -> Option<String> {
         let token = self.token(index)?;
         let quoted = token
             .strip_prefix('"')
             .and_then(|rest| rest.strip_suffix('"'));
-        Some(quoted.map_or(token.into(), |name| name.replace("\"\"", "\"")))
+        match quoted {
+            Some(name) => Some(name.replace("\"\"", "\"")),
+            None => Some(token.into()),
+        }
     }
 
-    /// The text of some of the tokens, spaced as it was.
+    /// The text of some of the tokens, with the original spaces between them.
     pub fn span(
         &self,
         tokens: impl std::slice::SliceIndex<[Range<usize>], Output = [Range<usize>]>,
     ) -> &'a str {
         let tokens = self.tokens.get(tokens).unwrap_or_default();
-        tokens
-            .first()
-            .zip(tokens.last())
-            .map_or("", |(first, last)| &self.script[first.start..last.end])
+        match (tokens.first(), tokens.last()) {
+            (Some(first), Some(last)) => &self.script[first.start..last.end],
+            _ => "",
+        }
     }
 
     pub fn text(&self) -> &'a str {
         self.span(..)
     }
 
+    /// The statement's text, with other text in place of some of its tokens.
     pub fn replacing(&self, tokens: Range<usize>, with: &str) -> String {
-        format!(
-            "{} {with} {}",
-            self.span(..tokens.start),
-            self.span(tokens.end..)
-        )
-        .trim()
-        .into()
+        let before = self.span(..tokens.start);
+        let after = self.span(tokens.end..);
+        format!("{before} {with} {after}").trim().into()
     }
 }
 
-/// Splits a script, leaving out comments and psql's backslash commands. Dollar quotes are not understood: they
-/// occur only in function bodies, which never come here.
+/// Splits a script into statements. Comments and psql's backslash commands are left out. Dollar
+/// quotes are not supported: they occur only in function bodies, which are never passed to this.
 pub fn statements(script: &str) -> Vec<Statement<'_>> {
     let bytes = script.as_bytes();
-    let is_word = |b: u8| b.is_ascii_alphanumeric() || matches!(b, b'_' | b'$' | 0x80..);
-    let (mut statements, mut tokens, mut at) = (Vec::new(), Vec::new(), 0);
-    while let Some(&byte) = bytes.get(at) {
-        let (start, next) = (at, bytes.get(at + 1).copied());
-        let until = |stop: &dyn Fn(u8) -> bool| {
-            bytes[start..]
-                .iter()
-                .position(|&b| stop(b))
-                .map_or(bytes.len(), |n| start + n)
-        };
-        let is_comment = byte == b'\\' || (byte, next) == (b'-', Some(b'-'));
-        at = match byte {
-            _ if is_comment => until(&|b| b == b'\n'),
-            b'E' if next == Some(b'\'') => end_of_quoted(bytes, at + 1, true),
-            b'\'' | b'"' => end_of_quoted(bytes, at, false),
-            _ if is_word(byte) => until(&|b| !is_word(b)),
-            _ => at + 1,
+    let mut statements = Vec::new();
+    let mut tokens = Vec::new();
+    let mut start = 0;
+    while let Some(&byte) = bytes.get(start) {
+        let rest = &bytes[start..];
+        let is_comment = rest.starts_with(b"\\") || rest.starts_with(b"--");
+        let length = if is_comment {
+            length_while(rest, |byte| byte != b'\n')
+        } else {
+            token_length(rest)
         };
         if byte == b';' {
             statements.push(Statement {
@@ -107,8 +102,9 @@ pub fn statements(script: &str) -> Vec<Statement<'_>> {
                 tokens: std::mem::take(&mut tokens),
             });
         } else if !is_comment && !byte.is_ascii_whitespace() {
-            tokens.push(start..at);
+            tokens.push(start..start + length);
         }
+        start += length;
     }
     statements.push(Statement { script, tokens });
     statements.retain(|statement| !statement.tokens.is_empty());
@@ -118,18 +114,47 @@ pub fn statements(script: &str) -> Vec<Statement<'_>> {
 /// The columns of `COPY name (columns) FROM stdin`.
 pub fn copy_columns(copy_statement: &str) -> String {
     let statements = statements(copy_statement);
-    let list = statements
-        .first()
-        .and_then(|copy| Some(copy.span(copy.position("(")? + 1..copy.position(")")?)));
-    list.unwrap_or_default().into()
+    if let Some(copy) = statements.first()
+        && let Some(opening) = copy.position("(")
+        && let Some(closing) = copy.position(")")
+    {
+        return copy.span(opening + 1..closing).into();
+    }
+    String::new()
 }
 
-fn end_of_quoted(bytes: &[u8], opening: usize, backslash_escapes: bool) -> usize {
-    let (quote, mut at) = (bytes[opening], opening + 1);
+#[derive(Clone, Copy, PartialEq)]
+enum Backslash {
+    Escapes,
+    IsOrdinary,
+}
+
+/// The length of the token at the start of `bytes`.
+fn token_length(bytes: &[u8]) -> usize {
+    match bytes {
+        [b'E', b'\'', ..] => 1 + quoted_length(&bytes[1..], Backslash::Escapes),
+        [b'\'' | b'"', ..] => quoted_length(bytes, Backslash::IsOrdinary),
+        [first, ..] if is_in_a_word(*first) => length_while(bytes, is_in_a_word),
+        _ => 1,
+    }
+}
+
+fn is_in_a_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | 0x80..)
+}
+
+fn length_while(bytes: &[u8], belongs: fn(u8) -> bool) -> usize {
+    bytes.iter().take_while(|&&byte| belongs(byte)).count()
+}
+
+/// The length of the quoted text at the start of `bytes`, with both its quotes.
+fn quoted_length(bytes: &[u8], backslash: Backslash) -> usize {
+    let quote = bytes[0];
+    let mut at = 1;
     while let Some(&byte) = bytes.get(at) {
-        if (byte == b'\\' && backslash_escapes)
-            || (byte == quote && bytes.get(at + 1) == Some(&quote))
-        {
+        let is_escape = byte == b'\\' && backslash == Backslash::Escapes;
+        let is_doubled_quote = byte == quote && bytes.get(at + 1) == Some(&quote);
+        if is_escape || is_doubled_quote {
             at += 2;
         } else if byte == quote {
             return at + 1;
@@ -148,7 +173,8 @@ mod tests {
 
     #[test]
     fn comments_and_psql_commands_are_left_out() {
-        let script = "-- a; b\n\\restrict key\nCREATE ROLE \"a;\n--\";\n\nCOMMENT ON ROLE b IS 'it''s; \\';\n";
+        let script = "-- a; b\n\\restrict key\nCREATE ROLE \"a;\n--\";\n\n\
+                      COMMENT ON ROLE b IS 'it''s; \\';\n";
         let texts: Vec<_> = statements(script).iter().map(Statement::text).collect();
         assert_eq!(
             texts,
@@ -170,7 +196,8 @@ mod tests {
         fn quoted_text_stays_one_token(name in r#"[a"'\\; \n\-éE$]{1,12}"#) {
             let script = format!("ALTER {} SET {};", identifier(&name), literal(&name));
             let found = statements(&script);
-            prop_assert_eq!((found.len(), found[0].tokens().count()), (1, 4));
+            prop_assert_eq!(found.len(), 1);
+            prop_assert_eq!(found[0].tokens().count(), 4);
             prop_assert_eq!(found[0].name(1), Some(name));
         }
 

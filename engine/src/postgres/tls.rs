@@ -1,4 +1,5 @@
-//! TLS with libpq's rules. It is OpenSSL's, as libpq's is, so that our sessions and pg_dump take the same certificates.
+//! TLS with libpq's rules. Like libpq it uses OpenSSL, so that our sessions and pg_dump accept the
+//! same certificates.
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
@@ -19,24 +20,25 @@ use super::Server;
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
-/// The file of certificates that the server's is checked against, if it is checked.
-pub fn authorities(server: &Server) -> Option<PathBuf> {
-    let public = || {
-        let usual = [
-            "/etc/ssl/certs/ca-certificates.crt",
-            "/etc/pki/tls/certs/ca-bundle.crt",
-            "/etc/ssl/cert.pem",
-        ];
-        usual
-            .into_iter()
-            .find(|path| Path::new(path).exists())
-            .unwrap_or(usual[0])
-            .into()
-    };
-    server
-        .ca
-        .clone()
-        .or_else(|| matches!(server.ssl_mode, SslMode::VerifyCa | SslMode::VerifyFull).then(public))
+/// Where Linux distributions keep the public CAs.
+const SYSTEM_CA_FILES: [&str; 3] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+];
+
+/// The CAs to check the server's certificate against. `None` if it is not checked.
+pub fn ca_file(server: &Server) -> Option<PathBuf> {
+    if server.ca.is_some() {
+        return server.ca.clone();
+    }
+    if !matches!(server.ssl_mode, SslMode::VerifyCa | SslMode::VerifyFull) {
+        return None;
+    }
+    let existing = SYSTEM_CA_FILES
+        .into_iter()
+        .find(|path| Path::new(path).exists());
+    Some(existing.unwrap_or(SYSTEM_CA_FILES[0]).into())
 }
 
 /// Sets OpenSSL up only once a server agrees to TLS, since that takes tens of milliseconds.
@@ -45,7 +47,7 @@ pub struct Tls {
     handshake: watch::Sender<Handshake>,
 }
 
-/// How far a connection has come. The client library's errors tell that only in words.
+/// How far the TLS handshake has come. The client library's errors show that only in their text.
 #[derive(Clone, Copy)]
 pub enum Handshake {
     NotBegun,
@@ -56,13 +58,11 @@ pub enum Handshake {
 impl Tls {
     pub fn new(server: &Server) -> (Self, watch::Receiver<Handshake>) {
         let (handshake, progress) = watch::channel(Handshake::NotBegun);
-        (
-            Self {
-                server: server.clone(),
-                handshake,
-            },
-            progress,
-        )
+        let tls = Self {
+            server: server.clone(),
+            handshake,
+        };
+        (tls, progress)
     }
 }
 
@@ -75,8 +75,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Debug + Send + 'static> TlsConnect<S> f
         async move {
             let Self { server, handshake } = self;
             handshake.send_replace(Handshake::Begun);
-            let session =
-                connector((authorities(&server), server.certificate.clone()))?.configure()?;
+            let files = Files {
+                ca: ca_file(&server),
+                certificate_and_key: server.certificate.clone(),
+            };
+            let session = connector(files)?.configure()?;
             let session = session.verify_hostname(server.ssl_mode == SslMode::VerifyFull);
             let stream = TlsConnector::new(session, &server.host)
                 .connect(stream)
@@ -88,24 +91,30 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Debug + Send + 'static> TlsConnect<S> f
     }
 }
 
-/// The authorities, and the client's certificate and key.
-type Files = (Option<PathBuf>, Option<(PathBuf, PathBuf)>);
+#[derive(PartialEq)]
+struct Files {
+    ca: Option<PathBuf>,
+    certificate_and_key: Option<(PathBuf, PathBuf)>,
+}
 
+/// Reuses the last connector if it was made from the same paths.
 fn connector(files: Files) -> Result<SslConnector, Error> {
     static LAST: Mutex<Option<(Files, SslConnector)>> = Mutex::new(None);
     let mut last = lock(&LAST);
-    if let Some((_, connector)) = last.as_ref().filter(|(made_for, _)| *made_for == files) {
+    if let Some((last_files, connector)) = last.as_ref()
+        && *last_files == files
+    {
         return Ok(connector.clone());
     }
     let mut builder = SslConnector::builder(SslMethod::tls_client())?;
     builder.set_cert_store(X509StoreBuilder::new()?.build());
-    match &files.0 {
+    match &files.ca {
         Some(file) => builder
             .set_ca_file(file)
             .map_err(|_| format!("{} has no certificate in PEM", file.display()))?,
         None => builder.set_verify(SslVerifyMode::NONE),
     }
-    if let Some((certificate, key)) = &files.1 {
+    if let Some((certificate, key)) = &files.certificate_and_key {
         let loaded = builder
             .set_certificate_chain_file(certificate)
             .and_then(|()| builder.set_private_key_file(key, SslFiletype::PEM));

@@ -1,0 +1,155 @@
+//! Opening one connection: TCP, TLS as libpq negotiates it, and the login.
+
+use std::time::Duration;
+
+use pg_core::Result;
+use pg_core::postgres_url::SslMode;
+use tokio::io::BufReader;
+use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+use tokio_postgres::config::SslMode as Negotiation;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, Config};
+
+use super::tls::{Handshake, Tls};
+use super::{Server, errors};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+pub const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
+const READ_BUFFER_BYTES: usize = 256 << 10;
+/// How long a dropped connection gets to close in an orderly way.
+const TIME_TO_CLOSE: Duration = Duration::from_millis(50);
+
+pub struct Connection {
+    pub client: Client,
+    /// The socket is closed soon after this is dropped.
+    _close_on_drop: oneshot::Sender<()>,
+}
+
+/// The result of a login at a server that could be reached.
+pub enum Login {
+    Accepted(Connection),
+    Refused(Refusal),
+}
+
+pub struct Refusal {
+    pub error: tokio_postgres::Error,
+    pub is_about_tls: bool,
+}
+
+impl Refusal {
+    /// A pooler uses this one code for all its refusals.
+    pub fn is_from_a_pooler(&self) -> bool {
+        self.has_code(&SqlState::PROTOCOL_VIOLATION)
+    }
+
+    /// True if the client library gave up, as it does when it is asked for a password and has none.
+    pub fn is_from_the_library(&self) -> bool {
+        !self.is_about_tls && errors::is_from_the_library(&self.error)
+    }
+
+    fn has_code(&self, code: &SqlState) -> bool {
+        self.error.code() == Some(code)
+    }
+}
+
+pub fn config(server: &Server, database: &str, password: &str) -> Result<Config> {
+    let mut config = Config::new();
+    config
+        .user(server.username()?)
+        .dbname(database)
+        .application_name(&server.application);
+    if !password.is_empty() {
+        config.password(password);
+    }
+    Ok(config)
+}
+
+/// Fails if the server cannot be reached.
+pub async fn log_in(server: &Server, config: Config) -> Result<Login> {
+    match tokio::time::timeout(CONNECT_TIMEOUT, Box::pin(negotiate(server, config))).await {
+        Ok(result) => result,
+        Err(_) => {
+            let why = format!("no answer within {} s", CONNECT_TIMEOUT.as_secs());
+            Err(errors::unreachable(server, &why))
+        }
+    }
+}
+
+/// As in libpq, `allow` tries again with TLS after a refusal, and `prefer` tries again without it.
+async fn negotiate(server: &Server, mut config: Config) -> Result<Login> {
+    let (first_mode, fallback_mode) = match server.ssl_mode {
+        SslMode::Disable => (Negotiation::Disable, None),
+        SslMode::Allow => (Negotiation::Disable, Some(Negotiation::Require)),
+        SslMode::Prefer => (Negotiation::Prefer, Some(Negotiation::Disable)),
+        SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => (Negotiation::Require, None),
+    };
+    let first = match try_once(server, config.ssl_mode(first_mode)).await? {
+        Login::Refused(refusal) => refusal,
+        accepted => return Ok(accepted),
+    };
+    let fallback_may_help =
+        first.is_about_tls || first.has_code(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
+    let fallback_mode = match fallback_mode {
+        Some(mode) if fallback_may_help => mode,
+        _ => return Ok(Login::Refused(first)),
+    };
+    match try_once(server, config.ssl_mode(fallback_mode)).await? {
+        // The first refusal explains more, unless the second try got as far as the password.
+        Login::Refused(second) if !second.has_code(&SqlState::INVALID_PASSWORD) => {
+            Ok(Login::Refused(first))
+        }
+        login => Ok(login),
+    }
+}
+
+async fn try_once(server: &Server, config: &Config) -> Result<Login> {
+    let socket = open_socket(server)
+        .await
+        .map_err(|error| errors::unreachable(server, &error.to_string()))?;
+    let socket = BufReader::with_capacity(READ_BUFFER_BYTES, socket);
+    let (tls, handshake) = Tls::new(server);
+    let (client, driver) = match config.connect_raw(socket, tls).await {
+        Ok(connected) => connected,
+        Err(error) => {
+            let requires_tls = config.get_ssl_mode() == Negotiation::Require;
+            let is_about_tls = match *handshake.borrow() {
+                Handshake::NotBegun => requires_tls && errors::is_from_the_library(&error),
+                Handshake::Begun => true,
+                Handshake::Done => false,
+            };
+            return Ok(Login::Refused(Refusal {
+                error,
+                is_about_tls,
+            }));
+        }
+    };
+    let (close_on_drop, dropped) = oneshot::channel();
+    // An idle connection closes by itself when its client is dropped. A busy one would first read
+    // its COPY to the end, so it is cut off.
+    let cut_off = async {
+        dropped.await.ok();
+        tokio::time::sleep(TIME_TO_CLOSE).await;
+    };
+    tokio::spawn(async {
+        tokio::select! {
+            _ = driver => {}
+            () = cut_off => {}
+        }
+    });
+    Ok(Login::Accepted(Connection {
+        client,
+        _close_on_drop: close_on_drop,
+    }))
+}
+
+async fn open_socket(server: &Server) -> std::io::Result<TcpStream> {
+    let socket = TcpStream::connect((server.host.as_str(), server.port)).await?;
+    socket.set_nodelay(true)?;
+    let keepalive = socket2::TcpKeepalive::new()
+        .with_time(KEEPALIVE_IDLE)
+        .with_interval(KEEPALIVE_INTERVAL);
+    socket2::SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
+    Ok(socket)
+}
