@@ -1,42 +1,38 @@
-//! Checking a backup without a server: every object's hash, and every chunk's rows where they can be read.
+//! Checking a backup without a server. Every object's hash is checked. If the chunks can be
+//! decrypted, their rows are counted too.
 
 use futures::{StreamExt, TryStreamExt};
 use pg_core::{Failure, Result};
 use pg_repository::BackupReader;
-use pg_repository::format::manifest::Chunk;
+use pg_repository::format::manifest::{Chunk, Database};
 use pg_repository::format::{chunk, damaged, layout};
 
 use crate::tracker::Tracker;
 
 const CHUNKS_AT_ONCE: usize = 4;
 
-pub async fn run(archive: &BackupReader, tracker: &Tracker) -> Result<()> {
-    let manifest = &archive.manifest;
-    if !archive.can_read_content() {
-        return hashes_only(archive, tracker).await;
+pub async fn run(backup: &BackupReader, tracker: &Tracker) -> Result<()> {
+    let manifest = &backup.manifest;
+    if !backup.can_read_content() {
+        return check_hashes(backup, tracker).await;
     }
-    tracker.expect(
-        manifest
-            .databases
-            .iter()
-            .map(|database| database.bytes_to_move())
-            .sum(),
-    );
-    archive.read(layout::ROLES, &manifest.roles).await?;
+    let databases = manifest.databases.iter();
+    tracker.expect(databases.map(Database::bytes_to_move).sum());
+    backup.read(layout::ROLES, &manifest.roles).await?;
     for database in &manifest.databases {
         tracker.database(Some(&database.name));
         tracker.step("checking");
         let paths = &database.paths();
-        archive.toc(database).await?;
-        archive.read(&paths.settings(), &database.settings).await?;
+        backup.toc(database).await?;
+        backup.read(&paths.settings(), &database.settings).await?;
         if let Some(stored) = &database.large_objects {
-            archive
+            backup
                 .stream(&paths.large_objects(), stored, async |piece| {
                     tracker.moved(0, piece.len() as i64)
                 })
                 .await?;
         }
-        let check = |chunk| check_chunk(archive, paths, chunk, tracker);
+        let check = |chunk| check_chunk(backup, paths, chunk, tracker);
         futures::stream::iter(database.chunks())
             .map(Ok)
             .try_for_each_concurrent(CHUNKS_AT_ONCE, check)
@@ -45,39 +41,39 @@ pub async fn run(archive: &BackupReader, tracker: &Tracker) -> Result<()> {
     Ok(())
 }
 
-async fn hashes_only(archive: &BackupReader, tracker: &Tracker) -> Result<()> {
-    tracker.expect(archive.manifest.bytes());
+async fn check_hashes(backup: &BackupReader, tracker: &Tracker) -> Result<()> {
+    tracker.expect(backup.manifest.bytes());
     tracker.step("checking hashes");
     let check = |(path, stored): (String, _)| async move {
-        archive
+        backup
             .stream_as_stored(&path, stored, async |piece| {
                 tracker.moved(0, piece.len() as i64)
             })
             .await
     };
-    futures::stream::iter(archive.manifest.objects())
+    futures::stream::iter(backup.manifest.objects())
         .map(Ok)
         .try_for_each_concurrent(CHUNKS_AT_ONCE, check)
         .await
 }
 
 async fn check_chunk(
-    archive: &BackupReader,
+    backup: &BackupReader,
     paths: &layout::DatabasePaths,
     chunk: &Chunk,
     tracker: &Tracker,
 ) -> Result<()> {
     let path = paths.chunk(chunk.file);
-    let (content, limit) = (
-        archive.read(&path, &chunk.stored).await?,
-        chunk.text_bytes + chunk::END_BYTES,
-    );
-    let counted = tokio::task::spawn_blocking(move || count_lines(&content, limit))
+    let content = backup.read(&path, &chunk.stored).await?;
+    let expected = TextSize {
+        lines: chunk.rows + chunk::END_LINES,
+        bytes: chunk.text_bytes + chunk::END_BYTES,
+    };
+    let found = tokio::task::spawn_blocking(move || measure(&content, expected.bytes))
         .await
-        .map_err(Failure::internal)?;
-    if counted.map_err(|error| damaged(format!("{path}: {error}")))?
-        != (chunk.rows + chunk::END_LINES, limit)
-    {
+        .map_err(Failure::internal)?
+        .map_err(|error| damaged(format!("{path}: {error}")))?;
+    if found != expected {
         return Err(damaged(format!(
             "{path} does not have the {} rows that the manifest records",
             chunk.rows
@@ -87,16 +83,22 @@ async fn check_chunk(
     Ok(())
 }
 
-/// Lines and bytes, up to just past `limit`.
-fn count_lines(content: &[u8], limit: i64) -> std::io::Result<(i64, i64)> {
-    let (mut lines, mut bytes) = (0, 0);
+#[derive(Clone, Copy, Default, PartialEq)]
+struct TextSize {
+    lines: i64,
+    bytes: i64,
+}
+
+/// Decompresses a chunk and measures its text. Stops once the text is longer than `max_bytes`.
+fn measure(content: &[u8], max_bytes: i64) -> std::io::Result<TextSize> {
+    let mut size = TextSize::default();
     for piece in chunk::pieces(content)? {
         let piece = piece?;
-        lines += memchr::memchr_iter(b'\n', &piece).count() as i64;
-        bytes += piece.len() as i64;
-        if bytes > limit {
+        size.lines += memchr::memchr_iter(b'\n', &piece).count() as i64;
+        size.bytes += piece.len() as i64;
+        if size.bytes > max_bytes {
             break;
         }
     }
-    Ok((lines, bytes))
+    Ok(size)
 }

@@ -34,7 +34,7 @@ pub struct LogicalSlot {
     pub name: String,
 }
 
-/// Fails as a backup with this filter would, if it could not begin.
+/// If a backup with this filter could not begin, this fails in the same way.
 pub async fn run(server: &Server, filter: &Filter) -> Result<Examined> {
     let action = "look at the server";
     let session = Session::first(server, &server.database).await?;

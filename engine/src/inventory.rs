@@ -7,8 +7,8 @@ use crate::postgres::Session;
 use crate::postgres::errors::Doing;
 use crate::reserved_names::is_our_name;
 
-/// Managed services keep these for themselves, and let no customer in.
-const PROVIDERS_OWN: [&str; 4] = [
+/// Managed services keep these databases for themselves. Customers cannot connect to them.
+const PROVIDER_DATABASES: [&str; 4] = [
     "rdsadmin",
     "cloudsqladmin",
     "alloydbadmin",
@@ -23,20 +23,22 @@ pub struct Database {
 }
 
 impl Database {
-    /// False for templates, a provider's own databases, and the ones that restores leave.
+    /// False for templates, a provider's own databases, and those that restores create for their
+    /// own use.
     pub fn is_users(&self) -> bool {
         !self.is_template
             && !is_our_name(&self.name)
-            && !PROVIDERS_OWN.contains(&self.name.as_str())
+            && !PROVIDER_DATABASES.contains(&self.name.as_str())
     }
 
-    /// True if a user should hear that it is in no backup. Every server has `postgres`, and few keep data there.
+    /// True if the user should be told when no backup has this database. That excludes
+    /// `postgres`, which every server has and which seldom holds data.
     pub fn is_worth_naming(&self) -> bool {
         self.is_users() && self.takes_connections && self.name != MAINTENANCE_DATABASE
     }
 }
 
-/// In the order of their names.
+/// The server's databases, sorted by name.
 pub async fn databases(session: &Session) -> Result<Vec<Database>> {
     // A limit of -2 marks a database whose DROP was interrupted.
     let query = "SELECT datname::text, oid, datallowconn, datistemplate FROM pg_database
@@ -54,20 +56,17 @@ pub async fn databases(session: &Session) -> Result<Vec<Database>> {
     Ok(rows.iter().map(database).collect())
 }
 
-/// `None` where the role may not read it.
+/// `None` if the role may not read it.
 pub async fn system_identifier(session: &Session) -> Option<String> {
-    let row = session
-        .query_one(
-            "SELECT system_identifier::text FROM pg_control_system()",
-            &[],
-        )
-        .await;
-    row.ok()?.get(0)
+    let query = "SELECT system_identifier::text FROM pg_control_system()";
+    session.query_one(query, &[]).await.ok()?.get(0)
 }
 
-/// Where the WAL ends, in bytes. `None` on a managed server that does not tell.
+/// Where the WAL ends, in bytes. `None` on a managed server that does not allow the query.
 pub async fn wal_position(session: &Session) -> Option<i64> {
-    let query = "SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END
-                         - '0/0'::pg_lsn)::int8";
+    let query = "
+        SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                     ELSE pg_current_wal_lsn() END
+                - '0/0'::pg_lsn)::int8";
     session.query_one(query, &[]).await.ok()?.get(0)
 }

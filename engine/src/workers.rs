@@ -1,22 +1,23 @@
-//! How many connections work at once, and running them so that the first failure ends them all.
+//! How many sessions work at the same time, and running them so that one failure stops them all.
 
 use pg_core::{Failure, Result};
 use tokio::task::JoinSet;
 
-/// Honours a container's CPU limit.
+/// The number of CPUs, within the container's CPU limit.
 pub fn cpus() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// Two even on one CPU, since each waits on the server much of the time. Never more than four unasked, nor more
-/// than half of the free connections: the server has other work.
-pub fn count(asked: Option<usize>, cpus: usize, free_connections: usize) -> usize {
-    asked
-        .unwrap_or(cpus.clamp(2, 4).min(free_connections / 2))
-        .max(1)
+/// The number of workers. The default is at least two, even on one CPU, because each often waits
+/// for the server. The server has other work, so the default is at most four, and at most half of
+/// the free connections.
+pub fn count(requested: Option<usize>, cpus: usize, free_connections: usize) -> usize {
+    let default = cpus.clamp(2, 4).min(free_connections / 2);
+    requested.unwrap_or(default).max(1)
 }
 
-/// Runs each on a task of its own. When one fails, or this future is dropped, the others are aborted.
+/// Runs each future on its own task. When one fails, or this future is dropped, the others are
+/// aborted.
 pub async fn all<F>(work: impl IntoIterator<Item = F>) -> Result<()>
 where
     F: Future<Output = Result<()>> + Send + 'static,
