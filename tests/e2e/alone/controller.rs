@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::harness::{
-    Gate, IMAGE, Namespace, Pod, Scene, assert_same, assert_says,
+    Gate, IMAGE, Namespace, Pod, SYSTEM, Scene, assert_same, assert_says,
     assert_serves_the_shipped_metrics, date, restore, run, text, wait_for,
 };
 
@@ -114,6 +114,34 @@ fn an_upgrade_with_a_job_in_flight_keeps_the_run_and_the_metrics() {
     restore(&backup.url, &scene.server.url("copy")).ok();
     assert_same(&scene.server.url("app"), &scene.server.url("copy"));
     install("--max-jobs 10");
+}
+
+/// `change` is as `kubectl set env` takes it. Returns once a new controller leads.
+fn set_env(change: &str) -> Pod {
+    let old = Pod::leader();
+    run("kubectl set env deployment/pg-controller -n")
+        .arg(SYSTEM)
+        .arg(change)
+        .ok();
+    wait_for("a new leader", || {
+        Some(Pod::leader()).filter(|new| new.name() != old.name())
+    })
+}
+
+#[test]
+fn a_controller_that_is_killed_is_replaced_once_its_lease_has_run_out() {
+    let scene = Scene::new(1);
+    let leader = set_env("PG_CONTROLLER_LEASE_SECONDS=6");
+    let lease = run("kubectl get lease/pg-controller -o json -n")
+        .arg(SYSTEM)
+        .json();
+    assert_eq!(lease["spec"]["leaseDurationSeconds"], 6);
+
+    leader.destroy();
+    scene.namespace.pg("backup create b --no-wait").ok();
+    scene.namespace.wait_for_reason("pgbackup/b", "Succeeded");
+    assert_ne!(Pod::leader().name(), leader.name());
+    set_env("PG_CONTROLLER_LEASE_SECONDS-");
 }
 
 #[test]

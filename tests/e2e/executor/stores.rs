@@ -55,6 +55,20 @@ fn a_backup_and_a_restore_outlast_a_minute_without_s3() {
 }
 
 #[test]
+fn a_backup_fails_once_s3_has_been_away_for_longer_than_its_patience() {
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let source = server.create("app", &noise("t", 1));
+    let store = store_with_an_outage(Duration::MAX);
+    bucket
+        .back_up(&source, "")
+        .through(&store)
+        .env("PG_EXECUTOR_PATIENCE_SECONDS", "1")
+        .fails(&["no answer from", &store.endpoint]);
+    assert_eq!(bucket.backups(), [""; 0]);
+}
+
+#[test]
 fn throttling_and_cut_bodies_only_slow_things_down() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();
