@@ -7,6 +7,7 @@
 )]
 
 mod harness;
+mod promises;
 
 /// The executor on its own, against real servers and MinIO. These need no Kubernetes.
 mod executor {
