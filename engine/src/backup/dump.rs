@@ -16,7 +16,8 @@ use super::scope::Scope;
 use super::snapshot::Guard;
 use super::{Attempt, start_over};
 use crate::postgres::errors::{self, Doing};
-use crate::postgres::programs::{LANDING_TRIES, Programs, Running, connection_string};
+use crate::postgres::programs::{Programs, Running, connection_string};
+use crate::postgres::session::TRIES_TO_REACH_ONE_SERVER;
 use crate::postgres::{Server, Session};
 
 /// pg_dump also locks the tables that a filter leaves out, which we have not waited for.
@@ -194,8 +195,8 @@ impl Dumper<'_> {
     /// A reader endpoint may send pg_dump to another server, where the snapshot's id means nothing or, worse,
     /// another snapshot. So its output starts out blocked, which holds it until we have seen it on our server.
     async fn start(&self, guard: &Guard, options: &[&str], action: &str) -> Result<Dump> {
-        let mut failure = errors::landed_elsewhere(self.server);
-        for _ in 0..LANDING_TRIES {
+        let mut failure = errors::reached_another_server(self.server);
+        for _ in 0..TRIES_TO_REACH_ONE_SERVER {
             let server = self.server.named(&format!(
                 "{} {:08x}",
                 self.server.application,
@@ -233,7 +234,7 @@ impl Dumper<'_> {
                         pid,
                     });
                 }
-                Some(None) => failure = errors::landed_elsewhere(self.server),
+                Some(None) => failure = errors::reached_another_server(self.server),
                 // It may have been on another server. It is tried again, unless we too can no longer get in.
                 None => {
                     failure = running.finish(action).await.err().unwrap_or(failure);
