@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use pg_repository::format::outline::{Outline, Wish};
+use pg_repository::format::outline::{Outline, PartRequest};
 use pg_repository::format::toc::Toc;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             &outline.objects().step_by(3).map(|entry| entry.id).collect(),
             false,
         );
-        let part = outline.part(&Wish {
+        let part = outline.part(&PartRequest {
             optional: outline.dependents(&chosen),
             chosen: chosen.clone(),
             ..Default::default()

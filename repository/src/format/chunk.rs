@@ -80,7 +80,14 @@ impl Writer {
 
 /// A chunk's text in pieces, the end mark included. A frame that is cut short is an error.
 pub fn pieces(content: &[u8]) -> io::Result<impl Iterator<Item = io::Result<Vec<u8>>> + Send + '_> {
-    let mut decoder = zstd::stream::read::Decoder::with_buffer(content)?;
+    into_pieces(content)
+}
+
+/// Like [`pieces`], for content that the iterator is to own.
+pub fn into_pieces<C: AsRef<[u8]> + Send>(
+    content: C,
+) -> io::Result<impl Iterator<Item = io::Result<Vec<u8>>> + Send + use<C>> {
+    let mut decoder = zstd::stream::read::Decoder::with_buffer(io::Cursor::new(content))?;
     Ok(std::iter::from_fn(move || {
         let mut piece = Vec::with_capacity(PIECE);
         let mut limited = (&mut decoder).take(PIECE as u64);

@@ -5,11 +5,14 @@
 //! entries are its rows, sequences, indexes, constraints, triggers, policies, comments and grants.
 //! A foreign key is an object of its own.
 
+mod released;
+
 use std::collections::{BTreeSet, HashMap};
 
 use memchr::memmem;
 use pg_core::text;
 
+pub use self::released::Wish;
 use super::toc::{Entry, Toc};
 
 pub type Ids = BTreeSet<i32>;
@@ -67,7 +70,7 @@ struct Child {
 
 /// Which objects a part should have.
 #[derive(Default)]
-pub struct Wish {
+pub struct PartRequest {
     /// These are included, with everything that they need.
     pub chosen: Ids,
     /// These are included if they need no further table, and nothing that is barred.
@@ -79,7 +82,8 @@ pub struct Wish {
 
 pub struct Part {
     pub objects: Ids,
-    /// Tables that are included only because other objects need them. They get no rows.
+    /// Tables that are included only because other objects need them. They get no rows. A
+    /// release exported this field, so it keeps its name.
     pub hollow: Ids,
     /// The optional objects that could not be included.
     pub left_out: Ids,
@@ -254,7 +258,7 @@ impl<'a> Outline<'a> {
     }
 
     /// The policies, triggers and rules of other tables that depend on these tables.
-    pub fn guests(&self, tables: &Ids) -> Ids {
+    pub fn dependents_on_other_tables(&self, tables: &Ids) -> Ids {
         let mut found = Ids::new();
         for entry in &self.toc.entries {
             if !entry.is_any(&["POLICY", "TRIGGER", "RULE"]) {
@@ -292,7 +296,7 @@ impl<'a> Outline<'a> {
             .collect()
     }
 
-    pub fn part(&self, request: &Wish) -> Part {
+    pub fn part(&self, request: &PartRequest) -> Part {
         let required = self.with_needs(&request.chosen, |_| false);
         let not_chosen = required.difference(&request.chosen).copied();
         let mut part = Part {
@@ -313,7 +317,7 @@ impl<'a> Outline<'a> {
     }
 
     /// True for a foreign key from a table that gets its rows to a table that does not.
-    fn is_foreign_key_to_no_rows(&self, id: i32, request: &Wish) -> bool {
+    fn is_foreign_key_to_no_rows(&self, id: i32, request: &PartRequest) -> bool {
         let entry = self.entry(id);
         if !entry.is("FK CONSTRAINT") {
             return false;

@@ -84,7 +84,7 @@ fn what_a_cascade_would_drop_is_found() {
     let outline = Outline::new(&toc);
     let orders = Ids::from([ORDERS]);
     assert_eq!(outline.dependents(&orders), [TOTALS, FOREIGN_KEY].into());
-    assert_eq!(outline.guests(&orders), [POLICY].into());
+    assert_eq!(outline.dependents_on_other_tables(&orders), [POLICY].into());
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn a_partitioned_table_is_not_missing_its_rows() {
 #[test]
 fn a_chosen_view_brings_its_tables_without_rows_and_their_types() {
     let toc = shop();
-    let part = Outline::new(&toc).part(&Wish {
+    let part = Outline::new(&toc).part(&PartRequest {
         chosen: [TOTALS].into(),
         ..Default::default()
     });
@@ -109,7 +109,7 @@ fn a_chosen_view_brings_its_tables_without_rows_and_their_types() {
 fn an_optional_object_is_left_out_if_it_needs_another_table_or_its_rows() {
     let toc = shop();
     let outline = Outline::new(&toc);
-    let mut request = Wish {
+    let mut request = PartRequest {
         chosen: [ORDERS, ORDERS_2026].into(),
         optional: [TOTALS, FOREIGN_KEY].into(),
         ..Default::default()

@@ -157,26 +157,8 @@ impl Toc {
     }
 }
 
-#[cfg(test)]
-impl Toc {
-    /// Each entry is its id, its kind, its tag, its definition and its dependencies.
-    pub(crate) fn of(entries: &[(i32, &str, &str, &str, &[i32])]) -> Self {
-        let entries = entries
-            .iter()
-            .map(|&(id, kind, tag, definition, dependencies)| Entry {
-                id,
-                kind: Some(kind.into()),
-                tag: Some(tag.into()),
-                definition: Some(definition.into()),
-                dependencies: dependencies.into(),
-                ..Default::default()
-            });
-        Self {
-            header: Vec::new(),
-            entries: entries.collect(),
-        }
-    }
-}
+#[cfg(any(test, feature = "samples"))]
+mod sample;
 
 #[cfg(test)]
 mod tests {
