@@ -60,7 +60,8 @@ pub async fn choose(primary: Server, hosts: &[String], tracker: &Tracker) -> Ser
 /// `None` if any database has an unlogged table.
 async fn position_to_reach(primary: &Server) -> Result<Option<Position>> {
     let action = "look at the primary";
-    let databases = "SELECT datname::text FROM pg_database WHERE datallowconn AND NOT datistemplate";
+    let databases =
+        "SELECT datname::text FROM pg_database WHERE datallowconn AND NOT datistemplate";
     let unlogged = "SELECT relname::text FROM pg_class WHERE relpersistence = 'u' LIMIT 1";
     let session = Session::first(primary, &primary.database).await?;
     for database in session.texts(databases, action).await? {
@@ -69,7 +70,10 @@ async fn position_to_reach(primary: &Server) -> Result<Option<Position>> {
             return Ok(None);
         }
     }
-    let row = session.query_one(PRIMARY_POSITION, &[]).await.doing(action)?;
+    let row = session
+        .query_one(PRIMARY_POSITION, &[])
+        .await
+        .doing(action)?;
     Ok(Some(Position {
         system_identifier: row.get("system_identifier"),
         lsn: row.get("lsn"),

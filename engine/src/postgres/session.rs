@@ -7,6 +7,7 @@ use std::time::Duration;
 use pg_core::credential::Credential;
 use pg_core::retry::Retry;
 use pg_core::{Failure, Reason, Result, text};
+use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::connection::Connection;
@@ -146,6 +147,27 @@ impl Session {
     pub async fn texts(&self, query: &str, action: &str) -> Result<Vec<String>> {
         let rows = self.query(query, &[]).await.doing(action)?;
         Ok(rows.iter().map(|row| row.get(0)).collect())
+    }
+
+    /// Runs a query that gives one boolean.
+    pub async fn is_true(
+        &self,
+        query: &str,
+        parameters: &[&(dyn ToSql + Sync)],
+        action: &str,
+    ) -> Result<bool> {
+        let row = self.query_one(query, parameters).await.doing(action)?;
+        Ok(row.get(0))
+    }
+
+    pub async fn is_superuser(&self) -> Result<bool> {
+        let query = "SELECT current_setting('is_superuser')::bool";
+        self.is_true(query, &[], "read the role's rights").await
+    }
+
+    pub async fn tablespaces(&self) -> Result<Vec<String>> {
+        let query = "SELECT spcname::text FROM pg_tablespace";
+        self.texts(query, "list the tablespaces").await
     }
 
     /// Converts text of a dump from `encoding` to UTF-8. The server does that, because only it

@@ -1,6 +1,7 @@
-//! What of one database's backup is to be restored. Its small objects are fetched and checked before anything is changed.
+//! One database of a backup, and which of it is restored. Its small objects are fetched and checked
+//! before anything is changed.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
 use pg_core::Result;
 use pg_core::options::RestoreOptions;
@@ -10,113 +11,108 @@ use pg_repository::format::damaged;
 use pg_repository::format::manifest::{Database, Stored, Table};
 use pg_repository::format::toc::{Entry, Toc};
 
+use super::plan::Selection;
 use super::subscriptions;
-use crate::postgres::Session;
-
-const DATA: &[&str] = &["TABLE DATA", "SEQUENCE SET", "MATERIALIZED VIEW DATA"];
+use crate::postgres::{Session, sql};
 
 pub struct Contents<'a> {
-    pub archive: &'a BackupReader,
+    pub backup: &'a Arc<BackupReader>,
     pub database: &'a Database,
     pub options: &'a RestoreOptions,
     pub toc: Toc,
+    /// The encoding of the rows, and of the strings in `toc`.
     pub encoding: String,
-    /// `database.sql`.
+    /// The script `database.sql`.
     pub settings: String,
-    /// The entries of a part. `None` for the whole.
-    pub part: Option<HashSet<i32>>,
-    /// What to tell of each subscription.
-    pub subscriptions: Vec<String>,
+    /// The whole database, until a plan narrows it.
+    pub selection: Selection,
+    pub subscription_warnings: Vec<String>,
 }
 
 impl<'a> Contents<'a> {
     pub async fn fetch(
-        archive: &'a BackupReader,
+        backup: &'a Arc<BackupReader>,
         database: &'a Database,
         options: &'a RestoreOptions,
     ) -> Result<Self> {
-        let path = database.paths().settings();
+        let settings_path = database.paths().settings();
         let (mut toc, settings) = tokio::try_join!(
-            archive.toc(database),
-            archive.read(&path, &database.settings)
+            backup.toc(database),
+            backup.read(&settings_path, &database.settings)
         )?;
-        let encoding = toc
-            .encoding()
-            .ok_or_else(|| damaged("toc.dat names no encoding"))?
-            .into();
-        let settings =
-            String::from_utf8(settings).map_err(|_| damaged(format!("{path} is not UTF-8")))?;
-        let subscriptions = if options.is_part() {
+        let Some(encoding) = toc.encoding().map(String::from) else {
+            return Err(damaged("toc.dat names no encoding"));
+        };
+        let Ok(settings) = String::from_utf8(settings) else {
+            return Err(damaged(format!("{settings_path} is not UTF-8")));
+        };
+        let subscription_warnings = if options.is_part() {
             Vec::new()
         } else {
-            subscriptions::disown_slots(&mut toc)
+            subscriptions::remove_slot_names(&mut toc)
         };
         Ok(Self {
-            archive,
+            backup,
             database,
             options,
             toc,
             encoding,
             settings,
-            part: None,
-            subscriptions,
+            selection: Selection::whole(options),
+            subscription_warnings,
         })
     }
 
-    /// One of the table of contents' strings.
+    /// Converts a string of the table of contents to UTF-8.
     pub async fn text(&self, session: &Session, bytes: &[u8]) -> Result<String> {
         session.decode(bytes, &self.encoding).await
     }
 
-    fn is_in_part(&self, entry: i32) -> bool {
-        self.part.as_ref().is_none_or(|part| part.contains(&entry))
+    /// A relation's schema and name, quoted for SQL.
+    pub async fn qualified_name(&self, session: &Session, entry: &Entry) -> Result<String> {
+        let schema = self.text(session, entry.schema()).await?;
+        let name = self.text(session, entry.tag()).await?;
+        Ok(sql::qualified(&schema, &name))
     }
 
-    pub fn takes(&self, entry: &Entry) -> bool {
-        let is_unwanted = self.options.no_acl && entry.is_grant()
-            || self.options.schema_only && entry.is_any(DATA);
-        self.is_in_part(entry.id) && !is_unwanted
+    /// The entries that are restored.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        let all = self.toc.entries.iter();
+        all.filter(|entry| self.selection.includes(entry))
     }
 
-    /// Those whose rows are loaded.
+    /// The tables whose rows are restored.
     pub fn tables(&self) -> impl Iterator<Item = &'a Table> {
-        self.database
-            .tables
-            .iter()
-            .filter(|table| self.is_in_part(table.entry) && !self.options.schema_only)
+        let all = self.database.tables.iter();
+        all.filter(|table| self.selection.includes_rows_of(table))
     }
 
+    /// The large objects, if the backup has any and they are restored.
     pub fn large_objects(&self) -> Option<&'a Stored> {
-        self.database
-            .large_objects
-            .as_ref()
-            .filter(|_| self.part.is_none() && !self.options.schema_only)
+        let stored = self.database.large_objects.as_ref()?;
+        self.selection.includes_large_objects().then_some(stored)
     }
 
     pub fn bytes_to_move(&self) -> i64 {
-        let of_rows = self
-            .tables()
-            .flat_map(Table::chunks)
-            .map(|chunk| chunk.text_bytes);
-        of_rows
-            .chain(self.large_objects().map(|stored| stored.bytes))
-            .sum()
+        let chunks = self.tables().flat_map(Table::chunks);
+        let row_bytes: i64 = chunks.map(|chunk| chunk.text_bytes).sum();
+        row_bytes + self.large_object_bytes()
     }
 
-    /// What the journal notes of a restore of this into the database `name`.
+    fn large_object_bytes(&self) -> i64 {
+        self.large_objects().map_or(0, |stored| stored.bytes)
+    }
+
+    /// The journal's record of a restore of these contents into the database `name`. `witness` is
+    /// the OID of an object that exists only if the restore has committed.
     pub fn commit(&self, name: &str, witness: u32) -> Commit {
-        let others = [&self.database.toc, &self.database.settings]
-            .into_iter()
-            .chain(self.large_objects());
+        let schema_bytes = self.database.toc.bytes + self.database.settings.bytes;
+        let row_bytes: i64 = self.tables().map(Table::bytes).sum();
         Commit {
             database: name.into(),
             witness: witness.into(),
             rows: self.tables().map(Table::rows).sum(),
-            bytes: self
-                .tables()
-                .map(Table::bytes)
-                .chain(others.map(|stored| stored.bytes))
-                .sum(),
+            bytes: schema_bytes + row_bytes + self.large_object_bytes(),
             ..Default::default()
         }
     }

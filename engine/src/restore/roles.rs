@@ -1,74 +1,62 @@
-//! Making the roles that the target lacks. A role that exists is never changed.
+//! Creates the roles that the target server lacks. A role that exists is never changed.
 
 use std::collections::BTreeSet;
 
 use pg_core::options::MissingRoles;
 use pg_core::{Reason, Result, text};
-use pg_repository::BackupReader;
 use pg_repository::format::layout;
 
 use super::contents::Contents;
 use super::settings;
 use crate::postgres::Session;
-use crate::postgres::errors::Doing;
+use crate::postgres::errors;
 use crate::postgres::sql::{self, Statement};
 use crate::tracker::Tracker;
 
+/// The tokens that a role's name can follow.
+const BEFORE_A_ROLE: &[&str] = &["TO", "FROM", "FOR", "ROLE", "AUTHORIZATION", ","];
+/// These are defaults, and only a superuser may write them out.
+const DEFAULT_ATTRIBUTES: &[&str] = &["NOSUPERUSER", "NOREPLICATION", "NOBYPASSRLS", "NOCREATEDB"];
+
 pub async fn create_missing(
     session: &Session,
-    archive: &BackupReader,
     contents: &Contents<'_>,
-    how: MissingRoles,
+    mode: MissingRoles,
     tracker: &Tracker,
 ) -> Result<()> {
-    // Read in any case: a restore must not pass over damage to the backup.
-    let script = archive.read(layout::ROLES, &archive.manifest.roles).await?;
+    // The script is read even if it is not used, so that damage to it fails the restore.
+    let backup = contents.backup;
+    let script = backup.read(layout::ROLES, &backup.manifest.roles).await?;
     let script = String::from_utf8_lossy(&script);
-    let statements = if how == MissingRoles::Whole {
-        sql::statements(&script)
-    } else {
-        Vec::new()
+    let definitions = match mode {
+        MissingRoles::Whole => sql::statements(&script),
+        MissingRoles::NoLogin => Vec::new(),
     };
-    let existing = session
-        .texts("SELECT rolname::text FROM pg_roles", "list the roles")
-        .await?;
-    let created = statements
-        .iter()
-        .filter(|statement| statement.starts_with(&["CREATE", "ROLE"]))
-        .filter_map(|s| s.name(2));
-    let missing: BTreeSet<_> = needed(session, contents)
-        .await?
-        .into_iter()
-        .chain(created)
-        .filter(|role| !existing.contains(role))
-        .collect();
+
+    let query = "SELECT rolname::text FROM pg_roles";
+    let existing = session.texts(query, "list the roles").await?;
+    let mut missing = needed(session, contents).await?;
+    missing.extend(definitions.iter().filter_map(created_role));
+    missing.retain(|role| !existing.contains(role));
     if missing.is_empty() {
         return Ok(());
     }
-    let is_superuser = session
-        .texts(
-            "SELECT current_setting('is_superuser')",
-            "read the role's rights",
-        )
-        .await?
-        == ["on"];
-    let names = text::some_of(
-        &missing
-            .iter()
-            .map(|role| format!("{role:?}"))
-            .collect::<Vec<_>>(),
-    );
+
+    let statements = plan(&missing, &definitions, session.is_superuser().await?);
+    let quoted: Vec<_> = missing.iter().map(|role| format!("{role:?}")).collect();
+    let names = text::some_of(&quoted);
     // Several statements in one query are one transaction.
-    let made = session
-        .batch_execute(&plan(&missing, &statements, is_superuser).join(";\n"))
-        .await;
-    made.doing(&format!("create the missing roles {names}")).map_err(|failure| match failure.reason {
-        Reason::PermissionDenied => failure.with_hint(
-            "have an admin create them, and grant them to the role that restores; or use --no-owner and --no-acl",
-        ),
-        _ => failure,
-    })?;
-    if how == MissingRoles::NoLogin {
+    if let Err(error) = session.batch_execute(&statements.join(";\n")).await {
+        let failure = errors::failure(&format!("create the missing roles {names}"), &error);
+        return Err(match failure.reason {
+            Reason::PermissionDenied => failure.with_hint(
+                "have an admin create them, and grant them to the role that restores; or use \
+                 --no-owner and --no-acl",
+            ),
+            _ => failure,
+        });
+    }
+    if mode == MissingRoles::NoLogin {
         tracker.warn(format!(
             "created the missing roles {names} with NOLOGIN and no password"
         ));
@@ -76,67 +64,67 @@ pub async fn create_missing(
     Ok(())
 }
 
-/// Those of the database's roles that what is restored of it names.
-async fn needed(session: &Session, contents: &Contents<'_>) -> Result<Vec<String>> {
-    let (options, mut roles) = (contents.options, contents.database.roles.clone());
-    // Nothing tells who owns the large objects, or may read them.
-    let has_unknown = contents.large_objects().is_some() && !(options.no_owner && options.no_acl);
-    if has_unknown || !(options.is_part() || options.no_owner || options.no_acl) {
-        return Ok(roles);
+fn created_role(statement: &Statement) -> Option<String> {
+    if !statement.starts_with(&["CREATE", "ROLE"]) {
+        return None;
     }
-    let mut named: BTreeSet<_> = settings::wanted(contents)
-        .iter()
-        .flat_map(roles_in)
-        .collect();
-    for entry in contents
-        .toc
-        .entries
-        .iter()
-        .filter(|entry| contents.takes(entry) && !entry.is_frame())
-    {
+    statement.name(2)
+}
+
+/// The roles that the restored objects name.
+async fn needed(session: &Session, contents: &Contents<'_>) -> Result<BTreeSet<String>> {
+    let options = contents.options;
+    let all = contents.database.roles.iter().cloned().collect();
+    let restores_everything = !(options.is_part() || options.no_owner || options.no_acl);
+    // The table of contents does not say who owns the large objects, or who may read them.
+    let has_unknown_roles =
+        contents.large_objects().is_some() && !(options.no_owner && options.no_acl);
+    if restores_everything || has_unknown_roles {
+        return Ok(all);
+    }
+
+    let settings = settings::wanted(contents);
+    let mut named: BTreeSet<_> = settings.iter().flat_map(possible_roles).collect();
+    for entry in contents.entries().filter(|entry| !entry.is_frame()) {
         if !options.no_owner {
             named.insert(contents.text(session, entry.owner()).await?);
         }
         if entry.is_grant() || entry.is_any(&["POLICY", "USER MAPPING"]) {
-            named.extend(
-                sql::statements(&contents.text(session, entry.definition()).await?)
-                    .iter()
-                    .flat_map(roles_in),
-            );
+            let definition = contents.text(session, entry.definition()).await?;
+            named.extend(sql::statements(&definition).iter().flat_map(possible_roles));
         }
     }
-    roles.retain(|role| named.contains(role));
-    Ok(roles)
+    Ok(&all & &named)
 }
 
-/// The names that stand where a role's can.
-fn roles_in(statement: &Statement) -> Vec<String> {
-    let leads = statement
+/// The names that stand in a place where a role's name can stand.
+fn possible_roles(statement: &Statement) -> Vec<String> {
+    statement
         .tokens()
         .enumerate()
-        .filter(|(_, token)| ["TO", "FROM", "FOR", "ROLE", "AUTHORIZATION", ","].contains(token));
-    leads.filter_map(|(at, _)| statement.name(at + 1)).collect()
+        .filter(|(_, token)| BEFORE_A_ROLE.contains(token))
+        .filter_map(|(at, _)| statement.name(at + 1))
+        .collect()
 }
 
-/// `whole` is pg_dumpall's script, or nothing.
-fn plan(missing: &BTreeSet<String>, whole: &[Statement], is_superuser: bool) -> Vec<String> {
-    let mut plan: Vec<_> = missing
-        .iter()
-        .map(|role| format!("CREATE ROLE {} NOLOGIN", sql::identifier(role)))
-        .collect();
-    let about_missing = whole
-        .iter()
-        .filter(|statement| subject(statement).is_some_and(|role| missing.contains(&role)));
-    plan.extend(about_missing.map(replayable));
-    if !is_superuser {
-        // Only a member can give a role its objects.
-        plan.extend(
-            missing
-                .iter()
-                .map(|role| format!("GRANT {} TO CURRENT_USER", sql::identifier(role))),
-        );
+/// The statements that create the missing roles. `definitions` is pg_dumpall's script, or empty.
+fn plan(missing: &BTreeSet<String>, definitions: &[Statement], is_superuser: bool) -> Vec<String> {
+    let mut statements = Vec::new();
+    for role in missing {
+        statements.push(format!("CREATE ROLE {} NOLOGIN", sql::identifier(role)));
     }
-    plan
+    for definition in definitions {
+        if subject(definition).is_some_and(|role| missing.contains(&role)) {
+            statements.push(for_any_role(definition));
+        }
+    }
+    if !is_superuser {
+        // Only a member of a role can make it the owner of an object.
+        for role in missing {
+            statements.push(format!("GRANT {} TO CURRENT_USER", sql::identifier(role)));
+        }
+    }
+    statements
 }
 
 /// The role that a statement gives something to.
@@ -149,18 +137,20 @@ fn subject(statement: &Statement) -> Option<String> {
     statement.name(statement.position(keyword)? + 1)
 }
 
-/// Without the grantor, who need not have the right here, and without defaults that only a superuser may spell out.
-fn replayable(statement: &Statement) -> String {
+/// The statement without its grantor, who may lack the right on this server, and without the
+/// attributes that only a superuser may write.
+fn for_any_role(statement: &Statement) -> String {
     if let Some(grantor) = statement.position("GRANTED") {
         return statement.span(..grantor).into();
     }
     if statement.token(3) != Some("WITH") {
         return statement.text().into();
     }
-    let kept = statement.tokens().filter(|token| {
-        !["NOSUPERUSER", "NOREPLICATION", "NOBYPASSRLS", "NOCREATEDB"].contains(token)
-    });
-    kept.collect::<Vec<_>>().join(" ")
+    let tokens: Vec<_> = statement
+        .tokens()
+        .filter(|token| !DEFAULT_ATTRIBUTES.contains(token))
+        .collect();
+    tokens.join(" ")
 }
 
 #[cfg(test)]

@@ -1,106 +1,112 @@
-//! Applying `database.sql` to the restored database.
+//! Applies `database.sql` to the restored database: its owner, grants, comment and settings.
 
 use pg_core::Result;
 use tokio_postgres::error::SqlState;
 
+use super::claim::Claim;
 use super::contents::Contents;
-use super::target::Target;
 use crate::postgres::errors::{self, Doing};
 use crate::postgres::sql::{self, Statement};
 use crate::tracker::Tracker;
 
-/// Runs in the transaction that finishes the restore. By then all the data is there, so a setting that this server
-/// or this role cannot have is a warning. A grant that fails is not: it could leave the database open to others.
-pub async fn apply(target: &Target, contents: &Contents<'_>, tracker: &Tracker) -> Result<()> {
-    let (session, action) = (&target.session, "apply the database's settings and grants");
+const APPLY: &str = "apply the database's settings and grants";
+
+const IS_ORDINARY_MEMBER_OF: &str = "
+    SELECT EXISTS (SELECT FROM pg_roles WHERE rolname = $1 AND pg_has_role(oid, 'USAGE'))
+           AND NOT current_setting('is_superuser')::bool";
+
+/// Runs in the transaction that finishes the restore.
+pub async fn apply(claim: &Claim, contents: &Contents<'_>, tracker: &Tracker) -> Result<()> {
+    let session = &claim.session;
     for statement in wanted(contents) {
-        let is_owner = statement.position("OWNER").is_some();
-        if is_owner && target.exists {
+        // A database that was there before keeps its owner.
+        if sets_owner(&statement) && claim.target.is_in_place() {
             continue;
         }
         session
             .batch_execute("SAVEPOINT setting")
             .await
-            .doing(action)?;
-        let Err(error) = session
-            .batch_execute(&for_database(&statement, &target.working_name()))
-            .await
-        else {
+            .doing(APPLY)?;
+        let script = for_database(&statement, &claim.working_name());
+        let Err(error) = session.batch_execute(&script).await else {
             continue;
         };
         if errors::may_pass(&error) {
-            return Err(errors::passing(action, &error));
+            return Err(errors::passing(APPLY, &error));
         }
-        let is_setting = statement.starts_with(&["ALTER"]) && !is_owner;
-        let is_denied = error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE);
-        if !(is_setting || is_denied && (is_owner || statement.starts_with(&["COMMENT"]))) {
-            return Err(errors::failure(action, &error));
+        if !is_only_a_warning(&statement, error.code()) {
+            return Err(errors::failure(APPLY, &error));
         }
         session
             .batch_execute("ROLLBACK TO setting")
             .await
-            .doing(action)?;
+            .doing(APPLY)?;
         tracker.warn(format!(
             "could not restore {} of database {:?}: {}",
             subject(&statement),
-            target.name,
+            claim.name,
             errors::words(&error)
         ));
     }
     session
         .batch_execute("RESET SESSION AUTHORIZATION; SET standard_conforming_strings = on")
         .await
-        .doing(action)
+        .doing(APPLY)
 }
 
-/// From 15 on, only the database's owner may create in `public`, and a role that is no superuser can give an object
-/// only to a role that may create it. So for such a role, a new database gets its owner before its tables do.
-pub async fn give_to_its_owner(target: &Target, contents: &Contents<'_>) -> Result<()> {
+/// All the data is there by now, so a setting that this server or role cannot have does not fail
+/// the restore. A grant that fails does, because it could leave the database open to others.
+fn is_only_a_warning(statement: &Statement, error: Option<&SqlState>) -> bool {
+    if sets_owner(statement) || statement.starts_with(&["COMMENT"]) {
+        return error == Some(&SqlState::INSUFFICIENT_PRIVILEGE);
+    }
+    statement.starts_with(&["ALTER"])
+}
+
+/// If the restoring role is no superuser, a new database gets its owner before it gets its tables.
+/// Such a role can give an object only to a role that may create it, and from PostgreSQL 15 on only
+/// the database's owner may create objects in `public`.
+pub async fn set_owner_early(claim: &Claim, contents: &Contents<'_>) -> Result<()> {
     let action = "give the database to its owner";
-    let Some(statement) = wanted(contents)
-        .into_iter()
-        .find(|statement| statement.position("OWNER").is_some())
-    else {
+    let Some(statement) = wanted(contents).into_iter().find(sets_owner) else {
         return Ok(());
     };
-    // If it did not inherit the owner's rights, it would lose the database.
     let owner = statement
         .position("OWNER")
         .and_then(|at| statement.name(at + 2));
-    let query =
-        "SELECT EXISTS (SELECT FROM pg_roles WHERE rolname = $1 AND pg_has_role(oid, 'USAGE'))
-                        AND NOT current_setting('is_superuser')::bool";
-    let is_needed: bool = target
-        .session
-        .query_one(query, &[&owner])
-        .await
-        .doing(action)?
-        .get(0);
-    if !is_needed {
+    // A role that does not inherit the owner's rights would lose the database.
+    let session = &claim.session;
+    if !session
+        .is_true(IS_ORDINARY_MEMBER_OF, &[&owner], action)
+        .await?
+    {
         return Ok(());
     }
-    match target
-        .session
-        .batch_execute(&for_database(&statement, &target.working_name()))
-        .await
-    {
+    let script = for_database(&statement, &claim.working_name());
+    match session.batch_execute(&script).await {
         // `apply` tries again, and warns.
         Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Ok(()),
         result => result.doing(action),
     }
 }
 
+/// The statements that `--no-owner` and `--no-acl` leave.
 pub fn wanted<'a>(contents: &'a Contents<'_>) -> Vec<Statement<'a>> {
-    let (options, mut statements) = (contents.options, sql::statements(&contents.settings));
+    let options = contents.options;
+    let mut statements = sql::statements(&contents.settings);
     statements.retain(|statement| match (statement.token(0), statement.token(1)) {
         (Some("GRANT" | "REVOKE"), _) | (_, Some("SESSION")) => !options.no_acl,
         (Some("ALTER"), Some("ROLE")) => !(options.no_owner && options.no_acl),
-        _ => !(options.no_owner && statement.position("OWNER").is_some()),
+        _ => !(options.no_owner && sets_owner(statement)),
     });
     statements
 }
 
-/// The name is two tokens there: a colon, and psql's variable.
+fn sets_owner(statement: &Statement) -> bool {
+    statement.position("OWNER").is_some()
+}
+
+/// The script names the database with two tokens: a colon, and psql's variable.
 fn for_database(statement: &Statement, name: &str) -> String {
     match statement.position("DATABASE") {
         Some(at) => statement.replacing(at + 1..at + 3, &sql::identifier(name)),
@@ -108,14 +114,14 @@ fn for_database(statement: &Statement, name: &str) -> String {
     }
 }
 
-/// Never the value, which may be a secret.
+/// What the statement sets, for a message. Its value is left out, because it may be a secret.
 fn subject(statement: &Statement) -> String {
-    match statement
+    let setting = statement
         .position("SET")
-        .and_then(|at| statement.name(at + 1))
-    {
+        .and_then(|at| statement.name(at + 1));
+    match setting {
         Some(setting) => format!("the setting {setting}"),
-        None if statement.position("OWNER").is_some() => "the owner".into(),
+        None if sets_owner(statement) => "the owner".into(),
         None if statement.starts_with(&["COMMENT"]) => "the comment".into(),
         None => "a property".into(),
     }

@@ -1,5 +1,11 @@
 #![allow(warnings, clippy::all)]
-use std::collections::*; use std::time::Duration; use pg_api::cluster::record::*; use pg_core::text; use super::*; use super::timing::*; use super::view::View;
+use super::timing::*;
+use super::view::View;
+use super::*;
+use pg_api::cluster::record::*;
+use pg_core::text;
+use std::collections::*;
+use std::time::Duration;
 /// A primary that answers nothing for this long is given up.
 const HUNG: Duration = Duration::from_secs(10);
 const TIME_TO_STOP: Duration = Duration::from_secs(30);
@@ -65,7 +71,9 @@ fn next_step(view: &View) -> Action {
         _ if server.mode == Mode::Primary => Action::Kill,
         // It has the volume, so whatever process held the Lease is gone.
         (true, true)
-            if view.volume.has_data && view.volume.term == record.term && server.mode == Mode::Down =>
+            if view.volume.has_data
+                && view.volume.term == record.term
+                && server.mode == Mode::Down =>
         {
             match record.quorum.replicas.is_empty() {
                 true => Action::Write(Record {
@@ -101,7 +109,8 @@ fn next_step(view: &View) -> Action {
                 && has_a_say
             {
                 Action::Write(vacated(record, None))
-            } else if view.volume.has_data && view.volume.system_identifier != record.system_identifier
+            } else if view.volume.has_data
+                && view.volume.system_identifier != record.system_identifier
             {
                 Action::Wait(Some(
                     "its volume has the data of another server, which is left as it is".into(),
@@ -158,9 +167,7 @@ fn await_a_primary(view: &View, record: &Record, is_holder: bool) -> Action {
         }
         (Mode::Standby, Some(_)) if view.server.wal_end.is_none() => IDLE,
         (Mode::Standby, Some(mine)) if is_holder => Action::Promote(mine, inherited(view, record)),
-        (Mode::Standby, Some(mine)) if record.holder.is_none() => {
-            stand(view, record, mine)
-        }
+        (Mode::Standby, Some(mine)) if record.holder.is_none() => stand(view, record, mine),
         _ => IDLE,
     }
 }
@@ -180,7 +187,13 @@ fn inherited(view: &View, record: &Record) -> Quorum {
 /// It holds the Lease and is being promoted. No client is let in, and no replica follows, until that is on record.
 fn rise(view: &View, record: &Record) -> Action {
     match (view.server.timeline_start, view.volume.promotion) {
-        (Some(TimelineStart{timeline, lsn: fork}), Some(Promotion{from, ..})) => {
+        (
+            Some(TimelineStart {
+                timeline,
+                lsn: fork,
+            }),
+            Some(Promotion { from, .. }),
+        ) => {
             let mut record = Record {
                 revision: record.revision + 1,
                 quorum: inherited(view, record),
@@ -578,7 +591,9 @@ impl View<'_> {
                 lsn,
             }));
         record.locate(
-            own.filter(|_| volume.has_data && volume.system_identifier == record.system_identifier)?,
+            own.filter(|_| {
+                volume.has_data && volume.system_identifier == record.system_identifier
+            })?,
         )
     }
 
@@ -603,30 +618,235 @@ impl View<'_> {
 }
 
 struct G(u64);
-impl G { fn n(&mut self,k:u64)->u64{ self.0^=self.0<<13; self.0^=self.0>>7; self.0^=self.0<<17; (self.0>>20)%k }
- fn b(&mut self)->bool{self.n(2)==0} fn r(&mut self,k:u64)->bool{self.n(k)==0}
- fn name(&mut self)->String{format!("db-{}", if self.r(3){0}else{self.n(4)})}
- fn set(&mut self)->BTreeSet<String>{ (0..4).filter(|_|!self.r(3)).map(|i|format!("db-{i}")).collect() }
- fn d(&mut self)->Duration{Duration::from_secs([0,0,0,0,0,1,4,5,8,10,11,15,20,21,30,31,60,61,600,601][self.n(20) as usize])}
- fn o<T>(&mut self,f:impl FnOnce(&mut G)->T)->Option<T>{ if self.b(){Some(f(self))}else{None} }
- fn t(&mut self)->u64{ if self.b(){3}else{self.n(4)} }
- fn pos(&mut self)->Position{Position{term:self.t(),lsn:self.n(5)}}
- fn q(&mut self)->Quorum{ if self.r(6){return Quorum::default()} let mut s=self.set(); if self.b(){s.remove("db-0");} if self.b(){Quorum::of(s)}else{Quorum{replicas:s,acks:self.n(3) as usize}} }
- fn id(&mut self)->String{ if self.r(12){"b"}else{"a"}.into() }
- fn rec(&mut self)->Record{ let mut epochs=vec![]; for t in 1..4 { if !self.r(3){ epochs.push(Epoch{term:t,primary:self.name(),timeline:t as u32,fork:self.n(4)}) } }
-  Record{revision:self.n(3),term:if self.r(4){4}else{3},holder:if self.r(3){None}else{Some(Holder{name:self.name(),address:"x".into()})},system_identifier:self.id(),founder:"f".into(),epochs,quorum:self.q(),quorum_state:[QuorumState::InForce,QuorumState::Lapsed,QuorumState::Unchecked][self.n(3) as usize],resignation:self.o(|g|Resignation{floor:g.o(|g|g.n(5)),successor:g.o(G::name)})} }
+impl G {
+    fn n(&mut self, k: u64) -> u64 {
+        self.0 ^= self.0 << 13;
+        self.0 ^= self.0 >> 7;
+        self.0 ^= self.0 << 17;
+        (self.0 >> 20) % k
+    }
+    fn b(&mut self) -> bool {
+        self.n(2) == 0
+    }
+    fn r(&mut self, k: u64) -> bool {
+        self.n(k) == 0
+    }
+    fn name(&mut self) -> String {
+        format!("db-{}", if self.r(3) { 0 } else { self.n(4) })
+    }
+    fn set(&mut self) -> BTreeSet<String> {
+        (0..4)
+            .filter(|_| !self.r(3))
+            .map(|i| format!("db-{i}"))
+            .collect()
+    }
+    fn d(&mut self) -> Duration {
+        Duration::from_secs(
+            [
+                0, 0, 0, 0, 0, 1, 4, 5, 8, 10, 11, 15, 20, 21, 30, 31, 60, 61, 600, 601,
+            ][self.n(20) as usize],
+        )
+    }
+    fn o<T>(&mut self, f: impl FnOnce(&mut G) -> T) -> Option<T> {
+        if self.b() { Some(f(self)) } else { None }
+    }
+    fn t(&mut self) -> u64 {
+        if self.b() { 3 } else { self.n(4) }
+    }
+    fn pos(&mut self) -> Position {
+        Position {
+            term: self.t(),
+            lsn: self.n(5),
+        }
+    }
+    fn q(&mut self) -> Quorum {
+        if self.r(6) {
+            return Quorum::default();
+        }
+        let mut s = self.set();
+        if self.b() {
+            s.remove("db-0");
+        }
+        if self.b() {
+            Quorum::of(s)
+        } else {
+            Quorum {
+                replicas: s,
+                acks: self.n(3) as usize,
+            }
+        }
+    }
+    fn id(&mut self) -> String {
+        if self.r(12) { "b" } else { "a" }.into()
+    }
+    fn rec(&mut self) -> Record {
+        let mut epochs = vec![];
+        for t in 1..4 {
+            if !self.r(3) {
+                epochs.push(Epoch {
+                    term: t,
+                    primary: self.name(),
+                    timeline: t as u32,
+                    fork: self.n(4),
+                })
+            }
+        }
+        Record {
+            revision: self.n(3),
+            term: if self.r(4) { 4 } else { 3 },
+            holder: if self.r(3) {
+                None
+            } else {
+                Some(Holder {
+                    name: self.name(),
+                    address: "x".into(),
+                })
+            },
+            system_identifier: self.id(),
+            founder: "f".into(),
+            epochs,
+            quorum: self.q(),
+            quorum_state: [
+                QuorumState::InForce,
+                QuorumState::Lapsed,
+                QuorumState::Unchecked,
+            ][self.n(3) as usize],
+            resignation: self.o(|g| Resignation {
+                floor: g.o(|g| g.n(5)),
+                successor: g.o(G::name),
+            }),
+        }
+    }
 }
-#[test] fn same_as_before(){ let g=&mut G(88172645463325252); let mut seen=BTreeMap::<String,u64>::new();
- for _ in 0..3_000_000 { let me=Holder{name:"db-0".into(),address:"me".into()}; let wanted=Vec::from_iter(g.set());
-  let record=if g.r(10){None}else{Some(g.rec())}; let term=record.as_ref().map_or(0,|r|r.term); let blank=record.is_none(); let fresh=g.b();
-  let request=g.o(|g|Request{instance:g.name(),term:if g.r(4){g.t()}else{term},is_forced:g.r(5)});
-  let mut reports=BTreeMap::new(); for i in 0..4 { if !g.r(4){ reports.insert(format!("db-{i}"),Report{term:if g.r(6){g.t()}else{term},position:if g.r(4){None}else{Some(g.pos())},is_adrift:g.b(),recollection:if blank&&!g.r(8){Some(Recollection{has_data:g.b(),record:if fresh{None}else{g.o(G::rec)}})}else{None},..Default::default()}); } }
-  let volume=VolumeState{has_data:!g.r(8),system_identifier:g.id(),term:g.t(),promotion:if g.r(4){Some(Promotion{term:if g.b(){term}else{g.t()},from:g.pos()})}else{None},awaits_first_startup:g.r(5),has_quorum_lapsed:g.r(5),record:if blank&&!fresh{g.o(G::rec)}else{None}};
-  let mode=match g.n(14){0|1=>Mode::Down,2=>Mode::PreparingData(g.t()),3=>Mode::DataPrepared(g.t()),4=>Mode::Stopping,5..=8=>Mode::Primary,_=>Mode::Standby};
-  let server=ServerState{mode,silent_for:if g.b(){Duration::ZERO}else{g.d()},needs_restart:g.b(),following:if g.r(3){Some(g.t())}else{None},wal_end:if g.r(4){None}else{Some(g.n(5))},replay_end:g.o(|g|g.n(5)),has_started_up:g.b(),is_recovered:g.r(4),needs_clone:g.r(8),disconnected_for:g.d(),timeline_start:g.o(|g|TimelineStart{timeline:9,lsn:g.n(5)}),accepts_clients:!g.r(4),quorum:match &record{Some(r) if g.b()=>r.quorum.clone(), _ if g.b()=>Quorum::of(wanted.iter().filter(|n|*n!="db-0").cloned().collect()),_=>g.q()},is_quorum_in_force:g.b(),is_quorum_proved:g.b(),streaming:g.set(),quorum_missing_for:g.d(),stop_reason:g.o(|g|if g.b(){StopReason::Restart}else{StopReason::Switchover(g.o(G::name))}),shutdown_checkpoint:g.o(|g|g.n(5))};
-  let view=View{me:&me,cluster:"c",wanted:&wanted,request:request.as_ref(),is_terminating:g.r(8),record:record.as_ref(),reports:&reports,unchanged_for:if g.b(){Duration::ZERO}else{g.d()},term_for:g.d(),has_promised:g.b(),primary_term:if g.r(3){g.o(G::t)}else{Some(term.max(3))},may_serve:!g.r(5),volume:&volume,server:&server};
-  let plain=|a|match a{Action::Wait(Some(s))=>{let s:String=s;Action::Wait(Some(s.matches("db-").count().to_string()+&s[..6].replace("none t","no ava")))},a=>a};
-  let (old,new)=(plain(decide(&view)),plain(super::decide::decide(&view)));
-  assert_eq!(old,new,"{record:?} {server:?} {volume:?}"); assert_eq!(view.old_report(),view.own_report());
-  let k=format!("{new:?}"); *seen.entry(k.split('(').next().unwrap().into()).or_default()+=1;
- } println!("{seen:?}"); }
+#[test]
+fn same_as_before() {
+    let g = &mut G(88172645463325252);
+    let mut seen = BTreeMap::<String, u64>::new();
+    for _ in 0..3_000_000 {
+        let me = Holder {
+            name: "db-0".into(),
+            address: "me".into(),
+        };
+        let wanted = Vec::from_iter(g.set());
+        let record = if g.r(10) { None } else { Some(g.rec()) };
+        let term = record.as_ref().map_or(0, |r| r.term);
+        let blank = record.is_none();
+        let fresh = g.b();
+        let request = g.o(|g| Request {
+            instance: g.name(),
+            term: if g.r(4) { g.t() } else { term },
+            is_forced: g.r(5),
+        });
+        let mut reports = BTreeMap::new();
+        for i in 0..4 {
+            if !g.r(4) {
+                reports.insert(
+                    format!("db-{i}"),
+                    Report {
+                        term: if g.r(6) { g.t() } else { term },
+                        position: if g.r(4) { None } else { Some(g.pos()) },
+                        is_adrift: g.b(),
+                        recollection: if blank && !g.r(8) {
+                            Some(Recollection {
+                                has_data: g.b(),
+                                record: if fresh { None } else { g.o(G::rec) },
+                            })
+                        } else {
+                            None
+                        },
+                        ..Default::default()
+                    },
+                );
+            }
+        }
+        let volume = VolumeState {
+            has_data: !g.r(8),
+            system_identifier: g.id(),
+            term: g.t(),
+            promotion: if g.r(4) {
+                Some(Promotion {
+                    term: if g.b() { term } else { g.t() },
+                    from: g.pos(),
+                })
+            } else {
+                None
+            },
+            awaits_first_startup: g.r(5),
+            has_quorum_lapsed: g.r(5),
+            record: if blank && !fresh { g.o(G::rec) } else { None },
+        };
+        let mode = match g.n(14) {
+            0 | 1 => Mode::Down,
+            2 => Mode::PreparingData(g.t()),
+            3 => Mode::DataPrepared(g.t()),
+            4 => Mode::Stopping,
+            5..=8 => Mode::Primary,
+            _ => Mode::Standby,
+        };
+        let server = ServerState {
+            mode,
+            silent_for: if g.b() { Duration::ZERO } else { g.d() },
+            needs_restart: g.b(),
+            following: if g.r(3) { Some(g.t()) } else { None },
+            wal_end: if g.r(4) { None } else { Some(g.n(5)) },
+            replay_end: g.o(|g| g.n(5)),
+            has_started_up: g.b(),
+            is_recovered: g.r(4),
+            needs_clone: g.r(8),
+            disconnected_for: g.d(),
+            timeline_start: g.o(|g| TimelineStart {
+                timeline: 9,
+                lsn: g.n(5),
+            }),
+            accepts_clients: !g.r(4),
+            quorum: match &record {
+                Some(r) if g.b() => r.quorum.clone(),
+                _ if g.b() => Quorum::of(wanted.iter().filter(|n| *n != "db-0").cloned().collect()),
+                _ => g.q(),
+            },
+            is_quorum_in_force: g.b(),
+            is_quorum_proved: g.b(),
+            streaming: g.set(),
+            quorum_missing_for: g.d(),
+            stop_reason: g.o(|g| {
+                if g.b() {
+                    StopReason::Restart
+                } else {
+                    StopReason::Switchover(g.o(G::name))
+                }
+            }),
+            shutdown_checkpoint: g.o(|g| g.n(5)),
+        };
+        let view = View {
+            me: &me,
+            cluster: "c",
+            wanted: &wanted,
+            request: request.as_ref(),
+            is_terminating: g.r(8),
+            record: record.as_ref(),
+            reports: &reports,
+            unchanged_for: if g.b() { Duration::ZERO } else { g.d() },
+            term_for: g.d(),
+            has_promised: g.b(),
+            primary_term: if g.r(3) { g.o(G::t) } else { Some(term.max(3)) },
+            may_serve: !g.r(5),
+            volume: &volume,
+            server: &server,
+        };
+        let plain = |a| match a {
+            Action::Wait(Some(s)) => {
+                let s: String = s;
+                Action::Wait(Some(
+                    s.matches("db-").count().to_string() + &s[..6].replace("none t", "no ava"),
+                ))
+            }
+            a => a,
+        };
+        let (old, new) = (plain(decide(&view)), plain(super::decide::decide(&view)));
+        assert_eq!(old, new, "{record:?} {server:?} {volume:?}");
+        assert_eq!(view.old_report(), view.own_report());
+        let k = format!("{new:?}");
+        *seen.entry(k.split('(').next().unwrap().into()).or_default() += 1;
+    }
+    println!("{seen:?}");
+}

@@ -37,7 +37,7 @@ fn a_table_comes_into_a_new_database_with_what_it_needs_and_only_its_chunks_are_
         .through(&proxy)
         .ok();
     let done = done.says(&[
-        "rest on other tables",
+        "depend on other tables",
         "orders_customer_fkey",
         "refunds_order_year_fkey",
         "materialized view public.buyers",

@@ -1,182 +1,93 @@
-//! What pg_restore does for us: the schema before the rows, large objects, and everything after the rows.
+//! Runs pg_restore for everything but the rows.
 
 use std::io::Write;
 use std::process::Stdio;
-use std::sync::Arc;
 
+use bytes::Bytes;
 use pg_core::{Failure, Result};
 use pg_repository::format::manifest::Stored;
-use pg_repository::format::toc::Entry;
-use tempfile::TempDir;
+use pg_repository::format::toc::Toc;
+use tempfile::{NamedTempFile, TempDir};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::build::Builder;
-use super::existing::Kept;
+use super::sessions::WorkerSettings;
 use crate::postgres::interruption::Interruptions;
+use crate::postgres::login;
 use crate::postgres::programs::{Running, connection_string};
-use crate::postgres::{Session, login};
-use crate::tracker::Tracker;
+use crate::restore::context::Context;
 
-pub const TABLESPACES: &str = "SELECT spcname::text FROM pg_tablespace";
-
-pub struct Schema<'a> {
-    builder: &'a Builder<'a>,
-    /// Holds `toc.dat` and the lists, and never a row.
+pub struct PgRestore<'a> {
+    context: Context<'a>,
+    /// Holds `toc.dat` and the lists of entries, and never a row.
     folder: TempDir,
+    /// The value of `PGOPTIONS`.
     options: String,
     interruptions: Interruptions<'a>,
-    has_tablespaces: bool,
-    before_rows: Vec<i32>,
-    /// Sequence values, indexes, constraints, triggers, refreshes, and all grants, since one may deny the load.
-    after_rows: Vec<i32>,
+    has_every_tablespace: bool,
 }
 
-impl<'a> Schema<'a> {
-    /// `settings` are for pg_restore's sessions.
-    pub async fn plan(
-        builder: &'a Builder<'a>,
-        session: &Session,
-        settings: &[(&str, String)],
-    ) -> Result<Self> {
-        let contents = builder.contents;
-        let kept = if builder.target.exists {
-            Some(Kept::read(session).await?)
-        } else {
-            None
-        };
-        let is_superuser = session
-            .texts(
-                "SELECT current_setting('is_superuser')",
-                "read the role's rights",
-            )
-            .await?
-            == ["on"];
-        let (mut before_rows, mut after_rows) = (Vec::new(), Vec::new());
-        for (entry, is_early) in contents.toc.with_sections() {
-            // `public` is never created by its entry, only given to its owner.
-            let is_there = match &kept {
-                Some(kept) => {
-                    entry.tag() != b"public" && kept.has(entry, contents, session).await?
-                }
-                None => false,
-            };
-            if !is_there && contents.takes(entry) && is_ours_to_restore(entry, is_superuser) {
-                (if is_early && !entry.is_grant() {
-                    &mut before_rows
-                } else {
-                    &mut after_rows
-                })
-                .push(entry.id);
-            }
-        }
-        let folder = tempfile::tempdir().map_err(scratch_failure)?;
-        std::fs::write(folder.path().join("toc.dat"), contents.toc.to_bytes())
-            .map_err(scratch_failure)?;
-        let escaped = |value: &str| value.replace('\\', r"\\").replace(' ', r"\ ");
-        let mut options: String = settings
-            .iter()
-            .map(|(name, value)| format!("-c {name}={} ", escaped(value)))
-            .collect();
-        let target = builder.target;
-        let database = target.working_name();
-        if !login::accepts_options(&target.worker_server(), &database, &options).await? {
+impl<'a> PgRestore<'a> {
+    pub async fn prepare(context: Context<'a>, settings: &WorkerSettings) -> Result<Self> {
+        let claim = context.claim;
+        let toc = &context.contents.toc;
+        let folder = tempfile::tempdir().map_err(cannot_write)?;
+        std::fs::write(folder.path().join("toc.dat"), toc.to_bytes()).map_err(cannot_write)?;
+
+        let database = claim.working_name();
+        let mut options = settings.as_options();
+        if !login::accepts_options(&claim.worker_server(), &database, &options).await? {
             options.clear();
         }
-        let interruptions =
-            Interruptions::watch(&target.session, &target.server, &database).await?;
-        let there = session.texts(TABLESPACES, "list the tablespaces").await?;
-        let mut used = contents
-            .toc
-            .entries
-            .iter()
-            .map(|entry| String::from_utf8_lossy(entry.tablespace()));
-        let lacking =
-            used.find(|name| !name.is_empty() && !there.iter().any(|other| other == name));
-        lacking.iter().for_each(|name| {
-            builder.tracker.warn(format!(
+        let interruptions = Interruptions::watch(&claim.session, &claim.server, &database).await?;
+        let missing = missing_tablespace(toc, &claim.session.tablespaces().await?);
+        if let Some(name) = &missing {
+            context.tracker.warn(format!(
                 "the server has no tablespace {name:?}, so all goes in the default one"
-            ))
-        });
+            ));
+        }
         Ok(Self {
-            builder,
+            context,
             folder,
             options,
             interruptions,
-            has_tablespaces: lacking.is_none(),
-            before_rows,
-            after_rows,
+            has_every_tablespace: missing.is_none(),
         })
     }
 
-    pub async fn before_rows(&self) -> Result<()> {
-        self.builder
-            .tracker
-            .step_of("creating the schema", self.before_rows.len());
-        self.run(&self.before_rows, 1, "create the schema").await
+    pub async fn create_schema(&self, entries: &[i32]) -> Result<()> {
+        let tracker = self.context.tracker;
+        tracker.step_of("creating the schema", entries.len());
+        self.run(entries, 1, "create the schema").await
     }
 
-    pub async fn after_rows(&self) -> Result<()> {
-        self.builder
-            .tracker
-            .step_of("building indexes and constraints", self.after_rows.len());
-        self.run(
-            &self.after_rows,
-            self.builder.workers,
-            "build the indexes and constraints",
-        )
-        .await
+    pub async fn finish_schema(&self, entries: &[i32]) -> Result<()> {
+        let tracker = self.context.tracker;
+        tracker.step_of("building indexes and constraints", entries.len());
+        let action = "build the indexes and constraints";
+        self.run(entries, self.context.workers, action).await
     }
 
-    pub async fn large_objects(&self, stored: &Stored) -> Result<()> {
-        let Builder {
-            archive,
-            contents,
-            tracker,
-            ..
-        } = self.builder;
+    pub async fn load_large_objects(&self, stored: &Stored) -> Result<()> {
+        let Context {
+            contents, tracker, ..
+        } = self.context;
         tracker.step("loading large objects");
         let mut command = self.command().await?;
         command.arg("--format=custom").stdin(Stdio::piped());
         let mut running = Running::start(command, |_| {})?;
-        let mut input = running
-            .child
-            .stdin
-            .take()
-            .ok_or_else(|| Failure::internal("pg_restore has no input"))?;
-        // When pg_restore stops reading, the rest is still hashed: damage is the better explanation of its failure.
-        let feed = async |piece: bytes::Bytes| {
+        let Some(mut input) = running.child.stdin.take() else {
+            return Err(Failure::internal("pg_restore has no input"));
+        };
+        // If pg_restore stops reading, the rest is still hashed. Damage would explain its failure.
+        let feed = async |piece: Bytes| {
             input.write_all(&piece).await.ok();
             tracker.moved(0, piece.len() as i64);
         };
-        archive
-            .stream(&contents.database.paths().large_objects(), stored, feed)
-            .await?;
+        let path = contents.database.paths().large_objects();
+        contents.backup.stream(&path, stored, feed).await?;
         drop(input);
-        self.finish(running, "restore the large objects").await
-    }
-
-    async fn command(&self) -> Result<Command> {
-        let Builder {
-            programs, target, ..
-        } = self.builder;
-        // Hours may have passed, and the password may be changing. We can wait that out, and pg_restore cannot.
-        Session::open_on(
-            &target.session.postmaster,
-            &target.worker_server(),
-            &target.working_name(),
-        )
-        .await?;
-        let mut command = programs.command("pg_restore", &target.worker_server())?;
-        let options = self.builder.contents.options;
-        command
-            .args(options.no_owner.then_some("--no-owner"))
-            .args(options.no_acl.then_some("--no-acl"));
-        command
-            .args((!self.has_tablespaces).then_some("--no-tablespaces"))
-            .args(["--exit-on-error", "--verbose", "--dbname"]);
-        command.arg(connection_string(&target.working_name()));
-        Ok(command)
+        self.wait(running, "restore the large objects").await
     }
 
     async fn run(&self, entries: &[i32], jobs: usize, action: &str) -> Result<()> {
@@ -184,28 +95,51 @@ impl<'a> Schema<'a> {
         if entries.is_empty() {
             return Ok(());
         }
-        let mut list = tempfile::NamedTempFile::new_in(&self.folder).map_err(scratch_failure)?;
-        list.write_all(
-            entries
-                .iter()
-                .map(|id| format!("{id};\n"))
-                .collect::<String>()
-                .as_bytes(),
-        )
-        .map_err(scratch_failure)?;
+        let lines: String = entries.iter().map(|id| format!("{id};\n")).collect();
+        let mut list = NamedTempFile::new_in(&self.folder).map_err(cannot_write)?;
+        list.write_all(lines.as_bytes()).map_err(cannot_write)?;
+
         let mut command = self.command().await?;
-        command
-            .env("PGOPTIONS", &self.options)
-            .arg(format!("--jobs={jobs}"));
-        command
-            .arg("--use-list")
-            .arg(list.path())
-            .arg(self.folder.path());
-        let running = Running::start(command, counter(self.builder.tracker.clone(), jobs > 1))?;
-        self.finish(running, action).await
+        command.env("PGOPTIONS", &self.options);
+        command.arg(format!("--jobs={jobs}"));
+        command.arg("--use-list").arg(list.path());
+        command.arg(self.folder.path());
+        let tracker = self.context.tracker.clone();
+        let count_items = move |line: &str| {
+            if reports_an_item(line, jobs) {
+                tracker.item_done();
+            }
+        };
+        let running = Running::start(command, count_items)?;
+        self.wait(running, action).await
     }
 
-    async fn finish(&self, running: Running, action: &str) -> Result<()> {
+    async fn command(&self) -> Result<Command> {
+        let Context {
+            claim,
+            contents,
+            programs,
+            ..
+        } = self.context;
+        // Hours may have passed, and the password may be changing just now. Our own session waits
+        // until it works again, which pg_restore would not do.
+        claim.open_worker().await?;
+        let mut command = programs.command("pg_restore", &claim.worker_server())?;
+        if contents.options.no_owner {
+            command.arg("--no-owner");
+        }
+        if contents.options.no_acl {
+            command.arg("--no-acl");
+        }
+        if !self.has_every_tablespace {
+            command.arg("--no-tablespaces");
+        }
+        command.args(["--exit-on-error", "--verbose", "--dbname"]);
+        command.arg(connection_string(&claim.working_name()));
+        Ok(command)
+    }
+
+    async fn wait(&self, running: Running, action: &str) -> Result<()> {
         match running.finish(action).await {
             Ok(()) => Ok(()),
             Err(failure) => Err(self.interruptions.explain(failure).await),
@@ -213,30 +147,24 @@ impl<'a> Schema<'a> {
     }
 }
 
-/// Only an extension's owner may comment on it, and the comment is the one that it comes with anyway.
-pub fn is_ours_to_restore(entry: &Entry, is_superuser: bool) -> bool {
-    let is_extension_comment = entry.is("COMMENT") && entry.tag().starts_with(b"EXTENSION ");
-    !entry.is_frame() && !entry.is("TABLE DATA") && (is_superuser || !is_extension_comment)
+fn missing_tablespace(toc: &Toc, existing: &[String]) -> Option<String> {
+    toc.entries
+        .iter()
+        .map(|entry| String::from_utf8_lossy(entry.tablespace()).into_owned())
+        .find(|name| !name.is_empty() && !existing.contains(name))
 }
 
-/// Counts finished items in what `pg_restore --verbose` prints.
-fn counter(tracker: Arc<Tracker>, is_parallel: bool) -> impl FnMut(&str) + Send + 'static {
-    let signs: &[&str] = if is_parallel {
-        &["finished item ", "processing item "]
+/// True for the one line that `pg_restore --verbose` prints for each entry.
+fn reports_an_item(line: &str, jobs: usize) -> bool {
+    let starts = if jobs > 1 {
+        ["pg_restore: finished item ", "pg_restore: processing item "]
     } else {
-        &["creating ", "executing "]
+        ["pg_restore: creating ", "pg_restore: executing "]
     };
-    move |line| {
-        if line
-            .strip_prefix("pg_restore: ")
-            .is_some_and(|words| signs.iter().any(|sign| words.starts_with(sign)))
-        {
-            tracker.item_done();
-        }
-    }
+    starts.iter().any(|start| line.starts_with(start))
 }
 
-fn scratch_failure(error: std::io::Error) -> Failure {
+fn cannot_write(error: std::io::Error) -> Failure {
     Failure::internal(format!("cannot write a temporary file: {error}"))
         .with_hint("set TMPDIR to a folder that can be written")
 }

@@ -8,26 +8,30 @@ use crate::postgres::errors::{self, Doing};
 
 const ACTION: &str = "restore the schema";
 
-/// Gives the server's lasting refusal, after which the transaction goes on. An error that may pass is a failure, so
-/// that nothing is left out for it.
+/// Returns the error if the server refuses the script for good. The transaction then goes on. A
+/// transient error is a failure, so that no object is left out because of one.
 pub async fn attempt(session: &Session, script: &str) -> Result<Option<tokio_postgres::Error>> {
     let mut refusal = in_a_savepoint(session, script).await?;
-    // A catalog row that another session has just changed gives this code. So do some extensions' lasting errors.
-    if refusal
-        .as_ref()
-        .is_some_and(|error| error.code() == Some(&SqlState::INTERNAL_ERROR))
-    {
+    // This code comes from a catalog row that another session has just changed, but also from some
+    // extensions' permanent errors. A second try tells them apart.
+    let code = refusal.as_ref().and_then(|error| error.code());
+    if code == Some(&SqlState::INTERNAL_ERROR) {
         refusal = in_a_savepoint(session, script).await?;
     }
     match refusal {
-        Some(error) if errors::may_pass(&error) => Err(match errors::passing(ACTION, &error) {
-            failure @ Failure { reason: Reason::ConcurrentChange, .. } => {
-                failure.with_hint("nothing was restored: let the transactions that lock the tables end, and try again")
-            }
-            failure => failure,
-        }),
+        Some(error) if errors::may_pass(&error) => Err(transient_failure(&error)),
         refusal => Ok(refusal),
     }
+}
+
+fn transient_failure(error: &tokio_postgres::Error) -> Failure {
+    let failure = errors::passing(ACTION, error);
+    if failure.reason != Reason::ConcurrentChange {
+        return failure;
+    }
+    failure.with_hint(
+        "nothing was restored: let the transactions that lock the tables end, and try again",
+    )
 }
 
 async fn in_a_savepoint(session: &Session, script: &str) -> Result<Option<tokio_postgres::Error>> {

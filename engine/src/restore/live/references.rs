@@ -1,5 +1,5 @@
-//! Which columns hold the values of a sequence, as pg_dump's statements tell. The live database no longer can: the
-//! `DROP ... CASCADE` that took the sequence took the foreign keys and defaults too.
+//! Finds the columns that hold a sequence's values, from pg_dump's statements. The live database
+//! cannot tell: the `DROP ... CASCADE` that took the sequence took the foreign keys and defaults too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ pub const KINDS: &[&str] = &[
     "FK CONSTRAINT",
 ];
 
-/// Both names are as SQL spells them.
+/// Both names are quoted for SQL.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Column {
     pub table: String,
@@ -61,21 +61,16 @@ impl References {
     fn read_owner(&mut self, statement: &Statement) -> Option<()> {
         let table_at = statement.position("OWNED")? + 2;
         let column = column(relation(statement, table_at)?, statement, table_at + 4)?;
-        self.filled
-            .entry(relation(statement, 2)?)
-            .or_default()
-            .insert(column);
+        let sequence = relation(statement, 2)?;
+        self.filled.entry(sequence).or_default().insert(column);
         Some(())
     }
 
     /// `ALTER TABLE s.t ALTER COLUMN c ADD GENERATED ... AS IDENTITY (SEQUENCE NAME s.n ...)`
     fn read_identity(&mut self, statement: &Statement) -> Option<()> {
         let sequence = relation(statement, statement.position("NAME")? + 1)?;
-        let column = column(
-            table_of(statement)?,
-            statement,
-            statement.position("COLUMN")? + 1,
-        )?;
+        let column_at = statement.position("COLUMN")? + 1;
+        let column = column(table_of(statement)?, statement, column_at)?;
         self.filled.entry(sequence).or_default().insert(column);
         Some(())
     }
@@ -91,16 +86,16 @@ impl References {
                 ")" | "]" => depth -= 1,
                 _ => {}
             }
-            if token == "COLUMN" || depth == 1 && matches!(token, "(" | ",") {
+            let starts_a_list_item = depth == 1 && matches!(token, "(" | ",");
+            if token == "COLUMN" || starts_a_list_item {
                 column_at = at + 1;
             }
-            if token == "DEFAULT" && statement.token(at + 1) == Some("nextval") {
-                let sequence = statement.token(at + 3).and_then(relation_in_literal);
-                if let Some((sequence, column)) =
-                    sequence.zip(column(table.clone(), statement, column_at))
-                {
-                    self.filled.entry(sequence).or_default().insert(column);
-                }
+            if token == "DEFAULT"
+                && statement.token(at + 1) == Some("nextval")
+                && let Some(sequence) = statement.token(at + 3).and_then(relation_in_literal)
+                && let Some(column) = column(table.clone(), statement, column_at)
+            {
+                self.filled.entry(sequence).or_default().insert(column);
             }
         }
         Some(())
@@ -109,11 +104,8 @@ impl References {
     /// `ALTER TABLE s.t ADD CONSTRAINT k FOREIGN KEY (a, b) REFERENCES s.u(x, y)`
     fn read_foreign_key(&mut self, statement: &Statement) -> Option<()> {
         let target_at = statement.position("REFERENCES")? + 1;
-        let own = columns(
-            &table_of(statement)?,
-            statement,
-            statement.position("KEY")? + 2,
-        );
+        let own_at = statement.position("KEY")? + 2;
+        let own = columns(&table_of(statement)?, statement, own_at);
         let targets = columns(&relation(statement, target_at)?, statement, target_at + 4);
         for (own, target) in own.into_iter().zip(targets) {
             self.referring.entry(target).or_default().insert(own);
@@ -124,11 +116,12 @@ impl References {
 
 /// pg_dump writes every relation with its schema, as three tokens.
 fn relation(statement: &Statement, at: usize) -> Option<String> {
-    statement.token(at + 1).filter(|token| *token == ".")?;
-    Some(sql::qualified(
-        &statement.name(at)?,
-        &statement.name(at + 2)?,
-    ))
+    if statement.token(at + 1) != Some(".") {
+        return None;
+    }
+    let schema = statement.name(at)?;
+    let name = statement.name(at + 2)?;
+    Some(sql::qualified(&schema, &name))
 }
 
 fn relation_in_literal(literal: &str) -> Option<String> {
@@ -140,15 +133,11 @@ fn relation_in_literal(literal: &str) -> Option<String> {
 }
 
 fn table_of(statement: &Statement) -> Option<String> {
-    let at = statement.position("TABLE")? + 1;
-    relation(
-        statement,
-        if statement.token(at) == Some("ONLY") {
-            at + 1
-        } else {
-            at
-        },
-    )
+    let mut at = statement.position("TABLE")? + 1;
+    if statement.token(at) == Some("ONLY") {
+        at += 1;
+    }
+    relation(statement, at)
 }
 
 fn column(table: String, statement: &Statement, at: usize) -> Option<Column> {

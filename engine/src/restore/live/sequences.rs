@@ -1,9 +1,11 @@
-//! Sequences in a live database. A restored one is back where the backup has it, but live tables may hold values that
-//! it gave out later. A new row with such a value would take over what refers to the lost one.
+//! Sequences in a live database. A restored sequence is back at the backup's value, but live tables
+//! may hold values that it gave out later. A new row with such a value would take over the rows
+//! that refer to the lost one.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
+use memchr::memmem;
 use pg_core::Result;
 use pg_repository::format::toc::Entry;
 use tokio_postgres::error::SqlState;
@@ -12,175 +14,176 @@ use super::attempt::attempt;
 use super::references::{self, Column, References};
 use crate::postgres::errors::{self, Doing};
 use crate::postgres::{Session, sql};
-use crate::restore::contents::Contents;
-use crate::tracker::Tracker;
+use crate::restore::context::Context;
 
 const ACTION: &str = "move a restored sequence on";
 
-/// Names are spelt as `sql::qualified` spells them.
+/// The names are quoted in the same way as by `sql::qualified`.
 const PARTITION_ROOTS: &str = r#"
     WITH named AS NOT MATERIALIZED (
-        SELECT c.oid, relispartition, format('"%s"."%s"', replace(nspname, '"', '""'), replace(relname, '"', '""')) AS name
+        SELECT c.oid, relispartition,
+               format('"%s"."%s"', replace(nspname, '"', '""'), replace(relname, '"', '""')) AS name
         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace)
     SELECT part.name AS partition, whole.name AS root
     FROM named part JOIN named whole ON whole.oid = pg_partition_root(part.oid)
     WHERE part.relispartition AND part.name = ANY ($1)"#;
 
-pub struct Sequences<'a> {
-    pub session: &'a Session,
-    pub contents: &'a Contents<'a>,
-    pub tracker: &'a Tracker,
+/// `sequences` and `tables` are those that this restore has created.
+pub async fn move_past_live_values(
+    context: Context<'_>,
+    sequences: &[String],
+    tables: &[String],
+) -> Result<()> {
+    let references = read_references(context).await?;
+    let tables: BTreeSet<_> = tables.iter().collect();
+    for sequence in sequences {
+        let mut restored = references.filled_by(sequence);
+        restored.retain(|column| tables.contains(&column.table));
+        let mut live = references.holders_of(sequence);
+        live.retain(|column| !tables.contains(&column.table));
+        for column in in_partition_roots(&context.claim.session, live).await? {
+            move_past(context, sequence, &column, &restored).await?;
+        }
+    }
+    Ok(())
 }
 
-impl Sequences<'_> {
-    /// `sequences` and `tables` are those that this restore has made.
-    pub async fn move_past_live_values(
-        &self,
-        sequences: &[String],
-        tables: &[String],
-    ) -> Result<()> {
-        if sequences.is_empty() {
-            return Ok(());
+async fn read_references(context: Context<'_>) -> Result<References> {
+    let session = &context.claim.session;
+    let contents = context.contents;
+    let mut references = References::default();
+    for entry in &contents.toc.entries {
+        // An unrelated table is skipped, because its definition may not be valid text.
+        let is_unrelated_table =
+            entry.is("TABLE") && memmem::find(entry.definition(), b"DEFAULT nextval(").is_none();
+        if entry.is_any(references::KINDS) && !is_unrelated_table {
+            references.read(&contents.text(session, entry.definition()).await?);
         }
-        let mut references = References::default();
-        for entry in self
-            .contents
-            .toc
-            .entries
-            .iter()
-            .filter(|entry| entry.is_any(references::KINDS))
-        {
-            // Another table's definition need not be text that we can read.
-            if !entry.is("TABLE")
-                || memchr::memmem::find(entry.definition(), b"DEFAULT nextval(").is_some()
-            {
-                references.read(&self.contents.text(self.session, entry.definition()).await?);
-            }
-        }
-        let tables: BTreeSet<_> = tables.iter().collect();
-        for sequence in sequences {
-            let mut restored = references.filled_by(sequence);
-            restored.retain(|column| tables.contains(&column.table));
-            let mut live = references.holders_of(sequence);
-            live.retain(|column| !tables.contains(&column.table));
-            for column in self.in_partition_roots(live).await? {
-                self.move_past(sequence, &column, &restored).await?;
-            }
-        }
-        Ok(())
     }
+    Ok(references)
+}
 
-    /// Where one partition has a foreign key, its siblings hold the same kind of value, with or without one.
-    async fn in_partition_roots(&self, columns: BTreeSet<Column>) -> Result<BTreeSet<Column>> {
-        if columns.is_empty() {
-            return Ok(columns);
-        }
-        let tables = Vec::from_iter(columns.iter().map(|column| &column.table));
-        let rows = self
-            .session
-            .query(PARTITION_ROOTS, &[&tables])
-            .await
-            .doing(ACTION)?;
-        let roots: HashMap<String, String> = rows
-            .iter()
-            .map(|row| (row.get("partition"), row.get("root")))
-            .collect();
-        let in_root = |column: Column| Column {
-            table: roots.get(&column.table).cloned().unwrap_or(column.table),
-            ..column
-        };
-        Ok(columns.into_iter().map(in_root).collect())
+/// If one partition has a foreign key, the other partitions hold the same kind of value, even
+/// without one.
+async fn in_partition_roots(
+    session: &Session,
+    columns: BTreeSet<Column>,
+) -> Result<BTreeSet<Column>> {
+    if columns.is_empty() {
+        return Ok(columns);
     }
+    let tables: Vec<_> = columns.iter().map(|column| &column.table).collect();
+    let rows = session
+        .query(PARTITION_ROOTS, &[&tables])
+        .await
+        .doing(ACTION)?;
+    let roots: HashMap<String, String> = rows
+        .iter()
+        .map(|row| (row.get("partition"), row.get("root")))
+        .collect();
+    let in_root = |column: Column| Column {
+        table: roots.get(&column.table).cloned().unwrap_or(column.table),
+        ..column
+    };
+    Ok(columns.into_iter().map(in_root).collect())
+}
 
-    /// A value that a `restored` column has is no danger: it still means the same row.
-    async fn move_past(
-        &self,
-        sequence: &str,
-        column: &Column,
-        restored: &BTreeSet<Column>,
-    ) -> Result<()> {
-        let before = self.position(sequence).await?;
-        let Column { table, name } = column;
-        let to_come = before.values_to_come();
-        let mut condition = format!(
-            "live.{name} BETWEEN {} AND {}",
-            to_come.start(),
-            to_come.end()
-        );
-        for own in restored {
-            condition += &format!(
-                " AND NOT EXISTS (SELECT FROM {} own WHERE own.{} = live.{name})",
-                own.table, own.name
-            );
-        }
-        let furthest = format!(
-            "{}(live.{name})",
-            if before.is_ascending { "max" } else { "min" }
-        );
-        let literal = sql::literal(sequence);
-        let set = format!(
-            "SELECT setval({literal}, {furthest}::int8) FROM {table} live WHERE {condition}"
-        );
-        match attempt(self.session, &set).await? {
-            Some(error) if is_missing_table(&error) => {}
-            Some(error) => self.tracker.warn(format!(
-                "sequence {sequence} may repeat values that {table}.{name} has, which cannot be read: {}; \
-                 move it past them with setval before new rows are written",
+async fn move_past(
+    context: Context<'_>,
+    sequence: &str,
+    column: &Column,
+    restored: &BTreeSet<Column>,
+) -> Result<()> {
+    let session = &context.claim.session;
+    let Column { table, name } = column;
+    let before = position(session, sequence).await?;
+    let statement = move_statement(sequence, &before, column, restored);
+    if let Some(error) = attempt(session, &statement).await? {
+        if !is_missing_table(&error) {
+            context.tracker.warn(format!(
+                "sequence {sequence} may repeat values that {table}.{name} has, which cannot be \
+                 read: {}; move it past them with setval before new rows are written",
                 errors::words(&error)
-            )),
-            None => {
-                let after = self.position(sequence).await?;
-                if after != before {
-                    let value = after.last_value;
-                    self.tracker.warn(format!(
-                        "sequence {sequence} was moved on to {value}: {table}.{name} has that value, \
-                         and the backup has no row for it"
-                    ));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn position(&self, sequence: &str) -> Result<Position> {
-        let query = format!(
-            "SELECT last_value, is_called, seqincrement > 0, seqmin, seqmax
-             FROM {sequence} s JOIN pg_sequence ON seqrelid = s.tableoid"
-        );
-        let row = self.session.query_one(&query, &[]).await.doing(ACTION)?;
-        Ok(Position {
-            last_value: row.get(0),
-            is_called: row.get(1),
-            is_ascending: row.get(2),
-            limits: row.get(3)..=row.get(4),
-        })
-    }
-
-    /// A sequence that has survived is never changed, and may be about to repeat values that the restored rows have.
-    pub async fn check_survivor(&self, name: &str, entry: &Entry) -> Result<()> {
-        let set = self.contents.text(self.session, entry.definition()).await?;
-        let Some(value) = set
-            .rsplit(", ")
-            .nth(1)
-            .and_then(|value| value.parse::<i64>().ok())
-        else {
-            return Ok(());
-        };
-        let is_behind = format!(
-            "SELECT 1 / (sign(seqincrement) * (last_value::numeric - {value}) >= 0)::int
-             FROM {name}, pg_sequence WHERE seqrelid = {}::regclass",
-            sql::literal(name)
-        );
-        let refusal = attempt(self.session, &is_behind).await?;
-        if refusal.is_some_and(|error| error.code() == Some(&SqlState::DIVISION_BY_ZERO)) {
-            self.tracker.warn(format!(
-                "sequence {name} is behind the backup's, and was left so; move it past every value that live tables \
-                 hold, and at least as far as this: {}",
-                set.trim()
             ));
         }
-        Ok(())
+        return Ok(());
     }
+    let after = position(session, sequence).await?;
+    if after != before {
+        context.tracker.warn(format!(
+            "sequence {sequence} was moved on to {}: {table}.{name} has that value, and the backup \
+             has no row for it",
+            after.last_value
+        ));
+    }
+    Ok(())
+}
+
+/// Moves the sequence to the furthest value in `column` that it would still give out. A value that
+/// a `restored` column has does not count, because it still means the same row.
+fn move_statement(
+    sequence: &str,
+    position: &Position,
+    column: &Column,
+    restored: &BTreeSet<Column>,
+) -> String {
+    let Column { table, name } = column;
+    let (lowest, highest) = position.values_to_come().into_inner();
+    let mut condition = format!("live.{name} BETWEEN {lowest} AND {highest}");
+    for own in restored {
+        condition += &format!(
+            " AND NOT EXISTS (SELECT FROM {} own WHERE own.{} = live.{name})",
+            own.table, own.name
+        );
+    }
+    let furthest = if position.is_ascending { "max" } else { "min" };
+    format!(
+        "SELECT setval({}, {furthest}(live.{name})::int8) FROM {table} live WHERE {condition}",
+        sql::literal(sequence)
+    )
+}
+
+async fn position(session: &Session, sequence: &str) -> Result<Position> {
+    let query = format!(
+        "SELECT last_value, is_called, seqincrement > 0 AS is_ascending, seqmin, seqmax
+         FROM {sequence} s JOIN pg_sequence ON seqrelid = s.tableoid"
+    );
+    let row = session.query_one(&query, &[]).await.doing(ACTION)?;
+    Ok(Position {
+        last_value: row.get("last_value"),
+        is_called: row.get("is_called"),
+        is_ascending: row.get("is_ascending"),
+        limits: row.get("seqmin")..=row.get("seqmax"),
+    })
+}
+
+/// A live sequence is never changed. If it is behind the backup's `SEQUENCE SET` entry, it may
+/// repeat values that the restored rows have.
+pub async fn warn_if_behind(context: Context<'_>, entry: &Entry) -> Result<()> {
+    let session = &context.claim.session;
+    let name = context.contents.qualified_name(session, entry).await?;
+    // SELECT pg_catalog.setval('name', value, true);
+    let setval = context.contents.text(session, entry.definition()).await?;
+    let value = setval.rsplit(", ").nth(1).unwrap_or_default();
+    let Ok(value) = value.parse::<i64>() else {
+        return Ok(());
+    };
+    // The role may not be allowed to read the sequence, so this runs as an attempt. An attempt
+    // returns no rows, so the query answers "behind" with a division by zero.
+    let query = format!(
+        "SELECT 1 / (sign(seqincrement) * (last_value::numeric - {value}) >= 0)::int
+         FROM {name}, pg_sequence WHERE seqrelid = {}::regclass",
+        sql::literal(&name)
+    );
+    let refusal = attempt(session, &query).await?;
+    if refusal.is_some_and(|error| error.code() == Some(&SqlState::DIVISION_BY_ZERO)) {
+        context.tracker.warn(format!(
+            "sequence {name} is behind the backup's, and was left so; move it past every value \
+             that live tables hold, and at least as far as this: {}",
+            setval.trim()
+        ));
+    }
+    Ok(())
 }
 
 fn is_missing_table(error: &tokio_postgres::Error) -> bool {
@@ -199,7 +202,7 @@ struct Position {
 }
 
 impl Position {
-    /// Wider than a sequence's own numbers, as it may be at its end.
+    /// The type is wider than a sequence's, because the sequence may be at its last value.
     fn values_to_come(&self) -> RangeInclusive<i128> {
         let last_value = i128::from(self.last_value);
         let used = i128::from(self.is_called);

@@ -1,353 +1,281 @@
-//! Restoring only some tables or schemas: finding them, and what comes with them.
+//! The plan: which entries are restored, in which way, and what the user must be told.
 
-mod addition;
-mod attempt;
-mod beside;
-mod references;
-mod sequences;
+use std::collections::BTreeSet;
 
+use pg_core::options::RestoreOptions;
 use pg_core::{Failure, Reason, Result, text};
-use pg_repository::format::outline::{Ids, Outline, RELATIONS, TABLES, Wish};
+use pg_repository::format::outline::{Ids, Outline, PartRequest, TABLES};
+use pg_repository::format::toc::{Entry, Toc};
 
-pub use self::addition::Addition;
-use super::contents::Contents;
-use super::existing;
+use super::addition::Addition;
+use super::choice::Choice;
+use super::names::Name;
+use super::order;
+use super::selection::Selection;
+use super::table_copy::TableCopy;
 use super::target::Target;
-use crate::postgres::errors::Doing;
-use crate::postgres::{patterns, sql};
-use crate::tracker::Tracker;
 
-/// A relation or a schema of the backup.
-struct Named {
-    id: i32,
-    schema: String,
-    name: String,
+/// What was found out about the backup and the target.
+pub struct Facts {
+    pub target: Target,
+    /// The name of the target database.
+    pub database: String,
+    pub holds_unfinished_restore: bool,
+    /// Those of [`Choice::relations_to_create`] that the target has.
+    pub existing: BTreeSet<Name>,
+    pub backup_has_large_objects: bool,
 }
 
-impl Named {
-    fn label(&self) -> String {
-        if self.schema.is_empty() {
-            self.name.clone()
-        } else {
-            format!("{}.{}", self.schema, self.name)
-        }
-    }
+#[derive(Debug)]
+pub struct Plan {
+    pub selection: Selection,
+    pub work: Work,
+    pub warnings: Vec<String>,
 }
 
-/// Sets `contents.part`. For a database that exists, it gives what is to be added there.
-pub async fn narrow(
-    contents: &mut Contents<'_>,
-    target: &Target,
-    tracker: &Tracker,
-) -> Result<Option<Addition>> {
-    if !contents.options.is_part() {
-        return Ok(None);
-    }
-    let (outline, options) = (Outline::new(&contents.toc), contents.options);
-    let (mut relations, mut in_schemas) = (Vec::new(), Vec::new());
-    for entry in outline.objects() {
-        let (id, schema) = (
-            entry.id,
-            if entry.is("SCHEMA") {
-                entry.tag()
-            } else {
-                entry.schema()
-            },
-        );
-        let schema = contents.text(&target.session, schema).await?;
-        if entry.is_any(RELATIONS) {
-            relations.push(Named {
-                id,
-                schema: schema.clone(),
-                name: contents.text(&target.session, entry.tag()).await?,
-            });
+#[derive(Debug)]
+pub enum Work {
+    /// Fill a database that holds nothing else.
+    Build,
+    /// Add to a live database.
+    Add(Box<Addition>),
+}
+
+impl Plan {
+    pub fn whole(options: &RestoreOptions) -> Self {
+        Self {
+            selection: Selection::whole(options),
+            work: Work::Build,
+            warnings: Vec::new(),
         }
-        in_schemas.extend((!schema.is_empty()).then(|| Named {
-            id,
-            schema: String::new(),
-            name: schema,
-        }));
     }
-    let tell = |ids: &Ids, what: &str| {
-        if !ids.is_empty() {
-            tracker.warn(format!("{what}: {}", outline.labels(ids)));
-        }
-    };
-    let (mut named, mut members) = (Ids::new(), Ids::new());
-    for typed in &options.tables {
-        named.extend(find(typed, &relations, "table")?);
-    }
-    for typed in &options.schemas {
-        members.extend(find(typed, &in_schemas, "schema")?);
-    }
-    let roots = named.iter().copied().chain(
-        members
-            .iter()
-            .copied()
-            .filter(|&id| outline.entry(id).is_any(TABLES)),
-    );
-    let mut chosen = outline.with_children(&roots.collect(), options.into.is_some());
-    if target.exists {
-        if existing::is_marked(&target.session).await? {
-            let cause = format!("database {:?} holds an unfinished restore", target.name);
+
+    pub fn part(
+        toc: &Toc,
+        outline: &Outline,
+        choice: &Choice,
+        facts: &Facts,
+        options: &RestoreOptions,
+    ) -> Result<Self> {
+        if facts.holds_unfinished_restore {
             return Err(Failure::new(
                 Reason::TargetBusy,
-                cause,
+                format!("database {:?} holds an unfinished restore", facts.database),
                 "run that one again, or name another database",
             ));
         }
-        if options.into.is_none() {
-            relations.retain(|relation| chosen.contains(&relation.id));
-            chosen = missing(&relations, &named, target, tracker).await?;
-        }
-    } else if options.into.is_some() {
-        let cause = format!("there is no database {:?} to put the table in", target.name);
-        return Err(Failure::new(
-            Reason::DatabaseNotFound,
-            cause,
-            "name one that exists, or leave out --into",
-        ));
-    }
-
-    let dependents = outline.dependents(&chosen);
-    let mut optional = &dependents | &members;
-    optional.retain(|&id| !outline.entry(id).is_any(TABLES));
-    // Subscribers have the table's rows, and would be sent them again.
-    let published: Ids = optional
-        .extract_if(.., |&id| {
-            outline.entry(id).kind().starts_with(b"PUBLICATION")
-        })
-        .collect();
-    let rowless = if options.schema_only {
-        Ids::new()
-    } else {
-        outline.rowless(&chosen)
-    };
-    if !rowless.is_disjoint(&outline.with_children(&named, true)) {
-        let cause = format!(
-            "the backup has only the definition of {}, and none of its rows",
-            outline.labels(&rowless)
-        );
-        return Err(Failure::new(
-            Reason::NoMatch,
-            cause,
-            "choose another backup, or add --schema-only",
-        ));
-    }
-    tell(&rowless, "the backup has none of the rows of");
-    if contents.database.large_objects.is_some() && !target.exists {
-        tracker.warn("large objects come only with a whole database".into());
-    }
-    let (entries, addition) = if let Some(into) = &options.into {
-        let source = relations
-            .iter()
-            .find(|relation| named.contains(&relation.id));
-        let source = source.ok_or_else(|| Failure::internal("no table was found"))?;
-        tell(
-            &(&outline.with_children(&chosen, false) - &chosen),
-            "the rows of its children are not included",
-        );
-        let (entries, copy) =
-            beside::plan(contents, &outline, source, &chosen, into, target).await?;
-        (
-            entries,
-            Some(Addition {
-                beside: Some(copy),
-                ..Default::default()
-            }),
-        )
-    } else {
-        let (objects, hollow, addition) = if target.exists {
-            tell(&published, "not put back into their publications");
-            tell(
-                &outline.guests(&chosen),
-                "not put back, if a CASCADE took them from their tables",
-            );
-            let objects = outline.with_needs(&(&chosen | &optional), |id| {
-                outline.entry(id).is_any(TABLES)
-            });
-            (
-                objects,
-                Ids::new(),
-                Some(Addition {
-                    chosen,
-                    optional,
-                    dependents,
-                    beside: None,
-                }),
-            )
-        } else {
-            let part = outline.part(&Wish {
-                chosen,
-                optional,
-                ..Default::default()
-            });
-            tell(
-                &part.left_out,
-                "not restored, since they rest on other tables",
-            );
-            tell(
-                &part.hollow,
-                "made without their rows, since others need them",
-            );
-            (part.objects, part.hollow, None)
+        let planner = Planner {
+            toc,
+            outline,
+            choice,
+            facts,
+            options,
+            warnings: Vec::new(),
         };
-        let entries = contents.toc.entries.iter().filter(|entry| {
-            let head = outline.head(entry.id);
-            // An extension in a live database has rows of its own.
-            let is_rowless =
-                hollow.contains(&head) || target.exists && outline.entry(head).is("EXTENSION");
-            objects.contains(&head) && !(is_rowless && entry.is("TABLE DATA"))
+        match (facts.target, &choice.copy) {
+            (Target::Live, Some(copy)) => planner.copy_table(copy),
+            (Target::Live, None) => planner.add_missing(),
+            (_, None) => planner.build_part(),
+            (_, Some(_)) => Err(Failure::new(
+                Reason::DatabaseNotFound,
+                format!(
+                    "there is no database {:?} to put the table in",
+                    facts.database
+                ),
+                "name one that exists, or leave out --into",
+            )),
+        }
+    }
+}
+
+struct Planner<'a> {
+    toc: &'a Toc,
+    outline: &'a Outline<'a>,
+    choice: &'a Choice,
+    facts: &'a Facts,
+    options: &'a RestoreOptions,
+    warnings: Vec<String>,
+}
+
+impl Planner<'_> {
+    /// A new database with the chosen relations, and what they need.
+    fn build_part(mut self) -> Result<Plan> {
+        let chosen = self.all_chosen();
+        self.check_for_rows(&chosen)?;
+        if self.facts.backup_has_large_objects {
+            self.warnings
+                .push("large objects come only with a whole database".into());
+        }
+        let (optional, _) = self.optional_objects(&self.outline.dependents(&chosen));
+        let part = self.outline.part(&PartRequest {
+            chosen,
+            optional,
+            ..Default::default()
         });
-        (entries.map(|entry| entry.id).collect(), addition)
-    };
-    contents.part = Some(entries);
-    Ok(addition)
-}
-
-/// Those that the target lacks. It must lack all that were `named`.
-async fn missing(
-    relations: &[Named],
-    named: &Ids,
-    target: &Target,
-    tracker: &Tracker,
-) -> Result<Ids> {
-    let (mut missing, mut there) = (Ids::new(), Vec::new());
-    for relation in relations {
-        if !exists(&relation.schema, &relation.name, target).await? {
-            missing.insert(relation.id);
-        } else if named.contains(&relation.id) {
-            let beside = format!("--into {}_restored", relation.label());
-            return Err(Failure::new(
-                Reason::TargetNotEmpty,
-                format!(
-                    "table {:?} exists in database {:?}, and its rows are never overwritten",
-                    relation.label(),
-                    target.name
-                ),
-                format!(
-                    "put the backup's rows beside it with {beside}, or in a new database with --database NAME"
-                ),
-            ));
-        } else {
-            there.push(relation.label());
-        }
-    }
-    if !there.is_empty() {
-        tracker.warn(format!(
-            "still there, and left as they are: {}",
-            text::some_of(&there)
-        ));
-    }
-    Ok(missing)
-}
-
-async fn exists(schema: &str, name: &str, target: &Target) -> Result<bool> {
-    let query = "SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1 AND relname = $2";
-    Ok(target
-        .session
-        .query_opt(query, &[&schema, &name])
-        .await
-        .doing("look for a table")?
-        .is_some())
-}
-
-/// The name just as it is typed, or else as SQL reads it. All that it finds must have one name.
-fn find(typed: &str, all: &[Named], noun: &str) -> Result<Ids> {
-    let parsed = patterns::name(typed);
-    let as_typed = |one: &&Named| one.label() == typed || one.name == typed;
-    let as_sql = |one: &&Named| {
-        parsed.as_ref().is_some_and(|(schema, name)| {
-            *name == one.name && schema.as_ref().is_none_or(|s| *s == one.schema)
-        })
-    };
-    let mut found = Vec::from_iter(all.iter().filter(as_typed));
-    if found.is_empty() {
-        found.extend(all.iter().filter(as_sql));
-    }
-    match found.first() {
-        Some(first)
-            if found
-                .iter()
-                .all(|one| one.schema == first.schema && one.name == first.name) =>
-        {
-            Ok(found.iter().map(|one| one.id).collect())
-        }
-        Some(_) => {
-            let names = Vec::from_iter(
-                found
-                    .iter()
-                    .map(|one| format!("'{}'", sql::qualified(&one.schema, &one.name))),
-            );
-            let cause = format!("the backup has several tables that {typed:?} could mean");
-            Err(Failure::new(
-                Reason::InvalidConfiguration,
-                cause,
-                format!("write one of {}", text::some_of(&names)),
-            ))
-        }
-        None => {
-            let meant = typed
-                .rsplit('.')
-                .next()
-                .unwrap_or(typed)
-                .trim_matches('"')
-                .to_lowercase();
-            let mut names = Vec::from_iter(all.iter().map(|one| {
-                (
-                    strsim::levenshtein(&one.name.to_lowercase(), &meant),
-                    one.label(),
-                )
-            }));
-            names.sort();
-            names.dedup();
-            let names = text::some_of(&Vec::from_iter(names.iter().map(|(_, label)| label)));
-            let hint = format!(
-                "if it was lost earlier, choose an older backup with --before; this one has: {names}"
-            );
-            Err(Failure::new(
-                Reason::NoMatch,
-                format!("the backup has no {noun} {typed:?}"),
-                hint,
-            ))
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_is_found_as_typed_or_as_sql_reads_it_and_never_guessed() {
-        let all = [
-            ("public", "users"),
-            ("public", "Users"),
-            ("a", "b.c"),
-            ("a.b", "c"),
-            ("public", "orders"),
-        ];
-        let all = Vec::from_iter((0..).zip(all).map(|(id, (schema, name))| Named {
-            id,
-            schema: schema.into(),
-            name: name.into(),
-        }));
-        let found = |typed| find(typed, &all, "table");
-        for (typed, id) in [
-            ("users", 0),
-            ("public.Users", 1),
-            ("\"Users\"", 1),
-            ("\"a.b\".c", 3),
-            ("Public.ORDERS", 4),
-        ] {
-            assert_eq!(found(typed), Ok([id].into()), "{typed}");
-        }
-        assert!(found("a.b.c").unwrap_err().cause.contains("several"));
-        assert!(
-            found("order")
-                .unwrap_err()
-                .hint
-                .contains("has: public.orders, ")
+        self.warn_of(
+            &part.left_out,
+            "not restored, because they depend on other tables",
         );
+        self.warn_of(
+            &part.hollow,
+            "made without their rows, since others need them",
+        );
+        Ok(Plan {
+            selection: self.select(&part.objects, &part.hollow),
+            work: Work::Build,
+            warnings: self.warnings,
+        })
+    }
+
+    /// The chosen relations that a live database lacks, and what a CASCADE dropped with them.
+    fn add_missing(mut self) -> Result<Plan> {
+        let outline = self.outline;
+        let required = self.missing_relations()?;
+        self.check_for_rows(&required)?;
+        let dependents = outline.dependents(&required);
+        let (optional, publications) = self.optional_objects(&dependents);
+        self.warn_of(&publications, "not put back into their publications");
+        self.warn_of(
+            &outline.dependents_on_other_tables(&required),
+            "not put back, if a CASCADE took them from their tables",
+        );
+
+        let is_table = |id: i32| outline.entry(id).is_any(TABLES);
+        let objects = outline.with_needs(&(&required | &optional), is_table);
+        // An extension in a live database has its own rows.
+        let mut extensions = objects.clone();
+        extensions.retain(|&id| outline.entry(id).is("EXTENSION"));
+        let selection = self.select(&objects, &extensions);
+
+        let is_live = |table: &i32| !required.contains(table);
+        let mut joining = required.clone();
+        joining.retain(|&table| outline.parents(table).iter().any(is_live));
+        let addition = Addition {
+            order: order::for_addition(self.toc, outline, &selection, &joining),
+            required,
+            optional,
+            dependents,
+            joining,
+            copy: None,
+        };
+        Ok(Plan {
+            selection,
+            work: Work::Add(Box::new(addition)),
+            warnings: self.warnings,
+        })
+    }
+
+    /// One table's rows, in a new table of a live database.
+    fn copy_table(mut self, copy: &TableCopy) -> Result<Plan> {
+        let chosen = self.all_chosen();
+        self.check_for_rows(&chosen)?;
+        if self.facts.existing.contains(&copy.name) {
+            return Err(self.table_exists(&copy.name, "give --into another name"));
+        }
+        let inheriting = &self.outline.with_children(&chosen, false) - &chosen;
+        self.warn_of(&inheriting, "the rows of its children are not included");
+        let selection = Selection::part(copy.entries(self.toc, self.outline), self.options);
+        let addition = Addition {
+            order: order::for_addition(self.toc, self.outline, &selection, &Ids::new()),
+            copy: Some(copy.clone()),
+            ..Default::default()
+        };
+        Ok(Plan {
+            selection,
+            work: Work::Add(Box::new(addition)),
+            warnings: self.warnings,
+        })
+    }
+
+    fn all_chosen(&self) -> Ids {
+        self.choice.relations.keys().copied().collect()
+    }
+
+    /// A relation that `--table` names must be missing. Any other is left as it is if it exists.
+    fn missing_relations(&mut self) -> Result<Ids> {
+        let mut missing = Ids::new();
+        let mut still_there = Vec::new();
+        for (id, name) in &self.choice.relations {
+            if !self.facts.existing.contains(name) {
+                missing.insert(*id);
+            } else if self.choice.named.contains(id) {
+                let hint = format!(
+                    "put the backup's rows beside it with --into {name}_restored, or in a new \
+                     database with --database NAME"
+                );
+                return Err(self.table_exists(name, &hint));
+            } else {
+                still_there.push(name.to_string());
+            }
+        }
+        if !still_there.is_empty() {
+            let names = text::some_of(&still_there);
+            self.warnings
+                .push(format!("still there, and left as they are: {names}"));
+        }
+        Ok(missing)
+    }
+
+    fn table_exists(&self, table: &Name, hint: &str) -> Failure {
+        let cause = format!(
+            "table {:?} exists in database {:?}, and its rows are never overwritten",
+            table.to_string(),
+            self.facts.database
+        );
+        Failure::new(Reason::TargetNotEmpty, cause, hint)
+    }
+
+    /// A filter may have left a table's rows out of the backup. That is a failure for a table that
+    /// `--table` names, and a warning for any other.
+    fn check_for_rows(&mut self, tables: &Ids) -> Result<()> {
+        if self.options.schema_only {
+            return Ok(());
+        }
+        let without_rows = self.outline.rowless(tables);
+        let named = self.outline.with_children(&self.choice.named, true);
+        if !without_rows.is_disjoint(&named) {
+            let names = self.outline.labels(&without_rows);
+            return Err(Failure::new(
+                Reason::NoMatch,
+                format!("the backup has only the definition of {names}, and none of its rows"),
+                "choose another backup, or add --schema-only",
+            ));
+        }
+        self.warn_of(&without_rows, "the backup has none of the rows of");
+        Ok(())
+    }
+
+    /// Returns the objects to restore if that is possible, and the publication entries that are
+    /// left out. Subscribers have the table's rows already, and would be sent them again.
+    fn optional_objects(&self, dependents: &Ids) -> (Ids, Ids) {
+        let mut optional = Ids::new();
+        let mut publications = Ids::new();
+        for &id in dependents.union(&self.choice.schema_members) {
+            let entry = self.outline.entry(id);
+            if entry.kind().starts_with(b"PUBLICATION") {
+                publications.insert(id);
+            } else if !entry.is_any(TABLES) {
+                optional.insert(id);
+            }
+        }
+        (optional, publications)
+    }
+
+    /// Every entry of these objects, apart from the rows of those in `without_rows`.
+    fn select(&self, objects: &Ids, without_rows: &Ids) -> Selection {
+        let is_wanted = |entry: &&Entry| {
+            let head = self.outline.head(entry.id);
+            let is_unwanted_rows = entry.is("TABLE DATA") && without_rows.contains(&head);
+            objects.contains(&head) && !is_unwanted_rows
+        };
+        let wanted = self.toc.entries.iter().filter(is_wanted);
+        Selection::part(wanted.map(|entry| entry.id).collect(), self.options)
+    }
+
+    fn warn_of(&mut self, objects: &Ids, message: &str) {
+        if !objects.is_empty() {
+            let labels = self.outline.labels(objects);
+            self.warnings.push(format!("{message}: {labels}"));
+        }
     }
 }

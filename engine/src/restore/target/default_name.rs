@@ -1,32 +1,29 @@
-//! A restore that names no database goes to the name that the backup has. The target connection may name another,
-//! and then the user may well mean that one.
+//! A restore that names no database goes into the one that the backup names. If the target
+//! connection names another database, the user may have meant that one.
 
 use pg_core::{Failure, Reason, Result, replaced, text};
-use pg_repository::format::manifest::{Database, Manifest};
 
-use super::target::Target;
 use crate::inventory;
+use crate::restore::claim::Claim;
+use crate::restore::contents::Contents;
+use crate::restore::plan::Target;
 use crate::tracker::Tracker;
 
-/// Refuses to replace the very database that was backed up, and warns in every other case.
-pub async fn check(
-    target: &Target,
-    manifest: &Manifest,
-    source: &Database,
-    tracker: &Tracker,
-) -> Result<()> {
-    let name = &target.name;
-    let connections_own = &target.server.database;
+/// If the names differ, this refuses to replace the database that was backed up, and warns in every
+/// other case.
+pub async fn check(claim: &Claim, contents: &Contents<'_>, tracker: &Tracker) -> Result<()> {
+    let name = &claim.name;
+    let connections_own = &claim.server.database;
     if name == connections_own {
         return Ok(());
     }
     let flag = |database: &str| format!("--database {}", text::shell_word(database));
-    if target.replaces && is_the_original(target, manifest, source).await? {
+    if claim.target == Target::Replace && is_the_original(claim, contents).await? {
         return Err(Failure::new(
             Reason::InvalidConfiguration,
             format!(
-                "this would replace {name:?}, the very database that was backed up, but the target connection's \
-                 database is {connections_own:?}; nothing was changed"
+                "this would replace {name:?}, the very database that was backed up, but the target \
+                 connection's database is {connections_own:?}; nothing was changed"
             ),
             format!(
                 "give {}; or {}, if you really mean to replace the original",
@@ -36,27 +33,25 @@ pub async fn check(
         ));
     }
     tracker.warn(format!(
-        "the restore goes into database {name:?}, as the backup names it, and NOT into the connection's own database \
-         {connections_own:?}; for that one, give {}",
+        "the restore goes into database {name:?}, as the backup names it, and NOT into the \
+         connection's own database {connections_own:?}; for that one, give {}",
         flag(connections_own)
     ));
     Ok(())
 }
 
-/// A server that hides its identifier may be the same one. An earlier replacement has moved the OID to a copy.
-async fn is_the_original(target: &Target, manifest: &Manifest, source: &Database) -> Result<bool> {
-    let here = inventory::system_identifier(&target.session).await;
-    let there = manifest.server.system_identifier.as_ref();
-    if here
-        .as_ref()
-        .zip(there)
-        .is_some_and(|(here, there)| here != there)
-    {
+async fn is_the_original(claim: &Claim, contents: &Contents<'_>) -> Result<bool> {
+    let target_server = inventory::system_identifier(&claim.session).await;
+    let source_server = &contents.backup.manifest.server.system_identifier;
+    // A server that hides its identifier may be the same server.
+    if target_server.is_some() && source_server.is_some() && target_server != *source_server {
         return Ok(false);
     }
-    let has_its_name = |name: &str| name == target.name || replaced::is_copy_of(name, &target.name);
-    let databases = inventory::databases(&target.session).await?;
+    // After an earlier replacement, the original's OID belongs to the copy that was kept.
+    let is_target_or_copy =
+        |name: &str| name == claim.name || replaced::is_copy_of(name, &claim.name);
+    let databases = inventory::databases(&claim.session).await?;
     Ok(databases
         .iter()
-        .any(|database| database.oid == source.oid && has_its_name(&database.name)))
+        .any(|database| database.oid == contents.database.oid && is_target_or_copy(&database.name)))
 }

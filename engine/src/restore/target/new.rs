@@ -1,40 +1,23 @@
-//! A new database. It is built under a scratch name, so that its own name never stands for half of it.
+//! A new database. It is built under a scratch name, and gets its own name only when it is whole.
 
-use std::time::Duration;
-
-use pg_core::{Failure, Reason, Result, names};
+use pg_core::{Failure, Reason, Result};
 use pg_repository::format::damaged;
-use tokio_postgres::error::SqlState;
+use pg_repository::format::toc::Entry;
 
-use super::contents::Contents;
-use super::schema::TABLESPACES;
-use super::target::Target;
-use super::{settings, subscriptions};
 use crate::postgres::errors::{self, Doing};
 use crate::postgres::{Session, sql};
-use crate::reserved_names::{SCRATCH_PREFIX, is_our_name};
+use crate::reserved_names::is_our_name;
+use crate::restore::claim::Claim;
+use crate::restore::contents::Contents;
+use crate::restore::plan::Target;
+use crate::restore::{settings, subscriptions};
 
-/// Ends the sessions in a database that this role may end.
-const EVICT: &str = "
-    SELECT pg_terminate_backend(pid) FROM pg_stat_activity a JOIN pg_roles r ON r.oid = a.usesysid
-    WHERE datname = $1
-      AND (current_setting('is_superuser')::bool
-           OR NOT r.rolsuper AND (pg_has_role(r.oid, 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE')))";
+const OWN_ROLE: &str = "
+    SELECT rolname::text, rolcreatedb OR rolsuper AS may_create
+    FROM pg_roles WHERE rolname = current_user";
 
-/// Always the same for one target, so that the next restore finds what a killed one left.
-pub fn scratch_name(target: &str) -> String {
-    format!("{SCRATCH_PREFIX}{}", names::digest(target, 16))
-}
-
-pub async fn check(target: &Target) -> Result<()> {
-    let query =
-        "SELECT rolname::text, rolcreatedb OR rolsuper FROM pg_roles WHERE rolname = current_user";
-    let row = target
-        .session
-        .query_one(query, &[])
-        .await
-        .doing("read the role's rights")?;
-    let (role, name): (&str, _) = (row.get(0), &target.name);
+pub async fn check(claim: &Claim) -> Result<()> {
+    let name = &claim.name;
     if is_our_name(name) {
         return Err(Failure::new(
             Reason::InvalidConfiguration,
@@ -42,16 +25,21 @@ pub async fn check(target: &Target) -> Result<()> {
             "choose another",
         ));
     }
-    if row.get(1) {
+    let row = claim
+        .session
+        .query_one(OWN_ROLE, &[])
+        .await
+        .doing("read the role's rights")?;
+    if row.get("may_create") {
         return Ok(());
     }
-    if target.replaces {
-        let cause = format!(
-            "role {role:?} may not create databases, and so cannot build one beside {name:?}"
-        );
+    let role: &str = row.get("rolname");
+    if claim.target == Target::Replace {
         return Err(Failure::new(
             Reason::PermissionDenied,
-            cause,
+            format!(
+                "role {role:?} may not create databases, and so cannot build one beside {name:?}"
+            ),
             format!("ALTER ROLE {} CREATEDB", sql::identifier(role)),
         ));
     }
@@ -66,116 +54,74 @@ pub async fn check(target: &Target) -> Result<()> {
     ))
 }
 
-pub async fn begin(target: &Target, contents: &Contents<'_>) -> Result<()> {
-    remove(target).await?;
-    let original = contents
-        .toc
-        .entries
-        .iter()
-        .find(|entry| entry.is("DATABASE"))
-        .map(|entry| entry.definition());
-    let original = contents
-        .text(&target.session, original.unwrap_or_default())
-        .await?;
-    let tablespaces = target
-        .session
-        .texts(TABLESPACES, "list the tablespaces")
-        .await?;
-    let create = creation(
+/// Creates the scratch database, in place of one that a killed restore left.
+pub async fn create(claim: &Claim, contents: &Contents<'_>) -> Result<()> {
+    let session = &claim.session;
+    remove(claim).await?;
+    let entries = &contents.toc.entries;
+    let entry = entries.iter().find(|entry| entry.is("DATABASE"));
+    let original = entry.map(Entry::definition).unwrap_or_default();
+    let original = contents.text(session, original).await?;
+    let tablespaces = session.tablespaces().await?;
+    let statement = creation(
         &original,
-        &target.working_name(),
-        target.session.major,
+        &claim.working_name(),
+        session.major,
         &tablespaces,
-    )
-    .ok_or_else(|| damaged("toc.dat has no CREATE DATABASE"))?;
-    target.session.batch_execute(&create).await.doing("create the database").map_err(|failure| {
-        match failure.reason {
+    );
+    let statement = statement.ok_or_else(|| damaged("toc.dat has no CREATE DATABASE"))?;
+    if let Err(error) = session.batch_execute(&statement).await {
+        let failure = errors::failure("create the database", &error);
+        return Err(match failure.reason {
             Reason::DatabaseError => failure.with_hint(format!(
-                "if the server lacks the source's locale, create an empty database {:?} yourself, and restore again",
-                target.name
+                "if the server lacks the source's locale, create an empty database {:?} yourself, \
+                 and restore again",
+                claim.name
             )),
             _ => failure,
-        }
-    })?;
-    settings::give_to_its_owner(target, contents).await
+        });
+    }
+    settings::set_owner_early(claim, contents).await
 }
 
-/// pg_dump's own statement, which has the encoding and the locale, under another name.
+/// pg_dump's own CREATE DATABASE, which has the encoding and the locale, with another name.
 fn creation(original: &str, name: &str, major: u32, tablespaces: &[String]) -> Option<String> {
+    /// `CREATE DATABASE name` is three tokens.
+    const FIRST_OPTION: usize = 3;
     let statement = sql::statements(original)
         .into_iter()
         .find(|statement| statement.starts_with(&["CREATE", "DATABASE"]))?;
-    // Before 15 there was only libc, and a newer server's default may be another provider.
-    let provider = if major >= 15 && statement.position("LOCALE_PROVIDER").is_none() {
-        " LOCALE_PROVIDER = libc"
-    } else {
-        ""
-    };
-    // The tablespace, if there is one, comes last.
-    let lacking = statement.position("TABLESPACE").filter(|at| {
-        !statement
-            .name(at + 2)
-            .is_some_and(|name| tablespaces.contains(&name))
-    });
-    let options = lacking.map_or(statement.span(3..), |at| statement.span(3..at));
-    Some(format!(
-        "CREATE DATABASE {} {options}{provider}",
-        sql::identifier(name)
-    ))
-}
-
-/// Renames a database in the target's transaction. The statement first takes a lock that keeps new sessions out until
-/// that transaction ends, however it ends, and then waits five seconds for the old ones, which are ended meanwhile.
-pub async fn rename(target: &Target, from: &str, to: &str) -> Result<()> {
-    let action = &format!("rename database {from:?}");
-    let own = target
-        .session
-        .texts("SELECT current_database()::text", action)
-        .await?
-        .concat();
-    let evict = async {
-        // Most databases have no sessions, and are renamed by then.
-        tokio::time::sleep(Duration::from_millis(20)).await;
-        let other = Session::open_on(&target.session.postmaster, &target.server, &own).await?;
-        loop {
-            other.execute(EVICT, &[&from]).await.doing(action)?;
-            tokio::time::sleep(Duration::from_millis(100)).await;
+    let mut options = statement.span(FIRST_OPTION..);
+    // `TABLESPACE = name` is the last option.
+    if let Some(at) = statement.position("TABLESPACE") {
+        let tablespace = statement.name(at + 2).unwrap_or_default();
+        if !tablespaces.contains(&tablespace) {
+            options = statement.span(FIRST_OPTION..at);
         }
-    };
-    let statement = format!(
-        "ALTER DATABASE {} RENAME TO {}",
-        sql::identifier(from),
-        sql::identifier(to)
-    );
-    tokio::select! {
-        failure = evict => failure,
-        renamed = target.session.batch_execute(&statement) => renamed.map_err(|error| rename_failure(action, &error)),
     }
+    let mut creation = format!("CREATE DATABASE {} {options}", sql::identifier(name));
+    // Before PostgreSQL 15 the provider was always libc. A newer server may default to another.
+    if major >= 15 && statement.position("LOCALE_PROVIDER").is_none() {
+        creation += " LOCALE_PROVIDER = libc";
+    }
+    Some(creation)
 }
 
-fn rename_failure(action: &str, error: &tokio_postgres::Error) -> Failure {
-    let failure = errors::failure(action, error);
-    if error.code() != Some(&SqlState::OBJECT_IN_USE) {
-        return failure;
-    }
-    let hint = "end its sessions and prepared transactions, or GRANT pg_signal_backend to the role that restores";
-    Failure::new(Reason::TargetBusy, failure.cause, hint)
-}
-
-pub async fn remove(target: &Target) -> Result<()> {
-    target.end_other_restores().await?;
-    let scratch = target.working_name();
-    // A database that has one cannot be dropped.
-    for name in subscriptions::names(&target.session, &scratch).await? {
-        subscriptions::drop_here_only(&Session::open(&target.server, &scratch).await?, &name)
-            .await?;
+/// Drops the scratch database, if there is one.
+pub async fn remove(claim: &Claim) -> Result<()> {
+    claim.end_leftover_workers().await?;
+    let scratch = claim.working_name();
+    // A database cannot be dropped while it has a subscription.
+    for name in subscriptions::names(&claim.session, &scratch).await? {
+        let session = Session::open(&claim.server, &scratch).await?;
+        subscriptions::drop_and_keep_slot(&session, &name).await?;
     }
     let drop = format!("DROP DATABASE IF EXISTS {}", sql::identifier(&scratch));
-    // FORCE needs a right over every session there, autovacuum's too, so it is only the second resort.
-    if target.session.batch_execute(&drop).await.is_ok() {
+    // FORCE comes second, because it needs the right to end every session, also autovacuum's.
+    if claim.session.batch_execute(&drop).await.is_ok() {
         return Ok(());
     }
-    target
+    claim
         .session
         .batch_execute(&format!("{drop} WITH (FORCE)"))
         .await

@@ -1,67 +1,64 @@
-//! The large objects of an unfinished restore. Nothing shows who wrote a large object, so one counts as the restore's
-//! own only if the backup has the same bytes under the same OID.
+//! The large objects of an unfinished restore. PostgreSQL does not show who wrote a large object.
+//! So one counts as the restore's own only if the backup has the same bytes under the same OID.
 
 use std::collections::HashMap;
 use std::process::Stdio;
 
-use openssl::sha::Sha256;
+use bytes::Bytes;
 use pg_core::{Failure, Reason, Result};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio_postgres::Row;
 
+use super::digest::{Digest, PIECE, Script};
 use crate::postgres::Session;
 use crate::postgres::errors::Doing;
 use crate::postgres::programs::{Programs, Running};
+use crate::restore::claim::Claim;
 use crate::restore::contents::Contents;
-use crate::restore::target::Target;
 
 const ACTION: &str = "look at the unfinished restore's large objects";
-/// Removing one takes a lock, and the server's table of locks is small.
+/// Removing an object takes a lock, and the server's table of locks is small.
 const BATCH: usize = 1000;
-const PIECE: usize = 1 << 20;
 
-/// Those of the objects `$1` that are empty or have their digest in `$2`. pg_restore creates an object before it
-/// fills it. The digest is that of `Hasher`, and `$3` is its `PIECE`.
-const UNCHANGED: &str = "
+/// Defines `unchanged`: those of the objects `$1` that have their digest in `$2`, or are empty.
+/// pg_restore creates an object before it fills it. `$3` is the size of a piece.
+const WITH_UNCHANGED: &str = "
     WITH RECURSIVE walk (id, expected, size, has_more, digest) AS (
-        SELECT id, expected, 0::int8, true, ''::bytea FROM unnest($1::oid[], $2::bytea[]) AS given (id, expected)
-        UNION ALL SELECT id, expected, size + length(piece), length(piece) = $3, sha256(digest || piece)
+        SELECT id, expected, 0::int8, true, ''::bytea
+        FROM unnest($1::oid[], $2::bytea[]) AS given (id, expected)
+        UNION ALL
+        SELECT id, expected, size + length(piece), length(piece) = $3, sha256(digest || piece)
         FROM walk, lo_get(id, size, $3) AS piece WHERE has_more),
     unchanged AS (SELECT id FROM walk WHERE NOT has_more AND (digest = expected OR size = 0))";
 
-type Digest = [u8; 32];
-
-/// The large objects in the target, each with the digest of the backup's object of that OID.
-pub struct LargeObjects(Vec<(u32, Option<Digest>)>);
+pub struct LargeObjects {
+    /// The large objects in the target.
+    oids: Vec<u32>,
+    in_backup: HashMap<u32, Digest>,
+}
 
 impl LargeObjects {
-    pub async fn find(target: &Target, contents: &Contents<'_>) -> Result<Self> {
+    pub async fn find(claim: &Claim, contents: &Contents<'_>) -> Result<Self> {
         let query = "SELECT oid FROM pg_largeobject_metadata ORDER BY oid";
-        let rows = target.session.query(query, &[]).await.doing(ACTION)?;
-        let digests = if rows.is_empty() {
+        let rows = claim.session.query(query, &[]).await.doing(ACTION)?;
+        let oids: Vec<u32> = rows.iter().map(|row| row.get("oid")).collect();
+        let in_backup = if oids.is_empty() {
             HashMap::new()
         } else {
-            digests_in_backup(target, contents).await?
+            digests_in_backup(claim, contents).await?
         };
-        Ok(Self(
-            rows.iter()
-                .map(|row| row.get(0))
-                .map(|oid| (oid, digests.get(&oid).copied()))
-                .collect(),
-        ))
+        Ok(Self { oids, in_backup })
     }
 
-    /// One that the restore did not leave so.
+    /// An object that someone else has created or changed.
     pub async fn first_foreign(&self, session: &Session) -> Result<Option<u32>> {
-        if let Some((oid, _)) = self.0.iter().find(|(_, digest)| digest.is_none()) {
-            return Ok(Some(*oid));
+        let is_unknown = |oid: &&u32| !self.in_backup.contains_key(oid);
+        if let Some(&oid) = self.oids.iter().find(is_unknown) {
+            return Ok(Some(oid));
         }
-        for batch in self.0.chunks(BATCH) {
-            let changed = for_unchanged(
-                session,
-                batch,
-                "SELECT unnest($1) EXCEPT SELECT id FROM unchanged",
-            )
-            .await?;
+        for batch in self.oids.chunks(BATCH) {
+            let select = "SELECT unnest($1) EXCEPT SELECT id FROM unchanged";
+            let changed = self.with_unchanged(session, batch, select).await?;
             if let Some(row) = changed.first() {
                 return Ok(Some(row.get(0)));
             }
@@ -69,53 +66,48 @@ impl LargeObjects {
         Ok(None)
     }
 
-    /// An application may be writing at this moment, so each is compared once more by the statement that removes it.
+    /// An application may be writing at this moment. So the statement that removes an object
+    /// compares it once more.
     pub async fn remove_own(&self, session: &Session) -> Result<()> {
-        for batch in self.0.chunks(BATCH) {
-            for_unchanged(session, batch, "SELECT lo_unlink(id) FROM unchanged").await?;
+        for batch in self.oids.chunks(BATCH) {
+            let select = "SELECT lo_unlink(id) FROM unchanged";
+            self.with_unchanged(session, batch, select).await?;
         }
         Ok(())
     }
+
+    async fn with_unchanged(
+        &self,
+        session: &Session,
+        batch: &[u32],
+        select: &str,
+    ) -> Result<Vec<Row>> {
+        let mut oids = Vec::new();
+        let mut digests = Vec::new();
+        for oid in batch {
+            if let Some(digest) = self.in_backup.get(oid) {
+                oids.push(*oid);
+                digests.push(digest.as_slice());
+            }
+        }
+        let query = format!("{WITH_UNCHANGED} {select}");
+        session
+            .query(&query, &[&oids, &digests, &(PIECE as i32)])
+            .await
+            .doing(ACTION)
+    }
 }
 
-async fn for_unchanged(
-    session: &Session,
-    objects: &[(u32, Option<Digest>)],
-    select: &str,
-) -> Result<Vec<tokio_postgres::Row>> {
-    let known = objects
-        .iter()
-        .filter_map(|(oid, digest)| Some((*oid, &digest.as_ref()?[..])));
-    let (oids, digests): (Vec<u32>, Vec<&[u8]>) = known.unzip();
-    session
-        .query(
-            &format!("{UNCHANGED} {select}"),
-            &[&oids, &digests, &(PIECE as i32)],
-        )
-        .await
-        .doing(ACTION)
-}
-
-/// Has pg_restore print the backup's large objects as SQL, and hashes that.
-async fn digests_in_backup(
-    target: &Target,
-    contents: &Contents<'_>,
-) -> Result<HashMap<u32, Digest>> {
+/// Has pg_restore print the backup's large objects as SQL, and hashes what it prints.
+async fn digests_in_backup(claim: &Claim, contents: &Contents<'_>) -> Result<HashMap<u32, Digest>> {
     let Some(stored) = &contents.database.large_objects else {
         return Ok(HashMap::new());
     };
-    let mut command = Programs::find(target.session.major)
-        .await?
-        .command("pg_restore", &target.server)?;
+    let programs = Programs::find(claim.session.major).await?;
+    let mut command = programs.command("pg_restore", &claim.server)?;
+    command.args(["--format=custom", "--file=-", "--no-owner", "--no-acl"]);
     // A comment or a label could hold lines that look like statements.
-    command.args([
-        "--format=custom",
-        "--file=-",
-        "--no-owner",
-        "--no-acl",
-        "--no-comments",
-        "--no-security-labels",
-    ]);
+    command.args(["--no-comments", "--no-security-labels"]);
     command.stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut running = Running::start(command, |_| {})?;
     let no_pipe = || Failure::internal("pg_restore has no input or output");
@@ -123,11 +115,10 @@ async fn digests_in_backup(
     let output = running.child.stdout.take().ok_or_else(no_pipe)?;
 
     let path = contents.database.paths().large_objects();
-    let feed = contents
-        .archive
-        .stream(&path, stored, async move |piece: bytes::Bytes| {
-            input.write_all(&piece).await.ok();
-        });
+    let write = async move |piece: Bytes| {
+        input.write_all(&piece).await.ok();
+    };
+    let feed = contents.backup.stream(&path, stored, write);
     let hash = async {
         let mut script = Script::default();
         let mut lines = BufReader::new(output).split(b'\n');
@@ -136,103 +127,12 @@ async fn digests_in_backup(
         }
         Ok(script.digests)
     };
-    match tokio::join!(feed, hash) {
-        // The restore that is being cleared has failed on this damage, and loaded no more than was printed here.
-        (Err(failure), digests) if failure.reason == Reason::BackupDamaged => digests,
-        (Err(failure), _) => Err(failure),
-        (Ok(()), digests) => running.finish(ACTION).await.and(digests),
+    let (fed, digests) = tokio::join!(feed, hash);
+    match fed {
+        Ok(()) => running.finish(ACTION).await?,
+        // The unfinished restore failed on the same damage, so it loaded no more than was printed.
+        Err(failure) if failure.reason == Reason::BackupDamaged => {}
+        Err(failure) => return Err(failure),
     }
-}
-
-/// Follows the calls that pg_restore prints.
-#[derive(Default)]
-struct Script {
-    digests: HashMap<u32, Digest>,
-    open: Option<(u32, Hasher)>,
-}
-
-impl Script {
-    /// A line that is not understood leaves a digest missing or wrong, so that the object is kept.
-    fn read(&mut self, line: &[u8]) -> Option<()> {
-        let call = str::from_utf8(line)
-            .ok()?
-            .strip_prefix("SELECT pg_catalog.")?;
-        let (function, arguments) = call.split_once('(')?;
-        let quoted = arguments.split('\'').nth(1);
-        match function {
-            "lo_create" => {
-                self.digests
-                    .insert(quoted?.parse().ok()?, Hasher::default().finish());
-            }
-            "lo_open" => self.open = Some((quoted?.parse().ok()?, Hasher::default())),
-            "lowrite" => {
-                let bytes =
-                    hex::decode(quoted?.trim_start_matches('\\').strip_prefix('x')?).ok()?;
-                self.open.as_mut()?.1.write(&bytes);
-            }
-            "lo_close" => {
-                let (oid, hasher) = self.open.take()?;
-                self.digests.insert(oid, hasher.finish());
-            }
-            _ => {}
-        }
-        Some(())
-    }
-}
-
-/// Hashes each piece with the digest so far, which SQL can do too for an object of any size.
-#[derive(Default)]
-struct Hasher {
-    so_far: Option<Digest>,
-    pending: Vec<u8>,
-}
-
-impl Hasher {
-    fn write(&mut self, bytes: &[u8]) {
-        self.pending.extend_from_slice(bytes);
-        while self.pending.len() >= PIECE {
-            self.so_far = Some(self.with(&self.pending[..PIECE]));
-            self.pending.drain(..PIECE);
-        }
-    }
-
-    fn finish(self) -> Digest {
-        self.with(&self.pending)
-    }
-
-    fn with(&self, piece: &[u8]) -> Digest {
-        let mut hash = Sha256::new();
-        if let Some(so_far) = &self.so_far {
-            hash.update(so_far);
-        }
-        hash.update(piece);
-        hash.finish()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_object_of_a_script_gets_the_digest_of_its_bytes() {
-        let text = r"SELECT pg_catalog.lo_create('7');
-                     SELECT pg_catalog.lo_create('8');
-                     SELECT pg_catalog.lo_open('7', 131072);
-                     SELECT pg_catalog.lowrite(0, '\x61');
-                     SELECT pg_catalog.lowrite(0, E'\\x62');
-                     SELECT pg_catalog.lo_close(0);";
-        let mut script = Script::default();
-        for line in text.lines() {
-            script.read(line.trim().as_bytes());
-        }
-        assert_eq!(
-            script.digests,
-            [
-                (7, openssl::sha::sha256(b"ab")),
-                (8, openssl::sha::sha256(b""))
-            ]
-            .into()
-        );
-    }
+    digests
 }

@@ -1,0 +1,80 @@
+//! The table of `--into`, and what a live database does by itself to each new table.
+
+use pg_core::Result;
+use pg_repository::format::outline::Outline;
+
+use super::attempt::attempt;
+use crate::postgres::errors::Doing;
+use crate::postgres::sql;
+use crate::restore::context::Context;
+use crate::restore::plan::TableCopy;
+
+const ACTION: &str = "look at the new tables";
+
+const REVOKE_STATEMENTS: &str = "
+    SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', c.oid::regclass,
+                           CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+    FROM pg_class c, aclexplode(relacl)
+    WHERE c.oid IN (SELECT to_regclass(unnest($1::text[]))) AND grantee <> relowner";
+
+const PUBLICATIONS: &str = "
+    SELECT DISTINCT pubname::text FROM pg_publication_tables
+    WHERE (schemaname, tablename) IN (
+        SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE c.oid IN (SELECT to_regclass(unnest($1::text[]))))";
+
+pub async fn create_copy(
+    context: Context<'_>,
+    outline: &Outline<'_>,
+    copy: &TableCopy,
+) -> Result<()> {
+    let session = &context.claim.session;
+    let contents = context.contents;
+    let mut definitions = Vec::new();
+    for &id in &copy.column_sources {
+        let definition = outline.entry(id).definition();
+        definitions.push(contents.text(session, definition).await?);
+    }
+    let mut owner = None;
+    if !contents.options.no_owner {
+        let source = outline.entry(copy.source);
+        owner = Some(contents.text(session, source.owner()).await?);
+    }
+    let row_security = copy.source_has_row_security(&contents.toc, outline);
+    let script = copy.script(&definitions, owner.as_deref(), row_security);
+
+    // The server refuses this if the schema exists.
+    let create_schema = format!("CREATE SCHEMA {}", sql::identifier(&copy.name.schema));
+    attempt(session, &create_schema).await?;
+    let action = format!("create table {}", copy.name.in_sql());
+    session.batch_execute(&script).await.doing(&action)
+}
+
+/// A restored relation gets the backup's grants alone, unless `--no-acl` leaves those out.
+pub async fn revoke_default_privileges(context: Context<'_>, relations: &[String]) -> Result<()> {
+    if context.contents.options.no_acl {
+        return Ok(());
+    }
+    let session = &context.claim.session;
+    let rows = session.query(REVOKE_STATEMENTS, &[&relations]).await;
+    for row in rows.doing(ACTION)? {
+        session
+            .batch_execute(row.get(0))
+            .await
+            .doing("take back the default privileges")?;
+    }
+    Ok(())
+}
+
+/// A publication of all tables, or of a schema, takes in each new table.
+pub async fn warn_of_publications(context: Context<'_>, tables: &[String]) -> Result<()> {
+    let rows = context.claim.session.query(PUBLICATIONS, &[&tables]).await;
+    for row in rows.doing(ACTION)? {
+        let name: &str = row.get("pubname");
+        context.tracker.warn(format!(
+            "publication {name:?} sends the restored rows to its subscribers, which need the \
+             table, and empty"
+        ));
+    }
+    Ok(())
+}

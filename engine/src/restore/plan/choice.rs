@@ -1,0 +1,65 @@
+//! What `--table`, `--schema` and `--into` mean in one backup.
+
+use std::collections::BTreeMap;
+
+use pg_core::Result;
+use pg_core::options::RestoreOptions;
+use pg_repository::format::outline::{Ids, Outline, TABLES};
+
+use super::names::{Name, Names};
+use super::table_copy::TableCopy;
+
+pub struct Choice {
+    /// The relations that `--table` names.
+    pub(super) named: Ids,
+    /// Every object in the schemas that `--schema` names.
+    pub(super) schema_members: Ids,
+    /// The named relations and the schemas' tables, with their children.
+    pub(super) relations: BTreeMap<i32, Name>,
+    /// The table that `--into` names.
+    pub(super) copy: Option<TableCopy>,
+}
+
+impl Choice {
+    pub fn new(outline: &Outline, names: &Names, options: &RestoreOptions) -> Result<Self> {
+        let mut named = Ids::new();
+        for typed in &options.tables {
+            named.extend(names.find_relation(typed)?);
+        }
+        let mut schema_members = Ids::new();
+        for typed in &options.schemas {
+            schema_members.extend(names.find_schema(typed)?);
+        }
+
+        let is_table = |id: &&i32| outline.entry(**id).is_any(TABLES);
+        let mut roots = named.clone();
+        roots.extend(schema_members.iter().filter(is_table));
+        // A table that inherits may have more columns than a copy of its parent has.
+        let partitions_only = options.into.is_some();
+        let ids = outline.with_children(&roots, partitions_only);
+        let mut relations = names.relations.clone();
+        relations.retain(|id, _| ids.contains(id));
+
+        let copy = match (&options.into, named.first()) {
+            (Some(into), Some(source)) => {
+                let schema = &names.relations[source].schema;
+                Some(TableCopy::new(outline, *source, schema, into)?)
+            }
+            _ => None,
+        };
+        Ok(Self {
+            named,
+            schema_members,
+            relations,
+            copy,
+        })
+    }
+
+    /// The relations that a restore would create, unless the target has them.
+    pub fn relations_to_create(&self) -> Vec<&Name> {
+        match &self.copy {
+            Some(copy) => vec![&copy.name],
+            None => self.relations.values().collect(),
+        }
+    }
+}

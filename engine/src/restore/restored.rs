@@ -1,0 +1,59 @@
+//! What a restore did.
+
+use chrono::{DateTime, Utc};
+use pg_core::options::RestoreOptions;
+use pg_core::replaced::EarlierCopies;
+use pg_core::text;
+
+#[derive(Default)]
+pub struct Restored {
+    pub databases: Vec<String>,
+    pub rows: i64,
+    pub bytes: i64,
+    /// The new name of the database that was replaced.
+    pub kept_as: Option<String>,
+    pub earlier_copies: EarlierCopies,
+    /// If one database was restored: its name in the backup, and the time of its snapshot.
+    pub source: Option<(String, DateTime<Utc>)>,
+}
+
+impl Restored {
+    pub fn summary(&self, options: &RestoreOptions) -> String {
+        let mut summary = format!("restored {}", text::count(self.rows, "row"));
+        if options.is_part() {
+            let part = [&options.tables[..], &options.schemas].concat();
+            summary += &format!(" of {}", text::some_of(&part));
+        }
+        summary += &format!(" into {}", self.destination(options));
+        if let Some((source, snapshot_at)) = &self.source
+            && (options.replace || !self.databases.contains(source))
+        {
+            let age = text::duration((Utc::now() - snapshot_at).num_seconds());
+            let time = snapshot_at.format("%F %T UTC");
+            summary += &format!(", from database {source:?} as it was {age} ago ({time})");
+        }
+        if let Some(name) = &self.kept_as {
+            summary += &format!("; the old one is kept as {name:?}");
+        }
+        if let Some(name) = &self.earlier_copies.kept {
+            summary += &format!("; the earlier copy {name:?} is kept too");
+        }
+        for name in &self.earlier_copies.dropped {
+            summary += &format!("; dropped the earlier copy {name:?}");
+        }
+        summary
+    }
+
+    fn destination(&self, options: &RestoreOptions) -> String {
+        let names = text::some_quoted(&self.databases);
+        let databases = match self.databases.len() {
+            1 => format!("database {names}"),
+            _ => format!("databases {names}"),
+        };
+        match &options.into {
+            Some(table) if table.contains('.') => format!("the new table {table} in {databases}"),
+            Some(table) => format!("the new table {table}, in the same schema, in {databases}"),
+            None => databases,
+        }
+    }
+}
