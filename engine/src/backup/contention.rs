@@ -1,5 +1,6 @@
-//! Watching for sessions that queue behind the backup's locks. A migration that waits there stalls every query
-//! behind it, so the backup reads that table first, says so, and in the end gives way.
+//! Watching for sessions that wait for the backup's locks. A migration that waits there blocks
+//! every query behind it. So the backup reads that table first and reports the wait. If the wait
+//! lasts too long, the backup gives way.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -7,76 +8,91 @@ use std::time::{Duration, Instant};
 use pg_core::{Failure, Reason, Result, text};
 use tokio::sync::watch;
 
-use super::Attempt;
+use super::attempt::Attempt;
 use crate::postgres::Session;
 use crate::postgres::errors::Doing;
 
-const EVERY: Duration = Duration::from_millis(200);
+const CHECK_EVERY: Duration = Duration::from_millis(200);
 
 const WAITERS: &str = "
-    SELECT l.pid, l.relation, l.relation::regclass::text FROM pg_locks l
+    SELECT l.pid, l.relation, l.relation::regclass::text AS table_name FROM pg_locks l
     WHERE NOT l.granted AND l.locktype = 'relation' AND l.mode = 'AccessExclusiveLock'
       AND CASE WHEN NOT l.granted THEN $1 = ANY (pg_blocking_pids(l.pid)) END";
 
 #[derive(Default)]
 pub struct Contention {
     /// The backend that holds the locks at present.
-    pub guard: watch::Sender<i32>,
+    pub leader: watch::Sender<i32>,
     /// The tables that others wait for.
     pub tables: watch::Sender<Vec<u32>>,
 }
 
+/// A session that waits for one of the backup's locks.
+struct Waiter {
+    pid: i32,
+    table: u32,
+    table_name: String,
+    since: Instant,
+}
+
+impl Waiter {
+    fn describe(&self) -> String {
+        format!("session {} waits for table {}", self.pid, self.table_name)
+    }
+}
+
 impl Contention {
-    /// Ends only to give way, or when the server cannot be asked.
+    /// Returns only with a failure: when the backup gives way, or the server cannot be asked.
     pub async fn watch<T>(&self, attempt: &Attempt, observer: &Session) -> Result<T> {
-        let action = "look for sessions that wait for the backup";
-        let patience = Duration::from_secs(
-            attempt
-                .request
-                .reading
-                .give_way_after_seconds
-                .unsigned_abs(),
-        );
-        let mut since: HashMap<i32, Instant> = HashMap::new();
+        let seconds = attempt.request.reading.give_way_after_seconds;
+        let patience = Duration::from_secs(seconds.unsigned_abs());
+        let limit = text::duration(patience.as_secs() as i64);
+        let mut waiters = Vec::new();
         loop {
-            tokio::time::sleep(EVERY).await;
-            let guard = *self.guard.borrow();
-            let rows = observer.query(WAITERS, &[&guard]).await.doing(action)?;
-            // A migration may wait for one table after another while it holds the first, so time goes by session.
-            since = rows
-                .iter()
-                .map(|row| row.get(0))
-                .map(|pid| (pid, since.get(&pid).copied().unwrap_or_else(Instant::now)))
-                .collect();
-            let longest = rows
-                .iter()
-                .map(|row| (since[&row.get(0)].elapsed(), row))
-                .max_by_key(|(waited, _)| *waited);
-            let whom = longest.map(|(_, row)| {
-                format!(
-                    "session {} waits for table {}",
-                    row.get::<_, i32>(0),
-                    row.get::<_, &str>(2)
-                )
-            });
-            let limit = text::duration(patience.as_secs() as i64);
-            if let Some(whom) = whom
-                .as_ref()
-                .filter(|_| longest.is_some_and(|(waited, _)| waited >= patience))
+            tokio::time::sleep(CHECK_EVERY).await;
+            waiters = self.waiters(observer, &waiters).await?;
+            let longest = waiters.iter().min_by_key(|waiter| waiter.since);
+            if let Some(waiter) = longest
+                && waiter.since.elapsed() >= patience
             {
-                let hint =
-                    "back up when no migration runs, or allow it more time with --give-way-after";
                 return Err(Failure::new(
                     Reason::ConcurrentChange,
-                    format!("gave way after {limit}: {whom}"),
-                    hint,
+                    format!("gave way after {limit}: {}", waiter.describe()),
+                    "back up when no migration runs, or allow it more time with --give-way-after",
                 ));
             }
-            attempt.tracker.blocking(whom.map(|whom| {
-                format!("{whom}, which the backup has locked; it gives way within {limit}")
-            }));
-            self.tables
-                .send_replace(rows.iter().map(|row| row.get(1)).collect());
+            let notice = longest.map(|waiter| {
+                let wait = waiter.describe();
+                format!("{wait}, which the backup has locked; it gives way within {limit}")
+            });
+            attempt.tracker.blocking(notice);
+            let tables = waiters.iter().map(|waiter| waiter.table).collect();
+            self.tables.send_replace(tables);
         }
+    }
+
+    /// A migration may wait for one table after another while it holds the first. So a session
+    /// that is among the `earlier` waiters keeps its start time, whichever table it waits for now.
+    async fn waiters(&self, observer: &Session, earlier: &[Waiter]) -> Result<Vec<Waiter>> {
+        let leader = *self.leader.borrow();
+        let rows = observer
+            .query(WAITERS, &[&leader])
+            .await
+            .doing("look for sessions that wait for the backup")?;
+        let starts: HashMap<_, _> = earlier
+            .iter()
+            .map(|waiter| (waiter.pid, waiter.since))
+            .collect();
+        let mut waiters = Vec::new();
+        for row in rows {
+            let pid = row.get("pid");
+            waiters.push(Waiter {
+                pid,
+                table: row.get("relation"),
+                table_name: row.get("table_name"),
+                since: starts.get(&pid).copied().unwrap_or_else(Instant::now),
+            });
+        }
+        Ok(waiters)
     }
 }

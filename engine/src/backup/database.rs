@@ -3,28 +3,30 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use pg_core::{Failure, Reason, Result, names, text};
+use pg_core::{Failure, Reason, Result};
+use pg_repository::BackupFolder;
 use pg_repository::format::layout::{self, DatabasePaths};
-use pg_repository::format::manifest::{Database, Pages, Stored, Table};
-use pg_repository::format::toc::Toc;
+use pg_repository::format::manifest::{Database, Stored, Table};
+use pg_repository::format::toc::{Entry, Toc};
 
-use super::catalog::{self, Catalog};
-use super::changes::Changes;
+use super::attempt::Attempt;
+use super::catalog::Catalog;
+use super::changes::{Changes, Coverage};
 use super::contention::Contention;
-use super::dump::Dumper;
-use super::plan::{self, TablePlan};
+use super::dump::{DumpOutcome, Dumper};
+use super::plan::TablePlan;
 use super::previous::Previous;
-use super::reuse::Doubt;
-use super::rows::{self, Earlier, Plan};
+use super::reuse::ReadReason;
 use super::schema::{self, Schema};
-use super::snapshot::{self, Guard};
-use super::{Attempt, settings};
+use super::snapshot::{self, Leader};
+use super::transfers::{Earlier, Plan};
+use super::{rows, settings, tables};
+use crate::postgres::Session;
 use crate::postgres::interruption::Interruptions;
 use crate::postgres::programs::Programs;
-use crate::postgres::{Session, sql};
 use crate::workers;
 
-/// `estimate` is what the database has so far counted for in the total.
+/// `estimate` is the size that the tracker's total has so far for this database.
 pub async fn back_up(
     attempt: &Arc<Attempt>,
     programs: &Programs,
@@ -48,8 +50,10 @@ pub async fn back_up(
         failure = contention.watch(attempt, &observer) => return failure,
     };
     attempt.tracker.blocking(None);
-    let (folder, paths) = (&attempt.folder, DatabasePaths::new(name));
-    let (toc_path, settings_path) = (paths.toc(), paths.settings());
+    let folder = &attempt.folder;
+    let paths = DatabasePaths::new(name);
+    let toc_path = paths.toc();
+    let settings_path = paths.settings();
     (database.toc, database.settings) = tokio::try_join!(
         folder.put(&toc_path, toc.to_bytes()),
         folder.put(&settings_path, settings.into())
@@ -67,7 +71,8 @@ struct Work<'a> {
 }
 
 impl Work<'_> {
-    /// Everything that needs the snapshot. The locks are gone when this returns.
+    /// Does everything that needs the snapshot. The locks are released when this returns. Gives the
+    /// manifest's record, the table of contents and the script of the database's settings.
     async fn read(
         &self,
         previous: &mut Previous,
@@ -83,14 +88,9 @@ impl Work<'_> {
         let Attempt {
             request, tracker, ..
         } = &**attempt;
-        let encoding = observer
-            .texts(
-                "SELECT current_setting('server_encoding')",
-                "read the encoding",
-            )
-            .await?
-            .concat();
-        // The guard takes one of them.
+        let query = "SELECT current_setting('server_encoding')";
+        let encoding = observer.texts(query, "read the encoding").await?.concat();
+        // The leader takes one of them.
         let free_connections = observer.free_connections().await?.saturating_sub(1);
         let workers = workers::count(request.jobs, workers::cpus(), free_connections);
 
@@ -101,42 +101,26 @@ impl Work<'_> {
             encoding: &encoding,
             observer,
         };
-        let find_earlier = async {
-            Ok(
-                match (request.reading.incremental, attempt.is_distrusted()) {
-                    (true, false) => previous.find(&request.parent, name).await,
-                    (true, true) => Err(Doubt::Distrusted),
-                    (false, _) => Err(Doubt::NoPrevious),
-                },
-            )
+        let read_schema = Box::pin(schema::read(attempt, &dumper, contention));
+        let find_earlier = async { Ok(self.find_earlier(previous).await) };
+        let (schema, mut earlier) = tokio::try_join!(read_schema, find_earlier)?;
+        let earlier_tables = match &mut earlier {
+            Ok((_, database)) => std::mem::take(&mut database.tables),
+            Err(_) => Vec::new(),
         };
-        let (schema, mut earlier) = tokio::try_join!(
-            Box::pin(schema::read(attempt, &dumper, contention)),
-            find_earlier
-        )?;
+        let tables = tables::plan(attempt, name, observer, &schema, earlier_tables).await?;
         let Schema {
-            guard,
+            leader,
             snapshot_at,
             scope,
             mut toc,
             coverage,
             catalog,
         } = schema;
-        let large_objects = catalog.large_objects.filter(|_| !scope.is_exclusive);
-        let earlier_tables = earlier
-            .as_mut()
-            .map(|(_, database)| std::mem::take(&mut database.tables))
-            .unwrap_or_default();
-        let tables = self.plan(&toc, &guard, &catalog, earlier_tables).await?;
         let settings = settings::script(observer, &toc, &encoding).await?;
-        tracker.expect(
-            tables
-                .iter()
-                .map(|table| table.storage.bytes)
-                .chain(large_objects)
-                .sum::<i64>()
-                - estimate,
-        );
+        let large_objects = catalog.large_objects.filter(|_| !scope.is_exclusive);
+        let table_bytes: i64 = tables.iter().map(|table| table.storage.bytes).sum();
+        tracker.expect(table_bytes + large_objects.unwrap_or(0) - estimate);
 
         let mut database = Database {
             name: name.into(),
@@ -154,10 +138,9 @@ impl Work<'_> {
         };
         if let Some(expected) = large_objects {
             tracker.step("copying large objects");
-            let stored = database
-                .large_objects
-                .insert(self.large_objects(&dumper, &guard, expected).await?);
+            let stored = self.large_objects(&dumper, &leader, expected).await?;
             tracker.expect(stored.bytes - expected);
+            database.large_objects = Some(stored);
         }
 
         tracker.step("copying rows");
@@ -169,215 +152,124 @@ impl Work<'_> {
             database: name.into(),
             encoding,
             snapshot_at,
-            lineage: catalog.lineage,
+            lineage: catalog.lineage.clone(),
             earlier,
             tables,
         };
-        let (ranges, guard) = rows::back_up(attempt, plan, guard, contention, workers).await?;
-        // Had the guard died unnoticed, a table could have been emptied before its worker came to it.
-        guard.check_locks().await?;
-        snapshot::check_names(observer, &guard.locked).await?;
-        catalog.types.check_unchanged(observer).await?;
-        if catalog.types.may_print_names() {
-            Changes {
-                in_snapshot: &guard.session,
-                outside: observer,
-            }
-            .check_names(&coverage)
-            .await?;
-        }
+        let (ranges, leader) = rows::back_up(attempt, plan, leader, contention, workers).await?;
+        self.check_unchanged(&leader, &catalog, &coverage).await?;
 
-        database
-            .tables
-            .iter_mut()
-            .zip(ranges)
-            .for_each(|(table, ranges)| table.ranges = ranges);
-        let by_entry: HashMap<_, _> = database
-            .tables
-            .iter()
-            .map(|table| (table.entry, table))
-            .collect();
-        toc.attach_files(|entry| {
-            let table = by_entry[&entry.id];
-            (
-                table
-                    .chunks()
-                    .map(|chunk| layout::chunk_in_toc(chunk.file))
-                    .collect(),
-                table.extension,
-            )
-        });
+        for (table, ranges) in database.tables.iter_mut().zip(ranges) {
+            table.ranges = ranges;
+        }
+        attach_chunks(&mut toc, &database.tables);
         Ok((database, toc, settings))
+    }
+
+    /// The previous incremental backup of this database, or the reason why none is used.
+    async fn find_earlier(
+        &self,
+        previous: &mut Previous,
+    ) -> Result<(BackupFolder, Database), ReadReason> {
+        let request = &self.attempt.request;
+        if !request.reading.incremental {
+            return Err(ReadReason::NoPrevious);
+        }
+        if self.attempt.is_reuse_disabled() {
+            return Err(ReadReason::SampleDiffered);
+        }
+        previous.find(&request.parent, self.name).await
+    }
+
+    /// Checks that nothing happened, while the rows were read, that could have made them wrong.
+    async fn check_unchanged(
+        &self,
+        leader: &Leader,
+        catalog: &Catalog,
+        coverage: &Coverage,
+    ) -> Result<()> {
+        // If the leader's session ended unnoticed, a table may have been truncated before a worker
+        // read it.
+        leader.check_locks().await?;
+        snapshot::check_names(self.observer, &leader.locked).await?;
+        catalog.types.check_unchanged(self.observer).await?;
+        if catalog.types.may_print_names() {
+            self.changes(leader).check_names(coverage).await?;
+        }
+        Ok(())
+    }
+
+    fn changes<'a>(&'a self, leader: &'a Leader) -> Changes<'a> {
+        Changes {
+            in_snapshot: &leader.session,
+            outside: self.observer,
+        }
     }
 
     async fn large_objects(
         &self,
         dumper: &Dumper<'_>,
-        guard: &Guard,
+        leader: &Leader,
         expected: i64,
     ) -> Result<Stored> {
-        let changes = Changes {
-            in_snapshot: &guard.session,
-            outside: self.observer,
-        };
+        let changes = self.changes(leader);
         let interruptions = Interruptions::watch(self.observer, dumper.server, self.name).await?;
-        match dumper.large_objects(guard, self.attempt, expected).await? {
-            Ok(stored) => changes
-                .check_roles_of_large_objects()
-                .await
-                .map(|()| stored),
-            // pg_dump reads much of the schema, even for this.
-            Err(failure) if changes.are_any_permanent().await? => Err(Failure {
-                reason: Reason::ConcurrentChange,
-                ..failure
-            }),
-            Err(failure) => Err(interruptions.explain(failure).await),
+        match dumper.large_objects(leader, self.attempt, expected).await? {
+            DumpOutcome::Stored(stored) => {
+                changes.check_roles_of_large_objects().await?;
+                Ok(stored)
+            }
+            DumpOutcome::Failed(failure) => {
+                // pg_dump reads much of the schema, even when it dumps only large objects.
+                if changes.are_any_permanent().await? {
+                    return Err(Failure {
+                        reason: Reason::ConcurrentChange,
+                        ..failure
+                    });
+                }
+                Err(interruptions.explain(failure).await)
+            }
         }
     }
 
-    /// pg_dump decides which tables' rows belong in the backup.
-    async fn plan(
-        &self,
-        toc: &Toc,
-        guard: &Guard,
-        catalog: &Catalog,
-        earlier: Vec<Table>,
-    ) -> Result<Vec<TablePlan>> {
-        let mut earlier: HashMap<_, _> = earlier
-            .into_iter()
-            .map(|table| (table.oid, table))
-            .collect();
-        let mut unread: HashMap<_, _> = guard
-            .locked
-            .iter()
-            .filter_map(|r| Some((r.oid, (r, catalog.tables.get(&r.oid)?))))
-            .collect();
-        // Before 14, each range would be a scan of the whole table.
-        let may_split = self.attempt.request.reading.split_tables && guard.session.major >= 14;
-        let mut tables = Vec::new();
-        for entry in toc.entries.iter().filter(|entry| entry.is("TABLE DATA")) {
-            let Some((relation, storage)) = entry.oid().and_then(|oid| unread.remove(&oid)) else {
-                let cause = format!(
-                    "pg_dump lists rows of {:?}, which is not a table that was locked",
-                    String::from_utf8_lossy(entry.tag())
-                );
-                return Err(Failure::new(
-                    Reason::DatabaseError,
-                    cause,
-                    "report this, naming the extensions that the database has",
-                ));
-            };
-            let columns = sql::copy_columns(
-                &self
-                    .observer
-                    .decode(entry.copy_statement(), &catalog.locale.encoding)
-                    .await?,
-            );
-            let earlier = earlier.remove(&relation.oid);
-            let earlier_length = earlier
-                .as_ref()
-                .and_then(|table| table.ranges.first()?.pages.end);
-            tables.push(TablePlan {
-                entry: entry.id,
-                relation: relation.clone(),
-                storage: storage.clone(),
-                shape: shape(
-                    catalog,
-                    storage,
-                    &columns,
-                    &self.attempt.request.recipients.keys,
-                ),
-                ranges: if may_split {
-                    plan::split(storage, earlier_length)
-                } else {
-                    vec![Pages::default()]
-                },
-                columns,
-                earlier,
-            });
-        }
-        let is_exclusive = self.attempt.request.selection.filter.is_exclusive();
-        unread.retain(|_, (_, storage)| !is_exclusive || storage.extension_condition.is_none());
-        let left_out: BTreeSet<_> = unread
-            .values()
-            .map(|(relation, _)| format!("{:?}", relation.label()))
-            .collect();
-        if !left_out.is_empty() {
-            let why = if catalog.is_standby {
-                "a standby has no rows of unlogged tables"
-            } else {
-                "pg_dump leaves them out"
-            };
-            let names = text::some_of(&Vec::from_iter(left_out));
-            self.attempt.tracker.warn(format!(
-                "the rows of {names} in database {:?} are not in the backup: {why}",
-                self.name
-            ));
-        }
-        Ok(tables)
-    }
-
+    /// The roles that the database's objects refer to.
     async fn roles(&self, toc: &Toc, catalog: &Catalog) -> Result<Vec<String>> {
         let mut roles: BTreeSet<_> = catalog.roles.iter().cloned().collect();
-        for owner in toc
-            .entries
-            .iter()
-            .map(|entry| entry.owner())
-            .filter(|owner| !owner.is_empty())
-            .collect::<BTreeSet<_>>()
-        {
-            roles.insert(
-                self.observer
-                    .decode(owner, &catalog.locale.encoding)
-                    .await?,
-            );
+        let mut owners: BTreeSet<_> = toc.entries.iter().map(Entry::owner).collect();
+        owners.retain(|owner| !owner.is_empty());
+        for owner in owners {
+            let name = self
+                .observer
+                .decode(owner, &catalog.locale.encoding)
+                .await?;
+            roles.insert(name);
         }
-        let grants = toc
+        let bootstrap_role = &catalog.bootstrap_role;
+        if toc
             .entries
             .iter()
-            .filter(|entry| entry.is_grant() || entry.is("POLICY") || entry.is("USER MAPPING"));
-        if grants.into_iter().any(|entry| {
-            memchr::memmem::find(entry.definition(), catalog.bootstrap_role.as_bytes()).is_some()
-        }) {
-            roles.insert(catalog.bootstrap_role.clone());
+            .any(|entry| may_grant_to(entry, bootstrap_role))
+        {
+            roles.insert(bootstrap_role.clone());
         }
         Ok(roles.into_iter().collect())
     }
 }
 
-/// A hash of all that decides the text of a table's stored rows, where its ranges may be reused at all.
-fn shape(
-    catalog: &Catalog,
-    storage: &catalog::Storage,
-    columns: &str,
-    recipients: &[String],
-) -> Option<String> {
-    catalog.lineage.as_ref()?;
-    let is_filtered = storage
-        .extension_condition
-        .as_ref()
-        .is_some_and(|condition| !condition.is_empty());
-    let types = catalog
-        .types
-        .describe(&storage.column_types)
-        .filter(|_| storage.is_heap && storage.is_logged && !is_filtered)?;
-    let Catalog {
-        extensions,
-        lc_monetary,
-        locale,
-        ..
-    } = catalog;
-    let all = serde_json::json!([
-        storage.layout,
-        columns,
-        types,
-        extensions,
-        lc_monetary,
-        locale.encoding,
-        "zstd",
-        recipients
-    ]);
-    Some(names::digest(&all.to_string(), 32))
+/// True for a grant, a policy or a user mapping whose text contains the role's name.
+fn may_grant_to(entry: &Entry, role: &str) -> bool {
+    let names_roles = entry.is_grant() || entry.is("POLICY") || entry.is("USER MAPPING");
+    names_roles && memchr::memmem::find(entry.definition(), role.as_bytes()).is_some()
+}
+
+/// Makes the table of contents point to each table's chunks.
+fn attach_chunks(toc: &mut Toc, tables: &[Table]) {
+    let by_entry: HashMap<_, _> = tables.iter().map(|table| (table.entry, table)).collect();
+    toc.attach_files(|entry| {
+        let table = by_entry[&entry.id];
+        let files = table.chunks().map(|chunk| layout::chunk_in_toc(chunk.file));
+        (files.collect(), table.extension)
+    });
 }
 
 fn record_of(table: &TablePlan) -> Table {

@@ -8,13 +8,14 @@ use std::time::Duration;
 use pg_core::{Failure, Reason, Result};
 use pg_repository::format::layout::DatabasePaths;
 use pg_repository::format::manifest::Stored;
-use pg_repository::format::toc::{self, Toc};
+use pg_repository::format::toc::Toc;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 
+use super::attempt::{Attempt, start_over};
 use super::scope::Scope;
-use super::snapshot::Guard;
-use super::{Attempt, start_over};
+use super::snapshot::Leader;
+use super::toc_stream;
 use crate::postgres::errors::{self, Doing};
 use crate::postgres::programs::{Programs, Running, connection_string};
 use crate::postgres::session::TRIES_TO_REACH_ONE_SERVER;
@@ -24,14 +25,15 @@ use crate::postgres::{Server, Session};
 const LOCK_WAIT: &str = "--lock-wait-timeout=5000";
 const LOOK_AT_LOCKS_EVERY: Duration = Duration::from_millis(100);
 
-/// The sessions that one waits for, directly or through others.
+/// The sessions that a given session waits for, directly or through others.
 const BLOCKERS: &str = "
     WITH RECURSIVE blocker (pid) AS (
-        SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity WHERE pid = $1 AND wait_event_type = 'Lock'
+        SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity
+        WHERE pid = $1 AND wait_event_type = 'Lock'
         UNION SELECT unnest(pg_blocking_pids(pid)) FROM blocker)
     SELECT pid FROM blocker";
 
-/// Managed services let nobody read password hashes.
+/// Dumps the roles. Passwords are optional, because managed services let nobody read their hashes.
 pub async fn roles(
     programs: &Programs,
     server: &Server,
@@ -41,7 +43,8 @@ pub async fn roles(
     if let Ok(script) = run_pg_dumpall(programs, server, database, with_passwords).await {
         return Ok(script);
     }
-    // It may have lost its connection, or met a role that was being dropped. If the server is gone, this says so.
+    // pg_dumpall may have lost its connection, or read a role that was being dropped. If the
+    // server is unreachable, opening a session reports that.
     Session::open(server, database).await?;
     run_pg_dumpall(programs, server, database, with_passwords).await
 }
@@ -59,61 +62,76 @@ async fn run_pg_dumpall(
         "--database",
         &connection_string(database),
     ]);
-    command
-        .args((!with_passwords).then_some("--no-role-passwords"))
-        .stdout(Stdio::piped());
-    let (mut running, mut script) = (Running::start(command, |_| {})?, Vec::new());
+    if !with_passwords {
+        command.arg("--no-role-passwords");
+    }
+    command.stdout(Stdio::piped());
+    let mut running = Running::start(command, |_| {})?;
+    let mut script = Vec::new();
     if let Some(mut output) = running.child.stdout.take() {
         output
             .read_to_end(&mut script)
             .await
             .map_err(Failure::internal)?;
     }
-    running.finish("dump the roles").await.map(|()| script)
+    running.finish("dump the roles").await?;
+    Ok(script)
 }
 
-/// Runs pg_dump on a guard's snapshot.
+/// Runs pg_dump on a leader's snapshot.
 pub struct Dumper<'a> {
     pub programs: &'a Programs,
     pub server: &'a Server,
     pub database: &'a str,
     pub encoding: &'a str,
-    /// A session on the guard's server, outside the snapshot.
+    /// A session on the leader's server, outside the snapshot.
     pub observer: &'a Session,
 }
 
 /// A pg_dump that is running.
 ///
-/// The fields are dropped in this order, so the program is killed before its output is closed. Otherwise it notices,
-/// sends a cancel request, and is killed while it waits for the answer. That makes PgBouncer 1.18 and 1.19.0 exit.
+/// The fields are dropped in this order, so the program is killed before its output is closed.
+/// Otherwise it notices, sends a cancel request, and is killed while it waits for the answer. That
+/// makes PgBouncer 1.18 and 1.19.0 exit.
 struct Dump {
     running: Running,
     output: UnixStream,
-    /// Its session.
+    /// The process ID of its backend.
     pid: i32,
 }
 
+pub enum DumpOutcome {
+    Stored(Stored),
+    /// pg_dump itself failed, and not the upload or one of our sessions.
+    Failed(Failure),
+}
+
+/// Where a pg_dump that was just started has connected.
+enum Connected {
+    /// To the leader's server, where its backend has this process ID.
+    Here(i32),
+    Elsewhere,
+    /// It exited before we saw it.
+    Unknown,
+}
+
 impl Dumper<'_> {
-    /// No option makes pg_dump list the tables' data without reading it. But a custom archive starts with its whole
-    /// table of contents, so we take that and end the program.
-    pub async fn table_of_contents(&self, guard: &Guard, scope: &Scope) -> Result<Toc> {
+    /// No option makes pg_dump list the tables' data without reading it. But a custom archive
+    /// starts with its whole table of contents, so we take that and end the program.
+    pub async fn table_of_contents(&self, leader: &Leader, scope: &Scope) -> Result<Toc> {
         let action = "dump the schema";
-        let hidden = Vec::from_iter(
-            scope
-                .hidden
-                .iter()
-                .map(|(_, name)| format!("--exclude-table={name}")),
-        );
-        let options = Vec::from_iter(
-            ["--compress=0", "--no-blobs"]
-                .into_iter()
-                .chain(hidden.iter().map(String::as_str)),
-        );
-        let mut dump = self.start(guard, &options, action).await?;
+        let exclusions: Vec<_> = scope
+            .hidden
+            .iter()
+            .map(|(_, name)| format!("--exclude-table={name}"))
+            .collect();
+        let mut options = vec!["--compress=0", "--no-blobs"];
+        options.extend(exclusions.iter().map(String::as_str));
+        let mut dump = self.start(leader, &options, action).await?;
         let mut has_waited = false;
         let toc = tokio::select! {
-            toc = read_table_of_contents(&mut dump.output) => toc?,
-            deadlock = self.watch_locks(dump.pid, guard, &mut has_waited) => return deadlock,
+            toc = toc_stream::read(&mut dump.output) => toc?,
+            deadlock = self.watch_locks(dump.pid, leader, &mut has_waited) => return deadlock,
         };
         if let Some(toc) = toc {
             return Ok(toc);
@@ -130,13 +148,12 @@ impl Dumper<'_> {
         }
     }
 
-    /// The inner failure is pg_dump's own.
     pub async fn large_objects(
         &self,
-        guard: &Guard,
+        leader: &Leader,
         attempt: &Attempt,
         expected: i64,
-    ) -> Result<Result<Stored>> {
+    ) -> Result<DumpOutcome> {
         let action = "dump the large objects";
         let options = [
             "--compress=1",
@@ -144,35 +161,36 @@ impl Dumper<'_> {
             "--blobs",
             "--exclude-schema=*",
         ];
-        let mut dump = match self.start(guard, &options, action).await {
+        let mut dump = match self.start(leader, &options, action).await {
             Ok(dump) => dump,
-            Err(failure) => return Ok(Err(failure)),
+            Err(failure) => return Ok(DumpOutcome::Failed(failure)),
         };
         let each_part = |bytes| {
             attempt.tracker.moved(0, bytes as i64);
-            attempt.throttle.pay(bytes)
+            attempt.throttle.wait(bytes)
         };
         let path = DatabasePaths::new(self.database).large_objects();
         let mut has_waited = false;
+        let upload = attempt
+            .folder
+            .put_stream(&path, &mut dump.output, expected, each_part);
         let stored = tokio::select! {
-            stored = attempt.folder.put_stream(&path, &mut dump.output, expected, each_part) => stored?,
-            deadlock = self.watch_locks(dump.pid, guard, &mut has_waited) => return deadlock,
+            stored = upload => stored?,
+            deadlock = self.watch_locks(dump.pid, leader, &mut has_waited) => return deadlock,
         };
-        Ok(dump
-            .running
-            .finish(action)
-            .await
-            .map(|()| stored)
-            .map_err(|failure| match failure.reason {
-                Reason::PermissionDenied => failure.with_hint(
-                    "GRANT SELECT ON LARGE OBJECT, which pg_read_all_data does not cover",
-                ),
-                _ => failure,
-            }))
+        let Err(mut failure) = dump.running.finish(action).await else {
+            return Ok(DumpOutcome::Stored(stored));
+        };
+        if failure.reason == Reason::PermissionDenied {
+            let hint = "GRANT SELECT ON LARGE OBJECT, which pg_read_all_data does not cover";
+            failure = failure.with_hint(hint);
+        }
+        Ok(DumpOutcome::Failed(failure))
     }
 
-    /// Ends when pg_dump waits behind a session that waits for the guard. The server cannot see that deadlock.
-    async fn watch_locks<T>(&self, pid: i32, guard: &Guard, has_waited: &mut bool) -> Result<T> {
+    /// Fails when pg_dump waits behind a session that waits for the leader. The server cannot
+    /// detect that deadlock. Sets `has_waited` if pg_dump waits for any lock.
+    async fn watch_locks<T>(&self, pid: i32, leader: &Leader, has_waited: &mut bool) -> Result<T> {
         loop {
             tokio::time::sleep(LOOK_AT_LOCKS_EVERY).await;
             let blockers = self
@@ -180,11 +198,11 @@ impl Dumper<'_> {
                 .query(BLOCKERS, &[&pid])
                 .await
                 .doing("look at pg_dump's session")?;
-            *has_waited |= !blockers.is_empty();
-            if blockers
-                .iter()
-                .any(|row| row.get::<_, i32>(0) == guard.session.pid)
-            {
+            let blockers: Vec<i32> = blockers.iter().map(|row| row.get("pid")).collect();
+            if !blockers.is_empty() {
+                *has_waited = true;
+            }
+            if blockers.contains(&leader.session.pid) {
                 return Err(start_over(
                     "pg_dump waited behind a session that waited for the backup".into(),
                 ));
@@ -192,23 +210,22 @@ impl Dumper<'_> {
         }
     }
 
-    /// A reader endpoint may send pg_dump to another server, where the snapshot's id means nothing or, worse,
-    /// another snapshot. So its output starts out blocked, which holds it until we have seen it on our server.
-    async fn start(&self, guard: &Guard, options: &[&str], action: &str) -> Result<Dump> {
+    /// A load balancer may send pg_dump to another server. There the snapshot's ID means nothing
+    /// or, worse, another snapshot. So pg_dump's output is blocked at first, which makes it wait
+    /// until we have seen its session on our server.
+    async fn start(&self, leader: &Leader, options: &[&str], action: &str) -> Result<Dump> {
         let mut failure = errors::reached_another_server(self.server);
         for _ in 0..TRIES_TO_REACH_ONE_SERVER {
-            let server = self.server.named(&format!(
-                "{} {:08x}",
-                self.server.application,
-                rand::random::<u32>()
-            ));
+            let suffix: u32 = rand::random();
+            let application = format!("{} {suffix:08x}", self.server.application);
+            let server = self.server.named(&application);
             let (mut output, blocked_end, filler) = full_socket().map_err(Failure::internal)?;
             let mut command = self.programs.command("pg_dump", &server)?;
             command.args([
                 "--format=custom",
                 LOCK_WAIT,
                 "--snapshot",
-                &guard.snapshot,
+                &leader.snapshot,
                 "--encoding",
                 self.encoding,
             ]);
@@ -218,12 +235,12 @@ impl Dumper<'_> {
                 .arg(connection_string(self.database))
                 .stdout(blocked_end);
             let mut running = Running::start(command, |_| {})?;
-            let seen = tokio::select! {
-                seen = self.see(&server.application) => Some(seen?),
-                _ = running.child.wait() => None,
+            let connected = tokio::select! {
+                connected = self.find_session(&server.application) => connected?,
+                _ = running.child.wait() => Connected::Unknown,
             };
-            match seen {
-                Some(Some(pid)) => {
+            match connected {
+                Connected::Here(pid) => {
                     output
                         .read_exact(&mut vec![0; filler])
                         .await
@@ -234,11 +251,13 @@ impl Dumper<'_> {
                         pid,
                     });
                 }
-                Some(None) => failure = errors::reached_another_server(self.server),
-                // It may have been on another server. It is tried again, unless we too can no longer get in.
-                None => {
-                    failure = running.finish(action).await.err().unwrap_or(failure);
-                    guard.session.batch_execute("").await.doing(action)?;
+                Connected::Elsewhere => failure = errors::reached_another_server(self.server),
+                // It may have been on another server. Try again, unless we cannot connect either.
+                Connected::Unknown => {
+                    if let Err(own_failure) = running.finish(action).await {
+                        failure = own_failure;
+                    }
+                    leader.session.batch_execute("").await.doing(action)?;
                     Session::open(self.server, self.database).await?;
                 }
             }
@@ -246,66 +265,27 @@ impl Dumper<'_> {
         Err(failure)
     }
 
-    /// Gives the session's process. It looks for longer than libpq takes to give up connecting.
-    async fn see(&self, application: &str) -> Result<Option<i32>> {
+    /// Looks for pg_dump's session for about 16 seconds, which is longer than libpq takes to give
+    /// up connecting.
+    async fn find_session(&self, application: &str) -> Result<Connected> {
         let query = "SELECT pid FROM pg_stat_activity WHERE application_name = $1 LIMIT 1";
         for tries in 1..=100 {
             tokio::time::sleep(Duration::from_millis(10 + 3 * tries)).await;
-            if let Some(row) = self
+            let row = self
                 .observer
                 .query_opt(query, &[&application])
                 .await
-                .doing("look for pg_dump's session")?
-            {
-                return Ok(Some(row.get(0)));
+                .doing("look for pg_dump's session")?;
+            if let Some(row) = row {
+                return Ok(Connected::Here(row.get("pid")));
             }
         }
-        Ok(None)
+        Ok(Connected::Elsewhere)
     }
 }
 
-/// `None` if the output ends before the table of contents does.
-async fn read_table_of_contents(output: &mut UnixStream) -> Result<Option<Toc>> {
-    let (mut bytes, mut parsed) = (Vec::new(), 0);
-    while bytes.len() <= toc::MAX_BYTES {
-        bytes.reserve(64 << 10);
-        // Parsing anew after each read would take quadratic time, so do it when the size doubles or output pauses.
-        let pause = if parsed < bytes.len() {
-            Duration::from_millis(20)
-        } else {
-            Duration::MAX
-        };
-        let read = tokio::time::timeout(pause, output.read_buf(&mut bytes))
-            .await
-            .ok()
-            .transpose()
-            .map_err(Failure::internal)?;
-        if matches!(read, Some(1..)) && bytes.len() < 2 * parsed {
-            continue;
-        }
-        parsed = bytes.len();
-        match Toc::parse(&bytes) {
-            Ok(toc) => return Ok(Some(toc)),
-            Err(toc::Error::Short) if read != Some(0) => {}
-            Err(toc::Error::Short) => return Ok(None),
-            Err(invalid) => {
-                let cause = format!("cannot read what pg_dump wrote: {invalid}");
-                return Err(Failure::new(
-                    Reason::UnsupportedVersion,
-                    cause,
-                    "upgrade kubectl pg",
-                ));
-            }
-        }
-    }
-    Err(Failure::new(
-        Reason::DatabaseError,
-        "the schema's definition is larger than 512 MiB",
-        "back this database up with pg_dump",
-    ))
-}
-
-/// The reading end, the writing end, and how many bytes of filler are between them.
+/// A socket whose buffer is full, so that a write to it blocks. Gives the reading end, the writing
+/// end, and the number of filler bytes in the buffer.
 fn full_socket() -> std::io::Result<(UnixStream, OwnedFd, usize)> {
     let (reading, mut writing) = std::os::unix::net::UnixStream::pair()?;
     writing.set_nonblocking(true)?;

@@ -1,14 +1,20 @@
-//! Taking a backup. Each attempt has a folder of its own, and counts only once its manifest is written.
+//! Taking a backup. Each attempt has a folder of its own. The folder is a backup only once its
+//! manifest is written.
 
+mod attempt;
 mod catalog;
 mod changes;
 mod contention;
 mod database;
 mod dump;
+mod partial;
 mod plan;
 mod previous;
 mod queue;
 mod reader;
+mod relations;
+mod request;
+mod results;
 mod reuse;
 mod rows;
 mod schema;
@@ -16,7 +22,10 @@ mod scope;
 mod settings;
 mod snapshot;
 mod survey;
+mod tables;
 mod throttle;
+mod toc_stream;
+mod transfers;
 mod types;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,60 +33,38 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use chrono::Utc;
-use pg_core::options::{ReadOptions, Selection};
 use pg_core::sync::lock;
-use pg_core::{Failure, Reason, Result};
-use pg_repository::encryption::Recipients;
+use pg_core::{Failure, Reason, Result, retry};
 use pg_repository::format::layout;
-use pg_repository::format::manifest::{FORMAT_VERSION, Manifest, Origin, Started};
-use pg_repository::{BackupFolder, BackupWriter, ConnectionFolder};
+use pg_repository::format::manifest::{FORMAT_VERSION, Manifest, Started};
+use pg_repository::{BackupFolder, BackupWriter};
 
+use self::attempt::Attempt;
 use self::previous::Previous;
-pub use self::snapshot::readable_tables;
+pub use self::relations::readable_tables;
+pub use self::request::Request;
 use self::throttle::Throttle;
 use crate::postgres::programs::Programs;
-use crate::postgres::{Server, Session, replica};
+use crate::postgres::{Session, replica};
 use crate::tracker::Tracker;
 
-/// How often to try when the schema changes under the backup, the backup gives way, or the server goes for a while.
-const ATTEMPTS: u64 = 5;
-
-#[derive(Clone)]
-pub struct Request {
-    pub server: Server,
-    /// Hosts of its standbys, which each attempt prefers.
-    pub replicas: Vec<String>,
-    /// With no database named, it means the one that `server` names.
-    pub selection: Selection,
-    /// The folder that the backup's own folder goes in.
-    pub parent: ConnectionFolder,
-    /// For the folder's name.
-    pub name: String,
-    pub origin: Option<Origin>,
-    pub may_delete: bool,
-    pub jobs: Option<usize>,
-    pub reading: ReadOptions,
-    pub recipients: Recipients,
-}
-
-/// What the parts of one attempt share.
-struct Attempt {
-    request: Arc<Request>,
-    tracker: Arc<Tracker>,
-    folder: BackupWriter,
-    throttle: Throttle,
-    tally: Mutex<reuse::Tally>,
-    /// Set for good once a range that looked unchanged turns out to differ.
-    distrust: Arc<AtomicBool>,
-}
+/// How many times to try when the schema changes during the backup, the backup gives way to a
+/// migration, or the server is unreachable for a while.
+const ATTEMPTS: usize = 5;
+/// The pauses between all attempts add up to about 7.5 seconds.
+const FIRST_PAUSE: Duration = Duration::from_millis(700);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(BackupFolder, Manifest)> {
-    let distrust = Arc::new(AtomicBool::new(false));
-    let (mut number, has_met_the_server) = (1, AtomicBool::new(false));
+    let reuse_disabled = Arc::new(AtomicBool::new(false));
+    let has_connected = AtomicBool::new(false);
+    let mut pauses = retry::pauses(FIRST_PAUSE, LONGEST_PAUSE).take(ATTEMPTS - 1);
     loop {
-        let server =
-            async { Ok(replica::choose(request.server.clone(), &request.replicas, tracker).await) };
-        let server = tracker.unless_stopped(Box::pin(server)).await?;
+        let choose_server = async {
+            let primary = request.server.clone();
+            Ok(replica::choose(primary, &request.replicas, tracker).await)
+        };
+        let server = tracker.unless_stopped(Box::pin(choose_server)).await?;
         let started = Started {
             format_version: FORMAT_VERSION,
             written_by: concat!("kubectl-pg ", env!("CARGO_PKG_VERSION")).into(),
@@ -89,31 +76,17 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(BackupFold
             .parent
             .new_attempt(started.started_at, &request.name);
         let attempt = Arc::new(Attempt {
-            request: Arc::new(Request {
+            request: Request {
                 server,
                 ..request.clone()
-            }),
+            },
             tracker: tracker.clone(),
             folder: BackupWriter::new(url.clone(), request.recipients.clone(), request.may_delete),
             throttle: Throttle::new(request.reading.max_bytes_per_second),
-            tally: Mutex::default(),
-            distrust: distrust.clone(),
+            reuse_counts: Mutex::default(),
+            reuse_disabled: reuse_disabled.clone(),
         });
-        let result = async {
-            let manifest = tracker
-                .unless_stopped(write_data(&attempt, started, &has_met_the_server))
-                .await?;
-            if manifest.started.is_past_deadline(Utc::now()) {
-                return Err(Failure::new(
-                    Reason::DeadlineExceeded,
-                    "it was not done within its deadline",
-                    "make a new run",
-                ));
-            }
-            attempt.folder.finish(&manifest).await?;
-            Ok(manifest)
-        };
-        let failure: Failure = match result.await {
+        let failure = match write_backup(&attempt, started, &has_connected).await {
             Ok(manifest) => return Ok((url, manifest)),
             Err(failure) => failure,
         };
@@ -124,30 +97,54 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<(BackupFold
                 left.cause
             ));
         }
-        let is_passing = failure.reason == Reason::DatabaseUnreachable
-            && has_met_the_server.swap(false, Ordering::Relaxed);
-        if !(is_passing || failure.reason == Reason::ConcurrentChange) || number == ATTEMPTS {
+
+        // A server that has answered before may only be restarting.
+        let has_lost_server = failure.reason == Reason::DatabaseUnreachable
+            && has_connected.swap(false, Ordering::Relaxed);
+        let is_transient = has_lost_server || failure.reason == Reason::ConcurrentChange;
+        if !is_transient {
             return Err(failure);
         }
+        let Some(pause) = pauses.next() else {
+            return Err(failure);
+        };
         tracker.warn(format!("started over: {}", failure.cause));
         tracker.reset();
-        let pause = async {
-            tokio::time::sleep(Duration::from_millis(250 * number * number)).await;
-            if is_passing {
+        let wait = async {
+            tokio::time::sleep(pause).await;
+            if has_lost_server {
                 tracker.step("waiting for the server");
                 Session::patiently(&request.server, request.first_database()).await?;
             }
             Ok(())
         };
-        tracker.unless_stopped(pause).await?;
-        number += 1;
+        tracker.unless_stopped(wait).await?;
     }
+}
+
+/// Writes the data, and then the manifest. A request to stop interrupts only the data.
+async fn write_backup(
+    attempt: &Arc<Attempt>,
+    started: Started,
+    has_connected: &AtomicBool,
+) -> Result<Manifest> {
+    let writing = write_data(attempt, started, has_connected);
+    let manifest = attempt.tracker.unless_stopped(writing).await?;
+    if manifest.started.is_past_deadline(Utc::now()) {
+        return Err(Failure::new(
+            Reason::DeadlineExceeded,
+            "it was not done within its deadline",
+            "make a new run",
+        ));
+    }
+    attempt.folder.finish(&manifest).await?;
+    Ok(manifest)
 }
 
 async fn write_data(
     attempt: &Arc<Attempt>,
     started: Started,
-    has_met_the_server: &AtomicBool,
+    has_connected: &AtomicBool,
 ) -> Result<Manifest> {
     let Attempt {
         request,
@@ -159,7 +156,7 @@ async fn write_data(
     request.selection.validate()?;
     let first = request.first_database();
     let session = Session::first(&request.server, first).await?;
-    has_met_the_server.store(true, Ordering::Relaxed);
+    has_connected.store(true, Ordering::Relaxed);
     let programs = Programs::find(session.major).await?;
     let survey = survey::take(&session, request, tracker).await?;
     drop(session);
@@ -168,11 +165,13 @@ async fn write_data(
     let ((), roles) = tokio::try_join!(folder.begin(&started), roles)?;
     tracker.expect(survey.databases.iter().map(|(_, size)| size).sum());
     let each_database = async {
-        let (mut previous, mut databases) = (Previous::default(), Vec::new());
+        let mut previous = Previous::default();
+        let mut databases = Vec::new();
         for (name, size) in &survey.databases {
             tracker.database(Some(name));
-            databases
-                .push(database::back_up(attempt, &programs, &mut previous, name, *size).await?);
+            let database =
+                database::back_up(attempt, &programs, &mut previous, name, *size).await?;
+            databases.push(database);
         }
         Ok(databases)
     };
@@ -181,7 +180,9 @@ async fn write_data(
     tracker.database(None);
     tracker.step("writing the manifest");
     Ok(Manifest {
-        reuse: started.incremental.then(|| lock(&attempt.tally).summary()),
+        reuse: started
+            .incremental
+            .then(|| lock(&attempt.reuse_counts).summary()),
         started,
         completed_at: Utc::now(),
         partial: !request.selection.filter.is_empty(),
@@ -191,28 +192,4 @@ async fn write_data(
         roles,
         databases,
     })
-}
-
-impl Request {
-    fn first_database(&self) -> &str {
-        self.selection
-            .databases
-            .first()
-            .unwrap_or(&self.server.database)
-    }
-}
-
-impl Attempt {
-    fn is_distrusted(&self) -> bool {
-        self.distrust.load(Ordering::Relaxed)
-    }
-}
-
-/// Ends this attempt, and asks for another.
-fn start_over(cause: String) -> Failure {
-    Failure::new(
-        Reason::ConcurrentChange,
-        cause,
-        crate::postgres::errors::BUSY_SCHEMA,
-    )
 }

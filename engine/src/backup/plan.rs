@@ -1,13 +1,14 @@
-//! From the table of contents and the catalog to the page ranges to read, and the SQL that reads each.
+//! From the table of contents and the catalog to the page ranges to read, and the SQL that reads
+//! each.
 
 use pg_repository::format::manifest::{Pages, Table};
 
 use super::catalog::Storage;
-use super::snapshot::Relation;
+use super::relations::Relation;
 use crate::postgres::sql;
 
-/// Small enough that a table's busy end is cheap to read again and that workers finish together; large enough
-/// that a range is worth its requests.
+/// Small enough that a table's busy end is cheap to read again and that workers finish together;
+/// large enough that a range is worth its requests.
 const RANGE_BYTES: i64 = 16 << 20;
 /// Larger tables get larger ranges, which keeps the manifest small.
 const MAX_RANGES: i64 = 1024;
@@ -25,58 +26,73 @@ pub struct TablePlan {
     pub earlier: Option<Table>,
 }
 
-/// Ranges of equal length from page 0, the last one open. `earlier`, the previous backup's length, is kept while it
-/// is anywhere near right, since reuse needs the same bounds.
+/// Ranges of equal length from page 0. The last one has no end. `earlier` is the length that the
+/// previous backup used.
 pub fn split(storage: &Storage, earlier: Option<u32>) -> Vec<Pages> {
-    let mut length = u32::MAX;
-    if storage.is_heap && storage.extension_condition.is_none() {
-        // Pages say nothing of TOAST, so weigh each by the table's whole size.
-        let bytes_a_page = (storage.bytes / i64::from(storage.pages.max(1))).max(1);
-        let ideal =
-            (RANGE_BYTES.max(storage.bytes / MAX_RANGES) / bytes_a_page).clamp(1, 1 << 30) as u32;
-        length = earlier
-            .filter(|&earlier| (ideal.div_ceil(4)..=ideal.saturating_mul(4)).contains(&earlier))
-            .unwrap_or(ideal);
-    }
+    let length = range_length(storage, earlier);
     let count = storage.pages.div_ceil(length).max(1);
-    (0..count)
-        .map(|i| Pages {
-            start: i * length,
-            end: (i + 1 < count).then(|| (i + 1) * length),
-        })
-        .collect()
+    let range = |index: u32| {
+        let is_last = index + 1 == count;
+        Pages {
+            start: index * length,
+            end: (!is_last).then(|| (index + 1) * length),
+        }
+    };
+    (0..count).map(range).collect()
+}
+
+/// In pages. The earlier length is kept while it is within a factor of four of the ideal one, since
+/// only a range with the same bounds can be reused.
+fn range_length(storage: &Storage, earlier: Option<u32>) -> u32 {
+    if !storage.is_heap || storage.extension_condition.is_some() {
+        return u32::MAX;
+    }
+    // The page count leaves out TOAST, so each page gets its share of the table's whole size.
+    let pages = i64::from(storage.pages.max(1));
+    let bytes_per_page = (storage.bytes / pages).max(1);
+    let range_bytes = RANGE_BYTES.max(storage.bytes / MAX_RANGES);
+    let ideal = (range_bytes / bytes_per_page).clamp(1, 1 << 30) as u32;
+    let acceptable = ideal.div_ceil(4)..=ideal.saturating_mul(4);
+    match earlier {
+        Some(earlier) if acceptable.contains(&earlier) => earlier,
+        _ => ideal,
+    }
 }
 
 impl TablePlan {
     /// An estimate of a range's bytes.
-    pub fn weight(&self, pages: Pages) -> i64 {
-        let length = pages
-            .end
-            .unwrap_or(self.storage.pages)
-            .saturating_sub(pages.start);
-        (i128::from(self.storage.bytes) * i128::from(length)
-            / i128::from(self.storage.pages.max(1))) as i64
+    pub fn estimated_bytes(&self, pages: Pages) -> i64 {
+        let end = pages.end.unwrap_or(self.storage.pages);
+        let length = i128::from(end.saturating_sub(pages.start));
+        let table_bytes = i128::from(self.storage.bytes);
+        let table_pages = i128::from(self.storage.pages.max(1));
+        (table_bytes * length / table_pages) as i64
     }
 
     fn rows_in(&self, pages: Pages) -> String {
-        let from = (pages.start > 0).then(|| format!("ctid >= '({},0)'", pages.start));
-        let to = pages.end.map(|end| format!("ctid < '({end},0)'"));
-        let filter = match Vec::from_iter(from.into_iter().chain(to)).join(" AND ") {
-            bounds if bounds.is_empty() => {
-                self.storage.extension_condition.clone().unwrap_or_default()
-            }
-            bounds => format!("WHERE {bounds}"),
+        let mut bounds = Vec::new();
+        if pages.start > 0 {
+            bounds.push(format!("ctid >= '({},0)'", pages.start));
+        }
+        if let Some(end) = pages.end {
+            bounds.push(format!("ctid < '({end},0)'"));
+        }
+        let filter = if bounds.is_empty() {
+            self.storage.extension_condition.clone().unwrap_or_default()
+        } else {
+            format!("WHERE {}", bounds.join(" AND "))
         };
         // The line break ends a comment that an extension's condition may have.
         format!("FROM ONLY {} {filter}\n", self.relation.sql())
     }
 
-    /// Our sessions speak UTF-8, so the rows' encoding is given here.
+    /// Our sessions use UTF-8, so the rows' encoding is given here.
     pub fn copy(&self, pages: Pages, encoding: &str) -> String {
         let is_whole = pages == Pages::default() && self.storage.extension_condition.is_none();
-        let source = match is_whole && !self.columns.is_empty() {
-            true => format!("{} ({})", self.relation.sql(), self.columns),
-            false => format!("(SELECT {} {})", self.columns, self.rows_in(pages)),
+        let source = if is_whole && !self.columns.is_empty() {
+            format!("{} ({})", self.relation.sql(), self.columns)
+        } else {
+            format!("(SELECT {} {})", self.columns, self.rows_in(pages))
         };
         format!(
             "COPY {source} TO STDOUT (ENCODING {})",
@@ -84,8 +100,9 @@ impl TablePlan {
         )
     }
 
-    /// Rows never change in place, so within one life of a server a visible position and `xmin` name one version
-    /// of one row. `age` is the only way to have a transaction id as a number without formatting it.
+    /// A query for the count and the hash of a range's row versions. Rows never change in place. So
+    /// until the server restarts, a visible `ctid` and `xmin` identify one version of one row.
+    /// `age` is the only way to get a transaction ID as a number without formatting it.
     pub fn versions(&self, pages: Pages) -> String {
         let hash = "hashtidextended(ctid, (age('3'::xid)::int8 - age(xmin)) & 4294967295)";
         format!(
@@ -146,10 +163,18 @@ mod tests {
 
     proptest! {
         #[test]
-        fn ranges_cover_every_page_once(pages: u32, toast in 0..1_i64 << 45, earlier: Option<u32>) {
+        fn ranges_cover_every_page_once(
+            pages: u32,
+            toast in 0..1_i64 << 45,
+            earlier: Option<u32>,
+        ) {
             let ranges = split(&heap(pages, toast), earlier);
-            prop_assert_eq!((ranges[0].start, ranges[ranges.len() - 1].end), (0, None));
-            prop_assert!(ranges.windows(2).all(|pair| pair[0].end == Some(pair[1].start) && pair[0].start < pair[1].start));
+            prop_assert_eq!(ranges[0].start, 0);
+            prop_assert_eq!(ranges[ranges.len() - 1].end, None);
+            for pair in ranges.windows(2) {
+                prop_assert_eq!(pair[0].end, Some(pair[1].start));
+                prop_assert!(pair[0].start < pair[1].start);
+            }
             prop_assert!(ranges.len() <= 8 * MAX_RANGES as usize + 1);
         }
     }

@@ -9,7 +9,7 @@ use pg_repository::format::layout;
 use pg_repository::format::manifest::Database;
 use pg_repository::{BackupFolder, BackupReader, ConnectionFolder};
 
-use super::reuse::Doubt;
+use super::reuse::ReadReason;
 
 /// How many folders are looked into at once.
 const BATCH: usize = 16;
@@ -38,13 +38,13 @@ impl Previous {
         &mut self,
         parent: &ConnectionFolder,
         database: &str,
-    ) -> Result<(BackupFolder, Database), Doubt> {
-        let unreadable = |failure: Failure| Doubt::PreviousUnreadable(failure.cause);
+    ) -> Result<(BackupFolder, Database), ReadReason> {
+        let unreadable = |failure: Failure| ReadReason::PreviousUnreadable(failure.cause);
         let Some((folder, found)) = self.search(parent, database).await.map_err(unreadable)? else {
-            return Err(Doubt::NoPrevious);
+            return Err(ReadReason::NoPrevious);
         };
         if self.may_share_damage(&found).await.map_err(unreadable)? {
-            return Err(Doubt::PreviousDamaged);
+            return Err(ReadReason::PreviousDamaged);
         }
         Ok((folder, found))
     }

@@ -1,4 +1,5 @@
-//! Who reads which range next. Workers take the largest; the guard takes those of tables that others wait for.
+//! Who reads which range next. Workers take the largest ranges first. The leader takes the ranges
+//! of tables that other sessions wait for.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
@@ -26,34 +27,37 @@ pub struct Unit {
 #[derive(Debug, PartialEq)]
 pub enum Next {
     Read(Unit),
-    /// For the guard: everything that others wait for is read. Keep only these tables locked.
-    LetGo(BTreeSet<u32>),
+    /// For the leader: everything that others wait for is read. Keep only these tables locked.
+    ReleaseLocks(BTreeSet<u32>),
     Finished,
 }
 
 #[derive(Default)]
-pub struct Schedule {
+pub struct WorkQueue {
     waiting: VecDeque<Unit>,
-    /// For each table that may still have to be read: its units that are waiting, being read or being copied.
+    /// For each table that may still have to be read: its units that are waiting, being read or
+    /// being copied.
     unfinished: HashMap<u32, usize>,
-    /// Someone is queued for an exclusive lock on these. No new lock on them is granted, so only the guard can read them.
+    /// Another session waits for an exclusive lock on these. No new lock on them is granted, so
+    /// only the leader can read them.
     contested: BTreeSet<u32>,
+    /// How many ranges have not yet been checked for reuse.
     undecided: usize,
     reusable: Vec<Unit>,
     workers: usize,
 }
 
-impl Schedule {
+impl WorkQueue {
     pub fn new(largest_first: Vec<Unit>, workers: usize) -> Self {
-        let mut schedule = Self {
+        let mut queue = Self {
             undecided: largest_first.len(),
             workers,
             ..Default::default()
         };
-        largest_first
-            .into_iter()
-            .for_each(|unit| schedule.add(unit));
-        schedule
+        for unit in largest_first {
+            queue.add(unit);
+        }
+        queue
     }
 
     pub fn add(&mut self, unit: Unit) {
@@ -64,12 +68,14 @@ impl Schedule {
     pub fn finish(&mut self, unit: Unit) {
         match self.unfinished.get_mut(&unit.oid) {
             Some(count @ 2..) => *count -= 1,
-            _ => drop(self.unfinished.remove(&unit.oid)),
+            _ => {
+                self.unfinished.remove(&unit.oid);
+            }
         }
     }
 
     /// A worker could not lock the unit's table.
-    pub fn hand_to_guard(&mut self, unit: Unit) {
+    pub fn hand_to_leader(&mut self, unit: Unit) {
         self.contested.insert(unit.oid);
         self.waiting.push_front(unit);
     }
@@ -84,7 +90,9 @@ impl Schedule {
 
     /// Once every range is decided, one of the reusable ones is sampled.
     pub fn decide(&mut self, unit: Unit, is_reusable: bool, random: usize) {
-        self.reusable.extend(is_reusable.then_some(unit));
+        if is_reusable {
+            self.reusable.push(unit);
+        }
         self.undecided -= 1;
         if self.undecided == 0 && !self.reusable.is_empty() {
             self.add(Unit {
@@ -95,70 +103,72 @@ impl Schedule {
     }
 
     pub fn for_worker(&mut self) -> Option<Next> {
-        self.take(false)
-            .or_else(|| self.unfinished.is_empty().then_some(Next::Finished))
+        if let Some(next) = self.take_uncontested() {
+            return Some(next);
+        }
+        self.unfinished.is_empty().then_some(Next::Finished)
     }
 
-    pub fn for_guard(&mut self) -> Option<Next> {
+    pub fn for_leader(&mut self) -> Option<Next> {
         if self.unfinished.is_empty() {
             return Some(Next::Finished);
         }
-        if !self.contested.is_empty()
-            && !self
-                .contested
-                .iter()
-                .any(|oid| self.unfinished.contains_key(oid))
-        {
+        let is_unfinished = |oid| self.unfinished.contains_key(oid);
+        if !self.contested.is_empty() && !self.contested.iter().any(is_unfinished) {
             self.contested.clear();
             self.reusable
                 .retain(|unit| self.unfinished.contains_key(&unit.oid));
-            return Some(Next::LetGo(self.unfinished.keys().copied().collect()));
+            return Some(Next::ReleaseLocks(
+                self.unfinished.keys().copied().collect(),
+            ));
         }
-        self.take(true).or_else(|| {
-            if self.workers == 0 {
-                self.take(false)
-            } else {
-                None
-            }
-        })
+        match self.take_contested() {
+            None if self.workers == 0 => self.take_uncontested(),
+            next => next,
+        }
     }
 
-    fn take(&mut self, contested: bool) -> Option<Next> {
-        if contested && self.contested.is_empty() {
+    fn take_contested(&mut self) -> Option<Next> {
+        if self.contested.is_empty() {
             return None;
         }
-        let at = self
-            .waiting
-            .iter()
-            .position(|unit| self.contested.contains(&unit.oid) == contested)?;
-        self.waiting.remove(at).map(Next::Read)
+        let is_contested = |unit: &Unit| self.contested.contains(&unit.oid);
+        let index = self.waiting.iter().position(is_contested)?;
+        self.waiting.remove(index).map(Next::Read)
+    }
+
+    fn take_uncontested(&mut self) -> Option<Next> {
+        let is_uncontested = |unit: &Unit| !self.contested.contains(&unit.oid);
+        let index = self.waiting.iter().position(is_uncontested)?;
+        self.waiting.remove(index).map(Next::Read)
     }
 }
 
-/// The schedule, shared by tasks that wait on it.
-pub struct Queue(watch::Sender<Schedule>);
+/// The queue, shared by tasks that wait on it.
+pub struct SharedQueue(watch::Sender<WorkQueue>);
 
-impl Queue {
-    pub fn new(schedule: Schedule) -> Self {
-        Self(watch::Sender::new(schedule))
+impl SharedQueue {
+    pub fn new(queue: WorkQueue) -> Self {
+        Self(watch::Sender::new(queue))
     }
 
-    pub fn change(&self, change: impl FnOnce(&mut Schedule)) {
+    pub fn change(&self, change: impl FnOnce(&mut WorkQueue)) {
         self.0.send_modify(change);
     }
 
-    pub async fn next(&self, ask: fn(&mut Schedule) -> Option<Next>) -> Next {
+    /// Waits until `ask` has an answer. Taking work from the queue wakes no other task.
+    pub async fn next(&self, ask: fn(&mut WorkQueue) -> Option<Next>) -> Next {
         let mut changes = self.0.subscribe();
         loop {
             let mut next = None;
-            self.0.send_if_modified(|schedule| {
-                next = ask(schedule);
+            self.0.send_if_modified(|queue| {
+                next = ask(queue);
                 false
             });
-            match next {
-                Some(next) => return next,
-                None => changes.changed().await.ok(),
-            };
+            if let Some(next) = next {
+                return next;
+            }
+            changes.changed().await.ok();
         }
     }
 }
@@ -177,53 +187,52 @@ mod tests {
     }
 
     #[test]
-    fn the_guard_reads_a_contested_table_first_and_then_lets_go_of_it() {
-        let mut schedule = Schedule::new(vec![unit(1, 0), unit(1, 1), unit(2, 0)], 1);
-        assert_eq!(schedule.for_guard(), None);
-        schedule.contest([2].into());
-        assert_eq!(schedule.for_guard(), Some(Next::Read(unit(2, 0))));
-        assert_eq!(schedule.for_guard(), None);
-        schedule.finish(unit(2, 0));
-        assert_eq!(schedule.for_guard(), Some(Next::LetGo([1].into())));
-        assert_eq!(schedule.for_worker(), Some(Next::Read(unit(1, 0))));
+    fn the_leader_reads_a_contested_table_first_and_then_lets_go_of_it() {
+        let mut queue = WorkQueue::new(vec![unit(1, 0), unit(1, 1), unit(2, 0)], 1);
+        assert_eq!(queue.for_leader(), None);
+        queue.contest([2].into());
+        assert_eq!(queue.for_leader(), Some(Next::Read(unit(2, 0))));
+        assert_eq!(queue.for_leader(), None);
+        queue.finish(unit(2, 0));
+        assert_eq!(queue.for_leader(), Some(Next::ReleaseLocks([1].into())));
+        assert_eq!(queue.for_worker(), Some(Next::Read(unit(1, 0))));
     }
 
     #[test]
     fn workers_pass_over_contested_tables_and_wait_until_all_is_finished() {
-        let mut schedule = Schedule::new(vec![unit(1, 0), unit(2, 0)], 1);
-        schedule.contest([1].into());
+        let mut queue = WorkQueue::new(vec![unit(1, 0), unit(2, 0)], 1);
+        queue.contest([1].into());
         assert_eq!(
-            [schedule.for_worker(), schedule.for_worker()],
+            [queue.for_worker(), queue.for_worker()],
             [Some(Next::Read(unit(2, 0))), None]
         );
-        assert_eq!(schedule.for_guard(), Some(Next::Read(unit(1, 0))));
-        [1, 2]
-            .into_iter()
-            .for_each(|oid| schedule.finish(unit(oid, 0)));
+        assert_eq!(queue.for_leader(), Some(Next::Read(unit(1, 0))));
+        queue.finish(unit(1, 0));
+        queue.finish(unit(2, 0));
         assert_eq!(
-            [schedule.for_worker(), schedule.for_guard()],
+            [queue.for_worker(), queue.for_leader()],
             [Some(Next::Finished), Some(Next::Finished)]
         );
     }
 
     #[test]
-    fn the_guard_does_the_work_when_no_worker_could_connect() {
-        let mut schedule = Schedule::new(vec![unit(1, 0)], 1);
-        schedule.lose_worker();
-        assert_eq!(schedule.for_guard(), Some(Next::Read(unit(1, 0))));
+    fn the_leader_does_the_work_when_no_worker_could_connect() {
+        let mut queue = WorkQueue::new(vec![unit(1, 0)], 1);
+        queue.lose_worker();
+        assert_eq!(queue.for_leader(), Some(Next::Read(unit(1, 0))));
     }
 
     #[test]
     fn the_sample_never_comes_from_a_table_that_was_let_go() {
-        let mut schedule = Schedule::new(vec![unit(1, 0), unit(2, 0)], 2);
-        assert!(schedule.for_worker().and(schedule.for_worker()).is_some());
-        schedule.decide(unit(1, 0), true, 0);
-        schedule.finish(unit(1, 0));
-        schedule.contest([1].into());
-        assert_eq!(schedule.for_guard(), Some(Next::LetGo([2].into())));
-        schedule.decide(unit(2, 0), true, 0);
+        let mut queue = WorkQueue::new(vec![unit(1, 0), unit(2, 0)], 2);
+        assert!(queue.for_worker().and(queue.for_worker()).is_some());
+        queue.decide(unit(1, 0), true, 0);
+        queue.finish(unit(1, 0));
+        queue.contest([1].into());
+        assert_eq!(queue.for_leader(), Some(Next::ReleaseLocks([2].into())));
+        queue.decide(unit(2, 0), true, 0);
         assert_eq!(
-            schedule.for_worker(),
+            queue.for_worker(),
             Some(Next::Read(Unit {
                 purpose: Purpose::Sample,
                 ..unit(2, 0)

@@ -1,7 +1,6 @@
 //! One connection's work on a range: reuse it, or read it and send its chunks.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use futures::StreamExt;
 use pg_core::{Failure, Result};
@@ -11,16 +10,26 @@ use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::error::SqlState;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::attempt::start_over;
 use super::plan::TablePlan;
 use super::queue::{Purpose, Unit};
-use super::reuse::{self, Doubt, Present};
-use super::rows::{Outcome, Rows};
-use super::{snapshot, start_over};
+use super::reuse::{self, Present, ReadReason};
+use super::snapshot;
+use super::transfers::{Outcome, Rows};
 use crate::postgres::errors::{self, Doing};
 use crate::postgres::{Session, sql};
 
 /// Rows are gathered up to this size, which is zstd's block.
 const BATCH: usize = 128 << 10;
+
+/// Without statistics, the planner might scan a whole table for each of its ranges.
+const SET_UP: &str = "
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_tidscan = on;
+    SET LOCAL enable_indexscan = off; SET LOCAL enable_bitmapscan = off;
+    SELECT set_config(name, 'view, foreign-table', true)
+    FROM (VALUES ('restrict_nonsystem_relation_kind')) AS optional (name)
+    WHERE current_setting(name, true) IS NOT NULL;
+    SAVEPOINT idle";
 
 pub struct Reader {
     rows: Arc<Rows>,
@@ -45,43 +54,38 @@ impl Reader {
         })
     }
 
-    /// Readies a session for `process`, which returns to this savepoint to drop the locks of each range.
+    /// Prepares a session for `process`. After each range, that rolls back to the savepoint made
+    /// here, which releases the range's locks.
     pub async fn prepare(session: &Session) -> Result<()> {
-        // With no statistics, the planner may read a whole table for each of its ranges.
-        let set_up = "SET LOCAL enable_seqscan = off; SET LOCAL enable_tidscan = on; SET LOCAL enable_indexscan = off;
-                      SET LOCAL enable_bitmapscan = off;
-                      SELECT set_config(name, 'view, foreign-table', true)
-                      FROM (VALUES ('restrict_nonsystem_relation_kind')) AS optional (name)
-                      WHERE current_setting(name, true) IS NOT NULL;
-                      SAVEPOINT idle";
-        session.batch_execute(set_up).await.doing("set up a reader")
+        session.batch_execute(SET_UP).await.doing("set up a reader")
     }
 
     pub async fn process(&mut self, session: &Session, unit: Unit) -> Result<()> {
         let rows = self.rows.clone();
         let table = &rows.tables[unit.table];
-        // Waiting here, behind a session that waits for the guard, would be a deadlock that the server cannot see.
         let name = table.relation.sql();
+        // NOWAIT, because a wait behind a session that waits for the leader would be a deadlock
+        // that the server cannot detect.
         let lock = format!("LOCK TABLE ONLY {name} IN ACCESS SHARE MODE NOWAIT");
-        // No lock stops two schemas from swapping names, and they may swap back before the last check.
+        // No lock stops two schemas from swapping names, and they may swap back before the last
+        // check. So this gives one row only if the name still means the same table.
         let is_same = format!(
             "SELECT WHERE {}::regclass::oid = {}",
             sql::literal(&name),
             table.relation.oid
         );
         match session.simple_query(&format!("{lock}; {is_same}")).await {
-            Ok(answers)
-                if matches!(answers.last(), Some(SimpleQueryMessage::CommandComplete(1))) =>
-            {
-                self.back_up(session, table, unit).await?
-            }
-            Ok(_) => {
-                return Err(start_over(format!(
-                    "table {name} was renamed during the backup"
-                )));
+            Ok(answers) => {
+                let last = answers.last();
+                let is_same_table = matches!(last, Some(SimpleQueryMessage::CommandComplete(1)));
+                if !is_same_table {
+                    let cause = format!("table {name} was renamed during the backup");
+                    return Err(start_over(cause));
+                }
+                self.back_up(session, table, unit).await?;
             }
             Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
-                rows.queue.change(|q| q.hand_to_guard(unit))
+                rows.queue.change(|queue| queue.hand_to_leader(unit))
             }
             Err(error) => return Err(unreadable(table, &error)),
         }
@@ -92,36 +96,31 @@ impl Reader {
     }
 
     async fn back_up(&mut self, session: &Session, table: &TablePlan, unit: Unit) -> Result<()> {
-        let (rows, pages) = (self.rows.clone(), table.ranges[unit.range]);
+        let rows = self.rows.clone();
+        let pages = table.ranges[unit.range];
         rows.attempt.tracker.table(&table.relation.label());
         let versions = match table.shape {
-            Some(_) => Some(
-                session
-                    .query_typed_one(&table.versions(pages), &[])
-                    .await
-                    .map_err(|e| unreadable(table, &e))?
-                    .get::<_, String>(0),
-            ),
+            Some(_) => Some(row_versions(session, table, pages).await?),
             None => None,
         };
         let verdict = self.verdict(table, pages, versions.as_deref());
         if unit.purpose == Purpose::BackUp {
             let has_rows = verdict.as_ref().is_ok_and(|range| !range.chunks.is_empty());
+            let random = rand::random::<u32>() as usize;
             rows.queue
-                .change(|queue| queue.decide(unit, has_rows, rand::random::<u32>() as usize));
+                .change(|queue| queue.decide(unit, has_rows, random));
         }
-        let doubt = match (unit.purpose, verdict) {
+        let reason = match (unit.purpose, verdict) {
             (Purpose::BackUp, Ok(earlier)) => return rows.copy(unit, earlier.clone()),
             (Purpose::Sample, verdict) => {
                 return self.compare(session, table, unit, verdict.ok()).await;
             }
-            (Purpose::BackUp, Err(doubt)) => doubt,
-            (Purpose::Read, _) => Doubt::CopyFailed,
+            (Purpose::BackUp, Err(reason)) => reason,
+            (Purpose::Read, _) => ReadReason::CopyFailed,
         };
         let read = self.read(session, table, unit).await?;
-        if versions
-            .as_ref()
-            .is_some_and(|versions| !reuse::counts(versions, read.rows))
+        if let Some(versions) = &versions
+            && !reuse::counts(versions, read.rows)
         {
             return Err(Failure::internal(format!(
                 "two scans of table {:?} counted different rows",
@@ -135,26 +134,24 @@ impl Reader {
         });
         rows.attempt
             .tracker
-            .expect(read.bytes - table.weight(pages));
-        rows.record(Outcome::Range(
-            unit,
-            Range {
-                pages,
-                proof,
-                reused: false,
-                chunks: Vec::new(),
-            },
-            Some(doubt),
-        ));
+            .expect(read.bytes - table.estimated_bytes(pages));
+        let range = Range {
+            pages,
+            proof,
+            reused: false,
+            chunks: Vec::new(),
+        };
+        rows.record(Outcome::Read(unit, range, reason));
         Ok(())
     }
 
+    /// The earlier range that can be reused, or the reason to read this one.
     fn verdict<'a>(
         &self,
         table: &'a TablePlan,
         pages: Pages,
         versions: Option<&str>,
-    ) -> Result<&'a Range, Doubt> {
+    ) -> Result<&'a Range, ReadReason> {
         let rows = &self.rows;
         let earlier = rows.earlier.as_ref().map_err(Clone::clone)?;
         let present = Present {
@@ -170,6 +167,8 @@ impl Reader {
         reuse::decide(present, earlier.lineage.as_ref(), table.earlier.as_ref())
     }
 
+    /// Reads a range that is being reused. Disables reuse if its rows differ from the earlier ones,
+    /// or if a stored chunk of it is damaged.
     async fn compare(
         &mut self,
         session: &Session,
@@ -178,59 +177,56 @@ impl Reader {
         earlier: Option<&Range>,
     ) -> Result<()> {
         let content = self.read(session, table, unit).await?.digest();
-        let is_same = |range: &&Range| {
-            range
-                .proof
-                .as_ref()
-                .is_some_and(|proof| proof.content == content)
-        };
-        let cause = match earlier.filter(is_same) {
-            None => format!(
-                "rows of table {:?} differ from the previous backup though they looked unchanged, so this is a full \
-                 backup; check the server for corruption, and do not rely on incremental backups since the last full one",
-                table.relation.label()
-            ),
-            Some(range) => match self.rows.damaged_chunk(range).await {
-                Some(url) => format!(
-                    "{url} does not match its SHA-256, so this is a full backup; check the store, and verify the \
-                     incremental backups since the last full one"
-                ),
-                None => {
+        let earlier_proof = earlier.and_then(|range| range.proof.as_ref());
+        let is_same = earlier_proof.is_some_and(|proof| proof.content == content);
+        let cause = match earlier {
+            Some(range) if is_same => {
+                let Some(url) = self.rows.damaged_chunk(range).await else {
                     self.rows.queue.change(|queue| queue.finish(unit));
                     return Ok(());
-                }
-            },
+                };
+                format!(
+                    "{url} does not match its SHA-256, so this is a full backup; check the store, \
+                     and verify the incremental backups since the last full one"
+                )
+            }
+            _ => format!(
+                "rows of table {:?} differ from the previous backup though they looked unchanged, \
+                 so this is a full backup; check the server for corruption, and do not rely on \
+                 incremental backups since the last full one",
+                table.relation.label()
+            ),
         };
-        self.rows.attempt.distrust.store(true, Ordering::Relaxed);
+        self.rows.attempt.disable_reuse();
         Err(start_over(cause))
     }
 
     async fn read(&mut self, session: &Session, table: &TablePlan, unit: Unit) -> Result<Read> {
         let copy = table.copy(table.ranges[unit.range], &self.rows.encoding);
-        let mut stream = std::pin::pin!(
-            session
-                .copy_out(&copy)
-                .await
-                .map_err(|error| unreadable(table, &error))?
-        );
-        let (mut read, mut batch, mut batch_rows) =
-            (Read::default(), std::mem::take(&mut self.batch), 0);
+        let stream = session
+            .copy_out(&copy)
+            .await
+            .map_err(|error| unreadable(table, &error))?;
+        let mut stream = std::pin::pin!(stream);
+        let mut read = Read::default();
+        let mut batch = std::mem::take(&mut self.batch);
+        let mut batch_rows = 0;
         // The protocol sends each row as one message.
         while let Some(row) = stream.next().await {
             let row = row.map_err(|error| unreadable(table, &error))?;
             if batch.len() + row.len() > BATCH {
-                self.pass_on(&batch, std::mem::take(&mut batch_rows), unit, &mut read)
-                    .await?;
+                self.write_rows(&batch, batch_rows, unit, &mut read).await?;
+                batch_rows = 0;
                 batch.clear();
             }
             if row.len() > BATCH {
-                self.pass_on(&row, 1, unit, &mut read).await?;
+                self.write_rows(&row, 1, unit, &mut read).await?;
             } else {
                 batch.extend_from_slice(&row);
                 batch_rows += 1;
             }
         }
-        self.pass_on(&batch, batch_rows, unit, &mut read).await?;
+        self.write_rows(&batch, batch_rows, unit, &mut read).await?;
         batch.clear();
         self.batch = batch;
         let last = self.writer.seal();
@@ -238,7 +234,13 @@ impl Reader {
         Ok(read)
     }
 
-    async fn pass_on(&mut self, text: &[u8], rows: i64, unit: Unit, read: &mut Read) -> Result<()> {
+    async fn write_rows(
+        &mut self,
+        text: &[u8],
+        rows: i64,
+        unit: Unit,
+        read: &mut Read,
+    ) -> Result<()> {
         if rows == 0 {
             return Ok(());
         }
@@ -252,7 +254,7 @@ impl Reader {
             self.send(unit, full).await?;
             self.rows.attempt.tracker.moved(rows, text.len() as i64);
         }
-        self.rows.attempt.throttle.pay(text.len()).await;
+        self.rows.attempt.throttle.wait(text.len()).await;
         Ok(())
     }
 
@@ -268,6 +270,15 @@ impl Read {
     fn digest(&self) -> String {
         format!("{:032x}", self.content.digest128())
     }
+}
+
+/// The count and the hash of the row versions that the snapshot sees in a range.
+async fn row_versions(session: &Session, table: &TablePlan, pages: Pages) -> Result<String> {
+    let row = session
+        .query_typed_one(&table.versions(pages), &[])
+        .await
+        .map_err(|error| unreadable(table, &error))?;
+    Ok(row.get(0))
 }
 
 fn unreadable(table: &TablePlan, error: &tokio_postgres::Error) -> Failure {

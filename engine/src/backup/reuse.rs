@@ -1,4 +1,5 @@
-//! Whether a range may be copied from the previous backup. A wrong yes is silent data loss, so any doubt is a no.
+//! Whether a range may be copied from the previous backup. A wrong "yes" loses data silently, so in
+//! any doubt the answer is "no".
 
 use std::collections::BTreeMap;
 
@@ -6,18 +7,19 @@ use chrono::{DateTime, TimeDelta, Utc};
 use pg_core::text;
 use pg_repository::format::manifest::{Lineage, Pages, Range, Table};
 
-/// Transaction ids in rows have 32 bits, so one comes round again after four billion. This is far short of that.
+/// Transaction IDs in rows have 32 bits, so they wrap around after four billion transactions. This
+/// limit is far below that.
 const MAX_XIDS: u64 = 1_000_000_000;
 
 /// Why a range is read.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Doubt {
+pub enum ReadReason {
     NoPrevious,
     PreviousUnreadable(String),
     PreviousDamaged,
-    Distrusted,
-    LifeUnknown,
-    OtherLife,
+    SampleDiffered,
+    ServerStartUnknown,
+    ServerRestarted,
     TooManyTransactions,
     Unsuitable,
     New,
@@ -27,19 +29,19 @@ pub enum Doubt {
     CopyFailed,
 }
 
-impl Doubt {
-    fn words(&self) -> String {
+impl ReadReason {
+    fn describe(&self) -> String {
         let words = match self {
             Self::NoPrevious => "there is no earlier incremental backup",
             Self::PreviousUnreadable(cause) => {
                 return format!("earlier backups cannot be read ({cause})");
             }
             Self::PreviousDamaged => "an earlier backup was found damaged",
-            Self::Distrusted => {
+            Self::SampleDiffered => {
                 "the range that was read as a sample did not match the earlier backup"
             }
-            Self::LifeUnknown => "the server does not tell when it last started",
-            Self::OtherLife => "the server restarted, or is another one",
+            Self::ServerStartUnknown => "the server does not tell when it last started",
+            Self::ServerRestarted => "the server restarted, or is another one",
             Self::TooManyTransactions => "a billion transactions have passed",
             Self::Unsuitable => {
                 "its table is unlogged, not a heap, filtered, or has reg* or aclitem values"
@@ -67,69 +69,73 @@ pub struct Present<'a> {
     pub reread_after: TimeDelta,
 }
 
-/// The earlier range that has just the rows of the present one. `table` is the earlier table of the same OID.
+/// The earlier range that has exactly the rows of the present one. `table` is the earlier table of
+/// the same OID.
 pub fn decide<'a>(
     now: Present,
     lineage: Option<&Lineage>,
     table: Option<&'a Table>,
-) -> Result<&'a Range, Doubt> {
-    let require = |holds: bool, doubt| if holds { Ok(()) } else { Err(doubt) };
-    let (present, earlier) = now.lineage.zip(lineage).ok_or(Doubt::LifeUnknown)?;
-    require(present.life == earlier.life, Doubt::OtherLife)?;
-    require(
-        present.xid.abs_diff(earlier.xid) < MAX_XIDS,
-        Doubt::TooManyTransactions,
-    )?;
-    let (shape, versions) = now.shape.zip(now.versions).ok_or(Doubt::Unsuitable)?;
-    let table = table.ok_or(Doubt::New)?;
-    require(table.shape.as_deref() == Some(shape), Doubt::Reshaped)?;
-    let range = table
-        .ranges
-        .iter()
-        .find(|range| range.pages == now.pages)
-        .ok_or(Doubt::New)?;
-    let proof = range.proof.as_ref().ok_or(Doubt::New)?;
-    require(proof.versions == versions, Doubt::Changed)?;
-    require(
-        counts(versions, range.chunks.iter().map(|chunk| chunk.rows).sum()),
-        Doubt::Changed,
-    )?;
-    require(
-        (TimeDelta::zero()..now.reread_after).contains(&(now.time - proof.read_at)),
-        Doubt::TooOld,
-    )?;
+) -> Result<&'a Range, ReadReason> {
+    let present = now.lineage.ok_or(ReadReason::ServerStartUnknown)?;
+    let earlier = lineage.ok_or(ReadReason::ServerStartUnknown)?;
+    if present.life != earlier.life {
+        return Err(ReadReason::ServerRestarted);
+    }
+    if present.xid.abs_diff(earlier.xid) >= MAX_XIDS {
+        return Err(ReadReason::TooManyTransactions);
+    }
+    let shape = now.shape.ok_or(ReadReason::Unsuitable)?;
+    let versions = now.versions.ok_or(ReadReason::Unsuitable)?;
+    let table = table.ok_or(ReadReason::New)?;
+    if table.shape.as_deref() != Some(shape) {
+        return Err(ReadReason::Reshaped);
+    }
+    let same_pages = table.ranges.iter().find(|range| range.pages == now.pages);
+    let range = same_pages.ok_or(ReadReason::New)?;
+    let proof = range.proof.as_ref().ok_or(ReadReason::New)?;
+    if proof.versions != versions {
+        return Err(ReadReason::Changed);
+    }
+    let stored_rows = range.chunks.iter().map(|chunk| chunk.rows).sum();
+    if !counts(versions, stored_rows) {
+        return Err(ReadReason::Changed);
+    }
+    let age = now.time - proof.read_at;
+    if age < TimeDelta::zero() || age >= now.reread_after {
+        return Err(ReadReason::TooOld);
+    }
     Ok(range)
 }
 
-/// Whether `versions` counts just this many rows.
+/// True if `versions` counts exactly this many rows.
 pub fn counts(versions: &str, rows: i64) -> bool {
     versions.split(' ').next() == Some(&rows.to_string())
 }
 
+/// How many ranges were reused, and how many were read for each reason.
 #[derive(Default)]
-pub struct Tally {
+pub struct ReuseCounts {
     reused: i64,
-    read: BTreeMap<Doubt, i64>,
+    read: BTreeMap<ReadReason, i64>,
 }
 
-impl Tally {
-    pub fn add(&mut self, doubt: Option<Doubt>) {
-        *doubt.map_or(&mut self.reused, |doubt| {
-            self.read.entry(doubt).or_default()
-        }) += 1;
+impl ReuseCounts {
+    pub fn add_reused(&mut self) {
+        self.reused += 1;
+    }
+
+    pub fn add_read(&mut self, reason: ReadReason) {
+        *self.read.entry(reason).or_default() += 1;
     }
 
     pub fn summary(&self) -> String {
-        let all = text::count(self.reused + self.read.values().sum::<i64>(), "range");
-        let read = self
-            .read
-            .iter()
-            .map(|(doubt, &ranges)| format!("; read {}: {}", text::number(ranges), doubt.words()));
-        format!(
-            "reused {} of {all}{}",
-            text::number(self.reused),
-            read.collect::<String>()
-        )
+        let read: i64 = self.read.values().sum();
+        let all = text::count(self.reused + read, "range");
+        let mut summary = format!("reused {} of {all}", text::number(self.reused));
+        for (reason, &ranges) in &self.read {
+            summary += &format!("; read {}: {}", text::number(ranges), reason.describe());
+        }
+        summary
     }
 }
 
@@ -139,19 +145,19 @@ mod tests {
     use pg_repository::format::manifest::{Chunk, Proof};
 
     #[test]
-    fn each_guard_alone_prevents_reuse() {
+    fn each_condition_alone_prevents_reuse() {
         let life = |life: &str, xid| Lineage {
             life: life.into(),
             xid,
         };
-        let (earlier, restarted, wrapped) = (life("a", 5), life("b", 5), life("a", 5 + (1 << 32)));
-        let (pages, read_at) = (
-            Pages {
-                start: 0,
-                end: Some(8),
-            },
-            DateTime::UNIX_EPOCH + TimeDelta::days(9),
-        );
+        let earlier = life("a", 5);
+        let restarted = life("b", 5);
+        let wrapped = life("a", 5 + (1 << 32));
+        let pages = Pages {
+            start: 0,
+            end: Some(8),
+        };
+        let read_at = DateTime::UNIX_EPOCH + TimeDelta::days(9);
         let proof = Some(Proof {
             versions: "2 77".into(),
             read_at,
@@ -180,82 +186,85 @@ mod tests {
             reread_after: TimeDelta::days(7),
         };
         assert_eq!(decide(same, Some(&earlier), Some(&table)), Ok(&range));
-        for (present, doubt) in [
+        for (present, reason) in [
             (
                 Present {
                     lineage: None,
                     ..same
                 },
-                Doubt::LifeUnknown,
+                ReadReason::ServerStartUnknown,
             ),
             (
                 Present {
                     lineage: Some(&restarted),
                     ..same
                 },
-                Doubt::OtherLife,
+                ReadReason::ServerRestarted,
             ),
             (
                 Present {
                     lineage: Some(&wrapped),
                     ..same
                 },
-                Doubt::TooManyTransactions,
+                ReadReason::TooManyTransactions,
             ),
             (
                 Present {
                     shape: None,
                     ..same
                 },
-                Doubt::Unsuitable,
+                ReadReason::Unsuitable,
             ),
             (
                 Present {
                     versions: None,
                     ..same
                 },
-                Doubt::Unsuitable,
+                ReadReason::Unsuitable,
             ),
             (
                 Present {
                     shape: Some("t"),
                     ..same
                 },
-                Doubt::Reshaped,
+                ReadReason::Reshaped,
             ),
             (
                 Present {
                     pages: Pages::default(),
                     ..same
                 },
-                Doubt::New,
+                ReadReason::New,
             ),
             (
                 Present {
                     versions: Some("2 78"),
                     ..same
                 },
-                Doubt::Changed,
+                ReadReason::Changed,
             ),
             (
                 Present {
                     time: read_at + TimeDelta::days(7),
                     ..same
                 },
-                Doubt::TooOld,
+                ReadReason::TooOld,
             ),
             (
                 Present {
                     time: read_at - TimeDelta::days(1),
                     ..same
                 },
-                Doubt::TooOld,
+                ReadReason::TooOld,
             ),
         ] {
-            assert_eq!(decide(present, Some(&earlier), Some(&table)), Err(doubt));
+            assert_eq!(decide(present, Some(&earlier), Some(&table)), Err(reason));
         }
-        assert_eq!(decide(same, None, Some(&table)), Err(Doubt::LifeUnknown));
-        assert_eq!(decide(same, Some(&earlier), None), Err(Doubt::New));
+        assert_eq!(
+            decide(same, None, Some(&table)),
+            Err(ReadReason::ServerStartUnknown)
+        );
+        assert_eq!(decide(same, Some(&earlier), None), Err(ReadReason::New));
         let lost_a_chunk = Table {
             ranges: vec![Range {
                 chunks: vec![],
@@ -265,18 +274,18 @@ mod tests {
         };
         assert_eq!(
             decide(same, Some(&earlier), Some(&lost_a_chunk)),
-            Err(Doubt::Changed)
+            Err(ReadReason::Changed)
         );
     }
 
     #[test]
     fn the_summary_says_why_ranges_were_read() {
-        let mut tally = Tally::default();
-        [None, None, Some(Doubt::Changed)]
-            .into_iter()
-            .for_each(|doubt| tally.add(doubt));
+        let mut reuse_counts = ReuseCounts::default();
+        reuse_counts.add_reused();
+        reuse_counts.add_reused();
+        reuse_counts.add_read(ReadReason::Changed);
         assert_eq!(
-            tally.summary(),
+            reuse_counts.summary(),
             "reused 2 of 3 ranges; read 1: rows changed"
         );
     }

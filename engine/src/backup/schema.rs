@@ -1,5 +1,5 @@
-//! Taking a snapshot, and reading a schema that matches it. A migration may get in the way, and then both are done
-//! again, before any row has been read.
+//! Taking a snapshot, and reading a schema that matches it. If a migration interferes, both are
+//! done again, before any row has been read.
 
 use std::collections::HashSet;
 
@@ -7,21 +7,22 @@ use chrono::{DateTime, Utc};
 use pg_core::{Failure, Reason, Result};
 use pg_repository::format::toc::Toc;
 
-use super::Attempt;
+use super::attempt::Attempt;
 use super::catalog::{self, Catalog};
-use super::changes::{Changes, Coverage};
+use super::changes::{Address, Changes, Coverage};
 use super::contention::Contention;
 use super::dump::Dumper;
 use super::scope::Scope;
-use super::snapshot::{self, Guard};
+use super::snapshot::Leader;
+use super::{partial, relations};
 use crate::postgres::Session;
 
-/// For each attempt. Each begins right after the migration that ended the last, which is the best moment on a server
-/// that runs one every few seconds.
+/// How many times each attempt tries to read the schema. A try begins right after the migration
+/// that ended the last one. That is the best moment on a server that runs one every few seconds.
 const TRIES: usize = 5;
 
 pub struct Schema {
-    pub guard: Guard,
+    pub leader: Leader,
     pub snapshot_at: DateTime<Utc>,
     pub scope: Scope,
     /// Cut down to the scope.
@@ -43,21 +44,22 @@ pub async fn read(
         tracker.step("locking tables");
         let session =
             Session::open_on(&dumper.observer.postmaster, dumper.server, dumper.database).await?;
-        contention.guard.send_replace(session.pid);
-        let (guard, scope) = Guard::take(session, &request.selection.filter).await?;
+        contention.leader.send_replace(session.pid);
+        let (leader, scope) = Leader::take(session, &request.selection.filter).await?;
         tracker.step("reading the schema");
-        let failure = match read_on(guard, scope, attempt, dumper).await {
+        let failure = match read_on(leader, scope, attempt, dumper).await {
             Ok(schema) => return Ok(schema),
             Err(failure) => failure,
         };
-        let may_pass = match failure.reason {
+        let may_try_again = match failure.reason {
             Reason::ConcurrentChange => tries < TRIES,
             // The next attempt waits for the server.
             Reason::DatabaseUnreachable => false,
-            // Only pg_dump's words would tell a lost connection from a lasting fault, so it gets a second try.
+            // Only the text of pg_dump's error tells a lost connection from a permanent fault. So
+            // any other failure gets a second try.
             _ => tries == 1,
         };
-        if !may_pass {
+        if !may_try_again {
             return Err(failure);
         }
         tracker.warn(format!("started over: {}", failure.cause));
@@ -66,19 +68,19 @@ pub async fn read(
 }
 
 async fn read_on(
-    guard: Guard,
+    leader: Leader,
     scope: Scope,
     attempt: &Attempt,
     dumper: &Dumper<'_>,
 ) -> Result<Schema> {
     let snapshot_at = Utc::now();
     let changes = Changes {
-        in_snapshot: &guard.session,
+        in_snapshot: &leader.session,
         outside: dumper.observer,
     };
     let (toc, catalog) = tokio::join!(
-        dumper.table_of_contents(&guard, &scope),
-        catalog::read(&guard, attempt.request.reading.incremental)
+        dumper.table_of_contents(&leader, &scope),
+        catalog::read(&leader, attempt.request.reading.incremental)
     );
     let catalog = catalog?;
     let mut toc = match toc {
@@ -93,8 +95,8 @@ async fn read_on(
     };
 
     let listed = addresses(&toc);
-    let locked = snapshot::oids(&guard.locked).into_iter().collect();
-    let warnings = scope.trim(&mut toc, &guard.session, &locked).await?;
+    let locked = relations::oids(&leader.locked).into_iter().collect();
+    let warnings = partial::trim(&scope, &mut toc, &leader.session, &locked).await?;
     let kept = addresses(&toc);
     let coverage = Coverage {
         left_out: &listed - &kept,
@@ -107,7 +109,7 @@ async fn read_on(
             .warn(format!("database {:?}: {warning}", dumper.database));
     }
     Ok(Schema {
-        guard,
+        leader,
         snapshot_at,
         scope,
         toc,
@@ -116,7 +118,7 @@ async fn read_on(
     })
 }
 
-fn addresses(toc: &Toc) -> HashSet<(u32, u32)> {
+fn addresses(toc: &Toc) -> HashSet<Address> {
     toc.entries
         .iter()
         .filter_map(|entry| entry.address())

@@ -1,5 +1,6 @@
-//! `database.sql`: the database's owner, settings, grants and comment, for whichever name it is restored under.
-//! pg_restore has the same statements, but applies them only under the original name.
+//! `database.sql`: the database's owner, settings, grants and comment, for whichever name it is
+//! restored under. pg_restore has the same statements, but applies them only under the original
+//! name.
 
 use pg_core::Result;
 use pg_repository::format::layout::THIS_DATABASE;
@@ -8,7 +9,8 @@ use pg_repository::format::toc::Toc;
 use crate::postgres::{Session, sql};
 
 const HEADER: &str = "\
--- The database's own owner, settings, grants and comment. Run this with psql, connected to the restored database.
+-- The database's own owner, settings, grants and comment. \
+Run this with psql, connected to the restored database.
 SET client_encoding = 'UTF8';
 ";
 
@@ -16,7 +18,8 @@ pub async fn script(session: &Session, toc: &Toc, encoding: &str) -> Result<Stri
     let mut original = String::new();
     for entry in &toc.entries {
         if entry.is("DATABASE") {
-            let owner = sql::identifier(&session.decode(entry.owner(), encoding).await?);
+            let owner = session.decode(entry.owner(), encoding).await?;
+            let owner = sql::identifier(&owner);
             original += &format!("ALTER DATABASE original OWNER TO {owner};");
         } else if entry.is("STDSTRINGS") || entry.is_of_the_database() {
             original += &session.decode(entry.definition(), encoding).await?;
@@ -39,8 +42,14 @@ mod tests {
 
     #[test]
     fn only_the_databases_name_is_replaced() {
-        let script = r#"ALTER ROLE database IN DATABASE "a; ""b""" SET x TO 'DATABASE y'; RESET SESSION AUTHORIZATION;"#;
-        let expected = "ALTER ROLE database IN DATABASE :\"DBNAME\" SET x TO 'DATABASE y';\nRESET SESSION AUTHORIZATION;\n";
+        let script = concat!(
+            r#"ALTER ROLE database IN DATABASE "a; ""b""" SET x TO 'DATABASE y'; "#,
+            "RESET SESSION AUTHORIZATION;",
+        );
+        let expected = concat!(
+            "ALTER ROLE database IN DATABASE :\"DBNAME\" SET x TO 'DATABASE y';\n",
+            "RESET SESSION AUTHORIZATION;\n",
+        );
         assert_eq!(for_any_name(script), expected);
     }
 }

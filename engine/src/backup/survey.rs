@@ -5,12 +5,16 @@ use std::collections::BTreeSet;
 use pg_core::{Failure, Reason, Result, text};
 use pg_repository::format::manifest;
 
-use super::Request;
+use super::request::Request;
 use super::scope::Scope;
 use crate::inventory;
 use crate::postgres::Session;
 use crate::postgres::errors::Doing;
 use crate::tracker::Tracker;
+
+const SERVER: &str = "
+    SELECT current_setting('server_version') AS version,
+           has_table_privilege('pg_authid', 'SELECT') AS may_read_passwords";
 
 pub struct Survey {
     pub server: manifest::Server,
@@ -20,28 +24,29 @@ pub struct Survey {
 }
 
 pub async fn take(session: &Session, request: &Request, tracker: &Tracker) -> Result<Survey> {
-    let facts =
-        "SELECT current_setting('server_version'), has_table_privilege('pg_authid', 'SELECT')";
     let facts = session
-        .query_one(facts, &[])
+        .query_one(SERVER, &[])
         .await
         .doing("read the server's version")?;
     let on_server = inventory::databases(session).await?;
-    let mut names = match (
-        request.selection.all_databases,
-        &request.selection.databases[..],
-    ) {
-        (true, _) => all_databases(&on_server, tracker)?,
-        (false, []) => vec![request.server.database.clone()],
-        (false, named) => named.to_vec(),
+    let selection = &request.selection;
+    let mut names = if selection.all_databases {
+        all_databases(&on_server, tracker)?
+    } else if selection.databases.is_empty() {
+        vec![request.server.database.clone()]
+    } else {
+        selection.databases.clone()
     };
     names.sort();
     names.dedup();
     let mut databases = Vec::new();
+    // A size is an estimate until the database's tables are listed, so a single one needs none.
+    let must_measure = names.len() > 1;
     for name in &names {
-        databases.push((name.clone(), size(session, name, names.len() > 1).await?));
+        let bytes = size(session, name, must_measure).await?;
+        databases.push((name.clone(), bytes));
     }
-    if !request.selection.filter.is_empty() {
+    if !selection.filter.is_empty() {
         databases = matching(databases, request, tracker).await?;
     }
     let is_taken = |name: &String| databases.iter().any(|(taken, _)| taken == name);
@@ -50,7 +55,7 @@ pub async fn take(session: &Session, request: &Request, tracker: &Tracker) -> Re
         .filter(|database| database.is_worth_naming() && !is_taken(&database.name));
     let server = manifest::Server {
         major: session.major,
-        version: facts.get(0),
+        version: facts.get("version"),
         other_databases: Some(others.map(|database| database.name).collect()),
         system_identifier: inventory::system_identifier(session).await,
         wal_position: inventory::wal_position(session).await,
@@ -58,31 +63,32 @@ pub async fn take(session: &Session, request: &Request, tracker: &Tracker) -> Re
     };
     Ok(Survey {
         server,
-        may_read_passwords: facts.get(1),
+        may_read_passwords: facts.get("may_read_passwords"),
         databases,
     })
 }
 
-/// Those in which the filter takes anything. Each pattern must match in at least one.
+/// The databases in which the filter selects something. Each pattern must match in at least one.
 async fn matching(
     databases: Vec<(String, i64)>,
     request: &Request,
     tracker: &Tracker,
 ) -> Result<Vec<(String, i64)>> {
-    let (mut taken, mut passed, mut unmatched) = (Vec::new(), Vec::new(), None::<BTreeSet<_>>);
+    let mut taken = Vec::new();
+    let mut left_out = Vec::new();
+    let mut unmatched: Option<BTreeSet<String>> = None;
     for (name, size) in databases {
-        let scope = Scope::read(
-            &Session::open(&request.server, &name).await?,
-            &request.selection.filter,
-        )
-        .await?;
+        let session = Session::open(&request.server, &name).await?;
+        let scope = Scope::read(&session, &request.selection.filter).await?;
         if scope.is_empty() {
-            passed.push(format!("{name:?}"))
+            left_out.push(format!("{name:?}"));
         } else {
-            taken.push((name, size))
+            taken.push((name, size));
         }
-        unmatched =
-            Some(unmatched.map_or(scope.unmatched.clone(), |so_far| &so_far & &scope.unmatched));
+        unmatched = match unmatched {
+            Some(so_far) => Some(&so_far & &scope.unmatched),
+            None => Some(scope.unmatched),
+        };
     }
     if let Some(patterns) = unmatched.filter(|patterns| !patterns.is_empty()) {
         return Err(Failure::new(
@@ -91,13 +97,14 @@ async fn matching(
                 "nothing matches {}",
                 text::some_of(&Vec::from_iter(patterns))
             ),
-            "as to pg_dump, a table outside the search path needs its schema or '*.' before it, and upper case needs double quotes",
+            "as with pg_dump, a table outside the search path needs its schema or '*.' before it, \
+             and upper case needs double quotes",
         ));
     }
-    if !passed.is_empty() {
+    if !left_out.is_empty() {
         tracker.warn(format!(
             "these databases have nothing that matches, and were left out: {}",
-            text::some_of(&passed)
+            text::some_of(&left_out)
         ));
     }
     Ok(taken)
@@ -125,8 +132,8 @@ fn all_databases(on_server: &[inventory::Database], tracker: &Tracker) -> Result
     Ok(names)
 }
 
-/// Also fails for a database that cannot be entered, before hours go into the ones ahead of it. The size only
-/// stands in for a database until its tables are listed, so a lone one needs none.
+/// The size on disk, or 0 unless `measure` is set. Fails if the role may not connect to the
+/// database, so that this is known before hours are spent on the databases before it.
 async fn size(session: &Session, name: &str, measure: bool) -> Result<i64> {
     let query = "SELECT CASE WHEN NOT has_database_privilege(oid, 'CONNECT') THEN NULL
                              WHEN $2 THEN pg_database_size(oid) ELSE 0 END
@@ -135,21 +142,19 @@ async fn size(session: &Session, name: &str, measure: bool) -> Result<i64> {
         .query_opt(query, &[&name, &measure])
         .await
         .doing("measure a database")?;
-    let missing = || {
-        Failure::new(
+    let Some(row) = row else {
+        return Err(Failure::new(
             Reason::DatabaseNotFound,
             format!("database {name:?} does not exist"),
             "check its name",
-        )
+        ));
     };
-    row.ok_or_else(missing)?
-        .get::<_, Option<i64>>(0)
-        .ok_or_else(|| {
-            let cause = format!("cannot connect to database {name:?}: permission denied");
-            Failure::new(
-                Reason::PermissionDenied,
-                cause,
-                "GRANT CONNECT on it to the role, or name the databases to back up",
-            )
-        })
+    let bytes: Option<i64> = row.get(0);
+    bytes.ok_or_else(|| {
+        Failure::new(
+            Reason::PermissionDenied,
+            format!("cannot connect to database {name:?}: permission denied"),
+            "GRANT CONNECT on it to the role, or name the databases to back up",
+        )
+    })
 }

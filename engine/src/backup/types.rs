@@ -1,39 +1,46 @@
 //! The types of the tables' columns, at every depth, and what decides how their values print.
 //!
-//! A table's lock stops neither the renaming of an enum's label nor a change to a composite type, and COPY prints
-//! by the newest catalog, whatever its snapshot.
+//! A table's lock does not prevent the renaming of an enum's label or a change to a composite type.
+//! COPY prints values by the newest catalog, whatever its snapshot.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use pg_core::Result;
 
-use super::start_over;
+use super::attempt::start_over;
 use crate::postgres::Session;
 use crate::postgres::errors::Doing;
 
 const MONEY: u32 = 790;
 
-/// `reg*` and `aclitem` values print the present name of some other object. Nothing tells when the output function
-/// of a base type that is neither built in nor an extension's has changed.
+/// The output of a type is unstable in two cases. `reg*` and `aclitem` values print the present
+/// name of some other object. And for a base type that is neither built in nor an extension's,
+/// nothing shows when its output function has changed.
 const TYPES: &str = "
     SELECT t.oid, t.typname::text,
            t.typtype = 'b' AND t.typcategory <> 'A' AND CASE
                WHEN t.oid < 16384 THEN t.typname ~ '^reg' OR t.typname = 'aclitem'
-               ELSE NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_type'::regclass AND objid = t.oid AND deptype = 'e')
-           END,
+               ELSE NOT EXISTS (
+                   SELECT FROM pg_depend
+                   WHERE classid = 'pg_type'::regclass AND objid = t.oid AND deptype = 'e')
+           END AS has_unstable_output,
            array_remove(ARRAY[t.typelem, t.typbasetype]
                || ARRAY(SELECT rngsubtype FROM pg_range r
-                        WHERE t.typtype IN ('r', 'm') AND t.oid IN (r.rngtypid, (to_jsonb(r) ->> 'rngmultitypid')::oid))
-               || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0), 0::oid),
-           ARRAY(SELECT concat_ws(' ', oid, xmin, md5(enumlabel)) FROM pg_enum WHERE enumtypid = t.oid)
-               || (SELECT concat_ws(' ', t.typoutput::oid, string_agg(concat_ws(':', attnum, atttypid, xmin), ',' ORDER BY attnum))
-                   FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0)
+                        WHERE t.typtype IN ('r', 'm')
+                          AND t.oid IN (r.rngtypid, (to_jsonb(r) ->> 'rngmultitypid')::oid))
+               || ARRAY(SELECT atttypid FROM pg_attribute
+                        WHERE attrelid = t.typrelid AND attnum > 0), 0::oid) AS inner_types,
+           ARRAY(SELECT concat_ws(' ', oid, xmin, md5(enumlabel))
+                 FROM pg_enum WHERE enumtypid = t.oid)
+               || (SELECT concat_ws(' ', t.typoutput::oid,
+                       string_agg(concat_ws(':', attnum, atttypid, xmin), ',' ORDER BY attnum))
+                   FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0) AS facts
     FROM pg_type t WHERE t.oid IN (SELECT unnest($1::oid[]))";
 
 #[derive(Clone, Debug, Default)]
 struct Type {
     name: String,
-    prints_unsteadily: bool,
+    has_unstable_output: bool,
     inner: Vec<u32>,
     /// One for each of an enum's labels, and one for all of a composite's attributes.
     facts: BTreeSet<String>,
@@ -48,20 +55,20 @@ impl Types {
         let mut types = BTreeMap::new();
         while !wanted.is_empty() {
             let batch = Vec::from_iter(std::mem::take(&mut wanted));
-            for row in session
+            let rows = session
                 .query(TYPES, &[&batch])
                 .await
-                .doing("read the columns' types")?
-            {
-                let facts = row.get::<_, Vec<String>>(4).into_iter().collect();
+                .doing("read the columns' types")?;
+            for row in rows {
+                let facts: Vec<String> = row.get("facts");
                 let found = Type {
-                    name: row.get(1),
-                    prints_unsteadily: row.get(2),
-                    inner: row.get(3),
-                    facts,
+                    name: row.get("typname"),
+                    has_unstable_output: row.get("has_unstable_output"),
+                    inner: row.get("inner_types"),
+                    facts: facts.into_iter().collect(),
                 };
                 wanted.extend(&found.inner);
-                types.insert(row.get(0), found);
+                types.insert(row.get("oid"), found);
             }
             wanted.retain(|oid| !types.contains_key(oid));
         }
@@ -74,15 +81,19 @@ impl Types {
 
     /// Whether some values may print as the present name of another object.
     pub fn may_print_names(&self) -> bool {
-        self.0.values().any(|found| found.prints_unsteadily)
+        self.0.values().any(|found| found.has_unstable_output)
     }
 
-    /// Text that is the same for two snapshots only if stored values of these types print the same in both.
-    /// `None` where that cannot be told.
+    /// Text that is the same for two snapshots only if stored values of these types print the same
+    /// in both. `None` where that cannot be told.
     pub fn describe(&self, columns: &[u32]) -> Option<String> {
-        let (mut reached, mut next) = (BTreeMap::new(), columns.to_vec());
+        let mut reached = BTreeMap::new();
+        let mut next = columns.to_vec();
         while let Some(oid) = next.pop() {
-            let found = self.0.get(&oid).filter(|found| !found.prints_unsteadily)?;
+            let found = self
+                .0
+                .get(&oid)
+                .filter(|found| !found.has_unstable_output)?;
             if reached.insert(oid, &found.facts).is_none() {
                 next.extend(&found.inner);
             }
@@ -92,7 +103,9 @@ impl Types {
 
     /// `session` must be outside the snapshot.
     pub async fn check_unchanged(&self, session: &Session) -> Result<()> {
-        match self.first_change(&Self::read(session, self.0.keys().copied().collect()).await?) {
+        let oids = self.0.keys().copied().collect();
+        let newest = Self::read(session, oids).await?;
+        match self.first_change(&newest) {
             Some(name) => Err(start_over(format!(
                 "type {name:?} was changed during the backup"
             ))),
@@ -100,19 +113,17 @@ impl Types {
         }
     }
 
-    /// A new label harms nothing, since no row of the snapshot has it. Nor does a type that is gone, since it could
-    /// only be dropped after its tables were read.
+    /// A new label harms nothing, since no row of the snapshot has it. Nor does a type that is
+    /// gone, since it could only be dropped after its tables were read.
     fn first_change(&self, later: &Self) -> Option<&str> {
-        let has_changed = |(oid, then): &(&u32, &Type)| {
-            later
-                .0
-                .get(oid)
-                .is_some_and(|now| !then.facts.is_subset(&now.facts))
-        };
-        self.0
-            .iter()
-            .find(has_changed)
-            .map(|(_, changed)| changed.name.as_str())
+        for (oid, then) in &self.0 {
+            if let Some(now) = later.0.get(oid)
+                && !then.facts.is_subset(&now.facts)
+            {
+                return Some(&then.name);
+            }
+        }
+        None
     }
 }
 
@@ -132,7 +143,7 @@ mod tests {
             ..Default::default()
         };
         let regclass = Type {
-            prints_unsteadily: true,
+            has_unstable_output: true,
             ..Default::default()
         };
         Types(
