@@ -1,4 +1,4 @@
-//! Comparing a restored database's rows with the backup's, each read anew.
+//! Comparing a restored database's rows with the backup's. Both are read again for this.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -15,12 +15,29 @@ use crate::tracker::Tracker;
 
 const CHUNKS_AT_ONCE: usize = 3;
 
-/// The table that a partition's rows count towards, since hashing may send them to another partition than before,
-/// and an extension's condition on its table.
-const ABOUT: &str = "
-    SELECT coalesce(pg_partition_root(t.id), t.id)::text,
-           coalesce((SELECT extcondition[array_position(extconfig, t.id::oid)] FROM pg_extension WHERE t.id = ANY (extconfig)), '')
+/// A table's partition root, and an extension's condition on the table. A partition's rows count
+/// towards its root, since hash partitioning may put them in another partition than before.
+const ROOT_AND_CONDITION: &str = "
+    SELECT coalesce(pg_partition_root(t.id), t.id)::text AS root,
+           coalesce((SELECT extcondition[array_position(extconfig, t.id::oid)]
+                     FROM pg_extension WHERE t.id = ANY (extconfig)), '') AS condition
     FROM (SELECT $1::text::regclass AS id) t";
+
+struct RestoredTable<'a> {
+    table: &'a Table,
+    root: String,
+    /// An extension's `WHERE ...`, or empty.
+    condition: String,
+    /// `None` if the backup has no rows of the table.
+    columns: Option<String>,
+}
+
+/// The digests of one table, with all its partitions.
+#[derive(Default)]
+struct Digests {
+    stored: Digest,
+    restored: Digest,
+}
 
 pub async fn database(
     archive: &BackupReader,
@@ -28,28 +45,12 @@ pub async fn database(
     session: &Session,
     tracker: &Tracker,
 ) -> Result<()> {
-    let (toc, encoding) = (archive.toc(database).await?, &database.locale.encoding);
-    let statements = toc.copy_statements();
+    let tables = restored_tables(archive, database, session).await?;
     let mut columns_of_roots = HashMap::new();
-    let mut tables = Vec::new();
-    for table in &database.tables {
-        let about = session
-            .query_one(ABOUT, &[&sql::qualified(&table.schema, &table.name)])
-            .await
-            .doing("find a restored table")?;
-        let (root, condition): (String, String) = (about.get(0), about.get(1));
-        let statement = table
-            .chunks()
-            .next()
-            .and_then(|first| statements.get(layout::chunk_in_toc(first.file).as_bytes()));
-        let columns = match statement {
-            Some(statement) => Some(sql::copy_columns(
-                &session.decode(statement, encoding).await?,
-            )),
-            None => None,
-        };
-        columns_of_roots.extend(columns.clone().map(|columns| (root.clone(), columns)));
-        tables.push((table, root, condition, columns));
+    for table in &tables {
+        if let Some(columns) = &table.columns {
+            columns_of_roots.insert(table.root.clone(), columns.clone());
+        }
     }
     if let Some(locale) = &database.lc_monetary {
         session
@@ -58,52 +59,97 @@ pub async fn database(
             .doing("set lc_monetary")?;
     }
     tracker.step_of("comparing", tables.len());
-    let mut sums: BTreeMap<_, [Digest; 2]> = BTreeMap::new();
-    for (table, root, condition, columns) in tables {
+    let encoding = sql::literal(&database.locale.encoding);
+    let mut sums: BTreeMap<String, Digests> = BTreeMap::new();
+    for restored_table in tables {
+        let RestoredTable {
+            table,
+            root,
+            condition,
+            columns,
+        } = restored_table;
         tracker.table(&table.label());
         // A partition that was empty may have rows now.
         let columns = columns
             .or_else(|| columns_of_roots.get(&root).cloned())
             .unwrap_or_default();
-        let hasher = Hasher::new(
-            sql::statements(&columns)
-                .iter()
-                .flat_map(|list| list.tokens())
-                .filter(|token| *token != ","),
-        );
+        let hasher = hasher_for(&columns);
         let from = sql::qualified(&table.schema, &table.name);
         let copy = format!(
-            "COPY (SELECT {columns} FROM ONLY {from} {condition}\n) TO STDOUT (ENCODING {})",
-            sql::literal(encoding)
+            "COPY (SELECT {columns} FROM ONLY {from} {condition}\n) \
+             TO STDOUT (ENCODING {encoding})"
         );
         let (stored, restored) = tokio::try_join!(
             of_backup(archive, database, table, &hasher),
             of_server(session, &copy, hasher.clone())
         )?;
         let sum = sums.entry(root).or_default();
-        sum[0] += stored;
-        sum[1] += restored;
+        sum.stored += stored;
+        sum.restored += restored;
         tracker.item_done();
     }
-    let differing = sums
-        .iter()
-        .filter(|(_, [stored, restored])| stored != restored);
-    let words: Vec<_> = differing
-        .map(|(table, [a, b])| {
-            format!(
-                "{table} ({} in the backup, {} restored)",
-                text::count(a.rows, "row"),
-                b.rows
-            )
-        })
-        .collect();
-    if words.is_empty() {
+    require_equal(&database.name, &sums)
+}
+
+async fn restored_tables<'a>(
+    archive: &BackupReader,
+    database: &'a Database,
+    session: &Session,
+) -> Result<Vec<RestoredTable<'a>>> {
+    let toc = archive.toc(database).await?;
+    let statements = toc.copy_statements();
+    let mut tables = Vec::new();
+    for table in &database.tables {
+        let name = sql::qualified(&table.schema, &table.name);
+        let row = session
+            .query_one(ROOT_AND_CONDITION, &[&name])
+            .await
+            .doing("find a restored table")?;
+        let first_file = table
+            .chunks()
+            .next()
+            .map(|chunk| layout::chunk_in_toc(chunk.file));
+        let columns = match first_file.and_then(|file| statements.get(file.as_bytes())) {
+            Some(statement) => {
+                let statement = session.decode(statement, &database.locale.encoding).await?;
+                Some(sql::copy_columns(&statement))
+            }
+            None => None,
+        };
+        tables.push(RestoredTable {
+            table,
+            root: row.get("root"),
+            condition: row.get("condition"),
+            columns,
+        });
+    }
+    Ok(tables)
+}
+
+/// `columns` is a list of column names in SQL.
+fn hasher_for(columns: &str) -> Hasher {
+    let lists = sql::statements(columns);
+    let tokens = lists.iter().flat_map(|list| list.tokens());
+    Hasher::new(tokens.filter(|token| *token != ","))
+}
+
+fn require_equal(database: &str, sums: &BTreeMap<String, Digests>) -> Result<()> {
+    let mut differences = Vec::new();
+    for (table, Digests { stored, restored }) in sums {
+        if stored != restored {
+            let stored = text::count(stored.rows, "row");
+            let restored = restored.rows;
+            differences.push(format!(
+                "{table} ({stored} in the backup, {restored} restored)"
+            ));
+        }
+    }
+    if differences.is_empty() {
         return Ok(());
     }
     let cause = format!(
-        "restored rows differ from the backup's in database {:?}: {}",
-        database.name,
-        text::some_of(&words)
+        "restored rows differ from the backup's in database {database:?}: {}",
+        text::some_of(&differences)
     );
     Err(Failure::new(
         Reason::ContentDiffers,
@@ -113,13 +159,10 @@ pub async fn database(
 }
 
 async fn of_server(session: &Session, copy: &str, mut hasher: Hasher) -> Result<Digest> {
-    let mut rows = std::pin::pin!(
-        session
-            .copy_out(copy)
-            .await
-            .doing("read a restored table")?
-    );
-    while let Some(row) = rows.try_next().await.doing("read a restored table")? {
+    let action = "read a restored table";
+    let rows = session.copy_out(copy).await.doing(action)?;
+    let mut rows = std::pin::pin!(rows);
+    while let Some(row) = rows.try_next().await.doing(action)? {
         hasher.update(&row);
     }
     Ok(hasher.digest)
@@ -131,43 +174,41 @@ async fn of_backup(
     table: &Table,
     hasher: &Hasher,
 ) -> Result<Digest> {
-    let of_chunk = |chunk: &Chunk| {
-        let (
-            path,
-            Chunk {
-                stored, text_bytes, ..
-            },
-            mut hasher,
-        ) = (
-            database.paths().chunk(chunk.file),
-            chunk.clone(),
-            hasher.clone(),
-        );
-        async move {
-            let content = archive.read(&path, &stored).await?;
-            let hash = move || {
-                let mut left = text_bytes as usize;
-                for piece in chunk::pieces(&content)? {
-                    let piece = piece?;
-                    hasher.update(&piece[..piece.len().min(left)]);
-                    left = left.saturating_sub(piece.len());
-                }
-                Ok::<_, std::io::Error>(hasher.digest)
-            };
-            tokio::task::spawn_blocking(hash)
-                .await
-                .map_err(Failure::internal)?
-                .map_err(|error| damaged(format!("{path}: {error}")))
-        }
+    let digest_of = |chunk: &Chunk| {
+        let path = database.paths().chunk(chunk.file);
+        of_chunk(archive, path, chunk.clone(), hasher.clone())
     };
-    let (mut digests, mut sum) = (
-        futures::stream::iter(table.chunks())
-            .map(of_chunk)
-            .buffer_unordered(CHUNKS_AT_ONCE),
-        Digest::default(),
-    );
+    let mut digests = futures::stream::iter(table.chunks())
+        .map(digest_of)
+        .buffer_unordered(CHUNKS_AT_ONCE);
+    let mut sum = Digest::default();
     while let Some(digest) = digests.try_next().await? {
         sum += digest;
     }
     Ok(sum)
+}
+
+async fn of_chunk(
+    archive: &BackupReader,
+    path: String,
+    chunk: Chunk,
+    hasher: Hasher,
+) -> Result<Digest> {
+    let content = archive.read(&path, &chunk.stored).await?;
+    let text_bytes = chunk.text_bytes as usize;
+    let hashing = tokio::task::spawn_blocking(move || hash_text(&content, text_bytes, hasher));
+    let digest = hashing.await.map_err(Failure::internal)?;
+    digest.map_err(|error| damaged(format!("{path}: {error}")))
+}
+
+/// Decompresses a chunk, and hashes its first `text_bytes`, which are its rows.
+fn hash_text(content: &[u8], text_bytes: usize, mut hasher: Hasher) -> std::io::Result<Digest> {
+    let mut remaining = text_bytes;
+    for piece in chunk::pieces(content)? {
+        let piece = piece?;
+        let length = piece.len().min(remaining);
+        hasher.update(&piece[..length]);
+        remaining -= length;
+    }
+    Ok(hasher.digest)
 }

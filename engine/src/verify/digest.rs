@@ -1,5 +1,5 @@
-//! A hash of rows in text COPY that depends on neither their order nor that of their columns. A restore changes the
-//! first, and partitions of one table may differ in the second.
+//! A hash of rows in COPY's text format that depends on neither the order of the rows nor that of
+//! the columns. A restore reorders rows, and partitions of one table may order columns differently.
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
@@ -43,25 +43,26 @@ impl Hasher {
     pub fn update(&mut self, mut text: &[u8]) {
         while let Some(end) = memchr::memchr(b'\n', text) {
             let mut start = std::mem::take(&mut self.unfinished);
-            self.row(if start.is_empty() {
-                &text[..end]
+            if start.is_empty() {
+                self.row(&text[..end]);
             } else {
                 start.extend_from_slice(&text[..end]);
-                &start
-            });
+                self.row(&start);
+            }
             text = &text[end + 1..];
         }
         self.unfinished.extend_from_slice(text);
     }
 
     fn row(&mut self, row: &[u8]) {
-        let values = row
+        let hashes = row
             .split(|&byte| byte == b'\t')
             .zip(&self.seeds)
             .map(|(value, &seed)| xxh3_64_with_seed(value, seed));
+        let row_hash = hashes.fold(0, u64::wrapping_add);
         self.digest += Digest {
             rows: 1,
-            sum: xxh3_128(&values.fold(0, u64::wrapping_add).to_le_bytes()),
+            sum: xxh3_128(&row_hash.to_le_bytes()),
         };
     }
 }
@@ -72,9 +73,9 @@ mod tests {
 
     fn digest(columns: [&str; 2], pieces: &[&str]) -> Digest {
         let mut hasher = Hasher::new(columns);
-        pieces
-            .iter()
-            .for_each(|piece| hasher.update(piece.as_bytes()));
+        for piece in pieces {
+            hasher.update(piece.as_bytes());
+        }
         hasher.digest
     }
 

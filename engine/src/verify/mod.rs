@@ -1,5 +1,7 @@
-//! Proving a backup: restore it into the pod's throwaway server, compare every table, and run the owner's checks.
+//! Verifying a backup: restore it into the pod's throwaway server, compare every table, and run the
+//! owner's checks.
 
+mod checks;
 mod compare;
 mod digest;
 
@@ -13,14 +15,15 @@ use pg_core::postgres_url::SslMode;
 use pg_core::{Failure, Reason, Result};
 use pg_repository::encryption::Identities;
 use pg_repository::{BackupFolder, BackupReader};
-use tokio_postgres::SimpleQueryMessage;
 
 use crate::postgres::server::DEFAULT_PORT;
-use crate::postgres::{Server, Session, errors};
+use crate::postgres::{Server, Session};
 use crate::restore;
 use crate::tracker::Tracker;
 
-const IMAGE: &str = "name an image that has it in the connection's spec.verification.image";
+const SERVER_HINT: &str = "read the log of the pod's postgres container, and check the \
+    connection's spec.verification: the image, its user, the memory and the disk";
+const IMAGE_HINT: &str = "name an image that has it in the connection's spec.verification.image";
 
 pub struct Request<'a> {
     pub source: BackupFolder,
@@ -35,25 +38,68 @@ pub struct Proved {
 }
 
 pub async fn run(request: Request<'_>, tracker: &Arc<Tracker>) -> Result<Proved> {
-    prove(request, tracker).await.map_err(|failure| match failure.reason {
-        Reason::DatabaseUnreachable => failure.with_hint(
-            "read the log of the pod's postgres container, and check the connection's spec.verification: the image, \
-             its user, the memory and the disk",
-        ),
-        Reason::ExtensionMissing => failure.with_hint(IMAGE),
-        Reason::DatabaseError if failure.cause.contains("locale") => failure.with_hint(IMAGE),
-        _ => failure,
-    })
+    restore_and_check(request, tracker).await.map_err(add_hint)
 }
 
-async fn prove(request: Request<'_>, tracker: &Arc<Tracker>) -> Result<Proved> {
+/// The usual hints are about the user's own server, and do not fit the throwaway one.
+fn add_hint(failure: Failure) -> Failure {
+    match failure.reason {
+        Reason::DatabaseUnreachable => failure.with_hint(SERVER_HINT),
+        Reason::ExtensionMissing => failure.with_hint(IMAGE_HINT),
+        Reason::DatabaseError if failure.cause.contains("locale") => failure.with_hint(IMAGE_HINT),
+        _ => failure,
+    }
+}
+
+async fn restore_and_check(request: Request<'_>, tracker: &Arc<Tracker>) -> Result<Proved> {
     let Request {
         source,
         identities,
         checks,
         jobs,
     } = request;
-    let server = Server {
+    let server = throwaway_server();
+    tracker.step("starting a throwaway server");
+    let ready = async {
+        tokio::try_join!(
+            BackupReader::open(source.clone()),
+            Session::patiently(&server, &server.database)
+        )
+    };
+    let (archive, _) = tracker.unless_stopped(ready).await?;
+    let archive = archive.with_keys(identities.clone());
+    let start = Instant::now();
+    let databases = DatabaseChoice {
+        all: true,
+        ..Default::default()
+    };
+    let request = restore::Request {
+        source,
+        server: server.clone(),
+        databases,
+        options: Default::default(),
+        roles: MissingRoles::NoLogin,
+        jobs,
+        identities,
+        journal: Arc::default(),
+        asked_at: Timestamp::now(),
+    };
+    let restored = Box::pin(restore::run(request, tracker)).await;
+    // The restore's warnings are about what the throwaway server lacks, such as roles. They say
+    // nothing about the backup.
+    tracker.forget_warnings();
+    let proved = Proved {
+        restored: restored?,
+        restore_seconds: start.elapsed().as_secs_f64().ceil() as i64,
+    };
+    warn_of_skipped_checks(&archive, checks, tracker);
+    let checking = check_databases(&archive, &server, checks, tracker);
+    tracker.unless_stopped(checking).await?;
+    Ok(proved)
+}
+
+fn throwaway_server() -> Server {
+    Server {
         host: "127.0.0.1".into(),
         port: DEFAULT_PORT,
         database: "postgres".into(),
@@ -64,114 +110,39 @@ async fn prove(request: Request<'_>, tracker: &Arc<Tracker>) -> Result<Proved> {
         ca: None,
         certificate: None,
         application: "kubectl-pg".into(),
-    };
-    tracker.step("starting a throwaway server");
-    let ready = async {
-        tokio::try_join!(
-            BackupReader::open(source.clone()),
-            Session::patiently(&server, &server.database)
-        )
-    };
-    let (archive, start) = (
-        tracker
-            .unless_stopped(ready)
-            .await?
-            .0
-            .with_keys(identities.clone()),
-        Instant::now(),
-    );
-    let databases = DatabaseChoice {
-        all: true,
-        ..Default::default()
-    };
-    let (roles, journal, options) = (MissingRoles::NoLogin, Arc::default(), Default::default());
-    let request = restore::Request {
-        source,
-        server: server.clone(),
-        databases,
-        options,
-        roles,
-        jobs,
-        identities,
-        journal,
-        asked_at: Timestamp::now(),
-    };
-    let restored = Box::pin(restore::run(request, tracker)).await;
-    // They tell of what the throwaway server lacks, such as roles, and not of the backup.
-    tracker.forget_warnings();
-    let proved = Proved {
-        restored: restored?,
-        restore_seconds: start.elapsed().as_secs_f64().ceil() as i64,
-    };
-    let examine = async {
-        for database in &archive.manifest.databases {
-            tracker.database(Some(&database.name));
-            let session = Session::open(&server, &database.name).await?;
-            compare::database(&archive, database, &session, tracker).await?;
-            for check in checks.iter().filter(|check| {
-                check
-                    .database
-                    .as_ref()
-                    .is_none_or(|name| *name == database.name)
-            }) {
-                tracker.step(&format!("running check {:?}", check.name));
-                run_check(&session, check, &database.name).await?;
-            }
-        }
-        Ok(proved)
-    };
-    let has = |name: &String| {
-        archive
-            .manifest
-            .databases
-            .iter()
-            .any(|database| database.name == *name)
-    };
-    for check in checks
-        .iter()
-        .filter(|check| check.database.as_ref().is_some_and(|name| !has(name)))
-    {
-        tracker.warn(format!(
-            "check {:?} was not run: the backup does not have its database",
-            check.name
-        ));
     }
-    tracker.unless_stopped(examine).await
 }
 
-async fn run_check(session: &Session, check: &Check, database: &str) -> Result<()> {
-    let why = match session
-        .simple_query(&format!("RESET search_path; {}", check.sql))
-        .await
-    {
-        Err(error) if error.as_db_error().is_none() => {
-            return Err(errors::failure("run a check", &error));
+fn warn_of_skipped_checks(archive: &BackupReader, checks: &[Check], tracker: &Tracker) {
+    let databases = &archive.manifest.databases;
+    for check in checks {
+        if let Some(name) = &check.database
+            && !databases.iter().any(|database| database.name == *name)
+        {
+            tracker.warn(format!(
+                "check {:?} was not run: the backup does not have its database",
+                check.name
+            ));
         }
-        Err(error) => errors::words(&error),
-        Ok(answers) => {
-            let rows = answers.iter().filter_map(|answer| {
-                if let SimpleQueryMessage::Row(row) = answer {
-                    Some(row)
-                } else {
-                    None
-                }
-            });
-            match &Vec::from_iter(rows.flat_map(|row| (0..row.len()).map(|at| row.get(at))))[..] {
-                [Some("t")] => return Ok(()),
-                [Some("f")] => "it gave false".into(),
-                [None] => "it gave null".into(),
-                _ => "it did not give one boolean".into(),
+    }
+}
+
+async fn check_databases(
+    archive: &BackupReader,
+    server: &Server,
+    checks: &[Check],
+    tracker: &Tracker,
+) -> Result<()> {
+    for database in &archive.manifest.databases {
+        tracker.database(Some(&database.name));
+        let session = Session::open(server, &database.name).await?;
+        compare::database(archive, database, &session, tracker).await?;
+        for check in checks {
+            if checks::applies_to(check, &database.name) {
+                tracker.step(&format!("running check {:?}", check.name));
+                checks::run(&session, check, &database.name).await?;
             }
         }
-    };
-    let hint =
-        "look at the data, or correct the check in the connection's spec.verification.checks";
-    Err(Failure::new(
-        Reason::CheckFailed,
-        format!(
-            "check {:?} failed in database {database:?}: {why}",
-            check.name
-        ),
-        hint,
-    ))
+    }
+    Ok(())
 }
