@@ -5,7 +5,7 @@
 //! re-exports.
 
 pub mod failure {
-    pub use pg_core::failure::{Failure, Reason};
+    pub use pg_core::failure::{Failure, Reason, ReasonIter};
 }
 
 pub mod login {

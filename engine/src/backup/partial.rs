@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use pg_core::{Failure, Reason, Result, text};
-use pg_repository::format::outline::{Outline, RELATIONS, TABLES, Wish};
+use pg_repository::format::outline::{Outline, PartRequest, RELATIONS, TABLES};
 use pg_repository::format::toc::{Entry, Toc};
 
 use super::changes::Address;
@@ -60,7 +60,7 @@ pub async fn trim(
         .filter(needs_hidden)
         .map(|entry| outline.head(entry.id))
         .collect();
-    let mut wish = Wish {
+    let mut wish = PartRequest {
         barred: broken.clone(),
         ..Default::default()
     };
