@@ -21,5 +21,3 @@ mod volume_state;
 pub use self::action::{Action, Outcome};
 pub use self::server_state::{Mode, ServerState, StopReason, TimelineStart};
 pub use self::volume_state::{Promotion, VolumeState};
-#[cfg(test)]
-mod oracle;
