@@ -89,7 +89,8 @@ dist: build
 	release/krew-manifest dist $(RELEASE_URL) >krew-manifest.yaml
 
 unit: binaries
-	PROPTEST_RNG_SEED=$(or $(SEED),1) cargo test $(CARGO_FLAGS) --lib --bins
+	PROPTEST_RNG_SEED=$(or $(SEED),1) \
+	  $(TOOLS)/cargo-nextest nextest run $(CARGO_FLAGS) --profile unit -E 'not binary(e2e)'
 
 # `quick`, `test` and `test-long` each have a testbed of their own, so that one which `make demo`
 # left up is not lost. They all build with clippy, and so share what is compiled.
