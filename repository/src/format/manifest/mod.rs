@@ -219,7 +219,10 @@ mod tests {
                         accepted += 1;
                         assert!((0..=MAX_COUNT).contains(&manifest.rows()), "{json}");
                         assert!((0..=MAX_COUNT).contains(&manifest.bytes()), "{json}");
-                        assert!(!manifest.sums().contains(".."), "{json}");
+                        for line in manifest.sums().lines() {
+                            let (_sum, path) = line.split_once("  ").unwrap();
+                            assert!(!path.contains(".."), "{json}");
+                        }
                     }
                     Err(failure) => {
                         refused += 1;
