@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use super::snapshot::{release_being_recorded, releases};
 use crate::harness::{AgeKey, Bucket, Postgres, assert_same, mc, project, restore, run};
 
+/// The version of the fixtures' source. A newer one names some constraints differently.
+const MAJOR: u32 = 17;
+
 fn fixture(release: &str) -> PathBuf {
     project(&format!("tests/fixtures/release-{release}"))
 }
@@ -16,7 +19,7 @@ fn run_script(file: &str, url: &str) {
 
 /// Keeps only the second of two backups, which has copied some ranges from the first.
 fn write_fixture(folder: &Path) {
-    let server = Postgres::start(17);
+    let server = Postgres::start(MAJOR);
     let bucket = Bucket::new();
     let key = AgeKey::new();
     let flags = format!("--incremental --recipient {}", key.public);
@@ -40,7 +43,7 @@ fn an_encrypted_incremental_backup_of_a_release_checks_and_restores() {
         write_fixture(&fixture(&release));
     }
 
-    let reference = Postgres::start(18);
+    let reference = Postgres::start(MAJOR);
     let source = reference.create("library", "");
     run_script("source.sql", &source);
     run_script("changes.sql", &source);
@@ -54,7 +57,7 @@ fn an_encrypted_incremental_backup_of_a_release_checks_and_restores() {
         upload.arg(format!("s3/{}/backup", bucket.name)).ok();
 
         // A server of its own, so that the roles must come from the backup.
-        let target = Postgres::start(18);
+        let target = Postgres::start(MAJOR);
         let places = [("disk", on_disk.to_str().unwrap()), ("s3", &in_bucket)];
         for (database, backup) in places {
             let check = run("pg-executor check --from").arg(backup);
