@@ -13,7 +13,7 @@ use super::contents::Contents;
 use super::context::Context;
 use super::plan::Work;
 use super::request::Request;
-use super::{build, live, preflight, roles, survey, target};
+use super::{builder, live, preflight, roles, survey, targets};
 use crate::postgres::programs::Programs;
 use crate::postgres::session;
 use crate::tracker::Tracker;
@@ -82,7 +82,7 @@ impl<'a> DatabaseRestore<'a> {
         )?;
         let has_default_name = !request.databases.all && request.databases.target.is_none();
         if has_default_name {
-            target::default_name::check(&claim, &contents, self.tracker).await?;
+            targets::default_name::check(&claim, &contents, self.tracker).await?;
         }
         let plan = survey::plan(&claim, &contents).await?;
         for warning in plan.warnings {
@@ -104,7 +104,7 @@ impl<'a> DatabaseRestore<'a> {
         } else {
             &[]
         };
-        let claim = || target::claim(server, self.name, &self.request.options);
+        let claim = || targets::claim(server, self.name, &self.request.options);
         session::retry(server.patience, transient, claim).await
     }
 
@@ -149,11 +149,11 @@ impl<'a> DatabaseRestore<'a> {
         match work {
             Work::Build => {
                 let building = async {
-                    target::begin(context.claim, context.contents).await?;
-                    build::run(context).await
+                    targets::begin(context.claim, context.contents).await?;
+                    builder::run(context).await
                 };
                 self.tracker.unless_stopped(Box::pin(building)).await?;
-                target::commit(context, self.request.asked_at).await
+                targets::commit(context, self.request.asked_at).await
             }
             Work::Add(addition) => {
                 live::add(context, addition).await?;
@@ -164,7 +164,7 @@ impl<'a> DatabaseRestore<'a> {
 
     async fn clean_up(&self, planned: &Planned<'_>) {
         self.tracker.step("removing what was restored");
-        if let Err(failure) = target::abandon(&planned.claim, &planned.contents).await {
+        if let Err(failure) = targets::abandon(&planned.claim, &planned.contents).await {
             self.tracker.warn(format!(
                 "database {:?} holds an unfinished restore, which the next one into {:?} clears: {}",
                 planned.claim.working_name(),

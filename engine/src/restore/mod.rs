@@ -2,13 +2,13 @@
 //!
 //! Each database is restored in four steps, which `database` leads:
 //!
-//! 1. `target` claims the database, and finds out which kind of target it is.
+//! 1. `targets` claims the database, and finds out which kind of target it is.
 //! 2. `plan` decides what to restore. It is pure, and `survey` gathers the facts for it.
-//! 3. `build` fills a database of its own, or `live` adds to a database that is in use. Both load
+//! 3. `builder` fills a database of its own, or `live` adds to a database that is in use. Both load
 //!    the rows through the pipeline in `rows`.
 //! 4. One transaction commits the work. `journal` records it first.
 
-mod build;
+mod builder;
 mod claim;
 mod contents;
 mod context;
@@ -25,7 +25,7 @@ mod rows;
 mod settings;
 mod subscriptions;
 mod survey;
-mod target;
+mod targets;
 
 use std::sync::Arc;
 
@@ -98,7 +98,7 @@ fn choose_databases<'a>(
 /// Fails before the first database is restored, if a later one would be refused.
 async fn check_every_target(request: &Request, chosen: &[(&Database, String)]) -> Result<()> {
     for (_, name) in chosen {
-        let claim = target::claim(&request.server, name, &request.options).await?;
+        let claim = targets::claim(&request.server, name, &request.options).await?;
         claim.release().await?;
     }
     Ok(())

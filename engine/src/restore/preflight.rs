@@ -6,7 +6,7 @@ use pg_repository::format::manifest::Locale;
 use super::claim::Claim;
 use super::contents::Contents;
 use super::plan::Target;
-use super::target::replace;
+use super::targets::replace;
 use crate::postgres::Session;
 use crate::postgres::errors::Doing;
 use crate::tracker::Tracker;
