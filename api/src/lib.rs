@@ -31,14 +31,12 @@ pub mod stock;
 pub mod store;
 pub mod task;
 pub mod verification;
-pub mod version;
 
 pub use backup::Backup;
 pub use cluster::PostgresCluster;
 pub use connection::PostgresConnection;
 pub use failure::{Failure, Reason};
 pub use object::Object;
-pub use pg_core::replaced;
 pub use released::{failure, login, manner, reading, roles, selection, text};
 pub use restore::Restore;
 pub use run::{Phase, Run};

@@ -13,5 +13,6 @@ pub mod retry;
 pub mod store;
 pub mod sync;
 pub mod text;
+pub mod version;
 
 pub use failure::{Failure, Reason, Result};

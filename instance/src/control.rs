@@ -60,7 +60,7 @@ pub fn program_major() -> Option<String> {
     // It prints, for example, "postgres (PostgreSQL) 16.2".
     let text = String::from_utf8(output.stdout).ok()?;
     let version = text.trim_start_matches(|c: char| !c.is_ascii_digit());
-    Some(pg_api::version::major(version)?.to_string())
+    Some(pg_core::version::major(version)?.to_string())
 }
 
 /// A message, if the data and the programs are of different major versions. The server's own error

@@ -2,12 +2,11 @@
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_core::{Failure, Reason};
+use pg_core::{Failure, Reason, version};
 
 use super::spec::Backup;
 use crate::condition::{self, VERIFIED};
 use crate::run::{Phase, Run};
-use crate::version;
 
 impl Backup {
     /// The backup's folder, or why it cannot be restored.

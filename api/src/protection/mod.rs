@@ -6,7 +6,6 @@ mod subject;
 use std::collections::HashSet;
 
 use kube::ResourceExt;
-pub use pg_core::names::MAINTENANCE_DATABASE;
 
 use self::gap::gap_of_data;
 pub use self::gap::{Gap, gap_of_store};

@@ -153,7 +153,7 @@ async fn mark_data_for_deletion(session: &Session, confirmed: &Backup) -> Result
     let restores = session.list::<Restore>().await?;
     check_deletable(session, &current, &restores).await?;
     session
-        .patch(&current, pg_api::object::doom(&current))
+        .patch(&current, pg_api::deletion::delete_data_patch(&current))
         .await
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 use pg_api::coverage::Coverage;
-use pg_api::protection::MAINTENANCE_DATABASE;
 use pg_api::{Backup, PostgresConnection};
+use pg_core::names::MAINTENANCE_DATABASE;
 use pg_core::text;
 
 use crate::kubernetes::Session;

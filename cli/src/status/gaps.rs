@@ -4,8 +4,9 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::backup::DatabaseSummary;
 use pg_api::coverage::{Coverage, Extent};
-use pg_api::protection::{Gap, MAINTENANCE_DATABASE, Protection};
+use pg_api::protection::{Gap, Protection};
 use pg_api::{Backup, BackupStore, PostgresConnection};
+use pg_core::names::MAINTENANCE_DATABASE;
 use pg_core::text;
 
 use crate::connection::complete_filter;
@@ -138,8 +139,8 @@ fn alternative_hint(
     }
 }
 
-/// A note about the server's other databases that no backup has. It is a problem if the connection's
-/// own backups hold nothing.
+/// A note about the server's other databases that no backup has. It is a problem if the
+/// connection's own backups hold nothing.
 pub fn databases_in_no_backup(
     connection: &PostgresConnection,
     protection: &Protection,

@@ -49,7 +49,7 @@ async fn delete_with_data(backup: &Backup, context: &Context) -> Result {
     if !has_data(backup) {
         return context.delete_if_unchanged(backup).await;
     }
-    let delete_data_too = pg_api::object::doom(backup);
+    let delete_data_too = pg_api::deletion::delete_data_patch(backup);
     let patched = context.merge_patch(backup, delete_data_too).await?;
     context.delete_if_unchanged(&patched).await
 }

@@ -166,7 +166,8 @@ impl<'a> DatabaseRestore<'a> {
         self.tracker.step("removing what was restored");
         if let Err(failure) = targets::abandon(&planned.claim, &planned.contents).await {
             self.tracker.warn(format!(
-                "database {:?} holds an unfinished restore, which the next one into {:?} clears: {}",
+                "database {:?} holds an unfinished restore, which the next one into {:?} \
+                 clears: {}",
                 planned.claim.working_name(),
                 self.name,
                 failure.cause

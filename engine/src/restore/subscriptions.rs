@@ -72,7 +72,8 @@ fn remove_slot_name(entry: &mut Entry) -> Option<String> {
     let name = String::from_utf8_lossy(entry.tag());
     let warning = format!(
         "subscription {name:?} is disabled and has no slot; only if this database takes the \
-         original's place, run ALTER SUBSCRIPTION {} SET (slot_name = {}), and enable and refresh it",
+         original's place, run ALTER SUBSCRIPTION {} SET (slot_name = {}), and enable and \
+         refresh it",
         sql::identifier(&name),
         String::from_utf8_lossy(quoted_slot)
     );

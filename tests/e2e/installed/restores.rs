@@ -85,9 +85,9 @@ fn replacing_needs_permission_asks_first_and_is_not_done_again_later() {
         .put("Restore", "forever", spec(None))
         .fails(&["replace needs startBefore"]);
     namespace
-        .put("Restore", "unasked", spec(Some("2999-01-01T00:00:00Z")))
+        .put("Restore", "unconfirmed", spec(Some("2999-01-01T00:00:00Z")))
         .ok();
-    namespace.wait_for_reason("pgrestore/unasked", "NotAllowed");
+    namespace.wait_for_reason("pgrestore/unconfirmed", "NotAllowed");
 
     namespace
         .patch("pgconnection/db", json!({"restore": {"allow": "Replace"}}))

@@ -8,8 +8,9 @@ use kube::ResourceExt;
 use pg_api::backup::holds_its_default;
 use pg_api::coverage::{Coverage, Extent};
 use pg_api::health::History;
-use pg_api::protection::{self, Gap, MAINTENANCE_DATABASE, Protection};
+use pg_api::protection::{self, Gap, Protection};
 use pg_api::{Backup, BackupStore, PostgresConnection};
+use pg_core::names::MAINTENANCE_DATABASE;
 use pg_core::text;
 
 use super::warnings;

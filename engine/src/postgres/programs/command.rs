@@ -109,8 +109,8 @@ async fn major_of_pg_dump(folder: &Path) -> Option<u32> {
 
 /// The first number in a line such as "pg_dump (PostgreSQL) 17.2".
 fn major_in_version_output(output: &str) -> Option<u32> {
-    let mut numbers = output.split(|c: char| !c.is_ascii_digit());
-    numbers.find(|digits| !digits.is_empty())?.parse().ok()
+    let version = output.trim_start_matches(|c: char| !c.is_ascii_digit());
+    pg_core::version::major(version)
 }
 
 /// The value for `--dbname`. A bare name is not safe: if it has `=` in it, libpq reads it as a

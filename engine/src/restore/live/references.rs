@@ -1,5 +1,6 @@
 //! Finds the columns that hold a sequence's values, from pg_dump's statements. The live database
-//! cannot tell: the `DROP ... CASCADE` that took the sequence took the foreign keys and defaults too.
+//! cannot tell: the `DROP ... CASCADE` that took the sequence took the foreign keys and defaults
+//! too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
