@@ -38,8 +38,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A PostgreSQL server to back up or restore into. Whoever can write one can read
-          the namespace's Secrets.
+          A PostgreSQL server to back up or restore into. Anyone who can create or edit
+          one can read the namespace's Secrets.
         properties:
           spec:
             description: >-
@@ -47,10 +47,10 @@ spec:
               the Secret.
             properties:
               completeFilter:
-                description: "A filter that leaves out nothing of value, such as the rows of a log. A backup that takes all that this one does counts as complete: it can be `latest`, and it keeps the connection from being overdue."
+                description: "A filter that leaves out only unimportant data, such as the rows of a log table. A backup that includes everything that this filter includes counts as complete: it can be `latest`, and it keeps the connection from being overdue."
                 properties:
                   excludeSchemas:
-                    description: Not the schemas that match.
+                    description: Leave out the schemas that match.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -58,7 +58,7 @@ spec:
                     maxItems: 64
                     type: array
                   excludeTableData:
-                    description: The definitions of the tables that match, without their rows.
+                    description: Leave out the rows of the tables that match, but back up their definitions.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -66,7 +66,7 @@ spec:
                     maxItems: 64
                     type: array
                   excludeTables:
-                    description: Not the tables that match, nor their partitions and children.
+                    description: Leave out the tables that match, with their partitions and child tables.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -74,7 +74,9 @@ spec:
                     maxItems: 64
                     type: array
                   schemas:
-                    description: Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+                    description: >-
+                      Back up only the schemas that match this pg_dump pattern. Any filter makes the
+                      backup partial.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -83,8 +85,8 @@ spec:
                     type: array
                   tables:
                     description: >-
-                      Only the tables that match, with their partitions and children, and what they
-                      need.
+                      Back up only the tables that match, with their partitions, their child tables
+                      and the objects that they depend on.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -93,7 +95,7 @@ spec:
                     type: array
                 type: object
               database:
-                description: The database that a Backup takes unless it names others.
+                description: The database to back up, unless a Backup names others.
                 maxLength: 63
                 minLength: 1
                 type: string
@@ -104,23 +106,23 @@ spec:
                 type: string
               overdueAfterSeconds:
                 description: >-
-                  The connection is overdue when its newest good backup is older than this. By
-                  default 26 hours, or longer where its schedules are rarer. 0 means that it needs no
-                  backups.
+                  The connection is overdue when its newest good backup is older than this many
+                  seconds. The default is 26 hours, or more if its schedules run less often than
+                  daily. 0 means that it needs no backups.
                 format: int64
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
               port:
-                description: The server's port. 5432 where the Secret has none either.
+                description: The server's port. If the Secret has none either, it is 5432.
                 format: int32
                 maximum: 65535.0
                 minimum: 1.0
                 type: integer
               replicas:
                 description: >-
-                  Standbys of this server, on the same port. A backup reads from the first that
-                  has caught up, or else from `host`.
+                  The hosts of standbys of this server, on the same port. A backup reads from the
+                  first one that has caught up. If none has, it reads from `host`.
                 items:
                   maxLength: 253
                   minLength: 1
@@ -135,7 +137,7 @@ spec:
                 properties:
                   allow:
                     default: NewDatabase
-                    description: "`None` refuses every restore. `NewDatabase` lets one make a database, fill an empty one or add missing tables, and never change what is there. `Replace` also lets one take a database's place."
+                    description: "`None` refuses every restore. With `NewDatabase`, a restore may create a database, fill an empty one, or add missing tables. It never changes existing data. With `Replace`, it may also replace a database."
                     enum:
                     - None
                     - NewDatabase
@@ -152,17 +154,17 @@ spec:
                   roles:
                     default: NoLogin
                     description: >-
-                      How missing roles are made. `NoLogin` makes those that the database needs, with
-                      no attributes or password. `Whole` makes all of the backup's, with their
-                      attributes, passwords and memberships. Existing roles never change.
+                      How missing roles are created. `NoLogin` creates only those that the database
+                      needs, with no attributes or password. `Whole` creates all roles in the backup,
+                      with their attributes, passwords and memberships. Existing roles are never changed.
                     enum:
                     - NoLogin
                     - Whole
                     type: string
                   secret:
                     description: >-
-                      Another login for restores, so that backups can use a read-only one. Only its
-                      username and password are read.
+                      A Secret with a separate login for restores, so that backups can use a
+                      read-only one. Only its username and password are read.
                     properties:
                       keys:
                         default:
@@ -171,42 +173,42 @@ spec:
                           password: password
                           port: port
                           username: username
-                        description: Which of the Secret's keys holds what.
+                        description: The names of the keys in the Secret.
                         properties:
                           database:
                             default: dbname
-                            description: The key of the database's name.
+                            description: The key that holds the database's name.
                             maxLength: 253
                             pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                             type: string
                           host:
                             default: host
-                            description: The key of the host.
+                            description: The key that holds the host.
                             maxLength: 253
                             pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                             type: string
                           password:
                             default: password
-                            description: The key of the password.
+                            description: The key that holds the password.
                             maxLength: 253
                             pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                             type: string
                           port:
                             default: port
-                            description: The key of the port.
+                            description: The key that holds the port.
                             maxLength: 253
                             pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                             type: string
                           url:
                             description: >-
-                              The key of a postgres:// or jdbc:postgresql:// URL. What the URL says comes
-                              before the other keys.
+                              The key that holds a postgres:// or jdbc:postgresql:// URL. Values in the URL
+                              override the other keys.
                             maxLength: 253
                             pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                             type: string
                           username:
                             default: username
-                            description: The key of the role's name.
+                            description: The key that holds the role's name.
                             maxLength: 253
                             pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                             type: string
@@ -230,42 +232,42 @@ spec:
                       password: password
                       port: port
                       username: username
-                    description: Which of the Secret's keys holds what.
+                    description: The names of the keys in the Secret.
                     properties:
                       database:
                         default: dbname
-                        description: The key of the database's name.
+                        description: The key that holds the database's name.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
                       host:
                         default: host
-                        description: The key of the host.
+                        description: The key that holds the host.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
                       password:
                         default: password
-                        description: The key of the password.
+                        description: The key that holds the password.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
                       port:
                         default: port
-                        description: The key of the port.
+                        description: The key that holds the port.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
                       url:
                         description: >-
-                          The key of a postgres:// or jdbc:postgresql:// URL. What the URL says comes
-                          before the other keys.
+                          The key that holds a postgres:// or jdbc:postgresql:// URL. Values in the URL
+                          override the other keys.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
                       username:
                         default: username
-                        description: The key of the role's name.
+                        description: The key that holds the role's name.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
@@ -285,12 +287,13 @@ spec:
                 properties:
                   ca:
                     description: >-
-                      The certificates, in PEM, that the server's must be signed by. Without it,
-                      `verify-ca` and `verify-full` use the public authorities.
+                      The Secret with the CA certificates, in PEM, that the server's certificate is
+                      checked against. Without it, `verify-ca` and `verify-full` use the public
+                      certificate authorities.
                     properties:
                       key:
                         default: ca.crt
-                        description: The key of the certificates.
+                        description: The key that holds the certificates.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
@@ -304,16 +307,16 @@ spec:
                     type: object
                   clientCertificateSecret:
                     description: >-
-                      The name of a Secret whose tls.crt and tls.key identify the client. With it, a
-                      password is optional.
+                      The name of a Secret with a client certificate, in the keys tls.crt and
+                      tls.key. If this is set, a password is optional.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   mode:
                     default: prefer
                     description: >-
-                      As libpq's `sslmode`. With `prefer`, the mode in the Secret's URL counts, if it
-                      has one.
+                      The same as libpq's `sslmode`. If this is `prefer` and the Secret's URL has a
+                      mode, that mode is used.
                     enum:
                     - disable
                     - allow
@@ -334,7 +337,9 @@ spec:
                 description: How backups of this server are verified.
                 properties:
                   checks:
-                    description: Queries to run on the restored data. Each must give one value, true.
+                    description: >-
+                      Queries to run on the restored data. Each must return a single value, which
+                      must be true.
                     items:
                       properties:
                         database:
@@ -362,20 +367,21 @@ spec:
                     type: array
                   image:
                     description: >-
-                      An image that has the server's major and extensions, with `initdb` and
-                      `postgres` on its PATH. By default, postgres:MAJOR.
+                      The image of the temporary server. It must have the same major version and
+                      extensions as the server that was backed up, and `initdb` and `postgres` on its PATH.
+                      By default, postgres:MAJOR.
                     maxLength: 512
                     minLength: 1
                     type: string
                   parameters:
                     additionalProperties:
                       type: string
-                    description: Settings for the throwaway server, such as shared_preload_libraries.
+                    description: PostgreSQL settings for the temporary server, such as shared_preload_libraries.
                     type: object
                   resources:
                     description: >-
-                      The throwaway server's resources. By default it requests 100m of CPU and 256Mi,
-                      and is limited to 1Gi.
+                      The temporary server's CPU and memory. By default it requests 100m of CPU and
+                      256Mi of memory, and is limited to 1Gi.
                     properties:
                       limits:
                         additionalProperties:
@@ -383,7 +389,7 @@ spec:
                           minimum: 0.0
                           pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                           x-kubernetes-int-or-string: true
-                        description: As a container's `resources.limits`.
+                        description: The same as a container's `resources.limits`.
                         type: object
                       requests:
                         additionalProperties:
@@ -391,30 +397,34 @@ spec:
                           minimum: 0.0
                           pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                           x-kubernetes-int-or-string: true
-                        description: As a container's `resources.requests`.
+                        description: The same as a container's `resources.requests`.
                         type: object
                     type: object
                   runAsUser:
                     default: 999
                     description: >-
-                      The id of the image's postgres user. 0 leaves the choice to the image or the
-                      platform, as OpenShift requires.
+                      The user ID of the image's postgres user. With 0, the image or the platform
+                      chooses the ID, as OpenShift requires.
                     format: int64
                     maximum: 2147483647.0
                     minimum: 0.0
                     type: integer
                   volume:
                     description: >-
-                      A volume for the throwaway server, made and deleted with the pod. By default it
-                      uses the node's disk.
+                      A volume for the temporary server, which is created and deleted with the pod.
+                      By default, the server uses the node's disk.
                     properties:
                       size:
-                        description: Such as 100Gi. It must hold the restored databases with their indexes.
+                        description: >-
+                          The volume's size, such as 100Gi. It must hold the restored databases with
+                          their indexes.
                         maxLength: 20
                         pattern: ^[0-9]+(\.[0-9]+)?[MGT]i?$
                         type: string
                       storageClassName:
-                        description: By default, the cluster's.
+                        description: >-
+                          The volume's storage class. By default, the default class of the Kubernetes
+                          cluster.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
@@ -426,16 +436,16 @@ spec:
             - secret
             type: object
           status:
-            description: What the controller makes of the settings.
+            description: Whether the settings are valid, and what their last check found.
             properties:
               address:
-                description: "For a connection: since when its spec has led to the present server and database."
+                description: "For a connection: when its spec last changed to another server or database."
                 properties:
                   digest:
                     description: A hash of the fields that say where the database is.
                     type: string
                   since:
-                    description: When they got these values.
+                    description: When those fields last changed.
                     format: date-time
                     type: string
                 required:
@@ -443,21 +453,21 @@ spec:
                 - since
                 type: object
               check:
-                description: Its last check, whose result is the `Checked` condition.
+                description: The last check. The result is in the `Checked` condition.
                 properties:
                   at:
-                    description: When it was done.
+                    description: When it finished.
                     format: date-time
                     type: string
                   request:
-                    description: The value that the annotation which asks for this had.
+                    description: The value of the annotation that requested it.
                     type: string
                 required:
                 - at
                 - request
                 type: object
               conditions:
-                description: "`Ready` is unknown while new settings are being checked, and false if they are not valid or their check has failed. Its message then gives the cause and the fix."
+                description: "`Ready` is `Unknown` while new settings are being checked. It is `False` if they are not valid or their check has failed, and its message then gives the cause and the fix."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -518,9 +528,7 @@ spec:
                     additionalProperties:
                       type: string
                     default: {}
-                    description: >-
-                      For each connection that has a folder, the time that the name of its newest
-                      backup begins with.
+                    description: "For each connection that has a folder: the timestamp in the folder name of its newest backup."
                     type: object
                 required:
                 - at
@@ -530,7 +538,7 @@ spec:
                 items:
                   properties:
                     database:
-                      description: The database that it decodes.
+                      description: The database that the slot belongs to.
                       type: string
                     name:
                       description: The slot's name.
@@ -549,39 +557,39 @@ spec:
                     type: string
                   databaseOid:
                     default: 0
-                    description: Its OID.
+                    description: The database's OID.
                     format: int64
                     type: integer
                   otherDatabases:
                     description: >-
-                      The server's other databases, apart from `postgres` and templates. A long list
-                      is cut short.
+                      The server's other databases, except `postgres` and templates. A long list is
+                      cut short.
                     items:
                       type: string
                     type: array
                   replacedDatabases:
-                    description: The copies that restores have kept of the databases which they replaced.
+                    description: The old databases that restores have replaced and kept under another name.
                     items:
                       type: string
                     type: array
                   systemIdentifier:
-                    description: The server's system identifier, where the login may read it.
+                    description: The server's system identifier, if the login may read it.
                     type: string
                   tables:
                     default: 0
-                    description: How many tables it has.
+                    description: The number of tables in the database.
                     format: int64
                     type: integer
                 type: object
               sync:
-                description: "For a store: its last sync, whose result is the `Synced` condition."
+                description: "For a store: its last sync. The result is in the `Synced` condition."
                 properties:
                   at:
-                    description: When it was done.
+                    description: When it finished.
                     format: date-time
                     type: string
                   request:
-                    description: The value that the annotation which asks for this had.
+                    description: The value of the annotation that requested it.
                     type: string
                 required:
                 - at
@@ -637,31 +645,33 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          An S3 bucket that holds backups. Whoever can write one can read the namespace's
-          Secrets.
+          An S3 bucket that holds backups. Anyone who can create or edit one can read the
+          namespace's Secrets.
         properties:
           spec:
             description: The bucket and how to reach it.
             properties:
               addressing:
                 description: >-
-                  Where the bucket's name goes in a request. By default in the path with an
-                  endpoint, and in the host without.
+                  Whether a request has the bucket's name in the path or in the host name. By
+                  default it is in the path if `endpoint` is set, and otherwise in the host name.
                 enum:
                 - Path
                 - VirtualHost
                 type: string
               bucket:
-                description: The bucket's name. It must exist.
+                description: The bucket's name. The bucket must already exist.
                 maxLength: 255
                 minLength: 1
                 type: string
               ca:
-                description: The certificates, in PEM, of a private authority that signed the endpoint's.
+                description: >-
+                  The Secret with the certificates, in PEM, of the private CA that signed the
+                  endpoint's certificate.
                 properties:
                   key:
                     default: ca.crt
-                    description: The key of the certificates.
+                    description: The key that holds the certificates.
                     maxLength: 253
                     pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                     type: string
@@ -679,11 +689,13 @@ spec:
                 properties:
                   identity:
                     description: >-
-                      The Secret that has age private keys, one to a line. Only restores and
-                      verifications get it.
+                      The Secret that has the age private keys, one on each line. Only restores and
+                      verifications can read it.
                     properties:
                       key:
-                        description: The key of the private keys. By default, all of the Secret's keys are read.
+                        description: >-
+                          The key in the Secret that holds the private keys. By default, all keys of the
+                          Secret are read.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
@@ -696,14 +708,14 @@ spec:
                     - name
                     type: object
                   kmsKeyId:
-                    description: The key for `aws:kms`. By default, the account's.
+                    description: The KMS key for `aws:kms`. By default, the account's default key.
                     maxLength: 2048
                     minLength: 1
                     type: string
                   recipients:
                     description: >-
-                      The age public keys (age1...) that new backups are encrypted to. Any one of
-                      their private keys opens a backup.
+                      The age public keys (age1...) that new backups are encrypted with. Any one of
+                      the matching private keys can decrypt a backup.
                     items:
                       maxLength: 4000
                       pattern: ^age1[a-z0-9]+$
@@ -711,7 +723,7 @@ spec:
                     maxItems: 16
                     type: array
                   serverSide:
-                    description: The S3 service's own encryption to ask for.
+                    description: The server-side encryption to request from the S3 service.
                     enum:
                     - AES256
                     - aws:kms
@@ -724,8 +736,8 @@ spec:
                 type: string
               importFrom:
                 description: >-
-                  Other namespaces whose backups in this bucket and prefix may be imported, and
-                  so restored, here.
+                  Other namespaces whose backups, in this bucket and prefix, may be imported and
+                  restored in this namespace.
                 items:
                   maxLength: 63
                   pattern: ^[a-z0-9][-a-z0-9]*$
@@ -733,14 +745,18 @@ spec:
                 maxItems: 64
                 type: array
               minimumAgeSeconds:
-                description: No backup younger than this is deleted, by anyone.
+                description: >-
+                  No backup that is younger than this many seconds is deleted, not even on
+                  request.
                 format: int64
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
               mode:
                 default: ReadWrite
-                description: "`AppendOnly` never deletes an object, not even a failed attempt's. `ReadOnly` serves restores alone."
+                description: >-
+                  What may be done in the bucket. `AppendOnly` never deletes anything, not even
+                  what a failed backup has left. `ReadOnly` allows only restores.
                 enum:
                 - ReadWrite
                 - AppendOnly
@@ -753,17 +769,17 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Annotations for the pods. Ours take precedence.
+                    description: Extra annotations for the pods. They cannot override those that kubectl pg sets.
                     type: object
                   image:
                     description: >-
-                      The image to run. By default the controller's own for a store, and
-                      postgres:VERSION for a cluster.
+                      The image to run. For a store, the default is the controller's image. For a
+                      cluster, it is postgres:VERSION.
                     maxLength: 512
                     minLength: 1
                     type: string
                   imagePullSecrets:
-                    description: As a pod's `imagePullSecrets`.
+                    description: The same as a pod's `imagePullSecrets`.
                     items:
                       description: >-
                         LocalObjectReference contains enough information to let you locate the
@@ -779,21 +795,22 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels for the pods. Ours take precedence.
+                    description: Extra labels for the pods. They cannot override those that kubectl pg sets.
                     type: object
                   nodeSelector:
                     additionalProperties:
                       type: string
-                    description: As a pod's `nodeSelector`.
+                    description: The same as a pod's `nodeSelector`.
                     type: object
                   priorityClassName:
-                    description: As a pod's `priorityClassName`.
+                    description: The same as a pod's `priorityClassName`.
                     type: string
                   resources:
                     description: >-
-                      By default a pod requests 100m of CPU and 128Mi of memory, and is limited to
-                      512Mi; a cluster's has twice that memory. A memory request or limit that is given
-                      alone serves as both, and so does a CPU limit.
+                      The pod's CPU and memory. By default it requests 100m of CPU and 128Mi of
+                      memory, and is limited to 512Mi. A cluster's pod has twice that memory. If only a
+                      memory request or only a memory limit is set, it is used for both. A CPU limit that
+                      is set alone is also the request.
                     properties:
                       limits:
                         additionalProperties:
@@ -801,7 +818,7 @@ spec:
                           minimum: 0.0
                           pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                           x-kubernetes-int-or-string: true
-                        description: As a container's `resources.limits`.
+                        description: The same as a container's `resources.limits`.
                         type: object
                       requests:
                         additionalProperties:
@@ -809,11 +826,11 @@ spec:
                           minimum: 0.0
                           pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                           x-kubernetes-int-or-string: true
-                        description: As a container's `resources.requests`.
+                        description: The same as a container's `resources.requests`.
                         type: object
                     type: object
                   tolerations:
-                    description: As a pod's `tolerations`.
+                    description: The same as a pod's `tolerations`.
                     items:
                       description: >-
                         The pod this Toleration is attached to tolerates any taint that matches the
@@ -877,23 +894,23 @@ spec:
                       accessKeyId: AWS_ACCESS_KEY_ID
                       secretAccessKey: AWS_SECRET_ACCESS_KEY
                       sessionToken: AWS_SESSION_TOKEN
-                    description: Which of the Secret's keys holds what.
+                    description: The names of the keys in the Secret.
                     properties:
                       accessKeyId:
                         default: AWS_ACCESS_KEY_ID
-                        description: The key of the access key's id.
+                        description: The key that holds the access key ID.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
                       secretAccessKey:
                         default: AWS_SECRET_ACCESS_KEY
-                        description: The key of the secret access key.
+                        description: The key that holds the secret access key.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
                       sessionToken:
                         default: AWS_SESSION_TOKEN
-                        description: The key of the session token, which the Secret need not have.
+                        description: The key that holds the session token. The Secret does not need to have one.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
@@ -908,20 +925,22 @@ spec:
                 type: object
               serviceAccountName:
                 description: >-
-                  An existing service account for the Jobs, in place of the one that the
-                  controller makes.
+                  An existing service account for the Jobs, instead of the one that the
+                  controller creates.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               storageClass:
                 description: >-
-                  The storage class of the data, such as STANDARD_IA. It must be one that can be
-                  read at once.
+                  The S3 storage class of the data, such as STANDARD_IA. It must be a class that
+                  can be read without a delay.
                 maxLength: 63
                 pattern: ^[A-Z_]+$
                 type: string
               syncIntervalSeconds:
-                description: Sync this often, as `kubectl pg store sync` does.
+                description: >-
+                  If this is set, the store is synced at this interval, in seconds, as with
+                  `kubectl pg store sync`.
                 format: int64
                 maximum: 31536000.0
                 minimum: 60.0
@@ -935,16 +954,16 @@ spec:
                 identity
               rule: has(self.secret) || has(self.serviceAccountName)
           status:
-            description: What the controller makes of the settings.
+            description: Whether the settings are valid, and what their last check found.
             properties:
               address:
-                description: "For a connection: since when its spec has led to the present server and database."
+                description: "For a connection: when its spec last changed to another server or database."
                 properties:
                   digest:
                     description: A hash of the fields that say where the database is.
                     type: string
                   since:
-                    description: When they got these values.
+                    description: When those fields last changed.
                     format: date-time
                     type: string
                 required:
@@ -952,21 +971,21 @@ spec:
                 - since
                 type: object
               check:
-                description: Its last check, whose result is the `Checked` condition.
+                description: The last check. The result is in the `Checked` condition.
                 properties:
                   at:
-                    description: When it was done.
+                    description: When it finished.
                     format: date-time
                     type: string
                   request:
-                    description: The value that the annotation which asks for this had.
+                    description: The value of the annotation that requested it.
                     type: string
                 required:
                 - at
                 - request
                 type: object
               conditions:
-                description: "`Ready` is unknown while new settings are being checked, and false if they are not valid or their check has failed. Its message then gives the cause and the fix."
+                description: "`Ready` is `Unknown` while new settings are being checked. It is `False` if they are not valid or their check has failed, and its message then gives the cause and the fix."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1027,9 +1046,7 @@ spec:
                     additionalProperties:
                       type: string
                     default: {}
-                    description: >-
-                      For each connection that has a folder, the time that the name of its newest
-                      backup begins with.
+                    description: "For each connection that has a folder: the timestamp in the folder name of its newest backup."
                     type: object
                 required:
                 - at
@@ -1039,7 +1056,7 @@ spec:
                 items:
                   properties:
                     database:
-                      description: The database that it decodes.
+                      description: The database that the slot belongs to.
                       type: string
                     name:
                       description: The slot's name.
@@ -1058,39 +1075,39 @@ spec:
                     type: string
                   databaseOid:
                     default: 0
-                    description: Its OID.
+                    description: The database's OID.
                     format: int64
                     type: integer
                   otherDatabases:
                     description: >-
-                      The server's other databases, apart from `postgres` and templates. A long list
-                      is cut short.
+                      The server's other databases, except `postgres` and templates. A long list is
+                      cut short.
                     items:
                       type: string
                     type: array
                   replacedDatabases:
-                    description: The copies that restores have kept of the databases which they replaced.
+                    description: The old databases that restores have replaced and kept under another name.
                     items:
                       type: string
                     type: array
                   systemIdentifier:
-                    description: The server's system identifier, where the login may read it.
+                    description: The server's system identifier, if the login may read it.
                     type: string
                   tables:
                     default: 0
-                    description: How many tables it has.
+                    description: The number of tables in the database.
                     format: int64
                     type: integer
                 type: object
               sync:
-                description: "For a store: its last sync, whose result is the `Synced` condition."
+                description: "For a store: its last sync. The result is in the `Synced` condition."
                 properties:
                   at:
-                    description: When it was done.
+                    description: When it finished.
                     format: date-time
                     type: string
                   request:
-                    description: The value that the annotation which asks for this had.
+                    description: The value of the annotation that requested it.
                     type: string
                 required:
                 - at
@@ -1157,16 +1174,16 @@ spec:
         properties:
           spec:
             description: >-
-              What to back up, and where to. Only `cancel`, `keep` and `deletionPolicy` can
-              change after creation.
+              What to back up, and which store to write to. Only `cancel`, `keep` and
+              `deletionPolicy` can change after creation.
             properties:
               allDatabases:
                 description: >-
-                  Back up every database that takes connections, apart from templates. Each has a
-                  snapshot of its own.
+                  Back up every database that accepts connections, except templates. Each
+                  database is read in its own snapshot.
                 type: boolean
               cancel:
-                description: Set to true to stop the run. It cannot be taken back.
+                description: Set this to true to stop the run. It cannot be set back to false.
                 type: boolean
               connection:
                 description: The PostgresConnection, in this namespace, to back up.
@@ -1183,7 +1200,9 @@ spec:
                 type: array
               deadlineSeconds:
                 default: 86400
-                description: The run fails if it is not done this long after its creation, waiting included.
+                description: >-
+                  The run fails if it has not finished this many seconds after its creation. Time
+                  spent waiting counts too.
                 format: int64
                 maximum: 31536000.0
                 minimum: 1.0
@@ -1191,14 +1210,14 @@ spec:
               deletionPolicy:
                 default: Retain
                 description: >-
-                  What deleting this object does to the data in the bucket. Deleting its
+                  Whether deleting this object also deletes the data in the bucket. Deleting its
                   namespace always keeps the data.
                 enum:
                 - Retain
                 - Delete
                 type: string
               excludeSchemas:
-                description: Not the schemas that match.
+                description: Leave out the schemas that match.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -1206,7 +1225,7 @@ spec:
                 maxItems: 64
                 type: array
               excludeTableData:
-                description: The definitions of the tables that match, without their rows.
+                description: Leave out the rows of the tables that match, but back up their definitions.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -1214,7 +1233,7 @@ spec:
                 maxItems: 64
                 type: array
               excludeTables:
-                description: Not the tables that match, nor their partitions and children.
+                description: Leave out the tables that match, with their partitions and child tables.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -1222,56 +1241,60 @@ spec:
                 maxItems: 64
                 type: array
               folder:
-                description: "An existing backup of the store, as NAMESPACE/CONNECTION/FOLDER. With it this object is an import: it is never run, and `kubectl pg store sync` fills in its status."
+                description: "A backup that is already in the store, as NAMESPACE/CONNECTION/FOLDER. If this is set, the object is an import: no backup is taken, and `kubectl pg store sync` fills in its status."
                 maxLength: 600
                 pattern: ^[-a-z0-9]+/[a-z0-9][-.a-z0-9]*/[0-9][-._a-zA-Z0-9]*$
                 type: string
               giveWayAfterSeconds:
                 default: 60
                 description: >-
-                  Once another session has waited this long for one of the backup's locks, the
-                  backup lets go of them all and starts over.
+                  If another session has waited this long for one of the backup's locks, release
+                  all locks and start the backup again.
                 format: int64
                 maximum: 31536000.0
                 minimum: 0.0
                 type: integer
               incremental:
                 description: >-
-                  Have S3 copy what has not changed since the previous incremental backup, in
-                  place of reading it. The backup is complete in itself all the same.
+                  Read only the rows that have changed since the previous incremental backup, and
+                  have S3 copy the rest. The new backup is still complete on its own.
                 type: boolean
               jobs:
                 description: >-
-                  How many connections move rows at once. By default the pod's CPUs, from 2 to 4,
-                  and at most half of the server's free connections.
+                  How many connections copy rows in parallel. By default it is the pod's number
+                  of CPUs, but from 2 to 4, and at most half of the server's free connections.
                 format: int32
                 maximum: 32.0
                 minimum: 1.0
                 type: integer
               keep:
-                description: While this is true, nothing deletes the data.
+                description: While this is true, the backup's data is never deleted.
                 type: boolean
               maxBytesPerSecond:
-                description: The most bytes a second to read from the server, over all connections.
+                description: >-
+                  Read at most this many bytes per second from the server, over all connections
+                  together.
                 format: int64
                 minimum: 1024.0
                 type: integer
               rereadAfterSeconds:
                 default: 604800
                 description: >-
-                  An incremental backup reads rows again, changed or not, once they were last
-                  read this long ago.
+                  In an incremental backup, read unchanged rows too if they were last read this
+                  long ago.
                 format: int64
                 maximum: 31536000.0
                 minimum: 0.0
                 type: integer
               schedule:
-                description: The BackupSchedule that made this, and whose retention applies to it.
+                description: The BackupSchedule that created this backup. Its retention rules apply to it.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               schemas:
-                description: Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+                description: >-
+                  Back up only the schemas that match this pg_dump pattern. Any filter makes the
+                  backup partial.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -1281,8 +1304,8 @@ spec:
               splitTables:
                 default: true
                 description: >-
-                  Read large tables in page ranges, on several connections (PostgreSQL 14 and
-                  later). Such reads pass through all of shared_buffers, so turn this off where the
+                  Read large tables in ranges of pages, on several connections (PostgreSQL 14 and
+                  later). Such reads pass through all of shared_buffers. Turn this off if the
                   server's cache matters more than speed.
                 type: boolean
               store:
@@ -1292,8 +1315,8 @@ spec:
                 type: string
               tables:
                 description: >-
-                  Only the tables that match, with their partitions and children, and what they
-                  need.
+                  Back up only the tables that match, with their partitions, their child tables
+                  and the objects that they depend on.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -1357,7 +1380,7 @@ spec:
             description: The progress and the result of the backup.
             properties:
               bytes:
-                description: Bytes in the bucket.
+                description: The backup's size in the bucket, in bytes.
                 format: int64
                 type: integer
               completedAt:
@@ -1365,7 +1388,7 @@ spec:
                 format: date-time
                 type: string
               conditions:
-                description: "`Ready` is true once the run has succeeded. Otherwise its reason and message say what is going on."
+                description: "`Ready` is true once the run has succeeded. Until then, its reason and message say what is happening."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1423,22 +1446,22 @@ spec:
                 items:
                   properties:
                     bytes:
-                      description: Its bytes in the bucket.
+                      description: Its size in the bucket, in bytes.
                       format: int64
                       type: integer
                     largestTables:
-                      description: Those of its tables that are among the backup's ten largest.
+                      description: Its tables that are among the ten largest in the whole backup.
                       items:
                         properties:
                           bytes:
-                            description: Its bytes in the bucket.
+                            description: Its size in the bucket, in bytes.
                             format: int64
                             type: integer
                           name:
-                            description: As SCHEMA.NAME.
+                            description: The table's name, as SCHEMA.NAME.
                             type: string
                           rows:
-                            description: How many rows it has.
+                            description: The number of rows.
                             format: int64
                             type: integer
                         required:
@@ -1452,19 +1475,19 @@ spec:
                       type: string
                     oid:
                       default: 0
-                      description: Its OID, which changes when it is dropped and made again.
+                      description: The database's OID. It changes when the database is dropped and created again.
                       format: int64
                       type: integer
                     rows:
-                      description: How many rows they have.
+                      description: The number of rows in all its tables.
                       format: int64
                       type: integer
                     snapshotAt:
-                      description: The moment that its rows show.
+                      description: The time of the snapshot from which its rows were read.
                       format: date-time
                       type: string
                     tables:
-                      description: How many tables it has.
+                      description: The number of tables.
                       format: int64
                       type: integer
                   required:
@@ -1475,13 +1498,13 @@ spec:
                   type: object
                 type: array
               encrypted:
-                description: Whether it is encrypted with age.
+                description: Whether the backup is encrypted with age.
                 type: boolean
               filter:
-                description: The filter that made it partial.
+                description: The filter that made the backup partial.
                 properties:
                   excludeSchemas:
-                    description: Not the schemas that match.
+                    description: Leave out the schemas that match.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -1489,7 +1512,7 @@ spec:
                     maxItems: 64
                     type: array
                   excludeTableData:
-                    description: The definitions of the tables that match, without their rows.
+                    description: Leave out the rows of the tables that match, but back up their definitions.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -1497,7 +1520,7 @@ spec:
                     maxItems: 64
                     type: array
                   excludeTables:
-                    description: Not the tables that match, nor their partitions and children.
+                    description: Leave out the tables that match, with their partitions and child tables.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -1505,7 +1528,9 @@ spec:
                     maxItems: 64
                     type: array
                   schemas:
-                    description: Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+                    description: >-
+                      Back up only the schemas that match this pg_dump pattern. Any filter makes the
+                      backup partial.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -1514,8 +1539,8 @@ spec:
                     type: array
                   tables:
                     description: >-
-                      Only the tables that match, with their partitions and children, and what they
-                      need.
+                      Back up only the tables that match, with their partitions, their child tables
+                      and the objects that they depend on.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -1524,22 +1549,26 @@ spec:
                     type: array
                 type: object
               installation:
-                description: The installation of kubectl pg that took it. No other ever deletes it.
+                description: >-
+                  The installation of kubectl pg that took the backup. No other installation
+                  deletes it.
                 type: string
               job:
                 description: The name of the run's Job, once it has one.
                 type: string
               keptGeneration:
-                description: The generation of the spec at which it was recorded.
+                description: The generation of the spec from which `keptInBucket` was last written.
                 format: int64
                 type: integer
               keptInBucket:
-                description: Whether the bucket records `spec.keep` as true.
+                description: >-
+                  Whether the backup is marked as kept in the bucket. The mark is a copy of
+                  `spec.keep`.
                 type: boolean
               otherDatabases:
                 description: >-
-                  The databases that were on the server and are not in the backup, apart from
-                  `postgres` and templates.
+                  The server's databases that are not in the backup, except `postgres` and
+                  templates.
                 items:
                   type: string
                 type: array
@@ -1558,7 +1587,7 @@ spec:
                 - message: Succeeded and Failed are final
                   rule: self == oldSelf || !(oldSelf in ['Succeeded', 'Failed'])
               progress:
-                description: How far the run is, updated about once a second.
+                description: The run's progress. It is updated about once a second.
                 properties:
                   blocking:
                     description: Set while another session waits for a lock that this run holds.
@@ -1585,7 +1614,7 @@ spec:
                     description: What the executor is doing, in words for people.
                     type: string
                   table:
-                    description: The table that was last begun.
+                    description: The table that was started most recently.
                     type: string
                   totalBytes:
                     default: 0
@@ -1594,46 +1623,48 @@ spec:
                     type: integer
                   totalItems:
                     default: 0
-                    description: How many items the step has. 0 where it is measured in bytes.
+                    description: How many items the step has. 0 if it is measured in bytes.
                     format: int64
                     type: integer
                 type: object
               reuse:
-                description: "For an incremental backup: how much was reused, and why the rest was read."
+                description: "For an incremental backup: how much was reused, and why the rest had to be read."
                 type: string
               reusedBytes:
-                description: How many of `bytes` S3 copied from an earlier backup.
+                description: >-
+                  How many of the bytes were copied inside the bucket from an earlier backup, and
+                  not read from the server.
                 format: int64
                 type: integer
               rows:
-                description: Rows in the backup.
+                description: The number of rows in the backup.
                 format: int64
                 type: integer
               serverVersion:
                 description: The version of the server that was backed up.
                 type: string
               size:
-                description: "`bytes`, for people."
+                description: The same size as `bytes`, with a unit.
                 type: string
               startedAt:
-                description: When the executor began its work.
+                description: When the run's pod began its work.
                 format: date-time
                 type: string
               systemIdentifier:
-                description: The server's system identifier, which changes when it is set up anew.
+                description: The server's system identifier. It changes when the server is initialized again.
                 type: string
               url:
                 description: The backup's folder in the bucket. Set only on success.
                 type: string
               verified:
-                description: The last time that a restore proved it.
+                description: The last successful full verification.
                 properties:
                   at:
-                    description: When.
+                    description: When the verification passed.
                     format: date-time
                     type: string
                   restoreSeconds:
-                    description: How long the restore took, without the comparison.
+                    description: How many seconds the restore took, without the comparison.
                     format: int64
                     type: integer
                 required:
@@ -1642,12 +1673,12 @@ spec:
                 type: object
               walPosition:
                 description: >-
-                  Where the server's WAL ended when the backup began. It goes back if the server
-                  is recovered to an earlier time.
+                  The server's WAL position when the backup began. It decreases if the server is
+                  recovered to an earlier time.
                 format: int64
                 type: integer
               warnings:
-                description: What you should know, though it did not fail the run.
+                description: Problems that did not fail the run.
                 items:
                   type: string
                 type: array
@@ -1702,52 +1733,54 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: One restore of a Backup or of a part of it, or one verification of it.
+        description: One restore of a Backup or of a part of it, or one verification of a Backup.
         properties:
           spec:
             description: What to restore, and where to. Only `cancel` can change after creation.
             properties:
               cancel:
-                description: Set to true to stop the run. It cannot be taken back.
+                description: Set this to true to stop the run. It cannot be set back to false.
                 type: boolean
               deadlineSeconds:
                 default: 86400
-                description: The run fails if it is not done this long after its creation, waiting included.
+                description: >-
+                  The run fails if it has not finished this many seconds after its creation. Time
+                  spent waiting counts too.
                 format: int64
                 maximum: 31536000.0
                 minimum: 1.0
                 type: integer
               into:
-                description: Put the one table's columns and rows into a new table of this name.
+                description: Restore the columns and rows of one table into a new table with this name.
                 maxLength: 300
                 minLength: 1
                 type: string
               jobs:
                 description: >-
-                  How many connections move rows at once. By default the pod's CPUs, from 2 to 4,
-                  and at most half of the server's free connections.
+                  How many connections copy rows in parallel. By default it is the pod's number
+                  of CPUs, but from 2 to 4, and at most half of the server's free connections.
                 format: int32
                 maximum: 32.0
                 minimum: 1.0
                 type: integer
               noAcl:
-                description: Restore no grants.
+                description: Do not restore grants.
                 type: boolean
               noOwner:
-                description: Leave every object to the role that restores.
+                description: "Do not restore owners: the role that restores owns every object."
                 type: boolean
               replace:
                 description: >-
-                  Take the place of the database, whose sessions are ended. It is kept under a
-                  dated name.
+                  Replace the existing database. Its sessions are ended, and it is kept under a
+                  name with the date in it.
                 type: boolean
               schemaOnly:
-                description: Restore the definitions, and no rows.
+                description: Restore only the definitions, without rows.
                 type: boolean
               schemas:
                 description: >-
-                  Only these schemas. In a database that exists, what is missing of them is put
-                  back.
+                  Restore only these schemas. If the target database exists, the objects that it
+                  lacks are added.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -1761,7 +1794,7 @@ spec:
                     description: Restore every database of the backup, each under its own name.
                     type: boolean
                   backup:
-                    description: The Backup, in this namespace.
+                    description: The name of the Backup, in this namespace.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -1772,8 +1805,8 @@ spec:
                       rule: self != 'latest'
                   database:
                     description: >-
-                      Which of the backup's databases. By default the one named like the target, or
-                      else its only one beside `postgres`.
+                      Which of the backup's databases to restore. By default, the one with the
+                      target's name. If there is none, the backup's only database other than `postgres`.
                     maxLength: 63
                     minLength: 1
                     type: string
@@ -1782,14 +1815,14 @@ spec:
                 type: object
               startBefore:
                 description: >-
-                  The restore fails, and changes nothing, if it has not begun by then. `replace`
-                  requires it.
+                  If the restore has not begun by this time, it fails and changes nothing.
+                  `replace` requires this field.
                 format: date-time
                 type: string
               tables:
                 description: >-
-                  Only these tables, each as NAME or SCHEMA.NAME. In a database that exists, they
-                  must be missing.
+                  Restore only these tables, each as NAME or SCHEMA.NAME. The target database
+                  must not have them.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -1801,22 +1834,25 @@ spec:
                 description: Where the data goes.
                 properties:
                   connection:
-                    description: The PostgresConnection, in this namespace. By default, the backup's own.
+                    description: >-
+                      The PostgresConnection to restore into, in this namespace. By default, the one
+                      that was backed up.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   database:
                     description: >-
-                      The database to make, or to fill where it exists and is empty. By default, the
-                      name it had.
+                      The database to create, or to fill if it exists and is empty. By default, the
+                      name that it has in the backup.
                     maxLength: 63
                     minLength: 1
                     type: string
                   verify:
                     description: >-
-                      Verify the backup, and restore it nowhere. `Full` restores all its databases
-                      into a throwaway server inside the Job, and compares. `Quick` only checks the
-                      hashes. The Backup's `Verified` condition gets the result.
+                      Verify the backup instead of restoring it to a server. `Full` restores all its
+                      databases into a temporary server inside the Job, and compares them with the
+                      backup. `Quick` only checks the hashes. The result is in the Backup's `Verified`
+                      condition.
                     enum:
                     - Full
                     - Quick
@@ -1869,14 +1905,14 @@ spec:
             description: The progress and the result of the restore.
             properties:
               bytes:
-                description: The size in the bucket of what was restored.
+                description: The size of the restored data in the bucket, in bytes.
                 format: int64
                 type: integer
               commits:
                 description: >-
-                  The transactions that finish its databases, noted before each commits. A pod
-                  that takes over from a dead one asks the server about them, and so never restores a
-                  database twice.
+                  The last transaction of each database, recorded before it commits. If a pod
+                  dies, the next one asks the server whether they committed, so no database is
+                  restored twice.
                 items:
                   properties:
                     bytes:
@@ -1889,7 +1925,7 @@ spec:
                       description: The database's name.
                       type: string
                     keptAs:
-                      description: The name that it gives to the database which it replaces.
+                      description: The new name of the database that it replaces.
                       type: string
                     rows:
                       default: 0
@@ -1902,7 +1938,7 @@ spec:
                       type: string
                     witness:
                       default: 0
-                      description: The OID of a database or a table that is in place once it has committed.
+                      description: The OID of a database or a table that exists once the transaction has committed.
                       format: int64
                       type: integer
                   type: object
@@ -1912,7 +1948,7 @@ spec:
                 format: date-time
                 type: string
               conditions:
-                description: "`Ready` is true once the run has succeeded. Otherwise its reason and message say what is going on."
+                description: "`Ready` is true once the run has succeeded. Until then, its reason and message say what is happening."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1963,12 +1999,12 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               databases:
-                description: The databases that were made or filled.
+                description: The databases that were created or filled.
                 items:
                   type: string
                 type: array
               dropped:
-                description: The copies from earlier replacements that this one dropped.
+                description: The old databases that earlier restores had kept, and that this restore dropped.
                 items:
                   type: string
                 type: array
@@ -1976,7 +2012,7 @@ spec:
                 description: The name of the run's Job, once it has one.
                 type: string
               keptAs:
-                description: The name that the replaced database is kept under.
+                description: The new name of the old database, which was replaced and kept.
                 type: string
               phase:
                 description: "`Pending`, `Running`, `Succeeded` or `Failed`. The last two are final."
@@ -1990,7 +2026,7 @@ spec:
                 - message: Succeeded and Failed are final
                   rule: self == oldSelf || !(oldSelf in ['Succeeded', 'Failed'])
               progress:
-                description: How far the run is, updated about once a second.
+                description: The run's progress. It is updated about once a second.
                 properties:
                   blocking:
                     description: Set while another session waits for a lock that this run holds.
@@ -2017,7 +2053,7 @@ spec:
                     description: What the executor is doing, in words for people.
                     type: string
                   table:
-                    description: The table that was last begun.
+                    description: The table that was started most recently.
                     type: string
                   totalBytes:
                     default: 0
@@ -2026,23 +2062,23 @@ spec:
                     type: integer
                   totalItems:
                     default: 0
-                    description: How many items the step has. 0 where it is measured in bytes.
+                    description: How many items the step has. 0 if it is measured in bytes.
                     format: int64
                     type: integer
                 type: object
               rows:
-                description: Rows restored.
+                description: The number of rows that were restored.
                 format: int64
                 type: integer
               startedAt:
-                description: When the executor began its work.
+                description: When the run's pod began its work.
                 format: date-time
                 type: string
               url:
                 description: The folder that was restored.
                 type: string
               warnings:
-                description: What you should know, though it did not fail the run.
+                description: Problems that did not fail the run.
                 items:
                   type: string
                 type: array
@@ -2097,18 +2133,20 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Backups at set times, by a CronJob. Deleting it keeps its backups.
+        description: >-
+          Takes backups at set times, with a CronJob. Deleting the schedule keeps its
+          backups.
         properties:
           spec:
             description: When to back up, what, and which backups to keep.
             properties:
               backup:
-                description: What each Backup is to be.
+                description: The settings of each Backup.
                 properties:
                   allDatabases:
                     description: >-
-                      Back up every database that takes connections, apart from templates. Each has a
-                      snapshot of its own.
+                      Back up every database that accepts connections, except templates. Each
+                      database is read in its own snapshot.
                     type: boolean
                   connection:
                     description: The PostgresConnection, in this namespace, to back up.
@@ -2124,13 +2162,13 @@ spec:
                     maxItems: 256
                     type: array
                   deadlineSeconds:
-                    description: As a Backup's `deadlineSeconds`.
+                    description: The same as a Backup's `deadlineSeconds`.
                     format: int64
                     maximum: 31536000.0
                     minimum: 1.0
                     type: integer
                   excludeSchemas:
-                    description: Not the schemas that match.
+                    description: Leave out the schemas that match.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -2138,7 +2176,7 @@ spec:
                     maxItems: 64
                     type: array
                   excludeTableData:
-                    description: The definitions of the tables that match, without their rows.
+                    description: Leave out the rows of the tables that match, but back up their definitions.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -2146,7 +2184,7 @@ spec:
                     maxItems: 64
                     type: array
                   excludeTables:
-                    description: Not the tables that match, nor their partitions and children.
+                    description: Leave out the tables that match, with their partitions and child tables.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -2156,39 +2194,43 @@ spec:
                   giveWayAfterSeconds:
                     default: 60
                     description: >-
-                      Once another session has waited this long for one of the backup's locks, the
-                      backup lets go of them all and starts over.
+                      If another session has waited this long for one of the backup's locks, release
+                      all locks and start the backup again.
                     format: int64
                     maximum: 31536000.0
                     minimum: 0.0
                     type: integer
                   incremental:
                     description: >-
-                      Have S3 copy what has not changed since the previous incremental backup, in
-                      place of reading it. The backup is complete in itself all the same.
+                      Read only the rows that have changed since the previous incremental backup, and
+                      have S3 copy the rest. The new backup is still complete on its own.
                     type: boolean
                   jobs:
-                    description: As a Backup's `jobs`.
+                    description: The same as a Backup's `jobs`.
                     format: int32
                     maximum: 32.0
                     minimum: 1.0
                     type: integer
                   maxBytesPerSecond:
-                    description: The most bytes a second to read from the server, over all connections.
+                    description: >-
+                      Read at most this many bytes per second from the server, over all connections
+                      together.
                     format: int64
                     minimum: 1024.0
                     type: integer
                   rereadAfterSeconds:
                     default: 604800
                     description: >-
-                      An incremental backup reads rows again, changed or not, once they were last
-                      read this long ago.
+                      In an incremental backup, read unchanged rows too if they were last read this
+                      long ago.
                     format: int64
                     maximum: 31536000.0
                     minimum: 0.0
                     type: integer
                   schemas:
-                    description: Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+                    description: >-
+                      Back up only the schemas that match this pg_dump pattern. Any filter makes the
+                      backup partial.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -2198,8 +2240,8 @@ spec:
                   splitTables:
                     default: true
                     description: >-
-                      Read large tables in page ranges, on several connections (PostgreSQL 14 and
-                      later). Such reads pass through all of shared_buffers, so turn this off where the
+                      Read large tables in ranges of pages, on several connections (PostgreSQL 14 and
+                      later). Such reads pass through all of shared_buffers. Turn this off if the
                       server's cache matters more than speed.
                     type: boolean
                   store:
@@ -2209,8 +2251,8 @@ spec:
                     type: string
                   tables:
                     description: >-
-                      Only the tables that match, with their partitions and children, and what they
-                      need.
+                      Back up only the tables that match, with their partitions, their child tables
+                      and the objects that they depend on.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -2225,9 +2267,7 @@ spec:
                 - message: set databases or allDatabases, not both
                   rule: "!(has(self.databases) && size(self.databases) > 0 && has(self.allDatabases) && self.allDatabases)"
               cron:
-                description: >-
-                  Minute, hour, day, month and weekday as in a CronJob, or @hourly, @daily,
-                  @weekly, @monthly or @yearly.
+                description: "When to back up: minute, hour, day, month and weekday, as in a CronJob. @hourly, @daily, @weekly, @monthly and @yearly work too."
                 maxLength: 200
                 minLength: 1
                 type: string
@@ -2238,16 +2278,16 @@ spec:
                   rule: self.matches('^(@[a-z]+|\\s*(\\S+\\s+){4}\\S+\\s*)$')
               retention:
                 default: {}
-                description: Which good backups to keep. With no rule, all are.
+                description: Which good backups to keep. With no rule, all are kept.
                 properties:
                   keepDaily:
-                    description: The same for days.
+                    description: Keep the newest backup of each day, for this many days that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepHourly:
-                    description: Keep the newest backup of each of this many hours that have one.
+                    description: Keep the newest backup of each hour, for this many hours that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -2259,19 +2299,21 @@ spec:
                     minimum: 1.0
                     type: integer
                   keepMonthly:
-                    description: The same for months.
+                    description: Keep the newest backup of each month, for this many months that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepWeekly:
-                    description: The same for weeks, which begin on Monday.
+                    description: >-
+                      Keep the newest backup of each week, for this many weeks that have a backup. A
+                      week begins on Monday.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepYearly:
-                    description: The same for years.
+                    description: Keep the newest backup of each year, for this many years that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -2284,13 +2326,13 @@ spec:
               timeZone:
                 default: UTC
                 description: >-
-                  The zone of the cron expression, and of the days and weeks of retention. Such
-                  as Europe/Berlin.
+                  The time zone, such as Europe/Berlin. It applies to the cron expression, and to
+                  the days and weeks of retention.
                 maxLength: 64
                 minLength: 1
                 type: string
               verify:
-                description: Verify backups as they succeed.
+                description: Verify backups after they succeed.
                 properties:
                   depth:
                     default: Full
@@ -2301,7 +2343,9 @@ spec:
                     type: string
                   every:
                     default: 1
-                    description: 1 verifies every backup, 7 the first and then every seventh.
+                    description: >-
+                      How often to verify. 1 verifies every backup. 7 verifies the first, and then
+                      every seventh.
                     format: int32
                     maximum: 10000.0
                     minimum: 1.0
@@ -2312,14 +2356,14 @@ spec:
             - cron
             type: object
           status:
-            description: How the schedule is doing.
+            description: The state of the schedule.
             properties:
               awaitedAt:
                 description: The first due time for which no backup has been started.
                 format: date-time
                 type: string
               conditions:
-                description: "`Ready` is true when the CronJob is in place, and the connection and the store have passed their checks. `UpToDate` is false when a due backup is missing or has failed. `Verified` is there, and false, while a failed verification keeps the schedule from pruning."
+                description: "`Ready` is true when the CronJob exists, and the connection and the store have passed their checks. `UpToDate` is false when a backup that was due is missing or has failed. `Verified` appears only while a failed verification stops pruning, and is then false."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -2376,7 +2420,7 @@ spec:
                 description: The newest backup that failed.
                 properties:
                   at:
-                    description: When it began.
+                    description: When the backup began.
                     format: date-time
                     type: string
                   backup:
@@ -2390,7 +2434,7 @@ spec:
                 description: The newest backup that succeeded.
                 properties:
                   at:
-                    description: When it began.
+                    description: When the backup began.
                     format: date-time
                     type: string
                   backup:
@@ -2402,8 +2446,8 @@ spec:
                 type: object
               lastVerification:
                 description: >-
-                  The Backup whose verification was last begun. Nothing is pruned until that has
-                  passed.
+                  The Backup whose verification was started last. Nothing is pruned until that
+                  verification has passed.
                 type: string
               nextRunAt:
                 description: When the next backup is due.
@@ -2412,13 +2456,14 @@ spec:
               succeededGeneration:
                 default: 0
                 description: >-
-                  The generation of the spec at the last success. A changed rule of retention
-                  takes effect at the first success after the controller has seen it.
+                  The generation of the spec at the last successful backup. A changed retention
+                  rule takes effect at the first successful backup after the controller has seen the
+                  change.
                 format: int64
                 type: integer
               unverifiedLeft:
                 default: 0
-                description: How many more successes pass before one is verified.
+                description: How many successful backups are left before the next one is verified.
                 format: int32
                 type: integer
             type: object
@@ -2473,7 +2518,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A replicated PostgreSQL that fails over by itself. By default, deleting it
+          A replicated PostgreSQL that fails over automatically. By default, deleting it
           keeps its volumes and passwords.
         properties:
           spec:
@@ -2481,23 +2526,23 @@ spec:
             properties:
               antiAffinity:
                 default: Preferred
-                description: Whether instances should be on different nodes, or must.
+                description: Whether running the instances on different nodes is preferred or required.
                 enum:
                 - Preferred
                 - Required
                 type: string
               backupRetention:
                 default: {}
-                description: Which of those backups to keep. With no rule, all are.
+                description: Which of the scheduled backups to keep. With no rule, all are kept.
                 properties:
                   keepDaily:
-                    description: The same for days.
+                    description: Keep the newest backup of each day, for this many days that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepHourly:
-                    description: Keep the newest backup of each of this many hours that have one.
+                    description: Keep the newest backup of each hour, for this many hours that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -2509,19 +2554,21 @@ spec:
                     minimum: 1.0
                     type: integer
                   keepMonthly:
-                    description: The same for months.
+                    description: Keep the newest backup of each month, for this many months that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepWeekly:
-                    description: The same for weeks, which begin on Monday.
+                    description: >-
+                      Keep the newest backup of each week, for this many weeks that have a backup. A
+                      week begins on Monday.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepYearly:
-                    description: The same for years.
+                    description: Keep the newest backup of each year, for this many years that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -2536,39 +2583,39 @@ spec:
                 type: string
               backupStore:
                 description: >-
-                  The BackupStore for those backups. By default, the namespace's only one that
-                  takes backups.
+                  The BackupStore for the scheduled backups. It can be left out if the namespace
+                  has only one store that accepts backups.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               database:
                 description: >-
-                  The database of the role `app` and of the Secret NAME-app. By default `app`, or
-                  that of the backup.
+                  The application's database. The role `app` uses it, and the Secret NAME-app
+                  names it. By default it is `app`, or the database of the backup in `fromBackup`.
                 maxLength: 63
                 pattern: ^[a-zA-Z_][-_a-zA-Z0-9]*$
                 type: string
               deletionPolicy:
                 default: Retain
                 description: >-
-                  What deleting this object does to the volumes and the passwords. Backups always
-                  stay.
+                  Whether deleting this object also deletes the volumes and the passwords.
+                  Backups are always kept.
                 enum:
                 - Retain
                 - Delete
                 type: string
               fromBackup:
                 description: >-
-                  A Backup, in this namespace, whose databases and roles a new cluster begins
-                  with.
+                  A Backup, in this namespace. Its databases and roles are restored into the new
+                  cluster.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               instances:
                 default: 3
                 description: >-
-                  One is the primary, and the others are its replicas. From three on, a failover
-                  loses no acknowledged commit.
+                  The number of instances. One is the primary, and the others are its replicas.
+                  With three or more, a failover loses no acknowledged commit.
                 format: int32
                 maximum: 5.0
                 minimum: 1.0
@@ -2577,9 +2624,9 @@ spec:
                 additionalProperties:
                   type: string
                 description: >-
-                  Settings of postgresql.conf, with the values in quotes. A change is tried on an
-                  empty server, and then restarts the instances one by one. A value that is not
-                  safe for replication or failover is refused.
+                  Settings for postgresql.conf, with the values in quotes. A change is first
+                  tried on an empty server. Then the instances are restarted one by one. A value that
+                  is not safe for replication or failover is refused.
                 type: object
               pod:
                 default: {}
@@ -2590,17 +2637,17 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Annotations for the pods. Ours take precedence.
+                    description: Extra annotations for the pods. They cannot override those that kubectl pg sets.
                     type: object
                   image:
                     description: >-
-                      The image to run. By default the controller's own for a store, and
-                      postgres:VERSION for a cluster.
+                      The image to run. For a store, the default is the controller's image. For a
+                      cluster, it is postgres:VERSION.
                     maxLength: 512
                     minLength: 1
                     type: string
                   imagePullSecrets:
-                    description: As a pod's `imagePullSecrets`.
+                    description: The same as a pod's `imagePullSecrets`.
                     items:
                       description: >-
                         LocalObjectReference contains enough information to let you locate the
@@ -2616,21 +2663,22 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels for the pods. Ours take precedence.
+                    description: Extra labels for the pods. They cannot override those that kubectl pg sets.
                     type: object
                   nodeSelector:
                     additionalProperties:
                       type: string
-                    description: As a pod's `nodeSelector`.
+                    description: The same as a pod's `nodeSelector`.
                     type: object
                   priorityClassName:
-                    description: As a pod's `priorityClassName`.
+                    description: The same as a pod's `priorityClassName`.
                     type: string
                   resources:
                     description: >-
-                      By default a pod requests 100m of CPU and 128Mi of memory, and is limited to
-                      512Mi; a cluster's has twice that memory. A memory request or limit that is given
-                      alone serves as both, and so does a CPU limit.
+                      The pod's CPU and memory. By default it requests 100m of CPU and 128Mi of
+                      memory, and is limited to 512Mi. A cluster's pod has twice that memory. If only a
+                      memory request or only a memory limit is set, it is used for both. A CPU limit that
+                      is set alone is also the request.
                     properties:
                       limits:
                         additionalProperties:
@@ -2638,7 +2686,7 @@ spec:
                           minimum: 0.0
                           pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                           x-kubernetes-int-or-string: true
-                        description: As a container's `resources.limits`.
+                        description: The same as a container's `resources.limits`.
                         type: object
                       requests:
                         additionalProperties:
@@ -2646,11 +2694,11 @@ spec:
                           minimum: 0.0
                           pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                           x-kubernetes-int-or-string: true
-                        description: As a container's `resources.requests`.
+                        description: The same as a container's `resources.requests`.
                         type: object
                     type: object
                   tolerations:
-                    description: As a pod's `tolerations`.
+                    description: The same as a pod's `tolerations`.
                     items:
                       description: >-
                         The pod this Toleration is attached to tolerates any taint that matches the
@@ -2691,21 +2739,23 @@ spec:
                 type: object
               runAsUser:
                 description: >-
-                  The id of the image's postgres user, by default 999. 0 leaves the choice to the
-                  platform.
+                  The user ID of the image's postgres user, by default 999. With 0, the platform
+                  chooses the ID.
                 format: int64
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
               storageClassName:
-                description: By default, the Kubernetes cluster's.
+                description: >-
+                  The storage class of the volumes. By default, the default class of the
+                  Kubernetes cluster.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               storageSize:
                 description: >-
-                  The size of each instance's volume, in Mi, Gi or Ti. It can grow where the
-                  storage class allows that.
+                  The size of each instance's volume, in Mi, Gi or Ti. It can be increased if the
+                  storage class allows volume expansion.
                 maxLength: 12
                 type: string
                 x-kubernetes-validations:
@@ -2715,13 +2765,13 @@ spec:
                   rule: "!isQuantity(self) || !quantity(self).isLessThan(quantity(oldSelf))"
               tlsSecret:
                 description: >-
-                  A kubernetes.io/tls Secret with the servers' certificate, which is reloaded
-                  when it changes. By default one is generated.
+                  A kubernetes.io/tls Secret with the servers' certificate. The servers reload it
+                  when it changes. By default, a certificate is generated.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               version:
-                description: "A major from 13 to 18, or a minor, in quotes: \"16\" or \"16.2\". It is the image's tag. The major cannot change."
+                description: "The PostgreSQL version, in quotes: a major version from 13 to 18 such as \"16\", or a minor version such as \"16.2\". It is used as the image's tag. The major version cannot be changed."
                 maxLength: 6
                 type: string
                 x-kubernetes-validations:
@@ -2741,10 +2791,10 @@ spec:
             - message: "fromBackup cannot be changed: make a new cluster from a backup of this one"
               rule: "has(self.fromBackup) ? has(oldSelf.fromBackup) && self.fromBackup == oldSelf.fromBackup : !has(oldSelf.fromBackup)"
           status:
-            description: How the cluster is doing.
+            description: The state of the cluster.
             properties:
               conditions:
-                description: "`Ready` is true when all is as the spec asks. `Writable` is true when the primary can commit. `Synchronous` is true when a failover would lose no acknowledged commit."
+                description: "`Ready` is true when the cluster matches its spec. `Writable` is true when the primary can commit. `Synchronous` is true when a failover would lose no acknowledged commit."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -2796,14 +2846,14 @@ spec:
                 x-kubernetes-list-type: map
               instances:
                 default: 0
-                description: How many pods there are.
+                description: The number of pods.
                 format: int32
                 type: integer
               lastBackup:
                 description: The newest good backup.
                 properties:
                   at:
-                    description: When it began.
+                    description: When the backup began.
                     format: date-time
                     type: string
                   backup:
@@ -2814,7 +2864,7 @@ spec:
                 - backup
                 type: object
               members:
-                description: Each instance.
+                description: The state of each instance.
                 items:
                   properties:
                     fault:
@@ -2822,20 +2872,22 @@ spec:
                       type: string
                     lagBytes:
                       description: >-
-                        The bytes of WAL that a replica has yet to replay, or 0 while it is less than 3
-                        seconds behind.
+                        How many bytes of WAL a replica has not replayed yet. It is 0 while the replica
+                        is less than 3 seconds behind.
                       format: int64
                       type: integer
                     message:
-                      description: Why it is not ready, or what has failed.
+                      description: Why the instance is not ready, or what has failed.
                       type: string
                     name:
                       default: ""
-                      description: Its pod's name.
+                      description: The name of the instance's pod.
                       type: string
                     ready:
                       default: false
-                      description: Whether it is the primary and takes connections, or follows the primary.
+                      description: >-
+                        Whether the instance is the primary and accepts connections, or streams from
+                        the primary.
                       type: boolean
                     role:
                       default: ""
@@ -2846,24 +2898,26 @@ spec:
                       format: int64
                       type: integer
                     walEnd:
-                      description: "While there is no primary: where its WAL ends. A later term counts for more than a later position."
+                      description: >-
+                        Where the instance's WAL ends. It is set only while there is no primary. To
+                        find the furthest instance, compare the terms first, and then the positions.
                       type: string
                   type: object
                 type: array
               primary:
-                description: The primary's pod. Absent during a failover.
+                description: The name of the primary's pod. It is absent during a failover.
                 type: string
               readyInstances:
                 default: 0
-                description: How many of them are the primary or follow it.
+                description: The number of instances that are the primary or stream from it.
                 format: int32
                 type: integer
               restored:
-                description: Whether `fromBackup` has been dealt with.
+                description: Whether the restore of `fromBackup` is over.
                 type: boolean
               term:
                 default: 0
-                description: It grows with each election of a primary.
+                description: A number that increases with each election of a primary.
                 format: int64
                 type: integer
               version:

@@ -50,16 +50,16 @@ spec:
         properties:
           spec:
             description: >-
-              What to back up, and where to. Only `cancel`, `keep` and `deletionPolicy` can
-              change after creation.
+              What to back up, and which store to write to. Only `cancel`, `keep` and
+              `deletionPolicy` can change after creation.
             properties:
               allDatabases:
                 description: >-
-                  Back up every database that takes connections, apart from templates. Each has a
-                  snapshot of its own.
+                  Back up every database that accepts connections, except templates. Each
+                  database is read in its own snapshot.
                 type: boolean
               cancel:
-                description: Set to true to stop the run. It cannot be taken back.
+                description: Set this to true to stop the run. It cannot be set back to false.
                 type: boolean
               connection:
                 description: The PostgresConnection, in this namespace, to back up.
@@ -76,7 +76,9 @@ spec:
                 type: array
               deadlineSeconds:
                 default: 86400
-                description: The run fails if it is not done this long after its creation, waiting included.
+                description: >-
+                  The run fails if it has not finished this many seconds after its creation. Time
+                  spent waiting counts too.
                 format: int64
                 maximum: 31536000.0
                 minimum: 1.0
@@ -84,14 +86,14 @@ spec:
               deletionPolicy:
                 default: Retain
                 description: >-
-                  What deleting this object does to the data in the bucket. Deleting its
+                  Whether deleting this object also deletes the data in the bucket. Deleting its
                   namespace always keeps the data.
                 enum:
                 - Retain
                 - Delete
                 type: string
               excludeSchemas:
-                description: Not the schemas that match.
+                description: Leave out the schemas that match.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -99,7 +101,7 @@ spec:
                 maxItems: 64
                 type: array
               excludeTableData:
-                description: The definitions of the tables that match, without their rows.
+                description: Leave out the rows of the tables that match, but back up their definitions.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -107,7 +109,7 @@ spec:
                 maxItems: 64
                 type: array
               excludeTables:
-                description: Not the tables that match, nor their partitions and children.
+                description: Leave out the tables that match, with their partitions and child tables.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -115,56 +117,60 @@ spec:
                 maxItems: 64
                 type: array
               folder:
-                description: "An existing backup of the store, as NAMESPACE/CONNECTION/FOLDER. With it this object is an import: it is never run, and `kubectl pg store sync` fills in its status."
+                description: "A backup that is already in the store, as NAMESPACE/CONNECTION/FOLDER. If this is set, the object is an import: no backup is taken, and `kubectl pg store sync` fills in its status."
                 maxLength: 600
                 pattern: ^[-a-z0-9]+/[a-z0-9][-.a-z0-9]*/[0-9][-._a-zA-Z0-9]*$
                 type: string
               giveWayAfterSeconds:
                 default: 60
                 description: >-
-                  Once another session has waited this long for one of the backup's locks, the
-                  backup lets go of them all and starts over.
+                  If another session has waited this long for one of the backup's locks, release
+                  all locks and start the backup again.
                 format: int64
                 maximum: 31536000.0
                 minimum: 0.0
                 type: integer
               incremental:
                 description: >-
-                  Have S3 copy what has not changed since the previous incremental backup, in
-                  place of reading it. The backup is complete in itself all the same.
+                  Read only the rows that have changed since the previous incremental backup, and
+                  have S3 copy the rest. The new backup is still complete on its own.
                 type: boolean
               jobs:
                 description: >-
-                  How many connections move rows at once. By default the pod's CPUs, from 2 to 4,
-                  and at most half of the server's free connections.
+                  How many connections copy rows in parallel. By default it is the pod's number
+                  of CPUs, but from 2 to 4, and at most half of the server's free connections.
                 format: int32
                 maximum: 32.0
                 minimum: 1.0
                 type: integer
               keep:
-                description: While this is true, nothing deletes the data.
+                description: While this is true, the backup's data is never deleted.
                 type: boolean
               maxBytesPerSecond:
-                description: The most bytes a second to read from the server, over all connections.
+                description: >-
+                  Read at most this many bytes per second from the server, over all connections
+                  together.
                 format: int64
                 minimum: 1024.0
                 type: integer
               rereadAfterSeconds:
                 default: 604800
                 description: >-
-                  An incremental backup reads rows again, changed or not, once they were last
-                  read this long ago.
+                  In an incremental backup, read unchanged rows too if they were last read this
+                  long ago.
                 format: int64
                 maximum: 31536000.0
                 minimum: 0.0
                 type: integer
               schedule:
-                description: The BackupSchedule that made this, and whose retention applies to it.
+                description: The BackupSchedule that created this backup. Its retention rules apply to it.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               schemas:
-                description: Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+                description: >-
+                  Back up only the schemas that match this pg_dump pattern. Any filter makes the
+                  backup partial.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -174,8 +180,8 @@ spec:
               splitTables:
                 default: true
                 description: >-
-                  Read large tables in page ranges, on several connections (PostgreSQL 14 and
-                  later). Such reads pass through all of shared_buffers, so turn this off where the
+                  Read large tables in ranges of pages, on several connections (PostgreSQL 14 and
+                  later). Such reads pass through all of shared_buffers. Turn this off if the
                   server's cache matters more than speed.
                 type: boolean
               store:
@@ -185,8 +191,8 @@ spec:
                 type: string
               tables:
                 description: >-
-                  Only the tables that match, with their partitions and children, and what they
-                  need.
+                  Back up only the tables that match, with their partitions, their child tables
+                  and the objects that they depend on.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -250,7 +256,7 @@ spec:
             description: The progress and the result of the backup.
             properties:
               bytes:
-                description: Bytes in the bucket.
+                description: The backup's size in the bucket, in bytes.
                 format: int64
                 type: integer
               completedAt:
@@ -258,7 +264,7 @@ spec:
                 format: date-time
                 type: string
               conditions:
-                description: "`Ready` is true once the run has succeeded. Otherwise its reason and message say what is going on."
+                description: "`Ready` is true once the run has succeeded. Until then, its reason and message say what is happening."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -316,22 +322,22 @@ spec:
                 items:
                   properties:
                     bytes:
-                      description: Its bytes in the bucket.
+                      description: Its size in the bucket, in bytes.
                       format: int64
                       type: integer
                     largestTables:
-                      description: Those of its tables that are among the backup's ten largest.
+                      description: Its tables that are among the ten largest in the whole backup.
                       items:
                         properties:
                           bytes:
-                            description: Its bytes in the bucket.
+                            description: Its size in the bucket, in bytes.
                             format: int64
                             type: integer
                           name:
-                            description: As SCHEMA.NAME.
+                            description: The table's name, as SCHEMA.NAME.
                             type: string
                           rows:
-                            description: How many rows it has.
+                            description: The number of rows.
                             format: int64
                             type: integer
                         required:
@@ -345,19 +351,19 @@ spec:
                       type: string
                     oid:
                       default: 0
-                      description: Its OID, which changes when it is dropped and made again.
+                      description: The database's OID. It changes when the database is dropped and created again.
                       format: int64
                       type: integer
                     rows:
-                      description: How many rows they have.
+                      description: The number of rows in all its tables.
                       format: int64
                       type: integer
                     snapshotAt:
-                      description: The moment that its rows show.
+                      description: The time of the snapshot from which its rows were read.
                       format: date-time
                       type: string
                     tables:
-                      description: How many tables it has.
+                      description: The number of tables.
                       format: int64
                       type: integer
                   required:
@@ -368,13 +374,13 @@ spec:
                   type: object
                 type: array
               encrypted:
-                description: Whether it is encrypted with age.
+                description: Whether the backup is encrypted with age.
                 type: boolean
               filter:
-                description: The filter that made it partial.
+                description: The filter that made the backup partial.
                 properties:
                   excludeSchemas:
-                    description: Not the schemas that match.
+                    description: Leave out the schemas that match.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -382,7 +388,7 @@ spec:
                     maxItems: 64
                     type: array
                   excludeTableData:
-                    description: The definitions of the tables that match, without their rows.
+                    description: Leave out the rows of the tables that match, but back up their definitions.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -390,7 +396,7 @@ spec:
                     maxItems: 64
                     type: array
                   excludeTables:
-                    description: Not the tables that match, nor their partitions and children.
+                    description: Leave out the tables that match, with their partitions and child tables.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -398,7 +404,9 @@ spec:
                     maxItems: 64
                     type: array
                   schemas:
-                    description: Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+                    description: >-
+                      Back up only the schemas that match this pg_dump pattern. Any filter makes the
+                      backup partial.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -407,8 +415,8 @@ spec:
                     type: array
                   tables:
                     description: >-
-                      Only the tables that match, with their partitions and children, and what they
-                      need.
+                      Back up only the tables that match, with their partitions, their child tables
+                      and the objects that they depend on.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -417,22 +425,26 @@ spec:
                     type: array
                 type: object
               installation:
-                description: The installation of kubectl pg that took it. No other ever deletes it.
+                description: >-
+                  The installation of kubectl pg that took the backup. No other installation
+                  deletes it.
                 type: string
               job:
                 description: The name of the run's Job, once it has one.
                 type: string
               keptGeneration:
-                description: The generation of the spec at which it was recorded.
+                description: The generation of the spec from which `keptInBucket` was last written.
                 format: int64
                 type: integer
               keptInBucket:
-                description: Whether the bucket records `spec.keep` as true.
+                description: >-
+                  Whether the backup is marked as kept in the bucket. The mark is a copy of
+                  `spec.keep`.
                 type: boolean
               otherDatabases:
                 description: >-
-                  The databases that were on the server and are not in the backup, apart from
-                  `postgres` and templates.
+                  The server's databases that are not in the backup, except `postgres` and
+                  templates.
                 items:
                   type: string
                 type: array
@@ -451,7 +463,7 @@ spec:
                 - message: Succeeded and Failed are final
                   rule: self == oldSelf || !(oldSelf in ['Succeeded', 'Failed'])
               progress:
-                description: How far the run is, updated about once a second.
+                description: The run's progress. It is updated about once a second.
                 properties:
                   blocking:
                     description: Set while another session waits for a lock that this run holds.
@@ -478,7 +490,7 @@ spec:
                     description: What the executor is doing, in words for people.
                     type: string
                   table:
-                    description: The table that was last begun.
+                    description: The table that was started most recently.
                     type: string
                   totalBytes:
                     default: 0
@@ -487,46 +499,48 @@ spec:
                     type: integer
                   totalItems:
                     default: 0
-                    description: How many items the step has. 0 where it is measured in bytes.
+                    description: How many items the step has. 0 if it is measured in bytes.
                     format: int64
                     type: integer
                 type: object
               reuse:
-                description: "For an incremental backup: how much was reused, and why the rest was read."
+                description: "For an incremental backup: how much was reused, and why the rest had to be read."
                 type: string
               reusedBytes:
-                description: How many of `bytes` S3 copied from an earlier backup.
+                description: >-
+                  How many of the bytes were copied inside the bucket from an earlier backup, and
+                  not read from the server.
                 format: int64
                 type: integer
               rows:
-                description: Rows in the backup.
+                description: The number of rows in the backup.
                 format: int64
                 type: integer
               serverVersion:
                 description: The version of the server that was backed up.
                 type: string
               size:
-                description: "`bytes`, for people."
+                description: The same size as `bytes`, with a unit.
                 type: string
               startedAt:
-                description: When the executor began its work.
+                description: When the run's pod began its work.
                 format: date-time
                 type: string
               systemIdentifier:
-                description: The server's system identifier, which changes when it is set up anew.
+                description: The server's system identifier. It changes when the server is initialized again.
                 type: string
               url:
                 description: The backup's folder in the bucket. Set only on success.
                 type: string
               verified:
-                description: The last time that a restore proved it.
+                description: The last successful full verification.
                 properties:
                   at:
-                    description: When.
+                    description: When the verification passed.
                     format: date-time
                     type: string
                   restoreSeconds:
-                    description: How long the restore took, without the comparison.
+                    description: How many seconds the restore took, without the comparison.
                     format: int64
                     type: integer
                 required:
@@ -535,12 +549,12 @@ spec:
                 type: object
               walPosition:
                 description: >-
-                  Where the server's WAL ended when the backup began. It goes back if the server
-                  is recovered to an earlier time.
+                  The server's WAL position when the backup began. It decreases if the server is
+                  recovered to an earlier time.
                 format: int64
                 type: integer
               warnings:
-                description: What you should know, though it did not fail the run.
+                description: Problems that did not fail the run.
                 items:
                   type: string
                 type: array

@@ -40,18 +40,20 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Backups at set times, by a CronJob. Deleting it keeps its backups.
+        description: >-
+          Takes backups at set times, with a CronJob. Deleting the schedule keeps its
+          backups.
         properties:
           spec:
             description: When to back up, what, and which backups to keep.
             properties:
               backup:
-                description: What each Backup is to be.
+                description: The settings of each Backup.
                 properties:
                   allDatabases:
                     description: >-
-                      Back up every database that takes connections, apart from templates. Each has a
-                      snapshot of its own.
+                      Back up every database that accepts connections, except templates. Each
+                      database is read in its own snapshot.
                     type: boolean
                   connection:
                     description: The PostgresConnection, in this namespace, to back up.
@@ -67,13 +69,13 @@ spec:
                     maxItems: 256
                     type: array
                   deadlineSeconds:
-                    description: As a Backup's `deadlineSeconds`.
+                    description: The same as a Backup's `deadlineSeconds`.
                     format: int64
                     maximum: 31536000.0
                     minimum: 1.0
                     type: integer
                   excludeSchemas:
-                    description: Not the schemas that match.
+                    description: Leave out the schemas that match.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -81,7 +83,7 @@ spec:
                     maxItems: 64
                     type: array
                   excludeTableData:
-                    description: The definitions of the tables that match, without their rows.
+                    description: Leave out the rows of the tables that match, but back up their definitions.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -89,7 +91,7 @@ spec:
                     maxItems: 64
                     type: array
                   excludeTables:
-                    description: Not the tables that match, nor their partitions and children.
+                    description: Leave out the tables that match, with their partitions and child tables.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -99,39 +101,43 @@ spec:
                   giveWayAfterSeconds:
                     default: 60
                     description: >-
-                      Once another session has waited this long for one of the backup's locks, the
-                      backup lets go of them all and starts over.
+                      If another session has waited this long for one of the backup's locks, release
+                      all locks and start the backup again.
                     format: int64
                     maximum: 31536000.0
                     minimum: 0.0
                     type: integer
                   incremental:
                     description: >-
-                      Have S3 copy what has not changed since the previous incremental backup, in
-                      place of reading it. The backup is complete in itself all the same.
+                      Read only the rows that have changed since the previous incremental backup, and
+                      have S3 copy the rest. The new backup is still complete on its own.
                     type: boolean
                   jobs:
-                    description: As a Backup's `jobs`.
+                    description: The same as a Backup's `jobs`.
                     format: int32
                     maximum: 32.0
                     minimum: 1.0
                     type: integer
                   maxBytesPerSecond:
-                    description: The most bytes a second to read from the server, over all connections.
+                    description: >-
+                      Read at most this many bytes per second from the server, over all connections
+                      together.
                     format: int64
                     minimum: 1024.0
                     type: integer
                   rereadAfterSeconds:
                     default: 604800
                     description: >-
-                      An incremental backup reads rows again, changed or not, once they were last
-                      read this long ago.
+                      In an incremental backup, read unchanged rows too if they were last read this
+                      long ago.
                     format: int64
                     maximum: 31536000.0
                     minimum: 0.0
                     type: integer
                   schemas:
-                    description: Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+                    description: >-
+                      Back up only the schemas that match this pg_dump pattern. Any filter makes the
+                      backup partial.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -141,8 +147,8 @@ spec:
                   splitTables:
                     default: true
                     description: >-
-                      Read large tables in page ranges, on several connections (PostgreSQL 14 and
-                      later). Such reads pass through all of shared_buffers, so turn this off where the
+                      Read large tables in ranges of pages, on several connections (PostgreSQL 14 and
+                      later). Such reads pass through all of shared_buffers. Turn this off if the
                       server's cache matters more than speed.
                     type: boolean
                   store:
@@ -152,8 +158,8 @@ spec:
                     type: string
                   tables:
                     description: >-
-                      Only the tables that match, with their partitions and children, and what they
-                      need.
+                      Back up only the tables that match, with their partitions, their child tables
+                      and the objects that they depend on.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -168,9 +174,7 @@ spec:
                 - message: set databases or allDatabases, not both
                   rule: "!(has(self.databases) && size(self.databases) > 0 && has(self.allDatabases) && self.allDatabases)"
               cron:
-                description: >-
-                  Minute, hour, day, month and weekday as in a CronJob, or @hourly, @daily,
-                  @weekly, @monthly or @yearly.
+                description: "When to back up: minute, hour, day, month and weekday, as in a CronJob. @hourly, @daily, @weekly, @monthly and @yearly work too."
                 maxLength: 200
                 minLength: 1
                 type: string
@@ -181,16 +185,16 @@ spec:
                   rule: self.matches('^(@[a-z]+|\\s*(\\S+\\s+){4}\\S+\\s*)$')
               retention:
                 default: {}
-                description: Which good backups to keep. With no rule, all are.
+                description: Which good backups to keep. With no rule, all are kept.
                 properties:
                   keepDaily:
-                    description: The same for days.
+                    description: Keep the newest backup of each day, for this many days that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepHourly:
-                    description: Keep the newest backup of each of this many hours that have one.
+                    description: Keep the newest backup of each hour, for this many hours that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -202,19 +206,21 @@ spec:
                     minimum: 1.0
                     type: integer
                   keepMonthly:
-                    description: The same for months.
+                    description: Keep the newest backup of each month, for this many months that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepWeekly:
-                    description: The same for weeks, which begin on Monday.
+                    description: >-
+                      Keep the newest backup of each week, for this many weeks that have a backup. A
+                      week begins on Monday.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepYearly:
-                    description: The same for years.
+                    description: Keep the newest backup of each year, for this many years that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -227,13 +233,13 @@ spec:
               timeZone:
                 default: UTC
                 description: >-
-                  The zone of the cron expression, and of the days and weeks of retention. Such
-                  as Europe/Berlin.
+                  The time zone, such as Europe/Berlin. It applies to the cron expression, and to
+                  the days and weeks of retention.
                 maxLength: 64
                 minLength: 1
                 type: string
               verify:
-                description: Verify backups as they succeed.
+                description: Verify backups after they succeed.
                 properties:
                   depth:
                     default: Full
@@ -244,7 +250,9 @@ spec:
                     type: string
                   every:
                     default: 1
-                    description: 1 verifies every backup, 7 the first and then every seventh.
+                    description: >-
+                      How often to verify. 1 verifies every backup. 7 verifies the first, and then
+                      every seventh.
                     format: int32
                     maximum: 10000.0
                     minimum: 1.0
@@ -255,14 +263,14 @@ spec:
             - cron
             type: object
           status:
-            description: How the schedule is doing.
+            description: The state of the schedule.
             properties:
               awaitedAt:
                 description: The first due time for which no backup has been started.
                 format: date-time
                 type: string
               conditions:
-                description: "`Ready` is true when the CronJob is in place, and the connection and the store have passed their checks. `UpToDate` is false when a due backup is missing or has failed. `Verified` is there, and false, while a failed verification keeps the schedule from pruning."
+                description: "`Ready` is true when the CronJob exists, and the connection and the store have passed their checks. `UpToDate` is false when a backup that was due is missing or has failed. `Verified` appears only while a failed verification stops pruning, and is then false."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -319,7 +327,7 @@ spec:
                 description: The newest backup that failed.
                 properties:
                   at:
-                    description: When it began.
+                    description: When the backup began.
                     format: date-time
                     type: string
                   backup:
@@ -333,7 +341,7 @@ spec:
                 description: The newest backup that succeeded.
                 properties:
                   at:
-                    description: When it began.
+                    description: When the backup began.
                     format: date-time
                     type: string
                   backup:
@@ -345,8 +353,8 @@ spec:
                 type: object
               lastVerification:
                 description: >-
-                  The Backup whose verification was last begun. Nothing is pruned until that has
-                  passed.
+                  The Backup whose verification was started last. Nothing is pruned until that
+                  verification has passed.
                 type: string
               nextRunAt:
                 description: When the next backup is due.
@@ -355,13 +363,14 @@ spec:
               succeededGeneration:
                 default: 0
                 description: >-
-                  The generation of the spec at the last success. A changed rule of retention
-                  takes effect at the first success after the controller has seen it.
+                  The generation of the spec at the last successful backup. A changed retention
+                  rule takes effect at the first successful backup after the controller has seen the
+                  change.
                 format: int64
                 type: integer
               unverifiedLeft:
                 default: 0
-                description: How many more successes pass before one is verified.
+                description: How many successful backups are left before the next one is verified.
                 format: int32
                 type: integer
             type: object

@@ -39,31 +39,33 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          An S3 bucket that holds backups. Whoever can write one can read the namespace's
-          Secrets.
+          An S3 bucket that holds backups. Anyone who can create or edit one can read the
+          namespace's Secrets.
         properties:
           spec:
             description: The bucket and how to reach it.
             properties:
               addressing:
                 description: >-
-                  Where the bucket's name goes in a request. By default in the path with an
-                  endpoint, and in the host without.
+                  Whether a request has the bucket's name in the path or in the host name. By
+                  default it is in the path if `endpoint` is set, and otherwise in the host name.
                 enum:
                 - Path
                 - VirtualHost
                 type: string
               bucket:
-                description: The bucket's name. It must exist.
+                description: The bucket's name. The bucket must already exist.
                 maxLength: 255
                 minLength: 1
                 type: string
               ca:
-                description: The certificates, in PEM, of a private authority that signed the endpoint's.
+                description: >-
+                  The Secret with the certificates, in PEM, of the private CA that signed the
+                  endpoint's certificate.
                 properties:
                   key:
                     default: ca.crt
-                    description: The key of the certificates.
+                    description: The key that holds the certificates.
                     maxLength: 253
                     pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                     type: string
@@ -81,11 +83,13 @@ spec:
                 properties:
                   identity:
                     description: >-
-                      The Secret that has age private keys, one to a line. Only restores and
-                      verifications get it.
+                      The Secret that has the age private keys, one on each line. Only restores and
+                      verifications can read it.
                     properties:
                       key:
-                        description: The key of the private keys. By default, all of the Secret's keys are read.
+                        description: >-
+                          The key in the Secret that holds the private keys. By default, all keys of the
+                          Secret are read.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
@@ -98,14 +102,14 @@ spec:
                     - name
                     type: object
                   kmsKeyId:
-                    description: The key for `aws:kms`. By default, the account's.
+                    description: The KMS key for `aws:kms`. By default, the account's default key.
                     maxLength: 2048
                     minLength: 1
                     type: string
                   recipients:
                     description: >-
-                      The age public keys (age1...) that new backups are encrypted to. Any one of
-                      their private keys opens a backup.
+                      The age public keys (age1...) that new backups are encrypted with. Any one of
+                      the matching private keys can decrypt a backup.
                     items:
                       maxLength: 4000
                       pattern: ^age1[a-z0-9]+$
@@ -113,7 +117,7 @@ spec:
                     maxItems: 16
                     type: array
                   serverSide:
-                    description: The S3 service's own encryption to ask for.
+                    description: The server-side encryption to request from the S3 service.
                     enum:
                     - AES256
                     - aws:kms
@@ -126,8 +130,8 @@ spec:
                 type: string
               importFrom:
                 description: >-
-                  Other namespaces whose backups in this bucket and prefix may be imported, and
-                  so restored, here.
+                  Other namespaces whose backups, in this bucket and prefix, may be imported and
+                  restored in this namespace.
                 items:
                   maxLength: 63
                   pattern: ^[a-z0-9][-a-z0-9]*$
@@ -135,14 +139,18 @@ spec:
                 maxItems: 64
                 type: array
               minimumAgeSeconds:
-                description: No backup younger than this is deleted, by anyone.
+                description: >-
+                  No backup that is younger than this many seconds is deleted, not even on
+                  request.
                 format: int64
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
               mode:
                 default: ReadWrite
-                description: "`AppendOnly` never deletes an object, not even a failed attempt's. `ReadOnly` serves restores alone."
+                description: >-
+                  What may be done in the bucket. `AppendOnly` never deletes anything, not even
+                  what a failed backup has left. `ReadOnly` allows only restores.
                 enum:
                 - ReadWrite
                 - AppendOnly
@@ -155,17 +163,17 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Annotations for the pods. Ours take precedence.
+                    description: Extra annotations for the pods. They cannot override those that kubectl pg sets.
                     type: object
                   image:
                     description: >-
-                      The image to run. By default the controller's own for a store, and
-                      postgres:VERSION for a cluster.
+                      The image to run. For a store, the default is the controller's image. For a
+                      cluster, it is postgres:VERSION.
                     maxLength: 512
                     minLength: 1
                     type: string
                   imagePullSecrets:
-                    description: As a pod's `imagePullSecrets`.
+                    description: The same as a pod's `imagePullSecrets`.
                     items:
                       description: >-
                         LocalObjectReference contains enough information to let you locate the
@@ -181,21 +189,22 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels for the pods. Ours take precedence.
+                    description: Extra labels for the pods. They cannot override those that kubectl pg sets.
                     type: object
                   nodeSelector:
                     additionalProperties:
                       type: string
-                    description: As a pod's `nodeSelector`.
+                    description: The same as a pod's `nodeSelector`.
                     type: object
                   priorityClassName:
-                    description: As a pod's `priorityClassName`.
+                    description: The same as a pod's `priorityClassName`.
                     type: string
                   resources:
                     description: >-
-                      By default a pod requests 100m of CPU and 128Mi of memory, and is limited to
-                      512Mi; a cluster's has twice that memory. A memory request or limit that is given
-                      alone serves as both, and so does a CPU limit.
+                      The pod's CPU and memory. By default it requests 100m of CPU and 128Mi of
+                      memory, and is limited to 512Mi. A cluster's pod has twice that memory. If only a
+                      memory request or only a memory limit is set, it is used for both. A CPU limit that
+                      is set alone is also the request.
                     properties:
                       limits:
                         additionalProperties:
@@ -203,7 +212,7 @@ spec:
                           minimum: 0.0
                           pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                           x-kubernetes-int-or-string: true
-                        description: As a container's `resources.limits`.
+                        description: The same as a container's `resources.limits`.
                         type: object
                       requests:
                         additionalProperties:
@@ -211,11 +220,11 @@ spec:
                           minimum: 0.0
                           pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                           x-kubernetes-int-or-string: true
-                        description: As a container's `resources.requests`.
+                        description: The same as a container's `resources.requests`.
                         type: object
                     type: object
                   tolerations:
-                    description: As a pod's `tolerations`.
+                    description: The same as a pod's `tolerations`.
                     items:
                       description: >-
                         The pod this Toleration is attached to tolerates any taint that matches the
@@ -279,23 +288,23 @@ spec:
                       accessKeyId: AWS_ACCESS_KEY_ID
                       secretAccessKey: AWS_SECRET_ACCESS_KEY
                       sessionToken: AWS_SESSION_TOKEN
-                    description: Which of the Secret's keys holds what.
+                    description: The names of the keys in the Secret.
                     properties:
                       accessKeyId:
                         default: AWS_ACCESS_KEY_ID
-                        description: The key of the access key's id.
+                        description: The key that holds the access key ID.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
                       secretAccessKey:
                         default: AWS_SECRET_ACCESS_KEY
-                        description: The key of the secret access key.
+                        description: The key that holds the secret access key.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
                       sessionToken:
                         default: AWS_SESSION_TOKEN
-                        description: The key of the session token, which the Secret need not have.
+                        description: The key that holds the session token. The Secret does not need to have one.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
@@ -310,20 +319,22 @@ spec:
                 type: object
               serviceAccountName:
                 description: >-
-                  An existing service account for the Jobs, in place of the one that the
-                  controller makes.
+                  An existing service account for the Jobs, instead of the one that the
+                  controller creates.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               storageClass:
                 description: >-
-                  The storage class of the data, such as STANDARD_IA. It must be one that can be
-                  read at once.
+                  The S3 storage class of the data, such as STANDARD_IA. It must be a class that
+                  can be read without a delay.
                 maxLength: 63
                 pattern: ^[A-Z_]+$
                 type: string
               syncIntervalSeconds:
-                description: Sync this often, as `kubectl pg store sync` does.
+                description: >-
+                  If this is set, the store is synced at this interval, in seconds, as with
+                  `kubectl pg store sync`.
                 format: int64
                 maximum: 31536000.0
                 minimum: 60.0
@@ -337,16 +348,16 @@ spec:
                 identity
               rule: has(self.secret) || has(self.serviceAccountName)
           status:
-            description: What the controller makes of the settings.
+            description: Whether the settings are valid, and what their last check found.
             properties:
               address:
-                description: "For a connection: since when its spec has led to the present server and database."
+                description: "For a connection: when its spec last changed to another server or database."
                 properties:
                   digest:
                     description: A hash of the fields that say where the database is.
                     type: string
                   since:
-                    description: When they got these values.
+                    description: When those fields last changed.
                     format: date-time
                     type: string
                 required:
@@ -354,21 +365,21 @@ spec:
                 - since
                 type: object
               check:
-                description: Its last check, whose result is the `Checked` condition.
+                description: The last check. The result is in the `Checked` condition.
                 properties:
                   at:
-                    description: When it was done.
+                    description: When it finished.
                     format: date-time
                     type: string
                   request:
-                    description: The value that the annotation which asks for this had.
+                    description: The value of the annotation that requested it.
                     type: string
                 required:
                 - at
                 - request
                 type: object
               conditions:
-                description: "`Ready` is unknown while new settings are being checked, and false if they are not valid or their check has failed. Its message then gives the cause and the fix."
+                description: "`Ready` is `Unknown` while new settings are being checked. It is `False` if they are not valid or their check has failed, and its message then gives the cause and the fix."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -429,9 +440,7 @@ spec:
                     additionalProperties:
                       type: string
                     default: {}
-                    description: >-
-                      For each connection that has a folder, the time that the name of its newest
-                      backup begins with.
+                    description: "For each connection that has a folder: the timestamp in the folder name of its newest backup."
                     type: object
                 required:
                 - at
@@ -441,7 +450,7 @@ spec:
                 items:
                   properties:
                     database:
-                      description: The database that it decodes.
+                      description: The database that the slot belongs to.
                       type: string
                     name:
                       description: The slot's name.
@@ -460,39 +469,39 @@ spec:
                     type: string
                   databaseOid:
                     default: 0
-                    description: Its OID.
+                    description: The database's OID.
                     format: int64
                     type: integer
                   otherDatabases:
                     description: >-
-                      The server's other databases, apart from `postgres` and templates. A long list
-                      is cut short.
+                      The server's other databases, except `postgres` and templates. A long list is
+                      cut short.
                     items:
                       type: string
                     type: array
                   replacedDatabases:
-                    description: The copies that restores have kept of the databases which they replaced.
+                    description: The old databases that restores have replaced and kept under another name.
                     items:
                       type: string
                     type: array
                   systemIdentifier:
-                    description: The server's system identifier, where the login may read it.
+                    description: The server's system identifier, if the login may read it.
                     type: string
                   tables:
                     default: 0
-                    description: How many tables it has.
+                    description: The number of tables in the database.
                     format: int64
                     type: integer
                 type: object
               sync:
-                description: "For a store: its last sync, whose result is the `Synced` condition."
+                description: "For a store: its last sync. The result is in the `Synced` condition."
                 properties:
                   at:
-                    description: When it was done.
+                    description: When it finished.
                     format: date-time
                     type: string
                   request:
-                    description: The value that the annotation which asks for this had.
+                    description: The value of the annotation that requested it.
                     type: string
                 required:
                 - at

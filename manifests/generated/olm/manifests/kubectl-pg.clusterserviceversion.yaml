@@ -11,15 +11,15 @@ spec:
   customresourcedefinitions:
     owned:
     - description: >-
-        A PostgreSQL server to back up or restore into. Whoever can write one can read
-        the namespace's Secrets.
+        A PostgreSQL server to back up or restore into. Anyone who can create or edit
+        one can read the namespace's Secrets.
       displayName: PostgresConnection
       kind: PostgresConnection
       name: postgresconnections.kubectl-pg.dev
       version: v1alpha1
     - description: >-
-        An S3 bucket that holds backups. Whoever can write one can read the namespace's
-        Secrets.
+        An S3 bucket that holds backups. Anyone who can create or edit one can read the
+        namespace's Secrets.
       displayName: BackupStore
       kind: BackupStore
       name: backupstores.kubectl-pg.dev
@@ -31,18 +31,20 @@ spec:
       kind: Backup
       name: backups.kubectl-pg.dev
       version: v1alpha1
-    - description: One restore of a Backup or of a part of it, or one verification of it.
+    - description: One restore of a Backup or of a part of it, or one verification of a Backup.
       displayName: Restore
       kind: Restore
       name: restores.kubectl-pg.dev
       version: v1alpha1
-    - description: Backups at set times, by a CronJob. Deleting it keeps its backups.
+    - description: >-
+        Takes backups at set times, with a CronJob. Deleting the schedule keeps its
+        backups.
       displayName: BackupSchedule
       kind: BackupSchedule
       name: backupschedules.kubectl-pg.dev
       version: v1alpha1
     - description: >-
-        A replicated PostgreSQL that fails over by itself. By default, deleting it
+        A replicated PostgreSQL that fails over automatically. By default, deleting it
         keeps its volumes and passwords.
       displayName: PostgresCluster
       kind: PostgresCluster

@@ -41,7 +41,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A replicated PostgreSQL that fails over by itself. By default, deleting it
+          A replicated PostgreSQL that fails over automatically. By default, deleting it
           keeps its volumes and passwords.
         properties:
           spec:
@@ -49,23 +49,23 @@ spec:
             properties:
               antiAffinity:
                 default: Preferred
-                description: Whether instances should be on different nodes, or must.
+                description: Whether running the instances on different nodes is preferred or required.
                 enum:
                 - Preferred
                 - Required
                 type: string
               backupRetention:
                 default: {}
-                description: Which of those backups to keep. With no rule, all are.
+                description: Which of the scheduled backups to keep. With no rule, all are kept.
                 properties:
                   keepDaily:
-                    description: The same for days.
+                    description: Keep the newest backup of each day, for this many days that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepHourly:
-                    description: Keep the newest backup of each of this many hours that have one.
+                    description: Keep the newest backup of each hour, for this many hours that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -77,19 +77,21 @@ spec:
                     minimum: 1.0
                     type: integer
                   keepMonthly:
-                    description: The same for months.
+                    description: Keep the newest backup of each month, for this many months that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepWeekly:
-                    description: The same for weeks, which begin on Monday.
+                    description: >-
+                      Keep the newest backup of each week, for this many weeks that have a backup. A
+                      week begins on Monday.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
                     type: integer
                   keepYearly:
-                    description: The same for years.
+                    description: Keep the newest backup of each year, for this many years that have a backup.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -104,39 +106,39 @@ spec:
                 type: string
               backupStore:
                 description: >-
-                  The BackupStore for those backups. By default, the namespace's only one that
-                  takes backups.
+                  The BackupStore for the scheduled backups. It can be left out if the namespace
+                  has only one store that accepts backups.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               database:
                 description: >-
-                  The database of the role `app` and of the Secret NAME-app. By default `app`, or
-                  that of the backup.
+                  The application's database. The role `app` uses it, and the Secret NAME-app
+                  names it. By default it is `app`, or the database of the backup in `fromBackup`.
                 maxLength: 63
                 pattern: ^[a-zA-Z_][-_a-zA-Z0-9]*$
                 type: string
               deletionPolicy:
                 default: Retain
                 description: >-
-                  What deleting this object does to the volumes and the passwords. Backups always
-                  stay.
+                  Whether deleting this object also deletes the volumes and the passwords.
+                  Backups are always kept.
                 enum:
                 - Retain
                 - Delete
                 type: string
               fromBackup:
                 description: >-
-                  A Backup, in this namespace, whose databases and roles a new cluster begins
-                  with.
+                  A Backup, in this namespace. Its databases and roles are restored into the new
+                  cluster.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               instances:
                 default: 3
                 description: >-
-                  One is the primary, and the others are its replicas. From three on, a failover
-                  loses no acknowledged commit.
+                  The number of instances. One is the primary, and the others are its replicas.
+                  With three or more, a failover loses no acknowledged commit.
                 format: int32
                 maximum: 5.0
                 minimum: 1.0
@@ -145,9 +147,9 @@ spec:
                 additionalProperties:
                   type: string
                 description: >-
-                  Settings of postgresql.conf, with the values in quotes. A change is tried on an
-                  empty server, and then restarts the instances one by one. A value that is not
-                  safe for replication or failover is refused.
+                  Settings for postgresql.conf, with the values in quotes. A change is first
+                  tried on an empty server. Then the instances are restarted one by one. A value that
+                  is not safe for replication or failover is refused.
                 type: object
               pod:
                 default: {}
@@ -158,17 +160,17 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Annotations for the pods. Ours take precedence.
+                    description: Extra annotations for the pods. They cannot override those that kubectl pg sets.
                     type: object
                   image:
                     description: >-
-                      The image to run. By default the controller's own for a store, and
-                      postgres:VERSION for a cluster.
+                      The image to run. For a store, the default is the controller's image. For a
+                      cluster, it is postgres:VERSION.
                     maxLength: 512
                     minLength: 1
                     type: string
                   imagePullSecrets:
-                    description: As a pod's `imagePullSecrets`.
+                    description: The same as a pod's `imagePullSecrets`.
                     items:
                       description: >-
                         LocalObjectReference contains enough information to let you locate the
@@ -184,21 +186,22 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels for the pods. Ours take precedence.
+                    description: Extra labels for the pods. They cannot override those that kubectl pg sets.
                     type: object
                   nodeSelector:
                     additionalProperties:
                       type: string
-                    description: As a pod's `nodeSelector`.
+                    description: The same as a pod's `nodeSelector`.
                     type: object
                   priorityClassName:
-                    description: As a pod's `priorityClassName`.
+                    description: The same as a pod's `priorityClassName`.
                     type: string
                   resources:
                     description: >-
-                      By default a pod requests 100m of CPU and 128Mi of memory, and is limited to
-                      512Mi; a cluster's has twice that memory. A memory request or limit that is given
-                      alone serves as both, and so does a CPU limit.
+                      The pod's CPU and memory. By default it requests 100m of CPU and 128Mi of
+                      memory, and is limited to 512Mi. A cluster's pod has twice that memory. If only a
+                      memory request or only a memory limit is set, it is used for both. A CPU limit that
+                      is set alone is also the request.
                     properties:
                       limits:
                         additionalProperties:
@@ -206,7 +209,7 @@ spec:
                           minimum: 0.0
                           pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                           x-kubernetes-int-or-string: true
-                        description: As a container's `resources.limits`.
+                        description: The same as a container's `resources.limits`.
                         type: object
                       requests:
                         additionalProperties:
@@ -214,11 +217,11 @@ spec:
                           minimum: 0.0
                           pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                           x-kubernetes-int-or-string: true
-                        description: As a container's `resources.requests`.
+                        description: The same as a container's `resources.requests`.
                         type: object
                     type: object
                   tolerations:
-                    description: As a pod's `tolerations`.
+                    description: The same as a pod's `tolerations`.
                     items:
                       description: >-
                         The pod this Toleration is attached to tolerates any taint that matches the
@@ -259,21 +262,23 @@ spec:
                 type: object
               runAsUser:
                 description: >-
-                  The id of the image's postgres user, by default 999. 0 leaves the choice to the
-                  platform.
+                  The user ID of the image's postgres user, by default 999. With 0, the platform
+                  chooses the ID.
                 format: int64
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
               storageClassName:
-                description: By default, the Kubernetes cluster's.
+                description: >-
+                  The storage class of the volumes. By default, the default class of the
+                  Kubernetes cluster.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               storageSize:
                 description: >-
-                  The size of each instance's volume, in Mi, Gi or Ti. It can grow where the
-                  storage class allows that.
+                  The size of each instance's volume, in Mi, Gi or Ti. It can be increased if the
+                  storage class allows volume expansion.
                 maxLength: 12
                 type: string
                 x-kubernetes-validations:
@@ -283,13 +288,13 @@ spec:
                   rule: "!isQuantity(self) || !quantity(self).isLessThan(quantity(oldSelf))"
               tlsSecret:
                 description: >-
-                  A kubernetes.io/tls Secret with the servers' certificate, which is reloaded
-                  when it changes. By default one is generated.
+                  A kubernetes.io/tls Secret with the servers' certificate. The servers reload it
+                  when it changes. By default, a certificate is generated.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               version:
-                description: "A major from 13 to 18, or a minor, in quotes: \"16\" or \"16.2\". It is the image's tag. The major cannot change."
+                description: "The PostgreSQL version, in quotes: a major version from 13 to 18 such as \"16\", or a minor version such as \"16.2\". It is used as the image's tag. The major version cannot be changed."
                 maxLength: 6
                 type: string
                 x-kubernetes-validations:
@@ -309,10 +314,10 @@ spec:
             - message: "fromBackup cannot be changed: make a new cluster from a backup of this one"
               rule: "has(self.fromBackup) ? has(oldSelf.fromBackup) && self.fromBackup == oldSelf.fromBackup : !has(oldSelf.fromBackup)"
           status:
-            description: How the cluster is doing.
+            description: The state of the cluster.
             properties:
               conditions:
-                description: "`Ready` is true when all is as the spec asks. `Writable` is true when the primary can commit. `Synchronous` is true when a failover would lose no acknowledged commit."
+                description: "`Ready` is true when the cluster matches its spec. `Writable` is true when the primary can commit. `Synchronous` is true when a failover would lose no acknowledged commit."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -364,14 +369,14 @@ spec:
                 x-kubernetes-list-type: map
               instances:
                 default: 0
-                description: How many pods there are.
+                description: The number of pods.
                 format: int32
                 type: integer
               lastBackup:
                 description: The newest good backup.
                 properties:
                   at:
-                    description: When it began.
+                    description: When the backup began.
                     format: date-time
                     type: string
                   backup:
@@ -382,7 +387,7 @@ spec:
                 - backup
                 type: object
               members:
-                description: Each instance.
+                description: The state of each instance.
                 items:
                   properties:
                     fault:
@@ -390,20 +395,22 @@ spec:
                       type: string
                     lagBytes:
                       description: >-
-                        The bytes of WAL that a replica has yet to replay, or 0 while it is less than 3
-                        seconds behind.
+                        How many bytes of WAL a replica has not replayed yet. It is 0 while the replica
+                        is less than 3 seconds behind.
                       format: int64
                       type: integer
                     message:
-                      description: Why it is not ready, or what has failed.
+                      description: Why the instance is not ready, or what has failed.
                       type: string
                     name:
                       default: ""
-                      description: Its pod's name.
+                      description: The name of the instance's pod.
                       type: string
                     ready:
                       default: false
-                      description: Whether it is the primary and takes connections, or follows the primary.
+                      description: >-
+                        Whether the instance is the primary and accepts connections, or streams from
+                        the primary.
                       type: boolean
                     role:
                       default: ""
@@ -414,24 +421,26 @@ spec:
                       format: int64
                       type: integer
                     walEnd:
-                      description: "While there is no primary: where its WAL ends. A later term counts for more than a later position."
+                      description: >-
+                        Where the instance's WAL ends. It is set only while there is no primary. To
+                        find the furthest instance, compare the terms first, and then the positions.
                       type: string
                   type: object
                 type: array
               primary:
-                description: The primary's pod. Absent during a failover.
+                description: The name of the primary's pod. It is absent during a failover.
                 type: string
               readyInstances:
                 default: 0
-                description: How many of them are the primary or follow it.
+                description: The number of instances that are the primary or stream from it.
                 format: int32
                 type: integer
               restored:
-                description: Whether `fromBackup` has been dealt with.
+                description: Whether the restore of `fromBackup` is over.
                 type: boolean
               term:
                 default: 0
-                description: It grows with each election of a primary.
+                description: A number that increases with each election of a primary.
                 format: int64
                 type: integer
               version:

@@ -38,8 +38,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A PostgreSQL server to back up or restore into. Whoever can write one can read
-          the namespace's Secrets.
+          A PostgreSQL server to back up or restore into. Anyone who can create or edit
+          one can read the namespace's Secrets.
         properties:
           spec:
             description: >-
@@ -47,10 +47,10 @@ spec:
               the Secret.
             properties:
               completeFilter:
-                description: "A filter that leaves out nothing of value, such as the rows of a log. A backup that takes all that this one does counts as complete: it can be `latest`, and it keeps the connection from being overdue."
+                description: "A filter that leaves out only unimportant data, such as the rows of a log table. A backup that includes everything that this filter includes counts as complete: it can be `latest`, and it keeps the connection from being overdue."
                 properties:
                   excludeSchemas:
-                    description: Not the schemas that match.
+                    description: Leave out the schemas that match.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -58,7 +58,7 @@ spec:
                     maxItems: 64
                     type: array
                   excludeTableData:
-                    description: The definitions of the tables that match, without their rows.
+                    description: Leave out the rows of the tables that match, but back up their definitions.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -66,7 +66,7 @@ spec:
                     maxItems: 64
                     type: array
                   excludeTables:
-                    description: Not the tables that match, nor their partitions and children.
+                    description: Leave out the tables that match, with their partitions and child tables.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -74,7 +74,9 @@ spec:
                     maxItems: 64
                     type: array
                   schemas:
-                    description: Only the schemas that match, as to pg_dump. Any filter makes the backup partial.
+                    description: >-
+                      Back up only the schemas that match this pg_dump pattern. Any filter makes the
+                      backup partial.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -83,8 +85,8 @@ spec:
                     type: array
                   tables:
                     description: >-
-                      Only the tables that match, with their partitions and children, and what they
-                      need.
+                      Back up only the tables that match, with their partitions, their child tables
+                      and the objects that they depend on.
                     items:
                       maxLength: 300
                       minLength: 1
@@ -93,7 +95,7 @@ spec:
                     type: array
                 type: object
               database:
-                description: The database that a Backup takes unless it names others.
+                description: The database to back up, unless a Backup names others.
                 maxLength: 63
                 minLength: 1
                 type: string
@@ -104,23 +106,23 @@ spec:
                 type: string
               overdueAfterSeconds:
                 description: >-
-                  The connection is overdue when its newest good backup is older than this. By
-                  default 26 hours, or longer where its schedules are rarer. 0 means that it needs no
-                  backups.
+                  The connection is overdue when its newest good backup is older than this many
+                  seconds. The default is 26 hours, or more if its schedules run less often than
+                  daily. 0 means that it needs no backups.
                 format: int64
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
               port:
-                description: The server's port. 5432 where the Secret has none either.
+                description: The server's port. If the Secret has none either, it is 5432.
                 format: int32
                 maximum: 65535.0
                 minimum: 1.0
                 type: integer
               replicas:
                 description: >-
-                  Standbys of this server, on the same port. A backup reads from the first that
-                  has caught up, or else from `host`.
+                  The hosts of standbys of this server, on the same port. A backup reads from the
+                  first one that has caught up. If none has, it reads from `host`.
                 items:
                   maxLength: 253
                   minLength: 1
@@ -135,7 +137,7 @@ spec:
                 properties:
                   allow:
                     default: NewDatabase
-                    description: "`None` refuses every restore. `NewDatabase` lets one make a database, fill an empty one or add missing tables, and never change what is there. `Replace` also lets one take a database's place."
+                    description: "`None` refuses every restore. With `NewDatabase`, a restore may create a database, fill an empty one, or add missing tables. It never changes existing data. With `Replace`, it may also replace a database."
                     enum:
                     - None
                     - NewDatabase
@@ -152,17 +154,17 @@ spec:
                   roles:
                     default: NoLogin
                     description: >-
-                      How missing roles are made. `NoLogin` makes those that the database needs, with
-                      no attributes or password. `Whole` makes all of the backup's, with their
-                      attributes, passwords and memberships. Existing roles never change.
+                      How missing roles are created. `NoLogin` creates only those that the database
+                      needs, with no attributes or password. `Whole` creates all roles in the backup,
+                      with their attributes, passwords and memberships. Existing roles are never changed.
                     enum:
                     - NoLogin
                     - Whole
                     type: string
                   secret:
                     description: >-
-                      Another login for restores, so that backups can use a read-only one. Only its
-                      username and password are read.
+                      A Secret with a separate login for restores, so that backups can use a
+                      read-only one. Only its username and password are read.
                     properties:
                       keys:
                         default:
@@ -171,42 +173,42 @@ spec:
                           password: password
                           port: port
                           username: username
-                        description: Which of the Secret's keys holds what.
+                        description: The names of the keys in the Secret.
                         properties:
                           database:
                             default: dbname
-                            description: The key of the database's name.
+                            description: The key that holds the database's name.
                             maxLength: 253
                             pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                             type: string
                           host:
                             default: host
-                            description: The key of the host.
+                            description: The key that holds the host.
                             maxLength: 253
                             pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                             type: string
                           password:
                             default: password
-                            description: The key of the password.
+                            description: The key that holds the password.
                             maxLength: 253
                             pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                             type: string
                           port:
                             default: port
-                            description: The key of the port.
+                            description: The key that holds the port.
                             maxLength: 253
                             pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                             type: string
                           url:
                             description: >-
-                              The key of a postgres:// or jdbc:postgresql:// URL. What the URL says comes
-                              before the other keys.
+                              The key that holds a postgres:// or jdbc:postgresql:// URL. Values in the URL
+                              override the other keys.
                             maxLength: 253
                             pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                             type: string
                           username:
                             default: username
-                            description: The key of the role's name.
+                            description: The key that holds the role's name.
                             maxLength: 253
                             pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                             type: string
@@ -230,42 +232,42 @@ spec:
                       password: password
                       port: port
                       username: username
-                    description: Which of the Secret's keys holds what.
+                    description: The names of the keys in the Secret.
                     properties:
                       database:
                         default: dbname
-                        description: The key of the database's name.
+                        description: The key that holds the database's name.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
                       host:
                         default: host
-                        description: The key of the host.
+                        description: The key that holds the host.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
                       password:
                         default: password
-                        description: The key of the password.
+                        description: The key that holds the password.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
                       port:
                         default: port
-                        description: The key of the port.
+                        description: The key that holds the port.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
                       url:
                         description: >-
-                          The key of a postgres:// or jdbc:postgresql:// URL. What the URL says comes
-                          before the other keys.
+                          The key that holds a postgres:// or jdbc:postgresql:// URL. Values in the URL
+                          override the other keys.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
                       username:
                         default: username
-                        description: The key of the role's name.
+                        description: The key that holds the role's name.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
@@ -285,12 +287,13 @@ spec:
                 properties:
                   ca:
                     description: >-
-                      The certificates, in PEM, that the server's must be signed by. Without it,
-                      `verify-ca` and `verify-full` use the public authorities.
+                      The Secret with the CA certificates, in PEM, that the server's certificate is
+                      checked against. Without it, `verify-ca` and `verify-full` use the public
+                      certificate authorities.
                     properties:
                       key:
                         default: ca.crt
-                        description: The key of the certificates.
+                        description: The key that holds the certificates.
                         maxLength: 253
                         pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
                         type: string
@@ -304,16 +307,16 @@ spec:
                     type: object
                   clientCertificateSecret:
                     description: >-
-                      The name of a Secret whose tls.crt and tls.key identify the client. With it, a
-                      password is optional.
+                      The name of a Secret with a client certificate, in the keys tls.crt and
+                      tls.key. If this is set, a password is optional.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   mode:
                     default: prefer
                     description: >-
-                      As libpq's `sslmode`. With `prefer`, the mode in the Secret's URL counts, if it
-                      has one.
+                      The same as libpq's `sslmode`. If this is `prefer` and the Secret's URL has a
+                      mode, that mode is used.
                     enum:
                     - disable
                     - allow
@@ -334,7 +337,9 @@ spec:
                 description: How backups of this server are verified.
                 properties:
                   checks:
-                    description: Queries to run on the restored data. Each must give one value, true.
+                    description: >-
+                      Queries to run on the restored data. Each must return a single value, which
+                      must be true.
                     items:
                       properties:
                         database:
@@ -362,20 +367,21 @@ spec:
                     type: array
                   image:
                     description: >-
-                      An image that has the server's major and extensions, with `initdb` and
-                      `postgres` on its PATH. By default, postgres:MAJOR.
+                      The image of the temporary server. It must have the same major version and
+                      extensions as the server that was backed up, and `initdb` and `postgres` on its PATH.
+                      By default, postgres:MAJOR.
                     maxLength: 512
                     minLength: 1
                     type: string
                   parameters:
                     additionalProperties:
                       type: string
-                    description: Settings for the throwaway server, such as shared_preload_libraries.
+                    description: PostgreSQL settings for the temporary server, such as shared_preload_libraries.
                     type: object
                   resources:
                     description: >-
-                      The throwaway server's resources. By default it requests 100m of CPU and 256Mi,
-                      and is limited to 1Gi.
+                      The temporary server's CPU and memory. By default it requests 100m of CPU and
+                      256Mi of memory, and is limited to 1Gi.
                     properties:
                       limits:
                         additionalProperties:
@@ -383,7 +389,7 @@ spec:
                           minimum: 0.0
                           pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                           x-kubernetes-int-or-string: true
-                        description: As a container's `resources.limits`.
+                        description: The same as a container's `resources.limits`.
                         type: object
                       requests:
                         additionalProperties:
@@ -391,30 +397,34 @@ spec:
                           minimum: 0.0
                           pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                           x-kubernetes-int-or-string: true
-                        description: As a container's `resources.requests`.
+                        description: The same as a container's `resources.requests`.
                         type: object
                     type: object
                   runAsUser:
                     default: 999
                     description: >-
-                      The id of the image's postgres user. 0 leaves the choice to the image or the
-                      platform, as OpenShift requires.
+                      The user ID of the image's postgres user. With 0, the image or the platform
+                      chooses the ID, as OpenShift requires.
                     format: int64
                     maximum: 2147483647.0
                     minimum: 0.0
                     type: integer
                   volume:
                     description: >-
-                      A volume for the throwaway server, made and deleted with the pod. By default it
-                      uses the node's disk.
+                      A volume for the temporary server, which is created and deleted with the pod.
+                      By default, the server uses the node's disk.
                     properties:
                       size:
-                        description: Such as 100Gi. It must hold the restored databases with their indexes.
+                        description: >-
+                          The volume's size, such as 100Gi. It must hold the restored databases with
+                          their indexes.
                         maxLength: 20
                         pattern: ^[0-9]+(\.[0-9]+)?[MGT]i?$
                         type: string
                       storageClassName:
-                        description: By default, the cluster's.
+                        description: >-
+                          The volume's storage class. By default, the default class of the Kubernetes
+                          cluster.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
@@ -426,16 +436,16 @@ spec:
             - secret
             type: object
           status:
-            description: What the controller makes of the settings.
+            description: Whether the settings are valid, and what their last check found.
             properties:
               address:
-                description: "For a connection: since when its spec has led to the present server and database."
+                description: "For a connection: when its spec last changed to another server or database."
                 properties:
                   digest:
                     description: A hash of the fields that say where the database is.
                     type: string
                   since:
-                    description: When they got these values.
+                    description: When those fields last changed.
                     format: date-time
                     type: string
                 required:
@@ -443,21 +453,21 @@ spec:
                 - since
                 type: object
               check:
-                description: Its last check, whose result is the `Checked` condition.
+                description: The last check. The result is in the `Checked` condition.
                 properties:
                   at:
-                    description: When it was done.
+                    description: When it finished.
                     format: date-time
                     type: string
                   request:
-                    description: The value that the annotation which asks for this had.
+                    description: The value of the annotation that requested it.
                     type: string
                 required:
                 - at
                 - request
                 type: object
               conditions:
-                description: "`Ready` is unknown while new settings are being checked, and false if they are not valid or their check has failed. Its message then gives the cause and the fix."
+                description: "`Ready` is `Unknown` while new settings are being checked. It is `False` if they are not valid or their check has failed, and its message then gives the cause and the fix."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -518,9 +528,7 @@ spec:
                     additionalProperties:
                       type: string
                     default: {}
-                    description: >-
-                      For each connection that has a folder, the time that the name of its newest
-                      backup begins with.
+                    description: "For each connection that has a folder: the timestamp in the folder name of its newest backup."
                     type: object
                 required:
                 - at
@@ -530,7 +538,7 @@ spec:
                 items:
                   properties:
                     database:
-                      description: The database that it decodes.
+                      description: The database that the slot belongs to.
                       type: string
                     name:
                       description: The slot's name.
@@ -549,39 +557,39 @@ spec:
                     type: string
                   databaseOid:
                     default: 0
-                    description: Its OID.
+                    description: The database's OID.
                     format: int64
                     type: integer
                   otherDatabases:
                     description: >-
-                      The server's other databases, apart from `postgres` and templates. A long list
-                      is cut short.
+                      The server's other databases, except `postgres` and templates. A long list is
+                      cut short.
                     items:
                       type: string
                     type: array
                   replacedDatabases:
-                    description: The copies that restores have kept of the databases which they replaced.
+                    description: The old databases that restores have replaced and kept under another name.
                     items:
                       type: string
                     type: array
                   systemIdentifier:
-                    description: The server's system identifier, where the login may read it.
+                    description: The server's system identifier, if the login may read it.
                     type: string
                   tables:
                     default: 0
-                    description: How many tables it has.
+                    description: The number of tables in the database.
                     format: int64
                     type: integer
                 type: object
               sync:
-                description: "For a store: its last sync, whose result is the `Synced` condition."
+                description: "For a store: its last sync. The result is in the `Synced` condition."
                 properties:
                   at:
-                    description: When it was done.
+                    description: When it finished.
                     format: date-time
                     type: string
                   request:
-                    description: The value that the annotation which asks for this had.
+                    description: The value of the annotation that requested it.
                     type: string
                 required:
                 - at

@@ -37,52 +37,54 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: One restore of a Backup or of a part of it, or one verification of it.
+        description: One restore of a Backup or of a part of it, or one verification of a Backup.
         properties:
           spec:
             description: What to restore, and where to. Only `cancel` can change after creation.
             properties:
               cancel:
-                description: Set to true to stop the run. It cannot be taken back.
+                description: Set this to true to stop the run. It cannot be set back to false.
                 type: boolean
               deadlineSeconds:
                 default: 86400
-                description: The run fails if it is not done this long after its creation, waiting included.
+                description: >-
+                  The run fails if it has not finished this many seconds after its creation. Time
+                  spent waiting counts too.
                 format: int64
                 maximum: 31536000.0
                 minimum: 1.0
                 type: integer
               into:
-                description: Put the one table's columns and rows into a new table of this name.
+                description: Restore the columns and rows of one table into a new table with this name.
                 maxLength: 300
                 minLength: 1
                 type: string
               jobs:
                 description: >-
-                  How many connections move rows at once. By default the pod's CPUs, from 2 to 4,
-                  and at most half of the server's free connections.
+                  How many connections copy rows in parallel. By default it is the pod's number
+                  of CPUs, but from 2 to 4, and at most half of the server's free connections.
                 format: int32
                 maximum: 32.0
                 minimum: 1.0
                 type: integer
               noAcl:
-                description: Restore no grants.
+                description: Do not restore grants.
                 type: boolean
               noOwner:
-                description: Leave every object to the role that restores.
+                description: "Do not restore owners: the role that restores owns every object."
                 type: boolean
               replace:
                 description: >-
-                  Take the place of the database, whose sessions are ended. It is kept under a
-                  dated name.
+                  Replace the existing database. Its sessions are ended, and it is kept under a
+                  name with the date in it.
                 type: boolean
               schemaOnly:
-                description: Restore the definitions, and no rows.
+                description: Restore only the definitions, without rows.
                 type: boolean
               schemas:
                 description: >-
-                  Only these schemas. In a database that exists, what is missing of them is put
-                  back.
+                  Restore only these schemas. If the target database exists, the objects that it
+                  lacks are added.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -96,7 +98,7 @@ spec:
                     description: Restore every database of the backup, each under its own name.
                     type: boolean
                   backup:
-                    description: The Backup, in this namespace.
+                    description: The name of the Backup, in this namespace.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -107,8 +109,8 @@ spec:
                       rule: self != 'latest'
                   database:
                     description: >-
-                      Which of the backup's databases. By default the one named like the target, or
-                      else its only one beside `postgres`.
+                      Which of the backup's databases to restore. By default, the one with the
+                      target's name. If there is none, the backup's only database other than `postgres`.
                     maxLength: 63
                     minLength: 1
                     type: string
@@ -117,14 +119,14 @@ spec:
                 type: object
               startBefore:
                 description: >-
-                  The restore fails, and changes nothing, if it has not begun by then. `replace`
-                  requires it.
+                  If the restore has not begun by this time, it fails and changes nothing.
+                  `replace` requires this field.
                 format: date-time
                 type: string
               tables:
                 description: >-
-                  Only these tables, each as NAME or SCHEMA.NAME. In a database that exists, they
-                  must be missing.
+                  Restore only these tables, each as NAME or SCHEMA.NAME. The target database
+                  must not have them.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -136,22 +138,25 @@ spec:
                 description: Where the data goes.
                 properties:
                   connection:
-                    description: The PostgresConnection, in this namespace. By default, the backup's own.
+                    description: >-
+                      The PostgresConnection to restore into, in this namespace. By default, the one
+                      that was backed up.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   database:
                     description: >-
-                      The database to make, or to fill where it exists and is empty. By default, the
-                      name it had.
+                      The database to create, or to fill if it exists and is empty. By default, the
+                      name that it has in the backup.
                     maxLength: 63
                     minLength: 1
                     type: string
                   verify:
                     description: >-
-                      Verify the backup, and restore it nowhere. `Full` restores all its databases
-                      into a throwaway server inside the Job, and compares. `Quick` only checks the
-                      hashes. The Backup's `Verified` condition gets the result.
+                      Verify the backup instead of restoring it to a server. `Full` restores all its
+                      databases into a temporary server inside the Job, and compares them with the
+                      backup. `Quick` only checks the hashes. The result is in the Backup's `Verified`
+                      condition.
                     enum:
                     - Full
                     - Quick
@@ -204,14 +209,14 @@ spec:
             description: The progress and the result of the restore.
             properties:
               bytes:
-                description: The size in the bucket of what was restored.
+                description: The size of the restored data in the bucket, in bytes.
                 format: int64
                 type: integer
               commits:
                 description: >-
-                  The transactions that finish its databases, noted before each commits. A pod
-                  that takes over from a dead one asks the server about them, and so never restores a
-                  database twice.
+                  The last transaction of each database, recorded before it commits. If a pod
+                  dies, the next one asks the server whether they committed, so no database is
+                  restored twice.
                 items:
                   properties:
                     bytes:
@@ -224,7 +229,7 @@ spec:
                       description: The database's name.
                       type: string
                     keptAs:
-                      description: The name that it gives to the database which it replaces.
+                      description: The new name of the database that it replaces.
                       type: string
                     rows:
                       default: 0
@@ -237,7 +242,7 @@ spec:
                       type: string
                     witness:
                       default: 0
-                      description: The OID of a database or a table that is in place once it has committed.
+                      description: The OID of a database or a table that exists once the transaction has committed.
                       format: int64
                       type: integer
                   type: object
@@ -247,7 +252,7 @@ spec:
                 format: date-time
                 type: string
               conditions:
-                description: "`Ready` is true once the run has succeeded. Otherwise its reason and message say what is going on."
+                description: "`Ready` is true once the run has succeeded. Until then, its reason and message say what is happening."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -298,12 +303,12 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               databases:
-                description: The databases that were made or filled.
+                description: The databases that were created or filled.
                 items:
                   type: string
                 type: array
               dropped:
-                description: The copies from earlier replacements that this one dropped.
+                description: The old databases that earlier restores had kept, and that this restore dropped.
                 items:
                   type: string
                 type: array
@@ -311,7 +316,7 @@ spec:
                 description: The name of the run's Job, once it has one.
                 type: string
               keptAs:
-                description: The name that the replaced database is kept under.
+                description: The new name of the old database, which was replaced and kept.
                 type: string
               phase:
                 description: "`Pending`, `Running`, `Succeeded` or `Failed`. The last two are final."
@@ -325,7 +330,7 @@ spec:
                 - message: Succeeded and Failed are final
                   rule: self == oldSelf || !(oldSelf in ['Succeeded', 'Failed'])
               progress:
-                description: How far the run is, updated about once a second.
+                description: The run's progress. It is updated about once a second.
                 properties:
                   blocking:
                     description: Set while another session waits for a lock that this run holds.
@@ -352,7 +357,7 @@ spec:
                     description: What the executor is doing, in words for people.
                     type: string
                   table:
-                    description: The table that was last begun.
+                    description: The table that was started most recently.
                     type: string
                   totalBytes:
                     default: 0
@@ -361,23 +366,23 @@ spec:
                     type: integer
                   totalItems:
                     default: 0
-                    description: How many items the step has. 0 where it is measured in bytes.
+                    description: How many items the step has. 0 if it is measured in bytes.
                     format: int64
                     type: integer
                 type: object
               rows:
-                description: Rows restored.
+                description: The number of rows that were restored.
                 format: int64
                 type: integer
               startedAt:
-                description: When the executor began its work.
+                description: When the run's pod began its work.
                 format: date-time
                 type: string
               url:
                 description: The folder that was restored.
                 type: string
               warnings:
-                description: What you should know, though it did not fail the run.
+                description: Problems that did not fail the run.
                 items:
                   type: string
                 type: array
