@@ -1,5 +1,5 @@
 //! The paths under which a release exported what lives elsewhere, or has another name. Programs
-//! that were written against that release use them. Our own code uses the items' own paths.
+//! that were written against that release use them. The other crates use the items' own paths.
 //!
 //! The crate's root re-exports the public modules. A module `in_X` holds what the module `X`
 //! re-exports.

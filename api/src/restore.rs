@@ -64,6 +64,7 @@ pub struct RestoreSpec {
     /// Where the data goes.
     #[serde(default)]
     pub target: Target,
+    // A release exported this field, so it keeps its name.
     #[serde(flatten)]
     pub manner: RestoreOptions,
     /// If the restore has not begun by this time, it fails and changes nothing. `replace` requires

@@ -115,7 +115,7 @@ impl Deletion<'_> {
 /// one of them sees the other, and stops.
 pub struct Sweep<'a> {
     pub installation: &'a str,
-    /// The UID of the run that sweeps, which has ended.
+    /// The UID of the current run. Its backup is over, so its unfinished folders can go at once.
     pub run_uid: &'a str,
 }
 
@@ -159,7 +159,7 @@ impl Sweep<'_> {
         if !may_be_swept(&paths) {
             return Ok(None);
         }
-        // Not every store can list these, and not every key may.
+        // Some stores cannot list unfinished uploads, and some credentials may not.
         let uploads = folder.location.unfinished_uploads().await;
         for upload in uploads.unwrap_or_default() {
             folder.location.store().abort_upload(&upload).await?;

@@ -66,7 +66,8 @@ pub fn gap_of_store(backup: &Backup, stores: &[&BackupStore]) -> Option<Gap> {
 }
 
 impl CheckedContents {
-    /// True if this listing should have found the backup, and found no folder that is as new.
+    /// True if the backup had finished before this listing, but the newest folder in the listing is
+    /// older, or there is none.
     pub fn lacks(&self, backup: &Backup) -> bool {
         let completed_at = backup
             .run_status()

@@ -156,7 +156,7 @@ impl<'a> StorePlan<'a> {
         reasons
     }
 
-    /// The rules that keep this backup. Each of them counts it.
+    /// The rules that keep this backup. It uses up one place in each of them.
     fn reasons_of_rules(&mut self, backup: &Backup, coverage: &Coverage<'a>) -> Vec<String> {
         let mut reasons = Vec::new();
         if backup.verified_at().is_some()

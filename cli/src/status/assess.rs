@@ -133,7 +133,8 @@ fn server_change(connection: &str, protection: &Protection) -> Option<Finding> {
     ))
 }
 
-/// `complete` are the schedules whose backups would count. If there are any, they are suspended.
+/// For a connection that has no active schedule of complete backups. `complete` lists the suspended
+/// ones.
 fn no_schedule(
     connection: &str,
     all: &[&BackupSchedule],

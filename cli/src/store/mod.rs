@@ -69,7 +69,7 @@ pub struct Add {
     /// A service account for the Jobs. If it has a cloud identity, you need no --secret.
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     service_account: Option<String>,
-    /// What kubectl pg may do in the bucket.
+    /// ReadWrite allows everything, AppendOnly never deletes, and ReadOnly only restores.
     #[arg(long, default_value_t, value_parser = one_of::<StoreMode>(), ignore_case = true)]
     mode: StoreMode,
     /// Never delete a backup that is younger than this.

@@ -33,7 +33,7 @@ pub enum Step<'a> {
     Refuse(Failure),
     /// A restore or a verification is reading the data.
     WaitForRestore,
-    /// The backup was released, but the bucket still marks it as kept.
+    /// The backup is no longer pinned, but the bucket still marks it as kept.
     RemoveKeepMark(&'a BackupStore),
     /// Start or poll the Job that deletes the data.
     Delete(&'a BackupStore),

@@ -20,8 +20,8 @@ use crate::{events, lifecycle};
 /// How long a finished Job stays. A failed trial is repeated after that.
 const TTL_SECONDS: i32 = 120;
 
-/// It is done when the spec's configuration has passed. It is an error if the configuration has
-/// failed, or cannot be tried.
+/// Starts or polls the Job that tests the spec's configuration. The result is "done" if the test has
+/// passed, and an error if it has failed or cannot run.
 pub async fn start_or_poll(
     cluster: &PostgresCluster,
     context: &Context,

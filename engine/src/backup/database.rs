@@ -90,7 +90,7 @@ impl Work<'_> {
         } = &**attempt;
         let query = "SELECT current_setting('server_encoding')";
         let encoding = observer.texts(query, "read the encoding").await?.concat();
-        // The leader takes one of them.
+        // One connection is reserved for the leader, which holds the snapshot.
         let free_connections = observer.free_connections().await?.saturating_sub(1);
         let workers = workers::count(request.jobs, workers::cpus(), free_connections);
 

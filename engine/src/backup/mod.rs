@@ -133,8 +133,8 @@ async fn write_backup(
     if manifest.started.is_past_deadline(Utc::now()) {
         return Err(Failure::new(
             Reason::DeadlineExceeded,
-            "it was not done within its deadline",
-            "make a new run",
+            "the backup did not finish before its deadline",
+            "start a new backup",
         ));
     }
     attempt.folder.finish(&manifest).await?;

@@ -76,13 +76,14 @@ impl Journal {
             session => session?,
         };
         let status = final_status(&session, &commit.transaction).await?;
-        // A second replacement would drop the real database. So for a replacement, the witness
-        // decides even if the server does not know the transaction as committed.
+        // Replacing twice would drop the original database. So for a replacement, look for the new
+        // database even if the server does not know the transaction as committed.
         let is_replacement = commit.kept_as.is_some();
         if status.as_deref() != Some("committed") && !is_replacement {
             return Ok(false);
         }
-        // After a crash, another transaction may have been given the same id.
+        // After a crash, another transaction may have been given the same id. The witness is the OID
+        // of something that the restore created, so it exists only if the restore did commit.
         let has_witness = session
             .is_true(HAS_WITNESS, &[&commit.witness], ASK)
             .await?;

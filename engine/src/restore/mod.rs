@@ -4,9 +4,9 @@
 //!
 //! 1. `targets` claims the database, and finds out which kind of target it is.
 //! 2. `plan` decides what to restore. It is pure, and `survey` gathers the facts for it.
-//! 3. `builder` fills a database of its own, or `live` adds to a database that is in use. Both load
-//!    the rows through the pipeline in `rows`.
-//! 4. One transaction commits the work. `journal` records it first.
+//! 3. `builder` fills a new or empty database, or `live` adds to one that is in use. Both load the
+//!    rows through the pipeline in `rows`.
+//! 4. One transaction commits the work. `journal` records its id first.
 
 mod builder;
 mod claim;

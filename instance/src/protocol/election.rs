@@ -114,7 +114,8 @@ impl<'a> Candidate<'a> {
             && (self.is_as_far_as(self.record.last_primary()) || is_past_its_shutdown)
     }
 
-    /// True if it is as far as so many replicas that one of them has every acknowledged commit.
+    /// True if this instance has at least as much WAL as enough replicas. "Enough" means that one of
+    /// them is sure to have every acknowledged commit.
     fn is_as_far_as_enough_replicas(&self) -> bool {
         let quorum = &self.record.quorum;
         let not_ahead = quorum

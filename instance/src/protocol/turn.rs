@@ -135,7 +135,8 @@ impl Instance {
         Ok(outcome)
     }
 
-    /// A steady instance reads about once for each renewal. Any other reads in every turn.
+    /// A healthy instance reads the Leases about once in each renewal interval. Otherwise it reads
+    /// them in every turn.
     async fn read_if_due(&mut self, environment: &mut impl Environment) -> Result {
         let record = self.board.as_ref().and_then(|board| board.record.as_ref());
         let has_primary = record.is_some_and(|record| record.serving().is_some());

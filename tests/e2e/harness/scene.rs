@@ -36,7 +36,8 @@ impl Scene {
             .ok();
     }
 
-    /// Makes the object `run` with a plugin command, and gives its pod once the gate holds it.
+    /// Runs the plugin command, waits until the gate blocks an S3 request, and returns the pod of the
+    /// Backup or Restore that is named `run`.
     pub fn held(&self, gate: &Gate, run: &str, command: &str) -> Pod {
         self.route_through(gate);
         self.namespace.pg(command).arg("--no-wait").ok();

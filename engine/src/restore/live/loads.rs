@@ -28,7 +28,7 @@ pub async fn into_new_tables<'a>(
                     "the rows of {:?} can be loaded only through its parent, which has live rows",
                     load.table.label()
                 ),
-                "put them beside it with --into NAME",
+                "restore the rows into a new table with --into NAME",
             ));
         }
     }

@@ -72,8 +72,8 @@ pub async fn warn_of_publications(context: Context<'_>, tables: &[String]) -> Re
     for row in rows.doing(ACTION)? {
         let name: &str = row.get("pubname");
         context.tracker.warn(format!(
-            "publication {name:?} sends the restored rows to its subscribers, which need the \
-             table, and empty"
+            "publication {name:?} sends the restored rows to its subscribers: each of them \
+             must already have the table, with no rows in it"
         ));
     }
     Ok(())

@@ -19,7 +19,8 @@ pub async fn run(
     mut stages: Vec<Box<dyn Stage>>,
 ) -> Result<()> {
     let action = &format!("load table {:?}", destination.table);
-    // Others can write to this kind of target meanwhile, so its mark records which rows are ours.
+    // Others can write to this kind of target meanwhile. So the transaction's id is recorded, and a
+    // cleanup can tell our rows from theirs.
     let is_recorded = target == Target::Empty;
     if is_recorded {
         let begin = format!("BEGIN; {RECORD_LOAD}");

@@ -18,7 +18,8 @@ pub trait Stage: Send {
     fn finish(&mut self, copied_rows: u64) -> Result<()>;
 }
 
-/// The stages that a batch's text passes through, in order.
+/// The stages that a batch's text passes through, in order. These two count the original bytes, so
+/// a stage that changes the text goes after them.
 pub fn for_batch(batch: &Batch, tracker: &Arc<Tracker>) -> Vec<Box<dyn Stage>> {
     let size_check = SizeCheck {
         origin: batch.origin.clone(),
