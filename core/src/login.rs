@@ -25,23 +25,31 @@ impl Login {
             return Err(UNENCODED_PASSWORD);
         }
         let get = |name| url.get(name).map_err(explain);
-        let ssl_mode = match get("sslmode")?.as_deref() {
-            Some("no-verify") => Some(SslMode::Require),
-            Some(mode) => Some(mode.parse().map_err(|_| "has an unknown sslmode")?),
-            None => match get("ssl")?.as_deref() {
-                Some("true" | "require") => Some(SslMode::Require),
-                _ => None,
-            },
-        };
         Ok(Self {
             host: get("host")?,
             port: get("port")?,
             database: get("dbname")?,
             username: get("user")?,
             password: get("password")?,
-            ssl_mode,
+            ssl_mode: ssl_mode(&url)?,
         })
     }
+}
+
+/// A parameter that is repeated with no value, or as `ssl=false`, does not turn TLS off again.
+fn ssl_mode(url: &PostgresUrl) -> Result<Option<SslMode>, &'static str> {
+    let modes = url.get_all("sslmode").map_err(explain)?;
+    match modes.last().map(String::as_str) {
+        Some("no-verify") => return Ok(Some(SslMode::Require)),
+        Some(mode) => return mode.parse().map(Some).map_err(|_| "has an unknown sslmode"),
+        None => {}
+    }
+    let switches = url.get_all("ssl").map_err(explain)?;
+    let asks_for_tls = |value: &String| value == "true" || value == "require";
+    Ok(switches
+        .iter()
+        .any(asks_for_tls)
+        .then_some(SslMode::Require))
 }
 
 fn explain(error: UrlError) -> &'static str {
@@ -82,6 +90,15 @@ mod tests {
                 ["db", "6432", "shop", "me", "a b+"]
             );
             assert_eq!(ssl_mode, Some(SslMode::Require));
+        }
+    }
+
+    #[test]
+    fn a_repeated_parameter_takes_away_neither_tls_nor_the_password() {
+        for query in ["sslmode=require&sslmode=&password", "ssl=true&ssl=false"] {
+            let login = Login::parse(&format!("postgres://me:pw@db/shop?{query}")).unwrap();
+            assert_eq!(login.ssl_mode, Some(SslMode::Require), "{query}");
+            assert_eq!(login.password.as_deref(), Some("pw"), "{query}");
         }
     }
 

@@ -44,8 +44,9 @@ pub enum UrlError {
 pub struct PostgresUrl {
     /// True for `jdbc:postgresql://` and `postgresql+DRIVER://`, which libpq does not accept.
     pub is_for_a_driver: bool,
-    /// Those from before the `?` come first. The values are still percent-encoded.
-    parameters: Vec<(String, String)>,
+    /// Those from before the `?` come first. The values are still percent-encoded. A name without
+    /// `=` has no value.
+    parameters: Vec<(String, Option<String>)>,
     has_at_sign_after_host: bool,
 }
 
@@ -77,19 +78,19 @@ impl PostgresUrl {
             ("user", url.username()),
             ("password", url.password().unwrap_or_default()),
         ];
-        let mut parameters = Vec::from_iter(parts.map(|(name, value)| (name.into(), value.into())));
+        let mut parameters =
+            Vec::from_iter(parts.map(|(name, value)| (name.into(), Some(value.into()))));
 
         let mut has_at_sign_after_host = database.contains('@');
         let query = url.query().unwrap_or_default();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-            has_at_sign_after_host |= name.contains('@');
-            // To JDBC a plus is a space. To libpq it is a plus.
-            let value = if is_jdbc {
-                value.replace('+', "%20")
-            } else {
-                value.to_owned()
+            let (name, value) = match pair.split_once('=') {
+                // To JDBC a plus is a space. To libpq it is a plus.
+                Some((name, value)) if is_jdbc => (name, Some(value.replace('+', "%20"))),
+                Some((name, value)) => (name, Some(value.to_owned())),
+                None => (pair, None),
             };
+            has_at_sign_after_host |= name.contains('@');
             parameters.push((name.to_owned(), value));
         }
         Ok(Self {
@@ -101,16 +102,23 @@ impl PostgresUrl {
 
     /// The decoded value of a parameter, under libpq's name for it. An empty value counts as none.
     pub fn get(&self, name: &str) -> Result<Option<String>, UrlError> {
-        let Some((_, encoded)) = self.parameters.iter().rfind(|(found, _)| found == name) else {
-            return Ok(None);
-        };
-        if encoded.is_empty() {
-            return Ok(None);
+        match self.encoded_values(name).last() {
+            None | Some("") => Ok(None),
+            Some(encoded) => decode(encoded).map(Some),
         }
-        match percent_decode_str(encoded).decode_utf8() {
-            Ok(value) => Ok(Some(value.into_owned())),
-            Err(_) => Err(UrlError::NotUtf8),
-        }
+    }
+
+    /// Every value of a repeated parameter that is not empty, in order.
+    pub fn get_all(&self, name: &str) -> Result<Vec<String>, UrlError> {
+        let values = self.encoded_values(name).filter(|value| !value.is_empty());
+        values.map(decode).collect()
+    }
+
+    fn encoded_values(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.parameters
+            .iter()
+            .filter(move |(found, _)| found == name)
+            .filter_map(|(_, value)| value.as_deref())
     }
 
     pub fn parameter_names(&self) -> impl Iterator<Item = &str> {
@@ -121,5 +129,12 @@ impl PostgresUrl {
     /// a `?` in it looks like when it is not percent-encoded.
     pub fn has_at_sign_after_host(&self) -> bool {
         self.has_at_sign_after_host
+    }
+}
+
+fn decode(encoded: &str) -> Result<String, UrlError> {
+    match percent_decode_str(encoded).decode_utf8() {
+        Ok(value) => Ok(value.into_owned()),
+        Err(_) => Err(UrlError::NotUtf8),
     }
 }
