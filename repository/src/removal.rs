@@ -170,7 +170,9 @@ impl Sweep<'_> {
 }
 
 fn may_be_swept(paths: &[String]) -> bool {
-    let has_manifest = paths.iter().any(|path| path == MANIFEST);
+    // A file such as `manifest.json.bak` shows that the backup was finished, and that someone is
+    // working on it by hand.
+    let has_manifest = paths.iter().any(|path| path.starts_with(MANIFEST));
     !paths.is_empty() && !has_manifest && !marks::is_kept(paths)
 }
 

@@ -361,6 +361,9 @@ async fn a_sweep_removes_only_abandoned_attempts_and_their_writers_cannot_finish
         .unwrap();
     let running = store.unfinished("running").await;
     let finished = store.finished("own").await;
+    let renamed = store.unfinished("own").await;
+    let renamed_manifest = renamed.folder.location.join("manifest.json.bak");
+    renamed_manifest.put_metadata("{}").await.unwrap();
 
     let sweep = Sweep {
         installation: INSTALLATION,
@@ -368,7 +371,7 @@ async fn a_sweep_removes_only_abandoned_attempts_and_their_writers_cannot_finish
     };
     assert_eq!(sweep.run(&store.connection).await.unwrap().len(), 2);
     let left = store.connection.list().await.unwrap();
-    let mut expected = [running.folder.name(), finished.folder.name()];
+    let mut expected = [&running, &finished, &renamed].map(|attempt| attempt.folder.name());
     expected.sort();
     assert_eq!(
         Vec::from_iter(left.iter().map(BackupFolder::name)),
