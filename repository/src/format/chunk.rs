@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 
 use zstd::stream::raw::{CParameter, Encoder};
+use zstd::stream::read::Decoder;
 use zstd::stream::zio;
 
 /// pg_restore drops what follows this mark, and `pg_restore -f - | psql` needs it.
@@ -80,23 +81,31 @@ impl Writer {
 
 /// A chunk's text in pieces, the end mark included. A frame that is cut short is an error.
 pub fn pieces(content: &[u8]) -> io::Result<impl Iterator<Item = io::Result<Vec<u8>>> + Send + '_> {
-    into_pieces(content)
+    Ok(into_pieces(content))
 }
 
-/// Like [`pieces`], for content that the iterator is to own.
+/// Like [`pieces`], for content that the iterator is to own. zstd's state is allocated only when the
+/// first piece is asked for, so a chunk that waits costs no more than its size.
 pub fn into_pieces<C: AsRef<[u8]> + Send>(
     content: C,
-) -> io::Result<impl Iterator<Item = io::Result<Vec<u8>>> + Send + use<C>> {
-    let mut decoder = zstd::stream::read::Decoder::with_buffer(io::Cursor::new(content))?;
-    Ok(std::iter::from_fn(move || {
+) -> impl Iterator<Item = io::Result<Vec<u8>>> + Send + use<C> {
+    let mut unopened = Some(content);
+    let mut decoder = None;
+    std::iter::from_fn(move || {
+        if let Some(content) = unopened.take() {
+            match Decoder::with_buffer(io::Cursor::new(content)) {
+                Ok(opened) => decoder = Some(opened),
+                Err(error) => return Some(Err(error)),
+            }
+        }
         let mut piece = Vec::with_capacity(PIECE);
-        let mut limited = (&mut decoder).take(PIECE as u64);
+        let mut limited = decoder.as_mut()?.take(PIECE as u64);
         match limited.read_to_end(&mut piece) {
             Ok(0) => None,
             Ok(_) => Some(Ok(piece)),
             Err(error) => Some(Err(error)),
         }
-    }))
+    })
 }
 
 /// How many of a chunk's bytes and lines are its end mark, and not rows.

@@ -63,7 +63,7 @@ fn destination(load: &Load, encoding: &str) -> Destination {
 async fn read_chunk(backup: Arc<BackupReader>, path: String, stored: Stored) -> Result<Text> {
     let content = backup.read(&path, &stored).await?;
     let unreadable = move |error| damaged(format!("{path}: {error}"));
-    let pieces = chunk::into_pieces(content).map_err(&unreadable)?;
+    let pieces = chunk::into_pieces(content);
     Ok(Box::new(
         pieces.map(move |piece| piece.map_err(&unreadable)),
     ))
