@@ -123,7 +123,7 @@ fn a_terminal_gets_a_bar_and_ctrl_c_only_detaches() {
     terminal.press("C-c");
     assert_says(
         &terminal.screen("exit 130"),
-        &["the backup goes on", "kubectl pg backup follow b"],
+        &["the backup continues", "kubectl pg backup follow b"],
     );
     namespace.pg("backup list").ok().says(&["Running:"]);
     assert_eq!(namespace.get("pgbackup/b")["spec"]["cancel"], json!(null));

@@ -159,7 +159,7 @@ fn data_that_another_object_stands_for_stays() {
     namespace.pg("store sync").ok().says(&["1 imported"]);
     namespace
         .pg("backup delete twin --yes")
-        .fails(&["backup \"first\" stands for the same folder"]);
+        .fails(&["backup \"first\" refers to the same folder"]);
     assert_eq!(bucket.backups(), [url]);
 }
 

@@ -222,7 +222,7 @@ fn a_check_that_fails_says_why_and_the_settings_can_be_given_again() {
         "PROBLEM connection \"weak\"",
         "PROBLEM store \"limited\"",
         "ok      controller",
-        "you may look, back up",
+        "you may list backups, back up",
     ]);
 
     namespace

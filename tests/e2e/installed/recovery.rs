@@ -63,7 +63,7 @@ fn the_drill_brings_an_encrypted_backup_back_in_another_namespace() {
     new.pg("backup create").fails(&["is read-only"]);
 
     let described = new.pg("backup describe precious").ok().out;
-    let commands = described.split_once("its roles:\n").unwrap().1;
+    let commands = described.split_once("and run:\n").unwrap().1;
     fresh
         .environment(run("bash -e").input(commands).dir(&folder))
         .env("KEY", folder.path().join("key.txt"))

@@ -32,7 +32,7 @@ fn the_examples_are_valid() {
     ]);
     run("kubectl explain pgbackup.spec.incremental")
         .ok()
-        .says(&["Have S3 copy what has not changed"]);
+        .says(&["Read only the rows that have changed"]);
 }
 
 #[test]
