@@ -148,7 +148,7 @@ fn an_empty_database_under_the_old_name_never_costs_the_real_backups() {
     namespace
         .pg("schedule describe")
         .ok()
-        .says(&["lacks its database \"app\", or has it empty or made anew"]);
+        .says(&["lacks its database \"app\", or has it empty or created again"]);
 
     let other = Postgres::start(17);
     other.create("app", "");
