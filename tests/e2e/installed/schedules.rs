@@ -323,6 +323,32 @@ fn a_schedule_says_what_is_wrong_and_can_be_suspended() {
 }
 
 #[test]
+fn overwriting_a_schedule_replaces_its_settings_but_does_not_resume_it() {
+    let namespace = Namespace::new();
+    namespace.pg("connection add db --secret s --no-check").ok();
+    namespace
+        .pg("store add s3 --url s3://bucket --endpoint http://127.0.0.1:1 --secret s --no-check")
+        .ok();
+    let create = |flags: &str| namespace.pg(&format!("schedule create s --cron {RARE} {flags}"));
+    create("--keep-last 9 --verify").ok();
+    namespace.pg("schedule suspend").ok();
+
+    create("--keep-daily 2").fails(&["already exists", "--overwrite"]);
+    assert_eq!(
+        namespace.get("pgschedule/s")["spec"]["retention"],
+        json!({"keepLast": 9})
+    );
+
+    create("--keep-daily 2 --overwrite")
+        .ok()
+        .says(&["changed", "still suspended"]);
+    let spec = &namespace.get("pgschedule/s")["spec"];
+    assert_eq!(spec["retention"], json!({"keepDaily": 2}));
+    assert_eq!(spec["verify"], Value::Null);
+    assert_eq!(spec["suspend"], true);
+}
+
+#[test]
 fn the_plain_cron_job_template_takes_a_backup() {
     let Scene {
         namespace,
