@@ -42,7 +42,10 @@ fn delete_asks_first_and_respects_a_pin_and_the_stores_minimum_age() {
             200,
             &format!("kubectl pg backup delete b -n {}", namespace.name),
         );
-        assert_says(&terminal.screen("Go on?"), &["for good", &bucket.url()]);
+        assert_says(
+            &terminal.screen("Continue?"),
+            &["permanently deletes", &bucket.url()],
+        );
         terminal.press(answer);
         terminal.screen(ending);
         assert_eq!(namespace.list("pgbackup").len(), left);

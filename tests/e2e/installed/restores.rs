@@ -109,7 +109,7 @@ fn replacing_needs_permission_asks_first_and_is_not_done_again_later() {
         ),
     );
     assert_says(
-        &terminal.screen("Go on?"),
+        &terminal.screen("Continue?"),
         &[
             "This REPLACES database \"app\"",
             "their consumers stop: feed",

@@ -4,7 +4,7 @@
 
 use super::json::describe_run;
 use super::snapshot::{Facts, assert_kept, assert_kept_soon};
-use crate::harness::{Bucket, Cluster, Namespace, Pod, Postgres, text};
+use crate::harness::{Bucket, Cluster, Namespace, Pod, Postgres, condition, text};
 
 const KINDS: &str = "pgconnection,pgstore,pgbackup,pgrestore,pgschedule,pgcluster";
 
@@ -36,7 +36,12 @@ fn the_plugins_output_the_reasons_and_the_metrics_of_a_release_are_still_there()
     let restore = format!("restore create --backup {backup} --to db --database copy");
     describe("restore create", &restore);
 
-    // Some metrics exist only after a failure.
+    namespace.wait_for("pgschedule/yearly", "readiness", |schedule| {
+        condition(schedule, "Ready")["status"] == "True"
+    });
+    let conditions_before_failure = describe_conditions(&namespace);
+
+    // Some conditions and metrics exist only after a failure.
     server.sql("postgres", "DROP DATABASE app WITH (FORCE)");
     describe("failed schedule run", "schedule run yearly");
     cluster.healthy_from(1);
@@ -54,7 +59,11 @@ fn the_plugins_output_the_reasons_and_the_metrics_of_a_release_are_still_there()
     }
 
     assert_kept("plugin-output", &output);
-    assert_kept_soon("conditions", || describe_conditions(&namespace));
+    assert_kept_soon("conditions", || {
+        let mut conditions = describe_conditions(&namespace);
+        conditions.extend(conditions_before_failure.clone());
+        conditions
+    });
     assert_kept_soon("metrics", || {
         describe_metrics(&Pod::leader().fetch("metrics"), &namespace.name)
     });
