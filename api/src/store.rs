@@ -234,9 +234,12 @@ impl BackupStore {
         let minimum = self.spec.minimum_age_seconds.unwrap_or_default();
         let age = now.duration_since(backup.started_at());
         if backup.spec.keep {
+            let namespace = backup.namespace().unwrap_or_default();
             refuse(
-                format!("backup {name:?} is marked to be kept"),
-                &format!("kubectl pg backup keep {name} --release"),
+                format!("backup {name:?} is pinned"),
+                &format!(
+                    "to remove the pin: kubectl pg backup keep {name} --release -n {namespace}"
+                ),
             )
         } else if self.spec.mode != StoreMode::ReadWrite {
             refuse(

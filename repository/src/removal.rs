@@ -89,8 +89,8 @@ impl Deletion<'_> {
         if marks::is_kept(paths) {
             return Err(Failure::new(
                 Reason::NotAllowed,
-                "the bucket has it marked to be kept",
-                "kubectl pg store sync brings the Backup back with that mark",
+                "it is pinned in the bucket",
+                "kubectl pg store sync brings the Backup back, with its pin",
             ));
         }
         Ok(())

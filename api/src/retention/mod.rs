@@ -48,7 +48,7 @@ pub fn plan<'a>(
     for &backup in &history.0 {
         let mut reasons = Vec::new();
         if backup.spec.keep {
-            reasons.push("marked keep".into());
+            reasons.push("pinned".into());
         }
         if is_being_restored(backup, situation.restores) {
             reasons.push("being restored or verified".into());

@@ -137,7 +137,7 @@ impl Keep {
         let outcome = if self.release {
             "is no longer pinned"
         } else {
-            "will be kept"
+            "is pinned"
         };
         output::changed(session, &backup, outcome)
     }

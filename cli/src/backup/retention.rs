@@ -57,7 +57,7 @@ pub async fn why_kept(session: &Session, backup: &Backup) -> String {
     }
     match reason_from_schedule(session, backup).await {
         Some(reason) => reason,
-        None if backup.spec.keep => "marked keep".into(),
+        None if backup.spec.keep => "pinned".into(),
         None => "until you delete it: no schedule prunes it".into(),
     }
 }

@@ -18,7 +18,7 @@ fn delete_asks_first_and_respects_a_pin_and_the_stores_minimum_age() {
     namespace.pg("backup create b --keep").ok();
     namespace
         .pg("backup delete b --yes")
-        .fails(&["marked to be kept", "--release"]);
+        .fails(&["is pinned", "--release"]);
     namespace.wait_for("pgbackup/b", "the mark", |backup| {
         backup["status"]["keptInBucket"] == true
     });
@@ -91,7 +91,7 @@ fn a_command_that_another_write_overtakes_looks_again_and_so_sees_a_new_pin() {
         "backup delete b --yes",
         r#"patch pgbackup/b --type merge -p {"spec":{"keep":true}}"#,
     )
-    .fails(&["marked to be kept"]);
+    .fails(&["is pinned"]);
     assert_eq!(bucket.backups().len(), 1);
     overtaken("backup keep b --release", "label pgbackup/b team=a").ok();
     let backup = namespace.get("pgbackup/b");

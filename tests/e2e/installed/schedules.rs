@@ -105,7 +105,7 @@ fn assert_a_firing_works(fire: fn(&Namespace) -> String) {
     namespace.pg("schedule describe").ok().says(&[
         "Succeeded: backup",
         "newest, newest verified, last",
-        "marked keep",
+        "pinned",
     ]);
     namespace
         .pg("backup describe")
