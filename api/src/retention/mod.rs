@@ -173,16 +173,18 @@ impl<'a> StorePlan<'a> {
 }
 
 fn why_not_replaced(backup: &Backup, newest: Option<&Coverage>) -> String {
-    if let Some(newest) = newest
-        && let Some(older) = Coverage::of(backup)
+    let Some(newest) = newest else {
+        return "no newer good backup replaces it".into();
+    };
+    if let Some(older) = Coverage::of(backup)
         && older.server == newest.server
         && let Some(database) = newest.lacks_database_of(&older)
     {
         return format!(
-            "the newest backup lacks its database {database:?}, or has it empty or created again"
+            "in the newest backup, its database {database:?} is missing, empty or a new one"
         );
     }
-    "no newer backup is of the same server, filter and installation".into()
+    "the newest backup is of another server, filter or installation".into()
 }
 
 pub fn is_being_restored(backup: &Backup, restores: &[&Restore]) -> bool {

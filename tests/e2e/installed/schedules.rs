@@ -148,7 +148,7 @@ fn an_empty_database_under_the_old_name_never_costs_the_real_backups() {
     namespace
         .pg("schedule describe")
         .ok()
-        .says(&["lacks its database \"app\", or has it empty or created again"]);
+        .says(&["its database \"app\" is missing, empty or a new one"]);
 
     let other = Postgres::start(17);
     other.create("app", "");
@@ -161,7 +161,7 @@ fn an_empty_database_under_the_old_name_never_costs_the_real_backups() {
     namespace
         .pg("schedule describe")
         .ok()
-        .says(&["no newer backup is of the same server"]);
+        .says(&["the newest backup is of another server"]);
 }
 
 #[test]
