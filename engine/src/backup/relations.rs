@@ -102,14 +102,17 @@ pub async fn readable_tables(session: &Session, filter: &Filter) -> Result<(Vec<
         return Ok((tables, scope));
     }
 
-    let role = session
-        .texts("SELECT current_user::text", "read the role's name")
-        .await?;
-    let role = sql::identifier(&role.concat());
+    let login = session
+        .query_one("SELECT current_user::text, current_database()::text", &[])
+        .await
+        .doing("read the role's name")?;
+    let role = sql::identifier(login.get(0));
+    let database: &str = login.get(1);
     if denied.is_empty() {
         let fix = format!("ALTER ROLE {role} BYPASSRLS");
         return Err(cannot_read(
             &with_row_security,
+            database,
             "row security would hide rows",
             &fix,
         ));
@@ -119,14 +122,14 @@ pub async fn readable_tables(session: &Session, filter: &Filter) -> Result<(Vec<
     } else {
         format!("GRANT SELECT on each, and USAGE on its schema, TO {role}")
     };
-    Err(cannot_read(&denied, "permission denied", &fix))
+    Err(cannot_read(&denied, database, "permission denied", &fix))
 }
 
-fn cannot_read(names: &[String], why: &str, fix: &str) -> Failure {
-    let noun = if names.len() == 1 { "table" } else { "tables" };
+fn cannot_read(names: &[String], database: &str, why: &str, fix: &str) -> Failure {
+    let names = text::some_of(names);
     Failure::new(
         Reason::PermissionDenied,
-        format!("cannot read {noun} {}: {why}", text::some_of(names)),
+        format!("cannot read {names} in database {database:?}: {why}"),
         format!("{fix}, or leave it out with --exclude-table"),
     )
 }

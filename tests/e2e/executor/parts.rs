@@ -344,9 +344,11 @@ fn a_filter_takes_what_it_names_and_the_result_restores() {
          GRANT SELECT ON ALL SEQUENCES IN SCHEMA sales, public TO reader;
          REVOKE ALL ON customers, customers_id_seq FROM reader",
     );
-    bucket
-        .back_up(&server.url_as("reader", "app"), "")
-        .fails(&["cannot read", "--exclude-table"]);
+    bucket.back_up(&server.url_as("reader", "app"), "").fails(&[
+        "cannot read",
+        "in database",
+        "--exclude-table",
+    ]);
     let backup = bucket
         .back_up(&server.url_as("reader", "app"), "--exclude-table customers")
         .ok()
