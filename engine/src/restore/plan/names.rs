@@ -112,19 +112,31 @@ fn not_found(typed: &str, all: &BTreeMap<i32, Name>, noun: &str) -> Failure {
     by_distance.sort();
     by_distance.dedup();
     let names: Vec<_> = by_distance.into_iter().map(|(_, name)| name).collect();
+    let names = text::some_of(&names);
+    let advice = if typed.contains([',', '*', '?']) {
+        "give one exact name, with no pattern, and repeat the flag for each further name"
+    } else {
+        "if it was lost earlier, or a filter left it out, choose another backup, \
+         such as an older one with --before"
+    };
     Failure::new(
         Reason::NoMatch,
         format!("the backup has no {noun} {typed:?}"),
-        format!(
-            "if it was lost earlier, choose an older backup with --before; this one has: {}",
-            text::some_of(&names)
-        ),
+        format!("{advice}; this backup has: {names}"),
     )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_list_or_a_pattern_gets_a_hint_of_its_own() {
+        let hint = |typed| not_found(typed, &BTreeMap::new(), "table").hint;
+        assert!(hint("pay*").contains("no pattern"));
+        assert!(hint("actor,film").contains("repeat the flag"));
+        assert!(hint("actor").contains("--before"));
+    }
 
     #[test]
     fn a_name_is_found_as_typed_or_as_sql_reads_it_and_never_guessed() {
