@@ -173,8 +173,8 @@ impl Identities {
         Failure::new(
             Reason::WrongKey,
             format!("the backup is encrypted to {keys}, and {given}"),
-            "put the private key in a Secret, and name that in the store's \
-             spec.encryption.identity.name; \
+            "the Secret that the store names in spec.encryption.identity.name must hold one of \
+             the matching private keys; \
              for pg-executor, give --identity FILE",
         )
     }

@@ -82,7 +82,10 @@ impl Retention {
         let rules: Vec<String> = self
             .rules()
             .iter()
-            .map(|rule| format!("{} {}", rule.count, rule.name))
+            .map(|rule| match rule.period_format {
+                Some(_) => format!("{} {}", rule.count, rule.name),
+                None => format!("the last {}", rule.count),
+            })
             .collect();
         if rules.is_empty() {
             "all".into()

@@ -11,6 +11,7 @@ use pg_api::{Backup, PostgresConnection, Restore};
 use pg_core::replaced::{self, EarlierCopies};
 use pg_core::text;
 
+use crate::connection::complete_filter;
 use crate::error::{Error, Result};
 use crate::kubernetes::Session;
 use crate::output::describe;
@@ -86,10 +87,14 @@ impl Replacement<'_> {
                 lines.push("Any other such copy that is older than 12 hours is DROPPED.".into());
             }
         }
-        if self.backup.is_partial() || self.spec.manner.schema_only {
-            let incomplete = "The new database will LACK TABLES OR ROWS: \
-                              the backup is partial, or --schema-only is given.";
-            lines.push(incomplete.into());
+        if self.backup.is_partial() {
+            let partial = complete_filter::describe_partial(self.backup);
+            lines.push(format!(
+                "The new database will LACK TABLES OR ROWS, because the backup {partial}."
+            ));
+        }
+        if self.spec.manner.schema_only {
+            lines.push("The new database will have NO ROWS, because of --schema-only.".into());
         }
         lines.extend(self.slots_warning(checked));
         Ok(lines.join("\n"))

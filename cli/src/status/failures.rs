@@ -90,7 +90,7 @@ impl Failures {
             let hint = format!(
                 "{}\n\
                  then verify this backup or a newer one; \
-                 its schedule prunes nothing until that passes: {verify}",
+                 if a schedule made it, that schedule prunes nothing until this passes: {verify}",
                 failure.hint
             );
             self.add(

@@ -57,7 +57,7 @@ async fn restore(
                 url,
             };
             recorder.record_damage(&failure).await;
-            Err(failure.with_hint("restore another backup: `latest` now passes this one over"))
+            Err(failure.with_hint("restore another backup: `latest` now skips this one"))
         }
         Err(failure) => Err(offer_the_superuser(failure, task)),
     }

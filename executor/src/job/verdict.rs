@@ -52,8 +52,8 @@ impl Recorder<'_> {
 
     /// Damage that a restore has found counts as a failed verification.
     pub async fn record_damage(&self, damage: &Failure) {
-        let hint = "take a new backup; if the store only pointed at the wrong place, correct that \
-                    and verify this one";
+        let hint = "take a new backup; or, if the store has the wrong URL or endpoint, correct it \
+                    and verify this backup";
         if let Err(failure) = self.record_failure(&damage.clone().with_hint(hint)).await {
             let cause = failure.cause;
             let warning = format!("the backup could not be marked as damaged: {cause}");

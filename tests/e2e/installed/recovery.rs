@@ -118,7 +118,7 @@ fn a_sync_rebuilds_objects_with_their_marks_and_notices_what_is_gone() {
     );
 
     namespace.pg("store sync").ok().says(&[
-        "2 imported, 1 newly gone",
+        "2 imported, 1 no longer in the bucket",
         "1 left out",
         "format version 2",
     ]);
@@ -149,7 +149,7 @@ fn a_sync_rebuilds_objects_with_their_marks_and_notices_what_is_gone() {
     namespace
         .pg("store sync")
         .ok()
-        .says(&["0 imported, 0 newly gone"]);
+        .says(&["0 imported, 0 no longer in the bucket"]);
     assert_eq!(namespace.list("pgbackup"), objects);
     assert_eq!(bucket.backups().len(), 3);
     mc(&format!("mv {lost}/aside {lost}/manifest.json")).ok();

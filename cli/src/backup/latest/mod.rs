@@ -136,14 +136,14 @@ fn in_utc_and_local_time(time: Timestamp) -> String {
 fn future_time_warning(time: Timestamp) -> String {
     let given = in_utc_and_local_time(time);
     let ahead = describe::time_between(Timestamp::now(), time);
-    let with_offset = format!(
-        "{}{}",
-        time.strftime("%FT%T"),
-        local_time(time).format("%:z")
-    );
-    format!(
+    let mut warning = format!(
         "--before {given} is {ahead} in the FUTURE, so this takes the newest backup, which may be \
-         from after the accident. A time without an offset is read as UTC. If you mean your local \
-         time, write --before {with_offset}. You can also write how long ago, such as 2h."
-    )
+         from after the accident. A time without an offset is read as UTC."
+    );
+    let offset = *local_time(time).offset();
+    if offset.local_minus_utc() != 0 {
+        let typed = time.strftime("%FT%T");
+        warning += &format!(" If you mean your local time, write --before {typed}{offset}.");
+    }
+    warning + " You can also write how long ago, such as 2h."
 }

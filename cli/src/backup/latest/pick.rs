@@ -228,8 +228,9 @@ fn of_one_source<'a>(backups: &'a [Backup], criteria: &Criteria) -> Result<Vec<&
         let sources = text::some_of(&Vec::from_iter(sources));
         return Err(Error::new(
             format!("there are backups of several connections: {sources}"),
-            "name the backup, or add --from CONNECTION to `restore create` or `cluster create`\n\
-             for one that is listed as NAMESPACE/CONNECTION, also add --from-namespace NAMESPACE",
+            "give the backup's name instead of `latest`\n\
+             `restore create` and `cluster create` also take --from CONNECTION, \
+             with --from-namespace NAMESPACE for one that is listed as NAMESPACE/CONNECTION",
         ));
     }
     let namespaces: BTreeSet<_> = backups

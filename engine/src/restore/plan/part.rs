@@ -210,8 +210,9 @@ impl Planner<'_> {
         }
         if !still_there.is_empty() {
             let names = text::some_of(&still_there);
-            self.warnings
-                .push(format!("still there, and left as they are: {names}"));
+            self.warnings.push(format!(
+                "these tables already exist, so they are not restored: {names}"
+            ));
         }
         Ok(missing)
     }

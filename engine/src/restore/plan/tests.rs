@@ -153,7 +153,7 @@ fn a_schema_never_loads_rows_into_a_table_that_exists() {
     assert!(!selected(&plan).contains(&CUSTOMER_ROWS));
     assert_eq!(
         plan.warnings[0],
-        "still there, and left as they are: shop.customers, shop.log"
+        "these tables already exist, so they are not restored: shop.customers, shop.log"
     );
 }
 

@@ -99,9 +99,9 @@ async fn summary(
     let imported = count(Found::Imported);
     let total = count(Found::Known) + imported;
     let mut summary = format!(
-        "found {} of {}: {} imported, {newly_gone} newly gone",
+        "found {} of namespace {}: {} imported, {newly_gone} no longer in the bucket",
         text::count(total, "backup"),
-        namespaces.join(", "),
+        namespaces.join(" or "),
         text::number(imported)
     );
     if let Some(first) = context.tracker.warnings().first() {
