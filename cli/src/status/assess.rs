@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use super::failures::Failures;
 use super::gaps;
+use crate::backup::latest::warnings;
 use crate::kind::nightly_schedule_arguments;
 use crate::output::findings::{Finding, FormatCommand};
 
@@ -79,6 +80,7 @@ pub fn connection(
     }
     findings.extend(failures.into_findings(&name));
     findings.extend(server_change(&name, &protection));
+    findings.extend(lost_rows(&name, &protection));
     if needs_backups && next_run_at.is_none() {
         findings.push(no_schedule(&name, &schedules, &complete_schedules, command));
     }
@@ -121,10 +123,22 @@ fn in_namespace_of<'a, K: ResourceExt>(
         .collect()
 }
 
-fn server_change(connection: &str, protection: &Protection) -> Option<Finding> {
+/// The connection's good backups, whether or not they protect it.
+fn good_backups<'a>(protection: &Protection<'a>) -> History<'a> {
     let counted = protection.history.0.iter().copied();
     let not_counted = protection.passed_over.iter().map(|(backup, _)| *backup);
-    let good = History::new(counted.chain(not_counted).filter(|backup| backup.is_good()));
+    History::new(counted.chain(not_counted).filter(|backup| backup.is_good()))
+}
+
+fn lost_rows(connection: &str, protection: &Protection) -> Option<Finding> {
+    let last_good = protection.history.last_success()?;
+    let message = warnings::lost_rows(last_good, &good_backups(protection).0)?;
+    let hint = "if the rows were lost by accident, restore that older backup by its name";
+    Some(Finding::note(connection, message, hint))
+}
+
+fn server_change(connection: &str, protection: &Protection) -> Option<Finding> {
+    let good = good_backups(protection);
     let older = last_of_another_server(&good.0)?.name_any();
     Some(Finding::note(
         connection,

@@ -2,7 +2,7 @@
 
 mod pick;
 pub mod server_change;
-mod warnings;
+pub mod warnings;
 
 use chrono::{DateTime, Local};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

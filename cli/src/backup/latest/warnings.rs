@@ -15,12 +15,7 @@ pub fn about(backup: &Backup, candidates: &[&Backup], all: &[Backup]) -> Vec<Str
         let partial = complete_filter::describe_partial(backup);
         warnings.push(format!("backup {name:?} {partial}"));
     }
-    if let Some(older) = last_with_rows(backup, candidates) {
-        let older = older.name_any();
-        warnings.push(format!(
-            "it has NO ROWS, and backup {older:?} is the last that has any"
-        ));
-    }
+    warnings.extend(lost_rows(backup, candidates));
     let is_predecessor = |other: &&Backup| {
         other.spec.store == backup.spec.store
             && other.source() == backup.source()
@@ -37,6 +32,15 @@ pub fn about(backup: &Backup, candidates: &[&Backup], all: &[Backup]) -> Vec<Str
         ));
     }
     warnings
+}
+
+/// A warning if the backup has no rows, although an older one has.
+pub fn lost_rows(backup: &Backup, newest_first: &[&Backup]) -> Option<String> {
+    let older = last_with_rows(backup, newest_first)?.name_any();
+    let name = backup.name_any();
+    Some(format!(
+        "backup {name:?} has NO ROWS; the last backup with rows is {older:?}"
+    ))
 }
 
 /// If all the backup's databases are empty, this is the newest older backup in which one has rows.

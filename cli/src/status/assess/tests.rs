@@ -300,3 +300,13 @@ fn backing_up_only_an_empty_postgres_is_a_problem_if_the_server_has_other_databa
                    and these databases on its server are in no backup: \"shop\"";
     assert_eq!(case.problems(), [problem]);
 }
+
+#[test]
+fn a_note_says_when_the_newest_backup_has_lost_all_rows() {
+    let mut case = Case::new();
+    let database = json!({"name": "app", "oid": 6, "tables": 1, "rows": 0, "bytes": 1});
+    let empty = json!({"status": {"databases": [database]}});
+    case.backups.push(backup("empty", 2, empty));
+    let note = r#"backup "empty" has NO ROWS; the last backup with rows is "first""#;
+    assert!(case.findings(Level::Note).contains(&note.into()));
+}

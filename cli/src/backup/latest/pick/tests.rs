@@ -197,7 +197,7 @@ fn a_backup_of_a_database_that_came_back_empty_comes_with_a_warning() {
     );
     assert_eq!(
         outcome,
-        r#"empty; it has NO ROWS, and backup "real" is the last that has any"#
+        r#"empty; backup "empty" has NO ROWS; the last backup with rows is "real""#
     );
 }
 
