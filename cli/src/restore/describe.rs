@@ -57,6 +57,15 @@ impl RunKind for Restore {
             ("Rows", status.rows.map(text::number).unwrap_or_default()),
         ]
     }
+
+    async fn print_after_success(&self, session: &Session) {
+        if self.spec.manner.replace
+            && let Some(connection) = &self.spec.target.connection
+        {
+            let back_up = session.command(&format!("backup create --connection {connection}"));
+            eprintln!("The earlier backups are of the old database. Take a new one: {back_up}");
+        }
+    }
 }
 
 fn databases(restore: &Restore) -> String {

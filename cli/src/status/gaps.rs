@@ -29,7 +29,8 @@ pub fn missing_backup(
     let last_good = protection.history.last_success();
     let age = last_good.map(|backup| now.duration_since(backup.started_at()).as_secs());
     let mut message = match age {
-        None => String::from("it has no good backup"),
+        None if protection.passed_over.is_empty() => String::from("it has no good backup"),
+        None => String::from("no good backup protects it"),
         Some(age) if age > max_age => format!(
             "its last good backup is {} old, and should be at most {}",
             text::duration(age),

@@ -116,7 +116,10 @@ fn replacing_needs_permission_asks_first_and_is_not_done_again_later() {
         ],
     );
     terminal.press("y Enter");
-    assert_says(&terminal.screen("exit 0"), &["the old one is kept as"]);
+    assert_says(
+        &terminal.screen("exit 0"),
+        &["the old one is kept as", "Take a new one"],
+    );
     let result = namespace.wait_for_reason("pgrestore/r", "Succeeded");
     assert_says(
         &result,

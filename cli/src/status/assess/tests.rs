@@ -81,7 +81,7 @@ fn a_partial_backup_counts_only_within_the_filter_that_is_declared_complete() {
     };
     assert_eq!(
         case.problems(),
-        [r#"it has no good backup: backup "lean" is partial (--exclude-table-data "log")"#]
+        [r#"no good backup protects it: backup "lean" is partial (--exclude-table-data "log")"#]
     );
     case.connection = samples::connection(json!({"spec": {"completeFilter": filter}}));
     assert_eq!(case.problems(), [""; 0]);
