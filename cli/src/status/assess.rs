@@ -69,7 +69,7 @@ pub fn connection(
 
     let mut findings = Vec::new();
     if let Some(max_age) = max_age {
-        let missing = gaps::missing_backup(connection, &protection, max_age, now, command);
+        let missing = gaps::missing_backup(connection, &protection, &stores, max_age, now, command);
         findings.extend(missing.or_else(|| gaps::lost_backup(connection, &protection, command)));
     }
     let mut failures = Failures::default();
@@ -82,7 +82,14 @@ pub fn connection(
     findings.extend(server_change(&name, &protection));
     findings.extend(lost_rows(&name, &protection));
     if needs_backups && next_run_at.is_none() {
-        findings.push(no_schedule(&name, &schedules, &complete_schedules, command));
+        let create = nightly_schedule_arguments(&name) + &gaps::store_flag(&stores, &protection);
+        findings.push(no_schedule(
+            &name,
+            &schedules,
+            &complete_schedules,
+            create,
+            command,
+        ));
     }
     if let Some(backup) = last_good
         && history.last_verified_at().is_none()
@@ -153,6 +160,7 @@ fn no_schedule(
     connection: &str,
     all: &[&BackupSchedule],
     complete: &[&BackupSchedule],
+    create_arguments: String,
     command: FormatCommand,
 ) -> Finding {
     let message = if all.len() > complete.len() {
@@ -162,7 +170,7 @@ fn no_schedule(
     };
     let arguments = match complete.first() {
         Some(suspended) => format!("schedule resume {}", suspended.name_any()),
-        None => nightly_schedule_arguments(connection),
+        None => create_arguments,
     };
     Finding::note(connection, message, command(&arguments))
 }

@@ -20,12 +20,14 @@ const DATABASES_IN_HINT: usize = 8;
 pub fn missing_backup(
     connection: &PostgresConnection,
     protection: &Protection,
+    stores: &[&BackupStore],
     max_age: i64,
     now: Timestamp,
     command: FormatCommand,
 ) -> Option<Finding> {
     let name = connection.name_any();
-    let mut hint = command(&format!("backup create --connection {name}"));
+    let store = store_flag(stores, protection);
+    let mut hint = command(&format!("backup create --connection {name}{store}"));
     let last_good = protection.history.last_success();
     let age = last_good.map(|backup| now.duration_since(backup.started_at()).as_secs());
     let mut message = match age {
@@ -55,6 +57,17 @@ pub fn missing_backup(
         }
     }
     Some(Finding::problem(&name, message, hint))
+}
+
+/// The `--store` flag for a command that takes backups. It is empty if there is no choice.
+pub fn store_flag(stores: &[&BackupStore], protection: &Protection) -> String {
+    if stores.len() <= 1 {
+        return String::new();
+    }
+    match protection.history.last_success() {
+        Some(backup) => format!(" --store {}", backup.spec.store),
+        None => " --store STORE".into(),
+    }
 }
 
 /// A problem if one store has lost its newest backup, although another store still has one.
@@ -166,8 +179,9 @@ pub fn databases_in_no_backup(
         .map(|database| format!("--database {}", text::shell_word(database)))
         .collect();
     let flags = flags.join(" ");
+    let store = store_flag(stores, protection);
     let back_up_all = command(&format!(
-        "backup create --connection {name} --all-databases"
+        "backup create --connection {name}{store} --all-databases"
     ));
     let hint = format!("{back_up_all}\nor add these flags to a backup or a schedule: {flags}");
     let missing = text::some_quoted(&missing);

@@ -25,14 +25,17 @@ impl Case {
         }
     }
 
-    fn findings(&self, level: Level) -> Vec<String> {
+    fn all_findings(&self) -> Vec<Finding> {
         let objects = Objects {
             backups: &self.backups,
             schedules: &self.schedules,
             stores: &self.stores,
         };
-        let found = connection(&self.connection, &objects, self.now, &str::to_owned).findings;
-        found
+        connection(&self.connection, &objects, self.now, &str::to_owned).findings
+    }
+
+    fn findings(&self, level: Level) -> Vec<String> {
+        self.all_findings()
             .into_iter()
             .filter(|finding| finding.level == level)
             .map(|finding| finding.message)
@@ -309,4 +312,16 @@ fn a_note_says_when_the_newest_backup_has_lost_all_rows() {
     case.backups.push(backup("empty", 2, empty));
     let note = r#"backup "empty" has NO ROWS; the last backup with rows is "first""#;
     assert!(case.findings(Level::Note).contains(&note.into()));
+}
+
+#[test]
+fn a_hint_names_the_store_only_if_there_are_several() {
+    let mut case = Case {
+        now: hour(28),
+        ..Case::new()
+    };
+    let hint = |case: &Case| case.all_findings().remove(0).hint;
+    assert_eq!(hint(&case), "backup create --connection db");
+    case.stores.push(store("second", json!({})));
+    assert_eq!(hint(&case), "backup create --connection db --store s3");
 }
