@@ -206,7 +206,7 @@ mod tests {
         assert!(refusal(Some(&ours), &[], too_young).contains("younger than 1m"));
 
         let kept = ["marks/1-kept.json".to_owned()];
-        assert!(refusal(Some(&ours), &kept, old_enough).contains("to be kept"));
+        assert!(refusal(Some(&ours), &kept, old_enough).contains("is pinned"));
 
         let mut foreign = ours.clone();
         foreign.origin.as_mut().unwrap().installation = "another".into();
