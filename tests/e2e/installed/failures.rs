@@ -49,7 +49,7 @@ fn trouble_with_the_database_is_named() {
     server.role("clerk", "");
     change(json!({"username": "clerk"}));
     let denied = [
-        "table \"public.invoices\": permission denied",
+        "\"public.invoices\" in database \"app\": permission denied",
         "GRANT pg_read_all_data",
     ];
     scene.fails("unreadable", "", "PermissionDenied", &denied);
