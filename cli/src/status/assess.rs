@@ -52,6 +52,8 @@ pub fn connection(
     let protection = Protection::of(connection, backups.iter().copied(), Some(&stores));
     let history = &protection.history;
     let last_good = history.last_success();
+    let good = good_backups(&protection);
+    let store_flag = store_flag(&stores, last_good);
 
     let schedules = health::schedules_of(objects.schedules, connection);
     let mut complete_schedules = schedules.clone();
@@ -69,7 +71,8 @@ pub fn connection(
 
     let mut findings = Vec::new();
     if let Some(max_age) = max_age {
-        let missing = gaps::missing_backup(connection, &protection, &stores, max_age, now, command);
+        let missing =
+            gaps::missing_backup(connection, &protection, &store_flag, max_age, now, command);
         findings.extend(missing.or_else(|| gaps::lost_backup(connection, &protection, command)));
     }
     let mut failures = Failures::default();
@@ -79,15 +82,14 @@ pub fn connection(
         failures.add_schedule(schedule, &backups, command);
     }
     findings.extend(failures.into_findings(&name));
-    findings.extend(server_change(&name, &protection));
-    findings.extend(lost_rows(&name, &protection));
+    findings.extend(server_change(&name, &good));
+    findings.extend(lost_rows(&name, last_good, &good));
     if needs_backups && next_run_at.is_none() {
-        let create = nightly_schedule_arguments(&name) + &gaps::store_flag(&stores, &protection);
         findings.push(no_schedule(
             &name,
             &schedules,
             &complete_schedules,
-            create,
+            &store_flag,
             command,
         ));
     }
@@ -104,6 +106,7 @@ pub fn connection(
             &protection,
             &backups,
             &stores,
+            &store_flag,
             command,
         ));
     }
@@ -130,6 +133,17 @@ fn in_namespace_of<'a, K: ResourceExt>(
         .collect()
 }
 
+/// The `--store` flag for a command that takes backups. It is empty if there is no choice.
+fn store_flag(stores: &[&BackupStore], last_good: Option<&Backup>) -> String {
+    if stores.len() <= 1 {
+        return String::new();
+    }
+    match last_good {
+        Some(backup) => format!(" --store {}", backup.spec.store),
+        None => " --store STORE".into(),
+    }
+}
+
 /// The connection's good backups, whether or not they protect it.
 fn good_backups<'a>(protection: &Protection<'a>) -> History<'a> {
     let counted = protection.history.0.iter().copied();
@@ -137,15 +151,13 @@ fn good_backups<'a>(protection: &Protection<'a>) -> History<'a> {
     History::new(counted.chain(not_counted).filter(|backup| backup.is_good()))
 }
 
-fn lost_rows(connection: &str, protection: &Protection) -> Option<Finding> {
-    let last_good = protection.history.last_success()?;
-    let message = warnings::lost_rows(last_good, &good_backups(protection).0)?;
+fn lost_rows(connection: &str, last_good: Option<&Backup>, good: &History) -> Option<Finding> {
+    let message = warnings::lost_rows(last_good?, &good.0)?;
     let hint = "if the rows were lost by accident, restore that older backup by its name";
     Some(Finding::note(connection, message, hint))
 }
 
-fn server_change(connection: &str, protection: &Protection) -> Option<Finding> {
-    let good = good_backups(protection);
+fn server_change(connection: &str, good: &History) -> Option<Finding> {
     let older = last_of_another_server(&good.0)?.name_any();
     Some(Finding::note(
         connection,
@@ -160,7 +172,7 @@ fn no_schedule(
     connection: &str,
     all: &[&BackupSchedule],
     complete: &[&BackupSchedule],
-    create_arguments: String,
+    store_flag: &str,
     command: FormatCommand,
 ) -> Finding {
     let message = if all.len() > complete.len() {
@@ -170,7 +182,7 @@ fn no_schedule(
     };
     let arguments = match complete.first() {
         Some(suspended) => format!("schedule resume {}", suspended.name_any()),
-        None => create_arguments,
+        None => nightly_schedule_arguments(connection) + store_flag,
     };
     Finding::note(connection, message, command(&arguments))
 }

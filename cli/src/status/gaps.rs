@@ -20,14 +20,13 @@ const DATABASES_IN_HINT: usize = 8;
 pub fn missing_backup(
     connection: &PostgresConnection,
     protection: &Protection,
-    stores: &[&BackupStore],
+    store_flag: &str,
     max_age: i64,
     now: Timestamp,
     command: FormatCommand,
 ) -> Option<Finding> {
     let name = connection.name_any();
-    let store = store_flag(stores, protection);
-    let mut hint = command(&format!("backup create --connection {name}{store}"));
+    let mut hint = command(&format!("backup create --connection {name}{store_flag}"));
     let last_good = protection.history.last_success();
     let age = last_good.map(|backup| now.duration_since(backup.started_at()).as_secs());
     let mut message = match age {
@@ -57,17 +56,6 @@ pub fn missing_backup(
         }
     }
     Some(Finding::problem(&name, message, hint))
-}
-
-/// The `--store` flag for a command that takes backups. It is empty if there is no choice.
-pub fn store_flag(stores: &[&BackupStore], protection: &Protection) -> String {
-    if stores.len() <= 1 {
-        return String::new();
-    }
-    match protection.history.last_success() {
-        Some(backup) => format!(" --store {}", backup.spec.store),
-        None => " --store STORE".into(),
-    }
 }
 
 /// A problem if one store has lost its newest backup, although another store still has one.
@@ -160,6 +148,7 @@ pub fn databases_in_no_backup(
     protection: &Protection,
     backups: &[&Backup],
     stores: &[&BackupStore],
+    store_flag: &str,
     command: FormatCommand,
 ) -> Option<Finding> {
     let name = connection.name_any();
@@ -179,9 +168,8 @@ pub fn databases_in_no_backup(
         .map(|database| format!("--database {}", text::shell_word(database)))
         .collect();
     let flags = flags.join(" ");
-    let store = store_flag(stores, protection);
     let back_up_all = command(&format!(
-        "backup create --connection {name}{store} --all-databases"
+        "backup create --connection {name}{store_flag} --all-databases"
     ));
     let hint = format!("{back_up_all}\nor add these flags to a backup or a schedule: {flags}");
     let missing = text::some_quoted(&missing);
