@@ -33,7 +33,7 @@ CARGO_FLAGS := --locked --workspace $(if $(CLIPPY),--all-features)
 NO_KUBERNETES := test(/^executor::|^promises::(commands|exports|json|snapshot|stored)::/)
 ALONE := test(/^alone::/)
 # These need no Kubernetes and do not depend on timing, so they can run beside those in `alone::`.
-FILLERS := test(/^executor::(damage|histories|incremental|migrations|parts|round_trip|targets)::/)
+FILLERS := test(/^executor::(damage|filters|histories|incremental|migrations|parts|round_trip|targets)::/)
 # tests/promises/upgrade runs this one, on a testbed that it sets up itself.
 UPGRADE := test(/^promises::upgrade/)
 

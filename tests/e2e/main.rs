@@ -15,6 +15,7 @@ mod executor {
     mod damage;
     mod diagnostics;
     mod encryption;
+    mod filters;
     mod histories;
     mod incremental;
     mod migrations;
