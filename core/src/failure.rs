@@ -67,12 +67,17 @@ pub enum Reason {
     CheckFailed,
     UnsupportedFormat,
     OutsideWindow,
+    WalDamaged,
     InternalError,
     // These are problems of a PostgresCluster.
     NoPrimary,
     NoQuorum,
     Degraded,
     VolumeNotGrown,
+    // These are problems of a WalArchive.
+    ArchiverDown,
+    ArchiveBehind,
+    ArchiveGap,
 }
 
 impl Reason {

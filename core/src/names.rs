@@ -92,6 +92,14 @@ pub fn check_database_name(name: &str) -> Result<(), Failure> {
     ))
 }
 
+/// The names of the archivers' replication slots begin with this.
+pub const ARCHIVE_SLOT_PREFIX: &str = "kubectl_pg_archive_";
+
+/// Each archive of a server needs a slot of its own.
+pub fn archive_slot(archive: &str) -> String {
+    format!("{ARCHIVE_SLOT_PREFIX}{}", digest(archive, 12))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

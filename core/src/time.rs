@@ -25,17 +25,21 @@ pub fn moment(typed: &str) -> Result<Moment, &'static str> {
 /// Parses a date, a timestamp, or a duration before now. A time without an offset is in UTC, like
 /// all times that we print.
 pub fn point_in_time(typed: &str) -> Result<Timestamp, &'static str> {
-    let typed = typed
-        .trim()
-        .trim_end_matches(" ago")
-        .trim_end_matches("UTC")
-        .trim();
-    if let Ok(with_offset) = typed.parse() {
-        return Ok(with_offset);
-    }
-    time_in_utc(typed)
-        .or_else(|| time_before_now(typed))
+    let a_while_ago = typed.trim().trim_end_matches(" ago").trim();
+    timestamp(typed)
+        .or_else(|| time_before_now(a_while_ago))
         .ok_or("write 2026-12-24, '2026-12-24 15:30', 2026-12-24T15:30+01:00 or 2h")
+}
+
+/// As [`point_in_time`], without durations.
+pub fn timestamp(typed: &str) -> Option<Timestamp> {
+    let typed = typed.trim().trim_end_matches("UTC").trim();
+    typed.parse().ok().or_else(|| time_in_utc(typed))
+}
+
+/// In this form, [`timestamp`] takes it back.
+pub fn in_utc(time: Timestamp) -> String {
+    time.strftime("%F %T%.f UTC").to_string()
 }
 
 fn time_in_utc(typed: &str) -> Option<Timestamp> {
