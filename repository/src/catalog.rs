@@ -9,6 +9,7 @@ use pg_core::{Failure, Reason, Result, names};
 use crate::folder::BackupFolder;
 use crate::format::layout;
 use crate::format::manifest::Manifest;
+use crate::physical::is_path_of_a_base;
 use crate::reader::BackupReader;
 use crate::store::Location;
 
@@ -61,6 +62,17 @@ impl Catalog {
         Ok(paths)
     }
 
+    /// As [`Self::folder_paths`], for base backups. Their FOLDER has several parts.
+    pub async fn base_paths(&self, namespace: &str) -> Result<Vec<String>> {
+        let mut paths = Vec::new();
+        for connection in self.impatient().connections(namespace).await? {
+            for path in self.connection(namespace, &connection).base_paths().await? {
+                paths.push(format!("{namespace}/{connection}/{path}"));
+            }
+        }
+        Ok(paths)
+    }
+
     /// `path` is `NAMESPACE/CONNECTION/FOLDER`.
     pub fn folder(&self, path: &str) -> BackupFolder {
         BackupFolder::new(self.root.join(path))
@@ -73,7 +85,7 @@ impl Catalog {
         if let Some(path) = url.strip_prefix(&format!("{own}/"))
             && let Some((connection, folder)) = path.split_once('/')
             && names::is_object_name(connection)
-            && layout::is_folder_name(folder)
+            && (layout::is_folder_name(folder) || is_path_of_a_base(folder))
         {
             return Ok(BackupFolder::new(own.join(path)));
         }

@@ -17,6 +17,7 @@ use crate::format::layout::{self, MANIFEST};
 use crate::format::physical::{
     Base, FORMAT_VERSION, History, Identity, Inventory, Lsn, WalObject, require_known_version,
 };
+use crate::marks;
 use crate::store::Location;
 
 const PHYSICAL: &str = "_physical";
@@ -25,6 +26,7 @@ const BASES: &str = "base";
 const WAL: &str = "wal";
 const PIECES: &str = "pieces";
 const GAPS: &str = "gaps";
+const DAMAGED: &str = "damaged";
 const MAX_SMALL_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -102,6 +104,11 @@ impl LineageFolder {
         }))
     }
 
+    /// The folder that holds its base backups, and the attempts at one.
+    pub fn bases(&self) -> ConnectionFolder {
+        ConnectionFolder::new(self.location.join(BASES))
+    }
+
     /// `None` for a base backup that has been copied out of its lineage.
     pub async fn of_base(base: &BackupFolder) -> Result<Option<Self>> {
         let bases = base.location.parent().filter(|bases| bases.name() == BASES);
@@ -127,10 +134,14 @@ impl LineageFolder {
     pub async fn inventory(&self) -> Result<Inventory> {
         let mut inventory = Inventory::default();
         self.add_bases(&mut inventory).await?;
+        let damaged = self.location.join(DAMAGED).paths("").await?;
         // A slice is written before its pieces are deleted. Listing in the reverse order cannot miss
         // both.
         for folder in [PIECES, WAL] {
             for name in self.location.join(folder).paths("").await? {
+                if damaged.contains(&name) {
+                    continue;
+                }
                 let object = WalObject::parse(&name, self.identity.wal_segment_bytes);
                 if let Some(object) = object.filter(|object| self.folder_of(object) == folder) {
                     inventory.wal.push(object);
@@ -157,18 +168,28 @@ impl LineageFolder {
                 }
                 Err(failure) => return Err(failure),
             };
+            let own_path = |path: &String| Some(path.strip_prefix(name)?.strip_prefix('/')?.into());
+            let own_paths: Vec<String> = paths.iter().filter_map(own_path).collect();
+            let verdict = folder.verdict_among(&own_paths).await?;
+            let found = verdict.and_then(|verdict| verdict.failure_reason());
             let mut objects = manifest.objects().map(|(path, _)| path);
             let missing = objects.find(|path| !paths.contains(&format!("{name}/{path}")));
             drop(objects);
             if let Some(path) = missing {
                 let complaint = format!("{folder} is passed over: {path} is missing");
                 inventory.complaints.push(complaint);
+            } else if found == Some(Reason::BackupDamaged) {
+                let complaint = format!("{folder} is passed over: a verification found it damaged");
+                inventory.complaints.push(complaint);
             } else if manifest.server != self.identity {
                 let complaint = format!("{folder} is passed over: it is of another server");
                 inventory.complaints.push(complaint);
             } else {
-                let name = name.into();
-                inventory.bases.push(Base { name, manifest });
+                inventory.bases.push(Base {
+                    name: name.into(),
+                    manifest,
+                    is_pinned: marks::is_kept(&own_paths),
+                });
             }
         }
         Ok(())
@@ -255,6 +276,14 @@ impl LineageFolder {
         Ok(objects.collect())
     }
 
+    /// From now on the object counts as missing. Nothing is deleted.
+    pub async fn mark_damaged(&self, object: &WalObject) -> Result<()> {
+        let name = object.name(self.identity.wal_segment_bytes);
+        let name = layout::as_stored(&name, object.is_encrypted);
+        let mark = self.location.join(DAMAGED).join(&name);
+        mark.put_metadata(Vec::new()).await
+    }
+
     pub async fn record_gap(&self, gap: &Gap) -> Result<()> {
         let json = serde_json::to_vec(gap).map_err(Failure::internal)?;
         let name = format!("{:016X}-{:016X}.json", gap.from.0, gap.to.0);
@@ -269,4 +298,47 @@ impl LineageFolder {
 fn is_about_the_content(failure: &Failure) -> bool {
     let is_unreadable = [Reason::UnsupportedFormat, Reason::InvalidConfiguration];
     failure.reason.is_damage() || is_unreadable.contains(&failure.reason)
+}
+
+/// True for `_physical/LINEAGE/base/FOLDER`.
+pub(crate) fn is_path_of_a_base(path: &str) -> bool {
+    let parts = Vec::from_iter(path.split('/'));
+    matches!(parts[..], [PHYSICAL, lineage, BASES, folder]
+        if layout::is_folder_name(lineage) && layout::is_folder_name(folder))
+}
+
+impl ConnectionFolder {
+    /// The path of each base backup's folder, from this one on.
+    pub(crate) async fn base_paths(&self) -> Result<Vec<String>> {
+        let physical = self.location.join(PHYSICAL);
+        let mut paths = Vec::new();
+        for lineage in physical.folders().await? {
+            for name in physical.join(&lineage).join(BASES).folders().await? {
+                paths.push(format!("{PHYSICAL}/{lineage}/{BASES}/{name}"));
+            }
+        }
+        paths.retain(|path| is_path_of_a_base(path));
+        Ok(paths)
+    }
+}
+
+impl BackupFolder {
+    /// For a base backup: the name of its lineage, and the folder that has that lineage.
+    pub fn lineage(&self) -> Option<(String, ConnectionFolder)> {
+        let bases = self
+            .location
+            .parent()
+            .filter(|bases| bases.name() == BASES)?;
+        let lineage = bases.parent()?;
+        let physical = lineage
+            .parent()
+            .filter(|physical| physical.name() == PHYSICAL)?;
+        let connection = ConnectionFolder::new(physical.parent()?);
+        Some((lineage.name().into(), connection))
+    }
+
+    /// The same place, as what a recovery starts from.
+    pub fn as_source(&self) -> ConnectionFolder {
+        ConnectionFolder::new(self.location.clone())
+    }
 }

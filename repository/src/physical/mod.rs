@@ -6,5 +6,6 @@ mod lineage;
 mod packing;
 
 pub use self::base::{BaseReader, BaseWriter};
+pub(crate) use self::lineage::is_path_of_a_base;
 pub use self::lineage::{Gap, LineageFolder};
 pub use self::packing::Packed;

@@ -51,4 +51,9 @@ impl Origin {
     pub fn schedule(&self) -> Option<&str> {
         self.spec["schedule"].as_str()
     }
+
+    /// The name of the archive whose retention applies to the backup.
+    pub fn archive(&self) -> Option<&str> {
+        self.spec["archive"].as_str()
+    }
 }

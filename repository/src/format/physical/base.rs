@@ -35,12 +35,27 @@ pub struct BaseManifest {
     pub start: Lsn,
     /// The files are consistent once the WAL up to here is replayed.
     pub end: Lsn,
-    /// The server's clock after the end. No commit in the backup is later.
+    /// The backup's own WAL has every commit up to this time, and no later commit lies before `end`.
+    /// For a standby, it is the time of the last commit that it had replayed.
     pub consistent_at: DateTime<Utc>,
     pub max_prepared_transactions: u32,
     pub max_locks_per_transaction: u32,
+    #[serde(default)]
+    pub contents: Contents,
     pub streams: Vec<Stream>,
     pub wal: Vec<BaseWal>,
+}
+
+/// What people choose a backup by. A recovery needs none of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Contents {
+    pub server_version: String,
+    /// The OIDs of the databases, by their names. Templates are left out.
+    pub databases: BTreeMap<String, u32>,
+    /// The database that the backup's connection named.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connection_database: Option<String>,
 }
 
 /// One of the things that the server sends.
@@ -143,6 +158,11 @@ impl BaseManifest {
         Chain::follow(self.wal.iter().map(|wal| &wal.object), &self.history, from)
     }
 
+    pub fn has_tablespaces(&self) -> bool {
+        let is_tablespace = |stream: &Stream| matches!(stream.part, Part::Tablespace(_));
+        self.streams.iter().any(is_tablespace)
+    }
+
     pub fn is_encrypted(&self) -> bool {
         !self.recipients.is_empty()
     }
@@ -225,6 +245,7 @@ impl BaseManifest {
             consistent_at: time,
             max_prepared_transactions: 0,
             max_locks_per_transaction: 64,
+            contents: Contents::default(),
             streams: vec![Stream {
                 part: Part::Main,
                 chunks: vec![BaseChunk {

@@ -24,6 +24,7 @@ pub struct Base {
     /// The name of its folder.
     pub name: String,
     pub manifest: BaseManifest,
+    pub is_pinned: bool,
 }
 
 /// The moments between two times, both included.
@@ -104,10 +105,12 @@ impl Inventory {
             Some(history) => (history, &self.wal[..]),
             None => (own, &[][..]),
         };
+        let fork = history.end_of(own.timeline).unwrap_or(end);
+        let own_wal_end = base.manifest.own_chain().end.min(fork).max(end);
         Route {
             base,
             history: history.clone(),
-            chain: Chain::follow(wal, history, end),
+            chain: Chain::follow(wal, history, own_wal_end),
         }
     }
 }
@@ -118,6 +121,7 @@ mod tests {
 
     fn inventory(bases: &[(u64, i64)], wal: &[(u32, u64, u64, i64)]) -> Inventory {
         let base = |&(end, second): &(u64, i64)| Base {
+            is_pinned: false,
             name: second.to_string(),
             manifest: BaseManifest::sample(end, second),
         };

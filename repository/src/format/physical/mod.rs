@@ -2,6 +2,7 @@
 
 mod base;
 mod chain;
+mod expiry;
 mod history;
 mod inventory;
 mod position;
@@ -10,7 +11,7 @@ mod wal_object;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::base::require_known_version;
-pub use self::base::{BaseChunk, BaseManifest, BaseWal, METHOD, Part, Stream};
+pub use self::base::{BaseChunk, BaseManifest, BaseWal, Contents, METHOD, Part, Stream};
 pub use self::chain::{Chain, Link};
 pub use self::history::History;
 pub use self::inventory::{Base, Inventory, Route, Window};
