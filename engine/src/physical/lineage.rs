@@ -4,10 +4,11 @@
 //! two recoveries of one backup begin the same timeline. So the server must also have the same bytes
 //! as the newest WAL that is stored.
 
-use pg_core::Result;
+use chrono::Utc;
+use pg_core::{Failure, Reason, Result};
 use pg_repository::ConnectionFolder;
 use pg_repository::format::physical::{History, Inventory, Lsn, WalObject};
-use pg_repository::physical::LineageFolder;
+use pg_repository::physical::{Gap, LineageFolder};
 
 use super::source::Source;
 use super::stream::{Stop, WalStream};
@@ -24,13 +25,27 @@ enum Likeness {
     Different(&'static str),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Writer {
+    Archiver,
+    BaseBackup,
+}
+
+pub struct Found {
+    pub lineage: LineageFolder,
+    pub inventory: Inventory,
+    /// The lineage is new, because the server has removed the WAL with which the last one ends.
+    pub follows_a_gap: bool,
+}
+
 /// A new lineage's name follows from the server and from the lineages that exist. So an archiver and a
 /// base backup that begin together choose the same one.
 pub async fn find_or_create(
     parent: &ConnectionFolder,
     source: &Source,
+    writer: Writer,
     tracker: &Tracker,
-) -> Result<(LineageFolder, Inventory)> {
+) -> Result<Found> {
     let family = format!(
         "{}-{}-",
         source.identity.system_identifier,
@@ -47,27 +62,33 @@ pub async fn find_or_create(
     let mut last_difference = None;
     let mut unproven = None;
     for &lineage in relatives.iter().rev() {
-        let inventory = lineage.inventory().await?;
-        match compare(lineage, &inventory, source).await? {
-            Likeness::Same => return Ok((lineage.clone(), inventory)),
+        let (inventory, likeness) = look_at(lineage, source).await?;
+        let found = Found {
+            lineage: lineage.clone(),
+            inventory,
+            follows_a_gap: false,
+        };
+        match likeness {
+            Likeness::Same => return Ok(found),
             Likeness::Different(how) => {
                 last_difference.get_or_insert(format!("does not continue {lineage}: {how}"));
             }
             likeness => {
-                unproven.get_or_insert((lineage, inventory, likeness));
+                unproven.get_or_insert((found, likeness));
             }
         }
     }
-    if let Some((lineage, inventory, likeness)) = unproven {
-        // Without an archiver, this is how every base backup finds the one before it.
-        if matches!(likeness, Likeness::Unknown) && !inventory.wal.is_empty() {
-            tracker.warn(format!(
-                "the server no longer has the last WAL of {lineage}, and is taken to continue it \
-                 without proof; if it is a copy of that server, give it a prefix of its own"
-            ));
-        }
-        return Ok((lineage.clone(), inventory));
+    // Without an archiver, no base backup can prove that it follows the one before it. That does no
+    // harm, because no WAL joins the two.
+    let broken_off = match unproven {
+        Some((found, Likeness::Unknown)) if !found.inventory.wal.is_empty() => Some(found),
+        Some((found, _)) => return Ok(found),
+        None => None,
+    };
+    if broken_off.is_some() && writer == Writer::BaseBackup && source.is_standby().await? {
+        return Err(standby_lacks_the_wal());
     }
+
     let number = relatives
         .last()
         .and_then(|last| number_of(last))
@@ -75,14 +96,64 @@ pub async fn find_or_create(
         + 1;
     let name = format!("{family}{number}");
     let lineage = parent.create_lineage(&name, &source.identity).await?;
-    if !existing.is_empty() {
+    if let Some(before) = &broken_off {
+        record_gap(before, &lineage, source, tracker).await?;
+    } else if !existing.is_empty() {
         let why =
             last_difference.unwrap_or("is another one than before, or a recovered copy".into());
         tracker.warn(format!(
             "the server {why}; so it gets a lineage of its own, {name}"
         ));
     }
-    Ok((lineage, Inventory::default()))
+    Ok(Found {
+        lineage,
+        inventory: Inventory::default(),
+        follows_a_gap: broken_off.is_some(),
+    })
+}
+
+/// A busy server may remove WAL right after it was listed, so that needs a second look.
+async fn look_at(lineage: &LineageFolder, source: &Source) -> Result<(Inventory, Likeness)> {
+    let mut inventory = lineage.inventory().await?;
+    let mut likeness = compare(lineage, &inventory, source).await?;
+    if matches!(likeness, Likeness::Unknown) && !inventory.wal.is_empty() {
+        inventory = lineage.inventory().await?;
+        likeness = compare(lineage, &inventory, source).await?;
+    }
+    Ok((inventory, likeness))
+}
+
+/// The server cannot be told from a copy of it, so even the record goes into the new lineage.
+async fn record_gap(
+    before: &Found,
+    lineage: &LineageFolder,
+    source: &Source,
+    tracker: &Tracker,
+) -> Result<()> {
+    let ends = before.inventory.wal.iter().map(|object| object.end);
+    let (_, position) = source.address().connect().await?;
+    let gap = Gap {
+        from: ends.max().unwrap_or_default(),
+        to: position.lsn,
+        found_at: Utc::now(),
+    };
+    lineage.record_gap(&gap).await?;
+    tracker.warn(format!(
+        "the archive has a GAP: the server no longer has the WAL with which {} ends, so it gets a new \
+         lineage, {}. Nothing after the gap can be recovered without a new base backup",
+        before.lineage,
+        lineage.name()
+    ));
+    Ok(())
+}
+
+/// Its primary may have that WAL, and a new lineage would then part the backup from the archive.
+fn standby_lacks_the_wal() -> Failure {
+    Failure::new(
+        Reason::ConcurrentChange,
+        "the standby no longer has the archive's last WAL, so it cannot show that it is the same server",
+        "take this base backup from the primary, and raise wal_keep_size on the standby",
+    )
 }
 
 async fn compare(

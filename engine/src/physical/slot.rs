@@ -1,6 +1,8 @@
 //! The replication slot that makes the server keep WAL until it is stored. Nothing streams through it,
 //! so a slow store can never hold up the server. It is moved on after an upload.
 
+use std::ops::Range;
+
 use pg_core::{Failure, Result};
 use pg_repository::format::physical::Lsn;
 use tokio_postgres::error::SqlState;
@@ -16,6 +18,15 @@ const CREATE_IF_MISSING: &str = "
     SELECT pg_create_physical_replication_slot($1, true, $2)
     WHERE NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1)";
 const POSITION: &str = "SELECT restart_lsn::text FROM pg_replication_slots WHERE slot_name = $1";
+const KEPT: &str = "
+    SELECT restart_lsn::text,
+           CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                ELSE pg_current_wal_flush_lsn() END::text
+    FROM pg_replication_slots WHERE slot_name = $1 AND restart_lsn IS NOT NULL";
+
+const DROP: &str =
+    "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1";
+
 /// A slot cannot go back. Moving it to where it is shows that it is in use.
 const ADVANCE: &str = "
     SELECT pg_replication_slot_advance(slot_name, greatest(restart_lsn, $2::text::pg_lsn))
@@ -64,6 +75,20 @@ impl Slot<'_> {
         let row = session.query_one(POSITION, &[name]).await.doing(&action)?;
         let position = row.get::<_, Option<&str>>(0).unwrap_or_default();
         position.parse().map_err(Failure::internal)
+    }
+
+    /// `None` if the slot is missing or lost.
+    pub async fn kept_wal(&self) -> Result<Option<Range<Lsn>>> {
+        let row = self.session.query_opt(KEPT, &[&self.name]).await;
+        let row = row.doing("look at the replication slot")?;
+        let lsn = |column: usize| row.as_ref()?.get::<_, Option<&str>>(column)?.parse().ok();
+        Ok(lsn(0).zip(lsn(1)).map(|(start, end)| start..end))
+    }
+
+    pub async fn remove(&self) -> Result<()> {
+        let dropped = self.session.execute(DROP, &[&self.name]).await;
+        dropped.doing("drop the replication slot")?;
+        Ok(())
     }
 
     /// The server may now remove the WAL before this position.

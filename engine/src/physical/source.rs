@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use chrono::{DateTime, Utc};
 use pg_core::{Failure, Reason, Result};
-use pg_repository::format::physical::{History, Identity, Lsn, SegmentSize};
+use pg_repository::format::physical::{Contents, History, Identity, Lsn, SegmentSize};
 
 use super::records;
 use crate::postgres::errors::Doing;
@@ -27,6 +27,11 @@ const PROOF: &str = "
                 ELSE pg_current_wal_flush_lsn() END::text AS lsn,
            CASE WHEN NOT pg_is_in_recovery()
                 THEN left(pg_walfile_name(pg_current_wal_flush_lsn()), 8) END AS timeline";
+
+const DATABASES: &str = "
+    SELECT datname::text AS name, oid,
+           split_part(current_setting('server_version'), ' ', 1) AS version
+    FROM pg_database WHERE NOT datistemplate";
 
 pub struct Source {
     pub server: Server,
@@ -100,6 +105,16 @@ impl Source {
     pub async fn is_standby(&self) -> Result<bool> {
         let query = "SELECT pg_is_in_recovery()";
         self.session.is_true(query, &[], "look at the server").await
+    }
+
+    pub async fn contents(&self) -> Result<Contents> {
+        let rows = self.session.query(DATABASES, &[]).await;
+        let mut contents = Contents::default();
+        for row in rows.doing("list the server's databases")? {
+            contents.server_version = row.get("version");
+            contents.databases.insert(row.get("name"), row.get("oid"));
+        }
+        Ok(contents)
     }
 
     pub async fn clock(&self) -> Result<DateTime<Utc>> {

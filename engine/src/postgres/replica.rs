@@ -39,7 +39,22 @@ pub async fn choose(primary: Server, hosts: &[String], tracker: &Tracker) -> Ser
     if hosts.is_empty() {
         return primary;
     }
-    let Ok(Some(position)) = position_to_reach(&primary).await else {
+    match has_unlogged_tables(&primary).await {
+        Ok(false) => first_that_has_caught_up(primary, hosts, tracker).await,
+        _ => primary,
+    }
+}
+
+/// As [`choose`], for a backup that has no rows of unlogged tables in any case.
+pub async fn first_that_has_caught_up(
+    primary: Server,
+    hosts: &[String],
+    tracker: &Tracker,
+) -> Server {
+    if hosts.is_empty() {
+        return primary;
+    }
+    let Ok(position) = position_to_reach(&primary).await else {
         return primary;
     };
     for host in hosts {
@@ -57,8 +72,7 @@ pub async fn choose(primary: Server, hosts: &[String], tracker: &Tracker) -> Ser
     primary
 }
 
-/// `None` if any database has an unlogged table.
-async fn position_to_reach(primary: &Server) -> Result<Option<Position>> {
+async fn has_unlogged_tables(primary: &Server) -> Result<bool> {
     let action = "look at the primary";
     let databases =
         "SELECT datname::text FROM pg_database WHERE datallowconn AND NOT datistemplate";
@@ -67,17 +81,23 @@ async fn position_to_reach(primary: &Server) -> Result<Option<Position>> {
     for database in session.texts(databases, action).await? {
         let in_database = Session::open(primary, &database).await?;
         if !in_database.texts(unlogged, action).await?.is_empty() {
-            return Ok(None);
+            return Ok(true);
         }
     }
+    Ok(false)
+}
+
+async fn position_to_reach(primary: &Server) -> Result<Position> {
+    let action = "look at the primary";
+    let session = Session::first(primary, &primary.database).await?;
     let row = session
         .query_one(PRIMARY_POSITION, &[])
         .await
         .doing(action)?;
-    Ok(Some(Position {
+    Ok(Position {
         system_identifier: row.get("system_identifier"),
         lsn: row.get("lsn"),
-    }))
+    })
 }
 
 async fn wait_for_replay(standby: &Server, position: &Position) -> Result<Standby> {

@@ -229,20 +229,31 @@ fn wal_that_is_lost_between_a_base_backup_and_the_first_archiver_is_a_gap() {
 }
 
 #[test]
-fn a_recovery_says_that_its_base_backup_joined_the_lineage_without_proof() {
-    let server = Postgres::start_with(18, &format!("{BOUNDED_SLOTS}\nwal_keep_size = 0"));
+fn a_copy_that_has_removed_the_wal_to_compare_never_joins_its_sources_lineage() {
+    let settings = format!("{BOUNDED_SLOTS}\nwal_keep_size = 0");
+    let server = Postgres::start_with(18, &settings);
     let bucket = Bucket::new();
     let mut ledger = Ledger::create(&server);
-    drop(archiving(bucket.archive(&server.url("postgres"))));
-    let drop_slot = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots";
-    server.sql("postgres", drop_slot);
-    for _ in 0..3 {
-        ledger.commit(&server);
-        server.sql("postgres", &format!("{SWITCH}; CHECKPOINT"));
-    }
+    let archiver = archiving(bucket.archive(&server.url("postgres")));
     bucket.base_of(&server);
-    let result = recover(&bucket.url(), &Postgres::empty(18)).json();
-    assert!(result["warnings"].to_string().contains("without proof"));
+    ledger.commit(&server);
+    bucket.wait_for_wal_of(&server);
+    drop(archiver);
+
+    // It has the same identifier and timeline.
+    let twin = Postgres::start_with(18, &settings);
+    for _ in 0..5 {
+        let write = "SELECT pg_logical_emit_message(true, 'test', '')";
+        twin.sql("postgres", &format!("{write}; {SWITCH}; CHECKPOINT"));
+    }
+    let of_twin = bucket.base_of(&twin);
+    assert!(of_twin.contains("-1-2/base/"), "{of_twin}");
+
+    let _archiver = archiving(bucket.archive(&server.url("postgres")));
+    ledger.commit(&server);
+    bucket.wait_for_wal_of(&server);
+    assert_eq!(lineages(&bucket), 2);
+    Ledger::assert_has(&recovered(18, &bucket.url(), "latest").0, 2);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use crate::harness::{
     AgeKey, Authority, Bucket, Gate, Ledger, NODE, Postgres, assert_same, flip_a_byte, mc, noise,
-    read_object, recover, restore, run, text,
+    read_object, recover, recovered, restore, run, text,
 };
 
 fn create_tablespace(server: &Postgres, name: &str) {
@@ -194,4 +194,24 @@ fn a_page_with_a_wrong_checksum_fails_the_backup() {
         .back_up(&server.url("postgres"), "--physical")
         .fails(&["checksum verification fail", "keep every older backup"]);
     assert_eq!(bucket.backups(), [""; 0]);
+}
+
+#[test]
+fn a_backup_of_a_standby_that_lags_claims_no_moment_that_it_lacks() {
+    let primary = Postgres::start(18);
+    let bucket = Bucket::new();
+    let standby = primary.standby();
+    let mut ledger = Ledger::create(&primary);
+    let replayed = ledger.commit(&primary);
+    standby.catch_up_with(&primary);
+    standby.sql("postgres", "SELECT pg_wal_replay_pause()");
+    ledger.commit(&primary);
+
+    let base = bucket
+        .back_up(&standby.url("postgres"), "--physical")
+        .json();
+    let time = |time: &str| chrono::DateTime::parse_from_rfc3339(time).unwrap();
+    let moment = text(&base["consistentAt"]);
+    assert!(time(moment) < time(&replayed));
+    Ledger::assert_has(&recovered(18, &bucket.url(), moment).0, 1);
 }

@@ -5,8 +5,10 @@
 
 mod proofs;
 mod resume;
+mod state;
 mod uploader;
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use chrono::Utc;
@@ -15,11 +17,13 @@ use pg_repository::ConnectionFolder;
 use pg_repository::encryption::Recipients;
 use pg_repository::format::physical::{Inventory, Lsn};
 use pg_repository::physical::{Gap, LineageFolder};
+use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, timeout, timeout_at};
 
 use self::resume::Resume;
+pub use self::state::{State, Stretch};
 use self::uploader::Uploader;
-use super::lineage;
+use super::lineage::{self, Found, Writer};
 use super::slot::{Lifetime, Slot};
 use super::source::Source;
 use super::stream::{Stop, WalStream};
@@ -28,6 +32,7 @@ use crate::tracker::Tracker;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MEASURE_EVERY: Duration = Duration::from_secs(5);
 /// A server that is slow to tell its position must not delay the upload of what it has sent.
 const WAIT_FOR_A_PROOF: Duration = Duration::from_millis(250);
 /// Shorter than a pod's termination grace period.
@@ -42,6 +47,7 @@ pub struct Request {
     pub slot: String,
     pub upload_every: Duration,
     pub allows_unbounded_slot: bool,
+    pub state: watch::Sender<State>,
 }
 
 /// Returns the URL of the lineage that it wrote to last. Until WAL has first been received, any failure
@@ -91,6 +97,8 @@ struct Connection<'a> {
 
 impl Archiver<'_> {
     fn complain(&mut self, failure: &Failure) {
+        let state = &self.request.state;
+        state.send_modify(|state| state.problem = Some(failure.clone()));
         if self.last_complaint.as_ref() != Some(&failure.cause) {
             let Failure { cause, hint, .. } = failure;
             self.tracker.say(&format!(
@@ -100,17 +108,26 @@ impl Archiver<'_> {
         }
     }
 
-    async fn archive_on_one_connection(&mut self) -> Result<std::convert::Infallible> {
+    async fn archive_on_one_connection(&mut self) -> Result<Infallible> {
+        let source = self.tracker.unless_stopped(self.connect()).await?;
+        let request = self.request;
+        tokio::select! {
+            result = self.archive(&source) => result,
+            never = measure(request, &source) => match never {},
+        }
+    }
+
+    async fn archive(&mut self, source: &Source) -> Result<Infallible> {
         let Self {
             request, tracker, ..
         } = *self;
-        let source = tracker.unless_stopped(self.connect()).await?;
         let (connection, inventory, kept_from) =
-            tracker.unless_stopped(self.prepare(&source)).await?;
+            tracker.unless_stopped(self.prepare(source)).await?;
         let history = &source.history;
         let size = source.size();
         let mut resume = Resume::find(&inventory, history, size, kept_from);
-        let has_stored = !inventory.wal.is_empty() || !inventory.bases.is_empty();
+        let has_wal = !inventory.wal.is_empty();
+        let has_bases = !inventory.bases.is_empty();
         drop(inventory);
         loop {
             let mut uploader = Uploader::new(request, &connection.lineage, resume, tracker);
@@ -123,7 +140,10 @@ impl Archiver<'_> {
             if resume.start.lsn <= removed {
                 return Err(Stop::Removed(removed).into());
             }
-            if has_stored || uploader.has_stored() {
+            if has_wal || uploader.has_stored() {
+                self.note_gap();
+            }
+            if has_wal || has_bases || uploader.has_stored() {
                 let gap = self.record_gap(&connection, uploader.stored(), resume.start.lsn);
                 tracker.unless_stopped(gap).await?;
             }
@@ -164,8 +184,16 @@ impl Archiver<'_> {
         Self: 'a,
     {
         let request = self.request;
-        let (lineage, inventory) =
-            lineage::find_or_create(&request.parent, source, self.tracker).await?;
+        let finding =
+            lineage::find_or_create(&request.parent, source, Writer::Archiver, self.tracker);
+        let Found {
+            lineage,
+            inventory,
+            follows_a_gap,
+        } = finding.await?;
+        if follows_a_gap {
+            self.note_gap();
+        }
         for timeline in source.history.timelines().skip(1) {
             let history = source.history.up_to(timeline);
             if let Some(history) = history.filter(|_| !inventory.histories.contains_key(&timeline))
@@ -221,6 +249,7 @@ impl Archiver<'_> {
                     _ = ticks.tick() => {
                         catch_up(connection.source, uploader, stream).await?;
                         uploader.store_what_is_due().await?;
+                        uploader.tell_the_lag();
                     }
                     received = stream.next() => uploader.take(&received?).await?,
                 }
@@ -248,6 +277,11 @@ impl Archiver<'_> {
         self.last_complaint = None;
     }
 
+    fn note_gap(&self) {
+        let state = &self.request.state;
+        state.send_modify(|state| state.last_gap_at = Some(Utc::now()));
+    }
+
     async fn record_gap(&self, connection: &Connection<'_>, from: Lsn, to: Lsn) -> Result<()> {
         let gap = Gap {
             from,
@@ -261,6 +295,36 @@ impl Archiver<'_> {
         ));
         Ok(())
     }
+}
+
+/// This goes on while the store is away, which is when the slot grows.
+async fn measure(request: &Request, source: &Source) -> Infallible {
+    let slot = Slot {
+        session: &source.session,
+        name: &request.slot,
+        lifetime: Lifetime::Lasting,
+    };
+    loop {
+        if let Ok(Some(kept)) = slot.kept_wal().await {
+            request.state.send_modify(|state| {
+                let stored = state.stretch.as_ref().map(|stretch| stretch.end);
+                state.slot_bytes = kept.end - kept.start;
+                state.lag_bytes = kept.end - stored.unwrap_or(kept.start);
+            });
+        }
+        tokio::time::sleep(MEASURE_EVERY).await;
+    }
+}
+
+/// Ends archiving for good. It is no error if the server has no such slot.
+pub async fn drop_slot(server: &Server, name: &str) -> Result<()> {
+    let session = Session::first(server, &server.database).await?;
+    let slot = Slot {
+        session: &session,
+        name,
+        lifetime: Lifetime::Lasting,
+    };
+    slot.remove().await
 }
 
 fn unbounded_slots() -> Failure {

@@ -52,6 +52,12 @@ impl Proofs {
         self.reached.time
     }
 
+    /// True if the WAL before `end` has all that the server had at its last answer.
+    pub fn are_all_reached(&mut self, end: Lsn) -> bool {
+        self.time_at(end);
+        self.waiting.is_empty()
+    }
+
     /// True if an object without bytes should tell a later time.
     pub fn is_heartbeat_due(&mut self, end: Lsn, now: Instant) -> bool {
         self.time_at(end) > self.claimed && now >= self.next_heartbeat

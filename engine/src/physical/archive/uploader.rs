@@ -3,6 +3,7 @@
 
 use std::time::{Duration, Instant};
 
+use chrono::{DateTime, Utc};
 use pg_core::{Reason, Result};
 use pg_repository::format::physical::{Lsn, WalObject};
 use pg_repository::physical::LineageFolder;
@@ -10,6 +11,7 @@ use pg_repository::physical::LineageFolder;
 use super::Request;
 use super::proofs::Proofs;
 use super::resume::Resume;
+use super::state::Stretch;
 use crate::physical::slice::Slice;
 use crate::physical::source::Proof;
 use crate::physical::stream::Received;
@@ -38,6 +40,9 @@ pub struct Uploader<'a> {
     last_object_start: Option<Lsn>,
     is_slot_due: bool,
     has_stored: bool,
+    /// The server has told its position since the lag was last told.
+    has_new_proof: bool,
+    stretch_id: u64,
 }
 
 impl<'a> Uploader<'a> {
@@ -60,6 +65,8 @@ impl<'a> Uploader<'a> {
             last_object_start: None,
             is_slot_due: false,
             has_stored: false,
+            has_new_proof: false,
+            stretch_id: rand::random(),
         }
     }
 
@@ -81,6 +88,21 @@ impl<'a> Uploader<'a> {
 
     pub fn add_proof(&mut self, proof: Proof) {
         self.proofs.add(proof);
+        self.has_new_proof = true;
+    }
+
+    pub fn tell_the_lag(&mut self) {
+        let is_answered = std::mem::take(&mut self.has_new_proof);
+        // A standby's own time stands still while its primary is idle.
+        let time = if is_answered && self.proofs.are_all_reached(self.stored) {
+            Utc::now()
+        } else {
+            self.proofs.time_at(self.stored)
+        };
+        if time > DateTime::UNIX_EPOCH {
+            let state = &self.request.state;
+            state.send_modify(|state| state.caught_up_at = state.caught_up_at.max(Some(time)));
+        }
     }
 
     /// Where the slot should be moved now, if anywhere.
@@ -94,6 +116,7 @@ impl<'a> Uploader<'a> {
         if is_on_a_new_timeline && received.start.lsn <= self.slice.end() {
             self.store_the_rest().await?;
             self.begin_slice(received.start);
+            self.stretch_id = rand::random();
         }
         // A request to stop may have cancelled this function halfway, and so have lost some bytes.
         if received.start != self.slice.next_start() {
@@ -178,6 +201,8 @@ impl<'a> Uploader<'a> {
                 "not archiving, and trying again: {}",
                 failure.cause
             ));
+            let state = &self.request.state;
+            state.send_modify(|state| state.problem = Some(failure));
             tokio::time::sleep(PAUSE_AFTER_AN_OUTAGE).await;
         }
         let is_heartbeat = end == self.stored;
@@ -188,7 +213,22 @@ impl<'a> Uploader<'a> {
         }
         self.stored = end;
         self.has_stored = true;
+        self.tell_of(&object);
         Ok(object)
+    }
+
+    fn tell_of(&self, object: &WalObject) {
+        let stretch = Stretch {
+            id: self.stretch_id,
+            lineage: self.lineage.name().into(),
+            timeline: object.timeline,
+            end: object.end,
+            complete_until: object.complete_until,
+        };
+        self.request.state.send_modify(|state| {
+            state.stretch = Some(stretch);
+            state.problem = None;
+        });
     }
 
     /// A piece that stays behind does no harm.

@@ -9,16 +9,16 @@ use chrono::Utc;
 use pg_core::{Failure, Reason, Result};
 use pg_repository::encryption::Recipients;
 use pg_repository::format::manifest::{Origin, Started};
-use pg_repository::format::physical::{BaseManifest, FORMAT_VERSION, METHOD};
+use pg_repository::format::physical::{BaseManifest, Contents, FORMAT_VERSION, Lsn, METHOD};
 use pg_repository::physical::BaseWriter;
 use pg_repository::{BackupFolder, ConnectionFolder};
 use tokio::sync::oneshot;
 
-use super::lineage;
+use super::lineage::{self, Writer};
 use super::slot::{Lifetime, Slot};
-use super::source::{self, Source};
+use super::source::{self, Proof, Source};
 use crate::postgres::replication::BaseOptions;
-use crate::postgres::{Server, Session};
+use crate::postgres::{Server, Session, replica};
 use crate::tracker::Tracker;
 use crate::workers;
 
@@ -28,6 +28,9 @@ const ATTEMPTS: usize = 3;
 pub struct Request {
     pub name: String,
     pub server: Server,
+    /// The hosts of standbys, of which the first attempt reads one.
+    pub replicas: Vec<String>,
+    pub connection_database: Option<String>,
     pub parent: ConnectionFolder,
     pub origin: Option<Origin>,
     pub may_delete: bool,
@@ -37,12 +40,16 @@ pub struct Request {
 }
 
 pub async fn run(request: &Request, tracker: &Tracker) -> Result<(BackupFolder, BaseManifest)> {
-    let server = &request.server;
     tracker.step("connecting");
-    let connecting = Session::first(server, &server.database);
-    let mut session = tracker.unless_stopped(connecting).await?;
+    let connecting = async {
+        let primary = request.server.clone();
+        let server = replica::first_that_has_caught_up(primary, &request.replicas, tracker).await;
+        let session = Session::first(&server, &server.database).await?;
+        Ok((server, session))
+    };
+    let (mut server, mut session) = tracker.unless_stopped(Box::pin(connecting)).await?;
     for _ in 1..ATTEMPTS {
-        match Box::pin(attempt(request, session, tracker)).await {
+        match Box::pin(attempt(request, &server, session, tracker)).await {
             Err(failure) if is_transient(&failure) => {
                 tracker.warn(format!("started over: {}", failure.cause));
             }
@@ -50,10 +57,11 @@ pub async fn run(request: &Request, tracker: &Tracker) -> Result<(BackupFolder, 
         }
         tracker.reset();
         tracker.step("waiting for the server");
-        let connecting = Session::patiently(server, &server.database);
+        server = request.server.clone();
+        let connecting = Session::patiently(&server, &server.database);
         session = tracker.unless_stopped(connecting).await?;
     }
-    Box::pin(attempt(request, session, tracker)).await
+    Box::pin(attempt(request, &server, session, tracker)).await
 }
 
 fn is_transient(failure: &Failure) -> bool {
@@ -62,12 +70,14 @@ fn is_transient(failure: &Failure) -> bool {
 
 async fn attempt(
     request: &Request,
+    server: &Server,
     session: Session,
     tracker: &Tracker,
 ) -> Result<(BackupFolder, BaseManifest)> {
     let preparing = async {
-        let source = Source::examine(&request.server, session).await?;
-        let (lineage, _) = lineage::find_or_create(&request.parent, &source, tracker).await?;
+        let source = Source::examine(server, session).await?;
+        let found = lineage::find_or_create(&request.parent, &source, Writer::BaseBackup, tracker);
+        let lineage = found.await?.lineage;
         Ok((source, lineage))
     };
     let (source, lineage) = tracker.unless_stopped(preparing).await?;
@@ -140,12 +150,16 @@ async fn write_data(
         if source.history.end_of(end.timeline) < Some(end.lsn) {
             return Err(source::has_moved());
         }
-        let consistent_at = source.clock().await?;
-        end_sender.send(end.lsn).ok();
-        Ok((streams, end.lsn, consistent_at))
+        let proof = last_moment(source, tracker).await?;
+        end_sender.send(end.lsn.max(proof.lsn)).ok();
+        Ok((streams, end.lsn, proof.time))
     };
     let copy_wal = wal::copy(source, &slot, writer, start, end_receiver);
     let ((streams, end, consistent_at), wal) = tokio::try_join!(copy_files, copy_wal)?;
+    let contents = Contents {
+        connection_database: request.connection_database.clone(),
+        ..source.contents().await?
+    };
 
     Ok(BaseManifest {
         started,
@@ -160,7 +174,23 @@ async fn write_data(
         consistent_at,
         max_prepared_transactions: source.max_prepared_transactions,
         max_locks_per_transaction: source.max_locks_per_transaction,
+        contents,
         streams,
         wal,
+    })
+}
+
+/// The moment that the backup is of. Its own WAL goes on to there.
+async fn last_moment(source: &Source, tracker: &Tracker) -> Result<Proof> {
+    if let Some(proof) = source.proof().await? {
+        return Ok(proof);
+    }
+    tracker.warn(
+        "the standby has replayed no commit since it started, so the backup may be older than its time"
+            .into(),
+    );
+    Ok(Proof {
+        time: source.clock().await?,
+        lsn: Lsn(0),
     })
 }
