@@ -12,4 +12,6 @@ mod slice;
 mod slot;
 mod source;
 mod stream;
+pub mod survey;
+pub mod throwaway;
 pub mod times;

@@ -1,7 +1,7 @@
 //! Verifying a backup: restore it into the pod's throwaway server, compare every table, and run the
 //! owner's checks.
 
-mod checks;
+pub(crate) mod checks;
 mod compare;
 mod digest;
 
@@ -109,7 +109,7 @@ async fn restore_and_check(request: Request<'_>, tracker: &Arc<Tracker>) -> Resu
     Ok(proved)
 }
 
-fn throwaway_server() -> Server {
+pub(crate) fn throwaway_server() -> Server {
     Server {
         host: "127.0.0.1".into(),
         port: DEFAULT_PORT,

@@ -2,10 +2,12 @@
 //! downloaded before that is known.
 
 use std::fmt::Display;
+use std::time::SystemTime;
 
 use chrono::{DateTime, TimeDelta, Utc};
+use pg_core::time::Moment;
 use pg_core::{Failure, Reason, Result};
-use pg_repository::format::physical::{Inventory, Route, WalObject, Window};
+use pg_repository::format::physical::{Base, Inventory, Route, WalObject, Window};
 use pg_repository::physical::LineageFolder;
 
 use crate::physical::times;
@@ -28,6 +30,18 @@ pub enum Until {
     NotSaid,
     Latest,
     Time(DateTime<Utc>),
+    /// From the base backup that is named, as far as the archive goes towards the next one.
+    NextBase,
+}
+
+impl Until {
+    pub fn of(moment: Option<Moment>) -> Self {
+        match moment {
+            None => Self::NotSaid,
+            Some(Moment::Latest) => Self::Latest,
+            Some(Moment::At(time)) => Self::Time(SystemTime::from(time).into()),
+        }
+    }
 }
 
 pub struct Archive {
@@ -68,7 +82,7 @@ pub fn choose<'a>(
     };
     let time = match wish.until {
         Until::Time(time) => Some(time),
-        Until::Latest | Until::NotSaid => None,
+        Until::Latest | Until::NotSaid | Until::NextBase => None,
     };
     let wanted = time.unwrap_or(latest);
     candidates.retain(|one| one.route.window().contains(wanted));
@@ -103,6 +117,18 @@ pub fn choose<'a>(
         windows,
         warnings,
     })
+}
+
+/// The inventory has one base backup, and `others` are all of its lineage.
+pub fn towards_the_next_base(inventory: &Inventory, others: &[Base]) -> Until {
+    let routes = inventory.routes(inventory.newest_history().as_ref());
+    let window = routes.first().map(Route::window);
+    let Some(window) = window.filter(|window| window.from < window.to) else {
+        return Until::NotSaid;
+    };
+    let times = others.iter().map(|base| base.manifest.consistent_at);
+    let later = times.filter(|time| *time > window.from);
+    Until::Time(later.fold(window.to, Ord::min))
 }
 
 fn candidates(archives: &[Archive], timeline: Option<u32>) -> Result<Vec<Candidate<'_>>> {
@@ -153,10 +179,7 @@ fn ambiguous(archives: &[Archive], place: usize, route: &Route, others: &[Candid
     Failure::new(
         Reason::InvalidConfiguration,
         "more than one server was archived here at that time",
-        format!(
-            "say which you mean, with --from {}",
-            urls.join(" or --from ")
-        ),
+        format!("name the base backup that you mean: {}", urls.join(" or ")),
     )
 }
 
@@ -208,6 +231,7 @@ mod tests {
     /// Each byte of its WAL takes a second.
     fn archive(bases: &[u64], wal: &[(u64, u64)]) -> Archive {
         let base = |&end: &u64| Base {
+            is_pinned: false,
             name: end.to_string(),
             manifest: BaseManifest::sample(end, end as i64),
         };

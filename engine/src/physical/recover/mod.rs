@@ -17,7 +17,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use pg_core::Result;
 use pg_repository::encryption::Identities;
-use pg_repository::format::physical::{Base, Inventory, Lsn, Window};
+use pg_repository::format::physical::{Base, BaseManifest, Inventory, Lsn, SegmentSize, Window};
 use pg_repository::physical::{BaseReader, LineageFolder};
 use pg_repository::{BackupFolder, ConnectionFolder};
 
@@ -35,12 +35,17 @@ pub struct Request {
     pub wish: Wish,
     pub identities: Identities,
     pub jobs: Option<usize>,
+    /// Whether archived WAL that is found damaged is marked as such in the store.
+    pub marks_damage: bool,
 }
 
 pub struct Recovered {
     pub base: BackupFolder,
     pub major: u32,
     pub timeline: u32,
+    pub segment_size: SegmentSize,
+    /// Where replay begins.
+    pub start: Lsn,
     /// Where replay ends.
     pub end: Lsn,
     /// The time of the last commit, if the WAL that is replayed has one.
@@ -48,18 +53,23 @@ pub struct Recovered {
     pub windows: Vec<Window>,
 }
 
-pub async fn run(request: &Request, tracker: &Arc<Tracker>) -> Result<Recovered> {
+/// `admit` may refuse the base backup that is chosen, before it is downloaded.
+pub async fn run(
+    request: &Request,
+    admit: impl Fn(&BaseManifest) -> Result<()>,
+    tracker: &Arc<Tracker>,
+) -> Result<Recovered> {
     DataFolder::require_unused(&request.folder)?;
     tracker.step("reading the archive");
-    let (archives, named_base) = tracker
-        .unless_stopped(read_archives(&request.source))
-        .await?;
+    let mut wish = request.wish;
+    let reading = read_archives(&request.source, &mut wish.until);
+    let (archives, named_base) = tracker.unless_stopped(reading).await?;
     for complaint in archives.iter().flat_map(|one| &one.inventory.complaints) {
         tracker.warn(complaint.clone());
     }
     let choice = choice::choose(
         &archives,
-        request.wish,
+        wish,
         named_base.is_some(),
         &request.source.as_backup(),
     )?;
@@ -72,6 +82,7 @@ pub async fn run(request: &Request, tracker: &Arc<Tracker>) -> Result<Recovered>
     ));
 
     let base = &choice.route.base;
+    admit(&base.manifest)?;
     for warning in &base.manifest.warnings {
         tracker.warn(format!("when the base backup was taken: {warning}"));
     }
@@ -97,8 +108,12 @@ pub async fn run(request: &Request, tracker: &Arc<Tracker>) -> Result<Recovered>
     result
 }
 
-/// Also returns the base backup's folder, if that is what the source is. Then no other base is used.
-async fn read_archives(source: &ConnectionFolder) -> Result<(Vec<Archive>, Option<BackupFolder>)> {
+/// Also returns the base backup's folder, if that is what the source is. Then no other base is used,
+/// and [`Until::NextBase`] is replaced by a time.
+async fn read_archives(
+    source: &ConnectionFolder,
+    until: &mut Until,
+) -> Result<(Vec<Archive>, Option<BackupFolder>)> {
     let folder = source.as_backup();
     if !folder.impatient().has_manifest().await? {
         let mut archives = Vec::new();
@@ -113,6 +128,7 @@ async fn read_archives(source: &ConnectionFolder) -> Result<(Vec<Archive>, Optio
     let base = Base {
         name: folder.name().into(),
         manifest: BaseReader::open(folder.clone()).await?.manifest,
+        is_pinned: false,
     };
     let lineage = LineageFolder::of_base(&folder).await?;
     let lineage = lineage.filter(|lineage| lineage.identity == base.manifest.server);
@@ -120,7 +136,10 @@ async fn read_archives(source: &ConnectionFolder) -> Result<(Vec<Archive>, Optio
         Some(lineage) => lineage.inventory().await?,
         None => Inventory::default(),
     };
-    inventory.bases = vec![base];
+    let others = std::mem::replace(&mut inventory.bases, vec![base]);
+    if *until == Until::NextBase {
+        *until = choice::towards_the_next_base(&inventory, &others);
+    }
     inventory.complaints.clear();
     Ok((vec![Archive { lineage, inventory }], Some(folder)))
 }
@@ -138,7 +157,7 @@ async fn fill(
     tracker.step("downloading");
     let ((), found) = tokio::try_join!(
         files::extract(&base, folder, identities, workers, tracker),
-        wal::gather(&base, choice, folder, identities, tracker)
+        wal::gather(&base, choice, folder, request, tracker)
     )?;
     let history = &choice.route.history;
     configuration::write(folder, manifest, history, &found)?;
@@ -148,6 +167,8 @@ async fn fill(
         base: base.folder.clone(),
         major: manifest.server.major,
         timeline: history.timeline,
+        segment_size: manifest.server.wal_segment_bytes,
+        start: manifest.start,
         end: found.end,
         last_commit: found.last_commit,
         windows: choice.windows.clone(),

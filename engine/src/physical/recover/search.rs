@@ -106,7 +106,7 @@ fn base_is_too_new() -> Failure {
     Failure::new(
         Reason::OutsideWindow,
         "the base backup has a commit from after that time, so the server's clock has been set back",
-        "give --from the folder of an older base backup",
+        "name an older base backup",
     )
 }
 

@@ -12,6 +12,7 @@ use pg_repository::physical::{BaseReader, LineageFolder, Packed};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Request;
 use super::choice::Choice;
 use super::folder::{DataFolder, cannot_write};
 use super::search::{Found, Search};
@@ -35,13 +36,15 @@ struct Fetched {
     start: Lsn,
     end: Lsn,
     packed: Packed,
+    /// `None` for the base backup's own WAL.
+    archived: Option<WalObject>,
 }
 
 pub async fn gather(
     base: &Arc<BaseReader>,
     choice: &Choice<'_>,
     folder: &DataFolder,
-    identities: &Identities,
+    request: &Request,
     tracker: &Arc<Tracker>,
 ) -> Result<Found> {
     let links = origins(base, choice);
@@ -60,32 +63,63 @@ pub async fn gather(
     });
     let mut downloads = downloads.buffered(OBJECTS_AT_ONCE);
 
-    let mut assembler = Assembler::new(base, choice, folder, identities.clone())?;
+    let mut assembler = Assembler::new(base, choice, folder, request.identities.clone())?;
     while !assembler.search.is_over
         && let Some(download) = downloads.next().await
     {
         let (fetched, permit) = download?;
         tracker.moved(0, permit.num_permits() as i64);
+        let archived = fetched.archived.clone();
         let adding = tokio::task::spawn_blocking(move || {
-            assembler.add(fetched)?;
-            Ok::<_, Failure>(assembler)
+            let result = assembler.add(fetched);
+            (assembler, result)
         });
-        assembler = adding.await.map_err(Failure::internal)??;
+        let result;
+        (assembler, result) = adding.await.map_err(Failure::internal)?;
+        if let Err(failure) = result {
+            return Err(match archived {
+                Some(object) => blame_the_archive(failure, &object, choice, request).await,
+                None => failure,
+            });
+        }
     }
     assembler.finish()
+}
+
+/// Damage in the archive's WAL says nothing about the base backup.
+async fn blame_the_archive(
+    failure: Failure,
+    object: &WalObject,
+    choice: &Choice<'_>,
+    request: &Request,
+) -> Failure {
+    if failure.reason != Reason::BackupDamaged {
+        return failure;
+    }
+    if request.marks_damage
+        && let Some(lineage) = &choice.archive.lineage
+    {
+        // The failure tells of the damage in any case.
+        lineage.mark_damaged(object).await.ok();
+    }
+    Failure {
+        reason: Reason::WalDamaged,
+        ..failure
+    }
 }
 
 /// The base backup's own WAL, and then the archive's. Each has the position up to which it counts.
 fn origins(base: &Arc<BaseReader>, choice: &Choice<'_>) -> Vec<(Origin, Lsn)> {
     let manifest = &base.manifest;
     let mut origins = Vec::new();
-    for Link { object, end } in manifest.own_chain().links {
-        let stored = manifest.wal.iter().find(|wal| wal.object == *object);
-        if let Some(stored) = stored.filter(|_| object.start < manifest.end) {
-            origins.push((
-                Origin::Base(base.clone(), stored.clone()),
-                end.min(manifest.end),
-            ));
+    let first = manifest
+        .server
+        .wal_segment_bytes
+        .segment_start(manifest.start);
+    let own = manifest.wal.iter().map(|wal| &wal.object);
+    for Link { object, end } in Chain::follow(own, &choice.route.history, first).links {
+        if let Some(stored) = manifest.wal.iter().find(|wal| wal.object == *object) {
+            origins.push((Origin::Base(base.clone(), stored.clone()), end));
         }
     }
     if let Some(lineage) = &choice.archive.lineage {
@@ -108,14 +142,19 @@ impl Origin {
     }
 
     async fn fetch(self, end: Lsn, history: History) -> Result<Fetched> {
-        let (start, packed) = match self {
-            Self::Base(base, wal) => (wal.object.start, base.fetch_wal(&wal).await?),
+        let (start, packed, archived) = match self {
+            Self::Base(base, wal) => (wal.object.start, base.fetch_wal(&wal).await?, None),
             Self::Archive(lineage, object) => match lineage.fetch_wal(&object).await? {
-                Some(packed) => (object.start, packed),
+                Some(packed) => (object.start, packed, Some(object)),
                 None => return fetch_merged(&lineage, &object, end, &history).await,
             },
         };
-        Ok(Fetched { start, end, packed })
+        Ok(Fetched {
+            start,
+            end,
+            packed,
+            archived,
+        })
     }
 }
 
@@ -133,12 +172,19 @@ async fn fetch_merged(
             break;
         };
         if let Some(packed) = lineage.fetch_wal(link.object).await? {
-            let start = link.object.start;
-            return Ok(Fetched { start, end, packed });
+            return Ok(Fetched {
+                start: link.object.start,
+                end,
+                packed,
+                archived: Some(link.object.clone()),
+            });
         }
     }
     let name = piece.name(lineage.identity.wal_segment_bytes);
-    Err(damaged(format!("the WAL {name} is missing")))
+    Err(Failure {
+        reason: Reason::WalDamaged,
+        ..damaged(format!("the WAL {name} is missing"))
+    })
 }
 
 /// Joins the objects, and looks at their records.
@@ -185,7 +231,9 @@ impl Assembler {
     }
 
     fn add(&mut self, fetched: Fetched) -> Result<()> {
-        let Fetched { start, end, packed } = fetched;
+        let Fetched {
+            start, end, packed, ..
+        } = fetched;
         let wal = packed
             .unpack(&self.identities)
             .map_err(|failure| self.explain(failure))?;
