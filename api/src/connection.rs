@@ -70,6 +70,10 @@ pub struct PostgresConnectionSpec {
     /// What may be restored into this server.
     #[serde(default)]
     pub restore: RestorePolicy,
+    /// The login for base backups and the WAL archive. Without it, neither is allowed. Such a login
+    /// can read every database of the server, and every password hash.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replication: Option<Replication>,
     /// The connection is overdue when its newest good backup is older than this many seconds. The
     /// default is 26 hours, or more if its schedules run less often than daily. 0 means that it
     /// needs no backups.
@@ -84,6 +88,21 @@ pub struct PostgresConnectionSpec {
     /// How backups of this server are verified.
     #[serde(default)]
     pub verification: Verification,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Replication {
+    /// The Secret of a role with REPLICATION. Only its username and password are read.
+    pub secret: LoginSecret,
+    /// The role to log in as, instead of the Secret's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub username: Option<String>,
+    /// A database that the role may connect to, by default `postgres`. The archiver stays connected
+    /// to it, so it cannot be dropped or replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub database: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -252,6 +271,24 @@ impl PostgresConnection {
                 .creation_timestamp()
                 .map_or(Timestamp::UNIX_EPOCH, |time| time.0),
         }
+    }
+
+    /// Fails unless base backups and a WAL archive are allowed.
+    pub fn admit_physical(&self) -> Result<(), Failure> {
+        if self.spec.replication.is_some() {
+            return Ok(());
+        }
+        let name = self.name_any();
+        let namespace = self.namespace().unwrap_or_default();
+        let patch = serde_json::json!({"spec": {"replication": {"secret": {"name": "SECRET"}}}});
+        Err(Failure::new(
+            Reason::NotAllowed,
+            format!("connection {name:?} has no login for replication"),
+            format!(
+                "have an admin put a role with REPLICATION into a Secret, and run: kubectl patch \
+             pgconnection {name} -n {namespace} --type merge -p '{patch}'"
+            ),
+        ))
     }
 
     pub fn admit_replacement(&self) -> Result<(), Failure> {

@@ -3,7 +3,7 @@
 use pg_core::options::Filter;
 use pg_core::text;
 
-use crate::backup::{Backup, DatabaseSummary};
+use crate::backup::{Backup, DatabaseSummary, Method};
 
 /// Where a backup is, who wrote it, and which data it holds.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +21,9 @@ pub struct Coverage<'a> {
     /// The server's WAL position. A physical copy has the same system identifier and OIDs as its
     /// original, so only this shows that it was recovered to an earlier time.
     pub wal_position: Option<i64>,
+    pub method: Method,
+    /// Only a base backup has one.
+    pub lineage: Option<&'a str>,
     pub databases: &'a [DatabaseSummary],
     pub extent: Extent<'a>,
 }
@@ -82,6 +85,8 @@ impl<'a> Coverage<'a> {
             installation: status.installation.as_deref(),
             server: status.system_identifier.as_deref(),
             wal_position: status.wal_position,
+            method: backup.spec.method,
+            lineage: backup.base().map(|base| base.lineage.as_str()),
             databases: &status.databases,
             extent: Extent::of(backup),
         })
@@ -112,6 +117,8 @@ impl<'a> Coverage<'a> {
 
     pub fn holds_data_of(&self, other: &Coverage) -> bool {
         self.server == other.server
+            && self.method == other.method
+            && self.lineage == other.lineage
             && self.extent.includes(other.extent)
             && self.lacks_database_of(other).is_none()
     }

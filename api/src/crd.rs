@@ -4,6 +4,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
+use crate::archive::WalArchive;
 use crate::backup::Backup;
 use crate::cluster::PostgresCluster;
 use crate::connection::PostgresConnection;
@@ -52,7 +53,17 @@ pub fn of_backups() -> Vec<Value> {
         backup,
         run_definition::<Restore>(),
         definition::<BackupSchedule>(),
+        of_archives(),
     ]
+}
+
+/// An archive's name is limited, because those of its Deployment and its schedule begin with it.
+fn of_archives() -> Value {
+    let mut archive = definition::<WalArchive>();
+    let message = "an archive's name has up to 40 lower-case letters, digits and '-'";
+    let rule = "self.metadata.name.matches('^[-a-z0-9]{1,40}$')";
+    add_rule(archive.pointer_mut(ROOT), rule.into(), message);
+    archive
 }
 
 fn definition<K: CustomResourceExt>() -> Value {

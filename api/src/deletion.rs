@@ -16,10 +16,15 @@ pub enum DeletionPolicy {
 
 /// The object's finalizers, with or without the one that deletes its data.
 pub fn finalizers_with_ours(object: &impl Resource, ours: bool) -> Vec<String> {
+    finalizers_with(object, FINALIZER, ours)
+}
+
+/// The object's finalizers, with or without this one.
+pub fn finalizers_with(object: &impl Resource, finalizer: &str, is_wanted: bool) -> Vec<String> {
     let mut finalizers = object.finalizers().to_vec();
-    finalizers.retain(|name| name != FINALIZER);
-    if ours {
-        finalizers.push(FINALIZER.into());
+    finalizers.retain(|name| name != finalizer);
+    if is_wanted {
+        finalizers.push(finalizer.into());
     }
     finalizers
 }

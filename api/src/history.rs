@@ -52,8 +52,8 @@ impl<'a> History<'a> {
             .max()
     }
 
-    /// The newest backup that failed its verification, unless a newer one in its store has passed
-    /// the same kind of test. Until one has, the newer backups may have the same fault.
+    /// The newest backup that failed its verification, unless a newer one of its store and method
+    /// has passed the same kind of test. Until one has, the newer backups may have the same fault.
     pub fn failed_verification(&self) -> Option<(&'a Backup, Failure)> {
         let mut stores_with_full_pass = HashSet::new();
         let mut stores_with_hash_pass = HashSet::new();
@@ -61,14 +61,14 @@ impl<'a> History<'a> {
             if backup.restorable_url().is_err() {
                 continue;
             }
-            let store = &backup.spec.store;
+            let store = (&backup.spec.store, backup.spec.method);
             if let Some(failure) = backup.verification_failure() {
                 let shows_in_hashes = matches!(
                     failure.reason,
                     Reason::BackupDamaged | Reason::BackupNotFound
                 );
-                let is_cleared = stores_with_full_pass.contains(store)
-                    || (shows_in_hashes && stores_with_hash_pass.contains(store));
+                let is_cleared = stores_with_full_pass.contains(&store)
+                    || (shows_in_hashes && stores_with_hash_pass.contains(&store));
                 // A mirror is seldom verified. So a failure that was imported with a copy is
                 // cleared by a full verification in any store.
                 let is_outdated_copy = backup.is_import() && !stores_with_full_pass.is_empty();

@@ -6,6 +6,7 @@
     reason = "clippy mistakes printer columns of the same type for duplicates"
 )]
 
+pub mod archive;
 pub mod backup;
 pub mod cluster;
 pub mod condition;
@@ -33,6 +34,7 @@ pub mod store;
 pub mod task;
 pub mod verification;
 
+pub use archive::WalArchive;
 pub use backup::Backup;
 pub use cluster::PostgresCluster;
 pub use connection::PostgresConnection;

@@ -17,8 +17,8 @@ pub const LATEST: &str = "latest";
 
 pub const LABEL_MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MANAGED_BY: &str = "kubectl-pg";
-/// On a Job and its pod: `backup`, `restore`, `schedule`, `store` or `connection`. On all objects
-/// of a cluster: `cluster`.
+/// On a Job and its pod: `backup`, `restore`, `schedule`, `archive`, `store` or `connection`. On
+/// all objects of a cluster: `cluster`.
 pub const LABEL_RUN_KIND: &str = "kubectl-pg.dev/run-kind";
 /// On a run's Job and pod: the run's UID.
 pub const LABEL_RUN_UID: &str = "kubectl-pg.dev/run-uid";
@@ -44,6 +44,8 @@ pub const LABEL_CHORE: &str = "kubectl-pg.dev/chore";
 pub const ANNOTATION_FAILURE: &str = "kubectl-pg.dev/failure";
 /// On a Backup or a cluster whose data is deleted with it.
 pub const FINALIZER: &str = "kubectl-pg.dev/delete-data";
+/// On an archive, until its replication slot is dropped.
+pub const SLOT_FINALIZER: &str = "kubectl-pg.dev/drop-slot";
 
 /// A Job's name becomes a label on its pods, and a label has at most 63 characters.
 pub const LABEL_LENGTH: usize = 63;

@@ -27,6 +27,8 @@ pub fn of_jobs(role: &str) -> Vec<PolicyRule> {
         vec![
             rule(GROUP, &["backups", "restores"], &["get"]),
             rule(GROUP, &["backups/status", "restores/status"], &["patch"]),
+            rule(GROUP, &["walarchives"], &["get", "list", "watch"]),
+            rule(GROUP, &["walarchives/status"], &["patch"]),
         ]
     }
 }

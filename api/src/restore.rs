@@ -113,6 +113,11 @@ pub struct Target {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub connection: Option<String>,
+    /// The new PostgresCluster whose first volume this recovers. Only the controller makes such a
+    /// Restore, for the cluster's `spec.recovery`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub cluster: Option<String>,
     /// The database to create, or to fill if it exists and is empty. By default, the name that it
     /// has in the backup.
     #[serde(skip_serializing_if = "Option::is_none")]

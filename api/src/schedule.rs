@@ -7,7 +7,7 @@ use pg_core::{Failure, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::backup::{Backup, BackupSpec};
+use crate::backup::{Backup, BackupSpec, Method};
 use crate::cron::Cron;
 use crate::names::OBJECT_NAME;
 use crate::retention::Retention;
@@ -96,6 +96,13 @@ pub struct Template {
     /// The BackupStore, in this namespace, to write to.
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub store: String,
+    /// The same as a Backup's `method`.
+    #[serde(default, skip_serializing_if = "Method::is_logical")]
+    pub method: Method,
+    /// The same as a Backup's `archive`. An archive sets it in the schedule that it makes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub archive: Option<String>,
     #[serde(flatten)]
     pub selection: Selection,
     #[serde(flatten)]
@@ -178,6 +185,8 @@ impl Template {
         let Self {
             connection,
             store,
+            method,
+            archive,
             selection,
             reading,
             jobs,
@@ -192,6 +201,8 @@ impl Template {
         BackupSpec {
             connection,
             store,
+            method,
+            archive,
             selection,
             reading,
             run,

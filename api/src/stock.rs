@@ -14,13 +14,13 @@ const DECRYPT: &str =
     r#"find . -name '*.age' | while read -r f; do age -d -i "$KEY" -o "${f%.age}" "$f"; done"#;
 const DECOMPRESS: &str = "find . -name '*.zst' -exec zstd -dq --rm {} +";
 
-/// There are no commands for a backup that cannot be restored. Each database gets its old name with
-/// `_restored` after it.
+/// There are no commands for a base backup, or for one that cannot be restored. Each database gets
+/// its old name with `_restored` after it.
 pub fn commands(backup: &Backup, store: Option<&BackupStoreSpec>) -> Vec<String> {
     let Ok(url) = backup.restorable_url() else {
         return Vec::new();
     };
-    let Some(status) = &backup.status else {
+    let Some(status) = backup.status.as_ref().filter(|_| !backup.is_physical()) else {
         return Vec::new();
     };
     let endpoint = store.and_then(|store| store.endpoint.as_deref());

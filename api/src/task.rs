@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::backup::BackupSpec;
+use crate::backup::{BackupSpec, Method};
+use crate::cluster::recovery::Recovery;
 use crate::condition::{CheckedContents, CheckedServer, Slot};
 use crate::connection::PostgresConnectionSpec;
 use crate::restore::RestoreSpec;
@@ -25,6 +26,13 @@ pub mod mounts {
     pub const STORE: &str = "/var/run/kubectl-pg/store";
     pub const STORE_CA: &str = "/var/run/kubectl-pg/store-ca";
     pub const IDENTITY: &str = "/var/run/kubectl-pg/identity";
+    pub const REPLICATION_LOGIN: &str = "/var/run/kubectl-pg/replication-login";
+
+    /// The volume of a throwaway server. For a base backup, the executor has it too.
+    pub const SCRATCH: &str = "/scratch";
+    /// Through these, the executor has that server's container run scripts.
+    pub const SCRIPTS: &str = "/var/run/kubectl-pg/scripts";
+    pub const RESULTS: &str = "/var/run/kubectl-pg/results";
 }
 
 /// `name` and `uid` are those of the run, or of the object that a chore is for.
@@ -56,8 +64,39 @@ pub enum Work {
         major: u32,
         depth: Depth,
         jobs: Option<i32>,
+        #[serde(default, skip_serializing_if = "Method::is_logical")]
+        method: Method,
     },
+    /// Of the task's connection, only `verification` is used. It describes the cluster's server.
+    Recover(Recover),
+    /// It runs in a Deployment, until it is stopped.
+    Archive(Archive),
     Chore(Chore),
+}
+
+/// The recovery of a new cluster's first volume.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Recover {
+    /// A base backup's folder.
+    pub url: String,
+    /// False if only that base backup may be used, and no other one of its connection.
+    pub takes_any_base: bool,
+    pub wanted: Recovery,
+    pub claim: String,
+    pub cluster_uid: String,
+}
+
+/// It has only what needs a new archiver when it changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Archive {
+    /// The connection's name.
+    pub connection: String,
+    pub slot: String,
+    pub keep_for_seconds: i64,
+    pub upload_every_seconds: i64,
+    pub allows_unbounded_slot: bool,
 }
 
 /// Work that is not a run. Its result is its pod's termination message: a [`Done`], or a failure.
@@ -78,6 +117,10 @@ pub enum Chore {
     CheckStore,
     /// Of the task's store, only `pod` is used.
     CheckConnection,
+    /// Of the task's store, only `pod` is used.
+    DropSlot {
+        slot: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,7 +151,25 @@ impl Work {
         matches!(
             self,
             Self::Backup(_) | Self::Restore { .. } | Self::Chore(Chore::CheckConnection)
-        )
+        ) || self.replicates()
+    }
+
+    /// True if it needs the connection's login for replication, and not its own.
+    pub fn replicates(&self) -> bool {
+        match self {
+            Self::Backup(spec) => !spec.method.is_logical(),
+            Self::Archive(_) | Self::Chore(Chore::DropSlot { .. }) => true,
+            _ => false,
+        }
+    }
+
+    /// True if the executor fills the data folder of a server in its pod.
+    pub fn replays(&self) -> bool {
+        match self {
+            Self::Verify { depth, method, .. } => *depth == Depth::Full && !method.is_logical(),
+            Self::Recover(_) => true,
+            _ => false,
+        }
     }
 }
 

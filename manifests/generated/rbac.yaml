@@ -14,6 +14,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   - postgresclusters
   - postgresclusters/scale
   verbs:
@@ -42,6 +43,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   - postgresclusters
   - postgresclusters/scale
   verbs:
@@ -60,6 +62,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - create
   - update
@@ -81,6 +84,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   - postgresclusters
   - postgresclusters/scale
   verbs:
@@ -99,6 +103,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - create
   - update
@@ -195,6 +200,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - get
   - list
@@ -217,11 +223,37 @@ rules:
 - apiGroups:
   - kubectl-pg.dev
   resources:
+  - walarchives
+  verbs:
+  - patch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - backupschedules
+  verbs:
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
   - postgresconnections/status
   - backupstores/status
   - backups/status
   - restores/status
   - backupschedules/status
+  - walarchives/status
   verbs:
   - patch
 - apiGroups:
@@ -232,6 +264,7 @@ rules:
   - backups/finalizers
   - restores/finalizers
   - backupschedules/finalizers
+  - walarchives/finalizers
   verbs:
   - update
 - apiGroups:
@@ -320,7 +353,7 @@ rules:
   - kubectl-pg.dev
   resources:
   - postgresconnections
-  - backupschedules
+  - walarchives
   - restores
   verbs:
   - get
@@ -393,8 +426,10 @@ rules:
   resources:
   - persistentvolumeclaims
   verbs:
+  - get
   - list
   - watch
+  - create
   - patch
   - delete
 - apiGroups:

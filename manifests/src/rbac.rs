@@ -10,7 +10,7 @@ use crate::metadata::metadata;
 const RBAC: &str = "rbac.authorization.k8s.io";
 const CONTROLLER_ROLE: &str = "kubectl-pg-controller";
 const SETTINGS: &[&str] = &["postgresconnections", "backupstores"];
-const WORK: &[&str] = &["backups", "restores", "backupschedules"];
+const WORK: &[&str] = &["backups", "restores", "backupschedules", "walarchives"];
 const CLUSTERS: &str = "postgresclusters";
 const READ: &[&str] = &["get", "list", "watch"];
 const WRITE: &[&str] = &["create", "update", "patch", "delete"];
@@ -68,6 +68,14 @@ fn backup_rules() -> Vec<PolicyRule> {
         rule(GROUP, &resources, READ),
         rule(GROUP, &["backups"], &["create", "patch", "delete"]),
         rule(GROUP, &["restores"], &["create", "delete"]),
+        // An archive has a finalizer, a schedule for its base backups, and a Deployment.
+        rule(GROUP, &["walarchives"], &["patch"]),
+        rule(GROUP, &["backupschedules"], &["create", "patch", "delete"]),
+        rule(
+            "apps",
+            &["deployments"],
+            &["get", "list", "watch", "create", "patch", "delete"],
+        ),
         subresources("status", "patch"),
         // Needed for an owner reference that blocks its owner's deletion.
         subresources("finalizers", "update"),
@@ -104,7 +112,7 @@ fn cluster_rules() -> Vec<PolicyRule> {
         rule(GROUP, &["postgresclusters/finalizers"], &["update"]),
         rule(
             GROUP,
-            &["postgresconnections", "backupschedules", "restores"],
+            &["postgresconnections", "walarchives", "restores"],
             manage,
         ),
         rule("apps", &["statefulsets"], watch_and_manage),
@@ -113,11 +121,7 @@ fn cluster_rules() -> Vec<PolicyRule> {
         rule("policy", &["poddisruptionbudgets"], manage),
         rule("", &["serviceaccounts"], manage),
         rule(RBAC, &["roles", "rolebindings"], manage),
-        rule(
-            "",
-            &["persistentvolumeclaims"],
-            &["list", "watch", "patch", "delete"],
-        ),
+        rule("", &["persistentvolumeclaims"], watch_and_manage),
         rule("", &["pods"], &["patch", "delete"]),
         // Neither verb reveals the content of a Secret.
         rule("", &["secrets"], &["create", "delete"]),

@@ -22,11 +22,12 @@ impl Backup {
         is_its_own.then_some(annotated)
     }
 
-    /// The last three parts of its URL: NAMESPACE/CONNECTION/FOLDER.
+    /// The end of its URL: NAMESPACE/CONNECTION/FOLDER. A base backup's FOLDER has four parts.
     pub fn written_folder(&self) -> Option<&str> {
         let url = self.status.as_ref()?.url.as_deref()?;
-        let (third_last_slash, _) = url.rmatch_indices('/').nth(2)?;
-        Some(&url[third_last_slash + 1..])
+        let parts = if self.is_physical() { 6 } else { 3 };
+        let (slash, _) = url.rmatch_indices('/').nth(parts - 1)?;
+        Some(&url[slash + 1..])
     }
 
     /// The namespace that wrote it, or will write it.

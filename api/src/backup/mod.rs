@@ -7,6 +7,6 @@ mod status;
 
 pub use self::result::{gone, holds_its_default, last_of_another_server};
 pub(crate) use self::spec::selection_rule;
-pub use self::spec::{Backup, BackupSpec};
-pub use self::status::{BackupStatus, DatabaseSummary, TableSummary};
+pub use self::spec::{Backup, BackupSpec, Method};
+pub use self::status::{BackupStatus, BaseSummary, DatabaseSummary, TableSummary};
 pub use crate::released::in_backup::*;

@@ -5,6 +5,7 @@ use kube::ResourceExt;
 use pg_core::{Failure, Reason, version};
 
 use super::spec::Backup;
+use super::status::BaseSummary;
 use crate::condition::{self, VERIFIED};
 use crate::run::{Phase, Run};
 
@@ -51,6 +52,30 @@ impl Backup {
         let status = self.status.as_ref();
         let server_version = status.and_then(|status| status.server_version.as_deref());
         server_version.and_then(version::major).unwrap_or(0)
+    }
+
+    pub fn is_physical(&self) -> bool {
+        !self.spec.method.is_logical()
+    }
+
+    /// `None` until a base backup has succeeded.
+    pub fn base(&self) -> Option<&BaseSummary> {
+        self.status.as_ref()?.base.as_ref()
+    }
+
+    /// Fails for a base backup, which no restore can read.
+    pub fn admit_logical_restore(&self) -> Result<(), Failure> {
+        if !self.is_physical() {
+            return Ok(());
+        }
+        let name = self.name_any();
+        Err(Failure::new(
+            Reason::InvalidConfiguration,
+            format!(
+                "backup {name:?} is a base backup, so it can only be recovered into a new cluster"
+            ),
+            format!("kubectl pg cluster create NEW --from-backup {name}"),
+        ))
     }
 
     pub fn is_partial(&self) -> bool {

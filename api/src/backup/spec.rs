@@ -2,6 +2,7 @@
 
 use kube::CustomResource;
 use pg_core::options::{ReadOptions, Selection};
+use pg_core::{Failure, Reason};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -61,6 +62,10 @@ pub struct BackupSpec {
     /// The BackupStore, in this namespace, to write to.
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub store: String,
+    /// `Logical` copies the rows and definitions of databases. `Physical` takes a base backup: a copy
+    /// of the whole server's files, from which a new cluster can be recovered.
+    #[serde(default, skip_serializing_if = "Method::is_logical")]
+    pub method: Method,
     #[serde(flatten)]
     pub selection: Selection,
     #[serde(flatten)]
@@ -71,12 +76,18 @@ pub struct BackupSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub schedule: Option<String>,
+    /// The WalArchive that this base backup was taken for. Its retention applies to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub archive: Option<String>,
     /// A backup that is already in the store, as NAMESPACE/CONNECTION/FOLDER. If this is set, the
     /// object is an import: no backup is taken, and `kubectl pg store sync` fills in its status.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(
         length(max = 600),
-        regex(pattern = r"^[-a-z0-9]+/[a-z0-9][-.a-z0-9]*/[0-9][-._a-zA-Z0-9]*$")
+        regex(
+            pattern = r"^[-a-z0-9]+/[a-z0-9][-.a-z0-9]*/(_physical/[0-9][-0-9]*/base/)?[0-9][-._a-zA-Z0-9]*$"
+        )
     )]
     pub folder: Option<String>,
     /// While this is true, the backup's data is never deleted.
@@ -86,6 +97,45 @@ pub struct BackupSpec {
     /// always keeps the data.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+)]
+pub enum Method {
+    #[default]
+    Logical,
+    Physical,
+}
+
+impl Method {
+    pub fn is_logical(&self) -> bool {
+        *self == Self::Logical
+    }
+
+    /// Fails if a base backup is asked for what only a logical backup can do.
+    pub fn admit(self, selection: &Selection, reading: &ReadOptions) -> Result<(), Failure> {
+        let selects = !selection.databases.is_empty() || !selection.filter.is_empty();
+        if self.is_logical() || !(selects || reading.incremental) {
+            return Ok(());
+        }
+        Err(Failure::new(
+            Reason::InvalidConfiguration,
+            "a base backup is a whole copy of the server, so it takes no databases or filters, and is \
+             not incremental",
+            "leave those out, or take a logical backup",
+        ))
+    }
 }
 
 /// The validation rule for each spec that includes a selection.

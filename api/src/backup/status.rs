@@ -1,6 +1,6 @@
 //! A Backup's status.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use pg_core::options::Filter;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -70,9 +70,23 @@ pub struct BackupStatus {
     /// The last successful full verification.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verified: Option<Verified>,
+    /// What only a base backup has. Its databases have no counts and no sizes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base: Option<BaseSummary>,
     /// The databases in the backup.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub databases: Vec<DatabaseSummary>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BaseSummary {
+    /// The history of the server that it belongs to. A copy of a server has another one.
+    pub lineage: String,
+    /// PostgreSQL's timeline.
+    pub timeline: i64,
+    /// The moment that it is of. It is the earliest that can be recovered from it.
+    pub consistent_at: MicroTime,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,6 +3,7 @@
 pub mod names;
 pub mod parameters;
 pub mod record;
+pub mod recovery;
 
 use std::collections::BTreeMap;
 
@@ -14,6 +15,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::names::MAX_INSTANCES;
 use self::record::Fault;
+use self::recovery::Recovery;
+use crate::archive::ArchiveSettings;
 use crate::deletion::DeletionPolicy;
 use crate::image;
 use crate::names::OBJECT_NAME;
@@ -70,7 +73,12 @@ pub const SYNCHRONOUS: &str = "Synchronous";
 #[schemars(extend("x-kubernetes-validations" = [
     (immutable_rule("storageClassName")),
     (immutable_rule("database")),
-    (immutable_rule("fromBackup"))
+    (immutable_rule("fromBackup")),
+    (immutable_rule("recovery")),
+    {
+        "rule": "!has(self.recovery) || has(self.fromBackup) != has(self.recovery.connection)",
+        "message": "a recovery needs either fromBackup or recovery.connection"
+    }
 ]))]
 pub struct PostgresClusterSpec {
     /// The number of instances. One is the primary, and the others are its replicas. With three or
@@ -135,15 +143,22 @@ pub struct PostgresClusterSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 200))]
     pub backup_schedule: Option<String>,
-    /// The BackupStore for the scheduled backups. It can be left out if the namespace has only one
-    /// store that accepts backups.
+    /// The BackupStore for the scheduled backups and the archive. It can be left out if the namespace
+    /// has only one store that accepts backups.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub backup_store: Option<String>,
     /// Which of the scheduled backups to keep. With no rule, all are kept.
     #[serde(default)]
     pub backup_retention: Retention,
-    /// A Backup, in this namespace. Its databases and roles are restored into the new cluster.
+    /// Archive the WAL and take base backups, so that any moment can be recovered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub archive: Option<ArchiveSettings>,
+    /// Begin as a copy of another server, as it was at one moment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<Recovery>,
+    /// A Backup, in this namespace. Its databases and roles are restored into the new cluster. A base
+    /// backup also needs `recovery`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub from_backup: Option<String>,
@@ -204,7 +219,7 @@ pub struct ClusterStatus {
     /// The newest good backup.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_backup: Option<Outcome>,
-    /// Whether the restore of `fromBackup` is over.
+    /// Whether the restore of `fromBackup`, or the recovery, is over.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restored: bool,
 }
@@ -247,10 +262,17 @@ impl PostgresClusterSpec {
         self.pod.image.clone().unwrap_or(default)
     }
 
+    pub fn begins_with_data(&self) -> bool {
+        self.from_backup.is_some() || self.recovery.is_some()
+    }
+
     pub fn validate(&self) -> Result<(), Failure> {
         for (name, value) in &self.parameters {
             parameters::check_for(self.instances, name, value)?;
             self.check_huge_pages(name, value)?;
+        }
+        if let Some(archive) = &self.archive {
+            archive.validate()?;
         }
         Ok(())
     }
@@ -311,4 +333,7 @@ pub struct Setup {
     /// The database to create after initdb. `None` if a restore brings the databases.
     pub database: Option<String>,
     pub parameters: BTreeMap<String, String>,
+    /// True if a recovery brings the data, so that initdb must never run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_recovered: bool,
 }

@@ -15,6 +15,10 @@ pub const ANNOTATION_PROMOTE: &str = "kubectl-pg.dev/promote";
 pub const ANNOTATION_RESTART: &str = "kubectl-pg.dev/restart";
 
 pub const CONTAINER: &str = "postgres";
+/// The user `postgres` in the official images.
+pub const DEFAULT_USER: i64 = 999;
+/// The claim template of the instances.
+pub const DATA_VOLUME: &str = "kubectl-pg";
 pub const SETUP_VARIABLE: &str = "PG_INSTANCE_SETUP";
 /// For the trial of a new configuration: the major version that the cluster runs.
 pub const MAJOR_VARIABLE: &str = "PG_INSTANCE_MAJOR";
@@ -23,6 +27,8 @@ pub const AGENT_PORT: u16 = 8008;
 pub const APP_ROLE: &str = "app";
 /// The role that restores log in as. It is not a superuser.
 pub const RESTORE_ROLE: &str = "kubectl_pg_restore";
+/// The role of base backups and the archiver. An instance would take the replicas' role for a replica.
+pub const ARCHIVE_ROLE: &str = "kubectl_pg_archive";
 pub const REPLICATION_PASSWORD: &str = "replication-password";
 
 pub mod mounts {
@@ -35,6 +41,16 @@ pub mod mounts {
     pub const TLS: &str = "/run/kubectl-pg/tls";
 }
 
+/// What is on an instance's volume, as far as a recovery must know it.
+pub mod on_volume {
+    /// The data directory has this name only while it is complete.
+    pub const DATA: &str = "data";
+    /// Its name during initdb, a clone, a rewind or a recovery.
+    pub const UNFINISHED: &str = "unfinished";
+    /// A recovery writes the cluster's UID to this file, once it has succeeded.
+    pub const RECOVERED: &str = "recovered";
+}
+
 pub fn instance(cluster: &str, ordinal: i32) -> String {
     format!("{cluster}-{ordinal}")
 }
@@ -42,6 +58,11 @@ pub fn instance(cluster: &str, ordinal: i32) -> String {
 /// The number at the end of the name of an instance's pod or volume.
 pub fn ordinal(name: &str) -> Option<i32> {
     name.rsplit_once('-')?.1.parse().ok()
+}
+
+/// The claim that Kubernetes gives to the first instance.
+pub fn first_claim(cluster: &str) -> String {
+    format!("{DATA_VOLUME}-{}", instance(cluster, 0))
 }
 
 pub fn primary_lease(cluster: &str) -> String {
@@ -52,7 +73,7 @@ pub fn report_lease(cluster: &str, ordinal: i32) -> String {
     format!("{cluster}-pg-{ordinal}")
 }
 
-/// The name of the Restore that is made for `fromBackup`.
+/// The name of the Restore that is made for `fromBackup` or `recovery`.
 pub fn restore(cluster: &str) -> String {
     format!("{cluster}-from-backup")
 }

@@ -170,6 +170,10 @@ pub struct Report {
     /// Only the primary sets this: each replica that streams, with the bytes that it has not
     /// replayed yet.
     pub lags: BTreeMap<String, u64>,
+    /// Only the primary sets this: the slots of archivers, each with the position from which it keeps
+    /// WAL. The replicas copy them, so that a failover leaves no gap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub archive_slots: Option<BTreeMap<String, u64>>,
 }
 
 /// What has failed in an instance. It keeps trying.
@@ -240,6 +244,16 @@ impl Board {
             record,
             reports,
         })
+    }
+
+    /// Those of the primary, if it serves and has reported them.
+    pub fn archive_slots(&self) -> Option<&BTreeMap<String, u64>> {
+        let record = self.record.as_ref()?;
+        let report = self.reports.get(&record.serving()?.name)?;
+        report
+            .archive_slots
+            .as_ref()
+            .filter(|_| report.term == record.term)
     }
 }
 

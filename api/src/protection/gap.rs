@@ -67,8 +67,11 @@ pub fn gap_of_store(backup: &Backup, stores: &[&BackupStore]) -> Option<Gap> {
 
 impl CheckedContents {
     /// True if the backup had finished before this listing, but the newest folder in the listing is
-    /// older, or there is none.
+    /// older, or there is none. The listing has no base backups.
     pub fn lacks(&self, backup: &Backup) -> bool {
+        if backup.is_physical() {
+            return false;
+        }
         let completed_at = backup
             .run_status()
             .and_then(|status| status.completed_at.as_ref());

@@ -199,6 +199,7 @@ fn substitute_for_postgres<'a>(
         .filter(|backup| backup.spec.schedule.is_some());
     scheduled
         .chain(&history.0)
+        .filter(|backup| !backup.is_physical())
         .find_map(|backup| largest_other_database(backup))
 }
 

@@ -11,6 +11,7 @@ pub fn good_backups<'a>(backups: &'a [Backup], connection: &str) -> Vec<&'a Back
         backup.spec.connection == connection
             && backup.is_good()
             && !backup.is_partial()
+            && !backup.is_physical()
             && holds_its_default(backup)
     };
     History::new(backups.iter().filter(is_wanted)).0

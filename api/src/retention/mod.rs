@@ -67,7 +67,13 @@ pub fn plan<'a>(
                 .or_insert_with(|| StorePlan::new(&history, store, situation));
             reasons.extend(store_plan.reasons_to_keep(backup));
             if reasons.is_empty() {
-                reasons.extend(refusal_of_store(backup, situation));
+                let Situation {
+                    stores,
+                    installation,
+                    now,
+                    ..
+                } = *situation;
+                reasons.extend(refusal_of_store(backup, stores, installation, now));
             }
         }
         plan.push((backup, reasons));
@@ -196,18 +202,20 @@ pub fn is_being_restored(backup: &Backup, restores: &[&Restore]) -> bool {
 }
 
 /// Why the backup's store does not allow it to be deleted, if it does not.
-fn refusal_of_store(backup: &Backup, situation: &Situation) -> Option<String> {
+pub(crate) fn refusal_of_store(
+    backup: &Backup,
+    stores: &[&BackupStore],
+    installation: Option<&str>,
+    now: Timestamp,
+) -> Option<String> {
     let name = &backup.spec.store;
-    let store = situation
-        .stores
+    let store = stores
         .iter()
         .find(|store| store.metadata.name.as_ref() == Some(name));
     let Some(store) = store else {
         return Some(format!("there is no store {name:?}"));
     };
-    let refusal = store
-        .admit_deletion(backup, situation.installation, situation.now)
-        .err()?;
+    let refusal = store.admit_deletion(backup, installation, now).err()?;
     Some(refusal.cause)
 }
 

@@ -58,6 +58,39 @@ spec:
                 - Preferred
                 - Required
                 type: string
+              archive:
+                description: Archive the WAL and take base backups, so that any moment can be recovered.
+                properties:
+                  baseCron:
+                    default: 0 2 * * *
+                    description: >-
+                      When to take base backups, as a cron expression in UTC. Recent ones make a
+                      recovery faster.
+                    maxLength: 200
+                    minLength: 1
+                    type: string
+                  keepForSeconds:
+                    default: 604800
+                    description: Keep every moment of the last so many seconds recoverable.
+                    format: int64
+                    maximum: 31536000.0
+                    minimum: 1.0
+                    type: integer
+                  uploadEverySeconds:
+                    default: 1
+                    description: >-
+                      Store new WAL once in so many seconds. About that much is lost if the server
+                      and the archiver die together.
+                    format: int64
+                    maximum: 3600.0
+                    minimum: 1.0
+                    type: integer
+                  verify:
+                    description: >-
+                      After each base backup, verify it, and replay the WAL that leads to it from the
+                      one before.
+                    type: boolean
+                type: object
               backupRetention:
                 default: {}
                 description: Which of the scheduled backups to keep. With no rule, all are kept.
@@ -110,8 +143,8 @@ spec:
                 type: string
               backupStore:
                 description: >-
-                  The BackupStore for the scheduled backups. It can be left out if the namespace
-                  has only one store that accepts backups.
+                  The BackupStore for the scheduled backups and the archive. It can be left out
+                  if the namespace has only one store that accepts backups.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -134,7 +167,7 @@ spec:
               fromBackup:
                 description: >-
                   A Backup, in this namespace. Its databases and roles are restored into the new
-                  cluster.
+                  cluster. A base backup also needs `recovery`.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -265,6 +298,40 @@ spec:
                       type: object
                     type: array
                 type: object
+              recovery:
+                description: Begin as a copy of another server, as it was at one moment.
+                properties:
+                  at:
+                    description: "The moment: a time such as 2026-12-24T03:12:40.5Z, or `latest`. By default it is the end of the base backup in `fromBackup`, or else the latest."
+                    maxLength: 64
+                    minLength: 1
+                    type: string
+                  connection:
+                    description: >-
+                      The connection that was archived. It need not exist any more. Leave it out to
+                      name one base backup in `fromBackup`.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  namespace:
+                    description: The namespace that archived it, if there are base backups from several.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  store:
+                    description: The BackupStore to read, if several have base backups of the connection.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  timeline:
+                    description: >-
+                      Follow this timeline, to get commits that a failover has lost. By default, the
+                      one that the server was last on.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                type: object
               runAsUser:
                 description: >-
                   The user ID of the image's postgres user, by default 999. With 0, the platform
@@ -318,6 +385,10 @@ spec:
               rule: "has(self.database) ? has(oldSelf.database) && self.database == oldSelf.database : !has(oldSelf.database)"
             - message: "fromBackup cannot be changed: make a new cluster from a backup of this one"
               rule: "has(self.fromBackup) ? has(oldSelf.fromBackup) && self.fromBackup == oldSelf.fromBackup : !has(oldSelf.fromBackup)"
+            - message: "recovery cannot be changed: make a new cluster from a backup of this one"
+              rule: "has(self.recovery) ? has(oldSelf.recovery) && self.recovery == oldSelf.recovery : !has(oldSelf.recovery)"
+            - message: a recovery needs either fromBackup or recovery.connection
+              rule: "!has(self.recovery) || has(self.fromBackup) != has(self.recovery.connection)"
           status:
             description: The state of the cluster.
             properties:
@@ -462,7 +533,7 @@ spec:
                 minimum: -2147483648
                 type: integer
               restored:
-                description: Whether the restore of `fromBackup` is over.
+                description: Whether the restore of `fromBackup`, or the recovery, is over.
                 type: boolean
               term:
                 default: 0

@@ -131,6 +131,84 @@ spec:
                   type: string
                 maxItems: 8
                 type: array
+              replication:
+                description: >-
+                  The login for base backups and the WAL archive. Without it, neither is allowed.
+                  Such a login can read every database of the server, and every password hash.
+                properties:
+                  database:
+                    description: >-
+                      A database that the role may connect to, by default `postgres`. The archiver
+                      stays connected to it, so it cannot be dropped or replaced.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  secret:
+                    description: The Secret of a role with REPLICATION. Only its username and password are read.
+                    properties:
+                      keys:
+                        default:
+                          database: dbname
+                          host: host
+                          password: password
+                          port: port
+                          username: username
+                        description: The names of the keys in the Secret.
+                        properties:
+                          database:
+                            default: dbname
+                            description: The key that holds the database's name.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          host:
+                            default: host
+                            description: The key that holds the host.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          password:
+                            default: password
+                            description: The key that holds the password.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          port:
+                            default: port
+                            description: The key that holds the port.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          url:
+                            description: >-
+                              The key that holds a postgres:// or jdbc:postgresql:// URL. Values in the URL
+                              override the other keys.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          username:
+                            default: username
+                            description: The key that holds the role's name.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                        type: object
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  username:
+                    description: The role to log in as, instead of the Secret's.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                required:
+                - secret
+                type: object
               restore:
                 default:
                   allow: NewDatabase
@@ -1259,6 +1337,11 @@ spec:
                   Back up every database that accepts connections, except templates. Each
                   database is read in its own snapshot.
                 type: boolean
+              archive:
+                description: The WalArchive that this base backup was taken for. Its retention applies to it.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
               cancel:
                 description: Set this to true to stop the run. It cannot be set back to false.
                 type: boolean
@@ -1320,7 +1403,8 @@ spec:
               folder:
                 description: "A backup that is already in the store, as NAMESPACE/CONNECTION/FOLDER. If this is set, the object is an import: no backup is taken, and `kubectl pg store sync` fills in its status."
                 maxLength: 600
-                pattern: ^[-a-z0-9]+/[a-z0-9][-.a-z0-9]*/[0-9][-._a-zA-Z0-9]*$
+                pattern: >-
+                  ^[-a-z0-9]+/[a-z0-9][-.a-z0-9]*/(_physical/[0-9][-0-9]*/base/)?[0-9][-._a-zA-Z0-9]*$
                 type: string
               giveWayAfterSeconds:
                 default: 60
@@ -1354,6 +1438,12 @@ spec:
                 format: int64
                 minimum: 1024.0
                 type: integer
+              method:
+                description: "`Logical` copies the rows and definitions of databases. `Physical` takes a base backup: a copy of the whole server's files, from which a new cluster can be recovered."
+                enum:
+                - Logical
+                - Physical
+                type: string
               rereadAfterSeconds:
                 default: 604800
                 description: >-
@@ -1413,6 +1503,8 @@ spec:
               rule: >-
                 (has(self.allDatabases) && self.allDatabases) == (has(oldSelf.allDatabases) &&
                 oldSelf.allDatabases)
+            - message: "archive cannot be changed: make a new run"
+              rule: "has(self.archive) ? has(oldSelf.archive) && self.archive == oldSelf.archive : !has(oldSelf.archive)"
             - message: cancel cannot be taken back
               rule: (has(self.cancel) && self.cancel) || !(has(oldSelf.cancel) && oldSelf.cancel)
             - message: "connection cannot be changed: make a new run"
@@ -1439,6 +1531,8 @@ spec:
               rule: "has(self.jobs) ? has(oldSelf.jobs) && self.jobs == oldSelf.jobs : !has(oldSelf.jobs)"
             - message: "maxBytesPerSecond cannot be changed: make a new run"
               rule: "has(self.maxBytesPerSecond) ? has(oldSelf.maxBytesPerSecond) && self.maxBytesPerSecond == oldSelf.maxBytesPerSecond : !has(oldSelf.maxBytesPerSecond)"
+            - message: "method cannot be changed: make a new run"
+              rule: "has(self.method) ? has(oldSelf.method) && self.method == oldSelf.method : !has(oldSelf.method)"
             - message: "rereadAfterSeconds cannot be changed: make a new run"
               rule: "has(self.rereadAfterSeconds) ? has(oldSelf.rereadAfterSeconds) && self.rereadAfterSeconds == oldSelf.rereadAfterSeconds : !has(oldSelf.rereadAfterSeconds)"
             - message: "schedule cannot be changed: make a new run"
@@ -1456,6 +1550,34 @@ spec:
           status:
             description: The progress and the result of the backup.
             properties:
+              base:
+                description: What only a base backup has. Its databases have no counts and no sizes.
+                properties:
+                  consistentAt:
+                    description: The moment that it is of. It is the earliest that can be recovered from it.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  lineage:
+                    description: >-
+                      The history of the server that it belongs to. A copy of a server has another
+                      one.
+                    type: string
+                  timeline:
+                    description: PostgreSQL's timeline.
+                    format: int64
+                    type: integer
+                required:
+                - consistentAt
+                - lineage
+                - timeline
+                type: object
               bytes:
                 description: The backup's size in the bucket, in bytes.
                 format: int64
@@ -1967,6 +2089,13 @@ spec:
                 default: {}
                 description: Where the data goes.
                 properties:
+                  cluster:
+                    description: >-
+                      The new PostgresCluster whose first volume this recovers. Only the controller
+                      makes such a Restore, for the cluster's `spec.recovery`.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
                   connection:
                     description: >-
                       The PostgresConnection to restore into, in this namespace. By default, the one
@@ -2344,6 +2473,13 @@ spec:
                       Back up every database that accepts connections, except templates. Each
                       database is read in its own snapshot.
                     type: boolean
+                  archive:
+                    description: >-
+                      The same as a Backup's `archive`. An archive sets it in the schedule that it
+                      makes.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
                   connection:
                     description: The PostgresConnection, in this namespace, to back up.
                     maxLength: 253
@@ -2414,6 +2550,12 @@ spec:
                     format: int64
                     minimum: 1024.0
                     type: integer
+                  method:
+                    description: The same as a Backup's `method`.
+                    enum:
+                    - Logical
+                    - Physical
+                    type: string
                   rereadAfterSeconds:
                     default: 604800
                     description: >-
@@ -2704,6 +2846,298 @@ spec:
         - spec
         title: BackupSchedule
         type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: walarchives.kubectl-pg.dev
+spec:
+  group: kubectl-pg.dev
+  names:
+    categories:
+    - pg
+    kind: WalArchive
+    plural: walarchives
+    shortNames:
+    - pgarchive
+    singular: walarchive
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.connection
+      name: Connection
+      type: string
+    - jsonPath: .spec.store
+      name: Store
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: State
+      type: string
+    - jsonPath: .status.archiver.windows[-1:].to
+      name: Until
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Stores a server's WAL and base backups, so that any moment can be recovered.
+          Deleting it drops its replication slot, and keeps the data.
+        properties:
+          spec:
+            description: Which server to archive, where to, and for how long.
+            properties:
+              allowUnboundedSlot:
+                description: >-
+                  Archive a server that has no max_slot_wal_keep_size. Its disk fills up if
+                  archiving stops.
+                type: boolean
+              baseCron:
+                default: 0 2 * * *
+                description: >-
+                  When to take base backups, as a cron expression in UTC. Recent ones make a
+                  recovery faster.
+                maxLength: 200
+                minLength: 1
+                type: string
+              connection:
+                description: The PostgresConnection, in this namespace, to archive. It needs `replication`.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              keepForSeconds:
+                default: 604800
+                description: Keep every moment of the last so many seconds recoverable.
+                format: int64
+                maximum: 31536000.0
+                minimum: 1.0
+                type: integer
+              store:
+                description: The BackupStore, in this namespace, to write to.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              suspend:
+                default: false
+                description: >-
+                  While this is true, nothing is stored or deleted. The server keeps its WAL for
+                  the slot, up to max_slot_wal_keep_size.
+                type: boolean
+              uploadEverySeconds:
+                default: 1
+                description: >-
+                  Store new WAL once in so many seconds. About that much is lost if the server
+                  and the archiver die together.
+                format: int64
+                maximum: 3600.0
+                minimum: 1.0
+                type: integer
+              verify:
+                description: >-
+                  After each base backup, verify it, and replay the WAL that leads to it from the
+                  one before.
+                type: boolean
+            required:
+            - connection
+            - store
+            type: object
+            x-kubernetes-validations:
+            - message: "the connection and the store cannot be changed: make another archive"
+              rule: self.connection == oldSelf.connection && self.store == oldSelf.store
+          status:
+            description: What can be recovered, and whether that keeps up with the server.
+            properties:
+              archiver:
+                description: What the archiver last reported.
+                properties:
+                  caughtUpAt:
+                    description: The last time up to which the bucket had all that the server had written.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  lagBytes:
+                    default: 0
+                    description: The bytes of WAL that the server has, and the bucket lacks.
+                    format: int64
+                    type: integer
+                  lastGapAt:
+                    description: When WAL was last found to be lost.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  listedBases:
+                    description: The value of `status.bases` when the bucket was last listed.
+                    type: string
+                  needsBaseSince:
+                    description: Since when WAL is being stored that no base backup leads to.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  oldestNeededBases:
+                    description: >-
+                      The folder of the oldest base backup that `keepForSeconds` needs, in each
+                      lineage that has one.
+                    items:
+                      type: string
+                    type: array
+                  reportedAt:
+                    description: When this was written.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  slotBytes:
+                    default: 0
+                    description: The bytes of WAL that the server keeps for the slot.
+                    format: int64
+                    type: integer
+                  warnings:
+                    description: Problems that do not stop the archiver.
+                    items:
+                      type: string
+                    type: array
+                  windows:
+                    description: >-
+                      The times that can be recovered, oldest first. Between two of them there is a
+                      gap. At most the last 50 are listed.
+                    items:
+                      properties:
+                        from:
+                          description: The first moment that can be recovered.
+                          format: date-time
+                          pattern: >-
+                            ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                            rule: >-
+                              self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                              timestamp('9999-12-30T00:00:00Z')
+                        to:
+                          description: The last one. While the server writes nothing, it can be five minutes old.
+                          format: date-time
+                          pattern: >-
+                            ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                            rule: >-
+                              self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                              timestamp('9999-12-30T00:00:00Z')
+                      required:
+                      - from
+                      - to
+                      type: object
+                    type: array
+                type: object
+              bases:
+                description: >-
+                  A hash of the base backups. When it changes, the archiver lists the bucket
+                  again.
+                type: string
+              conditions:
+                description: "`Ready` is true while the present can be recovered. `Archiving` is false while the archiver cannot store WAL. `Verified` appears only while a failed verification stops pruning."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      pattern: >-
+                        ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                        rule: >-
+                          self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                          timestamp('9999-12-30T00:00:00Z')
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              runningBackup:
+                description: The base backup that is being taken.
+                type: string
+              slot:
+                description: The name of the replication slot on the server.
+                type: string
+            type: object
+        required:
+        - spec
+        title: WalArchive
+        type: object
+        x-kubernetes-validations:
+        - message: an archive's name has up to 40 lower-case letters, digits and '-'
+          rule: self.metadata.name.matches('^[-a-z0-9]{1,40}$')
     served: true
     storage: true
     subresources:

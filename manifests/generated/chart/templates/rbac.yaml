@@ -15,6 +15,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - get
   - list
@@ -41,6 +42,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - get
   - list
@@ -57,6 +59,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - create
   - update
@@ -78,6 +81,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - get
   - list
@@ -94,6 +98,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - create
   - update
@@ -190,6 +195,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - get
   - list
@@ -212,11 +218,37 @@ rules:
 - apiGroups:
   - kubectl-pg.dev
   resources:
+  - walarchives
+  verbs:
+  - patch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - backupschedules
+  verbs:
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
   - postgresconnections/status
   - backupstores/status
   - backups/status
   - restores/status
   - backupschedules/status
+  - walarchives/status
   verbs:
   - patch
 - apiGroups:
@@ -227,6 +259,7 @@ rules:
   - backups/finalizers
   - restores/finalizers
   - backupschedules/finalizers
+  - walarchives/finalizers
   verbs:
   - update
 - apiGroups:
@@ -323,6 +356,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - get
   - list
@@ -345,11 +379,37 @@ rules:
 - apiGroups:
   - kubectl-pg.dev
   resources:
+  - walarchives
+  verbs:
+  - patch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - backupschedules
+  verbs:
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
   - postgresconnections/status
   - backupstores/status
   - backups/status
   - restores/status
   - backupschedules/status
+  - walarchives/status
   verbs:
   - patch
 - apiGroups:
@@ -360,6 +420,7 @@ rules:
   - backups/finalizers
   - restores/finalizers
   - backupschedules/finalizers
+  - walarchives/finalizers
   verbs:
   - update
 - apiGroups:
@@ -455,6 +516,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   - postgresclusters
   - postgresclusters/scale
   verbs:
@@ -483,6 +545,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   - postgresclusters
   - postgresclusters/scale
   verbs:
@@ -501,6 +564,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - create
   - update
@@ -522,6 +586,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   - postgresclusters
   - postgresclusters/scale
   verbs:
@@ -540,6 +605,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - create
   - update
@@ -638,6 +704,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - get
   - list
@@ -660,11 +727,37 @@ rules:
 - apiGroups:
   - kubectl-pg.dev
   resources:
+  - walarchives
+  verbs:
+  - patch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - backupschedules
+  verbs:
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
   - postgresconnections/status
   - backupstores/status
   - backups/status
   - restores/status
   - backupschedules/status
+  - walarchives/status
   verbs:
   - patch
 - apiGroups:
@@ -675,6 +768,7 @@ rules:
   - backups/finalizers
   - restores/finalizers
   - backupschedules/finalizers
+  - walarchives/finalizers
   verbs:
   - update
 - apiGroups:
@@ -763,7 +857,7 @@ rules:
   - kubectl-pg.dev
   resources:
   - postgresconnections
-  - backupschedules
+  - walarchives
   - restores
   verbs:
   - get
@@ -836,8 +930,10 @@ rules:
   resources:
   - persistentvolumeclaims
   verbs:
+  - get
   - list
   - watch
+  - create
   - patch
   - delete
 - apiGroups:
@@ -887,6 +983,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - get
   - list
@@ -909,11 +1006,37 @@ rules:
 - apiGroups:
   - kubectl-pg.dev
   resources:
+  - walarchives
+  verbs:
+  - patch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - backupschedules
+  verbs:
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
   - postgresconnections/status
   - backupstores/status
   - backups/status
   - restores/status
   - backupschedules/status
+  - walarchives/status
   verbs:
   - patch
 - apiGroups:
@@ -924,6 +1047,7 @@ rules:
   - backups/finalizers
   - restores/finalizers
   - backupschedules/finalizers
+  - walarchives/finalizers
   verbs:
   - update
 - apiGroups:
@@ -1012,7 +1136,7 @@ rules:
   - kubectl-pg.dev
   resources:
   - postgresconnections
-  - backupschedules
+  - walarchives
   - restores
   verbs:
   - get
@@ -1085,8 +1209,10 @@ rules:
   resources:
   - persistentvolumeclaims
   verbs:
+  - get
   - list
   - watch
+  - create
   - patch
   - delete
 - apiGroups:

@@ -58,6 +58,11 @@ spec:
                   Back up every database that accepts connections, except templates. Each
                   database is read in its own snapshot.
                 type: boolean
+              archive:
+                description: The WalArchive that this base backup was taken for. Its retention applies to it.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
               cancel:
                 description: Set this to true to stop the run. It cannot be set back to false.
                 type: boolean
@@ -119,7 +124,8 @@ spec:
               folder:
                 description: "A backup that is already in the store, as NAMESPACE/CONNECTION/FOLDER. If this is set, the object is an import: no backup is taken, and `kubectl pg store sync` fills in its status."
                 maxLength: 600
-                pattern: ^[-a-z0-9]+/[a-z0-9][-.a-z0-9]*/[0-9][-._a-zA-Z0-9]*$
+                pattern: >-
+                  ^[-a-z0-9]+/[a-z0-9][-.a-z0-9]*/(_physical/[0-9][-0-9]*/base/)?[0-9][-._a-zA-Z0-9]*$
                 type: string
               giveWayAfterSeconds:
                 default: 60
@@ -153,6 +159,12 @@ spec:
                 format: int64
                 minimum: 1024.0
                 type: integer
+              method:
+                description: "`Logical` copies the rows and definitions of databases. `Physical` takes a base backup: a copy of the whole server's files, from which a new cluster can be recovered."
+                enum:
+                - Logical
+                - Physical
+                type: string
               rereadAfterSeconds:
                 default: 604800
                 description: >-
@@ -212,6 +224,8 @@ spec:
               rule: >-
                 (has(self.allDatabases) && self.allDatabases) == (has(oldSelf.allDatabases) &&
                 oldSelf.allDatabases)
+            - message: "archive cannot be changed: make a new run"
+              rule: "has(self.archive) ? has(oldSelf.archive) && self.archive == oldSelf.archive : !has(oldSelf.archive)"
             - message: cancel cannot be taken back
               rule: (has(self.cancel) && self.cancel) || !(has(oldSelf.cancel) && oldSelf.cancel)
             - message: "connection cannot be changed: make a new run"
@@ -238,6 +252,8 @@ spec:
               rule: "has(self.jobs) ? has(oldSelf.jobs) && self.jobs == oldSelf.jobs : !has(oldSelf.jobs)"
             - message: "maxBytesPerSecond cannot be changed: make a new run"
               rule: "has(self.maxBytesPerSecond) ? has(oldSelf.maxBytesPerSecond) && self.maxBytesPerSecond == oldSelf.maxBytesPerSecond : !has(oldSelf.maxBytesPerSecond)"
+            - message: "method cannot be changed: make a new run"
+              rule: "has(self.method) ? has(oldSelf.method) && self.method == oldSelf.method : !has(oldSelf.method)"
             - message: "rereadAfterSeconds cannot be changed: make a new run"
               rule: "has(self.rereadAfterSeconds) ? has(oldSelf.rereadAfterSeconds) && self.rereadAfterSeconds == oldSelf.rereadAfterSeconds : !has(oldSelf.rereadAfterSeconds)"
             - message: "schedule cannot be changed: make a new run"
@@ -255,6 +271,34 @@ spec:
           status:
             description: The progress and the result of the backup.
             properties:
+              base:
+                description: What only a base backup has. Its databases have no counts and no sizes.
+                properties:
+                  consistentAt:
+                    description: The moment that it is of. It is the earliest that can be recovered from it.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  lineage:
+                    description: >-
+                      The history of the server that it belongs to. A copy of a server has another
+                      one.
+                    type: string
+                  timeline:
+                    description: PostgreSQL's timeline.
+                    format: int64
+                    type: integer
+                required:
+                - consistentAt
+                - lineage
+                - timeline
+                type: object
               bytes:
                 description: The backup's size in the bucket, in bytes.
                 format: int64

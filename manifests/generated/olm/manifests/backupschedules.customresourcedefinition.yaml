@@ -55,6 +55,13 @@ spec:
                       Back up every database that accepts connections, except templates. Each
                       database is read in its own snapshot.
                     type: boolean
+                  archive:
+                    description: >-
+                      The same as a Backup's `archive`. An archive sets it in the schedule that it
+                      makes.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
                   connection:
                     description: The PostgresConnection, in this namespace, to back up.
                     maxLength: 253
@@ -125,6 +132,12 @@ spec:
                     format: int64
                     minimum: 1024.0
                     type: integer
+                  method:
+                    description: The same as a Backup's `method`.
+                    enum:
+                    - Logical
+                    - Physical
+                    type: string
                   rereadAfterSeconds:
                     default: 604800
                     description: >-

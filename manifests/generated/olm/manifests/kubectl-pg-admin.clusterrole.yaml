@@ -14,6 +14,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   - postgresclusters
   - postgresclusters/scale
   verbs:
@@ -32,6 +33,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   verbs:
   - create
   - update

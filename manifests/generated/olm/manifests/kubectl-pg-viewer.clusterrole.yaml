@@ -14,6 +14,7 @@ rules:
   - backups
   - restores
   - backupschedules
+  - walarchives
   - postgresclusters
   - postgresclusters/scale
   verbs:

@@ -44,6 +44,13 @@ spec:
       name: backupschedules.kubectl-pg.dev
       version: v1alpha1
     - description: >-
+        Stores a server's WAL and base backups, so that any moment can be recovered.
+        Deleting it drops its replication slot, and keeps the data.
+      displayName: WalArchive
+      kind: WalArchive
+      name: walarchives.kubectl-pg.dev
+      version: v1alpha1
+    - description: >-
         A replicated PostgreSQL that fails over automatically. By default, deleting it
         keeps its volumes and passwords.
       displayName: PostgresCluster
@@ -66,6 +73,7 @@ spec:
           - backups
           - restores
           - backupschedules
+          - walarchives
           verbs:
           - get
           - list
@@ -88,11 +96,37 @@ spec:
         - apiGroups:
           - kubectl-pg.dev
           resources:
+          - walarchives
+          verbs:
+          - patch
+        - apiGroups:
+          - kubectl-pg.dev
+          resources:
+          - backupschedules
+          verbs:
+          - create
+          - patch
+          - delete
+        - apiGroups:
+          - apps
+          resources:
+          - deployments
+          verbs:
+          - get
+          - list
+          - watch
+          - create
+          - patch
+          - delete
+        - apiGroups:
+          - kubectl-pg.dev
+          resources:
           - postgresconnections/status
           - backupstores/status
           - backups/status
           - restores/status
           - backupschedules/status
+          - walarchives/status
           verbs:
           - patch
         - apiGroups:
@@ -103,6 +137,7 @@ spec:
           - backups/finalizers
           - restores/finalizers
           - backupschedules/finalizers
+          - walarchives/finalizers
           verbs:
           - update
         - apiGroups:
@@ -191,7 +226,7 @@ spec:
           - kubectl-pg.dev
           resources:
           - postgresconnections
-          - backupschedules
+          - walarchives
           - restores
           verbs:
           - get
@@ -264,8 +299,10 @@ spec:
           resources:
           - persistentvolumeclaims
           verbs:
+          - get
           - list
           - watch
+          - create
           - patch
           - delete
         - apiGroups:

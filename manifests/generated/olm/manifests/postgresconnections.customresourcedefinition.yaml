@@ -129,6 +129,84 @@ spec:
                   type: string
                 maxItems: 8
                 type: array
+              replication:
+                description: >-
+                  The login for base backups and the WAL archive. Without it, neither is allowed.
+                  Such a login can read every database of the server, and every password hash.
+                properties:
+                  database:
+                    description: >-
+                      A database that the role may connect to, by default `postgres`. The archiver
+                      stays connected to it, so it cannot be dropped or replaced.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  secret:
+                    description: The Secret of a role with REPLICATION. Only its username and password are read.
+                    properties:
+                      keys:
+                        default:
+                          database: dbname
+                          host: host
+                          password: password
+                          port: port
+                          username: username
+                        description: The names of the keys in the Secret.
+                        properties:
+                          database:
+                            default: dbname
+                            description: The key that holds the database's name.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          host:
+                            default: host
+                            description: The key that holds the host.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          password:
+                            default: password
+                            description: The key that holds the password.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          port:
+                            default: port
+                            description: The key that holds the port.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          url:
+                            description: >-
+                              The key that holds a postgres:// or jdbc:postgresql:// URL. Values in the URL
+                              override the other keys.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          username:
+                            default: username
+                            description: The key that holds the role's name.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                        type: object
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  username:
+                    description: The role to log in as, instead of the Secret's.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                required:
+                - secret
+                type: object
               restore:
                 default:
                   allow: NewDatabase

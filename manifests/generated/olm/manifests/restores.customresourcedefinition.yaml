@@ -157,6 +157,13 @@ spec:
                 default: {}
                 description: Where the data goes.
                 properties:
+                  cluster:
+                    description: >-
+                      The new PostgresCluster whose first volume this recovers. Only the controller
+                      makes such a Restore, for the cluster's `spec.recovery`.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
                   connection:
                     description: >-
                       The PostgresConnection to restore into, in this namespace. By default, the one
