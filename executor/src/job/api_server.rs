@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use pg_api::Run;
+use pg_api::Object;
 use pg_api::run::status_patch;
 use pg_api::task::Task;
 use pg_core::retry::Retry;
@@ -23,13 +23,13 @@ pub enum RequestError {
     Transient(String),
 }
 
-pub async fn api<R: Run>(task: &Task) -> Result<Api<R>> {
+pub async fn api<R: Object>(task: &Task) -> Result<Api<R>> {
     let client = Client::try_default().await.map_err(Failure::internal)?;
     Ok(Api::namespaced(client, &task.namespace))
 }
 
 /// Each `part` of a status has its own field manager, so applying one leaves the others alone.
-pub async fn apply_status<R: Run>(
+pub async fn apply_status<R: Object>(
     api: &Api<R>,
     run: &R,
     part: &str,

@@ -1,13 +1,15 @@
-//! The Jobs that are not runs: checks, syncs, and marking or deleting a backup.
+//! The Jobs that are not runs: checks, syncs, marking or deleting a backup, and dropping a slot.
 
 use pg_api::task::{Chore, Done};
 use pg_core::Result;
+use pg_engine::physical::archive;
+use pg_engine::postgres::Server;
 use pg_repository::BackupFolder;
 use pg_repository::removal::{Deleted, Deletion};
 
 use super::context::Context;
 use super::store::Store;
-use super::{checks, sync};
+use super::{checks, login, sync};
 
 pub async fn run(context: &Context, chore: &Chore) -> Result<Done> {
     let summary = match chore {
@@ -16,6 +18,7 @@ pub async fn run(context: &Context, chore: &Chore) -> Result<Done> {
         Chore::Sync { namespaces } => sync::run(context, namespaces).await?,
         Chore::Keep { url, keep } => mark_kept(context, url, *keep).await?,
         Chore::Delete { url } => delete(context, url).await?,
+        Chore::DropSlot { slot } => drop_slot(context, slot).await?,
     };
     Ok(Done::from(summary))
 }
@@ -42,4 +45,21 @@ async fn delete(context: &Context, url: &str) -> Result<String> {
 async fn own_folder(context: &Context, url: &str) -> Result<BackupFolder> {
     let catalog = Store::open(context).await?.catalog;
     catalog.folder_in_namespace(&context.task.namespace, url)
+}
+
+/// A standby has the slot if someone has copied it there, and would keep its WAL too.
+async fn drop_slot(context: &Context, slot: &str) -> Result<String> {
+    let primary = login::for_replication(context)?;
+    archive::drop_slot(&primary, slot).await?;
+    let mut summary = format!("the slot {slot} is dropped");
+    for host in &context.task.connection.replicas {
+        let standby = Server {
+            host: host.clone(),
+            ..primary.clone()
+        };
+        if let Err(failure) = archive::drop_slot(&standby, slot).await {
+            summary += &format!("; but {host} may still have it ({})", failure.reason);
+        }
+    }
+    Ok(summary)
 }

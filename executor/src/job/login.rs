@@ -7,7 +7,7 @@ use pg_api::connection::{LoginKeys, PostgresConnectionSpec};
 use pg_api::task::mounts;
 use pg_core::credential::{Credential, without_line_end};
 use pg_core::login::Login;
-use pg_core::names::{check_database_name, check_host};
+use pg_core::names::{MAINTENANCE_DATABASE, check_database_name, check_host};
 use pg_core::postgres_url::SslMode;
 use pg_core::{Failure, Reason, Result};
 use pg_engine::postgres::Server;
@@ -76,6 +76,31 @@ pub fn for_restore(context: &Context) -> Result<Server> {
         server.username = secret.username()?;
         server.password = secret.password()?;
     }
+    Ok(server)
+}
+
+/// The same server, with the connection's login for replication.
+pub fn for_replication(context: &Context) -> Result<Server> {
+    let Some(replication) = &context.task.connection.replication else {
+        return Err(Failure::internal(
+            "the connection has no login for replication",
+        ));
+    };
+    let secret = LoginSecret {
+        mounted: MountedSecret::new(&replication.secret.name, mounts::REPLICATION_LOGIN),
+        keys: &replication.secret.keys,
+    };
+    let mut server = for_backup(context)?;
+    server.username = match &replication.username {
+        Some(username) => Credential::Given(username.clone()),
+        None => secret.username()?,
+    };
+    server.password = secret.password()?;
+    if server.certificate.is_some() && server.password.read().is_err() {
+        server.password = Credential::Given(String::new());
+    }
+    let database = replication.database.as_deref();
+    server.database = database.unwrap_or(MAINTENANCE_DATABASE).into();
     Ok(server)
 }
 

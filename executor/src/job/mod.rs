@@ -1,11 +1,14 @@
 //! The executor in a Job: it takes its task from the environment, and reports to Kubernetes.
 
 mod api_server;
+mod archive;
 mod backup;
+mod base;
 mod checks;
 mod chore;
 mod context;
 mod login;
+mod recover;
 mod report;
 mod restore;
 mod secret;
@@ -68,8 +71,11 @@ async fn carry_out(context: &Context) -> Result<()> {
             url,
             depth,
             jobs,
+            method,
             ..
-        } => verify::run(context, backup, url, *depth, *jobs).await,
+        } => verify::run(context, backup, url, *method, *depth, *jobs).await,
+        Work::Recover(recover) => recover::run(context, recover).await,
+        Work::Archive(archive) => archive::run(context, archive).await,
         Work::Chore(chore) => {
             let work = Box::pin(chore::run(context, chore));
             let mut done = context.tracker.unless_stopped(work).await?;

@@ -2,19 +2,22 @@
 //! since nothing limits its length there.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use pg_api::backup::{BackupStatus, DatabaseSummary, TableSummary};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
+use pg_api::backup::{BackupStatus, BaseSummary, DatabaseSummary, TableSummary};
 use pg_api::restore::RestoreStatus;
 use pg_api::run::RunStatus;
 use pg_core::options::{Filter, MAX_PATTERN_LENGTH, MAX_PATTERNS, Selection};
 use pg_core::skipped::Skipped;
 use pg_core::text;
+use pg_engine::physical::times;
 use pg_engine::restore::Restored;
 use pg_repository::BackupFolder;
-use pg_repository::format::manifest::{Database, Manifest, Table};
+use pg_repository::format::manifest::{Database, Manifest, Started, Table};
+use pg_repository::format::physical::BaseManifest;
 
 /// These keep a Backup far below the size that the API server accepts.
 const MAX_DATABASES: usize = 1000;
@@ -27,6 +30,11 @@ pub fn time(moment: DateTime<Utc>) -> Time {
     // Up to about the year 6300. Kubernetes accepts no year with five digits.
     let seconds = moment.timestamp().clamp(0, 1 << 37);
     Time(Timestamp::from_second(seconds).unwrap_or_default())
+}
+
+pub fn exact_time(moment: DateTime<Utc>) -> MicroTime {
+    let microseconds = Duration::from_micros(moment.timestamp_subsec_micros().into());
+    MicroTime(time(moment).0 + microseconds)
 }
 
 pub fn summary(folder: &BackupFolder, manifest: &Manifest) -> String {
@@ -46,19 +54,8 @@ pub fn of_manifest(folder: &BackupFolder, manifest: &Manifest) -> BackupStatus {
         .other_databases
         .as_ref()
         .map(|names| names.iter().take(MAX_OTHER_DATABASES).map(short).collect());
-    // As many, and as long, as an executor writes: 20 and a last line, of 1000 bytes and "...".
-    let warnings = manifest
-        .warnings
-        .iter()
-        .take(21)
-        .map(|warning| text::clip(warning, 1003));
     BackupStatus {
-        run: RunStatus {
-            started_at: Some(time(manifest.started.started_at)),
-            completed_at: Some(time(manifest.completed_at)),
-            warnings: warnings.collect(),
-            ..Default::default()
-        },
+        run: of_run(&manifest.started, manifest.completed_at, &manifest.warnings),
         url: Some(folder.to_string()),
         rows: Some(manifest.rows()),
         bytes: Some(manifest.bytes()),
@@ -80,7 +77,64 @@ pub fn of_manifest(folder: &BackupFolder, manifest: &Manifest) -> BackupStatus {
         kept_in_bucket: None,
         kept_generation: None,
         verified: None,
+        base: None,
         databases: database_summaries(manifest, connection_database),
+    }
+}
+
+fn of_run(started: &Started, completed_at: DateTime<Utc>, warnings: &[String]) -> RunStatus {
+    // As many, and as long, as an executor writes: 20 and a last line, of 1000 bytes and "...".
+    let warnings = warnings
+        .iter()
+        .take(21)
+        .map(|warning| text::clip(warning, 1003));
+    RunStatus {
+        started_at: Some(time(started.started_at)),
+        completed_at: Some(time(completed_at)),
+        warnings: warnings.collect(),
+        ..Default::default()
+    }
+}
+
+pub fn summary_of_base(folder: &BackupFolder, manifest: &BaseManifest) -> String {
+    let moment = times::in_utc(manifest.consistent_at);
+    let size = text::size(manifest.bytes());
+    format!("copied the server as of {moment} ({size}) to {folder}")
+}
+
+/// It has no phase and no conditions yet.
+pub fn of_base(folder: &BackupFolder, manifest: &BaseManifest) -> BackupStatus {
+    let short = |text: &str| text::clip(text, 100);
+    let contents = &manifest.contents;
+    let database = |(name, oid): (&String, &u32)| DatabaseSummary {
+        name: short(name),
+        oid: (*oid).into(),
+        ..Default::default()
+    };
+    let base = BaseSummary {
+        lineage: folder.lineage().map(|(name, _)| name).unwrap_or_default(),
+        timeline: manifest.history.timeline.into(),
+        consistent_at: exact_time(manifest.consistent_at),
+    };
+    BackupStatus {
+        run: of_run(&manifest.started, manifest.completed_at, &manifest.warnings),
+        url: Some(folder.to_string()),
+        bytes: Some(manifest.bytes()),
+        size: Some(text::size(manifest.bytes())),
+        server_version: Some(short(&contents.server_version)),
+        system_identifier: Some(short(&manifest.server.system_identifier)),
+        wal_position: Some(manifest.end.0.cast_signed()),
+        connection_database: contents.connection_database.as_deref().map(short),
+        installation: manifest.started.installation().map(short),
+        encrypted: manifest.is_encrypted(),
+        base: Some(base),
+        databases: contents
+            .databases
+            .iter()
+            .take(MAX_DATABASES)
+            .map(database)
+            .collect(),
+        ..Default::default()
     }
 }
 

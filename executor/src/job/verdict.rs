@@ -115,7 +115,8 @@ fn may_replace_verdict(reason: &str, backup: &Backup) -> bool {
                 .status
                 .as_ref()
                 .is_some_and(|status| !status.encrypted);
-            let needs_comparison = before.parse() == Ok(Reason::ContentDiffers);
+            let needs_comparison =
+                before.parse() == Ok(Reason::ContentDiffers) || backup.is_physical();
             is_damage(before) && has_counted_rows && !needs_comparison
         }
         _ => is_damage(reason) || !is_damage(before),

@@ -1,17 +1,23 @@
 //! A verification's Job. Its verdict is recorded before the Restore ends.
 
 use pg_api::Restore;
+use pg_api::backup::Method;
 use pg_api::verification::Depth;
+use pg_core::store::StoreMode;
 use pg_core::{Failure, Reason, Result, text};
+use pg_engine::physical::recover::{Until, Wish};
+use pg_engine::physical::{self, throwaway};
 use pg_engine::{check, verify};
+use pg_repository::encryption::Identities;
+use pg_repository::physical::BaseReader;
 use pg_repository::{BackupFolder, BackupReader};
 use serde_json::json;
 
 use super::context::Context;
 use super::report::{Reporter, Success};
-use super::status;
 use super::store::{self, Store};
 use super::verdict::{HASHES_MATCH, RESTORED, Recorder};
+use super::{recover, status};
 
 struct Passed {
     success: Success,
@@ -23,6 +29,7 @@ pub async fn run(
     context: &Context,
     backup: &str,
     url: &str,
+    method: Method,
     depth: Depth,
     jobs: Option<i32>,
 ) -> Result<()> {
@@ -31,9 +38,19 @@ pub async fn run(
     let work = async {
         let store = Store::open(context).await?;
         let folder = store.folder_at(url)?;
-        let result = match depth {
-            Depth::Full => restore_and_compare(context, folder, jobs).await,
-            Depth::Quick => tracker.unless_stopped(check_hashes(context, folder)).await,
+        let result = match (method, depth) {
+            (Method::Logical, Depth::Full) => restore_and_compare(context, folder, jobs).await,
+            (Method::Logical, Depth::Quick) => {
+                tracker.unless_stopped(check_hashes(context, folder)).await
+            }
+            (Method::Physical, Depth::Full) => {
+                recover_and_inspect(context, &store, folder, jobs).await
+            }
+            (Method::Physical, Depth::Quick) => {
+                tracker
+                    .unless_stopped(check_hashes_of_base(context, folder))
+                    .await
+            }
         };
         let recorder = Recorder {
             context,
@@ -99,15 +116,102 @@ async fn restore_and_compare(
 async fn check_hashes(context: &Context, folder: BackupFolder) -> Result<Passed> {
     let reader = BackupReader::open(folder).await?;
     check::run(&reader, &context.tracker).await?;
-    let objects = text::count(reader.manifest.objects().count() as i64, "object");
+    let manifest = &reader.manifest;
+    Ok(hashes_match(
+        &reader.folder,
+        manifest.objects().count(),
+        manifest.bytes(),
+    ))
+}
+
+async fn check_hashes_of_base(context: &Context, folder: BackupFolder) -> Result<Passed> {
+    let base = BaseReader::open(folder).await?;
+    physical::check::run(&base, &Identities::default(), &context.tracker).await?;
+    let manifest = &base.manifest;
+    Ok(hashes_match(
+        &base.folder,
+        manifest.objects().count(),
+        manifest.bytes(),
+    ))
+}
+
+fn hashes_match(folder: &BackupFolder, objects: usize, bytes: i64) -> Passed {
+    let objects = text::count(objects as i64, "object");
     let success = Success {
         summary: format!("all {objects} match their hashes; nothing was restored"),
-        status: json!({"url": reader.folder.to_string(), "bytes": reader.manifest.bytes()}),
+        status: json!({"url": folder.to_string(), "bytes": bytes}),
+    };
+    Passed {
+        success,
+        restore_seconds: None,
+    }
+}
+
+async fn recover_and_inspect(
+    context: &Context,
+    store: &Store,
+    folder: BackupFolder,
+    jobs: Option<i32>,
+) -> Result<Passed> {
+    let Context { task, tracker, .. } = context;
+    let url = folder.to_string();
+    let manifest = tracker
+        .unless_stopped(BaseReader::open(folder.clone()))
+        .await?
+        .manifest;
+    // The server has databases that the connection's checks were never written for.
+    let mut checks = task.connection.verification.checks.clone();
+    for check in checks.iter_mut().filter(|check| check.database.is_none()) {
+        check.database = manifest.contents.connection_database.clone();
+    }
+    let is_own = store
+        .catalog
+        .folder_in_namespace(&task.namespace, &url)
+        .is_ok();
+    let request = physical::recover::Request {
+        source: folder.as_source(),
+        folder: recover::data_folder(),
+        wish: Wish {
+            until: Until::NextBase,
+            timeline: None,
+        },
+        identities: store::identities(&task.store)?,
+        jobs: jobs.map(|jobs| jobs as usize),
+        marks_damage: is_own && task.store.mode != StoreMode::ReadOnly,
+    };
+    let verified = throwaway::verify(&request, &recover::shell(context), &checks, tracker).await?;
+    let success = Success {
+        summary: describe(&verified, !checks.is_empty()),
+        status: json!({"url": url, "bytes": manifest.bytes()}),
     };
     Ok(Passed {
         success,
-        restore_seconds: None,
+        restore_seconds: Some(verified.seconds),
     })
+}
+
+fn describe(verified: &throwaway::Verified, has_checks: bool) -> String {
+    let end = recover::describe_end(&verified.recovered);
+    let took = text::duration(verified.seconds);
+    let pages = if verified.has_checksums {
+        "every page has its checksum"
+    } else {
+        "the server has no checksums"
+    };
+    let tables = text::count(verified.inspected.tables as i64, "table");
+    let structure = match verified.inspected.indexes {
+        0 => format!("{tables} can be read, but the image has no amcheck for the indexes"),
+        indexes => format!(
+            "{tables} and {} indexes are sound",
+            text::number(indexes as i64)
+        ),
+    };
+    let checks = if has_checks {
+        ", and the checks pass"
+    } else {
+        ""
+    };
+    format!("recovered up to {end} in {took}; {pages}; {structure}{checks}")
 }
 
 /// False for a failure of the verification's environment, which says nothing about the backup.
@@ -121,5 +225,6 @@ fn may_be_the_backups_fault(failure: &Failure) -> bool {
             | Reason::ExtensionMissing
             | Reason::DatabaseError
             | Reason::WrongKey
+            | Reason::WalDamaged
     )
 }

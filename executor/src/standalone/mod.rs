@@ -124,6 +124,8 @@ async fn back_up(arguments: Backup, patience: Duration, tracker: &Arc<Tracker>) 
         let request = pg_engine::physical::base::Request {
             name: "base".into(),
             server,
+            replicas: Vec::new(),
+            connection_database: None,
             parent: ConnectionFolder::new(in_s3(&arguments.to, patience).await?),
             origin: None,
             may_delete: true,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use pg_core::time::{self, Moment};
 use pg_core::{Result, names, text};
@@ -101,11 +101,7 @@ fn summary(folder: &BackupFolder, manifest: &BaseManifest) -> Value {
 
 pub async fn archive(arguments: Archive, patience: Duration, tracker: &Tracker) -> Result<Value> {
     let location = in_s3(&arguments.to, patience).await?;
-    // Two archives of one server each need a slot of their own.
-    let slot = format!(
-        "kubectl_pg_archive_{}",
-        names::digest(&location.to_string(), 12)
-    );
+    let slot = names::archive_slot(&location.to_string());
     let request = archive::Request {
         server: server(&arguments.from, patience)?.named("kubectl-pg archive"),
         parent: ConnectionFolder::new(location),
@@ -114,6 +110,7 @@ pub async fn archive(arguments: Archive, patience: Duration, tracker: &Tracker) 
         slot,
         upload_every: arguments.upload_every,
         allows_unbounded_slot: arguments.allow_unbounded_slot,
+        state: Default::default(),
     };
     let url = archive::run(&request, tracker).await?;
     let slot = &request.slot;
@@ -129,11 +126,7 @@ pub async fn recover(
     patience: Duration,
     tracker: &Arc<Tracker>,
 ) -> Result<Value> {
-    let until = match arguments.at {
-        None => Until::NotSaid,
-        Some(Moment::Latest) => Until::Latest,
-        Some(Moment::At(time)) => Until::Time(SystemTime::from(time).into()),
-    };
+    let until = Until::of(arguments.at);
     if let Until::Time(time) = until {
         tracker.say(&format!(
             "recovering to {}",
@@ -149,8 +142,9 @@ pub async fn recover(
         },
         identities: arguments.keys.read()?,
         jobs: arguments.jobs.count(),
+        marks_damage: false,
     };
-    let recovered = recover::run(&request, tracker).await?;
+    let recovered = recover::run(&request, |_| Ok(()), tracker).await?;
     let up_to = match recovered.last_commit {
         Some(time) => format!("the commit at {}", times::in_utc_and_local_time(time)),
         None => "the end of the base backup".into(),

@@ -3,15 +3,17 @@
 use std::collections::HashSet;
 
 use chrono::Utc;
+use jiff::Timestamp;
 use kube::Api;
 use kube::api::PostParams;
-use pg_api::backup::{BackupSpec, BackupStatus};
+use pg_api::backup::{BackupSpec, BackupStatus, Method};
 use pg_api::condition::Readiness;
 use pg_api::names::LATEST;
 use pg_api::{Backup, Phase, Run};
 use pg_core::{Failure, Reason, Result, names, text};
-use pg_repository::format::manifest::{Manifest, Origin};
+use pg_repository::format::manifest::{Origin, Started};
 use pg_repository::marks::{self, Verdict};
+use pg_repository::physical::BaseReader;
 use pg_repository::{BackupFolder, BackupReader, Catalog};
 
 use super::known::KnownBackups;
@@ -56,6 +58,42 @@ impl Need {
     }
 }
 
+/// What an import needs of a manifest of either method.
+struct Described {
+    method: Method,
+    started: Started,
+    objects: Vec<String>,
+    summary: String,
+    status: BackupStatus,
+}
+
+impl Described {
+    async fn read(folder: &BackupFolder, method: Method) -> Result<Self> {
+        Ok(match method {
+            Method::Logical => {
+                let manifest = BackupReader::open(folder.clone()).await?.manifest;
+                Self {
+                    method,
+                    started: manifest.started.clone(),
+                    objects: manifest.objects().map(|(path, _)| path).collect(),
+                    summary: status::summary(folder, &manifest),
+                    status: status::of_manifest(folder, &manifest),
+                }
+            }
+            Method::Physical => {
+                let manifest = BaseReader::open(folder.clone()).await?.manifest;
+                Self {
+                    method,
+                    started: manifest.started.clone(),
+                    objects: manifest.objects().map(|(path, _)| path).collect(),
+                    summary: status::summary_of_base(folder, &manifest),
+                    status: status::of_base(folder, &manifest),
+                }
+            }
+        })
+    }
+}
+
 pub struct Importer<'a> {
     pub context: &'a Context,
     pub catalog: &'a Catalog,
@@ -65,7 +103,7 @@ pub struct Importer<'a> {
 
 impl Importer<'_> {
     /// `path` is `NAMESPACE/CONNECTION/FOLDER`.
-    pub async fn look_at(&self, path: &str) -> Result<Found> {
+    pub async fn look_at(&self, path: &str, method: Method) -> Result<Found> {
         let folder = self.catalog.folder(path);
         if !folder.has_manifest().await? {
             return Ok(Found::NoBackup);
@@ -74,8 +112,8 @@ impl Importer<'_> {
         if need == Need::Nothing {
             return Ok(Found::Known);
         }
-        let failure = match BackupReader::open(folder.clone()).await {
-            Ok(reader) => return self.import(path, &reader, need).await,
+        let failure = match Described::read(&folder, method).await {
+            Ok(described) => return self.import(path, &described, need).await,
             Err(failure) => failure,
         };
         match failure.reason {
@@ -90,17 +128,15 @@ impl Importer<'_> {
         }
     }
 
-    async fn import(&self, path: &str, reader: &BackupReader, need: Need) -> Result<Found> {
-        let BackupReader {
-            folder, manifest, ..
-        } = reader;
-        let origin = manifest.started.origin.as_ref();
+    async fn import(&self, path: &str, described: &Described, need: Need) -> Result<Found> {
+        let folder = self.catalog.folder(path);
+        let origin = described.started.origin.as_ref();
         if origin.is_some_and(|origin| self.known.unfinished.contains(&origin.uid)) {
             // Its own executor is about to report it.
             return Ok(Found::Known);
         }
         let objects = folder.paths().await?;
-        let damage = missing_objects(manifest, &objects);
+        let damage = missing_objects(&described.objects, &objects);
         if need == Need::SecondLook && damage.is_some() {
             return Ok(Found::Known);
         }
@@ -108,9 +144,9 @@ impl Importer<'_> {
         let is_kept = marks::is_kept(&objects);
         let backup = match self.known.by_folder.get(path) {
             Some(backup) => backup.clone(),
-            None => self.create(path, manifest, is_kept).await?,
+            None => self.create(path, described, is_kept).await?,
         };
-        let mut status = imported_status(folder, manifest, &backup, is_kept);
+        let mut status = imported_status(described, &backup, is_kept);
         if let Some(damage) = damage {
             let found = Verdict {
                 at: Utc::now(),
@@ -157,8 +193,8 @@ impl Importer<'_> {
 
     /// The Backup gets its old name if that is free. Of the manifest's spec, it gets only what
     /// describes the backup.
-    async fn create(&self, path: &str, manifest: &Manifest, keep: bool) -> Result<Backup> {
-        let origin = manifest.started.origin.as_ref();
+    async fn create(&self, path: &str, described: &Described, keep: bool) -> Result<Backup> {
+        let origin = described.started.origin.as_ref();
         let connection = path.split('/').nth(1).unwrap_or_default();
         let is_usable = |name: &&str| names::is_object_name(name) && *name != LATEST;
         let schedule = origin.and_then(Origin::schedule).filter(is_usable);
@@ -167,10 +203,15 @@ impl Importer<'_> {
             store: self.context.task.name.clone(),
             folder: Some(path.into()),
             schedule: schedule.map(String::from),
+            method: described.method,
+            archive: origin
+                .and_then(Origin::archive)
+                .filter(is_usable)
+                .map(String::from),
             keep,
             ..Default::default()
         };
-        spec.reading.incremental = manifest.started.incremental;
+        spec.reading.incremental = described.started.incremental;
 
         let old_name = origin
             .map(|origin| origin.name.as_str())
@@ -201,16 +242,15 @@ impl Importer<'_> {
     }
 }
 
-fn imported_status(
-    folder: &BackupFolder,
-    manifest: &Manifest,
-    backup: &Backup,
-    is_kept: bool,
-) -> BackupStatus {
+fn imported_status(described: &Described, backup: &Backup, is_kept: bool) -> BackupStatus {
     let generation = backup.metadata.generation;
-    let ready = Readiness::Succeeded(status::summary(folder, manifest));
-    let completed_at = status::time(manifest.completed_at).0;
-    let mut status = status::of_manifest(folder, manifest);
+    let ready = Readiness::Succeeded(described.summary.clone());
+    let mut status = described.status.clone();
+    let completed_at = status
+        .run
+        .completed_at
+        .as_ref()
+        .map_or(Timestamp::UNIX_EPOCH, |at| at.0);
     status.run.phase = Some(Phase::Succeeded);
     status.run.conditions = vec![ready.condition(&[], generation, completed_at)];
     // A Backup that was saved before the bucket got its mark must not take that mark away.
@@ -220,10 +260,9 @@ fn imported_status(
 }
 
 /// `objects` are the paths in the backup's folder.
-fn missing_objects(manifest: &Manifest, objects: &[String]) -> Option<Failure> {
+fn missing_objects(expected: &[String], objects: &[String]) -> Option<Failure> {
     let present: HashSet<_> = objects.iter().collect();
-    let expected = manifest.objects().map(|(path, _)| path);
-    let missing: Vec<_> = expected.filter(|path| !present.contains(path)).collect();
+    let missing = Vec::from_iter(expected.iter().filter(|path| !present.contains(path)));
     if missing.is_empty() {
         return None;
     }

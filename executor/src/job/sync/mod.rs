@@ -4,15 +4,17 @@
 mod import;
 mod known;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
+use chrono::DateTime;
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use kube::Api;
-use pg_api::backup;
+use pg_api::backup::{self, Method};
 use pg_api::condition::Readiness;
 use pg_api::{Backup, Run};
 use pg_core::{Failure, Reason, Result, text};
+use pg_engine::physical::{survey, times};
 use pg_repository::Catalog;
 use serde_json::json;
 
@@ -23,6 +25,7 @@ use super::context::Context;
 use super::store::Store;
 
 const FOLDERS_AT_ONCE: usize = 16;
+const WINDOWS_SHOWN: usize = 3;
 
 /// Returns a summary in one sentence.
 pub async fn run(context: &Context, namespaces: &[String]) -> Result<String> {
@@ -33,10 +36,13 @@ pub async fn run(context: &Context, namespaces: &[String]) -> Result<String> {
     // when that is listed, so it is never taken for gone.
     let known = KnownBackups::list(&api, &catalog, &task.name).await?;
     let mut paths = Vec::new();
+    let mut base_paths = Vec::new();
     for namespace in namespaces {
         paths.extend(catalog.folder_paths(namespace).await?);
+        base_paths.extend(catalog.base_paths(namespace).await?);
     }
 
+    paths.extend(base_paths.iter().cloned());
     tracker.step_of("reading the bucket", paths.len());
     let importer = &Importer {
         context,
@@ -44,9 +50,17 @@ pub async fn run(context: &Context, namespaces: &[String]) -> Result<String> {
         api: &api,
         known: &known,
     };
+    let method_of = |path| {
+        if base_paths.contains(path) {
+            Method::Physical
+        } else {
+            Method::Logical
+        }
+    };
     let found: HashMap<&str, Found> = futures::stream::iter(&paths)
-        .map(|path| async move {
-            let found = importer.look_at(path).await?;
+        .map(|path| (path, method_of(path)))
+        .map(|(path, method)| async move {
+            let found = importer.look_at(path, method).await?;
             tracker.item_done();
             Ok::<_, Failure>((path.as_str(), found))
         })
@@ -72,7 +86,30 @@ pub async fn run(context: &Context, namespaces: &[String]) -> Result<String> {
             Err(failure) => return Err(failure),
         }
     }
-    summary(context, &catalog, namespaces, &found, newly_gone).await
+    let summary = summary(context, &catalog, namespaces, &found, newly_gone).await?;
+    Ok(summary + &describe_archives(&catalog, &base_paths).await?)
+}
+
+/// Without a running archiver, nothing else tells which times can be recovered.
+async fn describe_archives(catalog: &Catalog, base_paths: &[String]) -> Result<String> {
+    let mut connections = BTreeSet::new();
+    for path in base_paths {
+        let mut parts = path.split('/');
+        connections.extend(parts.next().zip(parts.next()));
+    }
+    let mut description = String::new();
+    for (namespace, connection) in connections {
+        let folder = catalog.connection(namespace, connection);
+        let windows = survey::run(&folder, None, DateTime::UNIX_EPOCH)
+            .await?
+            .windows();
+        let last_ones = &windows[windows.len().saturating_sub(WINDOWS_SHOWN)..];
+        if !last_ones.is_empty() {
+            let times = times::of_windows(last_ones);
+            description += &format!("; {namespace}/{connection} is recoverable {times}");
+        }
+    }
+    Ok(description)
 }
 
 /// The phase stays as it is, because the folder may be found again.
