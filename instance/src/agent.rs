@@ -176,6 +176,7 @@ impl Environment for Agent {
             .iter()
             .map(|(name, report)| (name.clone(), report.address.clone()));
         lock(&self.shared.addresses).extend(addresses);
+        self.postgres.archive_slots = board.archive_slots().cloned();
         let Some(record) = &board.record else { return };
         // A full or failing volume must not keep an instance from giving up the Lease.
         let volume = &mut self.postgres.volume;

@@ -1,7 +1,7 @@
 //! The server's configuration. Its files are generated from what the instance knows, and are never
 //! kept on the volume.
 
-use pg_api::cluster::names::{REPLICATION_PASSWORD, mounts};
+use pg_api::cluster::names::{ARCHIVE_ROLE, REPLICATION_PASSWORD, mounts};
 use pg_api::cluster::parameters::{self, Parameters, value};
 use pg_api::cluster::record::Quorum;
 
@@ -251,6 +251,8 @@ impl Config {
         );
         if self.lets_clients_in {
             text += "hostssl all all all scram-sha-256\n";
+            // The archiver must not see a promotion that is not in the record.
+            text += &format!("hostssl replication {ARCHIVE_ROLE} all scram-sha-256\n");
         }
         text
     }

@@ -9,6 +9,7 @@ use tokio_postgres::types::PgLsn;
 use tokio_postgres::{Client, Config, Error, NoTls, Row};
 
 use crate::error::Result;
+use crate::replication::SEGMENT_BYTES;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// An open session still answers when the postmaster hangs, so no session is kept for long.
@@ -39,7 +40,10 @@ pub const STATUS_QUERY: &str = "
            split_part(current_setting('server_version'), ' ', 1) AS version,
            CASE WHEN current_setting('max_wal_senders') = '0' THEN ''
                 ELSE current_setting('synchronous_standby_names')
-           END AS standby_names";
+           END AS standby_names,
+           (SELECT coalesce(array_agg(slot_name || ' ' || restart_lsn), '{}') FROM pg_replication_slots
+            WHERE starts_with(slot_name, 'kubectl_pg_archive_') AND restart_lsn IS NOT NULL)
+               AS archive_slots";
 const REPLICAS_QUERY: &str = "
     SELECT application_name, flush_lsn, replay_lsn FROM pg_stat_replication
     WHERE usename = 'kubectl_pg_replication' AND state = 'streaming'
@@ -66,6 +70,8 @@ pub struct Status {
     pub flushed: Option<u64>,
     /// The replicas that stream from this server, by name.
     pub replicas: BTreeMap<String, ReplicaProgress>,
+    /// The slots of archivers, each with the start of the first segment that it keeps.
+    pub archive_slots: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -89,6 +95,7 @@ impl Status {
         let is_out_of_wal: bool = row.get("is_out_of_wal");
         let is_in_recovery: bool = row.get("is_in_recovery");
         let is_detached: bool = row.get("is_detached");
+        let archive_slots: Vec<&str> = row.get("archive_slots");
         let current_wal_end = match lsn("received") {
             // Streaming begins only after the WAL on disk has been replayed.
             Some(received) => Some(received.max(replayed)),
@@ -109,8 +116,16 @@ impl Status {
             standby_names: row.get("standby_names"),
             flushed: lsn("flushed"),
             replicas: replicas.iter().map(parse_replica).collect(),
+            archive_slots: archive_slots.into_iter().filter_map(parse_slot).collect(),
         })
     }
+}
+
+/// The position is rounded down, so that it seldom changes the instance's report.
+fn parse_slot(name_and_position: &str) -> Option<(String, u64)> {
+    let (name, position) = name_and_position.split_once(' ')?;
+    let position = u64::from(position.parse::<PgLsn>().ok()?);
+    Some((name.into(), position - position % SEGMENT_BYTES))
 }
 
 fn parse_replica(row: &Row) -> (String, ReplicaProgress) {

@@ -9,6 +9,8 @@ pub const REPLICATION_ROLE: &str = "kubectl_pg_replication";
 /// The only database in which that role may read the files that pg_rewind needs.
 pub const REWIND_DATABASE: &str = "kubectl_pg_rewind";
 pub const SLOT_PREFIX: &str = "kubectl_pg_";
+/// This is initdb's default, which every cluster has.
+pub const SEGMENT_BYTES: u64 = 16 << 20;
 
 /// A slot is for one term. So a replica that has missed an election cannot stream, and cannot
 /// acknowledge a commit.

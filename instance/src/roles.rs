@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use pg_api::cluster::names::RESTORE_ROLE;
+use pg_api::cluster::names::{ARCHIVE_ROLE, RESTORE_ROLE};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, Error};
@@ -22,6 +22,13 @@ pub fn create_rewind_database() -> String {
 pub fn create_restore_role() -> String {
     format!(
         "DO $do$ BEGIN CREATE ROLE {RESTORE_ROLE} LOGIN CREATEDB; \
+         EXCEPTION WHEN duplicate_object THEN END $do$;"
+    )
+}
+
+pub fn create_archive_role() -> String {
+    format!(
+        "DO $do$ BEGIN CREATE ROLE {ARCHIVE_ROLE} LOGIN REPLICATION; \
          EXCEPTION WHEN duplicate_object THEN END $do$;"
     )
 }

@@ -6,15 +6,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use pg_api::cluster::names::mounts;
+pub use pg_api::cluster::names::on_volume::{DATA, RECOVERED, UNFINISHED};
 
 use crate::control::ControlData;
 use crate::error::Result;
 use crate::protocol::VolumeState;
 
-/// The data directory has this name only while it is complete.
-pub const DATA: &str = "data";
-/// Its name during initdb, a clone or a rewind.
-pub const UNFINISHED: &str = "unfinished";
 const STATE: &str = "state.json";
 const NEW_STATE: &str = "state.new";
 const LOCK: &str = "lock";
@@ -80,6 +77,7 @@ impl Volume {
         self.update(|state| {
             state.system_identifier = identifier.into();
             state.term = term;
+            state.first_timeline = control.number("Latest checkpoint's TimeLineID");
             state.promotion = None;
             state.has_quorum_lapsed = false;
         })?;

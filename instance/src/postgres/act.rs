@@ -30,7 +30,11 @@ impl Postgres {
         match action {
             Action::Wait(_) | Action::Write(_) => return Ok(Outcome::Idle),
             Action::Initdb => {
-                let script = scripts::initdb(self.database.as_deref());
+                let script = if self.setup.is_recovered {
+                    scripts::adopt(&self.setup.uid)
+                } else {
+                    scripts::initdb(self.setup.database.as_deref())
+                };
                 self.start_script(Task::Initdb, script, 0)?;
             }
             Action::Clone => {

@@ -127,7 +127,14 @@ impl Postgres {
             BTreeSet::new()
         };
         // An error with the slots is returned later, so that it does not hold up a promotion.
-        let slots_result = self.probe.execute(&slots::sql_to_keep(wanted_slots)).await;
+        let mut slots_sql = slots::sql_to_keep(wanted_slots);
+        if let Some(of_primary) = &self.archive_slots
+            && self.server.mode == Mode::Standby
+            && !(of_primary.is_empty() && status.archive_slots.is_empty())
+        {
+            slots_sql = format!("{slots_sql}; {}", slots::sql_to_copy(of_primary));
+        }
+        let slots_result = self.probe.execute(&slots_sql).await;
         self.update_passwords(status).await?;
         if self.is_new_primary(status) {
             self.server.timeline_start = status.timeline.map(|timeline| TimelineStart {

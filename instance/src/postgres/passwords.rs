@@ -1,6 +1,6 @@
 //! The passwords of the cluster's roles, which follow their Secrets.
 
-use pg_api::cluster::names::{APP_ROLE, REPLICATION_PASSWORD, RESTORE_ROLE, mounts};
+use pg_api::cluster::names::{APP_ROLE, ARCHIVE_ROLE, REPLICATION_PASSWORD, RESTORE_ROLE, mounts};
 use postgres_protocol::password::scram_sha_256;
 
 use crate::error::Result;
@@ -24,6 +24,7 @@ pub fn read() -> Result<Vec<Password>> {
     let mut passwords = vec![
         Password::read("postgres", mounts::SUPERUSER, "password")?,
         Password::read(REPLICATION_ROLE, mounts::SUPERUSER, REPLICATION_PASSWORD)?,
+        Password::read(ARCHIVE_ROLE, mounts::SUPERUSER, REPLICATION_PASSWORD)?,
         Password::read(APP_ROLE, mounts::APP, "password")?,
     ];
     // Only restores need this one, so the server does not wait for its Secret.
@@ -35,7 +36,7 @@ pub fn read() -> Result<Vec<Password>> {
 
 /// The SQL has only SCRAM verifiers. If someone has dropped the role `app`, it is not made again.
 pub fn sql_to_set(passwords: &[Password]) -> String {
-    let mut sql = roles::create_restore_role();
+    let mut sql = roles::create_restore_role() + &roles::create_archive_role();
     for Password { role, value } in passwords {
         let verifier = scram_sha_256(value.as_bytes());
         sql += &format!(

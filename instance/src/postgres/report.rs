@@ -54,6 +54,7 @@ impl Facts<'_> {
                 report.version = Some(status.version.clone());
             }
             report.timeline = status.timeline;
+            report.archive_slots = report.is_primary.then(|| status.archive_slots.clone());
             for (name, replica) in &status.replicas {
                 if let Some(lag) = self.program.flush_history.lag(replica.replayed) {
                     report.lags.insert(name.clone(), lag);

@@ -7,7 +7,7 @@ use pg_api::image::ENSURE_USER_NAME;
 
 use crate::replication::{self, REPLICATION_ROLE, REWIND_DATABASE};
 use crate::roles;
-use crate::volume::{self, DATA, UNFINISHED};
+use crate::volume::{self, DATA, RECOVERED, UNFINISHED};
 
 /// `ask` runs a query on the primary, in a session that does not count against max_connections. It
 /// tries twice, because a primary of an earlier release has no database for rewinds.
@@ -28,6 +28,17 @@ const INITDB: &str = r#"
     rm -rf "$NEW"
     initdb --pgdata "$NEW" --username postgres --encoding UTF8 --data-checksums --auth reject
     printf '%s\n' "$SQL" | postgres --single -D "$NEW" -c exit_on_error=on postgres"#;
+
+/// A statement fails if the source had that role or database already.
+const ADOPT: &str = r#"
+if [ "$(cat "$MARK" 2>/dev/null)" != "$CLUSTER_UID" ] || [ ! -d "$NEW" ]; then
+  echo "postgres: the volume does not have the recovered data: create the cluster again" >&2
+  exit 1
+fi
+chmod 700 "$NEW"
+printf '%s\n' "$SQL" | postgres --single -D "$NEW" -c log_min_messages=fatal \
+  -c log_min_error_statement=fatal -c default_transaction_read_only=off \
+  -c "max_prepared_transactions=$(ls "$NEW/pg_twophase" | wc -l)" postgres"#;
 
 /// The old data is touched only once the primary has answered.
 const CLONE: &str = r#"
@@ -87,6 +98,16 @@ fn with_primary(script: &str, address: &str) -> Command {
 pub fn initdb(database: Option<&str>) -> Command {
     let mut command = shell(&with_user_name(INITDB));
     command.env("SQL", first_statements(database));
+    command
+}
+
+/// Takes the data that a recovery has left on the volume, in place of initdb's.
+pub fn adopt(cluster_uid: &str) -> Command {
+    let mut command = shell(&with_user_name(ADOPT));
+    command
+        .env("SQL", first_statements(None))
+        .env("MARK", volume::path(RECOVERED))
+        .env("CLUSTER_UID", cluster_uid);
     command
 }
 

@@ -9,8 +9,7 @@ use std::path::Path;
 
 use pg_api::cluster::record::Record;
 
-/// This is initdb's default, which every cluster has.
-const SEGMENT_BYTES: u64 = 16 << 20;
+use crate::replication::SEGMENT_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Segment {

@@ -1,5 +1,6 @@
 //! All that the instance knows of its PostgreSQL, and how the server is given new settings.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -20,8 +21,9 @@ pub struct Postgres {
     pub server: ServerState,
     pub volume: Volume,
     pub config: Config,
-    /// The database to create after initdb.
-    pub(super) database: Option<String>,
+    /// The slots that a standby copies. `None` while the primary has not said which it has.
+    pub archive_slots: Option<BTreeMap<String, u64>>,
+    pub(super) setup: Setup,
     pub(super) shared: Arc<Shared>,
     pub(super) probe: Probe,
     pub(super) process: Option<Process>,
@@ -49,7 +51,8 @@ impl Postgres {
             server: ServerState::default(),
             volume: Volume::open()?,
             config: Config::new(me, &setup.parameters),
-            database: setup.database.clone(),
+            archive_slots: None,
+            setup: setup.clone(),
             shared,
             probe: Probe::default(),
             process: None,

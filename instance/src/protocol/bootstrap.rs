@@ -107,7 +107,7 @@ fn start_new_cluster(view: &View, volumes: &Volumes) -> Action {
         epochs: vec![Epoch {
             term: 1,
             primary: view.me.name.clone(),
-            timeline: 1,
+            timeline: view.volume.first_timeline.unwrap_or(1),
             fork: 0,
         }],
         quorum_state: QuorumState::InForce,

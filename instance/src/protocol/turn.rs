@@ -1,6 +1,7 @@
 //! One turn of an instance's loop: read the Leases, decide, act, and report. The agent and the
 //! simulation both run this.
 
+use std::collections::BTreeMap;
 use std::ops::DerefMut;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use crate::problem::Problem;
 
 /// The time between two turns while nothing is changing.
 pub const NORMAL_PAUSE: Duration = Duration::from_millis(330);
-/// A report in which only the lags have changed is published at most this often.
+/// A report in which only lags and positions have changed is published at most this often.
 const LAG_REPORT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What the PostgresCluster asks of the instances.
@@ -302,11 +303,14 @@ fn should_publish(report: &Report, published: Option<&Report>, age: Duration) ->
     let Some(published) = published else {
         return true;
     };
-    let with_zero_lags = |report: &Report| Report {
-        lags: report.lags.keys().map(|name| (name.clone(), 0)).collect(),
+    let with_zeros =
+        |numbers: &BTreeMap<String, u64>| numbers.keys().map(|name| (name.clone(), 0)).collect();
+    let without_positions = |report: &Report| Report {
+        lags: with_zeros(&report.lags),
+        archive_slots: report.archive_slots.as_ref().map(with_zeros),
         ..report.clone()
     };
-    if with_zero_lags(report) != with_zero_lags(published) {
+    if without_positions(report) != without_positions(published) {
         return true;
     }
     report != published && age >= LAG_REPORT_INTERVAL

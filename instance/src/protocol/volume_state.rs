@@ -11,6 +11,9 @@ pub struct VolumeState {
     pub system_identifier: String,
     /// The WAL on this volume is a prefix of the WAL of this term's primary.
     pub term: u64,
+    /// The timeline that the data was on when it was installed. After a recovery it is not the first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_timeline: Option<u32>,
     /// A promotion that is not in the record yet. Until it is, the data is in no known history.
     pub promotion: Option<Promotion>,
     /// The data was cloned or rewound, and no server has started up with it yet. It may need more
