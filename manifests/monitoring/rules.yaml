@@ -64,3 +64,36 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "An instance of {{ $labels.namespace }}/{{ $labels.cluster }} is not ready"
+        - alert: PostgresArchiveNotReady
+          expr: max by (namespace, archive) (kubectl_pg_archive_ready + kubectl_pg_archive_suspended) == 0
+          # A first base backup may take longer. The alert on the lag is quicker.
+          for: 30m
+          labels: {severity: critical}
+          annotations:
+            summary: "The present of {{ $labels.namespace }}/{{ $labels.archive }} cannot be recovered"
+        - alert: PostgresArchiveBehind
+          expr: |
+            max by (namespace, archive) (kubectl_pg_archive_lag_seconds) > 120
+            unless max by (namespace, archive) (kubectl_pg_archive_suspended) == 1
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: "The archive {{ $labels.namespace }}/{{ $labels.archive }} is behind its server"
+        - alert: PostgresArchiveGap
+          expr: |
+            time() - max by (namespace, archive) (kubectl_pg_archive_last_gap_timestamp_seconds > 0) < 3600
+            or max by (namespace, archive) (delta(kubectl_pg_archive_gaps[1h])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "The archive {{ $labels.namespace }}/{{ $labels.archive }} has a new gap"
+        - alert: PostgresArchiveSlotLarge
+          expr: max by (namespace, archive) (kubectl_pg_archive_slot_bytes) > 2 ^ 30
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "The server keeps over 1 GiB of WAL for {{ $labels.namespace }}/{{ $labels.archive }}"
+        - alert: PostgresArchiveVerificationFailed
+          expr: max by (namespace, archive) (kubectl_pg_archive_verification_failed) == 1
+          labels: {severity: critical}
+          annotations:
+            summary: "The archive {{ $labels.namespace }}/{{ $labels.archive }} failed a verification"

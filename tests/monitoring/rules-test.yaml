@@ -84,3 +84,47 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: "n", cluster: c}
             exp_annotations: {summary: An instance of n/c is not ready}
+  - name: an archive alerts when it falls behind or has a new gap, and not while it is suspended
+    interval: 5m
+    input_series:
+      - {series: 'kubectl_pg_archive_ready{namespace="n",archive="a"}', values: 1 0x30}
+      - {series: 'kubectl_pg_archive_suspended{namespace="n",archive="a"}', values: 0x30}
+      - {series: 'kubectl_pg_archive_lag_seconds{namespace="n",archive="a"}', values: 0+300x30}
+      - {series: 'kubectl_pg_archive_slot_bytes{namespace="n",archive="a"}', values: 0+400000000x30}
+      - {series: 'kubectl_pg_archive_last_gap_timestamp_seconds{namespace="n",archive="a"}', values: 0 0 600x30}
+      - {series: 'kubectl_pg_archive_gaps{namespace="n",archive="a"}', values: 0 0 1x30}
+      - {series: 'kubectl_pg_archive_verification_failed{namespace="n",archive="a"}', values: 0 1x30}
+      - {series: 'kubectl_pg_archive_ready{namespace="n",archive="paused"}', values: 0x30}
+      - {series: 'kubectl_pg_archive_suspended{namespace="n",archive="paused"}', values: 1x30}
+      - {series: 'kubectl_pg_archive_lag_seconds{namespace="n",archive="paused"}', values: 900x30}
+    alert_rule_test:
+      - {alertname: PostgresArchiveBehind, eval_time: 0m}
+      - alertname: PostgresArchiveBehind
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: "n", archive: a}
+            exp_annotations: {summary: The archive n/a is behind its server}
+      - {alertname: PostgresArchiveNotReady, eval_time: 20m}
+      - alertname: PostgresArchiveNotReady
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: "n", archive: a}
+            exp_annotations: {summary: The present of n/a cannot be recovered}
+      - {alertname: PostgresArchiveGap, eval_time: 5m}
+      - alertname: PostgresArchiveGap
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", archive: a}
+            exp_annotations: {summary: The archive n/a has a new gap}
+      - {alertname: PostgresArchiveGap, eval_time: 2h}
+      - {alertname: PostgresArchiveSlotLarge, eval_time: 10m}
+      - alertname: PostgresArchiveSlotLarge
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", archive: a}
+            exp_annotations: {summary: The server keeps over 1 GiB of WAL for n/a}
+      - alertname: PostgresArchiveVerificationFailed
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: "n", archive: a}
+            exp_annotations: {summary: The archive n/a failed a verification}

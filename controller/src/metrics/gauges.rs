@@ -67,6 +67,9 @@ impl Gauges {
         for cluster in caches.clusters.all() {
             self.add_cluster(&cluster);
         }
+        for archive in caches.archives.all() {
+            super::archive::add(self, &archive, Timestamp::now());
+        }
     }
 
     fn add_connection(
@@ -240,7 +243,7 @@ impl Gauges {
     }
 }
 
-fn labels_of(kind: &'static str, object: &impl ResourceExt) -> Labels {
+pub fn labels_of(kind: &'static str, object: &impl ResourceExt) -> Labels {
     vec![
         ("namespace", object.namespace().unwrap_or_default()),
         (kind, object.name_any()),
@@ -253,6 +256,6 @@ fn with_label(labels: &Labels, name: &'static str, value: String) -> Labels {
     labels
 }
 
-fn seconds_or_zero(time: Option<Timestamp>) -> i64 {
+pub fn seconds_or_zero(time: Option<Timestamp>) -> i64 {
     time.map_or(0, Timestamp::as_second)
 }

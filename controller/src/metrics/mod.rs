@@ -1,5 +1,6 @@
 //! The controller's Prometheus metrics.
 
+mod archive;
 mod gauges;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
