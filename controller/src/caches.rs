@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{LimitRange, PersistentVolumeClaim, Pod, Service};
@@ -14,6 +14,7 @@ use kube::runtime::watcher;
 use pg_api::object::is_owned_by;
 use pg_api::{
     Backup, BackupSchedule, BackupStore, Object, PostgresCluster, PostgresConnection, Restore,
+    WalArchive,
 };
 use pg_core::sync::lock;
 
@@ -113,6 +114,8 @@ pub struct Caches {
     /// Nothing waits for its first listing, which wakes the schedules.
     pub limit_ranges: Cache<LimitRange>,
 
+    pub archives: Cache<WalArchive>,
+    pub deployments: Cache<Deployment>,
     // With `--backups-only`, the caches below stay empty.
     pub clusters: Cache<PostgresCluster>,
     pub stateful_sets: Cache<StatefulSet>,
@@ -131,6 +134,12 @@ impl Caches {
         self.stores.filled().await;
         self.jobs.filled().await;
         self.pods.filled().await;
+    }
+
+    /// Waits for the first listing of each kind that only archives need.
+    pub async fn filled_for_archives(&self) {
+        self.archives.filled().await;
+        self.deployments.filled().await;
     }
 
     /// Waits for the first listing of each kind that only clusters need.

@@ -5,9 +5,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use pg_api::{Object, names};
+use pg_core::{Failure, Reason};
+
+use crate::context::Context;
+use crate::error::ReconcileError;
+use crate::manifest::Manifest;
 
 /// The kinds of parent, as commands name them. Backups and Restores use their `Run::NOUN`.
 pub mod parent {
+    pub const ARCHIVE: &str = "archive";
     pub const CLUSTER: &str = "cluster";
     pub const CONNECTION: &str = "connection";
     pub const SCHEDULE: &str = "schedule";
@@ -51,4 +57,24 @@ pub fn parent_name(child: &impl ResourceExt) -> Option<&str> {
 
 pub fn label<'a>(child: &'a impl ResourceExt, key: &str) -> Option<&'a str> {
     child.labels().get(key).map(String::as_str)
+}
+
+/// Fails if an object has the manifest's name, and was not made for an object like `parent`.
+pub async fn require_free_name<K: Object>(
+    context: &Context,
+    parent: &impl Object,
+    wanted: &Manifest<K>,
+) -> Result<(), ReconcileError> {
+    let name = wanted.name();
+    match context.api::<K>(parent).get_metadata_opt(name).await? {
+        Some(live) if parent_name(&live) != parent.meta().name.as_deref() => {
+            let cause = format!(
+                "there is a {} {name:?} already, which is not this one's",
+                K::kind(&())
+            );
+            let hint = "delete that, or choose another name";
+            Err(Failure::new(Reason::InvalidConfiguration, cause, hint).into())
+        }
+        _ => Ok(()),
+    }
 }

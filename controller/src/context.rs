@@ -107,9 +107,19 @@ impl Context {
             .await
     }
 
-    /// Adds or removes our finalizer, and keeps all others.
+    /// Adds or removes the finalizer that deletes data, and keeps all others.
     pub async fn set_finalizer<K: Object>(&self, object: &K, is_wanted: bool) -> Result {
-        let finalizers = pg_api::object::finalizers_with_ours(object, is_wanted);
+        self.set_finalizer_named(names::FINALIZER, object, is_wanted)
+            .await
+    }
+
+    pub async fn set_finalizer_named<K: Object>(
+        &self,
+        name: &str,
+        object: &K,
+        is_wanted: bool,
+    ) -> Result {
+        let finalizers = pg_api::deletion::finalizers_with(object, name, is_wanted);
         let patch = json!({"metadata": {"finalizers": finalizers}});
         self.merge_patch(object, patch).await?;
         Ok(())

@@ -63,6 +63,12 @@ pub fn is_out_of_memory(exit: &ContainerStateTerminated) -> bool {
     exit.reason.as_deref() == Some("OOMKilled")
 }
 
+/// `None` unless it is running.
+pub fn executor_started_at(pod: &Pod) -> Option<Timestamp> {
+    let running = container_state(pod, EXECUTOR_CONTAINER)?.running.as_ref()?;
+    Some(running.started_at.as_ref()?.0)
+}
+
 pub fn is_executor_running(pod: &Pod) -> bool {
     container_state(pod, EXECUTOR_CONTAINER).is_some_and(|state| state.running.is_some())
 }

@@ -1,10 +1,11 @@
-//! The controller. It runs Backups and Restores as Jobs and schedules as CronJobs, checks
-//! connections and stores, and makes and updates the objects of each PostgresCluster.
+//! The controller. It runs Backups and Restores as Jobs, schedules as CronJobs and archives as
+//! Deployments, checks connections and stores, and makes and updates the objects of each cluster.
 //!
 //! `watches` fills the `caches`, `wakeups` chooses the objects that a change concerns, and
 //! `reconciler` passes each of them to the module for its kind.
 
 mod account;
+mod archive;
 mod backup;
 mod caches;
 mod child;
@@ -17,6 +18,7 @@ mod events;
 mod job;
 mod leader;
 mod lifecycle;
+mod manifest;
 mod metrics;
 mod options;
 mod pull_secret;

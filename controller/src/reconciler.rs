@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::caches::Cache;
 use crate::context::{Context, Shared};
 use crate::error::Result;
-use crate::{backup, cluster, run, schedule, settings, watches};
+use crate::{archive, backup, cluster, run, schedule, settings, watches};
 
 /// How many objects of one kind are reconciled at once.
 const CONCURRENCY: u16 = 8;
@@ -50,6 +50,7 @@ async fn reconcile_all_kinds(context: &Arc<Context>, stop: &CancellationToken) {
     context.metrics.add_scope(caches.clone());
     tokio::join!(
         reconcile_clusters(context, stop),
+        reconcile_archives(context, stop),
         reconcile_kind(context, &caches.backups, stop, |backup, context| {
             async move { backup::reconcile(&backup, &context).await }
         }),
@@ -83,6 +84,19 @@ async fn reconcile_clusters(context: &Arc<Context>, stop: &CancellationToken) {
         cluster::reconcile(&cluster, &context).await
     };
     reconcile_kind(context, &caches.clusters, stop, reconcile).await;
+}
+
+/// Archives wait for their own caches too.
+async fn reconcile_archives(context: &Arc<Context>, stop: &CancellationToken) {
+    let caches = &context.caches;
+    let filled = stop.run_until_cancelled(caches.filled_for_archives()).await;
+    if filled.is_none() {
+        return;
+    }
+    let reconcile = |archive: Arc<_>, context: Arc<Context>| async move {
+        archive::reconcile(&archive, &context).await
+    };
+    reconcile_kind(context, &caches.archives, stop, reconcile).await;
 }
 
 async fn reconcile_kind<K: Object, F>(

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::LimitRange;
 use pg_api::{
     Backup, BackupSchedule, BackupStore, Object, Phase, PostgresCluster, PostgresConnection,
-    Restore, Run,
+    Restore, Run, WalArchive,
 };
 use pg_core::Reason;
 
@@ -67,6 +67,14 @@ pub fn on_store(caches: &Caches, store: &BackupStore, trigger: Trigger) {
     }
 }
 
+pub fn on_archive(caches: &Caches, archive: &WalArchive, trigger: Trigger) {
+    // One that has the same folder waits until this one is gone.
+    caches
+        .archives
+        .wake_where(|other| other.has_the_folder_of(archive));
+    on_child(caches, archive, trigger);
+}
+
 pub fn on_limit_range(caches: &Caches, range: &LimitRange, _: Trigger) {
     wake_schedules_beside(caches, range);
 }
@@ -84,6 +92,7 @@ pub fn on_child(caches: &Caches, object: &impl Object, _: Trigger) {
         Some(Backup::NOUN) => caches.backups.wake_named(object, name),
         Some(Restore::NOUN) => caches.restores.wake_named(object, name),
         Some(parent::SCHEDULE) => caches.schedules.wake_named(object, name),
+        Some(parent::ARCHIVE) => caches.archives.wake_named(object, name),
         Some(parent::STORE) => caches.stores.wake_named(object, name),
         Some(parent::CONNECTION) => caches.connections.wake_named(object, name),
         Some(parent::CLUSTER) => wake_cluster(caches, object, name),
@@ -91,7 +100,7 @@ pub fn on_child(caches: &Caches, object: &impl Object, _: Trigger) {
     }
 }
 
-/// A running backup reports its progress often, and that does not concern its schedule.
+/// A running backup reports its progress often, and that does not concern its schedule or archive.
 fn wake_backup_and_schedule(caches: &Caches, backup: &Backup) {
     caches.backups.wake(backup);
     let is_deleted = backup.metadata.deletion_timestamp.is_some();
@@ -100,12 +109,20 @@ fn wake_backup_and_schedule(caches: &Caches, backup: &Backup) {
     {
         caches.schedules.wake_named(backup, schedule);
     }
+    if backup.is_physical() && (backup.phase() != Phase::Running || is_deleted) {
+        caches
+            .archives
+            .wake_where(|archive| archive.has_base(backup));
+    }
 }
 
 /// Wakes what may depend on this connection or store.
 fn wake_users_of_settings(caches: &Caches, settings: &impl Object) {
     wake_waiting_runs(caches);
     wake_schedules_beside(caches, settings);
+    caches
+        .archives
+        .wake_where(|archive| archive.metadata.namespace == settings.meta().namespace);
 }
 
 fn wake_schedules_beside(caches: &Caches, neighbor: &impl Object) {

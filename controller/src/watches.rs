@@ -33,6 +33,8 @@ pub async fn run(context: &Context, namespace: Option<&str>) {
         scope.watch(&caches.pods, Some(LABEL_RUN_KIND), wakeups::on_child),
         scope.watch(&caches.cron_jobs, Some(LABEL_RUN_KIND), wakeups::on_child),
         scope.watch(&caches.limit_ranges, None, wakeups::on_limit_range),
+        scope.watch(&caches.archives, None, wakeups::on_archive),
+        scope.watch(&caches.deployments, Some(LABEL_RUN_KIND), wakeups::on_child),
     ];
     if !context.options.backups_only {
         let label = Some(LABEL_CLUSTER);

@@ -2,19 +2,19 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use pg_api::cluster::names::restore_secret;
+use pg_api::cluster::names::{ARCHIVE_ROLE, REPLICATION_PASSWORD, restore_secret};
 use pg_api::health::History;
 use pg_api::schedule::Outcome;
 use pg_api::{Backup, PostgresCluster, PostgresConnection};
 use serde_json::{Value, json};
 
 use super::instance::Instance;
-use super::manifest::Manifest;
 use super::metadata::{self, suffix};
 use super::{drift, template};
 use crate::caches::borrowed;
 use crate::context::Context;
 use crate::error::ReconcileError;
+use crate::manifest::Manifest;
 
 /// On a connection whose restores use the limited role, which is not a superuser.
 const ANNOTATION_LIMITED: &str = "kubectl-pg.dev/limited-restores";
@@ -92,10 +92,15 @@ fn manifest(
         RestoreLogin::Limited => json!({"secret": {"name": restore_secret(&name)}}),
         RestoreLogin::Unmanaged => Value::Null,
     };
+    let superuser_secret = name + suffix::SUPERUSER_SECRET;
     let spec = json!({
         "host": metadata::host(cluster, suffix::READ_WRITE_SERVICE),
         "replicas": replica_hosts(cluster),
-        "secret": {"name": name + suffix::SUPERUSER_SECRET},
+        "secret": {"name": superuser_secret},
+        "replication": {
+            "secret": {"name": superuser_secret, "keys": {"password": REPLICATION_PASSWORD}},
+            "username": ARCHIVE_ROLE,
+        },
         "tls": tls,
         "restore": restore,
         "verification": {"image": cluster.spec.image(), "runAsUser": cluster.spec.run_as_user},

@@ -5,11 +5,11 @@ use kube::{Resource, ResourceExt};
 use pg_api::{Object, PostgresCluster};
 use pg_core::{Failure, Reason};
 
-use super::manifest::Manifest;
 use super::metadata;
 use crate::caches::Cache;
 use crate::context::{Context, apply_params};
 use crate::error::ReconcileError;
+use crate::manifest::Manifest;
 
 #[derive(PartialEq)]
 pub enum Ensured {

@@ -10,13 +10,14 @@ use pg_api::names::LABEL_MANAGED_BY;
 use pg_api::object::is_owned_by;
 use pg_api::{Backup, Phase, PostgresCluster, Restore, Run, condition};
 use pg_core::{Failure, Reason};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::manifest::Manifest;
 use super::progress::Progress;
 use super::{drift, metadata};
+use crate::caches::borrowed;
 use crate::context::Context;
 use crate::error::{ReconcileError, Result};
+use crate::manifest::Manifest;
 
 /// On a claim: the name of the backup that was restored into its cluster.
 const ANNOTATION_RESTORED: &str = "kubectl-pg.dev/restored";
@@ -34,14 +35,24 @@ fn restorable_backup(
         ));
     };
     backup.restorable_url()?;
+    let hint = "create the cluster again, and also give it spec.recovery";
+    backup
+        .admit_logical_restore()
+        .map_err(|failure| failure.with_hint(hint))?;
     Ok(backup)
 }
 
 /// The database that the cluster's Secrets name. Of a backup's databases that is `app`, or else the
-/// largest. It is `postgres` only if the backup has no other.
+/// largest. It is `postgres` only if the backup has no other. After a recovery, it is the database of
+/// the source's connection.
 pub fn app_database(cluster: &PostgresCluster, context: &Context) -> Result<String, Failure> {
     if let Some(database) = &cluster.spec.database {
         return Ok(database.clone());
+    }
+    if let Some(recovery) = &cluster.spec.recovery {
+        let backups = context.caches.backups.in_namespace_of(cluster);
+        let base = recovery.base(cluster.spec.from_backup.as_deref(), &borrowed(&backups))?;
+        return Ok(base.connection_database().unwrap_or(APP_ROLE).into());
     }
     let Some(backup) = &cluster.spec.from_backup else {
         return Ok(APP_ROLE.into());
@@ -65,7 +76,7 @@ pub async fn pending_backup(
     claims: &[Arc<PersistentVolumeClaim>],
     context: &Context,
 ) -> Result<Option<Arc<Backup>>, ReconcileError> {
-    let Some(backup) = &cluster.spec.from_backup else {
+    let (Some(backup), None) = (&cluster.spec.from_backup, &cluster.spec.recovery) else {
         return Ok(None);
     };
     let status = cluster.status.as_ref();
@@ -116,21 +127,31 @@ pub async fn start_or_poll(
     all_are_ready: bool,
     context: &Context,
 ) -> Result<Progress, ReconcileError> {
-    let name = names::restore(&cluster.name_any());
-    if let Some(restore) = context.caches.restores.named(cluster, &name)
-        && is_owned_by(restore.as_ref(), cluster)
-    {
-        return match restore.phase() {
-            Phase::Succeeded => Ok(Progress::Done),
-            Phase::Failed => Err(failure_of(&restore).into()),
-            Phase::Pending | Phase::Running => Ok(Progress::InProgress),
-        };
+    if let Some(restore) = existing(cluster, context) {
+        return Ok(progress_of(&restore)?);
     }
     if all_are_ready {
-        let wanted = manifest(cluster, &backup.name_any());
-        drift::ensure(context, cluster, None, &wanted).await?;
+        let spec = json!({
+            "source": {"backup": backup.name_any(), "allDatabases": true},
+            "target": {"connection": cluster.name_any()},
+        });
+        drift::ensure(context, cluster, None, &manifest(cluster, spec)).await?;
     }
     Ok(Progress::InProgress)
+}
+
+pub fn existing(cluster: &PostgresCluster, context: &Context) -> Option<Arc<Restore>> {
+    let name = names::restore(&cluster.name_any());
+    let restore = context.caches.restores.named(cluster, &name)?;
+    is_owned_by(restore.as_ref(), cluster).then_some(restore)
+}
+
+pub fn progress_of(restore: &Restore) -> Result<Progress, Failure> {
+    match restore.phase() {
+        Phase::Succeeded => Ok(Progress::Done),
+        Phase::Failed => Err(failure_of(restore)),
+        Phase::Pending | Phase::Running => Ok(Progress::InProgress),
+    }
 }
 
 fn failure_of(restore: &Restore) -> Failure {
@@ -144,15 +165,11 @@ fn failure_of(restore: &Restore) -> Failure {
     failure.within(&format!("restore {name:?}")).with_hint(hint)
 }
 
-fn manifest(cluster: &PostgresCluster, backup: &str) -> Manifest<Restore> {
+pub fn manifest(cluster: &PostgresCluster, spec: Value) -> Manifest<Restore> {
     let mut metadata = metadata::named(cluster, names::restore(&cluster.name_any()));
     // Old failed runs that have this label are deleted. This one would then be created again.
     let labels = metadata.labels.get_or_insert_default();
     labels.remove(LABEL_MANAGED_BY);
-    let spec = json!({
-        "source": {"backup": backup, "allDatabases": true},
-        "target": {"connection": cluster.name_any()},
-    });
     Manifest::partial(metadata, spec)
 }
 
@@ -162,7 +179,8 @@ mod tests {
 
     #[test]
     fn the_manifest_has_only_fields_of_a_restore_and_is_not_cleaned_up_after_a_failure() {
-        let manifest = manifest(&PostgresCluster::new("db", Default::default()), "nightly");
+        let spec = json!({"source": {"backup": "nightly", "allDatabases": true}});
+        let manifest = manifest(&PostgresCluster::new("db", Default::default()), spec);
         let restore = manifest.to_object().unwrap();
         assert!(manifest.is_satisfied_by(&restore));
         assert!(!restore.labels().contains_key(LABEL_MANAGED_BY));

@@ -3,6 +3,7 @@
 //! The instances elect their primary themselves. The controller creates their objects, points the
 //! Services at the elected primary, restarts outdated pods, and reports the status.
 
+mod archive;
 mod certificate;
 mod configuration;
 mod connection;
@@ -11,13 +12,14 @@ mod finalizer;
 mod first_restore;
 mod image;
 mod instance;
-mod manifest;
+
 mod members;
 mod metadata;
 mod objects;
 mod obstacle;
 mod predecessor;
 mod progress;
+mod recovery;
 mod report;
 mod restart;
 mod rollout;
@@ -67,9 +69,17 @@ pub async fn reconcile(cluster: &PostgresCluster, context: &Context) -> Result<A
     if leases.is_empty()
         && let Some(failure) = predecessor::leftover(cluster, context)
     {
-        return wait_for_predecessor(cluster, failure, context).await;
+        return wait_without_instances(cluster, Some(failure), context).await;
     }
     let cluster = &with_defaults(cluster, context).await?;
+    match Box::pin(recovery::start_or_poll(cluster, context)).await {
+        Ok(Progress::Done) => {}
+        Ok(Progress::InProgress) => return wait_without_instances(cluster, None, context).await,
+        Err(ReconcileError::Problem(failure)) => {
+            return wait_without_instances(cluster, Some(failure), context).await;
+        }
+        Err(ReconcileError::Api(error)) => return Err(error),
+    }
     let observed = Observed::new(cluster, &leases, context);
     let steps = run_steps(cluster, &observed, context).await?;
 
@@ -89,7 +99,7 @@ pub async fn reconcile(cluster: &PostgresCluster, context: &Context) -> Result<A
     status.image = Some(cluster.spec.image());
     status.last_backup = connection::last_backup(cluster, context);
     let has_its_data = steps.is_restored && observed.record().is_some();
-    status.restored = cluster.spec.from_backup.is_some() && (status.restored || has_its_data);
+    status.restored = cluster.spec.begins_with_data() && (status.restored || has_its_data);
     report::write(cluster, &status, context).await
 }
 
@@ -113,9 +123,10 @@ fn own_leases(cluster: &PostgresCluster, context: &Context) -> Vec<Arc<Lease>> {
         .collect()
 }
 
-async fn wait_for_predecessor(
+/// It waits for the problem to end, or else for its recovery.
+async fn wait_without_instances(
     cluster: &PostgresCluster,
-    failure: Failure,
+    problem: Option<Failure>,
     context: &Context,
 ) -> Result<Action> {
     let names = cluster.wanted().into_iter();
@@ -124,8 +135,8 @@ async fn wait_for_predecessor(
         board: &Board::default(),
         instances: &instances,
         obstacle: None,
-        problem: Some(failure),
-        activity: None,
+        activity: problem.is_none().then_some(Activity::Recovering),
+        problem,
     };
     let status = status::next(cluster, &facts, Timestamp::now());
     report::write(cluster, &status, context).await
@@ -217,6 +228,7 @@ async fn run_steps(
 
     let can_be_backed_up = is_restored && observed.all_are_ready();
     problem.keep(Box::pin(schedule::ensure(cluster, can_be_backed_up, context)).await)?;
+    problem.keep(Box::pin(archive::ensure(cluster, can_be_backed_up, context)).await)?;
 
     let is_up_to_date =
         stateful_set == Some(StatefulSetState::Current) && restarts != Some(Progress::InProgress);

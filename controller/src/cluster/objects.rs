@@ -10,12 +10,12 @@ use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use pg_api::cluster::names::{AGENT_PORT, LABEL_ROLE};
+use pg_api::cluster::names::{AGENT_PORT, DATA_VOLUME, LABEL_ROLE};
 use pg_api::rbac::rule;
 use pg_api::{PostgresCluster, names};
 
 use super::metadata::{self, suffix};
-use super::template::{self, DATA_VOLUME, POSTGRES_PORT};
+use super::template::{self, POSTGRES_PORT};
 use crate::account;
 use crate::job::pod::claim_spec;
 
@@ -140,6 +140,25 @@ pub struct ClaimSettings<'a> {
     pub debian_release: Option<&'a str>,
 }
 
+/// It has the name of the template.
+pub fn claim(cluster: &PostgresCluster, settings: ClaimSettings) -> PersistentVolumeClaim {
+    let storage_class = cluster.spec.storage_class_name.clone();
+    let metadata = metadata::named(cluster, cluster.name_any());
+    let mut annotations = metadata.annotations.unwrap_or_default();
+    if let Some(release) = settings.debian_release {
+        annotations.insert(ANNOTATION_DEBIAN_RELEASE.into(), release.into());
+    }
+    PersistentVolumeClaim {
+        metadata: ObjectMeta {
+            name: Some(DATA_VOLUME.into()),
+            annotations: Some(annotations),
+            ..Default::default()
+        },
+        spec: Some(claim_spec(settings.size, storage_class)),
+        status: None,
+    }
+}
+
 pub fn stateful_set(
     cluster: &PostgresCluster,
     replicas: i32,
@@ -147,20 +166,6 @@ pub fn stateful_set(
     own_image: &str,
 ) -> StatefulSet {
     let metadata = metadata::named(cluster, cluster.name_any());
-    let storage_class = cluster.spec.storage_class_name.clone();
-    let mut annotations = metadata.annotations.clone().unwrap_or_default();
-    if let Some(release) = claim.debian_release {
-        annotations.insert(ANNOTATION_DEBIAN_RELEASE.into(), release.into());
-    }
-    let claim = PersistentVolumeClaim {
-        metadata: ObjectMeta {
-            name: Some(DATA_VOLUME.into()),
-            annotations: Some(annotations),
-            ..Default::default()
-        },
-        spec: Some(claim_spec(claim.size, storage_class)),
-        status: None,
-    };
     let spec = StatefulSetSpec {
         replicas: Some(replicas),
         service_name: Some(cluster.name_any() + suffix::HEADLESS_SERVICE),
@@ -173,7 +178,7 @@ pub fn stateful_set(
         }),
         selector: metadata::pod_selector(cluster),
         template: template::build(cluster, own_image),
-        volume_claim_templates: Some(vec![claim]),
+        volume_claim_templates: Some(vec![self::claim(cluster, claim)]),
         ..Default::default()
     };
     StatefulSet {

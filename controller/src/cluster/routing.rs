@@ -9,12 +9,12 @@ use pg_api::cluster::record::Record;
 use serde_json::json;
 
 use super::instance::Instance;
-use super::manifest::Manifest;
 use super::members::{PRIMARY, REPLICA};
 use super::{drift, metadata, objects};
 use crate::child;
 use crate::context::Context;
 use crate::error::{ReconcileError, Result};
+use crate::manifest::Manifest;
 
 pub async fn route(
     cluster: &PostgresCluster,

@@ -7,10 +7,10 @@ use pg_core::{Failure, Reason};
 use serde_json::json;
 
 use super::drift::{self, Ensured};
-use super::manifest::Manifest;
 use super::metadata;
 use crate::context::Context;
 use crate::error::ReconcileError;
+use crate::manifest::Manifest;
 
 /// The schedule is created once the cluster can be backed up. Its first backup starts at once.
 pub async fn ensure(
@@ -29,7 +29,8 @@ pub async fn ensure(
         return Ok(());
     };
     Cron::parse(cron, "UTC")?;
-    let store = choose_store(cluster, existing, context)?;
+    let in_use = existing.map(|schedule| &schedule.spec.backup.store);
+    let store = choose_store(cluster, in_use, context)?;
     if existing.is_none() && !can_be_backed_up {
         return Ok(());
     }
@@ -44,16 +45,13 @@ pub async fn ensure(
 }
 
 /// The store in the spec, or else the one that is in use, or else the only one that takes backups.
-fn choose_store(
+pub fn choose_store(
     cluster: &PostgresCluster,
-    existing: Option<&BackupSchedule>,
+    in_use: Option<&String>,
     context: &Context,
 ) -> Result<String, Failure> {
-    if let Some(store) = &cluster.spec.backup_store {
+    if let Some(store) = cluster.spec.backup_store.as_ref().or(in_use) {
         return Ok(store.clone());
-    }
-    if let Some(schedule) = existing {
-        return Ok(schedule.spec.backup.store.clone());
     }
     let mut stores = context.caches.stores.in_namespace_of(cluster);
     stores.retain(|store| store.admit_backup().is_ok());

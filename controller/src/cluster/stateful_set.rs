@@ -10,12 +10,12 @@ use kube::ResourceExt;
 use pg_api::PostgresCluster;
 
 use super::configuration::Configuration;
-use super::manifest::Manifest;
 use super::objects::ClaimSettings;
 use super::progress::Progress;
 use super::{drift, image, instance, objects, template, trial, volumes};
 use crate::context::Context;
 use crate::error::ReconcileError;
+use crate::manifest::Manifest;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum StatefulSetState {

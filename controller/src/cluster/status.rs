@@ -29,13 +29,14 @@ pub enum Activity {
     TryingConfiguration,
     Restarting,
     Restoring,
+    Recovering,
 }
 
 impl Activity {
     fn reason(self) -> &'static str {
         match self {
             Self::TryingConfiguration | Self::Restarting => "Updating",
-            Self::Restoring => "Restoring",
+            Self::Restoring | Self::Recovering => "Restoring",
         }
     }
 
@@ -47,7 +48,7 @@ impl Activity {
             Self::Restarting => {
                 "the instances are restarted one by one, with the primary last".into()
             }
-            Self::Restoring => {
+            Self::Restoring | Self::Recovering => {
                 let restore = names::restore(&cluster.name_any());
                 format!("restoring its data (restore {restore:?})")
             }
@@ -125,6 +126,9 @@ impl<'a> Health<'a> {
             && (write_failure.is_none() || self.is_new())
         {
             return denied(problem);
+        }
+        if let Some(activity @ Activity::Recovering) = self.facts.activity {
+            return busy(activity.reason(), &activity.message(self.cluster));
         }
         let mut faults = self.members.iter().filter_map(|member| member.fault);
         if faults.any(|fault| fault == Fault::Secret) {

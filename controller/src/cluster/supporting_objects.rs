@@ -3,10 +3,10 @@
 
 use pg_api::{Object, PostgresCluster};
 
-use super::manifest::Manifest;
 use super::{drift, first_restore, metadata, objects, secrets, volumes};
 use crate::context::Context;
 use crate::error::ReconcileError;
+use crate::manifest::Manifest;
 
 pub async fn ensure(cluster: &PostgresCluster, context: &Context) -> Result<(), ReconcileError> {
     for name in metadata::lease_names(cluster) {

@@ -13,8 +13,8 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use pg_api::cluster::names::{
-    AGENT_PORT, ANNOTATION_RESTART, APP_ROLE, CONTAINER, REPLICATION_PASSWORD, SETUP_VARIABLE,
-    mounts, restore_secret,
+    AGENT_PORT, ANNOTATION_RESTART, APP_ROLE, CONTAINER, DATA_VOLUME, DEFAULT_USER,
+    REPLICATION_PASSWORD, SETUP_VARIABLE, mounts, restore_secret,
 };
 use pg_api::cluster::{AntiAffinity, Setup};
 use pg_api::pod::{container_security, pod_security};
@@ -27,15 +27,13 @@ use crate::job::pod::{self, SERVER_MEMORY, field_variable, variable};
 /// On a pod template and its pods: the digest of the template.
 pub const ANNOTATION_TEMPLATE: &str = "kubectl-pg.dev/template";
 pub const POSTGRES_PORT: i32 = 5432;
-pub const DATA_VOLUME: &str = "kubectl-pg";
+
 pub const TLS_VOLUME: &str = "tls";
 const RESTORE_VOLUME: &str = "restore";
 /// An init container copies `pg-instance` here, so that it runs in any PostgreSQL image.
 const PROGRAM_VOLUME: &str = "program";
 const PROGRAM_FOLDER: &str = "/kubectl-pg";
 const PROGRAM: &str = "/kubectl-pg/pg-instance";
-/// The user `postgres` in the official images.
-const DEFAULT_USER: i64 = 999;
 
 /// `own_image` is the controller's image, which has `pg-instance`.
 pub fn build(cluster: &PostgresCluster, own_image: &str) -> PodTemplateSpec {
@@ -242,16 +240,15 @@ fn server(cluster: &PostgresCluster) -> Container {
 
 fn setup(cluster: &PostgresCluster) -> Setup {
     let spec = &cluster.spec;
-    let database = match spec.from_backup {
-        // The restore creates the databases.
-        Some(_) => None,
-        None => Some(spec.database.clone().unwrap_or(APP_ROLE.into())),
-    };
+    // A restore or a recovery brings the databases.
+    let database =
+        (!spec.begins_with_data()).then(|| spec.database.clone().unwrap_or(APP_ROLE.into()));
     Setup {
         cluster: cluster.name_any(),
         uid: cluster.uid().unwrap_or_default(),
         database,
         parameters: spec.parameters.clone(),
+        is_recovered: spec.recovery.is_some(),
     }
 }
 

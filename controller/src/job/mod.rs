@@ -3,17 +3,17 @@
 pub mod history;
 pub mod limit_range;
 pub mod pod;
-mod verification_server;
+mod throwaway_server;
 mod volumes;
 
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
-use k8s_openapi::api::core::v1::{Container, PodSpec};
+use k8s_openapi::api::core::v1::{Container, PodSpec, PodTemplateSpec};
 use kube::api::ObjectMeta;
-use pg_api::names;
 use pg_api::pod::PodSettings;
 use pg_api::task::{self, Chore, Task, Work};
-use pg_api::verification::Depth;
+use pg_api::{Object, names};
 
+use self::throwaway_server::ThrowawayServer;
 use crate::context::Context;
 use crate::error::{ReconcileError, Result};
 use crate::queue::Slot;
@@ -40,8 +40,7 @@ pub async fn create(
     ahead: &[Slot],
 ) -> Result<(), ReconcileError> {
     let task = new_job.task;
-    let mut settings = task.store.pod.clone();
-    pull_secret::add(&mut settings, &task.namespace, account_name(task), context).await?;
+    let settings = pod_settings(task, context).await?;
     let job = build(new_job, settings, &context.options.executor_image);
     context.queue.admit(&job, slot, ahead)?;
     if let Err(error) = apply_with_account(context, task, &job).await {
@@ -51,10 +50,17 @@ pub async fn create(
     Ok(())
 }
 
-async fn apply_with_account(context: &Context, task: &Task, job: &Job) -> Result {
+pub async fn pod_settings(task: &Task, context: &Context) -> Result<PodSettings> {
+    let mut settings = task.store.pod.clone();
+    pull_secret::add(&mut settings, &task.namespace, account_name(task), context).await?;
+    Ok(settings)
+}
+
+/// `workload` is the Job or the Deployment whose pod carries out the task.
+pub async fn apply_with_account(context: &Context, task: &Task, workload: &impl Object) -> Result {
     let existing_account = task.store.service_account_name.as_deref();
     account::ensure(context, &task.namespace, role(task), existing_account).await?;
-    context.apply(job).await?;
+    context.apply(workload).await?;
     Ok(())
 }
 
@@ -73,11 +79,31 @@ fn account_name(task: &Task) -> &str {
 
 fn build(new_job: NewJob, mut settings: PodSettings, default_image: &str) -> Job {
     let task = new_job.task;
+    if !matches!(task.work, Work::Chore(_)) {
+        protect_from_autoscalers(&mut settings);
+    }
+    let template = pod_template(task, &settings, new_job.metadata.clone(), default_image);
+    Job {
+        metadata: new_job.metadata,
+        spec: Some(JobSpec {
+            template,
+            ..new_job.spec
+        }),
+        status: None,
+    }
+}
+
+pub fn pod_template(
+    task: &Task,
+    settings: &PodSettings,
+    mut metadata: ObjectMeta,
+    default_image: &str,
+) -> PodTemplateSpec {
     let (volumes, mounts) = volumes::of_executor(task).into_iter().unzip();
     let executor = Container {
         env: Some(vec![pod::variable(task::VARIABLE, task.to_variable())]),
         volume_mounts: Some(mounts),
-        ..pod::container(&settings, default_image, &["pg-executor", "job"])
+        ..pod::container(settings, default_image, &["pg-executor", "job"])
     };
     let mut pod_spec = PodSpec {
         service_account_name: Some(account_name(task).into()),
@@ -86,28 +112,15 @@ fn build(new_job: NewJob, mut settings: PodSettings, default_image: &str) -> Job
         containers: vec![executor],
         ..Default::default()
     };
-    let mut pod_metadata = new_job.metadata.clone();
-    if let Work::Verify { depth, major, .. } = task.work
-        && depth == Depth::Full
-    {
-        verification_server::add(&mut pod_spec, &task.connection.verification, major);
+    if let Some(server) = ThrowawayServer::of(task) {
+        server.add_to(&mut pod_spec);
         // Without this, EKS gives the store's cloud identity to every container.
-        pod_metadata.annotations.get_or_insert_default().insert(
+        metadata.annotations.get_or_insert_default().insert(
             "eks.amazonaws.com/skip-containers".into(),
-            verification_server::CONTAINER.into(),
+            throwaway_server::CONTAINER.into(),
         );
     }
-    if !matches!(task.work, Work::Chore(_)) {
-        protect_from_autoscalers(&mut settings);
-    }
-    Job {
-        metadata: new_job.metadata,
-        spec: Some(JobSpec {
-            template: pod::template(&settings, &pod_metadata, pod_spec),
-            ..new_job.spec
-        }),
-        status: None,
-    }
+    pod::template(settings, &metadata, pod_spec)
 }
 
 /// A run that is evicted starts over. The admin's own value for an annotation stays.

@@ -118,14 +118,13 @@ fn secret_source(secret: &str, keys: &BTreeSet<&str>, is_optional: bool) -> Volu
 }
 
 pub fn of_executor(task: &Task) -> Vec<(Volume, VolumeMount)> {
-    let restores = matches!(task.work, Work::Restore { .. });
     let decrypts = match task.work {
-        Work::Restore { .. } => true,
+        Work::Restore { .. } | Work::Recover(_) => true,
         Work::Verify { depth, .. } => depth == Depth::Full,
         _ => false,
     };
     let mut secrets = if task.work.logs_in() {
-        of_connection(&task.connection, restores)
+        of_connection(&task.connection, other_login(task))
     } else {
         Vec::new()
     };
@@ -138,19 +137,35 @@ pub fn of_executor(task: &Task) -> Vec<(Volume, VolumeMount)> {
         .collect()
 }
 
-fn of_connection(connection: &PostgresConnectionSpec, restores: bool) -> Vec<SecretKeys<'_>> {
+/// The login that the task uses instead of the connection's own, and where it is mounted.
+fn other_login(task: &Task) -> Option<(&'static str, &LoginSecret)> {
+    let connection = &task.connection;
+    match &task.work {
+        Work::Restore { .. } => Some((mounts::RESTORE_LOGIN, connection.restore.secret.as_ref()?)),
+        work if work.replicates() => Some((
+            mounts::REPLICATION_LOGIN,
+            &connection.replication.as_ref()?.secret,
+        )),
+        _ => None,
+    }
+}
+
+fn of_connection<'a>(
+    connection: &'a PostgresConnectionSpec,
+    other_login: Option<(&'static str, &'a LoginSecret)>,
+) -> Vec<SecretKeys<'a>> {
     let certificate = connection.tls.client_certificate_secret.as_deref();
     let keys = &connection.secret.keys;
     let mut own = SecretKeys::of_login(mounts::CONNECTION, &connection.secret);
     own.optional
         .extend([keys.host.as_str(), &keys.port, &keys.database]);
     let mut secrets = Vec::new();
-    match connection.restore.secret.as_ref().filter(|_| restores) {
-        Some(login) => {
-            let mut for_restores = SecretKeys::of_login(mounts::RESTORE_LOGIN, login);
-            for_restores.optional.push(&login.keys.username);
-            for_restores.add_password(login, certificate.is_some());
-            secrets.push(for_restores);
+    match other_login {
+        Some((path, login)) => {
+            let mut other = SecretKeys::of_login(path, login);
+            other.optional.push(&login.keys.username);
+            other.add_password(login, certificate.is_some());
+            secrets.push(other);
         }
         None => {
             own.optional.push(&keys.username);
@@ -296,6 +311,7 @@ mod tests {
     #[test]
     fn each_task_has_only_the_keys_that_it_needs() {
         let verify = |depth| Work::Verify {
+            method: Default::default(),
             backup: "b".into(),
             url: String::new(),
             major: 18,

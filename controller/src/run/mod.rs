@@ -2,6 +2,7 @@
 
 mod finished;
 mod reconcile;
+pub mod recovery;
 mod resolve;
 mod status;
 mod step;

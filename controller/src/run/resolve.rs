@@ -9,6 +9,7 @@ use pg_api::task::{Task, Work};
 use pg_api::{Backup, BackupStore, Object, PostgresConnection, Restore, Run};
 use pg_core::{Failure, Reason};
 
+use super::recovery;
 use crate::caches::{Cache, Caches};
 use crate::context::Context;
 use crate::error::ReconcileError;
@@ -36,6 +37,12 @@ impl Resolve for Backup {
         let connection = valid_connection(context, self, &self.spec.connection).await?;
         let store = valid_store(context, self, &self.spec.store).await?;
         store.admit_backup()?;
+        self.spec
+            .method
+            .admit(&self.spec.selection, &self.spec.reading)?;
+        if self.is_physical() {
+            connection.admit_physical()?;
+        }
         Ok(Task {
             connection: connection.spec,
             ..context.task(self, &store.spec, Work::Backup(self.spec.clone()))
@@ -50,6 +57,9 @@ impl Resolve for Restore {
 
     async fn resolve(&self, context: &Context) -> Result<Task, ReconcileError> {
         self.spec.admit_start(Timestamp::now())?;
+        if let Some(cluster) = &self.spec.target.cluster {
+            return Ok(recovery::task(self, cluster, context)?);
+        }
         let name = &self.spec.source.backup;
         let backup: Backup =
             fetch(context, self, name, Reason::BackupNotFound, LIST_BACKUPS).await?;
@@ -64,6 +74,7 @@ impl Resolve for Restore {
         store.admit_import(source_namespace)?;
 
         let Some(depth) = self.spec.target.verify else {
+            backup.admit_logical_restore()?;
             let spec = self.spec.clone();
             return Ok(Task {
                 connection: restore_target(context, self, &backup).await?,
@@ -76,6 +87,7 @@ impl Resolve for Restore {
             major: backup.major(),
             depth,
             jobs: self.spec.run.jobs,
+            method: backup.spec.method,
         };
         let mut task = context.task(self, &store.spec, work);
         // The connection is optional: a backup can be verified after its server is gone.

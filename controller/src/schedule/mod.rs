@@ -3,9 +3,9 @@
 
 mod cron_job;
 mod current_job;
-mod prune;
+pub mod prune;
 mod status;
-mod verification;
+pub mod verification;
 
 use std::time::Duration;
 
@@ -91,6 +91,9 @@ async fn apply_cron_job(
     let template = &schedule.spec.backup;
     schedule.cron()?;
     template.selection.validate()?;
+    template
+        .method
+        .admit(&template.selection, &template.reading)?;
 
     let name = names::cron_job(&schedule.name_any());
     let cron_jobs = context.api::<CronJob>(schedule);
@@ -131,9 +134,12 @@ fn check_references(schedule: &BackupSchedule, context: &Context) -> Result<(), 
         let cause = format!("there is no {noun} {name:?}");
         Failure::new(reason, cause, format!("kubectl pg {noun} add {name}"))
     };
-    if caches.connections.named(schedule, connection).is_none() {
+    let Some(found) = caches.connections.named(schedule, connection) else {
         let reason = Reason::ConnectionNotFound;
         return Err(missing(reason, "connection", connection));
+    };
+    if !schedule.spec.backup.method.is_logical() {
+        found.admit_physical()?;
     }
     match caches.stores.named(schedule, store) {
         Some(store) => store.admit_backup(),

@@ -45,7 +45,7 @@ pub async fn prune(
 }
 
 /// Fails if the Backup has changed since it was read: someone may just have marked it to be kept.
-async fn delete_with_data(backup: &Backup, context: &Context) -> Result {
+pub async fn delete_with_data(backup: &Backup, context: &Context) -> Result {
     if !has_data(backup) {
         return context.delete_if_unchanged(backup).await;
     }

@@ -9,7 +9,7 @@ use pg_core::{Failure, Reason};
 use crate::context::Context;
 use crate::error::Result;
 
-fn restore_name(backup: &Backup) -> String {
+pub fn restore_name(backup: &Backup) -> String {
     names::shorten(&format!("{}-verify", backup.name_any()), 253)
 }
 
@@ -53,7 +53,7 @@ fn awaiting_result<'a>(schedule: &BackupSchedule, history: &History<'a>) -> Opti
 }
 
 /// Why the verification failed, or cannot start without someone's help.
-fn failure_of_run(restore: &Restore) -> Option<Failure> {
+pub fn failure_of_run(restore: &Restore) -> Option<Failure> {
     let failure = condition::failure(restore.ready()?)?;
     let has_failed = restore.phase() == Phase::Failed && failure.reason != Reason::Cancelled;
     (has_failed || failure.reason.needs_a_person()).then_some(failure)
