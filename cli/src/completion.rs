@@ -6,7 +6,8 @@ use std::time::Duration;
 use clap::{Arg, Args, Command, FromArgMatches};
 use kube::ResourceExt;
 use pg_api::{
-    Backup, BackupSchedule, BackupStore, PostgresCluster, PostgresConnection, Restore, names,
+    Backup, BackupSchedule, BackupStore, PostgresCluster, PostgresConnection, Restore, WalArchive,
+    names,
 };
 
 use crate::error::Result;
@@ -142,7 +143,7 @@ fn values_of(flag: &Arg) -> Candidates {
     let noun = match flag.get_long().unwrap_or_default() {
         "backup" | "from-backup" => Backup::COMMAND,
         "connection" | "from" | "to" | "restore-from" => PostgresConnection::COMMAND,
-        "store" | "backup-store" => BackupStore::COMMAND,
+        "store" | "backup-store" | "from-store" => BackupStore::COMMAND,
         _ => {
             let values = flag.get_possible_values();
             let words = values.iter().map(|value| value.get_name().into());
@@ -165,6 +166,7 @@ async fn object_names(global_flags: &[&str], noun: &str) -> Option<Vec<String>> 
             Some(backups)
         }
         PostgresCluster::COMMAND => names_of::<PostgresCluster>(&session).await,
+        WalArchive::COMMAND => names_of::<WalArchive>(&session).await,
         Restore::COMMAND => names_of::<Restore>(&session).await,
         BackupSchedule::COMMAND => names_of::<BackupSchedule>(&session).await,
         BackupStore::COMMAND => names_of::<BackupStore>(&session).await,

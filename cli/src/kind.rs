@@ -2,6 +2,7 @@
 
 use pg_api::{
     Backup, BackupSchedule, BackupStore, Object, PostgresCluster, PostgresConnection, Restore,
+    WalArchive,
 };
 
 /// The kind of one of our resources.
@@ -35,6 +36,11 @@ impl Kind for Restore {
 impl Kind for BackupSchedule {
     const COMMAND: &'static str = "schedule";
     const CREATE_ARGUMENTS: &'static str = "create nightly --cron '0 4 * * *' --keep-daily 7";
+}
+
+impl Kind for WalArchive {
+    const COMMAND: &'static str = "archive";
+    const CREATE_ARGUMENTS: &'static str = "create --keep-for 7d";
 }
 
 impl Kind for PostgresCluster {

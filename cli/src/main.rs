@@ -1,5 +1,6 @@
 //! `kubectl pg`: turns commands into resources, and shows their status.
 
+mod archive;
 mod backup;
 mod cluster;
 mod completion;
@@ -76,6 +77,9 @@ enum Command {
     /// Manage schedules: backups at set times, with retention and verification.
     #[command(subcommand, alias = "schedules")]
     Schedule(schedule::Command),
+    /// Manage archives: WAL and base backups, to recover a server to any second.
+    #[command(subcommand, alias = "archives")]
+    Archive(archive::Command),
     /// Manage PostgreSQL clusters: replicated servers with automatic failover.
     #[command(subcommand, alias = "clusters")]
     Cluster(cluster::Command),
@@ -129,6 +133,7 @@ async fn dispatch(command: Command, session: &Session) -> Result {
         Command::Backup(command) => command.run(session).await,
         Command::Restore(command) => command.run(session).await,
         Command::Schedule(command) => command.run(session).await,
+        Command::Archive(command) => command.run(session).await,
         Command::Cluster(command) => command.run(session).await,
         Command::Doctor => doctor::run(session).await,
         Command::Install(install) => install.run(session).await,

@@ -7,7 +7,7 @@ use pg_api::backup::{BackupStatus, DatabaseSummary};
 use pg_api::condition::{self, VERIFIED};
 use pg_api::coverage::Extent;
 use pg_api::{Backup, BackupStore, Run, stock};
-use pg_core::text;
+use pg_core::{text, time};
 
 use super::latest::server_change;
 use super::list::verification_state;
@@ -38,6 +38,7 @@ impl RunKind for Backup {
                 "Taken",
                 describe::time_and_age(status.run.started_at.clone()),
             ),
+            ("As of", moment(self)),
             ("Schedule", self.spec.schedule.clone().unwrap_or_default()),
             ("Kept", retention::why_kept(session, self).await),
             ("Verified", verification(self)),
@@ -45,13 +46,16 @@ impl RunKind for Backup {
             ("Incremental", reuse(self).unwrap_or_default()),
             ("Server", server(&status)),
             ("Partial", partial),
-            ("Databases", databases(&status.databases)),
+            ("Databases", databases(self, &status.databases)),
             ("Not in it", text::some_quoted(self.other_databases())),
             ("Largest", largest_tables(&status.databases)),
         ]
     }
 
     async fn description_footer(&self, session: &Session) -> String {
+        if self.base().is_some() {
+            return format!("\nTo restore it: {}\n", restore_command(session, self));
+        }
         let store = session.get::<BackupStore>(&self.spec.store).await.ok();
         let commands = stock::commands(self, store.as_ref().map(|store| &store.spec));
         if commands.is_empty() {
@@ -82,6 +86,9 @@ impl RunKind for Backup {
 
 fn restore_command(session: &Session, backup: &Backup) -> String {
     let name = backup.name_any();
+    if backup.is_physical() {
+        return session.command(&format!("cluster create NEW --from-backup {name}"));
+    }
     session.command(&format!("restore create --backup {name} --database NAME"))
 }
 
@@ -124,7 +131,22 @@ fn server(status: &BackupStatus) -> String {
     }
 }
 
-fn databases(databases: &[DatabaseSummary]) -> String {
+/// Empty for a logical backup.
+fn moment(backup: &Backup) -> String {
+    let Some(base) = backup.base() else {
+        return String::new();
+    };
+    let time = time::in_utc(base.consistent_at.0);
+    format!(
+        "{time}; a base backup of timeline {}, in lineage {}",
+        base.timeline, base.lineage
+    )
+}
+
+fn databases(backup: &Backup, databases: &[DatabaseSummary]) -> String {
+    if backup.is_physical() {
+        return text::some_quoted(databases.iter().map(|database| &database.name));
+    }
     let mut table = Table::default();
     for database in databases {
         table.push(vec![

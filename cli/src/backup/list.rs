@@ -48,6 +48,8 @@ impl Row for Backup {
         let mut state = run::state(self);
         if self.is_partial() {
             state += ":Partial";
+        } else if self.is_physical() {
+            state += ":Base";
         }
         vec![
             self.source(),

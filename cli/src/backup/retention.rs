@@ -4,10 +4,10 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::health::History;
 use pg_api::retention::{self, Situation};
-use pg_api::{Backup, BackupSchedule, BackupStore, Restore, cron};
+use pg_api::{Backup, BackupSchedule, BackupStore, Restore, WalArchive, archive, cron};
 
 use crate::error::Result;
-use crate::kubernetes::Session;
+use crate::kubernetes::{Scope, Session};
 
 pub struct KeptBackup {
     pub backup: Backup,
@@ -22,22 +22,27 @@ pub async fn of_schedule(session: &Session, schedule: &BackupSchedule) -> Result
         session.list::<Restore>()
     )?;
     let newest_first = History::new(backups.iter().filter(|backup| schedule.has_made(backup))).0;
-    // Only the controller knows the installation's id, but each backup that it ran has recorded it.
-    let installation = newest_first
-        .iter()
-        .filter(|backup| !backup.is_import())
-        .find_map(|backup| backup.status.as_ref()?.installation.as_deref());
+    let installation = installation(&newest_first);
     let situation = Situation {
         retention: &schedule.spec.retention,
         zone: cron::zone(&schedule.spec.time_zone)?,
         stores: &Vec::from_iter(&stores),
         restores: &Vec::from_iter(&restores),
-        installation: Some(installation.unwrap_or_default()),
+        installation: Some(installation),
         now: Timestamp::now(),
+    };
+    let of_archives = match schedule.spec.backup.archive {
+        Some(_) => of_archives(session).await?,
+        None => Vec::new(),
     };
     let mut kept = Vec::new();
     for (backup, reasons) in retention::plan(newest_first, &situation) {
-        let reason = if reasons.is_empty() {
+        let of_archive = of_archives
+            .iter()
+            .find(|kept| kept.backup.uid() == backup.uid());
+        let reason = if let Some(kept) = of_archive {
+            kept.reason.clone()
+        } else if reasons.is_empty() {
             "only until the next success".into()
         } else {
             reasons.join(", ")
@@ -46,6 +51,40 @@ pub async fn of_schedule(session: &Session, schedule: &BackupSchedule) -> Result
             backup: backup.clone(),
             reason,
         });
+    }
+    Ok(kept)
+}
+
+/// Only the controller knows the installation's id, but each backup that it ran has recorded it.
+fn installation<'a>(newest_first: &[&'a Backup]) -> &'a str {
+    let mut taken_here = newest_first.iter().filter(|backup| !backup.is_import());
+    let id = taken_here.find_map(|backup| backup.status.as_ref()?.installation.as_deref());
+    id.unwrap_or_default()
+}
+
+/// The base backups of all archives in the namespace. Those of one archive come newest first.
+pub async fn of_archives(session: &Session) -> Result<Vec<KeptBackup>> {
+    let (archives, backups, stores, restores) = tokio::try_join!(
+        session.list_if_installed::<WalArchive>(Scope::Namespace),
+        session.list::<Backup>(),
+        session.list::<BackupStore>(),
+        session.list::<Restore>()
+    )?;
+    let newest_first = History::new(&backups).0;
+    let situation = archive::retention::Situation {
+        stores: &Vec::from_iter(&stores),
+        restores: &Vec::from_iter(&restores),
+        installation: Some(installation(&newest_first)),
+        now: Timestamp::now(),
+    };
+    let mut kept = Vec::new();
+    for archive in &archives {
+        for (backup, reason) in archive::retention::plan(archive, &newest_first, &situation) {
+            kept.push(KeptBackup {
+                backup: backup.clone(),
+                reason: reason.unwrap_or("about to be deleted".into()),
+            });
+        }
     }
     Ok(kept)
 }

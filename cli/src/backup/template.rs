@@ -1,6 +1,7 @@
 //! The flags that say what to back up and how. `backup create` and `schedule create` share them.
 
 use kube::ResourceExt;
+use pg_api::backup::Method;
 use pg_api::schedule::Template;
 use pg_api::{BackupStore, PostgresConnection};
 use pg_core::options::{ReadOptions, Selection};
@@ -18,6 +19,10 @@ pub struct TemplateFlags {
     /// The store to write to [default: the only one]
     #[arg(long, value_parser = object_name)]
     store: Option<String>,
+    /// Take a base backup: a copy of the whole server's files, from which a new cluster can be
+    /// recovered. The connection needs a login for replication.
+    #[arg(long)]
+    physical: bool,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -29,10 +34,18 @@ pub struct TemplateFlags {
 impl TemplateFlags {
     pub async fn template(self, session: &Session) -> Result<Template> {
         self.selection.validate()?;
+        let method = if self.physical {
+            Method::Physical
+        } else {
+            Method::Logical
+        };
+        method.admit(&self.selection, &self.reading)?;
         let (connection, store) = self.connection_and_store(session).await?;
         Ok(Template {
             connection,
             store,
+            method,
+            archive: None,
             selection: self.selection,
             reading: self.reading,
             jobs: self.limits.jobs,
@@ -55,6 +68,9 @@ impl TemplateFlags {
             .named_or_only(self.store.as_deref(), "--store")
             .await?;
         store.admit_backup()?;
+        if self.physical {
+            connection.admit_physical()?;
+        }
         Ok((connection.name_any(), store.name_any()))
     }
 }

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::LocalObjectReference;
 use kube::ResourceExt;
+use pg_api::archive::ArchiveSettings;
 use pg_api::cluster::{MAX_INSTANCES, PostgresClusterSpec};
 use pg_api::cron::Cron;
 use pg_api::pod::{Amount, PodSettings, Resources};
@@ -9,13 +10,14 @@ use pg_api::retention::Retention;
 use pg_api::{Backup, BackupStore, PostgresCluster};
 use pg_core::text;
 
+use super::recovery::{self, RecoveryFlags};
 use super::wait::{WaitFlag, is_ready};
 use crate::backup::{latest, missing_databases};
 use crate::error::{Error, Result};
 use crate::flags::{number_in, object_name, object_reference};
 use crate::kind::nightly_schedule_arguments;
 use crate::kubernetes::Session;
-use crate::{output, terminal};
+use crate::{archive, output, terminal};
 
 const NEWEST_MAJOR: u32 = 18;
 const EXAMPLES: &str = "\
@@ -24,10 +26,16 @@ Examples:
     --backup-schedule '0 4 * * *' --keep-daily 14
 
   # Upgrade to a newer major version, by restoring a backup into a new cluster
-  kubectl pg cluster create shop18 --version 18 --from-backup latest --from shop";
+  kubectl pg cluster create shop18 --version 18 --from-backup latest --from shop
+
+  # Archive a cluster, and later get it back as it was ten minutes before
+  kubectl pg cluster create shop --archive --keep-for 14d
+  kubectl pg cluster create rescue --from shop --at 10m";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(group = clap::ArgGroup::new("source").args(["from_backup", "at"]).multiple(true))]
+#[command(group = clap::ArgGroup::new("needs_store").args(["backup_schedule", "archive"]).multiple(true))]
 pub struct Create {
     /// The cluster's name. Applications connect to NAME-rw, with the Secret NAME-app.
     #[arg(value_parser = object_name)]
@@ -45,15 +53,17 @@ pub struct Create {
     /// The volumes' storage class.
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     storage_class: Option<String>,
-    /// Start with the databases and roles of this backup. It can be `latest`.
+    /// Start with the databases and roles of this backup. It can be `latest`, or a base backup.
     #[arg(long, value_name = "BACKUP", value_parser = object_name)]
     from_backup: Option<String>,
-    /// The connection that was backed up [default: the only one that has backups]
-    #[arg(long, value_name = "CONNECTION", value_parser = object_name, requires = "from_backup")]
+    /// The connection that was backed up or archived [default: the only one that has backups]
+    #[arg(long, value_name = "CONNECTION", value_parser = object_name, requires = "source")]
     from: Option<String>,
     /// The namespace that took the backup. `latest` needs this if backups come from several.
-    #[arg(long, value_name = "NAMESPACE", value_parser = object_name, requires = "from_backup")]
+    #[arg(long, value_name = "NAMESPACE", value_parser = object_name, requires = "source")]
     from_namespace: Option<String>,
+    #[command(flatten)]
+    recovery: RecoveryFlags,
     /// The database that the role `app` uses [default: app, or the backup's database]
     #[arg(long, value_name = "NAME")]
     database: Option<String>,
@@ -80,13 +90,18 @@ pub struct Create {
     /// Take a backup at once, and then on this cron schedule, in UTC.
     #[arg(long, value_name = "CRON")]
     backup_schedule: Option<String>,
-    /// The store for those backups [default: the only one]
-    #[arg(long, value_name = "STORE", value_parser = object_name, requires = "backup_schedule")]
+    /// Archive the WAL and take base backups, so that any moment can be recovered.
+    #[arg(long)]
+    archive: bool,
+    /// The store for the backups and the archive [default: the only one]
+    #[arg(long, value_name = "STORE", value_parser = object_name, requires = "needs_store")]
     backup_store: Option<String>,
     #[command(flatten)]
     wait: WaitFlag,
     #[command(flatten)]
     retention: Retention,
+    #[command(flatten, next_help_heading = "With --archive")]
+    archive_settings: ArchiveSettings,
 }
 
 /// Converts a size to Mi or Gi, the units that the schema accepts. It rounds up.
@@ -121,17 +136,51 @@ impl Create {
                 "add --backup-schedule '0 4 * * *'",
             ));
         }
-        let backup = self.source_backup(session).await?;
+        if !self.archive && self.archive_settings != ArchiveSettings::default() {
+            return Err(Error::new(
+                "--keep-for, --base-cron, --upload-every and --verify are settings of an archive",
+                "add --archive",
+            ));
+        }
+        let source = recovery::Source {
+            backup: self.from_backup.as_deref(),
+            connection: self.from.as_deref(),
+            namespace: self.from_namespace.as_deref(),
+        };
+        let plan = self.recovery.plan(session, source).await?;
+        let backup = match &plan {
+            Some(plan) => Some(plan.base.clone()),
+            None => self.source_backup(session).await?,
+        };
         let backup_store = self.backup_store(session).await?;
-        let spec = self.spec(backup.as_ref(), backup_store);
+        let mut spec = self.spec(backup.as_ref(), backup_store);
+        if let Some(plan) = &plan {
+            plan.apply_to(&mut spec, session).await?;
+        }
         spec.validate()?;
         let cluster = session
             .create(PostgresCluster::new(&self.name, spec))
             .await?;
+        let waits = self.wait.should_wait(session);
+        if waits && plan.is_some() {
+            recovery::follow(session, &cluster).await?;
+        }
         self.wait
             .wait_and_report(session, cluster, "created", is_ready)
             .await?;
+        if waits && self.archive {
+            self.wait_for_the_archive(session).await?;
+        }
         self.print_next_steps(session);
+        Ok(())
+    }
+
+    async fn wait_for_the_archive(&self, session: &Session) -> Result {
+        let archive =
+            archive::wait::until_recoverable(session, session.get(&self.name).await?).await?;
+        if output::is_human_readable(session) {
+            archive::wait::report(session, &archive, "created")?;
+        }
         Ok(())
     }
 
@@ -155,18 +204,20 @@ impl Create {
         Ok(Some(backup))
     }
 
-    /// Checks `--backup-schedule`, and returns the name of the store for it.
+    /// Checks `--backup-schedule`, and returns the name of the store for it and for the archive.
     async fn backup_store(&self, session: &Session) -> Result<Option<String>> {
-        let Some(cron) = &self.backup_schedule else {
-            return Ok(None);
-        };
-        Cron::parse(cron, "UTC")?;
+        match &self.backup_schedule {
+            Some(cron) => drop(Cron::parse(cron, "UTC")?),
+            None if self.archive => {}
+            None => return Ok(None),
+        }
         if session.is_client_dry_run() {
             return Ok(self.backup_store.clone());
         }
         let store: BackupStore = session
             .named_or_only(self.backup_store.as_deref(), "--backup-store")
             .await?;
+        store.admit_backup()?;
         Ok(Some(store.name_any()))
     }
 
@@ -194,6 +245,7 @@ impl Create {
             backup_schedule: self.backup_schedule.clone(),
             backup_store,
             backup_retention: self.retention.clone(),
+            archive: self.archive.then(|| self.archive_settings.clone()),
             from_backup: backup.map(ResourceExt::name_any),
             ..Default::default()
         }
@@ -204,7 +256,7 @@ impl Create {
             return;
         }
         let name = &self.name;
-        let how_to_connect = if self.from_backup.is_some() {
+        let how_to_connect = if self.from_backup.is_some() || self.recovery.has_time() {
             format!(
                 "Applications connect to {name}-rw. The backup's roles keep their rights, so the \
                  role `app` in the Secret {name}-app has only the rights that it had in the \
@@ -216,6 +268,7 @@ impl Create {
         terminal::inform(&how_to_connect);
         let next = match self.backup_schedule {
             Some(_) => format!("cluster psql {name}"),
+            None if self.archive || self.recovery.has_time() => format!("cluster psql {name}"),
             None => nightly_schedule_arguments(name),
         };
         output::suggest(session, &session.command(&next));

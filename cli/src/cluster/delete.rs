@@ -68,7 +68,7 @@ fn warning(cluster: &PostgresCluster, deletes_data: bool) -> String {
     format!("This stops cluster {name:?}, and {data}. {backup}")
 }
 
-async fn mark_data_for_deletion(session: &Session, confirmed: &PostgresCluster) -> Result {
+pub async fn mark_data_for_deletion(session: &Session, confirmed: &PostgresCluster) -> Result {
     let current: PostgresCluster = session.get(&confirmed.name_any()).await?;
     let mut patch = pg_api::deletion::delete_data_patch(&current);
     // The patch fails if another cluster has taken the name since the user confirmed.

@@ -2,9 +2,10 @@
 
 use kube::ResourceExt;
 use pg_api::cluster::{ClusterStatus, Member, SYNCHRONOUS};
-use pg_api::{PostgresCluster, condition};
+use pg_api::{PostgresCluster, WalArchive, condition};
 use pg_core::{Failure, text};
 
+use crate::archive;
 use crate::error::Result;
 use crate::kubernetes::Session;
 use crate::output::describe::Field;
@@ -58,6 +59,13 @@ pub async fn print(session: &Session, cluster: &PostgresCluster) -> Result {
         None => "none".into(),
     };
 
+    let archive = session
+        .get::<WalArchive>(&name)
+        .await
+        .ok()
+        .filter(|archive| archive.spec.connection == name);
+    let recoverable = archive.iter().flat_map(archive::describe::recoverable);
+    let recoverable = Vec::from_iter(recoverable).join("\n");
     let mut fields = vec![
         ("Name", name),
         ("Namespace", cluster.namespace().unwrap_or_default()),
@@ -72,6 +80,7 @@ pub async fn print(session: &Session, cluster: &PostgresCluster) -> Result {
         ("Parameters", parameters.collect()),
         ("Schedule", spec.backup_schedule.clone().unwrap_or_default()),
         ("Last backup", last_backup),
+        ("Recoverable", recoverable),
         ("Events", describe::events(session, cluster).await?),
     ]);
     output::print(&describe::fields(&fields))

@@ -6,6 +6,7 @@ mod describe;
 mod name;
 mod promote;
 mod psql;
+mod recovery;
 mod wait;
 
 use k8s_openapi::jiff::Timestamp;

@@ -6,7 +6,8 @@ mod secret;
 
 use kube::ResourceExt;
 use pg_api::connection::{
-    AllowRestore, CaSecret, LoginKeys, LoginSecret, PostgresConnectionSpec, RestorePolicy, Tls,
+    AllowRestore, CaSecret, LoginKeys, LoginSecret, PostgresConnectionSpec, Replication,
+    RestorePolicy, Tls,
 };
 use pg_api::verification::Verification;
 use pg_api::{BackupStore, PostgresConnection};
@@ -119,6 +120,10 @@ pub struct Add {
     /// A Secret with a separate username and password for restores.
     #[arg(long, value_name = "SECRET", value_parser = object_name)]
     restore_secret: Option<String>,
+    /// A Secret with the username and password of a role with REPLICATION. It allows base backups and
+    /// an archive, and can read every database of the server.
+    #[arg(long, value_name = "SECRET", value_parser = object_name)]
+    replication_secret: Option<String>,
     /// How a restore creates roles that this server does not have.
     #[arg(long, value_name = "HOW", default_value_t)]
     #[arg(value_parser = one_of::<MissingRoles>(), ignore_case = true)]
@@ -149,10 +154,14 @@ impl Add {
         if let Some(secret) = SecretContents::read(session, &self.secret).await {
             detect::fill_in(&mut spec, &secret, &self.keys)?;
         }
-        if let Some(login) = &mut spec.restore.secret
-            && let Some(secret) = SecretContents::read(session, &login.name).await
-        {
-            login.keys = secret.login_keys(&KeyFlags::default());
+        let for_replication = spec
+            .replication
+            .iter_mut()
+            .map(|replication| &mut replication.secret);
+        for login in spec.restore.secret.iter_mut().chain(for_replication) {
+            if let Some(secret) = SecretContents::read(session, &login.name).await {
+                login.keys = secret.login_keys(&KeyFlags::default());
+            }
         }
         let next = if !session.is_dry_run() && session.has_none::<BackupStore>().await {
             session.create_command::<BackupStore>()
@@ -189,6 +198,13 @@ impl Add {
                 }),
                 client_certificate_secret: self.client_certificate_secret.clone(),
             },
+            replication: self.replication_secret.clone().map(|name| Replication {
+                secret: LoginSecret {
+                    name,
+                    keys: LoginKeys::default(),
+                },
+                ..Default::default()
+            }),
             overdue_after_seconds: self.overdue_after,
             complete_filter: complete_filter::of(&self.complete_filter),
             verification: Verification {

@@ -4,7 +4,7 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use pg_api::names::FINALIZER;
 use pg_api::object::finalizers_with_ours;
-use pg_api::{Backup, PostgresCluster};
+use pg_api::{Backup, PostgresCluster, WalArchive};
 use pg_core::text;
 use serde_json::{Value, json};
 
@@ -65,6 +65,7 @@ impl Uninstall {
     async fn confirm(&self, session: &Session) -> Result {
         if self.delete_crds {
             refuse_if_clusters_exist(session, "--delete-crds would stop them").await?;
+            refuse_if_archives_exist(session).await?;
             let backups = session.list_in::<Backup>(Scope::AllNamespaces).await?;
             let backups = text::count(backups.len() as i64, "Backup object");
             let warning = format!(
@@ -89,6 +90,20 @@ pub async fn refuse_if_clusters_exist(session: &Session, consequence: &str) -> R
         count => Err(Error::new(
             format!("there are PostgresClusters ({count}), and {consequence}"),
             "delete them first; to list them: kubectl pg cluster list -A",
+        )),
+    }
+}
+
+/// Only the controller drops an archive's slot.
+async fn refuse_if_archives_exist(session: &Session) -> Result {
+    let archives: Vec<WalArchive> = session.list_if_installed(Scope::AllNamespaces).await?;
+    match archives.len() {
+        0 => Ok(()),
+        count => Err(Error::new(
+            format!(
+                "there are archives ({count}), and --delete-crds would leave their slots on the servers"
+            ),
+            "delete them first; to list them: kubectl pg archive list -A",
         )),
     }
 }

@@ -86,6 +86,7 @@ impl Create {
             before: self.before,
         };
         let backup = latest::to_restore(session, self.backup.as_deref(), &criteria).await?;
+        backup.admit_logical_restore()?;
         let target = self.to.as_ref().unwrap_or(&backup.spec.connection);
         let connection = session.get::<PostgresConnection>(target).await?;
         connection.admit_restore(&backup.spec.connection)?;
@@ -121,6 +122,7 @@ impl Create {
                 connection: Some(target_connection.into()),
                 database: self.database.clone(),
                 verify: None,
+                cluster: None,
             },
             start_before: self.options.replace.then_some(start_before),
             manner: self.options.clone(),

@@ -109,6 +109,9 @@ fn databases(restore: &Restore) -> String {
     if restore.spec.target.verify.is_some() {
         return "<verification>".into();
     }
+    if let Some(cluster) = &restore.spec.target.cluster {
+        return format!("<cluster:{cluster}>");
+    }
     match &restore.status {
         Some(status) if !status.databases.is_empty() => status.databases.join(","),
         _ if restore.spec.source.all_databases => "<all>".into(),

@@ -40,7 +40,10 @@ impl Replacement<'_> {
         let is_of_target = |other: &&Backup| {
             let holds_target =
                 Coverage::of(other).is_some_and(|coverage| coverage.database(target).is_some());
-            other.source() == self.backup.source() && other.is_good() && holds_target
+            other.source() == self.backup.source()
+                && other.is_good()
+                && holds_target
+                && !other.is_physical()
         };
         let newest = backups
             .iter()

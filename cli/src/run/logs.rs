@@ -22,7 +22,7 @@ const KUBELET_LAG: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct LogFlags {
-    /// Keep printing until the Job ends.
+    /// Keep printing until the pod ends.
     #[arg(long, short)]
     follow: bool,
 }
@@ -40,7 +40,7 @@ impl LogFlags {
         }
     }
 
-    async fn print_pod(self, pods: &Api<Pod>, pod: &Pod) -> Result {
+    pub async fn print_pod(self, pods: &Api<Pod>, pod: &Pod) -> Result {
         let params = LogParams {
             container: Some(names::EXECUTOR_CONTAINER.into()),
             follow: self.follow,
@@ -67,7 +67,7 @@ impl LogFlags {
     }
 }
 
-async fn newest_pod(pods: &Api<Pod>, run: &impl ResourceExt) -> Result<Option<Pod>> {
+pub async fn newest_pod(pods: &Api<Pod>, run: &impl ResourceExt) -> Result<Option<Pod>> {
     let uid = run.uid().unwrap_or_default();
     let selector = format!("{}={uid}", names::LABEL_RUN_UID);
     let list = pods.list(&ListParams::default().labels(&selector)).await?;

@@ -101,6 +101,13 @@ fn replacement(existing: &BackupSchedule, mut new: BackupSchedule) -> Result<Bac
             format!("change it in the cluster's spec: kubectl edit pgcluster {owner}"),
         ));
     }
+    if let Some(owner) = &existing.spec.backup.archive {
+        let name = existing.name_any();
+        return Err(Error::new(
+            format!("schedule {name:?} is part of archive {owner:?}"),
+            format!("change it in the archive's spec: kubectl edit pgarchive {owner}"),
+        ));
+    }
     // Only `schedule resume` ends a suspension.
     new.spec.suspend = existing.spec.suspend;
     Ok(new)

@@ -38,7 +38,7 @@ impl Row for BackupSchedule {
             describe::age(self.creation_timestamp()),
             self.spec.time_zone.clone(),
             self.spec.backup.store.clone(),
-            self.spec.retention.describe(),
+            keeps(self),
         ]
     }
 }
@@ -67,7 +67,7 @@ pub async fn print(session: &Session, schedule: &BackupSchedule) -> Result {
         ("Next runs", next_runs(schedule)),
         ("Connection", spec.backup.connection.clone()),
         ("Store", spec.backup.store.clone()),
-        ("Keeps", spec.retention.describe()),
+        ("Keeps", keeps(schedule)),
         ("Verifies", verification(spec.verify.as_ref())),
         ("Succeeded", last_success.unwrap_or("never".into())),
         ("Failed", last_failure.unwrap_or_default()),
@@ -88,6 +88,13 @@ pub fn next_runs(schedule: &BackupSchedule) -> String {
         .take(NEXT_RUNS_SHOWN)
         .map(line)
         .collect()
+}
+
+fn keeps(schedule: &BackupSchedule) -> String {
+    match &schedule.spec.backup.archive {
+        Some(archive) => format!("what archive {archive:?} needs"),
+        None => schedule.spec.retention.describe(),
+    }
 }
 
 /// The Ready condition, if it is false.

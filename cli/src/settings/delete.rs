@@ -56,6 +56,10 @@ impl Delete {
 }
 
 fn hint_for_schedule(session: &Session, schedule: &BackupSchedule) -> String {
+    if let Some(archive) = &schedule.spec.backup.archive {
+        let delete = session.command(&format!("archive delete {archive}"));
+        return format!("first delete its archive: {delete}");
+    }
     match schedule.labels().get(LABEL_CLUSTER) {
         Some(owner) => {
             format!("first set spec.backupStore to another store: kubectl edit pgcluster {owner}")

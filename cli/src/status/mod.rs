@@ -1,5 +1,6 @@
 //! `kubectl pg status`: whether each connection is safely backed up.
 
+mod archives;
 mod assess;
 mod failures;
 mod gaps;
@@ -7,7 +8,9 @@ mod gaps;
 use console::style;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::{Backup, BackupSchedule, BackupStore, Phase, PostgresCluster, PostgresConnection};
+use pg_api::{
+    Backup, BackupSchedule, BackupStore, Phase, PostgresCluster, PostgresConnection, WalArchive,
+};
 use serde_json::json;
 
 use self::assess::{Assessment, Objects};
@@ -37,7 +40,15 @@ pub async fn run(session: &Session) -> Result {
     general.extend(stopped_controller(session).await);
     let clusters: Vec<PostgresCluster> = session.list_if_installed(session.scope()).await?;
     for cluster in &clusters {
-        general.extend(assess::cluster(cluster, &cluster_name(session, cluster)));
+        general.extend(assess::cluster(cluster, &name_of(session, cluster)));
+    }
+    let archives: Vec<WalArchive> = session.list_if_installed(session.scope()).await?;
+    let mut recoverable = String::new();
+    for archive in &archives {
+        let name = name_of(session, archive);
+        let command = |arguments: &str| command_for(session, archive, arguments);
+        general.extend(archives::findings(archive, &name, now, &command));
+        recoverable += &archives::render(archive, &name);
     }
     general.extend(unreadable_objects(session));
 
@@ -51,6 +62,7 @@ pub async fn run(session: &Session) -> Result {
     let mut sections = vec![
         connections_table(session, &connections, now),
         clusters_table(session, &clusters),
+        recoverable,
         all_findings.iter().map(Finding::render).collect(),
         conclusion.to_string(),
     ];
@@ -60,6 +72,7 @@ pub async fn run(session: &Session) -> Result {
         "safe": is_safe,
         "connections": connections,
         "clusters": clusters,
+        "archives": Vec::from_iter(archives.iter().map(archives::to_json)),
         "findings": general,
     });
     findings::print(session, &report, &sections.join("\n"))?;
@@ -80,11 +93,7 @@ async fn assess_connections(session: &Session, now: Timestamp) -> Result<Vec<Ass
         stores: &stores,
     };
     let assess = |connection: &PostgresConnection| {
-        let namespace = match session.scope() {
-            Scope::AllNamespaces => connection.metadata.namespace.as_deref(),
-            Scope::Namespace => session.flags.namespace.as_deref(),
-        };
-        let command = |arguments: &str| session.command_in(namespace, arguments);
+        let command = |arguments: &str| command_for(session, connection, arguments);
         assess::connection(connection, &objects, now, &command)
     };
     Ok(connections.iter().map(assess).collect())
@@ -153,9 +162,18 @@ fn display_name(session: &Session, namespace: &str, name: &str) -> String {
     }
 }
 
-fn cluster_name(session: &Session, cluster: &PostgresCluster) -> String {
-    let namespace = cluster.namespace().unwrap_or_default();
-    display_name(session, &namespace, &cluster.name_any())
+fn name_of(session: &Session, object: &impl ResourceExt) -> String {
+    let namespace = object.namespace().unwrap_or_default();
+    display_name(session, &namespace, &object.name_any())
+}
+
+/// A command to suggest for an object, which may be in any namespace.
+fn command_for(session: &Session, object: &impl ResourceExt, arguments: &str) -> String {
+    let namespace = match session.scope() {
+        Scope::AllNamespaces => object.meta().namespace.as_deref(),
+        Scope::Namespace => session.flags.namespace.as_deref(),
+    };
+    session.command_in(namespace, arguments)
 }
 
 fn cluster_json(cluster: &PostgresCluster) -> serde_json::Value {
@@ -167,7 +185,7 @@ fn clusters_table(session: &Session, clusters: &[PostgresCluster]) -> String {
     let header = ["CLUSTER", "STATE", "READY", "PRIMARY", "VERSION"];
     let mut table = Table::with_header(&header);
     for cluster in clusters {
-        let mut row = vec![cluster_name(session, cluster)];
+        let mut row = vec![name_of(session, cluster)];
         row.extend(cluster.cells());
         row.truncate(header.len());
         table.push(row);

@@ -108,7 +108,10 @@ async fn find_latest(session: &Session, criteria: &Criteria<'_>) -> Result<Backu
 /// Tells the user which backup `latest` is.
 fn announcement(backup: &Backup, before: Option<Timestamp>) -> String {
     let latest = match before {
-        Some(time) => format!("latest before {}", in_utc_and_local_time(time)),
+        Some(time) => format!(
+            "latest before {}",
+            in_utc_and_local_time(whole_seconds(time))
+        ),
         None => "latest".into(),
     };
     let name = backup.name_any();
@@ -120,21 +123,25 @@ fn announcement(backup: &Backup, before: Option<Timestamp>) -> String {
     format!("{latest} is backup {name:?}, taken {taken}, of {databases} of connection {source:?}")
 }
 
+fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
 fn local_time(time: Timestamp) -> DateTime<Local> {
     DateTime::from_timestamp(time.as_second(), 0)
         .unwrap_or_default()
         .with_timezone(&Local)
 }
 
-fn in_utc_and_local_time(time: Timestamp) -> String {
-    let utc = time.strftime("%F %T UTC");
+pub fn in_utc_and_local_time(time: Timestamp) -> String {
+    let utc = pg_core::time::in_utc(time);
     let local = local_time(time).format("%F %T %:z");
     format!("{utc} ({local} local time)")
 }
 
 /// A user east of UTC who types the local time, without an offset, gets a time in the future.
 fn future_time_warning(time: Timestamp) -> String {
-    let given = in_utc_and_local_time(time);
+    let given = in_utc_and_local_time(whole_seconds(time));
     let ahead = describe::time_between(Timestamp::now(), time);
     let mut warning = format!(
         "--before {given} is {ahead} in the FUTURE, so this takes the newest backup, which may be \

@@ -82,7 +82,8 @@ pub fn latest<'a>(
             .or_else(|| candidates.iter().find(|backup| holds_main_database(backup))),
     };
     let Some(newest) = newest else {
-        return Err(search.nothing_found(criteria, namespace, list_command));
+        let has_base_backups = objects.backups.iter().any(Backup::is_physical);
+        return Err(search.nothing_found(criteria, has_base_backups, namespace, list_command));
     };
 
     let backup = best_copy(newest, &search.good, &search.stores);
@@ -188,7 +189,13 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn nothing_found(&self, criteria: &Criteria, namespace: &str, list_command: &str) -> Error {
+    fn nothing_found(
+        &self,
+        criteria: &Criteria,
+        has_base_backups: bool,
+        namespace: &str,
+        list_command: &str,
+    ) -> Error {
         let criteria = criteria.describe();
         let mut cause = format!("there is no good backup{criteria} in namespace {namespace:?}");
         let mut hint = format!("list the backups, and name one: {list_command}");
@@ -200,12 +207,16 @@ impl<'a> Search<'a> {
                 hint += &format!("\nor, {}", complete_filter::hint(connection, filter));
             }
         }
+        if has_base_backups {
+            cause += "; `latest` is never a base backup";
+            hint += "\nor recover from the archive: kubectl pg cluster create NEW --from CONNECTION --at TIME";
+        }
         Error::new(cause, hint)
     }
 }
 
-/// The backups of the connection and the namespace that the user means, newest first. It is an
-/// error if the criteria match backups of several.
+/// The logical backups of the connection and the namespace that the user means, newest first. It is
+/// an error if the criteria match backups of several.
 fn of_one_source<'a>(backups: &'a [Backup], criteria: &Criteria) -> Result<Vec<&'a Backup>> {
     let matches = |backup: &&Backup| {
         criteria
@@ -214,6 +225,7 @@ fn of_one_source<'a>(backups: &'a [Backup], criteria: &Criteria) -> Result<Vec<&
             && criteria
                 .namespace
                 .is_none_or(|name| name == backup.source_namespace())
+            && !backup.is_physical()
     };
     let backups = History::new(backups.iter().filter(matches)).0;
     let Some(newest) = backups.first() else {

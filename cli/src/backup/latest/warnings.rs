@@ -46,7 +46,7 @@ pub fn lost_rows(backup: &Backup, newest_first: &[&Backup]) -> Option<String> {
 /// If all the backup's databases are empty, this is the newest older backup in which one has rows.
 fn last_with_rows<'a>(backup: &Backup, newest_first: &[&'a Backup]) -> Option<&'a Backup> {
     let databases = Coverage::of(backup)?.databases;
-    if databases.iter().any(|database| database.rows > 0) {
+    if backup.is_physical() || databases.iter().any(|database| database.rows > 0) {
         return None;
     }
     let has_rows = |older: Coverage| {
