@@ -45,6 +45,7 @@ mod executor {
 /// The product as installed: the plugin, the controller and its Jobs.
 mod installed {
     mod access;
+    mod archives;
     mod commands;
     mod coverage;
     mod deletion;
@@ -64,6 +65,7 @@ mod installed {
 
 /// PostgresCluster.
 mod replicated {
+    mod archives;
     mod backups;
     mod changes;
     mod failover;

@@ -95,7 +95,7 @@ fn an_upgrade_with_a_job_in_flight_keeps_the_run_and_the_metrics() {
     assert_eq!(leader.fetch("readyz"), "ok");
 
     assert_serves_the_shipped_metrics(&leader.fetch("metrics"), |name| {
-        !name.starts_with("kubectl_pg_cluster_")
+        !name.starts_with("kubectl_pg_cluster_") && !name.starts_with("kubectl_pg_archive_")
     });
 
     install("--max-jobs 1");

@@ -25,6 +25,7 @@ fn resource(kind: &str) -> Option<(&'static str, &'static str)> {
         "pgschedule" => (OURS, "backupschedules"),
         "pgstore" => (OURS, "backupstores"),
         "pgconnection" => (OURS, "postgresconnections"),
+        "pgarchive" => (OURS, "walarchives"),
         "pgcluster" => (OURS, "postgresclusters"),
         "cronjob" | "cronjobs" => ("apis/batch/v1", "cronjobs"),
         "job" | "jobs" => ("apis/batch/v1", "jobs"),

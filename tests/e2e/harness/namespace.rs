@@ -246,6 +246,23 @@ impl Namespace {
         text(&ready["message"]).into()
     }
 
+    /// Waits until the archive's status says that this time can be recovered, and gives its windows.
+    #[track_caller]
+    pub fn wait_for_window(&self, archive: &str, time: &str) -> Vec<Value> {
+        let parse = |time: &str| chrono::DateTime::parse_from_rfc3339(time).unwrap();
+        let windows = |found: &Value| {
+            found["status"]["archiver"]["windows"]
+                .as_array()
+                .cloned()
+                .unwrap_or_default()
+        };
+        let has_it = |window: &Value| {
+            (parse(text(&window["from"]))..=parse(text(&window["to"]))).contains(&parse(time))
+        };
+        let archive = format!("pgarchive/{archive}");
+        windows(&self.wait_for(&archive, time, |found| windows(found).iter().any(has_it)))
+    }
+
     #[track_caller]
     pub fn wait_for_step(&self, run: &str, step: &str) -> Value {
         self.wait_for(run, step, |found| {
