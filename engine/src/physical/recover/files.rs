@@ -48,7 +48,9 @@ pub async fn extract(
         };
         let (sender, receiver) = mpsc::channel(1);
         let part = stream.part;
-        let unpacking = tokio::task::spawn_blocking(move || unpack(receiver, &root, part));
+        let unpacking = folder
+            .writers
+            .spawn_blocking(move || unpack(receiver, &root, part));
         let at_once = workers * CHUNKS_PER_WORKER;
         let downloaded = download(base, stream, identities, at_once, sender, tracker).await;
         let unpacked = unpacking.await.map_err(Failure::internal)?;

@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use pg_core::{Failure, Reason, Result};
+use tokio_util::task::TaskTracker;
 
 const MARK: &str = "kubectl_pg_unfinished";
 /// A new file system has it.
@@ -18,6 +19,8 @@ pub const UNFINISHED_CONTROL_FILE: &str = "global/pg_control.unfinished";
 pub struct DataFolder {
     /// It is absolute.
     pub path: PathBuf,
+    /// The threads that write to it. They cannot be cancelled.
+    pub writers: TaskTracker,
     /// Locked for as long as this recovery runs.
     _mark: File,
 }
@@ -54,7 +57,11 @@ impl DataFolder {
                 "wait for it, or name another folder",
             ));
         }
-        let folder = Self { path, _mark: mark };
+        let folder = Self {
+            path,
+            writers: TaskTracker::new(),
+            _mark: mark,
+        };
         let cleared = folder.clear().and_then(|()| create_folder(&folder.wal()));
         cleared.map_err(cannot_write(&folder.path))?;
         Ok(folder)
@@ -89,7 +96,9 @@ impl DataFolder {
         finish().map_err(cannot_write(&self.path))
     }
 
-    pub fn abandon(&self) -> Result<()> {
+    pub async fn abandon(&self) -> Result<()> {
+        self.writers.close();
+        self.writers.wait().await;
         let removed = self
             .clear()
             .and_then(|()| fs::remove_file(self.path.join(MARK)));

@@ -70,7 +70,7 @@ pub async fn gather(
         let (fetched, permit) = download?;
         tracker.moved(0, permit.num_permits() as i64);
         let archived = fetched.archived.clone();
-        let adding = tokio::task::spawn_blocking(move || {
+        let adding = folder.writers.spawn_blocking(move || {
             let result = assembler.add(fetched);
             (assembler, result)
         });
