@@ -78,7 +78,8 @@ pub enum Work {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Recover {
-    /// A base backup's folder.
+    /// A base backup's name, and its folder.
+    pub backup: String,
     pub url: String,
     /// False if only that base backup may be used, and no other one of its connection.
     pub takes_any_base: bool,

@@ -62,6 +62,7 @@ pub fn task(restore: &Restore, cluster_name: &str, context: &Context) -> Result<
     store.admit_import(base.source_namespace())?;
 
     let recover = Recover {
+        backup: base.name_any(),
         url: base.restorable_url()?.into(),
         takes_any_base: cluster.spec.from_backup.is_none(),
         wanted: wanted.clone(),

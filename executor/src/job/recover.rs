@@ -3,19 +3,24 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use pg_api::Restore;
 use pg_api::cluster::names::on_volume::{DATA, RECOVERED, UNFINISHED};
 use pg_api::task::{Recover, mounts};
+use pg_core::store::StoreMode;
 use pg_core::{Failure, Reason, Result};
 use pg_engine::physical::recover::{Recovered, Request, Until, Wish};
 use pg_engine::physical::throwaway::{self, Shell};
 use pg_engine::physical::times;
+
+use pg_repository::physical::{BaseReader, LineageFolder};
 use serde_json::json;
 
 use super::context::Context;
 use super::report::{Reporter, Success};
 use super::store::{self, Store};
+use super::verdict::Recorder;
 
 pub async fn run(context: &Context, recover: &Recover) -> Result<()> {
     let reporter = Reporter::<Restore>::begin(&context.task, &context.tracker).await?;
@@ -36,7 +41,9 @@ async fn fill_the_volume(context: &Context, recover: &Recover) -> Result<Success
         ));
     }
     remove_an_earlier_attempt().map_err(cannot_write)?;
-    let base = Store::open(context).await?.folder_at(&recover.url)?;
+    let store = Store::open(context).await?;
+    let base = store.folder_at(&recover.url)?;
+    let lineage = LineageFolder::of_base(&base).await?;
     let source = match base.lineage() {
         Some((_, connection)) if recover.takes_any_base => connection,
         _ => base.as_source(),
@@ -51,14 +58,53 @@ async fn fill_the_volume(context: &Context, recover: &Recover) -> Result<Success
         wish,
         identities: store::identities(&task.store)?,
         jobs: None,
-        marks_damage: false,
+        marks_damage: may_mark_damage(context, &store, &recover.url),
     };
-    let recovered = throwaway::recover_for_a_cluster(&request, &shell(context), tracker).await?;
+    let chosen = OnceLock::new();
+    let admit = |base: &BaseReader| {
+        if lineage
+            .as_ref()
+            .is_some_and(|meant| meant.identity != base.manifest.server)
+        {
+            return Err(of_another_server());
+        }
+        chosen.get_or_init(|| base.folder.to_string());
+        Ok(())
+    };
+    let result = throwaway::recover_for_a_cluster(&request, &shell(context), admit, tracker).await;
+    if let Err(failure) = &result
+        && failure.reason == Reason::BackupDamaged
+        && let Some(url) = chosen.get()
+    {
+        let recorder = Recorder {
+            context,
+            catalog: &store.catalog,
+            backup: &recover.backup,
+            url,
+        };
+        recorder.record_damage(failure).await;
+    }
+    let recovered = result?;
     mark_as_recovered(&recover.cluster_uid).map_err(cannot_write)?;
     Ok(Success {
         summary: format!("recovered up to {}", describe_end(&recovered)),
         status: json!({"url": recovered.base.to_string()}),
     })
+}
+
+fn of_another_server() -> Failure {
+    Failure::new(
+        Reason::InvalidConfiguration,
+        "at that moment, another server was archived in this folder",
+        "run kubectl pg store sync, and name the base backup that you mean with --from-backup",
+    )
+}
+
+/// Only in this namespace's own folder.
+pub fn may_mark_damage(context: &Context, store: &Store, url: &str) -> bool {
+    let task = &context.task;
+    let own_folder = store.catalog.folder_in_namespace(&task.namespace, url);
+    own_folder.is_ok() && task.store.mode != StoreMode::ReadOnly
 }
 
 pub fn describe_end(recovered: &Recovered) -> String {

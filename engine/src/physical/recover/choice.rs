@@ -106,6 +106,7 @@ pub fn choose<'a>(
         route.chain.links.clear();
     } else {
         warnings.extend(later_wal(archives, &route));
+        warnings.extend(earlier_server(archives, &route));
     }
     if !route.chain.links.is_empty() {
         warnings.extend(abandoned_wal(&archive.inventory, &route, wanted));
@@ -183,6 +184,19 @@ fn ambiguous(archives: &[Archive], place: usize, route: &Route, others: &[Candid
     )
 }
 
+/// After a disaster, the latest moment may be that of an empty server with the same name.
+fn earlier_server(archives: &[Archive], route: &Route) -> Option<String> {
+    let server = &route.base.manifest.server.system_identifier;
+    let mut others = candidates(archives, None).ok()?;
+    others.retain(|other| other.route.base.manifest.server.system_identifier != *server);
+    let last_moment = others.iter().map(|other| other.route.window().to).max()?;
+    Some(format!(
+        "ANOTHER SERVER was archived here until {}; if this one is its empty replacement, recover \
+         to that time instead",
+        times::in_utc(last_moment)
+    ))
+}
+
 /// `latest` is not the server's last moment if there is WAL that no base backup leads to.
 fn later_wal(archives: &[Archive], route: &Route) -> Option<String> {
     let all_wal = archives.iter().flat_map(|archive| &archive.inventory.wal);
@@ -250,7 +264,7 @@ mod tests {
         let time = second.and_then(|second| DateTime::from_timestamp(second, 0));
         let wish = Wish {
             until: time.map_or(Until::Latest, Until::Time),
-            timeline: None,
+            ..Default::default()
         };
         choose(archives, wish, false, &"s3://b")
     }
@@ -290,5 +304,14 @@ mod tests {
         assert!(at(&archives, Some(15)).is_ok());
         let failure = at(&archives, Some(25)).err().unwrap();
         assert!(failure.cause.contains("more than one server"));
+    }
+
+    #[test]
+    fn the_latest_moment_of_a_replacement_names_the_server_before_it() {
+        let mut archives = [archive(&[10], &[(0, 30)]), archive(&[50], &[(40, 60)])];
+        let earlier = &mut archives[0].inventory.bases[0].manifest.server;
+        earlier.system_identifier.push('1');
+        let warnings = at(&archives, None).unwrap().warnings;
+        assert!(warnings[0].contains("ANOTHER SERVER was archived here until 1970-01-01 00:00:30"));
     }
 }

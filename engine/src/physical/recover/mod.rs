@@ -17,7 +17,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use pg_core::Result;
 use pg_repository::encryption::Identities;
-use pg_repository::format::physical::{Base, BaseManifest, Inventory, Lsn, SegmentSize, Window};
+use pg_repository::format::physical::{Base, Inventory, Lsn, SegmentSize, Window};
 use pg_repository::physical::{BaseReader, LineageFolder};
 use pg_repository::{BackupFolder, ConnectionFolder};
 
@@ -56,7 +56,7 @@ pub struct Recovered {
 /// `admit` may refuse the base backup that is chosen, before it is downloaded.
 pub async fn run(
     request: &Request,
-    admit: impl Fn(&BaseManifest) -> Result<()>,
+    admit: impl Fn(&BaseReader) -> Result<()>,
     tracker: &Arc<Tracker>,
 ) -> Result<Recovered> {
     DataFolder::require_unused(&request.folder)?;
@@ -82,7 +82,7 @@ pub async fn run(
     ));
 
     let base = &choice.route.base;
-    admit(&base.manifest)?;
+
     for warning in &base.manifest.warnings {
         tracker.warn(format!("when the base backup was taken: {warning}"));
     }
@@ -94,11 +94,12 @@ pub async fn run(
             .unwrap_or_else(|| request.source.as_backup()),
         manifest: base.manifest.clone(),
     };
+    admit(&base)?;
     let folder = DataFolder::begin(&request.folder)?;
     let filling = fill(&folder, Arc::new(base), &choice, request, tracker);
     let result = tracker.unless_stopped(Box::pin(filling)).await;
     if result.is_err()
-        && let Err(left) = folder.abandon()
+        && let Err(left) = folder.abandon().await
     {
         tracker.warn(format!(
             "{}; the next recovery into it clears it",

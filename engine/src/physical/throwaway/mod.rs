@@ -15,7 +15,9 @@ use std::time::Instant;
 
 use pg_core::options::Check;
 use pg_core::{Failure, Reason, Result, text};
+
 use pg_repository::format::physical::{BaseManifest, SegmentSize};
+use pg_repository::physical::BaseReader;
 
 pub use self::inspection::Inspected;
 pub use self::shell::Shell;
@@ -67,12 +69,18 @@ pub async fn verify(
 }
 
 /// Leaves the data folder of a server that has shut down cleanly, and that is right for this image.
+/// `admit` may refuse the base backup that is chosen.
 pub async fn recover_for_a_cluster(
     request: &recover::Request,
     shell: &Shell,
+    admit: impl Fn(&BaseReader) -> Result<()>,
     tracker: &Arc<Tracker>,
 ) -> Result<Recovered> {
-    let recovered = download_and_replay(request, shell, fits_a_cluster, tracker).await?;
+    let admit = |base: &BaseReader| {
+        admit(base)?;
+        fits_a_cluster(&base.manifest)
+    };
+    let recovered = download_and_replay(request, shell, admit, tracker).await?;
     let preparing = async {
         let copy = Copy::start(shell, &recovered, tracker).await?;
         handover::run(&copy, shell, tracker).await
@@ -96,25 +104,25 @@ fn fits_a_cluster(base: &BaseManifest) -> Result<()> {
 async fn download_and_replay(
     request: &recover::Request,
     shell: &Shell,
-    admit: fn(&BaseManifest) -> Result<()>,
+    admit: impl Fn(&BaseReader) -> Result<()>,
     tracker: &Arc<Tracker>,
 ) -> Result<Recovered> {
     tracker.step("starting a throwaway server");
     let major = tracker
         .unless_stopped(replay::major_of_the_image(shell))
         .await?;
-    let admit_for_this_image = |base: &BaseManifest| {
-        if base.server.major != major {
+    let admit_for_this_image = |base: &BaseReader| {
+        let major_of_base = base.manifest.server.major;
+        if major_of_base != major {
             return Err(Failure::new(
                 Reason::UnsupportedVersion,
                 format!(
-                    "the base backup is of PostgreSQL {}, and the image has {major}",
-                    base.server.major
+                    "the base backup is of PostgreSQL {major_of_base}, and the image has {major}"
                 ),
                 "use an image of the same major version",
             ));
         }
-        require_room(base, &request.folder)?;
+        require_room(&base.manifest, &request.folder)?;
         admit(base)
     };
     let recovered = Box::pin(recover::run(request, admit_for_this_image, tracker)).await?;
