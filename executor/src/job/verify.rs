@@ -3,7 +3,7 @@
 use pg_api::Restore;
 use pg_api::backup::Method;
 use pg_api::verification::Depth;
-use pg_core::store::StoreMode;
+
 use pg_core::{Failure, Reason, Result, text};
 use pg_engine::physical::recover::{Until, Wish};
 use pg_engine::physical::{self, throwaway};
@@ -164,24 +164,20 @@ async fn recover_and_inspect(
     for check in checks.iter_mut().filter(|check| check.database.is_none()) {
         check.database = manifest.contents.connection_database.clone();
     }
-    let is_own = store
-        .catalog
-        .folder_in_namespace(&task.namespace, &url)
-        .is_ok();
     let request = physical::recover::Request {
         source: folder.as_source(),
         folder: recover::data_folder(),
         wish: Wish {
             until: Until::NextBase,
-            timeline: None,
+            ..Default::default()
         },
         identities: store::identities(&task.store)?,
         jobs: jobs.map(|jobs| jobs as usize),
-        marks_damage: is_own && task.store.mode != StoreMode::ReadOnly,
+        marks_damage: recover::may_mark_damage(context, store, &url),
     };
     let verified = throwaway::verify(&request, &recover::shell(context), &checks, tracker).await?;
     let success = Success {
-        summary: describe(&verified, !checks.is_empty()),
+        summary: describe(&verified),
         status: json!({"url": url, "bytes": manifest.bytes()}),
     };
     Ok(Passed {
@@ -190,7 +186,7 @@ async fn recover_and_inspect(
     })
 }
 
-fn describe(verified: &throwaway::Verified, has_checks: bool) -> String {
+fn describe(verified: &throwaway::Verified) -> String {
     let end = recover::describe_end(&verified.recovered);
     let took = text::duration(verified.seconds);
     let pages = if verified.has_checksums {
@@ -206,7 +202,7 @@ fn describe(verified: &throwaway::Verified, has_checks: bool) -> String {
             text::number(indexes as i64)
         ),
     };
-    let checks = if has_checks {
+    let checks = if verified.inspected.checks > 0 {
         ", and the checks pass"
     } else {
         ""

@@ -46,6 +46,7 @@ pub struct Inspected {
     pub tables: usize,
     /// None are checked if the image lacks amcheck.
     pub indexes: usize,
+    pub checks: usize,
 }
 
 /// The server must be stopped. Returns false if it has no checksums.
@@ -82,7 +83,7 @@ pub async fn run(copy: &Copy, checks: &[Check], tracker: &Tracker) -> Result<Ins
         let inspecting = inspect_database(&session, &mut inspected, tracker).await;
         inspecting.map_err(|failure| failure.within(&format!("database {database:?}")))?;
     }
-    run_checks(copy, checks, tracker).await?;
+    inspected.checks = run_checks(copy, checks, tracker).await?;
     Ok(inspected)
 }
 
@@ -165,22 +166,29 @@ fn damage(cause: String) -> Failure {
     Failure::new(Reason::CheckFailed, cause, DAMAGE_HINT)
 }
 
-async fn run_checks(copy: &Copy, all: &[Check], tracker: &Tracker) -> Result<()> {
+/// Returns how many it has run.
+async fn run_checks(copy: &Copy, all: &[Check], tracker: &Tracker) -> Result<usize> {
+    let mut count = 0;
     for check in all {
-        let Some(database) = check
-            .database
-            .as_ref()
-            .filter(|name| copy.databases.contains(name))
-        else {
-            let name = &check.name;
+        let name = &check.name;
+        let Some(database) = &check.database else {
             tracker.warn(format!(
-                "check {name:?} was not run: the backup does not have its database"
+                "check {name:?} was not run, because it names no database"
             ));
             continue;
         };
+        // A base backup leaves out no database.
+        if !copy.databases.contains(database) {
+            return Err(Failure::new(
+                Reason::CheckFailed,
+                format!("check {name:?} failed: the server had no database {database:?}"),
+                "if it was dropped on purpose, correct the connection's spec.verification.checks",
+            ));
+        }
         tracker.database(Some(database));
-        tracker.step(&format!("running check {:?}", check.name));
+        tracker.step(&format!("running check {name:?}"));
         checks::run(&copy.session(database).await?, check, database).await?;
+        count += 1;
     }
-    Ok(())
+    Ok(count)
 }
