@@ -3,13 +3,16 @@
 use chrono::{DateTime, Utc};
 use pg_core::Result;
 use pg_repository::ConnectionFolder;
-use pg_repository::format::physical::{Inventory, Route, Window};
+use pg_repository::format::physical::{Base, Inventory, Route, Window};
 
 use super::archive::Stretch;
 
 #[derive(Default)]
 pub struct Survey {
-    windows: Vec<Window>,
+    /// Each has the system identifier of its server.
+    windows: Vec<(String, Window)>,
+    /// The server that the archiver was storing.
+    server: Option<String>,
     /// The window that a base backup and the archiver's stretch make together. It grows with the stretch.
     growing: Option<Window>,
     /// The stretch that the archiver was storing.
@@ -32,19 +35,27 @@ pub async fn run(
     };
     for lineage in parent.lineages().await? {
         let own_stretch = stretch.filter(|stretch| stretch.lineage == lineage.name());
+        if own_stretch.is_some() {
+            survey.server = Some(lineage.identity.system_identifier.clone());
+        }
         survey.add(lineage.inventory().await?, own_stretch, oldest_moment);
     }
     Ok(survey)
 }
 
-/// Returns the number of objects that it deleted.
+/// Leaves alone a lineage that has only others' base backups. Returns how many objects it deleted.
 pub async fn delete_expired_wal(
     parent: &ConnectionFolder,
+    installation: &str,
     oldest_moment: DateTime<Utc>,
 ) -> Result<usize> {
     let mut deleted = 0;
     for lineage in parent.lineages().await? {
         let inventory = lineage.inventory().await?;
+        let is_own = |base: &Base| base.manifest.started.installation() == Some(installation);
+        if !inventory.bases.is_empty() && !inventory.bases.iter().any(is_own) {
+            continue;
+        }
         let expired = Vec::from_iter(inventory.expired_wal(oldest_moment).into_iter().cloned());
         lineage.delete_wal(&expired).await?;
         deleted += expired.len();
@@ -61,7 +72,10 @@ impl Survey {
     ) {
         let history = inventory.newest_history();
         let routes = inventory.routes(history.as_ref());
-        self.windows.extend(routes.iter().map(Route::window));
+        for route in &routes {
+            let server = route.base.manifest.server.system_identifier.clone();
+            self.windows.push((server, route.window()));
+        }
         if let Some(stretch) = stretch {
             let leads_to_it = |route: &&Route| {
                 Some(&route.history) == history.as_ref()
@@ -96,14 +110,27 @@ impl Survey {
         self.stretch_id.is_some() && self.growing.is_none()
     }
 
+    /// Another server counts only if it came before this one. Otherwise it could hide a gap.
     pub fn windows(&self) -> Vec<Window> {
-        Window::joined(self.windows.iter().copied().chain(self.growing))
+        let of_this_server = |server: &str| self.server.as_ref().is_none_or(|own| own == server);
+        let own = self
+            .windows
+            .iter()
+            .filter(|(server, _)| of_this_server(server));
+        let first_moment = own.map(|(_, window)| window.from).min();
+        let mut windows = Vec::from_iter(self.growing);
+        for (server, window) in &self.windows {
+            if of_this_server(server) || first_moment.is_none_or(|first| window.to < first) {
+                windows.push(*window);
+            }
+        }
+        Window::joined(windows)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use pg_repository::format::physical::{Base, BaseManifest, Lsn, WalObject};
+    use pg_repository::format::physical::{BaseManifest, Lsn, WalObject};
 
     use super::*;
 
@@ -160,5 +187,23 @@ mod tests {
         survey.extend_with(&stretch(1, 500, 50));
         assert!(survey.needs_a_base());
         assert_eq!(last_second(&survey), 20);
+    }
+
+    #[test]
+    fn another_server_counts_only_before_this_one() {
+        let mut survey = survey_of(vec![WalObject::sample(1, 0, 400, 40)]);
+        survey.server = Some(survey.windows[0].0.clone());
+        let second = |number| DateTime::from_timestamp(number, 0).unwrap();
+        for (from, to) in [(1, 5), (30, 90)] {
+            survey.windows.push((
+                "another".into(),
+                Window {
+                    from: second(from),
+                    to: second(to),
+                },
+            ));
+        }
+        assert_eq!(survey.windows().len(), 2);
+        assert_eq!(last_second(&survey), 40);
     }
 }

@@ -89,7 +89,8 @@ impl Surveyor<'_> {
         // The deletion comes first, so that no window is told that it has made smaller.
         let mut deletion = Ok(0);
         if self.may_delete() {
-            deletion = survey::delete_expired_wal(&folder, oldest_moment).await;
+            let installation = &self.context.task.installation;
+            deletion = survey::delete_expired_wal(&folder, installation, oldest_moment).await;
         }
         let survey = survey::run(&folder, stretch.as_ref(), oldest_moment).await?;
         self.findings.send_modify(|findings| {

@@ -8,11 +8,12 @@ use super::wal_object::WalObject;
 
 impl Inventory {
     /// The newest base backup that is not later than `oldest_moment`, and that the archive's WAL can
-    /// follow. It makes all older ones unnecessary.
+    /// follow. It makes all older ones unnecessary. One that no archive took may be deleted at any time.
     pub fn oldest_needed_base(&self, oldest_moment: DateTime<Utc>) -> Option<&Base> {
         let history = self.newest_history()?;
         let mut routes = self.routes(Some(&history));
         routes.retain(|route| route.history == history);
+        routes.retain(|route| is_of_an_archive(route.base));
         routes.retain(|route| route.chain.complete_until().is_some());
         routes.retain(|route| route.window().from <= oldest_moment);
         let newest = routes.iter().max_by_key(|route| route.window().from)?;
@@ -44,8 +45,12 @@ impl Inventory {
 }
 
 fn awaits_deletion(base: &Base) -> bool {
+    !base.is_pinned && is_of_an_archive(base)
+}
+
+fn is_of_an_archive(base: &Base) -> bool {
     let origin = base.manifest.started.origin.as_ref();
-    !base.is_pinned && origin.is_some_and(|origin| origin.archive().is_some())
+    origin.is_some_and(|origin| origin.archive().is_some())
 }
 
 #[cfg(test)]
@@ -58,12 +63,23 @@ mod tests {
         DateTime::from_timestamp(number, 0).unwrap()
     }
 
-    /// Ten bytes of WAL in each second, for 100 seconds, and a base backup at each of these seconds.
+    /// Ten bytes of WAL in each second, for 100 seconds, and an archive's pinned base backup at each of
+    /// these seconds.
     fn lineage(bases: &[i64]) -> Inventory {
-        let base = |&at: &i64| Base {
-            name: at.to_string(),
-            manifest: BaseManifest::sample(at as u64 * 10, at),
-            is_pinned: false,
+        let base = |&at: &i64| {
+            let mut manifest = BaseManifest::sample(at as u64 * 10, at);
+            manifest.started.origin = Some(Origin {
+                installation: "any".into(),
+                namespace: "shop".into(),
+                name: "base".into(),
+                uid: "1".into(),
+                spec: serde_json::json!({"archive": "db"}),
+            });
+            Base {
+                name: at.to_string(),
+                manifest,
+                is_pinned: true,
+            }
         };
         let object = |at: u64| WalObject::sample(1, at * 10 - 10, at * 10, at as i64);
         Inventory {
@@ -94,13 +110,7 @@ mod tests {
     #[test]
     fn an_archives_base_backup_holds_its_wal_until_it_is_pinned() {
         let mut inventory = lineage(&[20, 50]);
-        inventory.bases[0].manifest.started.origin = Some(Origin {
-            installation: "any".into(),
-            namespace: "shop".into(),
-            name: "base".into(),
-            uid: "1".into(),
-            spec: serde_json::json!({"archive": "db"}),
-        });
+        inventory.bases[0].is_pinned = false;
         assert_eq!(inventory.expired_wal(second(60)).len(), 19);
         inventory.bases[0].is_pinned = true;
         assert_eq!(inventory.expired_wal(second(60)).len(), 49);
@@ -123,5 +133,13 @@ mod tests {
         assert!(inventory.expired_wal(second(60)).is_empty());
         assert!(lineage(&[]).expired_wal(second(60)).is_empty());
         assert_eq!(lineage(&[]).expired_wal(second(101)).len(), 100);
+    }
+
+    #[test]
+    fn a_base_backup_that_no_archive_took_replaces_no_other() {
+        let mut inventory = lineage(&[20, 50]);
+        inventory.bases[1].manifest.started.origin = None;
+        assert_eq!(inventory.oldest_needed_base(second(60)).unwrap().name, "20");
+        assert_eq!(inventory.expired_wal(second(60)).len(), 19);
     }
 }
