@@ -80,7 +80,8 @@ fn readiness(archive: &WalArchive, facts: &ArchiveFacts) -> Statement {
             text::duration(tolerated)
         );
         let hint = format!(
-            "check the store, and give the archiver more CPU; its log: {}",
+            "check the store, and give the archiver more CPU; a standby must follow its primary; the \
+ log: {}",
             logs(archive)
         );
         return denied(&Failure::new(Reason::ArchiveBehind, cause, hint));

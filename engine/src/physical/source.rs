@@ -28,6 +28,9 @@ const PROOF: &str = "
            CASE WHEN NOT pg_is_in_recovery()
                 THEN left(pg_walfile_name(pg_current_wal_flush_lsn()), 8) END AS timeline";
 
+const IS_CUT_OFF: &str =
+    "SELECT pg_is_in_recovery() AND NOT EXISTS (SELECT FROM pg_stat_wal_receiver)";
+
 const DATABASES: &str = "
     SELECT datname::text AS name, oid,
            split_part(current_setting('server_version'), ' ', 1) AS version
@@ -105,6 +108,12 @@ impl Source {
     pub async fn is_standby(&self) -> Result<bool> {
         let query = "SELECT pg_is_in_recovery()";
         self.session.is_true(query, &[], "look at the server").await
+    }
+
+    /// True for a standby that receives nothing from a primary.
+    pub async fn is_cut_off(&self) -> Result<bool> {
+        let row = self.session.query_typed_one(IS_CUT_OFF, &[]).await;
+        Ok(row.doing("look at the server")?.get(0))
     }
 
     pub async fn contents(&self) -> Result<Contents> {

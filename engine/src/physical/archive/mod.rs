@@ -355,7 +355,8 @@ async fn catch_up(
             return Err(failure.into());
         }
     };
-    uploader.add_proof(proof);
+    let is_cut_off = timeout_at(deadline, source.is_cut_off()).await;
+    uploader.add_proof(proof, matches!(is_cut_off, Ok(Ok(true))));
     take_until(proof.lsn, deadline, uploader, stream).await
 }
 

@@ -86,9 +86,10 @@ impl<'a> Uploader<'a> {
         self.has_stored
     }
 
-    pub fn add_proof(&mut self, proof: Proof) {
+    /// The proof of a standby that is cut off says nothing of the present.
+    pub fn add_proof(&mut self, proof: Proof, is_cut_off: bool) {
         self.proofs.add(proof);
-        self.has_new_proof = true;
+        self.has_new_proof = !is_cut_off;
     }
 
     pub fn tell_the_lag(&mut self) {
