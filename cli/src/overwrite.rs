@@ -1,4 +1,4 @@
-//! The `--overwrite` flag of `connection add`, `store add` and `schedule create`.
+//! The `--overwrite` flag of the commands that add or create an object.
 
 use kube::ResourceExt;
 
@@ -14,6 +14,10 @@ pub struct OverwriteFlag {
 }
 
 impl OverwriteFlag {
+    pub fn is_given(self) -> bool {
+        self.overwrite
+    }
+
     /// Creates the object. With `--overwrite`, it replaces an existing object of the same name.
     pub async fn save<K: Kind>(self, session: &Session, object: K) -> Result<K> {
         self.save_with(session, object, |_, new| Ok(new)).await

@@ -3,6 +3,7 @@
 use kube::ResourceExt;
 use pg_api::archive::{ArchiveSettings, WalArchiveSpec};
 use pg_api::{BackupStore, PostgresConnection, WalArchive, names};
+use pg_core::text;
 
 use super::{refuse_if_of_a_cluster, wait};
 use crate::error::{Error, Result};
@@ -10,6 +11,7 @@ use crate::flags::object_name;
 use crate::kubernetes::Session;
 use crate::output;
 use crate::overwrite::{OverwriteFlag, created_or_changed};
+use crate::prompt::Confirmation;
 
 const MAX_NAME_LENGTH: usize = 40;
 
@@ -38,6 +40,8 @@ pub struct Create {
     allow_unbounded_slot: bool,
     #[command(flatten)]
     overwrite: OverwriteFlag,
+    #[command(flatten)]
+    confirmation: Confirmation,
     /// Return at once, and do not wait until the server can be recovered.
     #[arg(long)]
     no_wait: bool,
@@ -58,7 +62,13 @@ impl Create {
         };
         let archive = WalArchive::new(&name, spec);
         if !session.is_client_dry_run() {
-            refuse_a_second_archive(session, &archive).await?;
+            let archives = session.list::<WalArchive>().await?;
+            refuse_a_second_archive(&archives, &archive)?;
+            if self.overwrite.is_given()
+                && let Some(warning) = loss_by_replacing(&archives, &archive)
+            {
+                self.confirmation.ask(session, &warning)?;
+            }
         }
         let archive = self
             .overwrite
@@ -91,13 +101,12 @@ impl Create {
     }
 }
 
-async fn refuse_a_second_archive(session: &Session, new: &WalArchive) -> Result {
+fn refuse_a_second_archive(archives: &[WalArchive], new: &WalArchive) -> Result {
     let is_the_same = |other: &&WalArchive| {
         other.spec.connection == new.spec.connection
             && other.spec.store == new.spec.store
             && other.name_any() != new.name_any()
     };
-    let archives = session.list::<WalArchive>().await?;
     let Some(other) = archives.iter().find(is_the_same) else {
         return Ok(());
     };
@@ -108,6 +117,19 @@ async fn refuse_a_second_archive(session: &Session, new: &WalArchive) -> Result 
             "to change its settings, repeat this command with the name {other} and --overwrite"
         ),
     ))
+}
+
+/// `--keep-for` has a default, so leaving it out can shorten it.
+fn loss_by_replacing(archives: &[WalArchive], new: &WalArchive) -> Option<String> {
+    let existing = archives
+        .iter()
+        .find(|archive| archive.name_any() == new.name_any())?;
+    let before = existing.spec.settings.keep_for_seconds;
+    let after = new.spec.settings.keep_for_seconds;
+    (after < before).then(|| {
+        let (before, after) = (text::duration(before), text::duration(after));
+        format!("This shortens --keep-for from {before} to {after}, and PERMANENTLY DELETES the moments before that.")
+    })
 }
 
 /// What `--overwrite` writes in place of an existing archive.

@@ -7,6 +7,7 @@ use pg_api::condition::{self, DATA_DELETED};
 use pg_api::coverage::Coverage;
 use pg_api::{Backup, BackupStore, Restore, Run, retention};
 use pg_core::Failure;
+use pg_core::time;
 
 use super::latest;
 use crate::error::{Error, Result, retry_on_conflict};
@@ -106,8 +107,32 @@ fn warning(to_delete: &[Backup], all: &[Backup]) -> String {
                  {databases} of connection {connection:?}."
             ));
         }
+        lines.extend(lost_moments(
+            backup,
+            all.iter().filter(|other| !is_deleted(other)),
+        ));
     }
     lines.join("\n")
+}
+
+/// An archive's WAL is of no use without a base backup before it.
+fn lost_moments<'a>(
+    backup: &Backup,
+    remaining: impl Iterator<Item = &'a Backup>,
+) -> Option<String> {
+    let archive = backup.spec.archive.as_ref()?;
+    let base = backup.base()?;
+    let mut others = remaining
+        .filter(|other| other.is_good() && other.spec.store == backup.spec.store)
+        .filter_map(Backup::base);
+    let has_an_older_one = others
+        .any(|other| other.lineage == base.lineage && other.consistent_at < base.consistent_at);
+    (!has_an_older_one).then(|| {
+        format!(
+            "Archive {archive:?} will LOSE EVERY MOMENT from {} until its next base backup.",
+            time::in_utc(base.consistent_at.0)
+        )
+    })
 }
 
 async fn delete(session: &Session, backup: &Backup) -> Result {
