@@ -92,6 +92,13 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "The server keeps over 1 GiB of WAL for {{ $labels.namespace }}/{{ $labels.archive }}"
+        - alert: PostgresArchiveSuspended
+          expr: max by (namespace, archive) (kubectl_pg_archive_suspended) == 1
+          # Nothing measures its slot meanwhile.
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: "The archive {{ $labels.namespace }}/{{ $labels.archive }} is suspended, and its slot grows"
         - alert: PostgresArchiveVerificationFailed
           expr: max by (namespace, archive) (kubectl_pg_archive_verification_failed) == 1
           labels: {severity: critical}

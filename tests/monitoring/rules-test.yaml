@@ -104,6 +104,12 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: "n", archive: a}
             exp_annotations: {summary: The archive n/a is behind its server}
+      - {alertname: PostgresArchiveSuspended, eval_time: 30m}
+      - alertname: PostgresArchiveSuspended
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", archive: paused}
+            exp_annotations: {summary: "The archive n/paused is suspended, and its slot grows"}
       - {alertname: PostgresArchiveNotReady, eval_time: 20m}
       - alertname: PostgresArchiveNotReady
         eval_time: 45m

@@ -24,6 +24,12 @@ pub fn findings(
     let mut findings = Vec::new();
     if let Some(failure) = ready.and_then(condition::failure) {
         findings.push(Finding::problem(subject, failure.cause, failure.hint));
+    } else if archive.spec.suspend && archive.spec.allow_unbounded_slot {
+        findings.push(Finding::problem(
+            subject,
+            "it is suspended, and its slot may fill the server's disk",
+            verb("resume"),
+        ));
     } else if archive.spec.suspend {
         findings.push(Finding::note(
             subject,

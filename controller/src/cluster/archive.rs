@@ -1,6 +1,7 @@
 //! The WalArchive that a cluster's `spec.archive` asks for.
 
 use kube::ResourceExt;
+use pg_api::names::SLOT_FINALIZER;
 use pg_api::{PostgresCluster, WalArchive};
 use serde_json::json;
 
@@ -41,6 +42,10 @@ pub async fn ensure(
 
 async fn delete(archive: Option<&WalArchive>, context: &Context) -> Result<(), ReconcileError> {
     if let Some(archive) = archive.filter(|archive| archive.metadata.deletion_timestamp.is_none()) {
+        // A controller that watches only some namespaces has not added it.
+        context
+            .set_finalizer_named(SLOT_FINALIZER, archive, true)
+            .await?;
         context.delete(archive).await?;
     }
     Ok(())

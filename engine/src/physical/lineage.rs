@@ -102,7 +102,8 @@ pub async fn find_or_create(
         let why =
             last_difference.unwrap_or("is another one than before, or a recovered copy".into());
         tracker.warn(format!(
-            "the server {why}; so it gets a lineage of its own, {name}"
+            "the server {why}; so it gets a lineage of its own, {name}. If the earlier server still runs, \
+             drop the archive's slot there"
         ));
     }
     Ok(Found {
