@@ -2,7 +2,7 @@
 
 use crate::harness::{
     AgeKey, Authority, Bucket, Gate, Ledger, NODE, Postgres, assert_same, flip_a_byte, mc, noise,
-    read_object, recover, recovered, restore, run, text,
+    read_object, recover, recovered, restore, run, text, wait_until,
 };
 
 fn create_tablespace(server: &Postgres, name: &str) {
@@ -214,4 +214,22 @@ fn a_backup_of_a_standby_that_lags_claims_no_moment_that_it_lacks() {
     let moment = text(&base["consistentAt"]);
     assert!(time(moment) < time(&replayed));
     Ledger::assert_has(&recovered(18, &bucket.url(), moment).0, 1);
+}
+
+#[test]
+fn a_backup_whose_only_wal_is_its_checkpoint_comes_back() {
+    for major in [13, 18] {
+        let mut primary = Postgres::start(major);
+        let bucket = Bucket::new();
+        let standby = primary.standby();
+        Ledger::create(&primary).commit(&primary);
+        standby.catch_up_with(&primary);
+        primary.down("INT");
+        let has_all = "SELECT pg_last_wal_replay_lsn() = pg_last_wal_receive_lsn()";
+        wait_until("the last checkpoint", || {
+            standby.sql("postgres", has_all) == "t"
+        });
+        let base = bucket.base_of(&standby);
+        Ledger::assert_has(&recovered(major, &base, "latest").0, 1);
+    }
 }

@@ -99,16 +99,17 @@ include_if_exists = '{TARGET_FILE}'
 /// A hot standby would need the source's `max_connections` and more, as they were at any time in the WAL.
 /// `restore_command` must be set, and when it fails the server reads `pg_wal`.
 fn target(history: &History, found: &Found) -> String {
+    let position = found.target.map(|lsn| lsn.to_string()).unwrap_or_default();
     format!(
         "\
-recovery_target_lsn = '{}'
+recovery_target_lsn = '{position}'
 recovery_target_timeline = {}
 recovery_target_action = promote
 hot_standby = off
 restore_command = 'exit 1'
 recovery_end_command = 'rm {TARGET_FILE}'
 ",
-        found.target, history.timeline
+        history.timeline
     )
 }
 

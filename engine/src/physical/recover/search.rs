@@ -13,8 +13,9 @@ use crate::physical::records::{Meaning, Record};
 use crate::physical::times;
 
 pub struct Found {
-    /// The start of the last record to replay.
-    pub target: Lsn,
+    /// The start of the last record to replay. `None` if that is the first one too: the server does not
+    /// replay the checkpoint that it starts from, and so would never reach such a target.
+    pub target: Option<Lsn>,
     /// The end of that record.
     pub end: Lsn,
     pub last_commit: Option<DateTime<Utc>>,
@@ -28,6 +29,7 @@ pub struct Found {
 pub struct Search {
     found: Found,
     time: Option<DateTime<Utc>>,
+    base_start: Lsn,
     base_end: Lsn,
     has_had_minimal_wal: bool,
     pub is_over: bool,
@@ -38,7 +40,7 @@ impl Search {
     pub fn new(base: &BaseManifest, time: Option<DateTime<Utc>>) -> Self {
         Self {
             found: Found {
-                target: base.start,
+                target: None,
                 end: base.start,
                 last_commit: None,
                 new_tablespaces: Vec::new(),
@@ -46,6 +48,7 @@ impl Search {
                 max_locks_per_transaction: base.max_locks_per_transaction,
             },
             time,
+            base_start: base.start,
             base_end: base.end,
             has_had_minimal_wal: false,
             is_over: false,
@@ -55,7 +58,8 @@ impl Search {
     pub fn look_at(&mut self, record: Record) -> Result<()> {
         let found = &mut self.found;
         if found.end < self.base_end {
-            found.target = record.start;
+            let is_the_first = found.end == self.base_start;
+            found.target = (!is_the_first).then_some(record.start);
             found.end = record.end;
         }
         match record.meaning() {
@@ -71,7 +75,7 @@ impl Search {
             Some(Meaning::MinimalWal) => self.has_had_minimal_wal = true,
             Some(Meaning::Commit(time)) => {
                 found.last_commit = Some(time);
-                found.target = record.start;
+                found.target = Some(record.start);
                 found.end = record.end;
             }
             Some(Meaning::CreateTablespace(oid)) => found.new_tablespaces.push((oid, record)),
