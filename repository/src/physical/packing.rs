@@ -41,12 +41,21 @@ pub struct Packed {
 impl Packed {
     /// Decrypts, decompresses and checks it. That takes a while, and nothing in it waits.
     pub fn unpack(self, identities: &Identities) -> Result<Vec<u8>> {
+        self.unpack_into(Vec::new(), identities)
+    }
+
+    /// Overwrites `plain`. Large buffers that many threads allocate are seldom given back, so a caller
+    /// with many objects brings its own.
+    pub fn unpack_into(self, mut plain: Vec<u8>, identities: &Identities) -> Result<Vec<u8>> {
         let path = &self.path;
         let compressed = match &self.recipients {
             Some(recipients) => identities.decrypt(path, &self.stored, recipients)?,
             None => self.stored,
         };
-        let plain = bulk::decompress(&compressed, self.plain_bytes)
+        plain.clear();
+        plain.reserve_exact(self.plain_bytes);
+        bulk::Decompressor::new()
+            .and_then(|mut zstd| zstd.decompress_to_buffer(&compressed, &mut plain))
             .map_err(|error| damaged(format!("{path}: {error}")))?;
         let has_its_hash = self
             .sha256

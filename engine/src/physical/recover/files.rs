@@ -10,9 +10,10 @@ use pg_core::{Failure, Result};
 use pg_repository::encryption::Identities;
 use pg_repository::format::damaged;
 use pg_repository::format::physical::{BaseChunk, Part, Stream};
-use pg_repository::physical::BaseReader;
+use pg_repository::physical::{BaseReader, Packed};
 use tar::EntryType;
 use tokio::sync::mpsc;
+use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::configuration;
@@ -51,8 +52,8 @@ pub async fn extract(
         let unpacking = folder
             .writers
             .spawn_blocking(move || unpack(receiver, &root, part));
-        let at_once = workers * CHUNKS_PER_WORKER;
-        let downloaded = download(base, stream, identities, at_once, sender, tracker).await;
+
+        let downloaded = download(base, stream, identities, workers, sender, tracker).await;
         let unpacked = unpacking.await.map_err(Failure::internal)?;
         // A download that fails also cuts the tar file short.
         downloaded?;
@@ -65,17 +66,32 @@ async fn download(
     base: &Arc<BaseReader>,
     stream: &Stream,
     identities: &Identities,
-    at_once: usize,
+    workers: usize,
     sender: mpsc::Sender<Vec<u8>>,
     tracker: &Tracker,
 ) -> Result<()> {
-    let start = |(path, chunk): (String, &BaseChunk)| {
-        let fetching = fetch(base.clone(), path, chunk.clone(), identities.clone());
+    let fetch = |(path, chunk): (String, &BaseChunk)| {
+        let (base, chunk) = (base.clone(), chunk.clone());
+        let fetching = async move {
+            let packed = base.fetch_chunk(&path, &chunk).await?;
+            Ok((packed, chunk.plain_bytes as usize))
+        };
         AbortOnDropHandle::new(tokio::spawn(fetching))
     };
-    let mut chunks = futures::stream::iter(stream.with_paths().map(start)).buffered(at_once);
+    // Chunks wait compressed. Only as many are unpacked as there are workers.
+    let fetched =
+        futures::stream::iter(stream.with_paths().map(fetch)).buffered(workers * CHUNKS_PER_WORKER);
+    let unpack = async |fetched: Result<Result<(Packed, usize)>, JoinError>| {
+        let (packed, plain_bytes) = fetched.map_err(Failure::internal)??;
+        let buffer = Vec::with_capacity(plain_bytes);
+        let identities = identities.clone();
+        let unpacking =
+            tokio::task::spawn_blocking(move || packed.unpack_into(buffer, &identities));
+        unpacking.await.map_err(Failure::internal)?
+    };
+    let mut chunks = fetched.map(&unpack).buffered(workers);
     while let Some(plain) = chunks.next().await {
-        let plain = plain.map_err(Failure::internal)??;
+        let plain = plain?;
         tracker.moved(0, plain.len() as i64);
         // The receiver has failed, or has reached the zeros at the end of the tar file.
         if sender.send(plain).await.is_err() {
@@ -83,17 +99,6 @@ async fn download(
         }
     }
     Ok(())
-}
-
-async fn fetch(
-    base: Arc<BaseReader>,
-    path: String,
-    chunk: BaseChunk,
-    identities: Identities,
-) -> Result<Vec<u8>> {
-    let packed = base.fetch_chunk(&path, &chunk).await?;
-    let unpacking = tokio::task::spawn_blocking(move || packed.unpack(&identities));
-    unpacking.await.map_err(Failure::internal)?
 }
 
 /// The chunks of one tar file, as they arrive.

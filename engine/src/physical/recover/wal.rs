@@ -197,6 +197,8 @@ struct Assembler {
     position: Lsn,
     reader: Reader,
     search: Search,
+    /// Each object is unpacked into it.
+    buffer: Vec<u8>,
 }
 
 impl Assembler {
@@ -227,6 +229,7 @@ impl Assembler {
             position: first,
             reader: Reader::new(size, magic, first, manifest.start),
             search: Search::new(manifest, choice.time),
+            buffer: Vec::new(),
         })
     }
 
@@ -234,10 +237,10 @@ impl Assembler {
         let Fetched {
             start, end, packed, ..
         } = fetched;
-        let wal = packed
-            .unpack(&self.identities)
+        let unpacked = packed
+            .unpack_into(std::mem::take(&mut self.buffer), &self.identities)
             .map_err(|failure| self.explain(failure))?;
-        let wal = &wal[..wal.len().min((end - start) as usize)];
+        let wal = &unpacked[..unpacked.len().min((end - start) as usize)];
         let (known, mut new) = wal.split_at(wal.len().min((self.position - start) as usize));
         // This is where a base backup of another copy of the server shows.
         if !known.is_empty() && start >= self.first {
@@ -258,6 +261,7 @@ impl Assembler {
         {
             self.search.look_at(record)?;
         }
+        self.buffer = unpacked;
         Ok(())
     }
 
