@@ -50,7 +50,8 @@ struct Trial {
 impl Trial {
     fn new(seed: usize) -> Self {
         let major = 13 + (seed % 6) as u32;
-        let primary = Postgres::start_with(major, "max_slot_wal_keep_size = 1GB");
+        let settings = "max_slot_wal_keep_size = 1GB\nwal_retrieve_retry_interval = 100ms";
+        let primary = Postgres::start_with(major, settings);
         let mut trial = Self {
             archiver: None,
             ledger: Ledger::create(&primary),
@@ -130,6 +131,8 @@ impl Trial {
     }
 
     fn lose_wal(&mut self) {
+        // Only the archiver is to lose it.
+        self.standby.catch_up_with(&self.primary);
         self.archiver = None;
         let set = |trial: &Self, value: &str| {
             for setting in ["wal_keep_size", "max_slot_wal_keep_size"] {
