@@ -189,7 +189,7 @@ fn commits_that_a_failover_loses_are_replayed_only_if_their_timeline_is_asked_fo
     let bucket = Bucket::new();
     let mut ledger = Ledger::create(&primary);
     let mut standby = primary.standby();
-    let _archiver = archiving(bucket.archive(&primary.url("postgres")));
+    let archiver = archiving(bucket.archive(&primary.url("postgres")));
     bucket.base_of(&primary);
     ledger.commit(&primary);
     standby.catch_up_with(&primary);
@@ -213,6 +213,26 @@ fn commits_that_a_failover_loses_are_replayed_only_if_their_timeline_is_asked_fo
     recover(&bucket.url(), &copy).words("--timeline 1").ok();
     copy.start_recovered();
     Ledger::assert_has(&copy, 4);
+
+    // Without the new timeline's first segment, PostgreSQL would take the old one's.
+    let first_segment = standby.sql("postgres", "SELECT pg_walfile_name(pg_switch_wal())");
+    ledger.commit(&standby);
+    bucket.wait_for_wal_of(&standby);
+    drop(archiver);
+    for url in bucket
+        .wal()
+        .iter()
+        .filter(|url| url.contains(&first_segment))
+    {
+        mc(&format!("rm {url}")).ok();
+    }
+    let (copy, result) = recovered(18, &bucket.url(), "latest");
+    Ledger::assert_has(&copy, 1);
+    assert!(
+        result["warnings"]
+            .to_string()
+            .contains("a gap lies between")
+    );
 }
 
 #[test]

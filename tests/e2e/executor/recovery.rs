@@ -66,6 +66,31 @@ fn any_time_in_the_window_is_exact_and_any_other_is_refused_before_a_download() 
 }
 
 #[test]
+fn restore_points_and_visibility_records_neither_end_nor_break_a_replay() {
+    let Archived {
+        server,
+        bucket,
+        ledger,
+        ..
+    } = &mut archived(18);
+    for _ in 0..2 {
+        server.sql("postgres", "SELECT pg_create_restore_point('twice')");
+        ledger.commit(server);
+        server.sql("postgres", "VACUUM FREEZE ledger");
+    }
+    let time = ledger.commit(server);
+    // This one ends after the time, so the older one must be taken.
+    bucket.base_of(server);
+    ledger.commit(server);
+    bucket.wait_for_wal_of(server);
+    Ledger::assert_has(&recovered(18, &bucket.url(), &time).0, 3);
+    recover(&bucket.url(), &Postgres::empty(18))
+        .words("--at twice")
+        .exits_with(2)
+        .says(&["twice"]);
+}
+
+#[test]
 fn a_time_just_before_a_drop_database_has_the_database() {
     for major in [13, 18] {
         let Archived { server, bucket, .. } = &archived(major);
