@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use crate::format::StreamHasher;
 use crate::format::layout::DatabasePaths;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -210,9 +211,8 @@ pub struct Stored {
 
 impl Stored {
     pub fn of(content: &[u8]) -> Self {
-        Self {
-            bytes: content.len() as i64,
-            sha256: hex::encode(openssl::sha::sha256(content)),
-        }
+        let mut hasher = StreamHasher::default();
+        hasher.update(content);
+        hasher.finish()
     }
 }

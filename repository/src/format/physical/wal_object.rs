@@ -4,6 +4,7 @@ use chrono::{DateTime, NaiveDateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::position::{Lsn, SegmentSize};
+use crate::format::manifest::Stored;
 
 const TIME: &str = "%Y%m%dT%H%M%S%.6fZ";
 
@@ -24,7 +25,7 @@ pub struct WalObject {
 
 impl WalObject {
     pub fn hash(wal: &[u8]) -> String {
-        hex::encode(openssl::sha::sha256(wal))
+        Stored::of(wal).sha256
     }
 
     pub fn bytes(&self) -> u64 {

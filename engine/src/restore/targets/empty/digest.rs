@@ -90,17 +90,18 @@ mod tests {
                      SELECT pg_catalog.lowrite(0, '\x61');
                      SELECT pg_catalog.lowrite(0, E'\\x62');
                      SELECT pg_catalog.lo_close(0);";
+        let digest_of = |bytes: &[u8]| {
+            let mut hash = openssl::sha::Sha256::new();
+            hash.update(bytes);
+            hash.finish()
+        };
         let mut script = Script::default();
         for line in text.lines() {
             script.read(line.trim().as_bytes());
         }
         assert_eq!(
             script.digests,
-            [
-                (7, openssl::sha::sha256(b"ab")),
-                (8, openssl::sha::sha256(b""))
-            ]
-            .into()
+            [(7, digest_of(b"ab")), (8, digest_of(b""))].into()
         );
     }
 }
