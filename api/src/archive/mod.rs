@@ -206,6 +206,7 @@ pub fn digest_of_bases(bases: &[&Backup]) -> String {
             backup.is_good(),
             is_pinned,
             failure,
+            backup.verified_at(),
         ));
     }
     facts.sort();

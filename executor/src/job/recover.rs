@@ -110,7 +110,10 @@ pub fn may_mark_damage(context: &Context, store: &Store, url: &str) -> bool {
 pub fn describe_end(recovered: &Recovered) -> String {
     match recovered.last_commit {
         Some(time) => format!("the commit at {}", times::in_utc(time)),
-        None => "the end of the base backup".into(),
+        None => format!(
+            "the base backup of {}",
+            times::in_utc(recovered.consistent_at)
+        ),
     }
 }
 

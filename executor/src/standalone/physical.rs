@@ -147,7 +147,10 @@ pub async fn recover(
     let recovered = recover::run(&request, |_| Ok(()), tracker).await?;
     let up_to = match recovered.last_commit {
         Some(time) => format!("the commit at {}", times::in_utc_and_local_time(time)),
-        None => "the end of the base backup".into(),
+        None => format!(
+            "the base backup of {}",
+            times::in_utc_and_local_time(recovered.consistent_at)
+        ),
     };
     let folder = request.folder.display().to_string();
     tracker.say(&format!(

@@ -121,15 +121,28 @@ pub fn choose<'a>(
 }
 
 /// The inventory has one base backup, and `others` are all of its lineage.
-pub fn towards_the_next_base(inventory: &Inventory, others: &[Base]) -> Until {
+/// Also returns a warning if WAL is missing on the way.
+pub fn towards_the_next_base(inventory: &Inventory, others: &[Base]) -> (Until, Option<String>) {
     let routes = inventory.routes(inventory.newest_history().as_ref());
     let window = routes.first().map(Route::window);
     let Some(window) = window.filter(|window| window.from < window.to) else {
-        return Until::NotSaid;
+        return (Until::NotSaid, None);
     };
     let times = others.iter().map(|base| base.manifest.consistent_at);
     let later = times.filter(|time| *time > window.from);
-    Until::Time(later.fold(window.to, Ord::min))
+    let last_heard = inventory
+        .wal
+        .iter()
+        .map(|object| object.complete_until)
+        .max();
+    let goal = later.chain(last_heard).min().unwrap_or(window.to);
+    let warning = (window.to < goal).then(|| {
+        format!(
+            "the archive has a GAP after {}, so the WAL is verified only up to there",
+            times::in_utc(window.to)
+        )
+    });
+    (Until::Time(goal.min(window.to)), warning)
 }
 
 fn candidates(archives: &[Archive], timeline: Option<u32>) -> Result<Vec<Candidate<'_>>> {
@@ -313,5 +326,16 @@ mod tests {
         earlier.system_identifier.push('1');
         let warnings = at(&archives, None).unwrap().warnings;
         assert!(warnings[0].contains("ANOTHER SERVER was archived here until 1970-01-01 00:00:30"));
+    }
+
+    #[test]
+    fn a_verification_goes_to_the_next_base_and_tells_of_a_gap_before_it() {
+        let inventory = archive(&[10], &[(0, 30), (40, 60)]).inventory;
+        let second = |number| Until::Time(DateTime::from_timestamp(number, 0).unwrap());
+        let next = archive(&[20], &[]).inventory.bases;
+        assert_eq!(towards_the_next_base(&inventory, &next), (second(20), None));
+        let (until, warning) = towards_the_next_base(&inventory, &[]);
+        assert_eq!(until, second(30));
+        assert!(warning.unwrap().contains("GAP after 1970-01-01 00:00:30"));
     }
 }

@@ -50,6 +50,8 @@ pub struct Recovered {
     pub end: Lsn,
     /// The time of the last commit, if the WAL that is replayed has one.
     pub last_commit: Option<DateTime<Utc>>,
+    /// The base backup's own moment.
+    pub consistent_at: DateTime<Utc>,
     pub windows: Vec<Window>,
 }
 
@@ -138,10 +140,12 @@ async fn read_archives(
         None => Inventory::default(),
     };
     let others = std::mem::replace(&mut inventory.bases, vec![base]);
-    if *until == Until::NextBase {
-        *until = choice::towards_the_next_base(&inventory, &others);
-    }
     inventory.complaints.clear();
+    if *until == Until::NextBase {
+        let (time, warning) = choice::towards_the_next_base(&inventory, &others);
+        *until = time;
+        inventory.complaints.extend(warning);
+    }
     Ok((vec![Archive { lineage, inventory }], Some(folder)))
 }
 
@@ -172,6 +176,7 @@ async fn fill(
         start: manifest.start,
         end: found.end,
         last_commit: found.last_commit,
+        consistent_at: manifest.consistent_at,
         windows: choice.windows.clone(),
     })
 }

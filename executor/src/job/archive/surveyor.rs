@@ -20,6 +20,10 @@ const PAUSE_AFTER_A_FAILURE: Duration = Duration::from_secs(5);
 /// Time alone makes base backups expire, so the bucket is also listed several times within `keepFor`.
 const LISTINGS_WITHIN_KEEP_FOR: i64 = 8;
 const LONGEST_PAUSE_SECONDS: i64 = 3600;
+/// Something else may remove WAL from the bucket, and all that is stored after that is of no use.
+const PAUSE_WHILE_BUSY: Duration = Duration::from_secs(300);
+/// A bucket that is slow to list is listed less often.
+const PAUSE_IN_LISTINGS: u32 = 100;
 
 #[derive(Default)]
 pub struct Findings {
@@ -43,15 +47,28 @@ impl Surveyor<'_> {
     pub async fn run(&self) -> Infallible {
         let seconds = self.work.keep_for_seconds / LISTINGS_WITHIN_KEEP_FOR;
         let pause = Duration::from_secs(seconds.clamp(1, LONGEST_PAUSE_SECONDS).unsigned_abs());
-        let mut next_listing = Instant::now();
+        let mut listed_at = Instant::now();
+        let mut listed_end = None;
+        let mut pause_while_busy = PAUSE_WHILE_BUSY;
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
-            let is_outdated = self.is_outdated();
-            if !is_outdated && Instant::now() < next_listing {
+            let stored_end = self
+                .state
+                .borrow()
+                .stretch
+                .as_ref()
+                .map(|stretch| stretch.end);
+            let is_busy = stored_end != listed_end;
+            let age = listed_at.elapsed();
+            let is_due = age >= pause || (is_busy && age >= pause_while_busy);
+            if !is_due && !self.is_outdated() {
                 continue;
             }
+            let began = Instant::now();
             let failure = self.survey_and_prune().await.err();
-            next_listing = Instant::now() + pause;
+            listed_at = Instant::now();
+            listed_end = stored_end;
+            pause_while_busy = PAUSE_WHILE_BUSY.max(began.elapsed() * PAUSE_IN_LISTINGS);
             let has_failed = failure.is_some();
             self.findings
                 .send_modify(|findings| findings.failure = failure);
