@@ -28,7 +28,7 @@ const LEFT_OUT: [&str; 5] = [
     "backup_manifest",
     TARGET_FILE,
 ];
-/// For a source that keeps its own outside of the data folder, as on Debian.
+/// For a source that keeps its own outside of the data folder, as on Debian and in our clusters.
 const ACCESS_RULES: &str = "\
 local all all peer
 host all all 127.0.0.1/32 md5
@@ -65,15 +65,26 @@ pub fn write(
         folder.write(&name, &text.unwrap_or_default())?;
     }
     write_tablespaces(folder, base, found)?;
-    for (name, content) in [("pg_hba.conf", ACCESS_RULES), ("pg_ident.conf", "")] {
-        if !folder.path.join(name).exists() {
-            folder.write(name, content)?;
-        }
+    let access_rules = fs::read(folder.path.join("pg_hba.conf")).unwrap_or_default();
+    if admits_nobody(&String::from_utf8_lossy(&access_rules)) {
+        folder.write("pg_hba.conf", ACCESS_RULES)?;
+    }
+    if !folder.path.join("pg_ident.conf").exists() {
+        folder.write("pg_ident.conf", "")?;
     }
     folder.write("postgresql.conf", &settings(base, found))?;
     folder.write("postgresql.auto.conf", "")?;
     folder.write(TARGET_FILE, &target(history, found))?;
     folder.write("recovery.signal", "")
+}
+
+fn admits_nobody(access_rules: &str) -> bool {
+    access_rules.lines().all(|line| {
+        let rule = line.split('#').next().unwrap_or_default();
+        rule.split_whitespace()
+            .last()
+            .is_none_or(|method| method == "reject")
+    })
 }
 
 /// The sizes of the WAL are those that initdb gives. The defaults are too small for large segments.
@@ -139,4 +150,18 @@ fn write_tablespaces(folder: &DataFolder, base: &BaseManifest, found: &Found) ->
         link_to_it().map_err(cannot_write(&link))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_rules_that_admit_nobody_are_replaced() {
+        assert!(admits_nobody(""));
+        assert!(admits_nobody("# trust\n\nlocal all all reject # all\n"));
+        assert!(!admits_nobody(
+            "local all all reject\nhost all all all md5\n"
+        ));
+    }
 }
