@@ -34,7 +34,9 @@ pub fn point_in_time(typed: &str) -> Result<Timestamp, &'static str> {
 /// As [`point_in_time`], without durations.
 pub fn timestamp(typed: &str) -> Option<Timestamp> {
     let typed = typed.trim().trim_end_matches("UTC").trim();
-    typed.parse().ok().or_else(|| time_in_utc(typed))
+    // `date` puts a space before the offset.
+    let typed = typed.replace(" +", "+").replace(" -", "-");
+    typed.parse().ok().or_else(|| time_in_utc(&typed))
 }
 
 /// In this form, [`timestamp`] takes it back.
@@ -70,6 +72,8 @@ mod tests {
             "2026-12-24 00:00",
             "2026-12-24 00:00:00 UTC",
             "2026-12-24T01:00+01:00",
+            "2026-12-24 01:00:00 +0100",
+            "2026-12-23 19:00:00 -0500",
             "2026-12-24T00:00:00Z",
         ] {
             let time = point_in_time(typed).unwrap();
