@@ -97,8 +97,24 @@ impl Create {
             .await?;
         connection.admit_physical()?;
         store.admit_backup()?;
+        require_a_key_to_verify(&self.settings, &store)?;
         Ok((connection.name_any(), store.name_any()))
     }
+}
+
+/// Each verification would fail, and then nothing would be pruned.
+pub fn require_a_key_to_verify(settings: &ArchiveSettings, store: &BackupStore) -> Result {
+    let encryption = &store.spec.encryption;
+    if settings.verify && !encryption.recipients.is_empty() && encryption.identity.is_none() {
+        return Err(Error::new(
+            format!(
+                "--verify needs a private key, and store {:?} has none",
+                store.name_any()
+            ),
+            "add the store again with --identity-secret and --overwrite, or leave out --verify",
+        ));
+    }
+    Ok(())
 }
 
 fn refuse_a_second_archive(archives: &[WalArchive], new: &WalArchive) -> Result {

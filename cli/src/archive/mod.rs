@@ -1,6 +1,6 @@
 //! `kubectl pg archive`.
 
-mod create;
+pub mod create;
 mod delete;
 pub mod describe;
 pub mod wait;

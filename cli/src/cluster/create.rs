@@ -155,7 +155,7 @@ impl Create {
         let backup_store = self.backup_store(session).await?;
         let mut spec = self.spec(backup.as_ref(), backup_store);
         if let Some(plan) = &plan {
-            plan.apply_to(&mut spec, session).await?;
+            plan.apply_to(&self.name, &mut spec, session).await?;
         }
         spec.validate()?;
         let cluster = session
@@ -218,6 +218,7 @@ impl Create {
             .named_or_only(self.backup_store.as_deref(), "--backup-store")
             .await?;
         store.admit_backup()?;
+        archive::create::require_a_key_to_verify(&self.archive_settings, &store)?;
         Ok(Some(store.name_any()))
     }
 

@@ -5,6 +5,7 @@ mod detect;
 mod secret;
 
 use kube::ResourceExt;
+use pg_api::WalArchive;
 use pg_api::connection::{
     AllowRestore, CaSecret, LoginKeys, LoginSecret, PostgresConnectionSpec, Replication,
     RestorePolicy, Tls,
@@ -16,8 +17,10 @@ use pg_core::postgres_url::SslMode;
 use pg_core::text;
 
 use self::secret::{KeyFlags, SecretContents};
+use crate::error::Error;
 use crate::error::Result;
 use crate::flags::{number_in, object_name, one_of};
+use crate::kubernetes::Scope;
 use crate::kubernetes::Session;
 use crate::output::describe;
 use crate::output::list::{self, Row};
@@ -151,6 +154,12 @@ impl Add {
     async fn run(self, session: &Session) -> Result {
         let mut spec = self.spec();
         spec.validate()?;
+        if spec.replication.is_none()
+            && self.flags.overwrite.is_given()
+            && !session.is_client_dry_run()
+        {
+            refuse_if_archived(session, &self.name).await?;
+        }
         if let Some(secret) = SecretContents::read(session, &self.secret).await {
             detect::fill_in(&mut spec, &secret, &self.keys)?;
         }
@@ -244,4 +253,24 @@ impl Row for PostgresConnection {
             spec.tls.mode.to_string(),
         ]
     }
+}
+
+/// Without its login for replication, the archive would stop.
+async fn refuse_if_archived(session: &Session, connection: &str) -> Result {
+    let archives = session
+        .list_if_installed::<WalArchive>(Scope::Namespace)
+        .await?;
+    let Some(archive) = archives
+        .iter()
+        .find(|archive| archive.spec.connection == connection)
+    else {
+        return Ok(());
+    };
+    Err(Error::new(
+        format!(
+            "this would remove the replication login, and so stop archive {:?}",
+            archive.name_any()
+        ),
+        "give --replication-secret again, or delete the archive first",
+    ))
 }

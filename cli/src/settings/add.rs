@@ -13,7 +13,7 @@ use crate::{output, terminal};
 #[derive(clap::Args, Clone, Copy)]
 pub struct AddFlags {
     #[command(flatten)]
-    overwrite: OverwriteFlag,
+    pub overwrite: OverwriteFlag,
     /// Do not check it from a Job now. It is still checked when its settings change.
     #[arg(long)]
     no_check: bool,
