@@ -296,16 +296,20 @@ impl PostgresConnection {
             return Ok(());
         }
         let name = self.name_any();
-        let namespace = self.namespace().unwrap_or_default();
         let patch = serde_json::json!({"spec": {"restore": {"allow": AllowRestore::Replace}}});
         Err(Failure::new(
             Reason::NotAllowed,
             format!("connection {name:?} does not allow a database to be replaced"),
-            format!(
-                "have an admin run: kubectl patch pgconnection {name} -n {namespace} \
-                 --type merge -p '{patch}'"
-            ),
+            self.how_to_patch(&patch),
         ))
+    }
+
+    fn how_to_patch(&self, patch: &serde_json::Value) -> String {
+        let name = self.name_any();
+        let namespace = self.namespace().unwrap_or_default();
+        format!(
+            "have an admin run: kubectl patch pgconnection {name} -n {namespace} --type merge -p '{patch}'"
+        )
     }
 
     /// Fails unless a backup of the connection `source` may be restored into this one.
@@ -320,18 +324,19 @@ impl PostgresConnection {
                  spec.restore.allow to NewDatabase",
             ));
         }
-        let is_allowed = if policy.from.is_empty() {
-            source == name
-        } else {
-            policy.from.iter().any(|allowed| allowed == source)
-        };
-        if is_allowed {
+        let mut allowed = policy.from.clone();
+        if allowed.is_empty() {
+            allowed.push(name.clone());
+        }
+        if allowed.iter().any(|allowed| allowed == source) {
             return Ok(());
         }
+        allowed.push(source.into());
+        let patch = serde_json::json!({"spec": {"restore": {"from": allowed}}});
         Err(Failure::new(
             Reason::NotAllowed,
             format!("connection {name:?} does not accept backups of connection {source:?}"),
-            format!("have an admin add {source:?} to its spec.restore.from"),
+            self.how_to_patch(&patch),
         ))
     }
 }

@@ -54,6 +54,9 @@ impl Progress {
         }
         let done = text::size(self.bytes);
         let total = text::size(self.total_bytes);
+        if self.rows == 0 {
+            return format!("{activity}: {done} of about {total}");
+        }
         let rows = text::count(self.rows, "row");
         format!("{activity}: {done} of about {total}, {rows}")
     }

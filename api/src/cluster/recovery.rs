@@ -78,9 +78,17 @@ impl Recovery {
         let best = bases.iter().rfind(is_early_enough).or(bases.first());
         best.copied().ok_or_else(|| {
             let connection = self.connection.as_deref().unwrap_or_default();
+            let mut cause = format!("there is no good base backup of connection {connection:?}");
+            let all_bases = backups
+                .iter()
+                .filter(|backup| backup.base().is_some() && backup.is_good());
+            let others = BTreeSet::from_iter(all_bases.map(|base| base.spec.connection.as_str()));
+            if !others.is_empty() && !others.contains(connection) {
+                cause += &format!(", only of {}", text::some_quoted(others));
+            }
             Failure::new(
                 Reason::BackupNotFound,
-                format!("there is no good base backup of connection {connection:?}"),
+                cause,
                 "if it was archived from another Kubernetes cluster, or its namespace was deleted, \
                  first run: kubectl pg store sync",
             )

@@ -9,7 +9,10 @@ use pg_api::cluster::recovery::Recovery;
 use pg_api::cluster::{PostgresClusterSpec, names};
 use pg_api::names::LATEST;
 use pg_api::object::is_owned_by;
-use pg_api::{Backup, BackupStore, Phase, PostgresCluster, Restore, Run, WalArchive, condition};
+use pg_api::{
+    Backup, BackupStore, Phase, PostgresCluster, PostgresConnection, Restore, Run, WalArchive,
+    condition,
+};
 use pg_core::time::{self, Moment};
 use pg_core::{Reason, version};
 
@@ -115,8 +118,32 @@ impl RecoveryFlags {
                 archive.filter(|_| !may_use_other_wal),
                 Timestamp::now(),
             )?;
+        } else if takes_any_base && let Some(warning) = why_latest_may_be_old(&base, &archives) {
+            terminal::warn(&warning);
         }
         Ok(Some(Plan { base, recovery }))
+    }
+}
+
+fn why_latest_may_be_old(base: &Backup, archives: &[WalArchive]) -> Option<String> {
+    let is_of_the_connection =
+        |archive: &&WalArchive| archive.spec.connection == base.spec.connection;
+    let own = archives.iter().find(|archive| archive.has_base(base));
+    let archive = own.or(archives.iter().find(is_of_the_connection))?;
+    let name = archive.name_any();
+    if base.is_foreign() {
+        None
+    } else if own.is_none() {
+        let store = &archive.spec.store;
+        Some(format!(
+            "archive {name:?} is in store {store:?}, and may have LATER COMMITS: --from-store {store}"
+        ))
+    } else if archive.spec.suspend {
+        Some(format!(
+            "archive {name:?} is suspended, so this LACKS THE COMMITS since then"
+        ))
+    } else {
+        None
     }
 }
 
@@ -158,12 +185,36 @@ fn refuse_if_certainly_outside(
 }
 
 impl Plan {
-    pub async fn apply_to(&self, spec: &mut PostgresClusterSpec, session: &Session) -> Result {
+    pub async fn apply_to(
+        &self,
+        name: &str,
+        spec: &mut PostgresClusterSpec,
+        session: &Session,
+    ) -> Result {
+        let namesake = session.api::<PostgresConnection>()?.get_opt(name).await?;
+        if namesake
+            .is_some_and(|connection| !connection.labels().contains_key(names::LABEL_CLUSTER))
+        {
+            return Err(Error::new(
+                format!(
+                    "a connection has the name {name:?}, and the new cluster needs that for its own"
+                ),
+                "give the new cluster another name",
+            ));
+        }
         let major = self.base.major();
         if version::major(&spec.version) != Some(major) {
             return Err(Error::new(
                 format!("the source has PostgreSQL {major}, and a recovery cannot change that"),
                 "leave out --version; to upgrade, take a logical backup of the recovered cluster",
+            ));
+        }
+        let mut databases = self.base.status.iter().flat_map(|status| &status.databases);
+        if let Some(database) = &spec.database
+            && !databases.any(|one| one.name == *database)
+        {
+            terminal::warn(&format!(
+                "the base backup has no database {database:?}, and a recovery creates none"
             ));
         }
         if self.recovery.connection.is_some() {

@@ -82,7 +82,7 @@ pub fn connection(
         failures.add_schedule(schedule, &backups, command);
     }
     findings.extend(failures.into_findings(&name));
-    findings.extend(server_change(&name, &good));
+    findings.extend(server_change(&name, &good, command));
     findings.extend(lost_rows(&name, last_good, &good));
     if needs_backups && next_run_at.is_none() {
         findings.push(no_schedule(
@@ -160,12 +160,21 @@ fn lost_rows(connection: &str, last_good: Option<&Backup>, good: &History) -> Op
     Some(Finding::note(connection, message, hint))
 }
 
-fn server_change(connection: &str, good: &History) -> Option<Finding> {
-    let older = last_of_another_server(&good.0)?.name_any();
+fn server_change(connection: &str, good: &History, command: FormatCommand) -> Option<Finding> {
+    let older = last_of_another_server(&good.0)?;
+    let is_in_its_archive = |backup: &&Backup| {
+        backup.spec.archive.is_some() && backup.started_at() <= older.started_at()
+    };
+    let remedy = if older.is_physical() || good.0.iter().any(is_in_its_archive) {
+        gaps::how_to_recover(connection, command)
+    } else {
+        format!("your data is in backup {:?}", older.name_any())
+    };
+    let older = older.name_any();
     Some(Finding::note(
         connection,
         format!("its backups after {older:?} are of ANOTHER SERVER"),
-        format!("if the database was lost and set up again, your data is in backup {older:?}"),
+        format!("if the database was lost and set up again, {remedy}"),
     ))
 }
 
@@ -184,7 +193,10 @@ fn no_schedule(
         "no schedule will back it up"
     };
     let arguments = match complete.first() {
-        Some(suspended) => format!("schedule resume {}", suspended.name_any()),
+        Some(suspended) => match &suspended.spec.backup.archive {
+            Some(archive) => format!("archive resume {archive}"),
+            None => format!("schedule resume {}", suspended.name_any()),
+        },
         None => nightly_schedule_arguments(connection) + store_flag,
     };
     Finding::note(connection, message, command(&arguments))

@@ -127,6 +127,10 @@ fn alternative_hint(
             let add = command(&format!("store add {store} --url {url} --secret SECRET"));
             Some(format!("first add the store again: {add}"))
         }
+        Gap::OtherServer | Gap::EarlierDatabase if backup.is_physical() => Some(format!(
+            "if the database was lost, {}",
+            how_to_recover(&connection.name_any(), command)
+        )),
         Gap::OtherServer | Gap::EarlierDatabase => {
             let restore = command(&format!("restore create --backup {}", backup.name_any()));
             Some(format!(
@@ -139,6 +143,11 @@ fn alternative_hint(
         }
         Gap::OtherDatabase | Gap::StoreMoved => None,
     }
+}
+
+pub fn how_to_recover(connection: &str, command: FormatCommand) -> String {
+    let recover = command(&format!("cluster create NEW --from {connection} --at TIME"));
+    format!("recover it to its last moment before that: {recover}")
 }
 
 /// A note about the server's other databases that no backup has. It is a problem if the

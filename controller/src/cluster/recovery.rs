@@ -100,8 +100,8 @@ fn not_empty() -> Failure {
     Failure::new(
         Reason::TargetNotEmpty,
         "nothing is recovered: the volumes have the data of an earlier cluster of this name",
-        "give the new cluster another name; to keep that data, delete this one and create it without a \
-         recovery",
+        "give the new cluster another name, or delete this one with --delete-data if nobody needs that \
+         data; to use that data, delete this one and create it without a recovery",
     )
 }
 

@@ -141,7 +141,7 @@ async fn record_gap(
     lineage.record_gap(&gap).await?;
     tracker.warn(format!(
         "the archive has a GAP: the server no longer has the WAL with which {} ends, so it gets a new \
-         lineage, {}. Nothing after the gap can be recovered without a new base backup",
+         lineage, {}. The gap ends with the next base backup",
         before.lineage,
         lineage.name()
     ));

@@ -29,7 +29,7 @@ impl Task {
     pub fn description(self) -> &'static str {
         match self {
             Self::Server | Self::Trial => "starting the server",
-            Self::Initdb => "initdb",
+            Self::Initdb => "the first setup",
             Self::Clone => "a clone of the primary",
             Self::Rewind => "a rewind to the primary",
         }
