@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    BOUNDED_SLOTS, Bucket, Cluster, Ledger, Namespace, Pod, Postgres,
-    assert_serves_the_shipped_metrics, clock, condition, flip_a_byte, recovered, text, wait_until,
+    BOUNDED_SLOTS, Bucket, Cluster, Ledger, Namespace, Pod, Postgres, assert_same,
+    assert_serves_the_shipped_metrics, clock, condition, documented, flip_a_byte, mc, recovered,
+    text, wait_until,
 };
 
 const SLOTS: &str = "SELECT count(*) FROM pg_replication_slots WHERE NOT temporary";
@@ -88,6 +89,12 @@ fn an_archive_is_created_verified_shown_and_deleted() {
         .ok()
         .says(&["can be recovered"]);
     namespace
+        .pg("archive create --overwrite --keep-for 1d")
+        .fails(&["from 7d to 1d", "--yes"]);
+    namespace
+        .pg("connection add db --secret copier --overwrite")
+        .fails(&["stop archive \"db\""]);
+    namespace
         .pg("archive create second")
         .fails(&["archive \"db\" has that connection"]);
     let time = scene.commit();
@@ -115,6 +122,10 @@ fn an_archive_is_created_verified_shown_and_deleted() {
         .pg("archive describe")
         .ok()
         .says(&["Recoverable: from", base, "for the last 7d"]);
+    namespace
+        .pg("backup delete")
+        .arg(base)
+        .fails(&["LOSE EVERY MOMENT"]);
     namespace
         .pg("archive logs")
         .ok()
@@ -197,7 +208,9 @@ fn retention_keeps_its_time_and_a_pin_and_waits_for_a_healthy_archive() {
     assert_eq!(scene.namespace.names("pgbackup").len(), 3);
 
     scene.namespace.pg("archive resume").ok();
-    wait_until("the pruning", || !scene.bucket.wal().contains(&oldest_wal));
+    wait_until("the pruning", || {
+        !scene.bucket.wal().contains(&oldest_wal) && scene.bucket.backups().len() < 3
+    });
     scene
         .namespace
         .wait_for("pgarchive/db", "two windows", |found| {
@@ -268,6 +281,127 @@ fn a_verification_finds_an_index_that_lacks_a_row() {
         .fails(&["public.ledger_pkey is damaged"]);
     scene.namespace.pg("backup delete base --yes").ok();
     assert!(scene.bucket.backups().is_empty());
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn a_check_fails_if_the_base_backup_lacks_its_database() {
+    let Scene { namespace, .. } = &Scene::new("");
+    let check = json!({"name": "rows", "database": "shop", "sql": "SELECT true"});
+    namespace
+        .patch(
+            "pgconnection/db",
+            json!({"verification": {"checks": [check]}}),
+        )
+        .ok();
+    namespace.pg("backup create base --physical").ok();
+    namespace
+        .pg("backup verify base")
+        .fails(&["had no database \"shop\""]);
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn a_recovery_that_finds_a_base_backup_damaged_lets_the_next_one_take_an_older_one() {
+    let mut scene = Scene::new(BOUNDED_SLOTS);
+    scene.namespace.pg("archive create").ok();
+    let newer = scene.namespace.taken("schedule run db-base");
+    scene.commit();
+    flip_a_byte(&format!("{}/data/main/00000000.zst", newer.url));
+
+    let create = |name: &str| {
+        let cluster = Cluster::named(&scene.namespace, name);
+        cluster
+            .pg("create")
+            .words("--instances 1 --storage-size 1Gi --from db --at latest")
+    };
+    create("first").fails(&["damaged"]);
+    create("second").ok().says(&["recovered up to the commit"]);
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn an_archive_of_a_standby_without_a_primary_falls_behind() {
+    let mut scene = Scene::new(BOUNDED_SLOTS);
+    let standby = scene.server.standby();
+    scene.ledger.commit(&scene.server);
+    standby.catch_up_with(&scene.server);
+    let namespace = &scene.namespace;
+    namespace.login("copier-2", &standby, "copier", "postgres");
+    namespace.connection(
+        "standby",
+        &standby,
+        "postgres",
+        "--replication-secret copier-2",
+    );
+    namespace
+        .pg("archive create --connection standby --no-wait")
+        .ok();
+    namespace.wait_for_condition("pgarchive/standby", "Archiving", "Storing");
+    scene.server.down("INT");
+    namespace.wait_for_reason("pgarchive/standby", "ArchiveBehind");
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn wal_that_is_removed_from_the_bucket_becomes_a_gap_with_a_new_base_backup() {
+    let mut scene = Scene::new(BOUNDED_SLOTS);
+    scene.namespace.pg("archive create").ok();
+    scene.commit();
+    scene.server.sql("postgres", NEW_SEGMENT);
+    scene.commit();
+    let segment = scene
+        .server
+        .sql("postgres", "SELECT pg_walfile_name(pg_switch_wal())");
+    scene.commit();
+    for url in scene
+        .bucket
+        .wal()
+        .iter()
+        .filter(|url| url.contains(&segment))
+    {
+        mc(&format!("rm {url}")).finish();
+    }
+    let namespace = &scene.namespace;
+    let base = &namespace.names("pgbackup")[0];
+    namespace
+        .pg("backup verify")
+        .arg(base)
+        .ok()
+        .says(&["has a GAP after"]);
+    namespace.wait_for("pgarchive/db", "a second window", |found| {
+        found["status"]["archiver"]["windows"][1].is_object()
+    });
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn the_documented_commands_move_a_lost_table_back_with_its_keys_and_views() {
+    let mut scene = Scene::new(BOUNDED_SLOTS);
+    for database in ["shop", "expected"] {
+        scene.server.create(
+            database,
+            "CREATE TABLE orders (id int PRIMARY KEY);
+             CREATE TABLE items (id int REFERENCES orders);
+             CREATE VIEW recent AS TABLE orders;
+             INSERT INTO orders VALUES (1), (2)",
+        );
+    }
+    scene.namespace.pg("archive create").ok();
+    let time = scene.commit();
+    scene.server.sql("shop", "DROP TABLE orders CASCADE");
+    let Scene {
+        namespace, server, ..
+    } = &scene;
+    namespace
+        .pg("cluster create rescue --instances 1 --storage-size 1Gi --from db --at")
+        .arg(&time)
+        .ok();
+    let commands = documented("docs/recovery.md", "Moving a lost table back");
+    namespace
+        .shell(&commands.replace("--delete-data", "--delete-data --yes"))
+        .ok();
+    assert_same(&server.url("expected"), &server.url("shop"));
 }
 
 #[test]
