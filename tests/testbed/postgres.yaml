@@ -19,9 +19,9 @@ spec:
         - |
           if [ ! -d $PGDATA ]; then
             initdb --no-sync --auth-local=trust --auth-host=scram-sha-256 --pwfile=/secret/password
-            echo 'host all all all scram-sha-256' >>$PGDATA/pg_hba.conf
+            echo 'host all,replication all all scram-sha-256' >>$PGDATA/pg_hba.conf
           fi
-          exec postgres -c listen_addresses='*'
+          exec postgres -c listen_addresses='*' -c max_slot_wal_keep_size=2GB
       readinessProbe: {exec: {command: [pg_isready]}, periodSeconds: 1}
       securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
       volumeMounts: [{name: data, mountPath: /data}, {name: secret, mountPath: /secret}]
