@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::source::{self, Address};
 use crate::postgres::replication::{Error, Position, WalEvent};
 
-const BUFFER_BYTES: u32 = 8 << 20;
+const BUFFER_BYTES: u32 = 4 << 20;
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(1);
 
 pub struct WalStream {

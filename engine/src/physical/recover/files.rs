@@ -2,7 +2,6 @@
 
 use std::io::{self, Read, Write};
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use futures::StreamExt;
@@ -13,18 +12,16 @@ use pg_repository::format::physical::{BaseChunk, Part, Stream};
 use pg_repository::physical::{BaseReader, Packed};
 use tar::EntryType;
 use tokio::sync::mpsc;
-use tokio::task::JoinError;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::configuration;
 use super::folder::{DataFolder, cannot_write, create_file, create_folder};
 use crate::tracker::Tracker;
 
-const CHUNKS_PER_WORKER: usize = 3;
+const CHUNKS_PER_WORKER: usize = 2;
 const WRITE_BYTES: usize = 256 << 10;
 
 pub async fn extract(
-    base: &Arc<BaseReader>,
+    base: &BaseReader,
     folder: &DataFolder,
     identities: &Identities,
     workers: usize,
@@ -63,26 +60,23 @@ pub async fn extract(
 }
 
 async fn download(
-    base: &Arc<BaseReader>,
+    base: &BaseReader,
     stream: &Stream,
     identities: &Identities,
     workers: usize,
     sender: mpsc::Sender<Vec<u8>>,
     tracker: &Tracker,
 ) -> Result<()> {
-    let fetch = |(path, chunk): (String, &BaseChunk)| {
-        let (base, chunk) = (base.clone(), chunk.clone());
-        let fetching = async move {
-            let packed = base.fetch_chunk(&path, &chunk).await?;
-            Ok((packed, chunk.plain_bytes as usize))
-        };
-        AbortOnDropHandle::new(tokio::spawn(fetching))
+    // All large buffers are allocated on this thread. Each further one would keep a pool of its own.
+    let fetch = async |(path, chunk): (String, &BaseChunk)| {
+        let packed = base.fetch_chunk(&path, chunk).await?;
+        Ok((packed, chunk.plain_bytes as usize))
     };
     // Chunks wait compressed. Only as many are unpacked as there are workers.
-    let fetched =
-        futures::stream::iter(stream.with_paths().map(fetch)).buffered(workers * CHUNKS_PER_WORKER);
-    let unpack = async |fetched: Result<Result<(Packed, usize)>, JoinError>| {
-        let (packed, plain_bytes) = fetched.map_err(Failure::internal)??;
+    let fetched = futures::stream::iter(stream.with_paths().map(&fetch))
+        .buffered(workers * CHUNKS_PER_WORKER);
+    let unpack = async |fetched: Result<(Packed, usize)>| {
+        let (packed, plain_bytes) = fetched?;
         let buffer = Vec::with_capacity(plain_bytes);
         let identities = identities.clone();
         let unpacking =
