@@ -7,6 +7,9 @@ import socket
 import threading
 import time
 
+REQUESTS: list[tuple[float, bytes]] = []
+"""When each request arrived, and its head."""
+
 
 def splice(source: socket.socket, sink: socket.socket, length: int) -> None:
     reading, writing = os.pipe()
@@ -44,6 +47,7 @@ def serve(client: socket.socket, upstream: tuple[str, int], seconds: float) -> N
         threading.Thread(target=answer, args=(server, client), daemon=True).start()
         try:
             while head := read_head(client):
+                REQUESTS.append((time.time(), head))
                 time.sleep(seconds)
                 server.sendall(head)
                 length = re.search(rb"(?i)\ncontent-length: (\d+)", head)

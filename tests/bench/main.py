@@ -7,10 +7,12 @@ from pathlib import Path
 
 import delay
 import server
+from archive import archiver, crash, replay
 from contenders import Contenders, compare, folder_of, remove
 from crowd import crowd, set_up
 from failover import failover
 from measure import Contender, race, shell, target
+from physical import base, base_scale
 
 SOME_CHANGES = """
     INSERT INTO events SELECT id + 3000000, session, customer_id, at, kind, detail FROM events WHERE id <= 30000;
@@ -131,7 +133,10 @@ def prompt(scratch: Path) -> None:
     target("Seconds", ours.wall, 3)
 
 
-BENCHMARKS: dict[str, Callable[[Path], None]] = {f.__name__: f for f in (backup, restore, incremental, tables, partitions, scale, prompt, failover, crowd)}
+LOGICAL = (backup, restore, incremental, tables, partitions, scale)
+PHYSICAL = (base, base_scale, replay, archiver, crash)
+ON_KUBERNETES = (prompt, failover, crowd)
+BENCHMARKS: dict[str, Callable[[Path], None]] = {f.__name__: f for f in (*LOGICAL, *PHYSICAL, *ON_KUBERNETES)}
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or list(BENCHMARKS)

@@ -64,5 +64,8 @@ install() {
 
 # What only `make test-long` and `make bench` need.
 install_extras() {
-  conda_install "$TOOLS/extras" kubernetes-helm s5cmd seaweedfs
+  conda_install "$TOOLS/extras" kubernetes-helm s5cmd seaweedfs python=3.11 pip
+  # conda-forge has no Barman.
+  [[ -x $TOOLS/extras/bin/barman-cloud-backup ]] ||
+    "$TOOLS/extras/bin/pip" install -q --root-user-action ignore 'barman[cloud,snappy]==3.19.1' psycopg2-binary
 }
