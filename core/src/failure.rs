@@ -68,6 +68,7 @@ pub enum Reason {
     UnsupportedFormat,
     OutsideWindow,
     WalDamaged,
+    CannotUndo,
     InternalError,
     // These are problems of a PostgresCluster.
     NoPrimary,

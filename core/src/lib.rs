@@ -1,7 +1,9 @@
 //! What every part of `kubectl pg` shares. Nothing here knows Kubernetes' API, PostgreSQL's
 //! protocol or a cloud SDK.
 
+pub mod contents;
 pub mod credential;
+pub mod event;
 pub mod failure;
 pub mod login;
 pub mod names;

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp, civil, tz};
 
-use crate::text;
+use crate::{Failure, Reason, text};
 
 /// The moment that a recovery goes to.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,6 +20,20 @@ pub fn moment(typed: &str) -> Result<Moment, &'static str> {
         |_| "write '2026-12-24 15:30:05.25', 2026-12-24T15:30+01:00, 5m for a while ago, or latest",
     )?;
     Ok(Moment::At(time))
+}
+
+/// As [`moment`], for the field of a resource. That cannot be a while ago.
+pub fn fixed_moment(field: &str, value: &str) -> Result<Moment, Failure> {
+    if value == "latest" {
+        return Ok(Moment::Latest);
+    }
+    timestamp(value).map(Moment::At).ok_or_else(|| {
+        Failure::new(
+            Reason::InvalidConfiguration,
+            format!("{field} is not a time: {value:?}"),
+            "write 2026-12-24T03:12:40.5Z, or latest",
+        )
+    })
 }
 
 /// Parses a date, a timestamp, or a duration before now. A time without an offset is in UTC, like

@@ -9,7 +9,7 @@ mod verify;
 
 pub use choice::DatabaseChoice;
 pub use read::ReadOptions;
-pub use restore::{MissingRoles, RestoreOptions};
+pub use restore::{MissingRoles, RestoreOptions, RowCondition};
 pub use selection::{Filter, MAX_PATTERN_LENGTH, MAX_PATTERNS, Selection};
 pub use verify::Check;
 
