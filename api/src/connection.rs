@@ -191,8 +191,9 @@ impl CaSecret {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RestorePolicy {
     /// `None` refuses every restore. With `NewDatabase`, a restore may create a database, fill an
-    /// empty one, or add missing tables. It never changes existing data. With `Replace`, it may
-    /// also replace a database.
+    /// empty one, or add missing tables. It never changes existing data. With `Rows`, it may also
+    /// put rows back into a table that exists, and undo a transaction. With `Replace`, it may also
+    /// replace a database.
     #[serde(default)]
     pub allow: AllowRestore,
     /// The connections whose backups may be restored here. By default, only this one.
@@ -229,7 +230,25 @@ pub enum AllowRestore {
     None,
     #[default]
     NewDatabase,
+    Rows,
     Replace,
+}
+
+impl AllowRestore {
+    pub fn covers_rows(self) -> bool {
+        matches!(self, Self::Rows | Self::Replace)
+    }
+}
+
+pub fn rows_are_not_allowed(connection: &str, namespace: &str) -> Failure {
+    Failure::new(
+        Reason::NotAllowed,
+        format!("connection {connection:?} does not allow a restore to change the rows of a table"),
+        format!(
+            "have an admin run: kubectl pg connection set {connection} --allow-restore Rows -n \
+             {namespace}"
+        ),
+    )
 }
 
 impl PostgresConnectionSpec {
@@ -301,6 +320,16 @@ impl PostgresConnection {
             Reason::NotAllowed,
             format!("connection {name:?} does not allow a database to be replaced"),
             self.how_to_patch(&patch),
+        ))
+    }
+
+    pub fn admit_changed_rows(&self) -> Result<(), Failure> {
+        if self.spec.restore.allow.covers_rows() {
+            return Ok(());
+        }
+        Err(rows_are_not_allowed(
+            &self.name_any(),
+            &self.namespace().unwrap_or_default(),
         ))
     }
 

@@ -19,6 +19,7 @@ pub mod encryption;
 pub mod health;
 mod history;
 pub mod image;
+pub mod inspection;
 pub mod names;
 pub mod object;
 pub mod pod;

@@ -3,13 +3,16 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::{CustomResource, Resource, ResourceExt};
+use pg_core::event;
 use pg_core::options::{DatabaseChoice, RestoreOptions};
 use pg_core::skipped::Skipped;
+use pg_core::time::{self, Moment};
 use pg_core::{Failure, Reason};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::backup::Backup;
+use crate::inspection::{Findings, Inspection};
 use crate::names::OBJECT_NAME;
 pub use crate::released::in_restore::*;
 use crate::run::{Run, RunSettings, RunStatus};
@@ -68,8 +71,13 @@ pub struct RestoreSpec {
     // A release exported this field, so it keeps its name.
     #[serde(flatten)]
     pub manner: RestoreOptions,
+    /// The ID of an event that `kubectl pg history` lists. That transaction is taken back. The source
+    /// is any base backup of the archive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^[0-9a-f]{1,16}$"), length(max = 16))]
+    pub undo: Option<String>,
     /// If the restore has not begun by this time, it fails and changes nothing. `replace` requires
-    /// this field.
+    /// this field. It does not apply to a plan or an inspection.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_before: Option<Time>,
     #[serde(flatten)]
@@ -95,6 +103,11 @@ pub struct Source {
     /// Restore every database of the backup, each under its own name.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub all_databases: bool,
+    /// Restore the data as it was at this moment: a time such as 2026-12-24T03:12:40.5Z, or `latest`.
+    /// `backup` is then any base backup of the archive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    pub at: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -108,6 +121,9 @@ pub struct Target {
     /// checks the hashes. The result is in the Backup's `Verified` condition.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verify: Option<Depth>,
+    /// Only read the bucket, and put the answer into `status.findings`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inspect: Option<Inspection>,
     /// The PostgresConnection to restore into, in this namespace. By default, the one that was
     /// backed up.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -155,6 +171,12 @@ pub struct RestoreStatus {
     /// The objects that could not be created. At most 200 are listed, and the log has all of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<Skipped>,
+    /// With `plan`, what the restore would do. Otherwise, what it did to the rows of live tables.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<String>,
+    /// The answer to `target.inspect`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub findings: Option<Findings>,
     /// The last transaction of each database, recorded before it commits. If a pod dies, the next
     /// one asks the server whether they committed, so no database is restored twice.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -202,6 +224,8 @@ impl Restore {
 impl RestoreSpec {
     pub fn admit_start(&self, now: Timestamp) -> Result<(), Failure> {
         self.manner.validate(self.source.all_databases)?;
+        self.require_one_purpose()?;
+        self.moment()?;
         if self.target.verify.is_some() && self.manner != RestoreOptions::default() {
             let cause = "a verification restores the whole backup, and takes no restore options";
             return Err(Failure::new(
@@ -212,6 +236,7 @@ impl RestoreSpec {
         }
         if let Some(Time(limit)) = self.start_before
             && limit <= now
+            && !self.is_a_question()
         {
             return Err(Failure::new(
                 Reason::TooLate,
@@ -220,6 +245,65 @@ impl RestoreSpec {
             ));
         }
         Ok(())
+    }
+
+    /// A field that does not apply must not be passed over in silence.
+    fn require_one_purpose(&self) -> Result<(), Failure> {
+        let Target {
+            verify,
+            inspect,
+            cluster,
+            database,
+            ..
+        } = &self.target;
+        let purposes = [
+            verify.is_some(),
+            inspect.is_some(),
+            cluster.is_some(),
+            self.undo.is_some(),
+            self.source.at.is_some(),
+        ];
+        let invalid = |cause, hint| Err(Failure::new(Reason::InvalidConfiguration, cause, hint));
+        if purposes.iter().filter(|is_set| **is_set).count() > 1 {
+            return invalid(
+                "undo, source.at, target.verify, target.inspect and target.cluster exclude each other",
+                "give only one of them",
+            );
+        }
+        let only_plan = RestoreOptions {
+            plan: self.manner.plan,
+            ..Default::default()
+        };
+        let names_a_database =
+            database.is_some() || self.source.database.is_some() || self.source.all_databases;
+        if self.undo.is_some() && (self.manner != only_plan || names_a_database) {
+            return invalid(
+                "an undo takes back a whole transaction, in its own database",
+                "give it no database, and no option but plan",
+            );
+        }
+        Ok(())
+    }
+
+    /// A while ago is refused, because it would be another moment for each attempt.
+    pub fn moment(&self) -> Result<Option<Moment>, Failure> {
+        let at = self.source.at.as_deref();
+        at.map(|at| time::fixed_moment("source.at", at)).transpose()
+    }
+
+    /// The position of the commit that is undone.
+    pub fn event(&self) -> Result<Option<u64>, Failure> {
+        self.undo.as_deref().map(event::parse_id).transpose()
+    }
+
+    /// True if the data comes from a server that the Job recovers.
+    pub fn reads_the_archive(&self) -> bool {
+        self.undo.is_some() || self.source.at.is_some()
+    }
+
+    /// True if it only asks, and changes nothing.
+    pub fn is_a_question(&self) -> bool {
+        self.manner.plan || self.target.inspect.is_some()
     }
 
     pub fn choice(&self) -> DatabaseChoice {

@@ -7,6 +7,7 @@ use crate::backup::{BackupSpec, Method};
 use crate::cluster::recovery::Recovery;
 use crate::condition::{CheckedContents, CheckedServer, Slot};
 use crate::connection::PostgresConnectionSpec;
+use crate::inspection::Inspection;
 use crate::restore::RestoreSpec;
 use crate::store::BackupStoreSpec;
 use crate::verification::Depth;
@@ -30,6 +31,8 @@ pub mod mounts {
 
     /// The volume of a throwaway server. For a base backup, the executor has it too.
     pub const SCRATCH: &str = "/scratch";
+    /// Where the executor puts what it reads from that server. Only the executor has it.
+    pub const STAGING: &str = "/staging";
     /// Through these, the executor has that server's container run scripts.
     pub const SCRIPTS: &str = "/var/run/kubectl-pg/scripts";
     pub const RESULTS: &str = "/var/run/kubectl-pg/results";
@@ -56,6 +59,24 @@ pub enum Work {
     Restore {
         url: String,
         spec: RestoreSpec,
+    },
+    /// A restore with `plan`. An executor that does not know that field must not take it for one
+    /// without.
+    Plan {
+        url: String,
+        spec: RestoreSpec,
+    },
+    /// A restore as of a moment, or an undo. `url` is that of any base backup of the archive.
+    RestoreFromArchive {
+        url: String,
+        major: u32,
+        /// The name of the connection that is restored into.
+        connection: String,
+        spec: RestoreSpec,
+    },
+    Inspect {
+        url: String,
+        inspection: Inspection,
     },
     /// Of the task's connection, only `verification` is used.
     Verify {
@@ -98,6 +119,7 @@ pub struct Archive {
     pub keep_for_seconds: i64,
     pub upload_every_seconds: i64,
     pub allows_unbounded_slot: bool,
+    pub event_rows: i32,
 }
 
 /// Work that is not a run. Its result is its pod's termination message: a [`Done`], or a failure.
@@ -149,10 +171,17 @@ impl From<String> for Done {
 impl Work {
     /// True if it needs the connection's credentials.
     pub fn logs_in(&self) -> bool {
+        matches!(self, Self::Backup(_) | Self::Chore(Chore::CheckConnection))
+            || self.restores()
+            || self.replicates()
+    }
+
+    /// True if it needs the connection's login for restores.
+    pub fn restores(&self) -> bool {
         matches!(
             self,
-            Self::Backup(_) | Self::Restore { .. } | Self::Chore(Chore::CheckConnection)
-        ) || self.replicates()
+            Self::Restore { .. } | Self::Plan { .. } | Self::RestoreFromArchive { .. }
+        )
     }
 
     /// True if it needs the connection's login for replication, and not its own.
@@ -168,7 +197,7 @@ impl Work {
     pub fn replays(&self) -> bool {
         match self {
             Self::Verify { depth, method, .. } => *depth == Depth::Full && !method.is_logical(),
-            Self::Recover(_) => true,
+            Self::Recover(_) | Self::RestoreFromArchive { .. } => true,
             _ => false,
         }
     }

@@ -215,10 +215,11 @@ spec:
                 properties:
                   allow:
                     default: NewDatabase
-                    description: "`None` refuses every restore. With `NewDatabase`, a restore may create a database, fill an empty one, or add missing tables. It never changes existing data. With `Replace`, it may also replace a database."
+                    description: "`None` refuses every restore. With `NewDatabase`, a restore may create a database, fill an empty one, or add missing tables. It never changes existing data. With `Rows`, it may also put rows back into a table that exists, and undo a transaction. With `Replace`, it may also replace a database."
                     enum:
                     - None
                     - NewDatabase
+                    - Rows
                     - Replace
                     type: string
                   from:
@@ -2004,11 +2005,19 @@ spec:
                   Succeed even if a unique index, constraint, trigger or policy cannot be
                   created. The result lists each one, with the SQL that finishes it.
                 type: boolean
+              missingRows:
+                description: >-
+                  Add the rows whose keys the live tables lack. No row that is there is changed.
+                  The connection must allow `Rows`.
+                type: boolean
               noAcl:
                 description: Do not restore grants.
                 type: boolean
               noOwner:
                 description: "Do not restore owners: the role that restores owns every object."
+                type: boolean
+              plan:
+                description: Only say what the restore would create, change and skip.
                 type: boolean
               replace:
                 description: >-
@@ -2034,6 +2043,11 @@ spec:
                   allDatabases:
                     description: Restore every database of the backup, each under its own name.
                     type: boolean
+                  at:
+                    description: "Restore the data as it was at this moment: a time such as 2026-12-24T03:12:40.5Z, or `latest`. `backup` is then any base backup of the archive."
+                    maxLength: 64
+                    minLength: 1
+                    type: string
                   backup:
                     description: The name of the Backup, in this namespace.
                     maxLength: 253
@@ -2057,7 +2071,7 @@ spec:
               startBefore:
                 description: >-
                   If the restore has not begun by this time, it fails and changes nothing.
-                  `replace` requires this field.
+                  `replace` requires this field. It does not apply to a plan or an inspection.
                 format: date-time
                 pattern: >-
                   ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
@@ -2070,7 +2084,8 @@ spec:
               tables:
                 description: >-
                   Restore only these tables, each as NAME or SCHEMA.NAME. The target database
-                  must not have them.
+                  must not have them. With * or ? it is a pattern, and the matching tables that are
+                  missing are restored.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -2102,6 +2117,71 @@ spec:
                     maxLength: 63
                     minLength: 1
                     type: string
+                  inspect:
+                    description: Only read the bucket, and put the answer into `status.findings`.
+                    properties:
+                      contents:
+                        description: List the objects of a logical backup.
+                        properties:
+                          offset:
+                            default: 0
+                            description: How many objects to pass over. A status has room for only some thousand.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      history:
+                        description: List the events in the archive that a base backup belongs to.
+                        properties:
+                          all:
+                            description: List each run of a routine job, and not only the newest few.
+                            type: boolean
+                          indexedSince:
+                            description: The time from which on a running archiver vouches for the index of events.
+                            format: date-time
+                            pattern: >-
+                              ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                              rule: >-
+                                self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                                timestamp('9999-12-30T00:00:00Z')
+                          minRows:
+                            description: >-
+                              The fewest deleted and updated rows that make a transaction an event. By
+                              default, 1000.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                          rebuild:
+                            description: Read the WAL even where the index has the answer, and write the index again.
+                            type: boolean
+                          since:
+                            description: The time of the oldest commit to list. By default, all are listed.
+                            format: date-time
+                            pattern: >-
+                              ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                              rule: >-
+                                self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                                timestamp('9999-12-30T00:00:00Z')
+                          table:
+                            description: >-
+                              List every transaction that changed a table with this name or pattern, however
+                              small.
+                            maxLength: 300
+                            minLength: 1
+                            type: string
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: ask for either contents or history
+                      rule: has(self.contents) != has(self.history)
                   verify:
                     description: >-
                       Verify the backup instead of restoring it to a server. `Full` restores all its
@@ -2116,6 +2196,37 @@ spec:
                 x-kubernetes-validations:
                 - message: a verification has a throwaway server, so name no connection or database
                   rule: "!has(self.verify) || !has(self.connection) && !has(self.database)"
+              undo:
+                description: >-
+                  The ID of an event that `kubectl pg history` lists. That transaction is taken
+                  back. The source is any base backup of the archive.
+                maxLength: 16
+                pattern: ^[0-9a-f]{1,16}$
+                type: string
+              where:
+                description: >-
+                  With `missingRows`, take only the rows that have these values. Several values
+                  of one column are alternatives.
+                items:
+                  properties:
+                    column:
+                      description: The column's name.
+                      maxLength: 130
+                      minLength: 1
+                      type: string
+                    value:
+                      description: The value, as PostgreSQL prints it. It is never read as SQL.
+                      maxLength: 1000
+                      type: string
+                  required:
+                  - column
+                  - value
+                  type: object
+                maxItems: 256
+                type: array
+              withChildren:
+                description: With `missingRows`, also add the rows that refer to those by foreign keys.
+                type: boolean
             required:
             - source
             type: object
@@ -2142,10 +2253,16 @@ spec:
               rule: >-
                 (has(self.keepGoing) && self.keepGoing) == (has(oldSelf.keepGoing) &&
                 oldSelf.keepGoing)
+            - message: "missingRows cannot be changed: make a new run"
+              rule: >-
+                (has(self.missingRows) && self.missingRows) == (has(oldSelf.missingRows) &&
+                oldSelf.missingRows)
             - message: "noAcl cannot be changed: make a new run"
               rule: (has(self.noAcl) && self.noAcl) == (has(oldSelf.noAcl) && oldSelf.noAcl)
             - message: "noOwner cannot be changed: make a new run"
               rule: (has(self.noOwner) && self.noOwner) == (has(oldSelf.noOwner) && oldSelf.noOwner)
+            - message: "plan cannot be changed: make a new run"
+              rule: (has(self.plan) && self.plan) == (has(oldSelf.plan) && oldSelf.plan)
             - message: "replace cannot be changed: make a new run"
               rule: (has(self.replace) && self.replace) == (has(oldSelf.replace) && oldSelf.replace)
             - message: "schemaOnly cannot be changed: make a new run"
@@ -2162,6 +2279,14 @@ spec:
               rule: "has(self.tables) ? has(oldSelf.tables) && self.tables == oldSelf.tables : !has(oldSelf.tables)"
             - message: "target cannot be changed: make a new run"
               rule: "has(self.target) ? has(oldSelf.target) && self.target == oldSelf.target : !has(oldSelf.target)"
+            - message: "undo cannot be changed: make a new run"
+              rule: "has(self.undo) ? has(oldSelf.undo) && self.undo == oldSelf.undo : !has(oldSelf.undo)"
+            - message: "where cannot be changed: make a new run"
+              rule: "has(self.where) ? has(oldSelf.where) && self.where == oldSelf.where : !has(oldSelf.where)"
+            - message: "withChildren cannot be changed: make a new run"
+              rule: >-
+                (has(self.withChildren) && self.withChildren) == (has(oldSelf.withChildren) &&
+                oldSelf.withChildren)
           status:
             description: The progress and the result of the restore.
             properties:
@@ -2169,6 +2294,13 @@ spec:
                 description: The size of the restored data in the bucket, in bytes.
                 format: int64
                 type: integer
+              changes:
+                description: >-
+                  With `plan`, what the restore would do. Otherwise, what it did to the rows of
+                  live tables.
+                items:
+                  type: string
+                type: array
               commits:
                 description: >-
                   The last transaction of each database, recorded before it commits. If a pod
@@ -2292,6 +2424,101 @@ spec:
                 items:
                   type: string
                 type: array
+              findings:
+                description: The answer to `target.inspect`.
+                properties:
+                  contents:
+                    description: The backup's objects, from the offset on.
+                    items:
+                      properties:
+                        bytes:
+                          description: The size of those rows in the bucket.
+                          format: int64
+                          type: integer
+                        database:
+                          default: ""
+                          description: The database that it is in.
+                          type: string
+                        digest:
+                          default: ""
+                          description: A hash of its definition and its owner.
+                          type: string
+                        kind:
+                          default: ""
+                          description: Such as `table`, `index` or `view`.
+                          type: string
+                        name:
+                          default: ""
+                          description: Its name, after that of its schema.
+                          type: string
+                        rows:
+                          description: A table's rows, if the backup has those.
+                          format: int64
+                          type: integer
+                      type: object
+                    type: array
+                  events:
+                    description: The events, newest first.
+                    items:
+                      properties:
+                        at:
+                          description: The time of its commit, in UTC and with microseconds.
+                          type: string
+                        database:
+                          description: The database that it changed or dropped.
+                          type: string
+                        id:
+                          description: The position of its commit in the WAL, in hexadecimal digits.
+                          type: string
+                        kind:
+                          description: The gravest thing that it did.
+                          enum:
+                          - DropDatabase
+                          - DropTable
+                          - Truncate
+                          - AlterTable
+                          - Delete
+                          - Update
+                          type: string
+                        moreAlike:
+                          description: How many earlier events are like it, and are not listed.
+                          format: int64
+                          type: integer
+                        moreTables:
+                          description: How many further tables it changed.
+                          format: int64
+                          type: integer
+                        tables:
+                          default: []
+                          description: The tables that it changed. At most 20 are listed.
+                          items:
+                            properties:
+                              name:
+                                description: As SCHEMA.TABLE.
+                                type: string
+                              rows:
+                                description: >-
+                                  The rows that were deleted or updated. The WAL has no count for a table that is
+                                  dropped, truncated or altered.
+                                format: int64
+                                type: integer
+                            required:
+                            - name
+                            type: object
+                          type: array
+                      required:
+                      - at
+                      - database
+                      - id
+                      - kind
+                      type: object
+                    type: array
+                  more:
+                    default: 0
+                    description: How many further objects, or older events, did not fit.
+                    format: int64
+                    type: integer
+                type: object
               job:
                 description: The name of the run's Job, once it has one.
                 type: string
@@ -2901,6 +3128,13 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              eventRows:
+                default: 1000
+                description: "`history` lists a transaction that deletes or updates at least this many rows."
+                format: int32
+                maximum: 2147483647.0
+                minimum: 1.0
+                type: integer
               keepForSeconds:
                 default: 604800
                 description: Keep every moment of the last so many seconds recoverable.
@@ -2957,6 +3191,75 @@ spec:
                       rule: >-
                         self >= timestamp('0001-01-01T00:00:00Z') && self <=
                         timestamp('9999-12-30T00:00:00Z')
+                  events:
+                    description: >-
+                      The newest transactions that dropped or changed much, newest first. Of a
+                      routine job, only the last few runs are listed.
+                    items:
+                      properties:
+                        at:
+                          description: The time of its commit, in UTC and with microseconds.
+                          type: string
+                        database:
+                          description: The database that it changed or dropped.
+                          type: string
+                        id:
+                          description: The position of its commit in the WAL, in hexadecimal digits.
+                          type: string
+                        kind:
+                          description: The gravest thing that it did.
+                          enum:
+                          - DropDatabase
+                          - DropTable
+                          - Truncate
+                          - AlterTable
+                          - Delete
+                          - Update
+                          type: string
+                        moreAlike:
+                          description: How many earlier events are like it, and are not listed.
+                          format: int64
+                          type: integer
+                        moreTables:
+                          description: How many further tables it changed.
+                          format: int64
+                          type: integer
+                        tables:
+                          default: []
+                          description: The tables that it changed. At most 20 are listed.
+                          items:
+                            properties:
+                              name:
+                                description: As SCHEMA.TABLE.
+                                type: string
+                              rows:
+                                description: >-
+                                  The rows that were deleted or updated. The WAL has no count for a table that is
+                                  dropped, truncated or altered.
+                                format: int64
+                                type: integer
+                            required:
+                            - name
+                            type: object
+                          type: array
+                      required:
+                      - at
+                      - database
+                      - id
+                      - kind
+                      type: object
+                    type: array
+                  indexedSince:
+                    description: From this time on, the index in the bucket lacks no event.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
                   lagBytes:
                     default: 0
                     description: The bytes of WAL that the server has, and the bucket lacks.
@@ -2976,6 +3279,17 @@ spec:
                   listedBases:
                     description: The value of `status.bases` when the bucket was last listed.
                     type: string
+                  listedSince:
+                    description: From this time on, `events` lacks none either.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
                   needsBaseSince:
                     description: Since when WAL is being stored that no base backup leads to.
                     format: date-time
@@ -3197,6 +3511,13 @@ spec:
                     maxLength: 200
                     minLength: 1
                     type: string
+                  eventRows:
+                    default: 1000
+                    description: "`history` lists a transaction that deletes or updates at least this many rows."
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
                   keepForSeconds:
                     default: 604800
                     description: Keep every moment of the last so many seconds recoverable.

@@ -7,6 +7,7 @@ mod status;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, ResourceExt};
+use pg_core::event::DEFAULT_MIN_ROWS;
 use pg_core::{Failure, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -102,6 +103,11 @@ pub struct ArchiveSettings {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[arg(long)]
     pub verify: bool,
+    /// `history` lists a transaction that deletes or updates at least this many rows.
+    #[schemars(range(min = 1, max = i32::MAX))]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MIN_ROWS)]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+    pub event_rows: i32,
 }
 
 fn seconds_up_to(limit: i64) -> impl Fn(&str) -> Result<i64, String> + Clone {
@@ -118,6 +124,7 @@ impl Default for ArchiveSettings {
             base_cron: DEFAULT_BASE_CRON.into(),
             upload_every_seconds: 1,
             verify: false,
+            event_rows: DEFAULT_MIN_ROWS,
         }
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime, Time};
 use k8s_openapi::jiff::Timestamp;
+use pg_core::event::Event;
 use pg_core::time::in_utc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -70,6 +71,16 @@ pub struct ArchiverReport {
     /// The folder of the oldest base backup that `keepForSeconds` needs, in each lineage that has one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub oldest_needed_bases: Vec<String>,
+    /// The newest transactions that dropped or changed much, newest first. Of a routine job, only the
+    /// last few runs are listed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<Event>,
+    /// From this time on, the index in the bucket lacks no event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub indexed_since: Option<MicroTime>,
+    /// From this time on, `events` lacks none either.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listed_since: Option<MicroTime>,
     /// Problems that do not stop the archiver.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,

@@ -63,7 +63,7 @@ impl Backup {
         self.status.as_ref()?.base.as_ref()
     }
 
-    /// Fails for a base backup, which no restore can read.
+    /// Fails for a base backup, which a restore can read only as of a moment.
     pub fn admit_logical_restore(&self) -> Result<(), Failure> {
         if !self.is_physical() {
             return Ok(());
@@ -72,9 +72,12 @@ impl Backup {
         Err(Failure::new(
             Reason::InvalidConfiguration,
             format!(
-                "backup {name:?} is a base backup, so it can only be recovered into a new cluster"
+                "backup {name:?} is a base backup, which is a copy of the whole server's files"
             ),
-            format!("kubectl pg cluster create NEW --from-backup {name}"),
+            format!(
+                "restore from its archive with --at TIME, or: kubectl pg cluster create NEW \
+                 --from-backup {name}"
+            ),
         ))
     }
 

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::backup::Backup;
-use crate::names::{LATEST, OBJECT_NAME};
+use crate::names::OBJECT_NAME;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Recovery {
@@ -41,20 +41,9 @@ pub struct Recovery {
 impl Recovery {
     /// A while ago is refused, because it would be another moment for each attempt.
     pub fn moment(&self) -> Result<Option<Moment>, Failure> {
-        let Some(at) = &self.at else {
-            return Ok(None);
-        };
-        if at == LATEST {
-            return Ok(Some(Moment::Latest));
-        }
-        match time::timestamp(at) {
-            Some(time) => Ok(Some(Moment::At(time))),
-            None => Err(Failure::new(
-                Reason::InvalidConfiguration,
-                format!("recovery.at is not a time: {at:?}"),
-                "write 2026-12-24T03:12:40.5Z, or latest",
-            )),
-        }
+        let at = self.at.as_deref();
+        at.map(|at| time::fixed_moment("recovery.at", at))
+            .transpose()
     }
 
     /// The base backup that says which store and which major version the recovery needs. The bucket

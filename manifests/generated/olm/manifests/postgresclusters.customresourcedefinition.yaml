@@ -65,6 +65,13 @@ spec:
                     maxLength: 200
                     minLength: 1
                     type: string
+                  eventRows:
+                    default: 1000
+                    description: "`history` lists a transaction that deletes or updates at least this many rows."
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
                   keepForSeconds:
                     default: 604800
                     description: Keep every moment of the last so many seconds recoverable.

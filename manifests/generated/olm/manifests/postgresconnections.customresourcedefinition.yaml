@@ -215,10 +215,11 @@ spec:
                 properties:
                   allow:
                     default: NewDatabase
-                    description: "`None` refuses every restore. With `NewDatabase`, a restore may create a database, fill an empty one, or add missing tables. It never changes existing data. With `Replace`, it may also replace a database."
+                    description: "`None` refuses every restore. With `NewDatabase`, a restore may create a database, fill an empty one, or add missing tables. It never changes existing data. With `Rows`, it may also put rows back into a table that exists, and undo a transaction. With `Replace`, it may also replace a database."
                     enum:
                     - None
                     - NewDatabase
+                    - Rows
                     - Replace
                     type: string
                   from:

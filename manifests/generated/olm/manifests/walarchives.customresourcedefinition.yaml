@@ -59,6 +59,13 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              eventRows:
+                default: 1000
+                description: "`history` lists a transaction that deletes or updates at least this many rows."
+                format: int32
+                maximum: 2147483647.0
+                minimum: 1.0
+                type: integer
               keepForSeconds:
                 default: 604800
                 description: Keep every moment of the last so many seconds recoverable.
@@ -115,6 +122,75 @@ spec:
                       rule: >-
                         self >= timestamp('0001-01-01T00:00:00Z') && self <=
                         timestamp('9999-12-30T00:00:00Z')
+                  events:
+                    description: >-
+                      The newest transactions that dropped or changed much, newest first. Of a
+                      routine job, only the last few runs are listed.
+                    items:
+                      properties:
+                        at:
+                          description: The time of its commit, in UTC and with microseconds.
+                          type: string
+                        database:
+                          description: The database that it changed or dropped.
+                          type: string
+                        id:
+                          description: The position of its commit in the WAL, in hexadecimal digits.
+                          type: string
+                        kind:
+                          description: The gravest thing that it did.
+                          enum:
+                          - DropDatabase
+                          - DropTable
+                          - Truncate
+                          - AlterTable
+                          - Delete
+                          - Update
+                          type: string
+                        moreAlike:
+                          description: How many earlier events are like it, and are not listed.
+                          format: int64
+                          type: integer
+                        moreTables:
+                          description: How many further tables it changed.
+                          format: int64
+                          type: integer
+                        tables:
+                          default: []
+                          description: The tables that it changed. At most 20 are listed.
+                          items:
+                            properties:
+                              name:
+                                description: As SCHEMA.TABLE.
+                                type: string
+                              rows:
+                                description: >-
+                                  The rows that were deleted or updated. The WAL has no count for a table that is
+                                  dropped, truncated or altered.
+                                format: int64
+                                type: integer
+                            required:
+                            - name
+                            type: object
+                          type: array
+                      required:
+                      - at
+                      - database
+                      - id
+                      - kind
+                      type: object
+                    type: array
+                  indexedSince:
+                    description: From this time on, the index in the bucket lacks no event.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
                   lagBytes:
                     default: 0
                     description: The bytes of WAL that the server has, and the bucket lacks.
@@ -134,6 +210,17 @@ spec:
                   listedBases:
                     description: The value of `status.bases` when the bucket was last listed.
                     type: string
+                  listedSince:
+                    description: From this time on, `events` lacks none either.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
                   needsBaseSince:
                     description: Since when WAL is being stored that no base backup leads to.
                     format: date-time
