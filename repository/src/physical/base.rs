@@ -37,6 +37,7 @@ impl BaseWriter {
         Ok(BaseChunk {
             plain_bytes,
             stored,
+            relation: None,
         })
     }
 

@@ -49,7 +49,7 @@ pub struct Gap {
 /// It is displayed as its URL.
 #[derive(Clone)]
 pub struct LineageFolder {
-    location: Location,
+    pub(super) location: Location,
     pub identity: Identity,
 }
 

@@ -2,10 +2,12 @@
 //! logical backup's folder.
 
 mod base;
+mod events;
 mod lineage;
 mod packing;
 
 pub use self::base::{BaseReader, BaseWriter};
+pub use self::events::IndexSpan;
 pub(crate) use self::lineage::is_path_of_a_base;
 pub use self::lineage::{Gap, LineageFolder};
 pub use self::packing::Packed;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::chain::Chain;
 use super::history::History;
 use super::position::Lsn;
+use super::relation_file::RelationFile;
 use super::wal_object::WalObject;
 use super::{FORMAT_VERSION, Identity};
 use crate::format::damaged;
@@ -93,6 +94,10 @@ pub struct Stream {
 pub struct BaseChunk {
     pub plain_bytes: u32,
     pub stored: Stored,
+    /// Set if the chunk has nothing but a part of one large file of this relation. Without all such
+    /// chunks, the others are still a tar file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relation: Option<RelationFile>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -250,6 +255,7 @@ impl BaseManifest {
                 part: Part::Main,
                 chunks: vec![BaseChunk {
                     plain_bytes: 0,
+                    relation: None,
                     stored: Stored::of(b""),
                 }],
             }],

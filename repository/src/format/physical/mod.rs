@@ -6,6 +6,7 @@ mod expiry;
 mod history;
 mod inventory;
 mod position;
+mod relation_file;
 mod wal_object;
 
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,7 @@ pub use self::chain::{Chain, Link};
 pub use self::history::History;
 pub use self::inventory::{Base, Inventory, Route, Window};
 pub use self::position::{Lsn, SegmentSize};
+pub use self::relation_file::RelationFile;
 pub use self::wal_object::WalObject;
 
 /// The version of everything under `_physical`. It is counted apart from that of logical backups.

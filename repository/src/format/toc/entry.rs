@@ -7,6 +7,16 @@ pub const ROUTINES: &[&str] = &["FUNCTION", "PROCEDURE"];
 /// The kinds of entry whose tag has the types of their arguments.
 pub const CALLABLE: &[&str] = &["FUNCTION", "PROCEDURE", "AGGREGATE"];
 
+const PARTS: &[&str] = &[
+    "TABLE DATA",
+    "TABLE ATTACH",
+    "INDEX ATTACH",
+    "SEQUENCE SET",
+    "SEQUENCE OWNED BY",
+    "MATERIALIZED VIEW DATA",
+    "ROW SECURITY",
+];
+
 /// A string of the archive. pg_dump tells a missing one from an empty one.
 pub(super) type Text = Option<Vec<u8>>;
 
@@ -122,18 +132,31 @@ impl Entry {
 
     /// For a message, such as `view public.totals`.
     pub fn label(&self) -> String {
-        let kind = if self.is("FK CONSTRAINT") {
+        format!("{} {}", self.kind_in_words(), self.qualified_tag())
+    }
+
+    pub fn kind_in_words(&self) -> String {
+        if self.is("FK CONSTRAINT") {
             "foreign key".into()
         } else {
             String::from_utf8_lossy(self.kind()).to_lowercase()
-        };
+        }
+    }
+
+    /// For a message, such as `public.totals`.
+    pub fn qualified_tag(&self) -> String {
         let schema = text::of_name(self.schema());
         let tag = text::of_name(self.tag());
         if schema.is_empty() {
-            format!("{kind} {tag}")
+            tag
         } else {
-            format!("{kind} {schema}.{tag}")
+            format!("{schema}.{tag}")
         }
+    }
+
+    /// False for an entry that only fills an object, or attaches it to another.
+    pub fn defines_something(&self) -> bool {
+        !self.is_frame() && !self.is_any(PARTS)
     }
 
     pub fn is_grant(&self) -> bool {
