@@ -4,15 +4,22 @@
 //! The WAL is a sequence of pages, each with a header. Records run on from page to page, and each
 //! begins at a multiple of 8.
 
+mod blocks;
+mod heap;
+mod image;
 mod reader;
 mod record;
 #[cfg(test)]
 mod tests;
+mod transaction;
 
 use pg_repository::format::physical::{Lsn, SegmentSize};
 
+pub use self::blocks::{Block, Parts};
+pub use self::heap::{Action, RowChange, Tid, Tuple, tuples};
 pub use self::reader::Reader;
 pub use self::record::{Meaning, Record};
+pub use self::transaction::{Ending, precedes};
 
 pub const PAGE_BYTES: u64 = 8192;
 const PAGE_HEADER_BYTES: usize = 24;
@@ -52,7 +59,11 @@ pub fn places(start: Lsn, bytes: &[u8], size: SegmentSize) -> Vec<(Lsn, &[u8])> 
     all
 }
 
-fn u32_at(bytes: &[u8], at: usize) -> Option<u32> {
+fn u16_at(bytes: &[u8], at: usize) -> Option<u16> {
+    Some(u16::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+pub fn u32_at(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 

@@ -17,6 +17,8 @@ fn size() -> SegmentSize {
 struct Writer {
     wal: Vec<u8>,
     starts: Vec<Lsn>,
+    /// What is left of the record that is being written.
+    unwritten: usize,
 }
 
 impl Writer {
@@ -31,6 +33,7 @@ impl Writer {
             self.wal.extend(flags.to_le_bytes());
             self.wal.extend(1_u32.to_le_bytes());
             self.wal.extend(page.0.to_le_bytes());
+            self.wal.extend((self.unwritten as u32).to_le_bytes());
             self.wal
                 .resize(page.0 as usize + header_bytes(page, size()), 0);
         }
@@ -48,9 +51,11 @@ impl Writer {
 
         self.begin_page_if_due(0);
         self.starts.push(self.position());
+        self.unwritten = record.len();
         for byte in record {
             self.begin_page_if_due(1);
             self.wal.push(byte);
+            self.unwritten -= 1;
         }
         let boundary = if (manager, info) == SWITCH {
             1 << 20
@@ -67,7 +72,7 @@ fn read(wal: &[u8], piece_bytes: usize) -> Result<Vec<Record>> {
     let mut records = Vec::new();
     for mut piece in wal.chunks(piece_bytes) {
         while let Some(record) = reader.next(&mut piece)? {
-            records.push(record);
+            records.push(record.clone());
         }
     }
     Ok(records)
@@ -91,6 +96,74 @@ fn with_lengths(lengths: &[usize]) -> Writer {
 }
 
 proptest! {
+    #[test]
+    fn a_reader_that_begins_at_any_page_finds_all_later_records(
+        lengths in prop::collection::vec(1..96_usize, 20..40),
+        long in prop::collection::vec(8_000..8_200_usize, 4),
+        page in 0..4_u64,
+    ) {
+        let mut writer = with_lengths(&lengths);
+        for length in long {
+            writer.add(HEAP_INSERT, &vec![7; length * (length % 3)]);
+        }
+        let page = Lsn(page * PAGE_BYTES);
+        let mut reader = Reader::new(size(), MAGIC, page, page).seeking();
+        let mut wal = writer.wal.get(page.0 as usize..).unwrap_or_default();
+        let mut found = Vec::new();
+        while let Some(record) = reader.next(&mut wal).unwrap() {
+            found.push(record.start);
+        }
+        writer.starts.retain(|start| *start >= page);
+        prop_assert_eq!(found, writer.starts);
+    }
+
+    #[test]
+    fn an_update_gives_both_places_and_the_new_values(
+        old in any::<(u32, u16)>(),
+        new in any::<(u32, u16)>(),
+        values in prop::collection::vec(any::<u8>(), 0..200),
+    ) {
+        let data = [&[0, 0, 0, 0, 24, 0][..], &values].concat();
+        let mut body = vec![0, 0x20];
+        body.extend((data.len() as u16).to_le_bytes());
+        body.extend([1663, 5, 16400, new.0].map(u32::to_le_bytes).concat());
+        body.extend([1, 0x80, 0, 0]);
+        body.extend(old.0.to_le_bytes());
+        body.extend([255, 14]);
+        body.extend(&data);
+        body.extend([&[0; 4][..], &old.1.to_le_bytes(), &[0; 6], &new.1.to_le_bytes()].concat());
+        let record = Record::unchecked(10, 0x20, 7, &body);
+
+        let parts = record.parts(18).unwrap();
+        let changes = record.row_changes(&parts).unwrap();
+
+        prop_assert_eq!(changes[0].old, Some(Tid { block: old.0, offset: old.1 }));
+        prop_assert_eq!(changes[0].new, Some(Tid { block: new.0, offset: new.1 }));
+        prop_assert_eq!((changes[0].file.number, changes[0].values), (16400, Some(&values[..])));
+    }
+
+    #[test]
+    fn a_prepared_commit_names_its_transaction_after_any_other_lists(
+        subtransactions in prop::collection::vec(any::<u32>(), 0..50),
+        files in 0..5_usize,
+        major in 15..=18_u32,
+    ) {
+        let list = |count: usize, bytes: usize| {
+            [&(count as u32).to_le_bytes()[..], &vec![9; count * bytes]].concat()
+        };
+        let mut body = vec![254, 0, 0, 0, 0];
+        body.extend([0; 8]);
+        body.extend([0x11F, 5, 1663, subtransactions.len() as u32].map(u32::to_le_bytes).concat());
+        body.extend(subtransactions.iter().flat_map(|xid| xid.to_le_bytes()));
+        body.extend([list(files, 12), list(files, if major == 18 { 16 } else { 12 }), list(3, 16)].concat());
+        body.extend(77_u32.to_le_bytes());
+
+        let ending = Record::unchecked(1, 0xB0, 0, &body).ending(major).unwrap();
+
+        prop_assert!(ending.is_commit);
+        prop_assert_eq!(ending.xids, [&[77][..], &subtransactions].concat());
+    }
+
     #[test]
     fn every_record_is_found_however_the_wal_is_cut(
         lengths in prop::collection::vec(0..20_000_usize, 1..12),
