@@ -1,13 +1,15 @@
-//! Cuts the server's tar files into chunks, and stores several of them at a time.
+//! Cuts the server's tar files into chunks, and stores several of them at a time. A large file of a
+//! relation has chunks of its own, so that a recovery can leave it out.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use pg_core::{Failure, Result};
-use pg_repository::format::physical::{BaseChunk, Part, Stream};
+use pg_repository::format::physical::{BaseChunk, Part, RelationFile, Stream};
 use pg_repository::physical::BaseWriter;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::tar_position::TarPosition;
 use crate::postgres::replication::{BaseCopy, BaseEvent, Position};
 use crate::tracker::Tracker;
 
@@ -28,14 +30,22 @@ pub async fn copy(
         streams: Vec::new(),
         next_number: 0,
         open: Vec::new(),
+        relation: None,
         uploads: VecDeque::new(),
     };
+    let mut tar = None;
     loop {
         let event = copy.next().await;
         match event.map_err(|error| error.failure("copy the server's files"))? {
-            BaseEvent::Begin(part) => chunker.begin(part).await?,
+            BaseEvent::Begin(part) => {
+                tar = (part != Part::BackupManifest).then(TarPosition::default);
+                chunker.begin(part).await?;
+            }
             BaseEvent::Data(data) => {
-                chunker.write(&data).await?;
+                match &mut tar {
+                    Some(tar) => chunker.write_tar(tar, &data).await?,
+                    None => chunker.write(&data, None).await?,
+                }
                 tracker.moved(0, data.len() as i64);
             }
             BaseEvent::Warning(warning) => tracker.warn(warning),
@@ -51,6 +61,8 @@ struct Chunker<'a> {
     streams: Vec<Stream>,
     next_number: usize,
     open: Vec<u8>,
+    /// The relation that the open chunk belongs to.
+    relation: Option<RelationFile>,
     /// Oldest first, each with the place of its stream.
     uploads: VecDeque<(usize, AbortOnDropHandle<Result<BaseChunk>>)>,
 }
@@ -66,7 +78,19 @@ impl Chunker<'_> {
         Ok(())
     }
 
-    async fn write(&mut self, mut data: &[u8]) -> Result<()> {
+    async fn write_tar(&mut self, tar: &mut TarPosition, mut data: &[u8]) -> Result<()> {
+        while !data.is_empty() {
+            let run = tar.next(&mut data);
+            self.write(run.bytes, run.relation).await?;
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self, mut data: &[u8], relation: Option<RelationFile>) -> Result<()> {
+        if relation != self.relation {
+            self.send_open_chunk().await?;
+            self.relation = relation;
+        }
         while !data.is_empty() {
             let room = CHUNK_BYTES - self.open.len();
             let (fitting, rest) = data.split_at(data.len().min(room));
@@ -93,7 +117,11 @@ impl Chunker<'_> {
         self.next_number += 1;
         let plain = std::mem::take(&mut self.open);
         let writer = self.writer.clone();
-        let upload = tokio::spawn(async move { writer.put_chunk(part, number, plain).await });
+        let relation = self.relation;
+        let upload = tokio::spawn(async move {
+            let chunk = writer.put_chunk(part, number, plain).await?;
+            Ok(BaseChunk { relation, ..chunk })
+        });
         self.uploads
             .push_back((place, AbortOnDropHandle::new(upload)));
         Ok(())

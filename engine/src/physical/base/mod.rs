@@ -1,6 +1,7 @@
 //! Takes a base backup: the server's files, and the WAL that makes them consistent.
 
 mod files;
+mod tar_position;
 mod wal;
 
 use std::sync::Arc;
