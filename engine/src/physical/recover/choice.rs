@@ -7,20 +7,22 @@ use std::time::SystemTime;
 use chrono::{DateTime, TimeDelta, Utc};
 use pg_core::time::Moment;
 use pg_core::{Failure, Reason, Result};
-use pg_repository::format::physical::{Base, Inventory, Route, WalObject, Window};
+use pg_repository::format::physical::{Base, Inventory, Lsn, Route, WalObject, Window};
 use pg_repository::physical::LineageFolder;
 
 use crate::physical::times;
 
 /// With `synchronous_commit = off`, a commit is flushed up to three times `wal_writer_delay` after its
 /// time, and that setting is at most 10 seconds.
-const LATE_FLUSH: TimeDelta = TimeDelta::seconds(31);
+pub const LATE_FLUSH: TimeDelta = TimeDelta::seconds(31);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Wish {
     pub until: Until,
     /// Instead of the one that the server was last on.
     pub timeline: Option<u32>,
+    /// With [`Until::Before`], the base backup must have ended by here.
+    pub base_ends_by: Option<Lsn>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -32,6 +34,8 @@ pub enum Until {
     Time(DateTime<Utc>),
     /// From the base backup that is named, as far as the archive goes towards the next one.
     NextBase,
+    /// Every commit before this position.
+    Before(Lsn),
 }
 
 impl Until {
@@ -55,6 +59,8 @@ pub struct Choice<'a> {
     pub route: Route<'a>,
     /// No later commit is replayed.
     pub time: Option<DateTime<Utc>>,
+    /// No record from here on is replayed.
+    pub limit: Option<Lsn>,
     pub windows: Vec<Window>,
     pub warnings: Vec<String>,
 }
@@ -81,6 +87,7 @@ pub fn choose<'a>(
         ));
     };
     let time = match wish.until {
+        Until::Before(limit) => return before(limit, wish, archives, candidates, windows),
         Until::Time(time) => Some(time),
         Until::Latest | Until::NotSaid | Until::NextBase => None,
     };
@@ -115,8 +122,44 @@ pub fn choose<'a>(
         archive,
         route,
         time,
+        limit: None,
         windows,
         warnings,
+    })
+}
+
+/// Several lineages can have the same position. Then the one that was written to last is meant.
+fn before<'a>(
+    limit: Lsn,
+    wish: Wish,
+    archives: &'a [Archive],
+    mut candidates: Vec<Candidate<'a>>,
+    windows: Vec<Window>,
+) -> Result<Choice<'a>> {
+    let base_ends_by = wish.base_ends_by.unwrap_or(limit);
+    candidates
+        .retain(|one| one.route.base.manifest.end <= base_ends_by && limit < one.route.chain.end);
+    let best = candidates.into_iter().max_by_key(|one| {
+        let window = one.route.window();
+        (window.to, window.from)
+    });
+    let Some(Candidate { place, route }) = best else {
+        return Err(Failure::new(
+            Reason::OutsideWindow,
+            format!(
+                "no base backup leads to the WAL at {limit}: the server is recoverable {}",
+                times::of_windows(&windows)
+            ),
+            "check the event's ID; for an event before that time, restore from a logical backup",
+        ));
+    };
+    Ok(Choice {
+        archive: &archives[place],
+        route,
+        time: None,
+        limit: Some(limit),
+        windows,
+        warnings: Vec::new(),
     })
 }
 

@@ -8,72 +8,99 @@ use futures::StreamExt;
 use pg_core::{Failure, Result};
 use pg_repository::encryption::Identities;
 use pg_repository::format::damaged;
-use pg_repository::format::physical::{BaseChunk, Part, Stream};
+use pg_repository::format::physical::{BaseChunk, Part, RelationFile, Stream};
 use pg_repository::physical::{BaseReader, Packed};
 use tar::EntryType;
 use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 
 use super::configuration;
 use super::folder::{DataFolder, cannot_write, create_file, create_folder};
+use super::omission::Files;
 use crate::tracker::Tracker;
 
 const CHUNKS_PER_WORKER: usize = 2;
 const WRITE_BYTES: usize = 256 << 10;
 
-pub async fn extract(
-    base: &BaseReader,
-    folder: &DataFolder,
-    identities: &Identities,
-    workers: usize,
-    tracker: &Tracker,
-) -> Result<()> {
-    for stream in &base.manifest.streams {
-        if stream.part != Part::BackupManifest {
-            tracker.expect(
-                stream
-                    .chunks
-                    .iter()
-                    .map(|one| i64::from(one.plain_bytes))
-                    .sum(),
-            );
-        }
-    }
-    for stream in &base.manifest.streams {
-        let root = match stream.part {
-            Part::Main => folder.path.clone(),
-            Part::Tablespace(oid) => folder.tablespace(oid),
-            Part::BackupManifest => continue,
-        };
-        let (sender, receiver) = mpsc::channel(1);
-        let part = stream.part;
-        let unpacking = folder
-            .writers
-            .spawn_blocking(move || unpack(receiver, &root, part));
+/// A download of some of a base backup's chunks.
+pub struct Download<'a> {
+    pub base: &'a BaseReader,
+    pub omitted: &'a Files,
+    pub identities: &'a Identities,
+    pub workers: usize,
+    pub tracker: &'a Tracker,
+}
 
-        let downloaded = download(base, stream, identities, workers, sender, tracker).await;
-        let unpacked = unpacking.await.map_err(Failure::internal)?;
-        // A download that fails also cuts the tar file short.
-        downloaded?;
-        unpacked?;
+impl Download<'_> {
+    pub async fn extract(&self, folder: &DataFolder) -> Result<()> {
+        let unpack_part = |part, chunks| {
+            let root = match part {
+                Part::Tablespace(oid) => folder.tablespace(oid),
+                _ => folder.path.clone(),
+            };
+            let omitted = self.omitted.clone();
+            let unpacking = move || unpack(chunks, &root, part, &omitted);
+            folder.writers.spawn_blocking(unpacking)
+        };
+        self.read_each_tar_file(unpack_part).await?;
+        Ok(())
     }
-    Ok(())
+
+    /// `read` begins a thread that reads one tar file.
+    pub async fn read_each_tar_file<T>(
+        &self,
+        read: impl Fn(Part, Chunks) -> JoinHandle<Result<T>>,
+    ) -> Result<Vec<T>> {
+        let streams = self.base.manifest.streams.iter();
+        let streams = streams.filter(|stream| stream.part != Part::BackupManifest);
+        for (_, chunk) in streams.clone().flat_map(|stream| self.chunks_of(stream)) {
+            self.tracker.expect(chunk.plain_bytes.into());
+        }
+        let mut results = Vec::new();
+        for stream in streams {
+            let (sender, receiver) = mpsc::channel(1);
+            let current = Bytes::new();
+            let reading = read(stream.part, Chunks { receiver, current });
+            let downloaded = download(self, stream, sender).await;
+            let result = reading.await.map_err(Failure::internal)?;
+            // A download that fails also cuts the tar file short.
+            downloaded?;
+            results.push(result?);
+        }
+        Ok(results)
+    }
+
+    fn chunks_of<'s>(&self, stream: &'s Stream) -> impl Iterator<Item = (String, &'s BaseChunk)> {
+        let is_omitted = |chunk: &BaseChunk| {
+            chunk
+                .relation
+                .is_some_and(|file| self.omitted.contains(&file))
+        };
+        stream
+            .with_paths()
+            .filter(move |(_, chunk)| !is_omitted(chunk))
+    }
 }
 
 async fn download(
-    base: &BaseReader,
+    download: &Download<'_>,
     stream: &Stream,
-    identities: &Identities,
-    workers: usize,
     sender: mpsc::Sender<Vec<u8>>,
-    tracker: &Tracker,
 ) -> Result<()> {
+    let Download {
+        base,
+        identities,
+        workers,
+        tracker,
+        ..
+    } = *download;
     // All large buffers are allocated on this thread. Each further one would keep a pool of its own.
     let fetch = async |(path, chunk): (String, &BaseChunk)| {
         let packed = base.fetch_chunk(&path, chunk).await?;
         Ok((packed, chunk.plain_bytes as usize))
     };
     // Chunks wait compressed. Only as many are unpacked as there are workers.
-    let fetched = futures::stream::iter(stream.with_paths().map(&fetch))
+    let fetched = futures::stream::iter(download.chunks_of(stream).map(&fetch))
         .buffered(workers * CHUNKS_PER_WORKER);
     let unpack = async |fetched: Result<(Packed, usize)>| {
         let (packed, plain_bytes) = fetched?;
@@ -96,7 +123,7 @@ async fn download(
 }
 
 /// The chunks of one tar file, as they arrive.
-struct Chunks {
+pub struct Chunks {
     receiver: mpsc::Receiver<Vec<u8>>,
     current: Bytes,
 }
@@ -112,17 +139,22 @@ impl Read for Chunks {
     }
 }
 
-fn unpack(receiver: mpsc::Receiver<Vec<u8>>, root: &Path, part: Part) -> Result<()> {
-    let unreadable = |error: io::Error| damaged(format!("a tar file cannot be read: {error}"));
-    let mut archive = tar::Archive::new(Chunks {
-        receiver,
-        current: Bytes::new(),
-    });
+pub fn unreadable(error: io::Error) -> Failure {
+    damaged(format!("a tar file cannot be read: {error}"))
+}
+
+fn unpack(chunks: Chunks, root: &Path, part: Part, omitted: &Files) -> Result<()> {
+    let mut archive = tar::Archive::new(chunks);
     let mut buffer = vec![0; WRITE_BYTES];
     create_folder(root).map_err(cannot_write(root))?;
     for entry in archive.entries().map_err(unreadable)? {
         let mut entry = entry.map_err(unreadable)?;
         let name = within_the_folder(&entry.path().map_err(unreadable)?)?;
+        // An omitted relation has small files too.
+        let relation = name.to_str().and_then(RelationFile::of_path);
+        if relation.is_some_and(|file| omitted.contains(&file)) {
+            continue;
+        }
         let name = match part {
             Part::Main => configuration::name_in_the_copy(name),
             _ => Some(name),

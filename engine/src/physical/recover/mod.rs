@@ -3,10 +3,13 @@
 //! PostgreSQL's own target of a time can end at a wrong point without any error. So we read the WAL,
 //! give the server only a position and a timeline, and leave out all WAL after that position.
 
-mod choice;
+mod archives;
+pub(crate) mod choice;
 mod configuration;
-mod files;
+pub(super) mod download;
+pub(super) mod files;
 mod folder;
+mod omission;
 mod search;
 mod segments;
 mod wal;
@@ -17,26 +20,41 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use pg_core::Result;
 use pg_repository::encryption::Identities;
-use pg_repository::format::physical::{Base, Inventory, Lsn, SegmentSize, Window};
-use pg_repository::physical::{BaseReader, LineageFolder};
+use pg_repository::format::physical::{Lsn, SegmentSize, Window};
+use pg_repository::physical::BaseReader;
 use pg_repository::{BackupFolder, ConnectionFolder};
 
-use self::choice::{Archive, Choice};
+pub(crate) use self::archives::Archives;
+use self::choice::Choice;
 pub use self::choice::{Until, Wish};
 use self::folder::DataFolder;
+pub use self::omission::{FIRST_USER_OID, Files, LARGE_OBJECTS};
 use super::times;
 use crate::tracker::Tracker;
 use crate::workers;
 
+#[derive(Clone)]
 pub struct Request {
     /// A base backup's own folder, or a folder that has lineages.
     pub source: ConnectionFolder,
     pub folder: PathBuf,
     pub wish: Wish,
+    pub extent: Extent,
     pub identities: Identities,
     pub jobs: Option<usize>,
     /// Whether archived WAL that is found damaged is marked as such in the store.
     pub marks_damage: bool,
+}
+
+/// Which of the base backup's files a recovery has.
+#[derive(Clone, PartialEq)]
+pub enum Extent {
+    Whole,
+    /// The catalogs, all small files, and these.
+    Only(Files),
+    /// No large file. If that leaves any out, the recovery ends with the base backup, and serves only
+    /// to find out which are needed.
+    Survey,
 }
 
 pub struct Recovered {
@@ -53,28 +71,33 @@ pub struct Recovered {
     /// The base backup's own moment.
     pub consistent_at: DateTime<Utc>,
     pub windows: Vec<Window>,
+    pub connection_database: Option<String>,
+    /// The files that are left out.
+    pub omitted: Files,
+    /// Those of them that the WAL needs. If there are any, the folder must not be started.
+    pub lacking: Files,
 }
 
-/// `admit` may refuse the base backup that is chosen, before it is downloaded.
+/// `admit` may refuse the base backup that is chosen, before it is downloaded. It also gets the files
+/// that are left out.
 pub async fn run(
     request: &Request,
-    admit: impl Fn(&BaseReader) -> Result<()>,
+    admit: impl Fn(&BaseReader, &Files) -> Result<()>,
     tracker: &Arc<Tracker>,
 ) -> Result<Recovered> {
     DataFolder::require_unused(&request.folder)?;
     tracker.step("reading the archive");
     let mut wish = request.wish;
-    let reading = read_archives(&request.source, &mut wish.until);
-    let (archives, named_base) = tracker.unless_stopped(reading).await?;
-    for complaint in archives.iter().flat_map(|one| &one.inventory.complaints) {
+    let reading = Archives::read(&request.source, &mut wish.until);
+    let archives = tracker.unless_stopped(reading).await?;
+    for complaint in archives
+        .all
+        .iter()
+        .flat_map(|one| &one.inventory.complaints)
+    {
         tracker.warn(complaint.clone());
     }
-    let choice = choice::choose(
-        &archives,
-        wish,
-        named_base.is_some(),
-        &request.source.as_backup(),
-    )?;
+    let mut choice = archives.choose(wish)?;
     for warning in &choice.warnings {
         tracker.warn(warning.clone());
     }
@@ -83,22 +106,21 @@ pub async fn run(
         times::of_windows(&choice.windows)
     ));
 
-    let base = &choice.route.base;
-
+    let base = archives.base_of(&choice);
     for warning in &base.manifest.warnings {
         tracker.warn(format!("when the base backup was taken: {warning}"));
     }
-    let lineage = choice.archive.lineage.as_ref();
-    let in_lineage = lineage.map(|lineage| lineage.base(&base.name));
-    let base = BaseReader {
-        folder: named_base
-            .or(in_lineage)
-            .unwrap_or_else(|| request.source.as_backup()),
-        manifest: base.manifest.clone(),
+    let omitted = match &request.extent {
+        Extent::Whole => Files::new(),
+        Extent::Survey => omission::files_to_omit(&base.manifest, &Files::new()),
+        Extent::Only(wanted) => omission::files_to_omit(&base.manifest, wanted),
     };
-    admit(&base)?;
+    if request.extent == Extent::Survey && !omitted.is_empty() {
+        choice.route.chain.links.clear();
+    }
+    admit(&base, &omitted)?;
     let folder = DataFolder::begin(&request.folder)?;
-    let filling = fill(&folder, Arc::new(base), &choice, request, tracker);
+    let filling = fill(&folder, base, &choice, omitted, request, tracker);
     let result = tracker.unless_stopped(Box::pin(filling)).await;
     if result.is_err()
         && let Err(left) = folder.abandon().await
@@ -111,58 +133,26 @@ pub async fn run(
     result
 }
 
-/// Also returns the base backup's folder, if that is what the source is. Then no other base is used,
-/// and [`Until::NextBase`] is replaced by a time.
-async fn read_archives(
-    source: &ConnectionFolder,
-    until: &mut Until,
-) -> Result<(Vec<Archive>, Option<BackupFolder>)> {
-    let folder = source.as_backup();
-    if !folder.impatient().has_manifest().await? {
-        let mut archives = Vec::new();
-        for lineage in source.lineages().await? {
-            archives.push(Archive {
-                inventory: lineage.inventory().await?,
-                lineage: Some(lineage),
-            });
-        }
-        return Ok((archives, None));
-    }
-    let base = Base {
-        name: folder.name().into(),
-        manifest: BaseReader::open(folder.clone()).await?.manifest,
-        is_pinned: false,
-    };
-    let lineage = LineageFolder::of_base(&folder).await?;
-    let lineage = lineage.filter(|lineage| lineage.identity == base.manifest.server);
-    let mut inventory = match &lineage {
-        Some(lineage) => lineage.inventory().await?,
-        None => Inventory::default(),
-    };
-    let others = std::mem::replace(&mut inventory.bases, vec![base]);
-    inventory.complaints.clear();
-    if *until == Until::NextBase {
-        let (time, warning) = choice::towards_the_next_base(&inventory, &others);
-        *until = time;
-        inventory.complaints.extend(warning);
-    }
-    Ok((vec![Archive { lineage, inventory }], Some(folder)))
-}
-
 async fn fill(
     folder: &DataFolder,
     base: Arc<BaseReader>,
     choice: &Choice<'_>,
+    omitted: Files,
     request: &Request,
     tracker: &Arc<Tracker>,
 ) -> Result<Recovered> {
     let manifest = &base.manifest;
-    let identities = &request.identities;
-    let workers = workers::count(request.jobs, workers::cpus(), usize::MAX);
+    let download = files::Download {
+        base: &base,
+        omitted: &omitted,
+        identities: &request.identities,
+        workers: workers::count(request.jobs, workers::cpus(), usize::MAX),
+        tracker,
+    };
     tracker.step("downloading");
-    let ((), found) = tokio::try_join!(
-        files::extract(&base, folder, identities, workers, tracker),
-        wal::gather(&base, choice, folder, request, tracker)
+    let ((), (found, lacking)) = tokio::try_join!(
+        download.extract(folder),
+        wal::gather(&base, choice, folder, request, &omitted, tracker)
     )?;
     let history = &choice.route.history;
     configuration::write(folder, manifest, history, &found)?;
@@ -178,5 +168,8 @@ async fn fill(
         last_commit: found.last_commit,
         consistent_at: manifest.consistent_at,
         windows: choice.windows.clone(),
+        connection_database: manifest.contents.connection_database.clone(),
+        omitted,
+        lacking,
     })
 }

@@ -29,6 +29,7 @@ pub struct Found {
 pub struct Search {
     found: Found,
     time: Option<DateTime<Utc>>,
+    limit: Option<Lsn>,
     base_start: Lsn,
     base_end: Lsn,
     has_had_minimal_wal: bool,
@@ -36,8 +37,8 @@ pub struct Search {
 }
 
 impl Search {
-    /// Without a time, it ends at the last commit that it is shown.
-    pub fn new(base: &BaseManifest, time: Option<DateTime<Utc>>) -> Self {
+    /// Without a time or a limit, it ends at the last commit that it is shown.
+    pub fn new(base: &BaseManifest, time: Option<DateTime<Utc>>, limit: Option<Lsn>) -> Self {
         Self {
             found: Found {
                 target: None,
@@ -48,6 +49,7 @@ impl Search {
                 max_locks_per_transaction: base.max_locks_per_transaction,
             },
             time,
+            limit,
             base_start: base.start,
             base_end: base.end,
             has_had_minimal_wal: false,
@@ -55,7 +57,11 @@ impl Search {
         }
     }
 
-    pub fn look_at(&mut self, record: Record) -> Result<()> {
+    pub fn look_at(&mut self, record: &Record) -> Result<()> {
+        if self.limit.is_some_and(|limit| record.start >= limit) {
+            self.is_over = true;
+            return Ok(());
+        }
         let found = &mut self.found;
         if found.end < self.base_end {
             let is_the_first = found.end == self.base_start;
@@ -78,7 +84,9 @@ impl Search {
                 found.target = Some(record.start);
                 found.end = record.end;
             }
-            Some(Meaning::CreateTablespace(oid)) => found.new_tablespaces.push((oid, record)),
+            Some(Meaning::CreateTablespace(oid)) => {
+                found.new_tablespaces.push((oid, record.clone()))
+            }
             Some(Meaning::Limits {
                 max_prepared_transactions: prepared,
                 max_locks_per_transaction: locks,
@@ -86,7 +94,7 @@ impl Search {
                 found.max_prepared_transactions = found.max_prepared_transactions.max(prepared);
                 found.max_locks_per_transaction = found.max_locks_per_transaction.max(locks);
             }
-            None => {}
+            _ => {}
         }
         Ok(())
     }

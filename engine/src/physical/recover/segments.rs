@@ -48,11 +48,15 @@ impl Segments {
         self.open(lsn)?.write_all_at(wal, self.size.offset(lsn))
     }
 
+    /// The bytes must lie in one segment.
+    pub fn read(&mut self, lsn: Lsn, wal: &mut [u8]) -> io::Result<()> {
+        self.open(lsn)?.read_exact_at(wal, self.size.offset(lsn))
+    }
+
     /// True if these bytes are there already.
     pub fn has(&mut self, lsn: Lsn, wal: &[u8]) -> io::Result<bool> {
         let mut present = vec![0; wal.len()];
-        let file = self.open(lsn)?;
-        file.read_exact_at(&mut present, self.size.offset(lsn))?;
+        self.read(lsn, &mut present)?;
         Ok(present == wal)
     }
 

@@ -1,4 +1,4 @@
-//! Downloads the WAL that a recovery needs, reads it, and puts it into the data folder.
+//! Reads the WAL that a recovery needs, and puts it into the data folder.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,68 +7,35 @@ use futures::StreamExt;
 use pg_core::{Failure, Reason, Result};
 use pg_repository::encryption::Identities;
 use pg_repository::format::damaged;
-use pg_repository::format::physical::{BaseWal, Chain, History, Link, Lsn, SegmentSize, WalObject};
-use pg_repository::physical::{BaseReader, LineageFolder, Packed};
-use tokio::sync::Semaphore;
-use tokio_util::task::AbortOnDropHandle;
+use pg_repository::format::physical::{Lsn, SegmentSize, WalObject};
+use pg_repository::physical::BaseReader;
 
 use super::Request;
 use super::choice::Choice;
+use super::download::{self, Fetched};
 use super::folder::{DataFolder, cannot_write};
+use super::omission::{Blanking, Files};
 use super::search::{Found, Search};
 use super::segments::Segments;
 use crate::physical::records::{self, Reader};
 use crate::physical::times;
 use crate::tracker::Tracker;
 
-const OBJECTS_AT_ONCE: usize = 32;
-/// It is counted before compression, so the memory that this takes is far less.
-const BYTES_AHEAD: usize = 96 << 20;
-
-/// One link of the chain, and where it is stored.
-enum Origin {
-    Base(Arc<BaseReader>, BaseWal),
-    Archive(LineageFolder, WalObject),
-}
-
-/// WAL that has been downloaded. Only the bytes before `end` count.
-struct Fetched {
-    start: Lsn,
-    end: Lsn,
-    packed: Packed,
-    /// `None` for the base backup's own WAL.
-    archived: Option<WalObject>,
-}
-
+/// Also returns those of the `omitted` files that the replay cannot do without.
 pub async fn gather(
     base: &Arc<BaseReader>,
     choice: &Choice<'_>,
     folder: &DataFolder,
     request: &Request,
+    omitted: &Files,
     tracker: &Arc<Tracker>,
-) -> Result<Found> {
-    let links = origins(base, choice);
-    tracker.expect(links.iter().map(|(origin, _)| origin.bytes() as i64).sum());
-    let room = Arc::new(Semaphore::new(BYTES_AHEAD));
-    let history = &choice.route.history;
-    let downloads = futures::stream::iter(links).map(|(origin, end)| {
-        let room = room.clone().acquire_many_owned(origin.bytes() as u32);
-        let history = history.clone();
-        async move {
-            let permit = room.await.map_err(Failure::internal)?;
-            let fetching = tokio::spawn(origin.fetch(end, history));
-            let fetched = AbortOnDropHandle::new(fetching).await;
-            Ok::<_, Failure>((fetched.map_err(Failure::internal)??, permit))
-        }
-    });
-    let mut downloads = downloads.buffered(OBJECTS_AT_ONCE);
-
+) -> Result<(Found, Files)> {
+    let mut downloads = download::start(base, choice, Lsn(0), tracker);
     let mut assembler = Assembler::new(base, choice, folder, request.identities.clone())?;
     while !assembler.search.is_over
         && let Some(download) = downloads.next().await
     {
-        let (fetched, permit) = download?;
-        tracker.moved(0, permit.num_permits() as i64);
+        let (fetched, _room) = download?;
         let archived = fetched.archived.clone();
         let adding = folder.writers.spawn_blocking(move || {
             let result = assembler.add(fetched);
@@ -83,7 +50,11 @@ pub async fn gather(
             });
         }
     }
-    assembler.finish()
+    let omitted = omitted.clone();
+    let finishing = folder
+        .writers
+        .spawn_blocking(move || assembler.finish(&omitted));
+    finishing.await.map_err(Failure::internal)?
 }
 
 /// Damage in the archive's WAL says nothing about the base backup.
@@ -108,85 +79,6 @@ async fn blame_the_archive(
     }
 }
 
-/// The base backup's own WAL, and then the archive's. Each has the position up to which it counts.
-fn origins(base: &Arc<BaseReader>, choice: &Choice<'_>) -> Vec<(Origin, Lsn)> {
-    let manifest = &base.manifest;
-    let mut origins = Vec::new();
-    let first = manifest
-        .server
-        .wal_segment_bytes
-        .segment_start(manifest.start);
-    let own = manifest.wal.iter().map(|wal| &wal.object);
-    for Link { object, end } in Chain::follow(own, &choice.route.history, first).links {
-        if let Some(stored) = manifest.wal.iter().find(|wal| wal.object == *object) {
-            origins.push((Origin::Base(base.clone(), stored.clone()), end));
-        }
-    }
-    if let Some(lineage) = &choice.archive.lineage {
-        for link in &choice.route.chain.links {
-            origins.push((
-                Origin::Archive(lineage.clone(), link.object.clone()),
-                link.end,
-            ));
-        }
-    }
-    origins
-}
-
-impl Origin {
-    fn bytes(&self) -> u64 {
-        match self {
-            Self::Base(_, wal) => wal.object.bytes(),
-            Self::Archive(_, object) => object.bytes(),
-        }
-    }
-
-    async fn fetch(self, end: Lsn, history: History) -> Result<Fetched> {
-        let (start, packed, archived) = match self {
-            Self::Base(base, wal) => (wal.object.start, base.fetch_wal(&wal).await?, None),
-            Self::Archive(lineage, object) => match lineage.fetch_wal(&object).await? {
-                Some(packed) => (object.start, packed, Some(object)),
-                None => return fetch_merged(&lineage, &object, end, &history).await,
-            },
-        };
-        Ok(Fetched {
-            start,
-            end,
-            packed,
-            archived,
-        })
-    }
-}
-
-/// The archiver may have merged a piece into a larger object since the listing.
-async fn fetch_merged(
-    lineage: &LineageFolder,
-    piece: &WalObject,
-    end: Lsn,
-    history: &History,
-) -> Result<Fetched> {
-    for _ in 0..3 {
-        let objects = lineage.wal_around(piece).await?;
-        let chain = Chain::follow(&objects, history, piece.start);
-        let Some(link) = chain.links.first().filter(|link| link.end >= end) else {
-            break;
-        };
-        if let Some(packed) = lineage.fetch_wal(link.object).await? {
-            return Ok(Fetched {
-                start: link.object.start,
-                end,
-                packed,
-                archived: Some(link.object.clone()),
-            });
-        }
-    }
-    let name = piece.name(lineage.identity.wal_segment_bytes);
-    Err(Failure {
-        reason: Reason::WalDamaged,
-        ..damaged(format!("the WAL {name} is missing"))
-    })
-}
-
 /// Joins the objects, and looks at their records.
 struct Assembler {
     identities: Identities,
@@ -196,6 +88,9 @@ struct Assembler {
     first: Lsn,
     position: Lsn,
     reader: Reader,
+    /// It reads the segments again, when they are complete.
+    second_reader: Reader,
+    major: u32,
     search: Search,
     /// Each object is unpacked into it.
     buffer: Vec<u8>,
@@ -209,14 +104,6 @@ impl Assembler {
         identities: Identities,
     ) -> Result<Self> {
         let manifest = &base.manifest;
-        let major = manifest.server.major;
-        let Some(magic) = records::page_magic(major) else {
-            return Err(Failure::new(
-                Reason::UnsupportedVersion,
-                format!("cannot read the WAL of PostgreSQL {major}"),
-                "upgrade kubectl pg to at least the release that wrote the backup",
-            ));
-        };
         let size = manifest.server.wal_segment_bytes;
         let first = size.segment_start(manifest.start);
         let folder = folder.wal();
@@ -227,8 +114,10 @@ impl Assembler {
             folder,
             first,
             position: first,
-            reader: Reader::new(size, magic, first, manifest.start),
-            search: Search::new(manifest, choice.time),
+            reader: Reader::of(&manifest.server, first, manifest.start)?,
+            second_reader: Reader::of(&manifest.server, first, manifest.start)?,
+            major: manifest.server.major,
+            search: Search::new(manifest, choice.time, choice.limit),
             buffer: Vec::new(),
         })
     }
@@ -239,7 +128,7 @@ impl Assembler {
         } = fetched;
         let unpacked = packed
             .unpack_into(std::mem::take(&mut self.buffer), &self.identities)
-            .map_err(|failure| self.explain(failure))?;
+            .map_err(|failure| explain(&self.search, failure))?;
         let wal = &unpacked[..unpacked.len().min((end - start) as usize)];
         let (known, mut new) = wal.split_at(wal.len().min((self.position - start) as usize));
         // This is where a base backup of another copy of the server shows.
@@ -257,7 +146,7 @@ impl Assembler {
             && let Some(record) = self
                 .reader
                 .next(&mut new)
-                .map_err(|failure| self.explain(failure))?
+                .map_err(|failure| explain(&self.search, failure))?
         {
             self.search.look_at(record)?;
         }
@@ -265,20 +154,9 @@ impl Assembler {
         Ok(())
     }
 
-    fn explain(&self, failure: Failure) -> Failure {
-        match self.search.last_commit() {
-            Some(time) if failure.reason == Reason::BackupDamaged => failure.with_hint(format!(
-                "the WAL is whole up to the commit at {}: recover to a time before that, or to one \
-                 after a newer base backup",
-                times::in_utc(time)
-            )),
-            _ => failure,
-        }
-    }
-
     /// A new tablespace is made in advance, and its record is blanked. Replay would make it at the
     /// source's path, and on the source's machine it would destroy what is there.
-    fn finish(mut self) -> Result<Found> {
+    fn finish(mut self, omitted: &Files) -> Result<(Found, Files)> {
         let found = self.search.finish()?;
         for (_, record) in &found.new_tablespaces {
             for (lsn, bytes) in records::places(record.start, &record.blank_header(), self.size) {
@@ -288,6 +166,25 @@ impl Assembler {
         }
         let cutting = self.segments.cut_at(found.end);
         cutting.map_err(cannot_write(&self.folder))?;
-        Ok(found)
+        let blanking = Blanking {
+            segments: &mut self.segments,
+            reader: self.second_reader,
+            size: self.size,
+            major: self.major,
+            omitted,
+        };
+        let lacking = blanking.run(self.first..found.end);
+        Ok((found, lacking.map_err(cannot_write(&self.folder))?))
+    }
+}
+
+fn explain(search: &Search, failure: Failure) -> Failure {
+    match search.last_commit() {
+        Some(time) if failure.reason == Reason::BackupDamaged => failure.with_hint(format!(
+            "the WAL is whole up to the commit at {}: recover to a time before that, or to one \
+                 after a newer base backup",
+            times::in_utc(time)
+        )),
+        _ => failure,
     }
 }

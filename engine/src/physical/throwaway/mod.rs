@@ -1,4 +1,5 @@
-//! Recovers a server within the Job's pod, to verify a base backup or to begin a new cluster.
+//! Recovers a server within the Job's pod, to verify a base backup, to begin a new cluster, or to
+//! read it as of a moment.
 //!
 //! The server runs the source's code, so it has a container of its own, with no credentials. The two
 //! containers share the data folder.
@@ -6,6 +7,8 @@
 mod collations;
 mod handover;
 mod inspection;
+mod local;
+mod reading;
 mod replay;
 mod shell;
 
@@ -20,8 +23,9 @@ use pg_repository::format::physical::{BaseManifest, SegmentSize};
 use pg_repository::physical::BaseReader;
 
 pub use self::inspection::Inspected;
+pub use self::reading::{Readable, recover_for_reading};
 pub use self::shell::Shell;
-use super::recover::{self, Recovered};
+use super::recover::{self, Files, Recovered};
 use crate::postgres::errors::Doing;
 use crate::postgres::{Server, Session};
 use crate::tracker::Tracker;
@@ -111,34 +115,37 @@ async fn download_and_replay(
     let major = tracker
         .unless_stopped(replay::major_of_the_image(shell))
         .await?;
-    let admit_for_this_image = |base: &BaseReader| {
+    let admit_for_this_image = |base: &BaseReader, omitted: &Files| {
         let major_of_base = base.manifest.server.major;
         if major_of_base != major {
             return Err(Failure::new(
                 Reason::UnsupportedVersion,
                 format!(
-                    "the base backup is of PostgreSQL {major_of_base}, and the image has {major}"
+                    "the base backup is of PostgreSQL {major_of_base}, and the throwaway server has {major}"
                 ),
-                "use an image of the same major version",
+                "use an image of the same major version; for pg-executor, put its programs on the PATH",
             ));
         }
-        require_room(&base.manifest, &request.folder)?;
+        require_room(&base.manifest, omitted, &request.folder)?;
         admit(base)
     };
     let recovered = Box::pin(recover::run(request, admit_for_this_image, tracker)).await?;
-    tracker
-        .unless_stopped(replay::run(shell, &recovered, tracker))
-        .await?;
+    if recovered.lacking.is_empty() {
+        tracker
+            .unless_stopped(replay::run(shell, &recovered, tracker))
+            .await?;
+    }
     Ok(recovered)
 }
 
 /// The WAL needs room too, but only the download shows how much.
-fn require_room(base: &BaseManifest, folder: &Path) -> Result<()> {
+fn require_room(base: &BaseManifest, omitted: &Files, folder: &Path) -> Result<()> {
     let volume = folder.parent().unwrap_or(folder);
     let stats = rustix::fs::statvfs(volume).map_err(Failure::internal)?;
     let free = (stats.f_bavail * stats.f_frsize).cast_signed();
     let needed: i64 = base
         .chunks()
+        .filter(|(_, chunk)| chunk.relation.is_none_or(|file| !omitted.contains(&file)))
         .map(|(_, chunk)| i64::from(chunk.plain_bytes))
         .sum();
     if needed <= free {

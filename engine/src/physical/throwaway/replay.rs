@@ -14,9 +14,9 @@ use crate::tracker::Tracker;
 
 /// `start OPTION...` returns when the server is out of recovery. No job may change its data meanwhile.
 const FUNCTIONS: &str = r#"
-echo 'host all postgres 127.0.0.1/32 trust' >/tmp/pg_hba.conf
+hba=$RESULTS/pg_hba.conf
 start() {
-  postgres "$@" -c hba_file=/tmp/pg_hba.conf -c ident_file=/dev/null -c unix_socket_directories= \
+  postgres "$@" -c "hba_file=$hba" -c ident_file=/dev/null -c unix_socket_directories= \
     -c fsync=off -c autovacuum=off -c dynamic_shared_memory_type=mmap -c log_min_messages=fatal \
     -c lc_messages=C -c cron.launch_active_jobs=off -c timescaledb.max_background_workers=0 &
   until grep -qs '^ready' "$PGDATA/postmaster.pid"; do
@@ -27,19 +27,42 @@ start() {
 
 /// The server asks `restore_command` for each segment, before it takes that from `pg_wal`.
 const REPLAY: &str = r#"
-start "$@" -c listen_addresses=127.0.0.1 -c "restore_command=echo %f >$RESULTS/segment; exit 1"
+echo 'host all all 127.0.0.1/32 reject' >"$hba"
+start "$@" -c listen_addresses=127.0.0.1 -c 'restore_command=echo %f >"$RESULTS/segment"; exit 1'
 kill -INT $!
 wait $!"#;
 
+/// `prepare` runs the statements of its input before anyone can log in.
+const PREPARE: &str = r#"
+prepare() {
+  postgres --single "$@" -c fsync=off -c default_transaction_read_only=off \
+    -c log_min_messages=fatal -c dynamic_shared_memory_type=mmap template1 >/dev/null
+}"#;
+
 /// The source may lack the role and the database `postgres`. If it has them, their statements fail.
 const OPEN: &str = r#"
-postgres --single "$@" -c fsync=off -c default_transaction_read_only=off \
-  -c log_min_messages=fatal -c dynamic_shared_memory_type=mmap template1 >/dev/null <<END
+prepare "$@" <<END
 CREATE ROLE postgres
 ALTER ROLE postgres SUPERUSER LOGIN VALID UNTIL 'infinity'
 CREATE DATABASE postgres TEMPLATE template0
 END
+echo 'host all postgres 127.0.0.1/32 trust' >"$hba"
 start "$@" -c listen_addresses=127.0.0.1"#;
+
+/// No backup has a role whose name begins with `pg_`, and so CREATE ROLE refuses such a name.
+pub const READER: &str = "pg_throwaway";
+
+const OPEN_FOR_THE_READER: &str = r#"
+prepare "$@" <<END
+CREATE ROLE kubectl_pg_throwaway SUPERUSER LOGIN PASSWORD '$password'
+UPDATE pg_catalog.pg_authid SET rolname = '$role' WHERE rolname = 'kubectl_pg_throwaway'
+END
+echo "host all $role 127.0.0.1/32 scram-sha-256" >"$hba"
+start "$@" -c listen_addresses=127.0.0.1"#;
+
+const REMOVE: &str = r#"
+pg_ctl stop --mode immediate || true
+rm -rf "$PGDATA" "$RESULTS/segment""#;
 
 const HISTORY: &str = "
     SELECT ('x' || timeline)::bit(32)::int AS timeline,
@@ -82,8 +105,31 @@ async fn show_progress(shell: &Shell, recovered: &Recovered, tracker: &Tracker) 
 }
 
 pub async fn open_for_logins(shell: &Shell) -> Result<()> {
-    let script = format!("{FUNCTIONS}{OPEN}");
+    let script = format!("{FUNCTIONS}{PREPARE}{OPEN}");
     shell.run("start the recovered server", &script).await?;
+    Ok(())
+}
+
+/// Leaves the source's own roles and databases as they were. The password must be plain digits.
+pub async fn open_for_the_reader(shell: &Shell, major: u32, password: &str) -> Result<()> {
+    // A trigger on logins could change the rows that are read.
+    let no_triggers = if major >= 17 {
+        "-c event_triggers=off"
+    } else {
+        ""
+    };
+    let script = format!(
+        "role={READER} password={password}\n\
+         set -- \"$@\" -c password_encryption=scram-sha-256 {no_triggers}\
+         {FUNCTIONS}{PREPARE}{OPEN_FOR_THE_READER}"
+    );
+    shell.run("start the recovered server", &script).await?;
+    Ok(())
+}
+
+/// Stops the server, if it runs, and removes its files.
+pub async fn remove(shell: &Shell) -> Result<()> {
+    shell.run("remove the recovered server", REMOVE).await?;
     Ok(())
 }
 

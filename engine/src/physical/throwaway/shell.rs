@@ -5,12 +5,15 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use pg_core::{Failure, Reason, Result, text};
 use rustix::fs::{Mode, OFlags};
+
+use super::local::Local;
+use crate::postgres::server::DEFAULT_PORT;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// Only the end of a longer file is read.
@@ -18,9 +21,13 @@ const MAX_FILE_BYTES: i64 = 64 << 10;
 const KILLED: &str = "137";
 
 pub struct Shell {
+    /// The port of the server.
+    pub(super) port: u16,
+    /// Set if this process runs the scripts itself.
+    local: Option<Local>,
     scripts: PathBuf,
     results: PathBuf,
-    data: PathBuf,
+    pub data: PathBuf,
     patience: Duration,
     scripts_so_far: AtomicUsize,
 }
@@ -29,6 +36,8 @@ impl Shell {
     /// Each folder has the same path in both containers.
     pub fn new(scripts: PathBuf, results: PathBuf, data: PathBuf, patience: Duration) -> Self {
         Self {
+            port: DEFAULT_PORT,
+            local: None,
             scripts,
             results,
             data,
@@ -37,12 +46,33 @@ impl Shell {
         }
     }
 
+    /// For a server that is a child of this process, with a new folder in `parent`. Also returns a
+    /// folder for other files. Both are removed when this process ends.
+    pub fn local(parent: &Path) -> Result<(Self, PathBuf)> {
+        let local = Local::prepare(parent)?;
+        let folder = local.folder.clone();
+        let shell = Self {
+            port: local.port,
+            local: Some(local),
+            ..Self::new(
+                folder.clone(),
+                folder.clone(),
+                folder.join("data"),
+                Duration::MAX,
+            )
+        };
+        Ok((shell, folder.join("staging")))
+    }
+
     /// Returns the script's output. The script gets the admin's settings for the server as its
     /// arguments, and the variables PGDATA and RESULTS.
     pub(super) async fn run(&self, action: &str, script: &str) -> Result<String> {
         let number = self.scripts_so_far.fetch_add(1, Ordering::Relaxed);
         self.submit(number, script).map_err(Failure::internal)?;
         let log = format!("{number}.log");
+        if let Some(local) = &self.local {
+            local.run(number).await.map_err(Failure::internal)?;
+        }
         let submitted_at = Instant::now();
         let code = loop {
             if let Some(code) = self.read(&format!("{number}.exit")) {
@@ -110,7 +140,7 @@ fn failure(action: &str, code: &str, output: &str) -> Failure {
             "cannot {action}: {}",
             text::clip(error.unwrap_or("see the log"), 500)
         ),
-        "the image needs the source's locales and extensions, and the volume needs room; the pod's \
+        "the server needs the source's locales and extensions, and room on its disk; in a pod, the \
          postgres container has the log",
     )
 }
