@@ -5,8 +5,9 @@
 pub mod archive;
 pub mod base;
 pub mod check;
+pub mod events;
 mod lineage;
-mod records;
+pub mod records;
 pub mod recover;
 mod slice;
 mod slot;

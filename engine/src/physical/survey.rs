@@ -58,6 +58,7 @@ pub async fn delete_expired_wal(
         }
         let expired = Vec::from_iter(inventory.expired_wal(oldest_moment).into_iter().cloned());
         lineage.delete_wal(&expired).await?;
+        lineage.delete_events_before(oldest_moment).await?;
         deleted += expired.len();
     }
     Ok(deleted)

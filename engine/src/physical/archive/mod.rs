@@ -9,6 +9,7 @@ mod state;
 mod uploader;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::Utc;
@@ -23,6 +24,7 @@ use tokio::time::{Instant, MissedTickBehavior, timeout, timeout_at};
 use self::resume::Resume;
 pub use self::state::{State, Stretch};
 use self::uploader::Uploader;
+use super::events::indexer::{self, Indexer, Origin};
 use super::lineage::{self, Found, Writer};
 use super::slot::{Lifetime, Slot};
 use super::source::Source;
@@ -47,14 +49,25 @@ pub struct Request {
     pub slot: String,
     pub upload_every: Duration,
     pub allows_unbounded_slot: bool,
+    /// A transaction that deletes or updates this many rows is an event.
+    /// With `None`, there is no index.
+    pub event_rows: Option<i64>,
     pub state: watch::Sender<State>,
 }
 
 /// Returns the URL of the lineage that it wrote to last. Until WAL has first been received, any failure
 /// ends it, because the cause is more likely a mistake than an outage. After that none does.
 pub async fn run(request: &Request, tracker: &Tracker) -> Result<String> {
+    let indexer = request.event_rows.map(|min_rows| {
+        Indexer::start(indexer::Settings {
+            min_rows,
+            recipients: request.recipients.clone(),
+            state: request.state.clone(),
+        })
+    });
     let mut archiver = Archiver {
         request,
+        indexer: indexer.as_ref(),
         tracker,
         lineage: None,
         last_complaint: None,
@@ -82,6 +95,7 @@ pub async fn run(request: &Request, tracker: &Tracker) -> Result<String> {
 
 struct Archiver<'a> {
     request: &'a Request,
+    indexer: Option<&'a Indexer>,
     tracker: &'a Tracker,
     /// The URL of the lineage, once WAL for it has been received.
     lineage: Option<String>,
@@ -129,8 +143,12 @@ impl Archiver<'_> {
         let has_wal = !inventory.wal.is_empty();
         let has_bases = !inventory.bases.is_empty();
         drop(inventory);
+        let origin = Arc::new(Origin {
+            address: source.address(),
+            lineage: connection.lineage.clone(),
+        });
         loop {
-            let mut uploader = Uploader::new(request, &connection.lineage, resume, tracker);
+            let mut uploader = Uploader::new(request, &origin, self.indexer, resume, tracker);
             let removed = match self.follow(&connection, &mut uploader).await {
                 Stop::Removed(lsn) => lsn,
                 Stop::Failed(failure) => return Err(failure),

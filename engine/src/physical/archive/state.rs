@@ -4,6 +4,8 @@ use chrono::{DateTime, Utc};
 use pg_core::Failure;
 use pg_repository::format::physical::Lsn;
 
+use crate::physical::events::Recent;
+
 #[derive(Clone, Debug, Default)]
 pub struct State {
     /// What it stores now, or stored last.
@@ -17,6 +19,10 @@ pub struct State {
     /// Why nothing is being stored.
     pub problem: Option<Failure>,
     pub last_gap_at: Option<DateTime<Utc>>,
+    pub recent: Recent,
+    /// From this time on, the index of events lacks none.
+    pub indexed_since: Option<DateTime<Utc>>,
+    pub index_problems: Vec<String>,
 }
 
 /// WAL of one timeline that was stored on one connection. No byte is missing from it.

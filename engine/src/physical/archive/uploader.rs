@@ -1,6 +1,7 @@
 //! Stores the WAL that has been received: a piece every second or so, and each slice once it is whole.
 //! Objects are stored one at a time and in order, so the archive never has a hole that closes later.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
@@ -12,6 +13,7 @@ use super::Request;
 use super::proofs::Proofs;
 use super::resume::Resume;
 use super::state::Stretch;
+use crate::physical::events::indexer::{Indexer, Origin};
 use crate::physical::slice::Slice;
 use crate::physical::source::Proof;
 use crate::physical::stream::Received;
@@ -26,6 +28,8 @@ const PAUSE_AFTER_AN_OUTAGE: Duration = Duration::from_secs(1);
 pub struct Uploader<'a> {
     request: &'a Request,
     lineage: &'a LineageFolder,
+    origin: &'a Arc<Origin>,
+    indexer: Option<&'a Indexer>,
     tracker: &'a Tracker,
     slice: Slice,
     /// The archive has the slice's bytes up to here.
@@ -48,13 +52,17 @@ pub struct Uploader<'a> {
 impl<'a> Uploader<'a> {
     pub fn new(
         request: &'a Request,
-        lineage: &'a LineageFolder,
+        origin: &'a Arc<Origin>,
+        indexer: Option<&'a Indexer>,
         resume: Resume,
         tracker: &'a Tracker,
     ) -> Self {
+        let lineage = &origin.lineage;
         Self {
             request,
             lineage,
+            origin,
+            indexer,
             tracker,
             slice: Slice::new(resume.start, lineage.identity.wal_segment_bytes),
             stored: resume.stored,
@@ -211,6 +219,9 @@ impl<'a> Uploader<'a> {
         self.is_slot_due |= is_heartbeat || !self.has_stored;
         if wal.iter().any(|&byte| byte != 0) {
             self.last_object_start = Some(start);
+        }
+        if let Some(indexer) = self.indexer {
+            indexer.add(self.origin, &object, self.slice.since(self.stored));
         }
         self.stored = end;
         self.has_stored = true;
