@@ -77,6 +77,55 @@ fn to_regex(part: &[Character]) -> String {
     format!("^({regex})$")
 }
 
+/// A name or a pattern with `*` and `?`, which is matched here and not by a server.
+pub struct Pattern {
+    typed: String,
+    parts: Vec<Vec<Character>>,
+}
+
+impl Pattern {
+    pub fn new(typed: &str) -> Self {
+        Self {
+            typed: typed.into(),
+            parts: parts(typed).unwrap_or_default(),
+        }
+    }
+
+    pub fn has_wildcard(&self) -> bool {
+        let is_wildcard = |one: &Character| !one.is_quoted && matches!(one.value, '*' | '?');
+        self.parts.iter().flatten().any(is_wildcard)
+    }
+
+    /// A name also matches if it is typed exactly as it is, without quotes.
+    pub fn matches(&self, schema: &str, name: &str) -> bool {
+        let as_pattern = match &self.parts[..] {
+            [of_name] => matches_part(of_name, name),
+            [of_schema, of_name] => matches_part(of_schema, schema) && matches_part(of_name, name),
+            _ => false,
+        };
+        as_pattern || self.typed == name || self.typed == format!("{schema}.{name}")
+    }
+}
+
+fn matches_part(pattern: &[Character], text: &str) -> bool {
+    // For each length, whether the pattern so far matches that much of the text.
+    let text = Vec::from_iter(text.chars());
+    let mut matched = vec![false; text.len() + 1];
+    matched[0] = true;
+    for &Character { value, is_quoted } in pattern {
+        let before = matched.clone();
+        for length in 0..=text.len() {
+            matched[length] = match (value, length.checked_sub(1)) {
+                ('*', _) if !is_quoted => before[..=length].contains(&true),
+                (_, None) => false,
+                ('?', Some(last)) if !is_quoted => before[last],
+                (_, Some(last)) => before[last] && text[last] == value,
+            };
+        }
+    }
+    matched[text.len()]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -95,5 +144,17 @@ mod tests {
             ["a.b.c", "\"a", "a.", ""].map(name),
             [None, None, None, None]
         );
+    }
+
+    #[test]
+    fn a_pattern_matches_as_in_psql() {
+        let matches = |typed, schema, name| Pattern::new(typed).matches(schema, name);
+
+        assert!(matches("Order*", "sales", "order_items"));
+        assert!(matches("s?les.*s", "sales", "orders"));
+        assert!(matches("Orders", "sales", "Orders"));
+        assert!(!matches("order*", "sales", "preorders"));
+        assert!(!matches("\"order*\"", "sales", "orders"));
+        assert!(!matches("public.*", "sales", "orders"));
     }
 }

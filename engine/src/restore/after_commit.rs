@@ -59,6 +59,7 @@ impl DatabaseRestore<'_> {
         contents.selection = Selection::part(entries, &request.options);
         let claim = Claim::of_a_restored_database(&request.server, self.name).await?;
         let context = Context {
+            row_work: None,
             contents: &contents,
             outline: &Outline::new(&contents.toc),
             claim: &claim,

@@ -8,6 +8,7 @@ use pg_repository::format::outline::Outline;
 use super::claim::Claim;
 use super::contents::Contents;
 use super::journal::Journal;
+use super::live_rows::RowWork;
 use super::objects::SearchPaths;
 use super::plan::Purpose;
 use super::plan::{Loss, StepMaker};
@@ -20,6 +21,7 @@ pub struct Context<'a> {
     pub outline: &'a Outline<'a>,
     pub claim: &'a Claim,
     pub journal: &'a Journal,
+    pub row_work: Option<&'a dyn RowWork>,
     pub programs: &'a Programs,
     pub paths: &'a Arc<SearchPaths>,
     /// How many sessions may work at the same time.

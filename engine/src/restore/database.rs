@@ -12,10 +12,11 @@ use pg_repository::format::outline::Outline;
 use super::claim::Claim;
 use super::contents::Contents;
 use super::context::Context;
+use super::live_rows::RowWork;
 use super::objects::{SearchPaths, problems};
 use super::plan::{Purpose, Work};
 use super::request::Request;
-use super::{builder, kept, live, preflight, roles, survey, targets};
+use super::{builder, kept, live, preflight, preview, roles, survey, targets};
 use crate::postgres::half_open::is_lost_connection;
 use crate::postgres::programs::Programs;
 use crate::postgres::session;
@@ -26,6 +27,8 @@ const MAX_TRIES: u32 = 4;
 
 pub struct DatabaseRestore<'a> {
     pub request: &'a Request,
+    /// It is done first, in the transaction that adds to a live database.
+    pub row_work: Option<&'a dyn RowWork>,
     pub backup: &'a Arc<BackupReader>,
     pub source: &'a Database,
     /// The name of the target database.
@@ -85,6 +88,20 @@ impl<'a> DatabaseRestore<'a> {
         }
     }
 
+    /// What [`Self::run`] would do. It fails wherever that would fail before it changes anything.
+    pub async fn preview(&self) -> Result<Vec<String>> {
+        let Planned {
+            claim,
+            contents,
+            work,
+        } = self.plan(false).await?;
+        Programs::find(claim.session.major).await?;
+        preflight::check(&claim, &contents, self.tracker).await?;
+        let lines = preview::describe(self.request, &claim, &contents, &work).await?;
+        claim.release().await?;
+        Ok(lines)
+    }
+
     async fn has_committed(&self) -> Result<bool> {
         let request = self.request;
         let asking = request.journal.has_committed(&request.server, self.name);
@@ -139,6 +156,7 @@ impl<'a> DatabaseRestore<'a> {
             outline: &Outline::new(&contents.toc),
             claim,
             journal: &self.request.journal,
+            row_work: self.row_work,
             programs: &programs,
             paths: &Arc::new(SearchPaths::new(contents, self.tracker)),
             workers,

@@ -74,7 +74,7 @@ pub async fn enter(context: Context<'_>, session: &Session) -> Result<()> {
     }
 }
 
-async fn set_lc_monetary(session: &Session, locale: &str) -> Result<()> {
+pub async fn set_lc_monetary(session: &Session, locale: &str) -> Result<()> {
     let query = "SELECT set_config('lc_monetary', $1, false)";
     let Err(error) = session.execute(query, &[&locale]).await else {
         return Ok(());

@@ -1,4 +1,5 @@
-//! Restores a backup, or a part of it. Rows that were there before are never changed.
+//! Restores a backup, or a part of it. Rows that were there before are never changed, except by
+//! `live_rows` for an undo.
 //!
 //! Each database is restored in four steps, which `database` leads:
 //!
@@ -20,11 +21,14 @@ mod environment;
 pub mod journal;
 mod kept;
 mod live;
+pub(crate) mod live_rows;
 mod mark;
+mod missing_rows;
 mod objects;
 mod pg_cron;
 mod plan;
 mod preflight;
+mod preview;
 mod request;
 mod restored;
 mod roles;
@@ -43,6 +47,8 @@ use pg_repository::BackupReader;
 use pg_repository::format::manifest::Database;
 
 use self::database::DatabaseRestore;
+use self::live_rows::RowWork;
+pub(crate) use self::objects::Worker;
 pub use self::plan::Purpose;
 pub use self::plan::extensions::{is_of_pg_cron, is_timescale_metadata};
 use self::plan::verdict;
@@ -51,6 +57,15 @@ pub use self::restored::Restored;
 use crate::tracker::Tracker;
 
 pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<Restored> {
+    run_with(request, None, tracker).await
+}
+
+/// `row_work` is done in the transaction that adds a part to a live database.
+pub(crate) async fn run_with(
+    request: Request,
+    row_work: Option<&dyn RowWork>,
+    tracker: &Arc<Tracker>,
+) -> Result<Restored> {
     request.options.validate(request.databases.all)?;
     tracker.step("reading the manifest");
     let opening = BackupReader::open(request.source.clone());
@@ -58,6 +73,17 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<Restored> {
     let backup = Arc::new(backup.with_keys(request.identities.clone()));
 
     let chosen = choose_databases(&request, &backup)?;
+    let mut restored = Restored::default();
+    if let [(source, name)] = &chosen[..] {
+        restored.source = Some((source.name.clone(), source.snapshot_at));
+        if request.options.missing_rows {
+            let adding = missing_rows::run(&request, &backup, source, name, tracker);
+            return Ok(Restored {
+                source: restored.source,
+                ..Box::pin(adding).await?
+            });
+        }
+    }
     for (source, _) in &chosen {
         tracker.expect(source.bytes_to_move());
     }
@@ -67,20 +93,23 @@ pub async fn run(request: Request, tracker: &Arc<Tracker>) -> Result<Restored> {
         tracker.unless_stopped(checking).await?;
     }
 
-    let mut restored = Restored::default();
     let mut missing_rows = 0;
-    if let [(source, _)] = &chosen[..] {
-        restored.source = Some((source.name.clone(), source.snapshot_at));
-    }
     for (source, name) in &chosen {
         tracker.database(Some(name));
         let restore = DatabaseRestore {
             request: &request,
+            row_work,
             backup: &backup,
             source,
             name,
             tracker,
         };
+        if request.options.plan {
+            restored
+                .changes
+                .extend(tracker.unless_stopped(Box::pin(restore.preview())).await?);
+            continue;
+        }
         restored.earlier_copies = restore
             .run()
             .await

@@ -11,6 +11,7 @@ use super::journal::Journal;
 use super::plan::Purpose;
 use crate::postgres::Server;
 
+#[derive(Clone)]
 pub struct Request {
     pub purpose: Purpose,
     pub source: BackupFolder,

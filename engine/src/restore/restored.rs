@@ -17,18 +17,33 @@ pub struct Restored {
     pub earlier_copies: EarlierCopies,
     /// If one database was restored: its name in the backup, and the time of its snapshot.
     pub source: Option<(String, DateTime<Utc>)>,
+    /// That time is the moment of a recovery, and so is always told.
+    pub is_as_of: bool,
+    /// The plan, or what became of the rows of live tables.
+    pub changes: Vec<String>,
 }
 
 impl Restored {
     pub fn summary(&self, options: &RestoreOptions) -> String {
-        let mut summary = format!("restored {}", text::count(self.rows, "row"));
+        if options.plan {
+            return "this is only a plan, and nothing was changed".into();
+        }
+        let noun = if options.missing_rows {
+            "missing row"
+        } else {
+            "row"
+        };
+        let mut summary = format!("restored {}", text::count(self.rows, noun));
         if options.is_part() {
             let part = [&options.tables[..], &options.schemas].concat();
             summary += &format!(" of {}", text::some_of(&part));
         }
+        if options.with_children {
+            summary += " and their children";
+        }
         summary += &format!(" into {}", self.destination(options));
         if let Some((source, snapshot_at)) = &self.source
-            && (options.replace || !self.databases.contains(source))
+            && (options.replace || self.is_as_of || !self.databases.contains(source))
         {
             let age = text::duration((Utc::now() - snapshot_at).num_seconds());
             let time = snapshot_at.format("%F %T UTC");

@@ -24,20 +24,8 @@ pub async fn create_missing(
     mode: MissingRoles,
     tracker: &Tracker,
 ) -> Result<()> {
-    // The script is read even if it is not used, so that damage to it fails the restore.
-    let backup = contents.backup;
-    let script = backup.read(layout::ROLES, &backup.manifest.roles).await?;
-    let script = String::from_utf8_lossy(&script);
-    let definitions = match mode {
-        MissingRoles::Whole => sql::statements(&script),
-        MissingRoles::NoLogin => Vec::new(),
-    };
-
-    let query = "SELECT rolname::text FROM pg_roles";
-    let existing = session.texts(query, "list the roles").await?;
-    let mut missing = needed(session, contents).await?;
-    missing.extend(definitions.iter().filter_map(created_role));
-    missing.retain(|role| !existing.contains(role));
+    let (missing, script) = find_missing(session, contents, mode).await?;
+    let definitions = sql::statements(&script);
     if missing.is_empty() {
         return Ok(());
     }
@@ -62,6 +50,27 @@ pub async fn create_missing(
         ));
     }
     Ok(())
+}
+
+/// Also returns the script that defines them, which is empty for roles without a login.
+pub async fn find_missing(
+    session: &Session,
+    contents: &Contents<'_>,
+    mode: MissingRoles,
+) -> Result<(BTreeSet<String>, String)> {
+    // The script is read even if it is not used, so that damage to it fails the restore.
+    let backup = contents.backup;
+    let script = backup.read(layout::ROLES, &backup.manifest.roles).await?;
+    let script = match mode {
+        MissingRoles::Whole => String::from_utf8_lossy(&script).into_owned(),
+        MissingRoles::NoLogin => String::new(),
+    };
+    let query = "SELECT rolname::text FROM pg_roles";
+    let existing = session.texts(query, "list the roles").await?;
+    let mut missing = needed(session, contents).await?;
+    missing.extend(sql::statements(&script).iter().filter_map(created_role));
+    missing.retain(|role| !existing.contains(role));
+    Ok((missing, script))
 }
 
 fn created_role(statement: &Statement) -> Option<String> {

@@ -46,7 +46,7 @@ pub async fn plan(claim: &Claim, contents: &Contents<'_>) -> Result<Plan> {
     Plan::part(&contents.toc, &outline, &choice, &facts, options)
 }
 
-async fn decode_names(
+pub async fn decode_names(
     session: &Session,
     contents: &Contents<'_>,
     outline: &Outline<'_>,

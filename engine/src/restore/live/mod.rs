@@ -28,7 +28,7 @@ const BUILDING: &str = "building indexes and constraints";
 
 /// The application queues behind any lock that we wait for, so the wait is bounded. The server also
 /// checks that we are still there, if it can.
-const SET_UP: &str = "
+pub const SET_UP: &str = "
     SET lock_timeout = '10s';
     SELECT set_config(name, '2s', false) FROM pg_settings
     WHERE name = 'client_connection_check_interval'";
@@ -83,6 +83,10 @@ async fn all_but_the_commit(context: Context<'_>, addition: &Addition) -> Result
         with_own_privileges: Ids::new(),
     };
 
+    let mut changed_rows = 0;
+    if let Some(work) = context.row_work {
+        changed_rows = work.run(&context.claim.session).await?;
+    }
     let about_public = public_schema::create_if_needed(context, addition).await?;
     adder.creator.created.extend(about_public);
     let steps = addition.steps(&adder.maker, &order.before_rows);
@@ -122,7 +126,7 @@ async fn all_but_the_commit(context: Context<'_>, addition: &Addition) -> Result
         return Err(adder.nothing_is_missing().await);
     }
     adder.judge(loaded).await?;
-    record_in_journal(context, tables.first()).await
+    record_in_journal(context, tables.first(), changed_rows).await
 }
 
 struct Adder<'a> {
@@ -276,10 +280,15 @@ async fn analyze(context: Context<'_>, addition: &Addition, tables: &[String]) -
     Ok(())
 }
 
-async fn record_in_journal(context: Context<'_>, new_table: Option<&String>) -> Result<()> {
+async fn record_in_journal(
+    context: Context<'_>,
+    new_table: Option<&String>,
+    changed_rows: i64,
+) -> Result<()> {
     let session = &context.claim.session;
     let row = session.query_one(WITNESS, &[&new_table]).await;
     let witness = row.doing(BEGIN)?.get(0);
-    let commit = context.contents.commit(&context.claim.name, witness);
+    let mut commit = context.contents.commit(&context.claim.name, witness);
+    commit.rows += changed_rows;
     context.journal.record(session, commit).await
 }

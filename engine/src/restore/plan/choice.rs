@@ -29,8 +29,16 @@ pub struct Choice {
 impl Choice {
     pub fn new(outline: &Outline, names: &Names, options: &RestoreOptions) -> Result<Self> {
         let mut named = Ids::new();
+        // A pattern may match tables that are still there, as a schema may have some.
+        let mut matched = Ids::new();
         for typed in &options.tables {
-            named.extend(names.find_relation(typed)?);
+            match names
+                .match_relations(typed)
+                .filter(|_| options.into.is_none())
+            {
+                Some(found) => matched.extend(found?),
+                None => named.extend(names.find_relation(typed)?),
+            }
         }
         let mut schema_members = Ids::new();
         for typed in &options.schemas {
@@ -41,7 +49,7 @@ impl Choice {
         let schemas = schema_members.iter().map(schema_of).collect();
 
         let is_table = |id: &&i32| outline.entry(**id).is_any(TABLES);
-        let mut roots = named.clone();
+        let mut roots = &named | &matched;
         roots.extend(schema_members.iter().filter(is_table));
         let hypertables = &roots & &outline.hypertables();
         if !hypertables.is_disjoint(&named) {
@@ -82,6 +90,11 @@ impl Choice {
             Some(copy) => vec![&copy.name],
             None => self.relations.values().chain(self.read.values()).collect(),
         }
+    }
+
+    /// The chosen relations with their children, by the ids of their entries.
+    pub fn relations(&self) -> &BTreeMap<i32, Name> {
+        &self.relations
     }
 
     pub(super) fn read_tables(&self) -> Ids {

@@ -6,7 +6,8 @@ use std::fmt;
 use pg_core::{Failure, Reason, Result, text};
 use pg_repository::format::outline::Ids;
 
-use crate::postgres::{patterns, sql};
+use crate::postgres::patterns::{self, Pattern};
+use crate::postgres::sql;
 
 /// The name of a relation. For the name of a schema, `schema` is empty.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +59,21 @@ impl Names {
 
     pub fn find_relation(&self, typed: &str) -> Result<Ids> {
         find(typed, &self.relations, "table")
+    }
+
+    /// `None` unless the text is a pattern, and no relation's own name.
+    pub fn match_relations(&self, typed: &str) -> Option<Result<Ids>> {
+        let pattern = Pattern::new(typed);
+        if !pattern.has_wildcard() || self.find_relation(typed).is_ok() {
+            return None;
+        }
+        let found = all_where(&self.relations, |one| {
+            pattern.matches(&one.schema, &one.name)
+        });
+        if found.is_empty() {
+            return Some(Err(not_found(typed, &self.relations, "table")));
+        }
+        Some(Ok(found.into_keys().collect()))
     }
 
     /// The schema, and every object in it.
@@ -113,11 +129,11 @@ fn not_found(typed: &str, all: &BTreeMap<i32, Name>, noun: &str) -> Failure {
     by_distance.dedup();
     let names: Vec<_> = by_distance.into_iter().map(|(_, name)| name).collect();
     let names = text::some_of(&names);
-    let advice = if typed.contains([',', '*', '?']) {
-        "give one exact name, with no pattern, and repeat the flag for each further name"
+    let advice = if typed.contains(',') {
+        "give one name, and repeat the flag for each further one"
     } else {
         "if it was lost earlier, or a filter left it out, choose another backup, \
-         such as an older one with --before"
+         such as an older one with --before, or an earlier time with --at"
     };
     Failure::new(
         Reason::NoMatch,
@@ -133,7 +149,7 @@ mod tests {
     #[test]
     fn a_list_or_a_pattern_gets_a_hint_of_its_own() {
         let hint = |typed| not_found(typed, &BTreeMap::new(), "table").hint;
-        assert!(hint("pay*").contains("no pattern"));
+        assert!(hint("payment,rental").contains("repeat the flag"));
         assert!(hint("actor,film").contains("repeat the flag"));
         assert!(hint("actor").contains("--before"));
     }

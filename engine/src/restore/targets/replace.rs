@@ -87,6 +87,10 @@ pub struct Replacement {
 }
 
 impl Replacement {
+    pub fn copies_to_drop(&self) -> &[String] {
+        &self.earlier_copies.dropped
+    }
+
     pub async fn plan(claim: &Claim, asked_at: Timestamp) -> Result<Self> {
         let query = "SELECT datname::text FROM pg_database";
         let databases = claim.session.texts(query, "list the databases").await?;
