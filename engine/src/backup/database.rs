@@ -106,7 +106,14 @@ impl Work<'_> {
         };
         let read_schema = Box::pin(schema::read(attempt, &dumper));
         let find_earlier = async { Ok(self.find_earlier(previous).await) };
-        let (schema, mut earlier) = tokio::try_join!(read_schema, find_earlier)?;
+        let (mut schema, mut earlier) = tokio::try_join!(read_schema, find_earlier)?;
+        if let Some(wanted) = &request.rows_of {
+            let is_wanted = |entry: &Entry| entry.oid().is_some_and(|oid| wanted.contains(&oid));
+            schema
+                .toc
+                .entries
+                .retain(|entry| !entry.is("TABLE DATA") || is_wanted(entry));
+        }
         let earlier_tables = match &mut earlier {
             Ok((_, database)) => std::mem::take(&mut database.tables),
             Err(_) => Vec::new(),
@@ -123,7 +130,9 @@ impl Work<'_> {
         } = schema;
         let unseen = omissions::unseen(&leader.session, &toc, &scope, &encoding).await?;
         let settings = settings::script(observer, &toc, &encoding).await?;
-        let large_objects = catalog.large_objects.filter(|_| !scope.is_exclusive);
+        let large_objects = catalog
+            .large_objects
+            .filter(|_| !scope.is_exclusive && request.rows_of.is_none());
         let table_bytes: i64 = tables.iter().map(|table| table.storage.bytes).sum();
         tracker.expect(table_bytes + large_objects.unwrap_or(0) - estimate);
 

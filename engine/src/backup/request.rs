@@ -1,5 +1,7 @@
 //! What to back up, and where to put it.
 
+use std::collections::BTreeSet;
+
 use pg_core::options::{ReadOptions, Selection};
 use pg_repository::ConnectionFolder;
 use pg_repository::encryption::Recipients;
@@ -23,6 +25,9 @@ pub struct Request {
     pub jobs: Option<usize>,
     pub reading: ReadOptions,
     pub recipients: Recipients,
+    /// If this is set, the backup has every definition, but rows only of the tables with these OIDs,
+    /// and no large objects. It is for a restore that needs no others.
+    pub rows_of: Option<BTreeSet<u32>>,
 }
 
 impl Request {

@@ -94,6 +94,9 @@ fn warn_of_missing_rows(
     if attempt.request.selection.filter.is_exclusive() {
         unplanned.retain(|_, (_, storage)| storage.extension_condition.is_none());
     }
+    if let Some(wanted) = &attempt.request.rows_of {
+        unplanned.retain(|oid, _| wanted.contains(oid));
+    }
     if unplanned.is_empty() {
         return;
     }
