@@ -1,8 +1,10 @@
 //! Moves data between PostgreSQL and a repository. Nothing here knows Kubernetes, or spells a path
 //! in a bucket. `backup` never imports `restore`.
 
+pub mod as_of;
 pub mod backup;
 pub mod check;
+pub mod contents;
 pub mod examine;
 pub mod inventory;
 pub mod physical;
@@ -10,5 +12,6 @@ pub mod postgres;
 mod reserved_names;
 pub mod restore;
 pub mod tracker;
+pub mod undo;
 pub mod verify;
 pub mod workers;
