@@ -98,6 +98,7 @@ fn request(
         jobs: spec.run.jobs.map(|jobs| jobs as usize),
         reading: spec.reading.clone(),
         recipients: Recipients::parse(&task.store.encryption.recipients)?,
+        rows_of: None,
     })
 }
 

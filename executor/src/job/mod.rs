@@ -7,10 +7,12 @@ mod base;
 mod checks;
 mod chore;
 mod context;
+mod inspect;
 mod login;
 mod recover;
 mod report;
 mod restore;
+mod restore_from_archive;
 mod secret;
 mod status;
 mod store;
@@ -65,7 +67,16 @@ fn read_task() -> Result<Task> {
 async fn carry_out(context: &Context) -> Result<()> {
     match &context.task.work {
         Work::Backup(spec) => backup::run(context, spec).await,
-        Work::Restore { url, spec } => restore::run(context, url, spec).await,
+        Work::Restore { url, spec } | Work::Plan { url, spec } => {
+            restore::run(context, url, spec).await
+        }
+        Work::RestoreFromArchive {
+            url,
+            connection,
+            spec,
+            ..
+        } => restore_from_archive::run(context, url, connection, spec).await,
+        Work::Inspect { url, inspection } => inspect::run(context, url, inspection).await,
         Work::Verify {
             backup,
             url,

@@ -10,7 +10,7 @@ use pg_api::cluster::names::on_volume::{DATA, RECOVERED, UNFINISHED};
 use pg_api::task::{Recover, mounts};
 use pg_core::store::StoreMode;
 use pg_core::{Failure, Reason, Result};
-use pg_engine::physical::recover::{Recovered, Request, Until, Wish};
+use pg_engine::physical::recover::{Extent, Recovered, Request, Until, Wish};
 use pg_engine::physical::throwaway::{self, Shell};
 use pg_engine::physical::times;
 
@@ -51,11 +51,13 @@ async fn fill_the_volume(context: &Context, recover: &Recover) -> Result<Success
     let wish = Wish {
         until: Until::of(recover.wanted.moment()?),
         timeline: recover.wanted.timeline.map(i32::unsigned_abs),
+        ..Default::default()
     };
     let request = Request {
         source,
         folder: data_folder(),
         wish,
+        extent: Extent::Whole,
         identities: store::identities(&task.store)?,
         jobs: None,
         marks_damage: may_mark_damage(context, &store, &recover.url),

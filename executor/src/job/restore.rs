@@ -7,6 +7,7 @@ use pg_api::restore::RestoreSpec;
 use pg_api::task::Task;
 use pg_core::{Failure, Reason, Result, replaced};
 use pg_engine::restore;
+use pg_repository::BackupFolder;
 use serde_json::json;
 
 use super::context::Context;
@@ -28,28 +29,15 @@ async fn restore(
     reporter: &Reporter<Restore>,
 ) -> Result<Success> {
     let Context { task, tracker, .. } = context;
-    if !reporter.is_taking_over() {
-        spec.admit_start(Timestamp::now())?;
-    }
     let store = Store::open(context).await?;
-    let start_before = spec.start_before.as_ref().map(|limit| limit.0);
-    let request = restore::Request {
-        purpose: restore::Purpose::Restore,
-        source: store.folder_at(url)?,
-        server: login::for_restore(context)?,
-        databases: spec.choice(),
-        options: spec.manner.clone(),
-        roles: task.connection.restore.roles,
-        jobs: spec.run.jobs.map(|jobs| jobs as usize),
-        identities: store::identities(&task.store)?,
-        journal: reporter.journal(),
-        asked_at: replaced::asked_at(start_before, Timestamp::now()),
-    };
+    let request = request(context, store.folder_at(url)?, spec, reporter)?;
     match restore::run(request, tracker).await {
-        Ok(restored) => Ok(Success {
-            summary: restored.summary(&spec.manner),
-            status: json!(status::of_restore(url, restored)),
-        }),
+        Ok(restored) => Ok(success(
+            context,
+            url,
+            restored.summary(&spec.manner),
+            restored,
+        )),
         Err(failure) if failure.reason.is_damage() => {
             let recorder = Recorder {
                 context,
@@ -64,9 +52,51 @@ async fn restore(
     }
 }
 
+pub fn success(
+    context: &Context,
+    url: &str,
+    summary: String,
+    restored: restore::Restored,
+) -> Success {
+    for line in &restored.changes {
+        context.tracker.say(line);
+    }
+    Success {
+        summary,
+        status: json!(status::of_restore(url, restored)),
+    }
+}
+
+/// Fails if the restore may not begin.
+pub fn request(
+    context: &Context,
+    source: BackupFolder,
+    spec: &RestoreSpec,
+    reporter: &Reporter<Restore>,
+) -> Result<restore::Request> {
+    let task = &context.task;
+    if !reporter.is_taking_over() {
+        spec.admit_start(Timestamp::now())?;
+    }
+    let start_before = spec.start_before.as_ref().filter(|_| !spec.is_a_question());
+    let start_before = start_before.map(|limit| limit.0);
+    Ok(restore::Request {
+        purpose: restore::Purpose::Restore,
+        source,
+        server: login::for_restore(context)?,
+        databases: spec.choice(),
+        options: spec.manner.clone(),
+        roles: task.connection.restore.roles,
+        jobs: spec.run.jobs.map(|jobs| jobs as usize),
+        identities: store::identities(&task.store)?,
+        journal: reporter.journal(),
+        asked_at: replaced::asked_at(start_before, Timestamp::now()),
+    })
+}
+
 /// A cluster's connection restores as a role that is not a superuser. If that role may be the cause
 /// of a failure, the hint says how to use the cluster's superuser.
-fn offer_the_superuser(failure: Failure, task: &Task) -> Failure {
+pub fn offer_the_superuser(failure: Failure, task: &Task) -> Failure {
     if !matches!(
         failure.reason,
         Reason::PermissionDenied | Reason::DatabaseError

@@ -37,6 +37,10 @@ pub fn exact_time(moment: DateTime<Utc>) -> MicroTime {
     MicroTime(time(moment).0 + microseconds)
 }
 
+pub fn moment_of(time: &MicroTime) -> DateTime<Utc> {
+    std::time::SystemTime::from(time.0).into()
+}
+
 pub fn summary(folder: &BackupFolder, manifest: &Manifest) -> String {
     let rows = text::count(manifest.rows(), "row");
     let size = text::size(manifest.bytes());
@@ -219,8 +223,19 @@ pub fn of_restore(url: &str, restored: Restored) -> RestoreStatus {
         databases: restored.databases,
         kept_as: restored.kept_as,
         dropped: restored.earlier_copies.dropped,
+        changes: first_lines(&restored.changes),
         ..Default::default()
     }
+}
+
+fn first_lines(changes: &[String]) -> Vec<String> {
+    let first = changes.iter().take(MAX_OBJECTS);
+    let mut lines = Vec::from_iter(first.map(|line| text::clip(line, 1500)));
+    if changes.len() > lines.len() {
+        let more = text::count((changes.len() - lines.len()) as i64, "more line");
+        lines.push(format!("The restore's log has {more}."));
+    }
+    lines
 }
 
 /// Only the lists of objects are set.

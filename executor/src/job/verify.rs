@@ -5,7 +5,7 @@ use pg_api::backup::Method;
 use pg_api::verification::Depth;
 
 use pg_core::{Failure, Reason, Result, text};
-use pg_engine::physical::recover::{Until, Wish};
+use pg_engine::physical::recover::{Extent, Until, Wish};
 use pg_engine::physical::{self, throwaway};
 use pg_engine::{check, verify};
 use pg_repository::encryption::Identities;
@@ -171,6 +171,7 @@ async fn recover_and_inspect(
             until: Until::NextBase,
             ..Default::default()
         },
+        extent: Extent::Whole,
         identities: store::identities(&task.store)?,
         jobs: jobs.map(|jobs| jobs as usize),
         marks_damage: recover::may_mark_damage(context, store, &url),

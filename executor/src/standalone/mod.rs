@@ -2,17 +2,15 @@
 
 mod arguments;
 mod physical;
+mod restore;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use pg_core::options::{
-    DatabaseChoice, Filter, MissingRoles, ReadOptions, RestoreOptions, Selection,
-};
-use pg_core::{Result, names, text};
+use pg_core::options::{Filter, ReadOptions, Selection};
+use pg_core::{Result, names};
 use pg_engine::tracker::Tracker;
-use pg_engine::{backup, check, restore};
+use pg_engine::{backup, check};
 use pg_repository::encryption::Recipients;
 use pg_repository::format::manifest::Manifest;
 use pg_repository::physical::BaseReader;
@@ -29,7 +27,11 @@ pub enum Command {
     /// Back up a database into a new folder.
     Backup(Backup),
     /// Restore a backup, or a part of it. It never asks to confirm, not even with --replace.
-    Restore(Restore),
+    Restore(restore::Restore),
+    /// List the transactions in an archive that dropped or changed much.
+    History(physical::History),
+    /// Take back one of those transactions. It never asks to confirm.
+    Undo(restore::Undo),
     /// Store a server's WAL as it is written, until this is stopped.
     Archive(physical::Archive),
     /// Make a data folder from a base backup and the archive. PostgreSQL recovers it when it starts.
@@ -71,39 +73,21 @@ pub struct Backup {
     jobs: Jobs,
 }
 
-#[derive(clap::Args)]
-pub struct Restore {
-    /// The backup: s3://BUCKET/FOLDER, or a folder on disk.
-    #[arg(long, value_name = "BACKUP_URL_OR_FOLDER")]
-    from: String,
-    /// postgres://USER@HOST:PORT/DATABASE. The database is created if it does not exist.
-    #[arg(long, value_name = "POSTGRES_URL")]
-    to: String,
-    /// Which database to restore, if the backup has several.
-    #[arg(long, value_name = "NAME")]
-    source_database: Option<String>,
-    /// Restore every database of the backup, each under its own name.
-    #[arg(long, conflicts_with = "source_database")]
-    all_databases: bool,
-    /// How to create missing roles: NoLogin, or Whole (with their attributes, passwords and
-    /// memberships).
-    #[arg(long, value_name = "HOW", default_value_t)]
-    roles: MissingRoles,
-    #[command(flatten)]
-    options: RestoreOptions,
-    #[command(flatten)]
-    keys: Keys,
-    #[command(flatten)]
-    jobs: Jobs,
-}
-
 /// `patience` is how long to wait for S3 or PostgreSQL when it stops answering.
 pub async fn run(command: Command, patience: Duration) -> Result<()> {
     let tracker = &Arc::new(Tracker::default());
     let work = async {
         match command {
             Command::Backup(arguments) => back_up(arguments, patience, tracker).await,
-            Command::Restore(arguments) => restore(arguments, patience, tracker).await,
+            Command::Restore(arguments) => {
+                Box::pin(restore::restore(arguments, patience, tracker)).await
+            }
+            Command::History(arguments) => {
+                tracker
+                    .unless_stopped(physical::history(arguments, patience, tracker))
+                    .await
+            }
+            Command::Undo(arguments) => Box::pin(restore::undo(arguments, patience, tracker)).await,
             Command::Archive(arguments) => physical::archive(arguments, patience, tracker).await,
             Command::Recover(arguments) => physical::recover(arguments, patience, tracker).await,
             Command::Check { from, keys } => {
@@ -155,50 +139,13 @@ async fn back_up(arguments: Backup, patience: Duration, tracker: &Arc<Tracker>) 
         jobs: arguments.jobs.count(),
         reading: arguments.read_options,
         recipients: Recipients::parse(&arguments.recipient)?,
+        rows_of: None,
     };
     let (folder, manifest) = backup::run(request, tracker).await?;
     if let Some(reuse) = &manifest.reuse {
         tracker.say(reuse);
     }
     Ok(summary(&folder, &manifest))
-}
-
-async fn restore(arguments: Restore, patience: Duration, tracker: &Arc<Tracker>) -> Result<Value> {
-    let server = server(&arguments.to, patience)?;
-    let source = BackupFolder::new(in_s3_or_on_disk(&arguments.from, patience).await?);
-    let url = source.to_string();
-    let databases = DatabaseChoice {
-        all: arguments.all_databases,
-        source: arguments.source_database,
-        target: Some(server.database.clone()),
-    };
-    let request = restore::Request {
-        purpose: restore::Purpose::Restore,
-        source,
-        server,
-        databases,
-        roles: arguments.roles,
-        options: arguments.options.clone(),
-        identities: arguments.keys.read()?,
-        journal: Arc::default(),
-        asked_at: Timestamp::now(),
-        jobs: arguments.jobs.count(),
-    };
-    let restored = restore::run(request, tracker).await?;
-    let created = tracker.objects.created();
-    if !created.is_empty() {
-        tracker.say(&format!("created {}", text::some_of(&created)));
-    }
-    tracker.say(&restored.summary(&arguments.options));
-    Ok(json!({
-        "url": url,
-        "rows": restored.rows,
-        "bytes": restored.bytes,
-        "reusedBytes": 0,
-        "databases": restored.databases,
-        "created": created,
-        "skipped": tracker.objects.skipped(),
-    }))
 }
 
 async fn check(from: &str, keys: &Keys, patience: Duration, tracker: &Tracker) -> Result<Value> {

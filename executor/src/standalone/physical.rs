@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use jiff::Timestamp;
+use pg_core::event::DEFAULT_MIN_ROWS;
 use pg_core::time::{self, Moment};
 use pg_core::{Result, names, text};
-use pg_engine::physical::recover::{Until, Wish};
+use pg_engine::physical::events::search;
+use pg_engine::physical::recover::{Extent, Until, Wish};
 use pg_engine::physical::{archive, base, check, recover, times};
 use pg_engine::tracker::Tracker;
 use pg_repository::encryption::{Identities, Recipients};
@@ -38,6 +41,13 @@ pub struct Archive {
     /// Never delete from the bucket, not even the pieces of WAL that have been merged.
     #[arg(long)]
     append_only: bool,
+    /// The index of events has each transaction that deletes or updates at least this many rows.
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MIN_ROWS)]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+    event_rows: i32,
+    /// Keep no index of events. Then history reads the WAL.
+    #[arg(long, conflicts_with = "event_rows")]
+    no_index: bool,
 }
 
 fn interval(typed: &str) -> Result<Duration, String> {
@@ -67,6 +77,47 @@ pub struct Recover {
     keys: Keys,
     #[command(flatten)]
     jobs: Jobs,
+}
+
+#[derive(clap::Args)]
+pub struct History {
+    /// The prefix that was archived to. It can be on disk.
+    #[arg(long, value_name = "PREFIX")]
+    from: String,
+    /// Only what was committed since this time, or since a while ago such as 2h.
+    #[arg(long, value_name = "TIME", value_parser = time::point_in_time)]
+    since: Option<Timestamp>,
+    /// List every transaction that changed this table, however small. It can be a pattern.
+    #[arg(long, value_name = "TABLE")]
+    table: Option<String>,
+    /// The fewest deleted and updated rows that make a transaction an event.
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MIN_ROWS)]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+    event_rows: i32,
+    /// List each run of a routine job, and not only the newest few.
+    #[arg(long)]
+    all: bool,
+    /// Read the WAL even where the index has the answer, and write the index again.
+    #[arg(long)]
+    rebuild: bool,
+    #[command(flatten)]
+    keys: Keys,
+}
+
+pub async fn history(arguments: History, patience: Duration, tracker: &Tracker) -> Result<Value> {
+    let request = search::Request {
+        source: ConnectionFolder::new(in_s3_or_on_disk(&arguments.from, patience).await?),
+        identities: arguments.keys.read()?,
+        since: arguments.since.map(|since| SystemTime::from(since).into()),
+        table: arguments.table,
+        min_rows: arguments.event_rows.into(),
+        indexed_since: None,
+        lists_all: arguments.all,
+        ignores_index: arguments.rebuild,
+        may_write: arguments.rebuild,
+    };
+    let found = search::run(&request, tracker).await?;
+    Ok(json!({"events": found.events, "more": found.left_out}))
 }
 
 pub async fn back_up(request: &base::Request, tracker: &Tracker) -> Result<Value> {
@@ -110,6 +161,7 @@ pub async fn archive(arguments: Archive, patience: Duration, tracker: &Tracker) 
         slot,
         upload_every: arguments.upload_every,
         allows_unbounded_slot: arguments.allow_unbounded_slot,
+        event_rows: (!arguments.no_index).then_some(arguments.event_rows.into()),
         state: Default::default(),
     };
     let url = archive::run(&request, tracker).await?;
@@ -139,12 +191,14 @@ pub async fn recover(
         wish: Wish {
             until,
             timeline: arguments.timeline,
+            ..Default::default()
         },
+        extent: Extent::Whole,
         identities: arguments.keys.read()?,
         jobs: arguments.jobs.count(),
         marks_damage: false,
     };
-    let recovered = recover::run(&request, |_| Ok(()), tracker).await?;
+    let recovered = recover::run(&request, |_, _| Ok(()), tracker).await?;
     let up_to = match recovered.last_commit {
         Some(time) => format!("the commit at {}", times::in_utc_and_local_time(time)),
         None => format!(

@@ -81,6 +81,7 @@ async fn archive(
         slot: work.slot.clone(),
         upload_every: Duration::from_secs(work.upload_every_seconds.unsigned_abs()),
         allows_unbounded_slot: work.allows_unbounded_slot,
+        event_rows: Some(work.event_rows.into()),
         state: state.clone(),
     };
     archive::run(&request, &context.tracker).await

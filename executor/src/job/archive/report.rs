@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use super::surveyor::Findings;
 use crate::job::api_server;
 use crate::job::context::Context;
-use crate::job::status::{exact_time, time};
+use crate::job::status::{exact_time, moment_of, time};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A busy server moves the end of the window every second.
@@ -32,12 +32,17 @@ pub async fn run(
     findings: &watch::Sender<Findings>,
 ) -> Infallible {
     let mut written: Option<(ArchiveStatus, Instant)> = None;
+    let mut has_taken_over_events = false;
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
-        let state = state.borrow().clone();
         let Some(archive) = resource.borrow().clone() else {
             continue;
         };
+        if !has_taken_over_events {
+            state.send_modify(|state| take_over_events(&archive, state));
+            has_taken_over_events = true;
+        }
+        let state = state.borrow().clone();
         findings.send_modify(|findings| {
             if let Some((survey, stretch)) = findings.survey.as_mut().zip(state.stretch.as_ref()) {
                 survey.extend_with(stretch);
@@ -64,6 +69,16 @@ pub async fn run(
     }
 }
 
+/// The list goes on from that of the last pod.
+fn take_over_events(archive: &WalArchive, state: &mut State) {
+    let Some(report) = archive.report() else {
+        return;
+    };
+    state.recent.add(report.events.clone());
+    let listed_since = report.listed_since.as_ref().map(moment_of);
+    state.recent.whole_since = state.recent.whole_since.max(listed_since);
+}
+
 /// What this pod has not found out yet stays as the last one reported it.
 fn status(
     archive: &WalArchive,
@@ -78,6 +93,13 @@ fn status(
     report.last_gap_at = state.last_gap_at.map(time).or(report.last_gap_at);
     report.lag_bytes = state.lag_bytes.cast_signed();
     report.slot_bytes = state.slot_bytes.cast_signed();
+    report.events = state.recent.events.clone();
+    report.indexed_since = state.indexed_since.map(exact_time);
+    let listed_since = state
+        .indexed_since
+        .and(state.indexed_since.max(state.recent.whole_since));
+    report.listed_since = listed_since.map(exact_time);
+    warnings.extend(state.index_problems.iter().cloned());
 
     let mut is_surveyed = false;
     if let Some(survey) = &findings.survey {
@@ -88,6 +110,9 @@ fn status(
             to: exact_time(one.to),
         };
         report.windows = last_ones.iter().map(window).collect();
+        if let Some(first) = windows.first().map(window) {
+            report.events.retain(|event| event.time() >= first.from.0);
+        }
         report.listed_bases = findings.listed_bases.clone();
         report.oldest_needed_bases =
             Vec::from_iter(survey.oldest_needed_bases.iter().take(MAX_LISTED).cloned());
@@ -141,6 +166,7 @@ fn pause_before(new: &ArchiveStatus, last: &ArchiveStatus) -> Duration {
             report.oldest_needed_bases,
             report.last_gap_at,
             report.warnings,
+            report.events.first().map(|newest| newest.id.clone()),
         )
     };
     let progress = |status: &ArchiveStatus| {
