@@ -20,6 +20,8 @@ use crate::lifecycle;
 
 /// A new Job appears in the cache within this time.
 const CACHE_LAG: Duration = Duration::from_secs(20);
+/// A plan or an inspection does not wait for a restore that is running.
+const QUESTION: &str = "question";
 const CHORE_LANES_PER_NAMESPACE: u32 = 3;
 
 /// What a Job occupies while it runs.
@@ -45,7 +47,7 @@ impl Slot {
     fn for_run(run: &impl Object, noun: &str, connection: &str) -> Self {
         let namespace = run.namespace().unwrap_or_default();
         let pool = match noun {
-            Restore::NOUN => Pool::Restores,
+            Restore::NOUN | QUESTION => Pool::Restores,
             _ => Pool::Backups,
         };
         Self {
@@ -84,6 +86,7 @@ impl Queued for Restore {
     fn slot(&self, caches: &Caches) -> Slot {
         let noun = match self.spec.target.verify {
             Some(_) => "verification",
+            None if self.spec.is_a_question() => QUESTION,
             None => Self::NOUN,
         };
         let connection = self.spec.target.connection.clone().or_else(|| {

@@ -42,6 +42,7 @@ pub fn task(
         keep_for_seconds: settings.keep_for_seconds,
         upload_every_seconds: settings.upload_every_seconds,
         allows_unbounded_slot: archive.spec.allow_unbounded_slot,
+        event_rows: settings.event_rows,
     });
     let PostgresConnectionSpec {
         host,

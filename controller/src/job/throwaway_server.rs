@@ -68,6 +68,8 @@ pub struct ThrowawayServer<'a> {
     volume: Volume,
     /// True if the executor fills its data folder. Otherwise it starts empty.
     replays: bool,
+    /// True if the executor keeps a backup of it on its volume.
+    stages: bool,
 }
 
 impl<'a> ThrowawayServer<'a> {
@@ -79,7 +81,8 @@ impl<'a> ThrowawayServer<'a> {
                 depth: Depth::Full,
                 major,
                 ..
-            } => {
+            }
+            | Work::RestoreFromArchive { major, .. } => {
                 let default_image = image::official(&major.to_string());
                 (
                     settings.image.clone().unwrap_or(default_image),
@@ -94,6 +97,7 @@ impl<'a> ThrowawayServer<'a> {
             image,
             volume,
             replays: task.work.replays(),
+            stages: matches!(task.work, Work::RestoreFromArchive { .. }),
         })
     }
 
@@ -109,7 +113,10 @@ impl<'a> ThrowawayServer<'a> {
             ..pod_security()
         });
         let command = Some(self.command());
-        let (scratch, scratch_mount) = mounted("scratch", mounts::SCRATCH, self.volume);
+        let (scratch, mut scratch_mount) = mounted("scratch", mounts::SCRATCH, self.volume);
+        if self.stages {
+            set_aside_staging(pod, &mut scratch_mount);
+        }
         let (tmp, tmp_mount) = mounted("server-tmp", "/tmp", in_memory());
         pod.volumes.get_or_insert_default().extend([scratch, tmp]);
         let mut volume_mounts = vec![scratch_mount.clone(), tmp_mount];
@@ -148,6 +155,22 @@ impl<'a> ThrowawayServer<'a> {
         }
         // The kubelet expands `$(NAME)` in a command, unless the `$` is doubled.
         words.iter().map(|word| word.replace('$', "$$")).collect()
+    }
+}
+
+/// The server must not reach the backup that the executor takes of it, and then restores.
+fn set_aside_staging(pod: &mut PodSpec, scratch: &mut VolumeMount) {
+    scratch.sub_path = Some("server".into());
+    let staging = VolumeMount {
+        mount_path: mounts::STAGING.into(),
+        sub_path: Some("staging".into()),
+        ..scratch.clone()
+    };
+    for executor in &mut pod.containers {
+        executor
+            .volume_mounts
+            .get_or_insert_default()
+            .push(staging.clone());
     }
 }
 

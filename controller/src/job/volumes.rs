@@ -119,9 +119,9 @@ fn secret_source(secret: &str, keys: &BTreeSet<&str>, is_optional: bool) -> Volu
 
 pub fn of_executor(task: &Task) -> Vec<(Volume, VolumeMount)> {
     let decrypts = match task.work {
-        Work::Restore { .. } | Work::Recover(_) => true,
+        Work::Recover(_) | Work::Inspect { .. } => true,
         Work::Verify { depth, .. } => depth == Depth::Full,
-        _ => false,
+        ref work => work.restores(),
     };
     let mut secrets = if task.work.logs_in() {
         of_connection(&task.connection, other_login(task))
@@ -141,7 +141,9 @@ pub fn of_executor(task: &Task) -> Vec<(Volume, VolumeMount)> {
 fn other_login(task: &Task) -> Option<(&'static str, &LoginSecret)> {
     let connection = &task.connection;
     match &task.work {
-        Work::Restore { .. } => Some((mounts::RESTORE_LOGIN, connection.restore.secret.as_ref()?)),
+        work if work.restores() => {
+            Some((mounts::RESTORE_LOGIN, connection.restore.secret.as_ref()?))
+        }
         work if work.replicates() => Some((
             mounts::REPLICATION_LOGIN,
             &connection.replication.as_ref()?.secret,

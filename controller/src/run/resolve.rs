@@ -4,7 +4,6 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::core::DeserializeGuard;
 use kube::{Api, ResourceExt};
-use pg_api::connection::PostgresConnectionSpec;
 use pg_api::task::{Task, Work};
 use pg_api::{Backup, BackupStore, Object, PostgresConnection, Restore, Run};
 use pg_core::{Failure, Reason};
@@ -73,14 +72,29 @@ impl Resolve for Restore {
         let source_namespace = folder.split('/').next().unwrap_or_default();
         store.admit_import(source_namespace)?;
 
+        if let Some(inspection) = self.spec.target.inspect.clone() {
+            admit_source(&backup, inspection.history.is_some())?;
+            return Ok(context.task(self, &store.spec, Work::Inspect { url, inspection }));
+        }
         let Some(depth) = self.spec.target.verify else {
-            backup.admit_logical_restore()?;
-            let spec = self.spec.clone();
-            return Ok(Task {
-                connection: restore_target(context, self, &backup).await?,
-                ..context.task(self, &store.spec, Work::Restore { url, spec })
-            });
+            admit_source(&backup, self.spec.reads_the_archive())?;
+            let target = restore_target(context, self, &backup).await?;
+            let work = restore_work(self, &backup, url, &target);
+            let mut task = Task {
+                connection: target.spec,
+                ..context.task(self, &store.spec, work)
+            };
+            // The throwaway server must be like the one that was archived.
+            if task.work.replays()
+                && let Some(source) =
+                    fetch_if_present::<PostgresConnection>(context, self, &backup.spec.connection)
+                        .await?
+            {
+                task.connection.verification = source.spec.verification;
+            }
+            return Ok(task);
         };
+
         let work = Work::Verify {
             backup: backup.name_any(),
             url,
@@ -100,12 +114,50 @@ impl Resolve for Restore {
     }
 }
 
+fn admit_source(backup: &Backup, needs_an_archive: bool) -> Result<(), Failure> {
+    if !needs_an_archive {
+        return backup.admit_logical_restore();
+    }
+    if backup.is_physical() {
+        return Ok(());
+    }
+    Err(Failure::new(
+        Reason::InvalidConfiguration,
+        format!(
+            "backup {:?} is logical, so it has only its own moment",
+            backup.name_any()
+        ),
+        "name a base backup of an archive",
+    ))
+}
+
+fn restore_work(
+    restore: &Restore,
+    backup: &Backup,
+    url: String,
+    target: &PostgresConnection,
+) -> Work {
+    let spec = restore.spec.clone();
+    if spec.reads_the_archive() {
+        Work::RestoreFromArchive {
+            url,
+            major: backup.major(),
+            connection: target.name_any(),
+            spec,
+        }
+    } else if spec.manner.plan {
+        Work::Plan { url, spec }
+    } else {
+        Work::Restore { url, spec }
+    }
+}
+
 /// The connection to restore into, if it allows this restore.
 async fn restore_target(
     context: &Context,
     restore: &Restore,
     backup: &Backup,
-) -> Result<PostgresConnectionSpec, ReconcileError> {
+) -> Result<PostgresConnection, ReconcileError> {
     let source = &backup.spec.connection;
     let target = restore.spec.target.connection.as_ref().unwrap_or(source);
     let connection = valid_connection(context, restore, target).await?;
@@ -113,7 +165,16 @@ async fn restore_target(
     if restore.spec.manner.replace {
         connection.admit_replacement()?;
     }
-    Ok(connection.spec)
+    if restore.spec.manner.missing_rows {
+        connection.admit_changed_rows()?;
+    }
+    if restore.spec.undo.is_some() && target != source {
+        let cause =
+            format!("the event happened in connection {source:?}, so it is undone only there");
+        let hint = "leave out target.connection";
+        return Err(Failure::new(Reason::NotAllowed, cause, hint).into());
+    }
+    Ok(connection)
 }
 
 async fn valid_connection(
