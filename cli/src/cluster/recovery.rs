@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::archive::describe_windows;
 use pg_api::cluster::recovery::Recovery;
 use pg_api::cluster::{PostgresClusterSpec, names};
 use pg_api::names::LATEST;
@@ -17,6 +16,8 @@ use pg_core::time::{self, Moment};
 use pg_core::{Reason, version};
 
 use super::{delete, wait};
+use crate::archive::moment::{refuse_if_certainly_outside, why_latest_may_be_old};
+use crate::archive::source::pinned;
 use crate::backup::latest::in_utc_and_local_time;
 use crate::error::{Error, Result, retry_on_conflict};
 use crate::flags::{number_in, object_name};
@@ -28,7 +29,6 @@ use crate::watch::Watch;
 
 const PRELOADED_LIBRARIES: &str = "shared_preload_libraries";
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-const READ_AS_UTC: &str = "a time without an offset is read as UTC";
 
 #[derive(clap::Args)]
 pub struct RecoveryFlags {
@@ -77,10 +77,7 @@ impl RecoveryFlags {
             connection: source.connection.map(Into::into),
             namespace: source.namespace.map(Into::into),
             store: self.from_store.clone(),
-            at: self.at.map(|moment| match moment {
-                Moment::Latest => LATEST.into(),
-                Moment::At(time) => format!("{time:.6}"),
-            }),
+            at: self.at.map(pinned),
             timeline: self.timeline,
         };
         let base = recovery.base(named, &Vec::from_iter(&backups))?.clone();
@@ -123,65 +120,6 @@ impl RecoveryFlags {
         }
         Ok(Some(Plan { base, recovery }))
     }
-}
-
-fn why_latest_may_be_old(base: &Backup, archives: &[WalArchive]) -> Option<String> {
-    let is_of_the_connection =
-        |archive: &&WalArchive| archive.spec.connection == base.spec.connection;
-    let own = archives.iter().find(|archive| archive.has_base(base));
-    let archive = own.or(archives.iter().find(is_of_the_connection))?;
-    let name = archive.name_any();
-    if base.is_foreign() {
-        None
-    } else if own.is_none() {
-        let store = &archive.spec.store;
-        Some(format!(
-            "archive {name:?} is in store {store:?}, and may have LATER COMMITS: --from-store {store}"
-        ))
-    } else if archive.spec.suspend {
-        Some(format!(
-            "archive {name:?} is suspended, so this LACKS THE COMMITS since then"
-        ))
-    } else {
-        None
-    }
-}
-
-/// An archive's status is some seconds old, so only the bucket can tell of a time after its end.
-fn refuse_if_certainly_outside(
-    time: Timestamp,
-    archive: Option<&WalArchive>,
-    now: Timestamp,
-) -> Result {
-    let is_current =
-        |archive: &&WalArchive| condition::is_true(archive.conditions(), condition::READY);
-    let windows = archive
-        .filter(is_current)
-        .map_or(&[][..], WalArchive::windows);
-    let is_inside = windows
-        .iter()
-        .any(|window| (window.from.0..=window.to.0).contains(&time));
-    let is_before_the_end = windows.last().is_some_and(|last| time < last.to.0);
-    let mut cause = if time > now {
-        format!(
-            "that time is {} in the future",
-            describe::time_between(now, time)
-        )
-    } else if is_before_the_end && !is_inside {
-        "that time cannot be recovered".into()
-    } else {
-        return Ok(());
-    };
-    if !windows.is_empty() {
-        cause += &format!(
-            ": the server is recoverable {}",
-            describe_windows(windows).join(", ")
-        );
-    }
-    Err(Error::new(
-        cause,
-        format!("choose another time, or latest; {READ_AS_UTC}"),
-    ))
 }
 
 impl Plan {
