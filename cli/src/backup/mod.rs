@@ -1,5 +1,6 @@
 //! `kubectl pg backup`.
 
+mod contents;
 mod create;
 mod delete;
 mod describe;
@@ -39,6 +40,12 @@ pub enum Command {
     /// Show the details of a backup.
     #[command(after_help = "Example:\n  kubectl pg backup describe before-migration")]
     Describe(BackupName),
+    /// List a backup's tables with their rows and sizes, and its other objects.
+    #[command(after_help = "Example:\n  kubectl pg backup contents latest")]
+    Contents(BackupName),
+    /// Show the objects and row counts that differ between two backups.
+    #[command(after_help = "Example:\n  kubectl pg backup diff before-migration latest")]
+    Diff(contents::Diff),
     /// Print the log of a backup's Job.
     #[command(after_help = "Example:\n  kubectl pg backup logs -f before-migration")]
     Logs {
@@ -70,6 +77,8 @@ impl Command {
             Self::Describe(backup) => {
                 run::describe::print(session, &backup.get(session).await?).await
             }
+            Self::Contents(backup) => contents::print(session, &backup.get(session).await?).await,
+            Self::Diff(diff) => diff.run(session).await,
             Self::Logs { backup, flags } => flags.print(session, backup.get(session).await?).await,
             Self::Follow(backup) => run::follow::run(session, backup.get(session).await?).await,
             Self::Cancel { name } => {

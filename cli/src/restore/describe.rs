@@ -16,6 +16,7 @@ const DATABASE_COLUMN_WIDTH: usize = 63;
 impl Row for Restore {
     const COLUMNS: &[&str] = &["BACKUP", "DATABASE", "STATUS", "DURATION", "AGE"];
     const WIDE_COLUMNS: &[&str] = &["CONNECTION", "ROWS"];
+    const LEAST_USEFUL: &[&str] = &["DURATION", "BACKUP", "AGE"];
 
     fn cells(&self) -> Vec<String> {
         let database = databases(self) + &options_suffix(self);
@@ -46,6 +47,8 @@ impl RunKind for Restore {
         let status = self.status.clone().unwrap_or_default();
         vec![
             ("Backup", spec.source.backup.clone()),
+            ("As of", spec.source.at.clone().unwrap_or_default()),
+            ("Undoes", spec.undo.clone().unwrap_or_default()),
             ("URL", status.url.unwrap_or_default()),
             (
                 "Connection",
@@ -59,6 +62,10 @@ impl RunKind for Restore {
             ("Without", spec.manner.exclude_extensions.join(", ")),
             ("Created", text::printable(&status.created.join(", "))),
             ("Rows", status.rows.map(text::number).unwrap_or_default()),
+            (
+                if spec.manner.plan { "Plan" } else { "Changes" },
+                status.changes.join("\n"),
+            ),
         ]
     }
 
@@ -69,6 +76,9 @@ impl RunKind for Restore {
 
     async fn print_after_success(&self, session: &Session) {
         let status = self.status.clone().unwrap_or_default();
+        for line in &status.changes {
+            terminal::inform(line);
+        }
         if !status.created.is_empty() {
             let created = text::printable(&text::some_of(&status.created));
             terminal::inform(&format!("created {created}"));
@@ -109,6 +119,9 @@ fn databases(restore: &Restore) -> String {
     if restore.spec.target.verify.is_some() {
         return "<verification>".into();
     }
+    if restore.spec.target.inspect.is_some() {
+        return "<inspection>".into();
+    }
     if let Some(cluster) = &restore.spec.target.cluster {
         return format!("<cluster:{cluster}>");
     }
@@ -127,6 +140,12 @@ fn tables_and_schemas(restore: &Restore) -> Vec<String> {
 /// What follows the database's name in a list, such as `(orders->copy)`. It adds no spaces.
 fn options_suffix(restore: &Restore) -> String {
     let options = &restore.spec.manner;
+    if options.plan {
+        return "(plan)".into();
+    }
+    if let Some(event) = &restore.spec.undo {
+        return format!("(undo:{event})");
+    }
     if options.replace {
         return "(replace)".into();
     }

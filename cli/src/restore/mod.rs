@@ -2,6 +2,7 @@
 
 mod create;
 mod describe;
+pub mod question;
 mod replace;
 
 use kube::ResourceExt;
@@ -10,7 +11,7 @@ use pg_api::{Restore, Run, names};
 use crate::error::Result;
 use crate::flags::object_name;
 use crate::kubernetes::{Scope, Session};
-use crate::output::list;
+use crate::output::list::ListFlags;
 use crate::run;
 use crate::run::logs::LogFlags;
 
@@ -21,7 +22,7 @@ pub enum Command {
     Create(Box<create::Create>),
     /// List the restores, oldest first.
     #[command(visible_aliases = ["ls", "get"])]
-    List,
+    List(ListFlags),
     /// Show the details of a restore.
     #[command(after_help = "Example:\n  kubectl pg restore describe undo-migration")]
     Describe(RestoreName),
@@ -45,7 +46,7 @@ impl Command {
     pub async fn run(self, session: &Session) -> Result {
         match self {
             Self::Create(create) => create.run(session).await,
-            Self::List => list::run::<Restore>(session).await,
+            Self::List(list) => list.run::<Restore>(session, |_| true).await,
             Self::Describe(restore) => {
                 run::describe::print(session, &restore.get(session).await?).await
             }

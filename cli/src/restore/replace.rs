@@ -111,12 +111,13 @@ impl Replacement<'_> {
         let backup = self.backup.name_any();
         let started_at = Time(self.backup.started_at());
         let taken = describe::time_and_age(self.source.snapshot_at.clone().or(Some(started_at)));
+        let origin = match &self.spec.source.at {
+            Some(moment) => format!("as of {moment}"),
+            None => format!("from backup {backup:?}, taken {taken}"),
+        };
         vec![
             format!("This REPLACES database {target:?} of connection {target_connection:?}"),
-            format!(
-                "with database {source:?} of connection {source_connection:?}, \
-                 from backup {backup:?}, taken {taken}."
-            ),
+            format!("with database {source:?} of connection {source_connection:?}, {origin}."),
             format!(
                 "Its sessions are terminated. \
                  The old database is kept as {target}_pg_replaced_DATE_TIME."

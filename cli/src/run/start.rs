@@ -44,6 +44,10 @@ pub struct StartFlags {
 }
 
 impl StartFlags {
+    pub fn waits(&self, session: &Session) -> bool {
+        !self.no_wait && !session.is_dry_run()
+    }
+
     /// Creates the run, and follows it unless `--no-wait` is given.
     pub async fn submit<R: RunKind>(&self, session: &Session, mut run: R) -> Result {
         // This label allows the controller to delete the run long after it has failed. A dry run
@@ -54,7 +58,7 @@ impl StartFlags {
         }
         let run = session.create(run).await?;
         let name = run.name_any();
-        if self.no_wait || session.is_dry_run() {
+        if !self.waits(session) {
             output::changed(session, &run, "created")?;
             let follow = session.command(&format!("{} follow {name}", R::NOUN));
             output::suggest(session, &follow);
