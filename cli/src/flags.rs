@@ -1,14 +1,17 @@
 //! The flags that every command takes, and parsers that several share.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::num::IntErrorKind;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use k8s_openapi::api::core::v1::LocalObjectReference;
 use pg_core::names::is_object_name;
+
+use crate::output::jsonpath::Template;
 
 /// kubectl refuses flags before a plugin's name, so these are accepted anywhere after it.
 #[derive(clap::Args)]
@@ -21,7 +24,7 @@ pub struct Global {
     #[arg(long, short = 'A', global = true)]
     pub all_namespaces: bool,
     /// The output format.
-    #[arg(long, short, global = true, value_name = "FORMAT")]
+    #[arg(long, short, global = true, value_name = "FORMAT", value_parser = FormatParser)]
     pub output: Option<Format>,
     /// Change nothing. With --dry-run=server, the API server also checks the request.
     #[arg(long, global = true, value_name = "WHERE", num_args = 0..=1, require_equals = true)]
@@ -51,12 +54,49 @@ pub struct Global {
     pub as_group: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, PartialEq)]
 pub enum Format {
     Json,
     Yaml,
     Name,
     Wide,
+    JsonPath(Template),
+}
+
+const FORMATS: [&str; 5] = ["json", "yaml", "name", "wide", "jsonpath=TEMPLATE"];
+
+fn format(typed: &str) -> Result<Format, String> {
+    match typed {
+        "json" => Ok(Format::Json),
+        "yaml" => Ok(Format::Yaml),
+        "name" => Ok(Format::Name),
+        "wide" => Ok(Format::Wide),
+        _ => match typed.strip_prefix("jsonpath=") {
+            Some(template) => Ok(Format::JsonPath(Template::parse(template)?)),
+            None => Err(format!("write one of: {}", FORMATS.join(", "))),
+        },
+    }
+}
+
+/// It also tells the formats to the help and to shell completion.
+#[derive(Clone)]
+struct FormatParser;
+
+impl TypedValueParser for FormatParser {
+    type Value = Format;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        flag: Option<&clap::Arg>,
+        typed: &OsStr,
+    ) -> Result<Format, clap::Error> {
+        format.parse_ref(command, flag, typed)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(FORMATS.into_iter().map(PossibleValue::new)))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -1,11 +1,12 @@
 //! The session with Kubernetes' API server, and the requests that commands share.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
+use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, Config, Resource, ResourceExt};
@@ -34,6 +35,7 @@ pub struct Session {
     /// A dry run needs no API server, so a missing kubeconfig is an error only when it is used.
     config: Result<Config, String>,
     client: OnceCell<Client>,
+    has_looked_up_namespace: Cell<bool>,
     /// The objects that lists have left out so far, each as its kind and name.
     pub unreadable: RefCell<Vec<String>>,
 }
@@ -51,6 +53,7 @@ impl Session {
             flags,
             config,
             client: OnceCell::new(),
+            has_looked_up_namespace: Cell::new(false),
             unreadable: RefCell::default(),
         }
     }
@@ -77,7 +80,7 @@ impl Session {
         Ok(Api::namespaced(self.client()?, &self.namespace))
     }
 
-    fn api_in<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+    pub fn api_in<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
         &self,
         scope: Scope,
     ) -> Result<Api<K>> {
@@ -110,11 +113,20 @@ impl Session {
         self.list_in(self.scope()).await
     }
 
-    /// An object that cannot be parsed is left out, with a warning.
     pub async fn list_in<K: Kind>(&self, scope: Scope) -> Result<Vec<K>> {
+        self.list_matching(scope, None).await
+    }
+
+    /// An object that cannot be parsed is left out, with a warning.
+    pub async fn list_matching<K: Kind>(
+        &self,
+        scope: Scope,
+        labels: Option<&str>,
+    ) -> Result<Vec<K>> {
         let api = self.api_in::<DeserializeGuard<K>>(scope)?;
         let mut objects = Vec::new();
         let mut params = ListParams::default().limit(PAGE_SIZE);
+        params.label_selector = labels.map(Into::into);
         loop {
             let page = api.list(&params).await?;
             for item in page.items {
@@ -130,8 +142,30 @@ impl Session {
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(objects);
+                break;
             }
+        }
+
+        if objects.is_empty() && scope == Scope::Namespace {
+            self.warn_if_there_is_no_namespace().await;
+        }
+        Ok(objects)
+    }
+
+    /// To Kubernetes, a misspelt namespace is only an empty one. Not every user may look it up.
+    async fn warn_if_there_is_no_namespace(&self) {
+        let Ok(client) = self.client() else { return };
+        if self.has_looked_up_namespace.replace(true) {
+            return;
+        }
+        let namespace = &self.namespace;
+        if let Ok(None) = Api::<Namespace>::all(client)
+            .get_metadata_opt(namespace)
+            .await
+        {
+            terminal::warn(&format!(
+                "there is no namespace {namespace:?}; to list them: kubectl get namespaces"
+            ));
         }
     }
 
@@ -161,6 +195,7 @@ impl Session {
                         .as_ref()
                         .is_some_and(|details| details.name == name) =>
             {
+                self.warn_if_there_is_no_namespace().await;
                 let noun = K::COMMAND;
                 let namespace = &self.namespace;
                 let list = self.command(&format!("{noun} list"));

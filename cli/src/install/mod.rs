@@ -102,7 +102,9 @@ impl Install {
     fn print_objects(&self, session: &Session) -> Result {
         let objects = pg_manifests::objects(&self.options(None)?);
         match session.flags.output {
-            Some(Format::Json | Format::Name) => output::print_objects(session, &objects),
+            Some(Format::Json | Format::Name | Format::JsonPath(_)) => {
+                output::print_objects(session, &objects)
+            }
             Some(Format::Yaml | Format::Wide) | None => output::print(&output::yaml(&objects)?),
         }
     }

@@ -96,10 +96,12 @@ pub fn fail_on_problem(findings: &[Finding]) -> Result {
     }
 }
 
-/// Prints `report` if `-o` asks for JSON or YAML, and otherwise `screen`.
+/// Prints `report` if `-o` asks for JSON, YAML or a part of it, and otherwise `screen`.
 pub fn print(session: &Session, report: &serde_json::Value, screen: &str) -> Result {
     match session.flags.output {
-        Some(Format::Json | Format::Yaml) => output::print_object(session, report),
+        Some(Format::Json | Format::Yaml | Format::JsonPath(_)) => {
+            output::print_object(session, report)
+        }
         _ => output::print(screen),
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod describe;
 pub mod findings;
+pub mod jsonpath;
 pub mod list;
 pub mod table;
 
@@ -18,7 +19,15 @@ use crate::kind::Kind;
 use crate::kubernetes::Session;
 
 pub fn print(text: &str) -> Result {
-    writeln!(std::io::stdout(), "{}", text.trim_end()).map_err(|error| match error.kind() {
+    write(&format!("{}\n", text.trim_end()))
+}
+
+fn write(text: &str) -> Result {
+    let mut stdout = std::io::stdout();
+    let written = stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush());
+    written.map_err(|error| match error.kind() {
         ErrorKind::BrokenPipe => Error::OutputClosed,
         _ => Error::new(
             format!("cannot write the output: {error}"),
@@ -35,7 +44,8 @@ pub fn is_human_readable(session: &Session) -> bool {
 /// Prints the object as JSON, YAML or a name. Prints nothing if the output is human-readable.
 pub fn print_object(session: &Session, object: &impl Serialize) -> Result {
     let object = without_managed_fields(object);
-    match session.flags.output {
+    match &session.flags.output {
+        Some(Format::JsonPath(template)) => write(&template.render(&object)),
         Some(Format::Json) => print(&format!("{object:#}")),
         Some(Format::Yaml) => print(&yaml(&[object])?),
         Some(Format::Name) => print(&qualified_name(&object)),

@@ -5,18 +5,6 @@ use pg_core::text;
 
 use crate::terminal;
 
-/// The columns that are left out first when a table is too wide, in that order.
-const LEAST_IMPORTANT: [&str; 9] = [
-    "DURATION",
-    "SECRET",
-    "RESTORE",
-    "BACKUP",
-    "SIZE",
-    "VERIFIED",
-    "CONNECTION",
-    "DATABASE",
-    "CRON",
-];
 const FEWEST_COLUMNS: usize = 2;
 
 /// Rows of cells, with or without a header.
@@ -24,13 +12,22 @@ const FEWEST_COLUMNS: usize = 2;
 pub struct Table {
     header: Vec<&'static str>,
     rows: Vec<Vec<String>>,
+    /// The columns that are left out first when it is too wide, in that order.
+    least_useful: &'static [&'static str],
 }
 
 impl Table {
     pub fn with_header(header: &[&'static str]) -> Self {
         Self {
             header: header.to_vec(),
-            rows: Vec::new(),
+            ..Default::default()
+        }
+    }
+
+    pub fn leaving_out_first(self, least_useful: &'static [&'static str]) -> Self {
+        Self {
+            least_useful,
+            ..self
         }
     }
 
@@ -82,7 +79,7 @@ impl Table {
         let columns = 1..self.header.len();
         let position = |name: &&str| columns.clone().find(|&column| self.header[column] == *name);
         let last = self.header.len() - 1;
-        LEAST_IMPORTANT.iter().find_map(position).unwrap_or(last)
+        self.least_useful.iter().find_map(position).unwrap_or(last)
     }
 }
 
@@ -132,7 +129,9 @@ mod tests {
         let header_within = |width| {
             let mut table = Table::with_header(&["CONNECTION", "SIZE", "STATE", "AGE"]);
             table.push(vec!["x".into(); 4]);
-            let rendered = table.render_within(width);
+            let rendered = table
+                .leaving_out_first(&["SIZE", "CONNECTION"])
+                .render_within(width);
             rendered.lines().next().unwrap().to_owned()
         };
         assert_eq!(header_within(31), "CONNECTION   SIZE   STATE   AGE");

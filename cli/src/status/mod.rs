@@ -190,7 +190,9 @@ fn clusters_table(session: &Session, clusters: &[PostgresCluster]) -> String {
         row.truncate(header.len());
         table.push(row);
     }
-    table.render_for_terminal()
+    table
+        .leaving_out_first(PostgresCluster::LEAST_USEFUL)
+        .render_for_terminal()
 }
 
 fn connections_table(session: &Session, connections: &[Assessment], now: Timestamp) -> String {
@@ -229,5 +231,5 @@ fn connections_table(session: &Session, connections: &[Assessment], now: Timesta
             connection.recent.iter().map(symbol).collect(),
         ]);
     }
-    table.render_for_terminal()
+    table.leaving_out_first(&["VERIFIED"]).render_for_terminal()
 }
