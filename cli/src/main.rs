@@ -8,6 +8,7 @@ mod connection;
 mod doctor;
 mod error;
 mod flags;
+mod history;
 mod install;
 mod kind;
 mod kubeconfig;
@@ -21,11 +22,13 @@ mod run;
 #[cfg(test)]
 mod samples;
 mod schedule;
+mod set;
 mod settings;
 mod status;
 mod store;
 mod suggestion;
 mod terminal;
+mod undo;
 mod version;
 mod watch;
 
@@ -62,6 +65,10 @@ enum Command {
     /// Show whether each connection is safely backed up, and what is wrong.
     #[command(after_help = status::HELP)]
     Status,
+    /// List the transactions that dropped or changed much, newest first. It needs an archive.
+    History(history::History),
+    /// Take back one transaction, and keep all that was written since. It shows its plan, and asks.
+    Undo(undo::Undo),
     /// Manage connections: PostgreSQL servers, and how to log in to them.
     #[command(subcommand, alias = "connections")]
     Connection(connection::Command),
@@ -128,6 +135,8 @@ async fn run() -> Result {
 async fn dispatch(command: Command, session: &Session) -> Result {
     match command {
         Command::Status => status::run(session).await,
+        Command::History(history) => history.run(session).await,
+        Command::Undo(undo) => undo.run(session).await,
         Command::Connection(command) => command.run(session).await,
         Command::Store(command) => command.run(session).await,
         Command::Backup(command) => command.run(session).await,

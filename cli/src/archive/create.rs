@@ -140,8 +140,12 @@ fn loss_by_replacing(archives: &[WalArchive], new: &WalArchive) -> Option<String
     let existing = archives
         .iter()
         .find(|archive| archive.name_any() == new.name_any())?;
-    let before = existing.spec.settings.keep_for_seconds;
-    let after = new.spec.settings.keep_for_seconds;
+    loss_by_shortening(&existing.spec.settings, &new.spec.settings)
+}
+
+pub fn loss_by_shortening(before: &ArchiveSettings, after: &ArchiveSettings) -> Option<String> {
+    let before = before.keep_for_seconds;
+    let after = after.keep_for_seconds;
     (after < before).then(|| {
         let (before, after) = (text::duration(before), text::duration(after));
         format!("This shortens --keep-for from {before} to {after}, and PERMANENTLY DELETES the moments before that.")

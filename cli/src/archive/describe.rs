@@ -20,6 +20,7 @@ use crate::output::{self, describe};
 impl Row for WalArchive {
     const COLUMNS: &[&str] = &["CONNECTION", "STATE", "FROM", "TO", "GAPS", "LAG", "AGE"];
     const WIDE_COLUMNS: &[&str] = &["STORE", "KEEPS", "SLOT"];
+    const LEAST_USEFUL: &[&str] = &["AGE", "CONNECTION", "GAPS", "LAG", "FROM"];
 
     fn cells(&self) -> Vec<String> {
         let windows = self.windows();

@@ -3,6 +3,9 @@
 pub mod create;
 mod delete;
 pub mod describe;
+pub mod moment;
+mod set;
+pub mod source;
 pub mod wait;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -13,8 +16,10 @@ use serde_json::json;
 use crate::error::{Error, Result};
 use crate::flags::object_name;
 use crate::kubernetes::Session;
-use crate::output::{self, list};
+use crate::output;
+use crate::output::list::ListFlags;
 use crate::run::logs::{LogFlags, newest_pod};
+use crate::set::Set;
 use crate::terminal;
 
 #[derive(clap::Subcommand)]
@@ -23,10 +28,13 @@ pub enum Command {
     Create(Box<create::Create>),
     /// List the archives.
     #[command(visible_aliases = ["ls", "get"])]
-    List,
+    List(ListFlags),
     /// Show which times can be recovered, and why each base backup is kept.
     #[command(after_help = "Example:\n  kubectl pg archive describe db")]
     Describe(ArchiveName),
+    /// Change some settings of an archive. The others stay.
+    #[command(after_help = "Example:\n  kubectl pg archive set db --keep-for 14d")]
+    Set(Set<WalArchive>),
     /// Print the archiver's log.
     #[command(after_help = "Example:\n  kubectl pg archive logs -f db")]
     Logs {
@@ -47,8 +55,9 @@ impl Command {
     pub async fn run(self, session: &Session) -> Result {
         match self {
             Self::Create(create) => create.run(session).await,
-            Self::List => list::run::<WalArchive>(session).await,
+            Self::List(list) => list.run::<WalArchive>(session, |_| true).await,
             Self::Describe(archive) => describe::print(session, &archive.get(session).await?).await,
+            Self::Set(set) => output::changed(session, &set.run(session).await?, "changed"),
             Self::Logs { archive, flags } => {
                 print_log(session, &archive.get(session).await?, flags).await
             }
@@ -108,6 +117,6 @@ fn refuse_if_of_a_cluster(archive: &WalArchive) -> Result {
             "archive {:?} is part of cluster {owner:?}",
             archive.name_any()
         ),
-        format!("change or remove spec.archive: kubectl edit pgcluster {owner}"),
+        format!("change it there: kubectl pg cluster set {owner} --help"),
     ))
 }

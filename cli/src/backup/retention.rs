@@ -3,6 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::health::History;
+use pg_api::retention::Retention;
 use pg_api::retention::{self, Situation};
 use pg_api::{Backup, BackupSchedule, BackupStore, Restore, WalArchive, archive, cron};
 
@@ -108,4 +109,30 @@ async fn reason_from_schedule(session: &Session, backup: &Backup) -> Option<Stri
         .into_iter()
         .find(|kept| kept.backup.uid() == backup.uid())?;
     Some(kept.reason)
+}
+
+/// The warning if the new rules can delete a backup that the old ones keep. No rule keeps all.
+pub fn loss_by_changing(before: &Retention, after: &Retention) -> Option<String> {
+    let counts = |rules: &Retention| {
+        [
+            rules.keep_last,
+            rules.keep_hourly,
+            rules.keep_daily,
+            rules.keep_weekly,
+            rules.keep_monthly,
+            rules.keep_yearly,
+        ]
+    };
+    let keeps_all = |rules: &Retention| *rules == Retention::default();
+    let is_any_lower = counts(after)
+        .iter()
+        .zip(counts(before))
+        .any(|(new, old)| *new < old);
+    let keeps_less = !keeps_all(after) && (keeps_all(before) || is_any_lower);
+    keeps_less.then(|| {
+        format!(
+            "It will keep {}, and PERMANENTLY DELETE its other backups.",
+            after.describe()
+        )
+    })
 }

@@ -138,7 +138,8 @@ impl Create {
         }
         if !self.archive && self.archive_settings != ArchiveSettings::default() {
             return Err(Error::new(
-                "--keep-for, --base-cron, --upload-every and --verify are settings of an archive",
+                "--keep-for, --base-cron, --upload-every, --verify and --event-rows are settings of \
+                 an archive",
                 "add --archive",
             ));
         }

@@ -16,6 +16,7 @@ use crate::output::{self, describe};
 impl Row for PostgresCluster {
     const COLUMNS: &[&str] = &["STATE", "READY", "PRIMARY", "VERSION", "LAST-BACKUP", "AGE"];
     const WIDE_COLUMNS: &[&str] = &["STORAGE", "IMAGE"];
+    const LEAST_USEFUL: &[&str] = &["AGE", "VERSION", "PRIMARY"];
 
     fn cells(&self) -> Vec<String> {
         let status = self.status.clone().unwrap_or_default();

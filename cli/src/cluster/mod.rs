@@ -7,6 +7,7 @@ mod name;
 mod promote;
 mod psql;
 mod recovery;
+mod set;
 mod wait;
 
 use k8s_openapi::jiff::Timestamp;
@@ -20,7 +21,7 @@ use self::wait::{WaitFlag, is_ready};
 use crate::error::{Error, Result};
 use crate::flags::number_in;
 use crate::kubernetes::Session;
-use crate::output::list;
+use crate::output::list::ListFlags;
 use crate::terminal;
 
 #[derive(clap::Subcommand)]
@@ -29,10 +30,15 @@ pub enum Command {
     Create(Box<create::Create>),
     /// List the clusters.
     #[command(visible_aliases = ["ls", "get"])]
-    List,
+    List(ListFlags),
     /// Show the details of a cluster and its instances.
     #[command(after_help = "Example:\n  kubectl pg cluster describe shop")]
     Describe(ClusterName),
+    /// Change some settings of a cluster, and wait until it is ready. The others stay.
+    #[command(
+        after_help = "Examples:\n  kubectl pg cluster set shop --archive --keep-for 14d\n  kubectl pg cluster set shop --parameter work_mem=64MB --unset parameter.jit"
+    )]
+    Set(set::SetCluster),
     /// Change the number of instances. If that removes the primary, a replica is promoted first.
     #[command(after_help = "Example:\n  kubectl pg cluster scale shop --instances 5")]
     Scale(Scale),
@@ -61,8 +67,9 @@ impl Command {
     async fn dispatch(self, session: &Session) -> Result {
         match self {
             Self::Create(create) => create.run(session).await,
-            Self::List => list::run::<PostgresCluster>(session).await,
+            Self::List(list) => list.run::<PostgresCluster>(session, |_| true).await,
             Self::Describe(cluster) => describe::print(session, &cluster.get(session).await?).await,
+            Self::Set(set) => set.run(session).await,
             Self::Scale(scale) => scale.run(session).await,
             Self::Promote(promote) => promote.run(session).await,
             Self::Restart(restart) => restart.run(session).await,

@@ -1,8 +1,10 @@
 //! `kubectl pg connection`.
 
 pub mod complete_filter;
+mod describe;
 mod detect;
 mod secret;
+mod set;
 
 use kube::ResourceExt;
 use pg_api::WalArchive;
@@ -22,8 +24,9 @@ use crate::error::Result;
 use crate::flags::{number_in, object_name, one_of};
 use crate::kubernetes::Scope;
 use crate::kubernetes::Session;
-use crate::output::describe;
-use crate::output::list::{self, Row};
+use crate::output::list::ListFlags;
+use crate::set::Set;
+use crate::settings;
 use crate::settings::add::AddFlags;
 use crate::settings::check;
 use crate::settings::delete::Delete;
@@ -51,7 +54,15 @@ pub enum Command {
     Add(Box<Add>),
     /// List the connections.
     #[command(visible_aliases = ["ls", "get"])]
-    List,
+    List(ListFlags),
+    /// Show the settings of a connection, and the result of its last check.
+    Describe {
+        /// The connection's name [default: the only one]
+        name: Option<String>,
+    },
+    /// Change some settings of a connection, and check it. The others stay.
+    #[command(after_help = "Example:\n  kubectl pg connection set db --allow-restore Rows")]
+    Set(Set<PostgresConnection>),
     /// Log in from a Job, and check that every table can be read.
     #[command(after_help = "Example:\n  kubectl pg connection check db")]
     Check {
@@ -141,7 +152,11 @@ impl Command {
     pub async fn run(self, session: &Session) -> Result {
         match self {
             Self::Add(add) => add.run(session).await,
-            Self::List => list::run::<PostgresConnection>(session).await,
+            Self::List(list) => list.run::<PostgresConnection>(session, |_| true).await,
+            Self::Describe { name } => {
+                settings::describe::print(session, name.as_deref(), describe::fields).await
+            }
+            Self::Set(set) => set::run(set, session).await,
             Self::Check { name } => {
                 check::run::<PostgresConnection>(session, name.as_deref()).await
             }
@@ -184,11 +199,8 @@ impl Add {
     }
 
     fn spec(&self) -> PostgresConnectionSpec {
-        let checks = self.verify_check.iter().map(|sql| Check {
-            name: text::clip(sql, CHECK_NAME_LENGTH),
-            sql: sql.clone(),
-            database: None,
-        });
+        let checks = self.verify_check.iter().map(|sql| check_of(sql));
+
         PostgresConnectionSpec {
             host: self.host.clone(),
             replicas: Vec::new(),
@@ -235,23 +247,11 @@ impl Add {
     }
 }
 
-impl Row for PostgresConnection {
-    const COLUMNS: &[&str] = &["HOST", "DATABASE", "SECRET", "RESTORE", "STATE", "AGE"];
-    const WIDE_COLUMNS: &[&str] = &["USERNAME", "TLS"];
-
-    fn cells(&self) -> Vec<String> {
-        let spec = &self.spec;
-        let or_secret = |value: &Option<String>| value.clone().unwrap_or("<secret>".into());
-        vec![
-            or_secret(&spec.host),
-            or_secret(&spec.database),
-            spec.secret.name.clone(),
-            spec.restore.allow.to_string(),
-            check::state(self),
-            describe::age(self.creation_timestamp()),
-            or_secret(&spec.username),
-            spec.tls.mode.to_string(),
-        ]
+fn check_of(sql: &str) -> Check {
+    Check {
+        name: text::clip(sql, CHECK_NAME_LENGTH),
+        sql: sql.into(),
+        database: None,
     }
 }
 

@@ -93,27 +93,32 @@ impl Create {
 
 /// What `--overwrite` writes in place of an existing schedule.
 fn replacement(existing: &BackupSchedule, mut new: BackupSchedule) -> Result<BackupSchedule> {
-    // The controller would undo the change.
+    refuse_if_owned(existing)?;
+    // Only `schedule resume` ends a suspension.
+    new.spec.suspend = existing.spec.suspend;
+    Ok(new)
+}
+
+/// The controller would undo a change.
+pub fn refuse_if_owned(existing: &BackupSchedule) -> Result {
     if let Some(owner) = existing.labels().get(LABEL_CLUSTER) {
         let name = existing.name_any();
         return Err(Error::new(
             format!("schedule {name:?} is part of cluster {owner:?}"),
-            format!("change it in the cluster's spec: kubectl edit pgcluster {owner}"),
+            format!("change it there: kubectl pg cluster set {owner} --help"),
         ));
     }
     if let Some(owner) = &existing.spec.backup.archive {
         let name = existing.name_any();
         return Err(Error::new(
             format!("schedule {name:?} is part of archive {owner:?}"),
-            format!("change it in the archive's spec: kubectl edit pgarchive {owner}"),
+            format!("change it there: kubectl pg archive set {owner} --help"),
         ));
     }
-    // Only `schedule resume` ends a suspension.
-    new.spec.suspend = existing.spec.suspend;
-    Ok(new)
+    Ok(())
 }
 
-fn report(session: &Session, schedule: &BackupSchedule) -> Result {
+pub fn report(session: &Session, schedule: &BackupSchedule) -> Result {
     let name = schedule.name_any();
     output::changed(session, schedule, created_or_changed(schedule))?;
     if schedule.spec.suspend {

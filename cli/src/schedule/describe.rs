@@ -22,6 +22,7 @@ const NEXT_RUNS_SHOWN: usize = 3;
 impl Row for BackupSchedule {
     const COLUMNS: &[&str] = &["CRON", "CONNECTION", "STATE", "LAST-SUCCESS", "NEXT", "AGE"];
     const WIDE_COLUMNS: &[&str] = &["ZONE", "STORE", "KEEPS"];
+    const LEAST_USEFUL: &[&str] = &["AGE", "CONNECTION", "CRON", "NEXT"];
 
     fn cells(&self) -> Vec<String> {
         let status = self.status.clone().unwrap_or_default();

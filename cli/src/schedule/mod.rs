@@ -2,6 +2,7 @@
 
 mod create;
 mod describe;
+mod set;
 
 use kube::ResourceExt;
 use kube::api::PostParams;
@@ -12,9 +13,11 @@ use serde_json::json;
 use crate::error::Result;
 use crate::flags::object_name;
 use crate::kubernetes::Session;
-use crate::output::{self, list};
+use crate::output;
+use crate::output::list::ListFlags;
 use crate::run::follow::{self, WhenBlocked};
 use crate::run::start::{StartFlags, generated_name};
+use crate::set::Set;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -22,9 +25,14 @@ pub enum Command {
     Create(Box<create::Create>),
     /// List the schedules.
     #[command(visible_aliases = ["ls", "get"])]
-    List,
+    List(ListFlags),
     /// Show the details of a schedule, and why each of its backups is kept.
     Describe(ScheduleName),
+    /// Change some settings of a schedule. The others stay.
+    #[command(
+        after_help = "Example:\n  kubectl pg schedule set nightly --keep-daily 14 --unset verify"
+    )]
+    Set(Set<BackupSchedule>),
     /// Take a backup now, with a schedule's settings.
     Run(RunNow),
     /// Pause a schedule. It starts no backups until it is resumed.
@@ -43,10 +51,11 @@ impl Command {
     pub async fn run(self, session: &Session) -> Result {
         match self {
             Self::Create(create) => create.run(session).await,
-            Self::List => list::run::<BackupSchedule>(session).await,
+            Self::List(list) => list.run::<BackupSchedule>(session, |_| true).await,
             Self::Describe(schedule) => {
                 describe::print(session, &schedule.get(session).await?).await
             }
+            Self::Set(set) => create::report(session, &set.run(session).await?),
             Self::Run(run) => run.run(session).await,
             Self::Suspend(schedule) => set_suspended(session, schedule, true).await,
             Self::Resume(schedule) => set_suspended(session, schedule, false).await,

@@ -97,7 +97,7 @@ fn explain_failed_check<K: Settings>(
         format!(
             "{hint}\n\
              then check it again: {check}\n\
-             to change its settings, repeat this command with --overwrite\n\
+             to change its settings, use `{noun} set`, or repeat this command with --overwrite\n\
              to delete it: {delete}"
         ),
     )

@@ -29,6 +29,30 @@ pub async fn run<K: Settings>(session: &Session, name: Option<&str>) -> Result {
     output::changed(session, &object, &format!("works: {summary}"))
 }
 
+/// After `set`. The settings are saved whether or not they work.
+pub async fn report_change<K: Settings>(session: &Session, object: K) -> Result {
+    if session.is_dry_run() {
+        return output::changed(session, &object, "changed");
+    }
+    let object = wait(session, request(session, &object).await?).await?;
+    match last_result(&object) {
+        Ok(summary) => output::changed(
+            session,
+            &object,
+            &format!("changed, and it works: {summary}"),
+        ),
+        Err(Error::Failed { cause, hint }) => Err(Error::new(
+            format!(
+                "{} {:?} was changed, but its check failed: {cause}",
+                K::COMMAND,
+                object.name_any()
+            ),
+            hint,
+        )),
+        Err(other) => Err(other),
+    }
+}
+
 pub fn new_request_id() -> String {
     format!("{:08x}", rand::random::<u32>())
 }

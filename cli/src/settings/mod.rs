@@ -3,6 +3,7 @@
 pub mod add;
 pub mod check;
 pub mod delete;
+pub mod describe;
 
 use pg_api::condition::SettingsStatus;
 use pg_api::{Backup, BackupSchedule, BackupStore, PostgresConnection, names};

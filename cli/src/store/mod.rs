@@ -1,5 +1,7 @@
 //! `kubectl pg store`.
 
+mod describe;
+mod set;
 mod sync;
 
 use k8s_openapi::api::core::v1::LocalObjectReference;
@@ -15,8 +17,9 @@ use pg_core::text;
 use crate::error::Result;
 use crate::flags::{object_name, object_reference, one_of};
 use crate::kubernetes::Session;
-use crate::output::describe;
-use crate::output::list::{self, Row};
+use crate::output::list::ListFlags;
+use crate::set::Set;
+use crate::settings;
 use crate::settings::add::AddFlags;
 use crate::settings::check;
 use crate::settings::delete::Delete;
@@ -35,7 +38,15 @@ pub enum Command {
     Add(Box<Add>),
     /// List the stores.
     #[command(visible_aliases = ["ls", "get"])]
-    List,
+    List(ListFlags),
+    /// Show the settings of a store, and the result of its last check.
+    Describe {
+        /// The store's name [default: the only one]
+        name: Option<String>,
+    },
+    /// Change some settings of a store, and check it. The others stay.
+    #[command(after_help = "Example:\n  kubectl pg store set s3 --minimum-age 7d")]
+    Set(Set<BackupStore>),
     /// Check from a Job that objects can be written, read, copied and deleted, as far as the
     /// store's mode allows.
     #[command(after_help = "Example:\n  kubectl pg store check s3")]
@@ -119,7 +130,11 @@ impl Command {
     pub async fn run(self, session: &Session) -> Result {
         match self {
             Self::Add(add) => add.run(session).await,
-            Self::List => list::run::<BackupStore>(session).await,
+            Self::List(list) => list.run::<BackupStore>(session, |_| true).await,
+            Self::Describe { name } => {
+                settings::describe::print(session, name.as_deref(), describe::fields).await
+            }
+            Self::Set(set) => check::report_change(session, set.run(session).await?).await,
             Self::Check { name } => check::run::<BackupStore>(session, name.as_deref()).await,
             Self::Sync(sync) => sync.run(session).await,
             Self::Delete(delete) => delete.run::<BackupStore>(session).await,
@@ -190,26 +205,5 @@ async fn next_command(session: &Session, store: &BackupStore) -> String {
         session.create_command::<PostgresConnection>()
     } else {
         session.command(&format!("backup create --store {name}"))
-    }
-}
-
-impl Row for BackupStore {
-    const COLUMNS: &[&str] = &["URL", "MODE", "STATE", "AGE"];
-    const WIDE_COLUMNS: &[&str] = &["ENDPOINT", "REGION", "SECRET"];
-
-    fn cells(&self) -> Vec<String> {
-        let spec = &self.spec;
-        vec![
-            spec.url().map(|url| url.to_string()).unwrap_or_default(),
-            spec.mode.to_string(),
-            check::state(self),
-            describe::age(self.creation_timestamp()),
-            spec.endpoint.clone().unwrap_or_default(),
-            spec.region.clone(),
-            spec.secret
-                .as_ref()
-                .map(|secret| secret.name.clone())
-                .unwrap_or_default(),
-        ]
     }
 }
