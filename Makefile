@@ -33,8 +33,9 @@ CARGO_FLAGS := --locked --workspace $(if $(CLIPPY),--all-features)
 NO_KUBERNETES := test(/^executor::|^promises::(commands|exports|json|snapshot|stored)::/)
 ALONE := test(/^alone::/)
 # These need no Kubernetes and do not depend on timing, so they can run beside those in `alone::`.
-FILLING_MODULES := base_backups cascades damage differences differential environment filters \
-  histories incremental keep_going migrations parts recoveries round_trip targets
+FILLING_MODULES := accidents as_of base_backups cascades damage differences differential environment \
+  events filters histories incremental keep_going migrations missing_rows parts recoveries round_trip \
+  targets undo
 FILLERS := test(/^executor::($(subst $() ,|,$(FILLING_MODULES)))::/)
 # tests/promises/upgrade runs this one, on a testbed that it sets up itself.
 UPGRADE := test(/^promises::upgrade/)
@@ -45,12 +46,13 @@ NEXTEST := $(TESTBED) exec $(TOOLS)/cargo-nextest nextest run --offline $(CARGO_
 SEEDED := $(TESTBED) exec cargo test --offline $(CARGO_FLAGS) --test e2e -- --nocapture
 FIRST_SEED ?= 0
 # What `test-long` runs on one testbed, and then what needs no testbed or has its own.
-SUITES ?= heavy histories migrations recoveries failovers chaos properties upgrade
+SUITES ?= heavy histories migrations recoveries accidents failovers chaos properties upgrade
 OWN_TESTBED := properties upgrade
 
 .NOTPARALLEL:
 .PHONY: build setup binaries lint style generate check-generated dist unit quick test e2e \
-  test-long properties heavy histories migrations recoveries failovers chaos upgrade fuzz cluster demo bench down
+  test-long properties heavy histories migrations recoveries accidents failovers chaos upgrade fuzz cluster \
+  demo bench down
 
 build:
 	cargo build --release --locked --workspace
@@ -147,6 +149,10 @@ migrations: binaries
 # 6 seeds in a row cover every major.
 recoveries: binaries
 	FIRST_SEED=$(FIRST_SEED) RUNS=$(or $(RUNS),102) $(SEEDED) executor::recoveries
+
+# 30 seeds in a row cover every major, with and without a truncation.
+accidents: binaries
+	FIRST_SEED=$(FIRST_SEED) RUNS=$(or $(RUNS),120) $(SEEDED) executor::accidents
 
 # 39 seeds in a row cover every fault, both brief and lasting.
 failovers: binaries

@@ -11,8 +11,10 @@ mod promises;
 
 /// The executor on its own, against real servers and MinIO. These need no Kubernetes.
 mod executor {
+    mod accidents;
     mod all_databases;
     mod archiver;
+    mod as_of;
     mod base_backups;
     mod cascades;
     mod concurrency;
@@ -22,6 +24,7 @@ mod executor {
     mod differential;
     mod encryption;
     mod environment;
+    mod events;
     mod filters;
     mod half_open;
     mod histories;
@@ -29,6 +32,7 @@ mod executor {
     mod keep_going;
     mod limits;
     mod migrations;
+    mod missing_rows;
     mod omissions;
     mod parts;
     pub mod providers;
@@ -40,6 +44,7 @@ mod executor {
     mod stores;
     mod targets;
     mod tls;
+    mod undo;
 }
 
 /// The product as installed: the plugin, the controller and its Jobs.
@@ -53,6 +58,7 @@ mod installed {
     mod failures;
     mod faults;
     mod first_minute;
+    mod incidents;
     mod kubeconfigs;
     mod pods;
     mod recovery;
@@ -60,6 +66,7 @@ mod installed {
     mod rules;
     mod runs;
     mod schedules;
+    mod settings;
     mod verification;
 }
 

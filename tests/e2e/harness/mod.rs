@@ -3,6 +3,7 @@
 
 mod api;
 mod archive;
+mod archived;
 mod authority;
 mod bucket;
 mod cluster;
@@ -28,6 +29,7 @@ mod wait;
 mod writers;
 
 pub use self::archive::{BOUNDED_SLOTS, Ledger, archiving, clock, recover, recovered};
+pub use self::archived::Archived;
 pub use self::authority::Authority;
 pub use self::bucket::{
     Bucket, edit_json, flip_a_byte, manifest, mc, read_object, restore, write_object,
@@ -43,7 +45,9 @@ pub use self::postgres::{
     LARGE_OBJECT, PASSWORD, Postgres, assert_same, noise, programs, same, unprivileged,
 };
 pub use self::process::{Cmd, Finished, Process, date, run};
-pub use self::project::{assert_serves_the_shipped_metrics, documented, project, template};
+pub use self::project::{
+    assert_serves_the_shipped_metrics, documented, documented_nth, project, template,
+};
 pub use self::proxy::{ANSWER, Fault, Gate, Proxy};
 pub use self::registry::PrivateRegistry;
 pub use self::relay::{Asked, Relay, Verdict};

@@ -15,11 +15,16 @@ fn read(path: &str) -> String {
 
 /// The first block of shell commands under a heading of a page of the docs.
 pub fn documented(page: &str, heading: &str) -> String {
+    documented_nth(page, heading, 0)
+}
+
+/// The same for the block that has so many before it.
+pub fn documented_nth(page: &str, heading: &str, blocks_before: usize) -> String {
     let content = read(page);
     let Some((_, section)) = content.split_once(&format!("# {heading}\n")) else {
         panic!("{page} has no {heading:?}");
     };
-    let (_, from_block) = section.split_once("```sh\n").unwrap();
+    let from_block = section.split("```sh\n").nth(1 + blocks_before).unwrap();
     let (commands, _) = from_block.split_once("```").unwrap();
     commands.into()
 }

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    BOUNDED_SLOTS, Bucket, Cluster, Ledger, Namespace, Pod, Postgres, assert_same,
-    assert_serves_the_shipped_metrics, clock, condition, documented, flip_a_byte, mc, recovered,
-    text, wait_until,
+    BOUNDED_SLOTS, Bucket, Cluster, Ledger, Namespace, Pod, Postgres,
+    assert_serves_the_shipped_metrics, clock, condition, flip_a_byte, mc, recovered, text,
+    wait_until,
 };
 
 const SLOTS: &str = "SELECT count(*) FROM pg_replication_slots WHERE NOT temporary";
@@ -372,36 +372,6 @@ fn wal_that_is_removed_from_the_bucket_becomes_a_gap_with_a_new_base_backup() {
     namespace.wait_for("pgarchive/db", "a second window", |found| {
         found["status"]["archiver"]["windows"][1].is_object()
     });
-}
-
-#[test]
-#[ignore = "slow: make test-long runs it"]
-fn the_documented_commands_move_a_lost_table_back_with_its_keys_and_views() {
-    let mut scene = Scene::new(BOUNDED_SLOTS);
-    for database in ["shop", "expected"] {
-        scene.server.create(
-            database,
-            "CREATE TABLE orders (id int PRIMARY KEY);
-             CREATE TABLE items (id int REFERENCES orders);
-             CREATE VIEW recent AS TABLE orders;
-             INSERT INTO orders VALUES (1), (2)",
-        );
-    }
-    scene.namespace.pg("archive create").ok();
-    let time = scene.commit();
-    scene.server.sql("shop", "DROP TABLE orders CASCADE");
-    let Scene {
-        namespace, server, ..
-    } = &scene;
-    namespace
-        .pg("cluster create rescue --instances 1 --storage-size 1Gi --from db --at")
-        .arg(&time)
-        .ok();
-    let commands = documented("docs/recovery.md", "Moving a lost table back");
-    namespace
-        .shell(&commands.replace("--delete-data", "--delete-data --yes"))
-        .ok();
-    assert_same(&server.url("expected"), &server.url("shop"));
 }
 
 #[test]
