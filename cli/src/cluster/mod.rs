@@ -36,7 +36,8 @@ pub enum Command {
     Describe(ClusterName),
     /// Change some settings of a cluster, and wait until it is ready. The others stay.
     #[command(
-        after_help = "Examples:\n  kubectl pg cluster set shop --archive --keep-for 14d\n  kubectl pg cluster set shop --parameter work_mem=64MB --unset parameter.jit"
+        after_help = "Examples:\n  kubectl pg cluster set shop --archive --keep-for \
+             14d\n  kubectl pg cluster set shop --parameter work_mem=64MB --unset parameter.jit"
     )]
     Set(set::SetCluster),
     /// Change the number of instances. If that removes the primary, a replica is promoted first.

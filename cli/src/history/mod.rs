@@ -156,7 +156,8 @@ impl History {
     fn nothing_found(&self, archive: Option<&WalArchive>, session: &Session) -> String {
         if let Some(table) = &self.table {
             return format!(
-                "No transaction has deleted from, updated, altered or dropped a table that matches {table:?}."
+                "No transaction has deleted from, updated, altered or dropped a table that \
+                 matches {table:?}."
             );
         }
         let setting = archive.map(|archive| archive.spec.settings.event_rows);
@@ -165,7 +166,8 @@ impl History {
             .or(setting)
             .unwrap_or(pg_core::event::DEFAULT_MIN_ROWS);
         format!(
-            "Nothing was dropped or truncated, and no transaction has deleted or updated {} or more. For smaller ones: {}",
+            "Nothing was dropped or truncated, and no transaction has deleted or updated {} or \
+             more. For smaller ones: {}",
             text::count(rows.into(), "row"),
             session.command(&format!(
                 "history --table TABLE{}",

@@ -36,7 +36,8 @@ const MAY_READ_OTHERS: &str = "
     SELECT EXISTS (
         SELECT FROM pg_attribute JOIN pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum)
         JOIN pg_depend ON refclassid = 'pg_proc'::regclass
-             AND (classid, objid, objsubid) IN (('pg_attrdef'::regclass, d.oid, 0), ('pg_class'::regclass, attrelid, attnum))
+             AND (classid, objid, objsubid) IN (('pg_attrdef'::regclass, d.oid, 0),
+                 ('pg_class'::regclass, attrelid, attnum))
         WHERE attrelid = ANY ($1) AND attgenerated <> '')";
 
 /// Those of the catalogs, the sequences and the tables `$1`, with TOAST and indexes. With no list, all.

@@ -83,7 +83,11 @@ fn objects(contents: &Contents, work: &Work) -> Vec<String> {
                 .map(|copy| format!("Creates table {}.", copy.name)),
         );
         if addition.copy.is_none() {
-            lines.push("Puts back the defaults, checks, indexes, triggers and policies that other tables have lost with those.".into());
+            lines.push(
+                "Puts back the defaults, checks, indexes, triggers and policies that \
+                 other tables have lost with those."
+                    .into(),
+            );
         }
     }
     lines

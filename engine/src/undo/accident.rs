@@ -227,7 +227,11 @@ impl Accident {
                 text::some_of(&created)
             ));
         } else if transaction.changes_catalogs && has_only_rows && !transaction.drops_database {
-            tracker.warn("the transaction also changed definitions or large objects, and those stay as they are".into());
+            tracker.warn(
+                "the transaction also changed definitions or large objects, and those \
+                 stay as they are"
+                    .into(),
+            );
         }
     }
 }

@@ -23,7 +23,8 @@ const COLUMN: &str = "
     SELECT attname::text AS name, attnotnull, pg_get_expr(adbin, adrelid) AS default,
            format_type(atttypid, atttypmod) || CASE WHEN attcollation <> typcollation
                THEN ' COLLATE ' || attcollation::regcollation ELSE '' END AS type,
-           attgenerated <> '' OR pg_get_serial_sequence(attrelid::regclass::text, attname) IS NOT NULL AS is_computed,
+           attgenerated <> '' OR pg_get_serial_sequence(attrelid::regclass::text, attname) IS NOT
+               NULL AS is_computed,
            relpersistence = 'u' AS is_unlogged
     FROM pg_attribute JOIN pg_type t ON t.oid = atttypid JOIN pg_class c ON c.oid = attrelid
     LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
@@ -31,10 +32,12 @@ const COLUMN: &str = "
 
 /// What went with the column. There is a statement for each thing that can be put back.
 const DEPENDENTS: &str = "
-    SELECT DISTINCT pg_describe_object(classid, objid, 0) AS label, coalesce(contype = 'f', false) AS is_last,
+    SELECT DISTINCT pg_describe_object(classid, objid, 0) AS label, coalesce(contype = 'f', false)
+        AS is_last,
            CASE WHEN contype IS NOT NULL
                 THEN format('ALTER TABLE %s ADD CONSTRAINT %I %s', conrelid::regclass, conname, pg_get_constraintdef(c.oid))
-                WHEN indexrelid IS NOT NULL THEN replace(pg_get_indexdef(objid), ' ON ONLY ', ' ON ') END AS statement
+                WHEN indexrelid IS NOT NULL
+                    THEN replace(pg_get_indexdef(objid), ' ON ONLY ', ' ON ') END AS statement
     FROM pg_depend
     LEFT JOIN pg_constraint c ON classid = 'pg_constraint'::regclass AND c.oid = objid
     LEFT JOIN pg_index ON classid = 'pg_class'::regclass AND indexrelid = objid
@@ -154,7 +157,10 @@ impl Columns<'_> {
         } in dependents
         {
             match statement {
-                None => self.tracker.warn(format!("{label} went with the column, and is NOT put back; a restore with --at and --schema does that")),
+                None => self.tracker.warn(format!(
+                    "{label} went with the column, and is NOT put \
+                     back; a restore with --at and --schema does that"
+                )),
                 Some(_) if self.tense == Tense::Plan => changes.push(format!("So will {label}.")),
                 Some(statement) => self.try_to(&worker, statement, label).await?,
             }
@@ -205,7 +211,8 @@ impl Columns<'_> {
         if let Some(default) = &column.default {
             let script = format!(
                 "ALTER TABLE {live} ALTER {name} SET DEFAULT {default};
-                 UPDATE {live} live SET {name} = DEFAULT WHERE NOT EXISTS (SELECT FROM {VALUES} staged WHERE {is_its_row})"
+                 UPDATE {live} live SET {name} = DEFAULT WHERE NOT EXISTS (SELECT
+                     FROM {VALUES} staged WHERE {is_its_row})"
             );
             session.batch_execute(&script).await.doing(&action)?;
         }

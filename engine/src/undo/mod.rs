@@ -202,7 +202,8 @@ fn other_way(transaction: &Transaction, restore_command: &str) -> String {
     let database = text::shell_word(&transaction.database);
     let Some(first) = transaction.effects.first() else {
         return format!(
-            "to get the database under another name: {restore_command} --at TIME --source-database {database} --database NAME, with a time before {before}"
+            "to get the database under another name: {restore_command} --at TIME \
+             --source-database {database} --database NAME, with a time before {before}"
         );
     };
     let table = text::shell_word(&first.root.label());
@@ -211,6 +212,7 @@ fn other_way(transaction: &Transaction, restore_command: &str) -> String {
         &format!("{}_before", text::clip(&first.root.name, 50)),
     ));
     format!(
-        "to get the old rows beside the live ones: {restore_command} --at {before} --source-database {database} --table {table} --into {copy}"
+        "to get the old rows beside the live ones: {restore_command} --at {before} \
+         --source-database {database} --table {table} --into {copy}"
     )
 }

@@ -109,7 +109,9 @@ impl<'a> Work<'a> {
             && row.get::<_, i64>("lsn").unsigned_abs() > accident.transaction.commit.0;
         if !is_same_history {
             return Err(cannot_undo(
-                "the archive does not show that this is still the server on which the transaction ran, as after a gap, a recovery, or a failover that it has not followed",
+                "the archive does not show that this is still the server on which the \
+                 transaction ran, as after a gap, a recovery, or a failover that it has not \
+                 followed",
             ));
         }
         if accident.transaction.database_oid != row.get::<_, u32>("oid") {

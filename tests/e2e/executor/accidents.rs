@@ -13,22 +13,27 @@ const SHOP: &str = "
     CREATE SEQUENCE uids;
     CREATE FUNCTION large(seed int) RETURNS text LANGUAGE sql
         AS $$ SELECT string_agg(md5(seed || ' ' || i), '') FROM generate_series(1, 200) i $$;
-    CREATE TABLE customer (uid bigint DEFAULT nextval('uids'), id int PRIMARY KEY, parent int, n int DEFAULT 0, body text);
+    CREATE TABLE customer (uid bigint DEFAULT nextval('uids'), id int PRIMARY
+        KEY, parent int, n int DEFAULT 0, body text);
     CREATE TABLE sale (LIKE customer INCLUDING ALL,
         FOREIGN KEY (parent) REFERENCES customer ON DELETE CASCADE ON UPDATE CASCADE);
     CREATE TABLE visit (LIKE customer INCLUDING DEFAULTS, PRIMARY KEY (id)) PARTITION BY HASH (id);
     CREATE TABLE visit_0 PARTITION OF visit FOR VALUES WITH (MODULUS 2, REMAINDER 0);
     CREATE TABLE visit_1 PARTITION OF visit FOR VALUES WITH (MODULUS 2, REMAINDER 1);
     CREATE TABLE parcel (LIKE customer INCLUDING DEFAULTS);
-    INSERT INTO customer (id, body) SELECT i, CASE WHEN i % 7 = 0 THEN large(i) END FROM generate_series(1, 60) i;
+    INSERT INTO customer (id, body) SELECT i, CASE WHEN i % 7 = 0 THEN large(i) END
+        FROM generate_series(1, 60) i;
     INSERT INTO sale (id, parent) SELECT i, 1 + i % 40 FROM generate_series(1, 60) i;
     INSERT INTO visit (id, body) SELECT id, body FROM customer;
     INSERT INTO parcel (id) SELECT i % 30 FROM generate_series(1, 60) i;
 
     CREATE SEQUENCE firings;
-    CREATE FUNCTION count_firing() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM nextval('firings'); RETURN NULL; END $$;
-    CREATE TRIGGER counted AFTER INSERT OR UPDATE OR DELETE ON customer FOR EACH ROW EXECUTE FUNCTION count_firing();
-    CREATE TRIGGER counted AFTER INSERT OR UPDATE OR DELETE ON visit FOR EACH ROW EXECUTE FUNCTION count_firing();
+    CREATE FUNCTION count_firing() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        PERFORM nextval('firings'); RETURN NULL; END $$;
+    CREATE TRIGGER counted AFTER INSERT OR UPDATE OR DELETE ON customer FOR EACH ROW EXECUTE
+        FUNCTION count_firing();
+    CREATE TRIGGER counted AFTER INSERT OR UPDATE OR DELETE ON visit FOR EACH ROW EXECUTE
+        FUNCTION count_firing();
     CREATE TABLE bystander AS SELECT 0 AS n";
 const TABLES: [&str; 4] = ["customer", "sale", "visit", "parcel"];
 

@@ -57,7 +57,10 @@ fn every_kind_of_restore_works_as_of_a_moment_on_every_major() {
         );
         // None of these leaves the table's rows in the file that the base backup has.
         shop.sql("VACUUM FULL large");
-        shop.sql("ALTER TABLE other RENAME TO renamed; CREATE SCHEMA s; CREATE TABLE s.young AS TABLE renamed");
+        shop.sql(
+            "ALTER TABLE other RENAME TO renamed; CREATE SCHEMA s; CREATE TABLE s.young AS \
+             TABLE renamed",
+        );
         let expected = shop.server.reference("shop", "expected");
         let moment = shop.now();
         let live = shop.server.url("shop");

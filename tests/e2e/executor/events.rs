@@ -38,7 +38,8 @@ fn index_of(shop: &Archived) -> Vec<String> {
 fn each_kind_is_listed_and_nothing_else(major: u32) {
     let mut shop = Archived::new(major, "", SHOP);
     for script in [
-        "UPDATE customers SET age = 1 WHERE id <= 1200; SAVEPOINT s; DELETE FROM customers; ROLLBACK TO s; COMMIT",
+        "UPDATE customers SET age = 1 WHERE id <= 1200; SAVEPOINT s; DELETE FROM customers; \
+         ROLLBACK TO s; COMMIT",
         "DELETE FROM customers; ROLLBACK",
         "UPDATE customers SET age = 2 WHERE id <= 5; COMMIT",
         "CREATE TEMP TABLE t AS TABLE customers; COMMIT; DROP TABLE t",

@@ -5,7 +5,8 @@ use crate::harness::{Bucket, Cmd, Postgres, assert_same, restore};
 const SHOP: &str = "
     CREATE TABLE customers (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text UNIQUE,
                             upper text GENERATED ALWAYS AS (upper(name)) STORED);
-    CREATE TABLE orders (id int PRIMARY KEY, customer int REFERENCES customers ON DELETE CASCADE) PARTITION BY RANGE (id);
+    CREATE TABLE orders (id int PRIMARY KEY, customer int REFERENCES customers ON DELETE CASCADE)
+        PARTITION BY RANGE (id);
     CREATE TABLE orders_low PARTITION OF orders FOR VALUES FROM (0) TO (5);
     CREATE TABLE orders_high PARTITION OF orders DEFAULT;
     CREATE TABLE items (sale int REFERENCES orders ON DELETE CASCADE, what text);
@@ -38,7 +39,8 @@ impl Shop {
     }
 
     fn counts(&self) -> String {
-        let query = "SELECT (SELECT count(*) FROM customers), (SELECT count(*) FROM orders), (SELECT count(*) FROM items)";
+        let query = "SELECT (SELECT count(*) FROM customers), (SELECT count(*) FROM orders), \
+             (SELECT count(*) FROM items)";
         self.server.sql("shop", query)
     }
 }

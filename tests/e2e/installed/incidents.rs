@@ -204,7 +204,11 @@ fn each_runbook_works_with_only_a_backup() {
         let command = documented_nth(PAGE, heading, 1);
         namespace.shell(&command).ok();
         if command.contains("--into") {
-            let old = shop.server.sql("shop", "SELECT name, email FROM customers_before WHERE id = 1; DROP TABLE customers_before");
+            let old = shop.server.sql(
+                "shop",
+                "SELECT name, email FROM customers_before WHERE id \
+                 = 1; DROP TABLE customers_before",
+            );
             assert_eq!(old, "name 1|1@example.com");
         } else {
             shop.assert_is_whole();

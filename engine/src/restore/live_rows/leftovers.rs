@@ -15,7 +15,8 @@ const MAX_NAME_BYTES: usize = 63;
 /// whoever backs up the one can read the other too.
 const RIGHTS: &str = "
     WITH grants AS (
-        SELECT c.oid, privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role
+        SELECT c.oid, privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text
+            END AS role
         FROM pg_class c, aclexplode(relacl) WHERE c.oid IN ($1, $2::text::regclass) AND grantee <> relowner)
     SELECT statement FROM (
         SELECT 1, format('REVOKE ALL ON %s FROM %s', $2, role) FROM grants WHERE oid <> $1
@@ -73,13 +74,17 @@ impl LiveRows<'_> {
                 .doing(&action)?;
         }
         let is_published = "
-            SELECT EXISTS (SELECT FROM pg_publication_tables WHERE format('%I.%I', schemaname, tablename)::regclass = $1::text::regclass)";
+            SELECT EXISTS (SELECT FROM pg_publication_tables
+                WHERE format('%I.%I', schemaname, tablename)::regclass = $1::text::regclass)";
         if self
             .session
             .is_true(is_published, &[&kept], &action)
             .await?
         {
-            self.tracker.warn(format!("a publication includes the new table {kept}, so create that on each subscriber, or drop it here"));
+            self.tracker.warn(format!(
+                "a publication includes the new table {kept}, so create \
+                 that on each subscriber, or drop it here"
+            ));
         }
         Ok(())
     }

@@ -50,7 +50,10 @@ impl LiveRows<'_> {
                 .await;
             if let Some(moved) = moved.doing(ACTION)? {
                 let value: i64 = moved.get(0);
-                self.tracker.warn(format!("sequence {sequence} was behind the restored rows, and now goes on after {value}"));
+                self.tracker.warn(format!(
+                    "sequence {sequence} was behind the restored rows, and \
+                     now goes on after {value}"
+                ));
             }
         }
         Ok(())

@@ -11,7 +11,8 @@ use crate::postgres::sql;
 pub const UNDONE_XIDS: &str = "pg_temp.kubectl_pg_undone_xids";
 
 /// The live row is still the very version that the undone transaction wrote.
-pub const IS_UNCHANGED: &str = "live.tableoid = staged.new_table AND live.ctid = staged.new_tid AND live.xmin = staged.new_xid";
+pub const IS_UNCHANGED: &str = "live.tableoid = staged.new_table AND live.ctid = staged.new_tid \
+     AND live.xmin = staged.new_xid";
 
 fn is_of_the_undone(row: &str) -> String {
     format!("{row}.xmin IN (SELECT xid FROM {UNDONE_XIDS})")
@@ -244,7 +245,8 @@ fn change(batch: &Batch, name: &str, condition: &str) -> String {
     let written = Vec::from_iter(table.columns.iter().filter(|column| !column.is_generated));
     match batch.action {
         Action::Remove => format!(
-            "{name} AS (DELETE FROM {live} live USING {stage} staged WHERE {IS_UNCHANGED} AND {condition} RETURNING staged.n)"
+            "{name} AS (DELETE FROM {live} live USING {stage} staged WHERE {IS_UNCHANGED} AND \
+             {condition} RETURNING staged.n)"
         ),
         Action::Insert => format!(
             "{name} AS MATERIALIZED (SELECT * FROM {stage} staged WHERE {condition}),

@@ -52,7 +52,8 @@ pub async fn in_one_transaction(
             // The server may have committed, and only its answer was lost.
             Err(_) if journal.has_committed(&request.server, database).await? => {}
             Err(failure) if failure.reason == Reason::ConcurrentChange => {
-                let hint = "nothing was changed: let the transactions that lock the tables end, and try again";
+                let hint = "nothing was changed: let the transactions that lock the tables end, \
+                     and try again";
                 return Err(failure.with_hint(hint));
             }
             result => return result,

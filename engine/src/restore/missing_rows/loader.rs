@@ -142,10 +142,12 @@ impl Loader<'_> {
         columns.extend(table.columns.iter().map(Column::staged));
         format!(
             "WITH matching AS (
-                 SELECT * FROM (SELECT {rows_before} + row_number() OVER () AS n, * FROM {CHUNK}) staged WHERE {}
+                 SELECT * FROM (SELECT {rows_before} + row_number() OVER () AS n, *
+                     FROM {CHUNK}) staged WHERE {}
              ), missing AS (
                  INSERT INTO {stage} SELECT {} FROM matching staged
-                 WHERE {is_missing} AND NOT EXISTS (SELECT FROM {stage} taken WHERE taken.n = staged.n) RETURNING n)
+                 WHERE {is_missing} AND NOT EXISTS (SELECT FROM {stage} taken
+                     WHERE taken.n = staged.n) RETURNING n)
              SELECT (SELECT count(*) FROM matching) AS matching, (SELECT count(*) FROM missing) AS missing",
             wanted.condition,
             columns.join(", ")

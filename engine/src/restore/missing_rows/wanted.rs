@@ -98,7 +98,10 @@ fn find_column<'a>(table: &'a Table, typed: &str) -> Result<&'a Column> {
         Failure::new(
             Reason::NoMatch,
             format!("table {} has no column {typed:?} in the backup", table.name),
-            format!("--where applies to each --table; for the tables that refer to one, use --with-children; this one has {names}"),
+            format!(
+                "--where applies to each --table; for the tables that refer to one, use \
+                 --with-children; this one has {names}"
+            ),
         )
     })
 }
