@@ -55,9 +55,10 @@ def wait_for_the_archive(port: int) -> None:
 
 
 @contextlib.contextmanager
-def archiving(source: Source, endpoint: str = "") -> Iterator["subprocess.Popen[bytes]"]:
+def archiving(source: Source, endpoint: str = "", flags: str = "") -> Iterator["subprocess.Popen[bytes]"]:
     environment = os.environ | ({"AWS_ENDPOINT_URL": endpoint} if endpoint else {})
     command = ["pg-executor", "archive", "--from", server.url("postgres", source.port), "--to", source.prefix]
+    command += flags.split()
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as archiver:
         try:
             wait_for_the_archive(source.port)

@@ -9,13 +9,20 @@ import time
 
 REQUESTS: list[tuple[float, bytes]] = []
 """When each request arrived, and its head."""
+ANSWERS: list[int] = []
+"""The bytes of each piece of an answer."""
 
 
-def splice(source: socket.socket, sink: socket.socket, length: int) -> None:
+def answered_bytes() -> int:
+    return sum(ANSWERS)
+
+
+def splice(source: socket.socket, sink: socket.socket, length: int, tally: list[int]) -> None:
     reading, writing = os.pipe()
     try:
         while length > 0 and (moved := os.splice(source.fileno(), writing, min(length, 1 << 16))):
             length -= moved
+            tally.append(moved)
             while moved > 0:
                 moved -= os.splice(reading, sink.fileno(), moved)
     finally:
@@ -36,7 +43,7 @@ def read_head(client: socket.socket) -> bytes:
 
 def answer(server: socket.socket, client: socket.socket) -> None:
     with contextlib.suppress(OSError):
-        splice(server, client, 1 << 62)
+        splice(server, client, 1 << 62, ANSWERS)
         client.shutdown(socket.SHUT_RDWR)
 
 
@@ -51,7 +58,7 @@ def serve(client: socket.socket, upstream: tuple[str, int], seconds: float) -> N
                 time.sleep(seconds)
                 server.sendall(head)
                 length = re.search(rb"(?i)\ncontent-length: (\d+)", head)
-                splice(client, server, int(length[1]) if length else 0)
+                splice(client, server, int(length[1]) if length else 0, [])
         finally:
             server.shutdown(socket.SHUT_RDWR)
 

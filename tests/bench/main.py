@@ -13,6 +13,7 @@ from crowd import crowd, set_up
 from failover import failover
 from measure import Contender, race, shell, target
 from physical import base, base_scale
+from undo import as_of, index, undo
 
 SOME_CHANGES = """
     INSERT INTO events SELECT id + 3000000, session, customer_id, at, kind, detail FROM events WHERE id <= 30000;
@@ -134,7 +135,7 @@ def prompt(scratch: Path) -> None:
 
 
 LOGICAL = (backup, restore, incremental, tables, partitions, scale)
-PHYSICAL = (base, base_scale, replay, archiver, crash)
+PHYSICAL = (base, base_scale, replay, archiver, crash, as_of, undo, index)
 ON_KUBERNETES = (prompt, failover, crowd)
 BENCHMARKS: dict[str, Callable[[Path], None]] = {f.__name__: f for f in (*LOGICAL, *PHYSICAL, *ON_KUBERNETES)}
 

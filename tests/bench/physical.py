@@ -22,6 +22,7 @@ class Source:
 
     scratch: Path
     port: int
+    suffix: str = ""
 
     @property
     def copy(self) -> Path:
@@ -29,7 +30,7 @@ class Source:
 
     @property
     def prefix(self) -> str:
-        return f"{BUCKET}/physical-{self.port}"
+        return f"{BUCKET}/physical-{self.port}{self.suffix}"
 
     def backup_command(self) -> str:
         return f"pg-executor backup --physical --jobs 2 --from {server.url('shop', self.port)} --to {self.prefix}"
