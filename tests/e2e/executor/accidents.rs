@@ -106,8 +106,8 @@ fn model(before: &Rows, after: &Rows, now: &Rows) -> (Rows, BTreeSet<i64>) {
         let lacks_its_parent = |old: &Row| {
             let own = customer(before, &old.parent);
             let present = customer(&rows, &old.parent);
-            let was_deleted = own.is_some_and(|uid| !after.contains_key(&uid));
-            old.table == "sale" && (present.is_none() || was_deleted && present != own)
+            let has_lost_its_key = customer(after, &old.parent) != own;
+            old.table == "sale" && (present.is_none() || has_lost_its_key && present != own)
         };
         let is_needed = |uid: &i64| {
             let leaves_its_key = |row: &&Row| {
@@ -157,7 +157,7 @@ impl Workload {
             3 => format!("UPDATE {table} SET n = {step}, id = id + {step} * 1001 WHERE {some}"),
             4 | 5 => format!("DELETE FROM {table} WHERE {some}"),
             6 => format!("INSERT INTO {table} (id, parent, n) VALUES (-{step}, {parent}, {step})"),
-            _ if one_in < 10 => format!("SELECT FROM {table} WHERE {some} FOR UPDATE"),
+            _ if one_in < 10 => format!("SELECT FROM {table} WHERE {some} FOR NO KEY UPDATE"),
             _ => format!("INSERT INTO {table} (id, parent, n) VALUES ({id}, {parent}, {step})"),
         }
     }
@@ -220,6 +220,8 @@ fn run_trial(seed: usize) {
     let mut session = shop.server.session("shop");
     let mut other = shop.server.session("shop");
     workload.small_transactions(&mut session, 20);
+    // The first change to a page that is all visible makes another kind of record.
+    session.sql("VACUUM");
 
     // The lock that a foreign key takes lets an update pass, and makes the row's xmax a multixact.
     let truncates = seed % 5 == 4;

@@ -88,7 +88,11 @@ impl Record {
                 action: Action::Overwrite,
                 ..inserted(block, u16_at(main, 0)?, Some(block.data))
             },
-            (MANAGER_HEAP, UPDATE | HOT_UPDATE) => updated(block, parts.blocks.last()?, main)?,
+            (MANAGER_HEAP, UPDATE | HOT_UPDATE) => {
+                // Pages of the visibility map can follow those of the table.
+                let old = parts.blocks.iter().rfind(|block| block.is_in_main_fork)?;
+                updated(block, old, main)?
+            }
             (MANAGER_HEAP2, MULTI_INSERT) => {
                 return all_inserted(block, main, info & INITIALIZES_PAGE != 0);
             }
