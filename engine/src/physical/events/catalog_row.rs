@@ -139,6 +139,12 @@ impl Row {
         self.0.get(persistence_at(major) + 1) == Some(&b'p')
     }
 
+    /// A materialized one too.
+    pub fn is_view(&self, major: u32) -> bool {
+        let persistence_and_kind = self.0.get(persistence_at(major)..).unwrap_or_default();
+        matches!(persistence_and_kind, [b'p', b'v' | b'm', ..])
+    }
+
     /// False for an index, a view, a TOAST table and a temporary table.
     pub fn is_lasting_table(&self, major: u32) -> bool {
         let persistence_and_kind = self.0.get(persistence_at(major)..).unwrap_or_default();

@@ -17,8 +17,9 @@ const NEXT_XID: &str = "
     SELECT (xmax::text::int8 + age(xmax::xid)) % 4294967296
     FROM pg_snapshot_xmax(pg_current_snapshot()) AS xmax";
 
-const DATABASES: &str =
-    "SELECT datname::text FROM pg_database WHERE datallowconn AND datconnlimit <> -2";
+const DATABASES: &str = "
+    SELECT datname::text FROM pg_database WHERE datallowconn AND datconnlimit <> -2
+    AND (NOT datistemplate OR has_database_privilege(oid, 'CONNECT'))";
 
 const POSITION: &str = "
     SELECT oid, (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()

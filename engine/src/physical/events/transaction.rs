@@ -80,7 +80,7 @@ pub enum Effect {
     Truncated {
         new_file: u32,
     },
-    /// ALTER TABLE has written all its rows anew.
+    /// All its rows were written anew, and may have changed on the way.
     Rewritten,
     DroppedColumn(i16),
     Deleted(i64),
@@ -128,6 +128,7 @@ pub struct Transaction {
     /// Changes of definitions come first. Each kind is in the order in which it happened.
     pub effects: Vec<TableEffect>,
     pub created_tables: Vec<Table>,
+    pub dropped_views: Vec<Table>,
     /// It has changed some definition, or a large object.
     pub changes_catalogs: bool,
     /// Its first records may be from before the WAL that was read.
@@ -173,7 +174,7 @@ impl Transaction {
             },
             own_files: BTreeSet::new(),
         };
-        reading.add_definitions(&work.catalog_changes);
+        reading.add_definitions(work);
         for counts in &work.counts {
             reading.add_rows(counts);
         }
@@ -265,10 +266,12 @@ struct Relation<'a> {
     first_at: Lsn,
     before: Option<&'a Row>,
     after: Option<&'a Row>,
+    /// Those that the transaction gave it.
+    new_files: BTreeSet<u32>,
 }
 
 impl Reading<'_> {
-    fn add_definitions(&mut self, changes: &[Versions]) {
+    fn add_definitions(&mut self, work: &Work) {
         let mut relations = BTreeMap::<u32, Relation>::new();
         let mut rewritten = BTreeSet::new();
         let mut changed_columns = Vec::new();
@@ -279,7 +282,7 @@ impl Reading<'_> {
             new,
             is_unknown,
             ..
-        } in changes
+        } in &work.catalog_changes
         {
             let dropped_column = new.as_ref().and_then(Row::dropped_column);
             match (catalog, old, new) {
@@ -307,12 +310,15 @@ impl Reading<'_> {
                         first_at: *lsn,
                         before: old.as_ref(),
                         after: None,
+                        new_files: BTreeSet::new(),
                     };
-                    relations.entry(row.key()).or_insert(first).after = new.as_ref();
+                    let relation = relations.entry(row.key()).or_insert(first);
+                    relation.after = new.as_ref();
                     let has_new_file =
                         |new: &&Row| old.as_ref().is_none_or(|old| old.file() != new.file());
-                    self.own_files
-                        .extend(new.as_ref().filter(has_new_file).map(Row::file));
+                    let new_file = new.as_ref().filter(has_new_file).map(Row::file);
+                    relation.new_files.extend(new_file);
+                    self.own_files.extend(new_file);
                 }
                 _ => {}
             }
@@ -321,7 +327,16 @@ impl Reading<'_> {
         in_order.sort_by_key(|(_, relation)| relation.first_at);
         for (oid, relation) in in_order {
             let is_altered = changed_columns.iter().any(|(table, _)| table == oid);
-            self.add_relation(relation, rewritten.contains(oid), is_altered);
+            let is_in_a_new_file =
+                |counts: &Counts| relation.new_files.contains(&counts.file.number);
+            let has_other_rows =
+                relation.new_files.len() > 1 || work.counts.iter().any(is_in_a_new_file);
+            self.add_relation(
+                relation,
+                rewritten.contains(oid),
+                is_altered,
+                has_other_rows,
+            );
         }
         for (oid, dropped_column) in changed_columns {
             let is_lasting = relations
@@ -339,11 +354,22 @@ impl Reading<'_> {
         }
     }
 
-    fn add_relation(&mut self, relation: &Relation, is_rewritten: bool, is_altered: bool) {
+    /// `has_other_rows` is true if it was truncated or written to besides getting a new file.
+    fn add_relation(
+        &mut self,
+        relation: &Relation,
+        is_rewritten: bool,
+        is_altered: bool,
+        has_other_rows: bool,
+    ) {
         match (relation.before, relation.after) {
             (None, Some(new)) if new.is_lasting_table(self.major) => {
                 let table = self.table(new);
                 self.transaction.created_tables.push(table);
+            }
+            (Some(old), None) if old.is_view(self.major) => {
+                let view = self.table(old);
+                self.transaction.dropped_views.push(view);
             }
             (Some(old), None) => self.add(old, Effect::Dropped),
             // VACUUM FULL and CLUSTER rewrite a table too, and change no column.
@@ -356,6 +382,7 @@ impl Reading<'_> {
                     },
                 );
             }
+            (Some(old), Some(_)) if has_other_rows => self.add(old, Effect::Rewritten),
             _ => {}
         }
     }
