@@ -70,7 +70,7 @@ pub struct Table {
     pub name: String,
     /// The rows that were deleted or updated. The WAL has no count for a table that is dropped,
     /// truncated or altered.
-    #[serde(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub rows: Option<i64>,
 }
 

@@ -20,6 +20,8 @@ pub const PATIENCE_AT_END: Duration = Duration::from_secs(30 * 60);
 pub enum RequestError {
     /// The run was deleted, or has ended without us.
     RunEnded,
+    /// The status is not valid, as none is for a run whose phase is final.
+    Refused(String),
     Transient(String),
 }
 
@@ -47,10 +49,9 @@ pub async fn send<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T
         return Err(RequestError::Transient("no answer".into()));
     };
     result.map_err(|error| match error {
-        // The object is gone, another one has its name, or its phase is final.
-        kube::Error::Api(status) if matches!(status.code, 404 | 409 | 422) => {
-            RequestError::RunEnded
-        }
+        // The object is gone, or another one has its name.
+        kube::Error::Api(status) if matches!(status.code, 404 | 409) => RequestError::RunEnded,
+        kube::Error::Api(status) if status.code == 422 => RequestError::Refused(status.message),
         kube::Error::Api(status) => RequestError::Transient(status.message),
         error => RequestError::Transient(text::root_cause(&error)),
     })
@@ -64,6 +65,10 @@ where
     match Retry::for_up_to(patience).run(is_transient, request).await {
         Ok(answer) => Ok(answer),
         Err(RequestError::RunEnded) => Err(run_ended()),
+        Err(RequestError::Refused(why)) => Err(Failure {
+            cause: format!("the run has already ended, or its status is not accepted: {why}"),
+            ..run_ended()
+        }),
         Err(RequestError::Transient(why)) => Err(Failure::new(
             Reason::PodFailed,
             format!("the executor cannot report to the cluster: {why}"),

@@ -147,7 +147,7 @@ impl<R: Run> Reporter<R> {
             }
             match self.write(&status).await {
                 Ok(()) => written = status,
-                Err(RequestError::RunEnded) => tracker.stop(),
+                Err(RequestError::RunEnded | RequestError::Refused(_)) => tracker.stop(),
                 Err(RequestError::Transient(_)) => {}
             }
             let saved_commits = written["commits"].as_array().map_or(0, Vec::len);

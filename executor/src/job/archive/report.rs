@@ -14,7 +14,7 @@ use pg_engine::physical::archive::State;
 use tokio::sync::watch;
 
 use super::surveyor::Findings;
-use crate::job::api_server;
+use crate::job::api_server::{self, RequestError};
 use crate::job::context::Context;
 use crate::job::status::{exact_time, moment_of, time};
 
@@ -59,14 +59,32 @@ pub async fn run(
         let is_due = written
             .as_ref()
             .is_none_or(|(before, at)| at.elapsed() >= pause_before(&status, before));
-        if is_due
-            && api_server::apply_status(api, &archive, "archiver", &status)
-                .await
-                .is_ok()
-        {
+        if is_due && write(api, &archive, &status).await.is_ok() {
             written = Some((status, Instant::now()));
         }
     }
+}
+
+/// The window must be told even if the events are not accepted.
+async fn write(
+    api: &Api<WalArchive>,
+    archive: &WalArchive,
+    status: &ArchiveStatus,
+) -> Result<(), RequestError> {
+    let why = match api_server::apply_status(api, archive, "archiver", status).await {
+        Err(RequestError::Refused(why)) => why,
+        result => return result,
+    };
+    let mut status = status.clone();
+    if let Some(report) = &mut status.archiver {
+        report.events.clear();
+        report.listed_since = None;
+        report.warnings.push(text::clip(
+            &format!("the events cannot be listed here: {why}"),
+            1000,
+        ));
+    }
+    api_server::apply_status(api, archive, "archiver", &status).await
 }
 
 /// The list goes on from that of the last pod.
