@@ -66,6 +66,20 @@ pub fn failure(action: &str, error: &Error) -> Failure {
     Failure::new(reason, format!("cannot {action}: {message}"), hint)
 }
 
+/// As [`failure`], for a COPY of old rows. The server's message would quote a value that does not fit.
+pub fn failure_of_copy(action: &str, error: &Error) -> Failure {
+    match error.code().map(SqlState::code) {
+        Some(code) if code.starts_with("22") => Failure::new(
+            Reason::DatabaseError,
+            format!(
+                "cannot {action}: an old value does not fit its column's present type (SQLSTATE {code})"
+            ),
+            "get the old rows with --table T --into NAME",
+        ),
+        _ => failure(action, error),
+    }
+}
+
 pub fn server_hint(error: &Error) -> Option<&str> {
     error.as_db_error().and_then(DbError::hint)
 }

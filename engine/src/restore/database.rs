@@ -121,6 +121,10 @@ impl<'a> DatabaseRestore<'a> {
             targets::default_name::check(&claim, &contents, self.tracker).await?;
         }
         let plan = survey::plan(&claim, &contents).await?;
+        if self.row_work.is_some() && matches!(plan.work, Work::Build) {
+            let cause = format!("database {:?} has lost its other tables since", self.name);
+            return Err(Failure::new(Reason::CannotUndo, cause, ""));
+        }
         for warning in plan.warnings {
             self.tracker.warn(warning);
         }

@@ -184,7 +184,7 @@ impl Accident {
             .find(|one| one.effect == Effect::Rewritten)
         {
             return Err(cannot_undo(format!(
-                "ALTER TABLE has written all rows of {} anew, and that cannot be undone exactly",
+                "the transaction has written all rows of {} anew, and that cannot be undone exactly",
                 one.root.label()
             )));
         }
@@ -221,6 +221,18 @@ impl Accident {
             .effects
             .iter()
             .all(|one| is_about_rows(one.effect));
+        let views = Vec::from_iter(transaction.dropped_views.iter().map(|view| view.label()));
+        if !views.is_empty()
+            && !transaction
+                .effects
+                .iter()
+                .any(|one| one.effect == Effect::Dropped)
+        {
+            tracker.warn(format!(
+                "the transaction also dropped {}, and that is NOT put back",
+                text::some_of(&views)
+            ));
+        }
         if !created.is_empty() {
             tracker.warn(format!(
                 "the transaction also created {}, and that stays",

@@ -32,7 +32,8 @@ const COLUMN: &str = "
 
 /// What went with the column. There is a statement for each thing that can be put back.
 const DEPENDENTS: &str = "
-    SELECT DISTINCT pg_describe_object(classid, objid, 0) AS label, coalesce(contype = 'f', false)
+    SELECT DISTINCT replace(pg_describe_object(classid, objid, 0), 'rule _RETURN on ', '') AS label,
+           coalesce(contype = 'f', false)
         AS is_last,
            CASE WHEN contype IS NOT NULL
                 THEN format('ALTER TABLE %s ADD CONSTRAINT %I %s', conrelid::regclass, conname, pg_get_constraintdef(c.oid))
@@ -55,8 +56,15 @@ const DEPENDENTS: &str = "
                || CASE WHEN is_grantable THEN ' WITH GRANT OPTION' ELSE '' END
     FROM pg_attribute, aclexplode(attacl) WHERE attrelid = $1 AND attnum = $2";
 
+/// A new column would be merged with that of a table that inherits.
+const IS_TAKEN: &str = "
+    WITH RECURSIVE family (oid) AS (
+        SELECT $1::oid UNION SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = oid)
+    SELECT EXISTS (SELECT FROM family JOIN pg_attribute ON attrelid = oid AND attname::text = $2)";
+
 pub struct LostColumn {
     table: Table,
+    number: i16,
     name: String,
     type_in_sql: String,
     default: Option<String>,
@@ -106,6 +114,7 @@ pub async fn read(session: &Session, accident: &Accident) -> Result<Vec<LostColu
             table: Table::read(session, oid)
                 .await?
                 .ok_or_else(|| cannot_undo("the recovered server lacks a table"))?,
+            number,
             name,
             type_in_sql: column.get("type"),
             default: column.get("default"),
@@ -119,6 +128,7 @@ pub async fn read(session: &Session, accident: &Accident) -> Result<Vec<LostColu
 pub struct Columns<'a> {
     pub source: &'a Source,
     pub lost: &'a [LostColumn],
+    pub event: &'a str,
     pub tense: Tense,
     pub tracker: &'a Tracker,
 }
@@ -135,18 +145,20 @@ impl Columns<'_> {
         for column in self.lost {
             self.tracker
                 .step(&format!("putting back column {:?}", column.name));
-            let filled = self.put_back_one(&worker, column).await?;
+            let (filled, kept_aside) = self.put_back_one(&worker, column).await?;
             let verb = if self.tense == Tense::Plan {
                 "will come"
             } else {
                 "came"
             };
             changes.push(format!(
-                "Column {:?} of {} {verb} back as its last one, with the values of {}.",
+                "Column {:?} of {} {verb} back as its last one, with the values of {}, found by \
+                 their keys.",
                 column.name,
                 column.table.name,
                 text::count(filled, "row")
             ));
+            changes.extend(kept_aside);
             rows += filled;
         }
         let mut dependents = Vec::from_iter(self.lost.iter().flat_map(|column| &column.dependents));
@@ -158,8 +170,8 @@ impl Columns<'_> {
         {
             match statement {
                 None => self.tracker.warn(format!(
-                    "{label} went with the column, and is NOT put \
-                     back; a restore with --at and --schema does that"
+                    "{label} went with the column, and is NOT put back; for that, restore its schema \
+                     with --schema, and with --at a time before the event"
                 )),
                 Some(_) if self.tense == Tense::Plan => changes.push(format!("So will {label}.")),
                 Some(statement) => self.try_to(&worker, statement, label).await?,
@@ -168,24 +180,30 @@ impl Columns<'_> {
         Ok((rows, changes))
     }
 
-    async fn put_back_one(&self, worker: &Worker, column: &LostColumn) -> Result<i64> {
+    /// Also tells of the values that no live row has the key for.
+    async fn put_back_one(
+        &self,
+        worker: &Worker,
+        column: &LostColumn,
+    ) -> Result<(i64, Option<String>)> {
         let session = &worker.session;
         let table = live_table(session, &column.table).await?;
         let action = format!("put back column {:?} of {}", column.name, table.name);
-        let is_taken =
-            "SELECT EXISTS (SELECT FROM pg_attribute WHERE attrelid = $1 AND attname::text = $2)";
         if session
-            .is_true(is_taken, &[&table.oid, &column.name], &action)
+            .is_true(IS_TAKEN, &[&table.oid, &column.name], &action)
             .await?
         {
             return Err(cannot_undo(format!(
-                "table {} has a column {:?} again",
+                "table {}, or one that inherits from it, has a column {:?} now",
                 table.name, column.name
             )));
         }
         let is_its_row = self.copy_values(session, &table, column).await?;
         let live = table.name.in_sql();
         if self.tense == Tense::Plan {
+            let kept_aside = self
+                .keep_other_values(session, &table, column, &is_its_row)
+                .await?;
             let count =
                 format!("SELECT count(*) FROM {live} live, {VALUES} staged WHERE {is_its_row}");
             let rows = session.query_one(&count, &[]).await.doing(&action)?.get(0);
@@ -193,7 +211,7 @@ impl Columns<'_> {
                 .batch_execute(&format!("DROP TABLE {VALUES}"))
                 .await
                 .doing(&action)?;
-            return Ok(rows);
+            return Ok((rows, kept_aside));
         }
         let name = sql::identifier(&column.name);
         session
@@ -217,6 +235,9 @@ impl Columns<'_> {
             session.batch_execute(&script).await.doing(&action)?;
         }
         switched_off.switch_on(session).await?;
+        let kept_aside = self
+            .keep_other_values(session, &table, column, &is_its_row)
+            .await?;
         session
             .batch_execute(&format!("DROP TABLE {VALUES}"))
             .await
@@ -230,7 +251,49 @@ impl Columns<'_> {
             )
             .await?;
         }
-        Ok(rows.cast_signed())
+        Ok((rows.cast_signed(), kept_aside))
+    }
+
+    /// Those of the rows that have since been deleted, or have got another key.
+    async fn keep_other_values(
+        &self,
+        session: &Session,
+        table: &Table,
+        column: &LostColumn,
+        is_its_row: &str,
+    ) -> Result<Option<String>> {
+        let key = table.key().unwrap_or_default();
+        let key: String = key
+            .iter()
+            .map(|(part, _)| format!("{} AS {}, ", part.staged(), part.in_sql()))
+            .collect();
+        let query = format!(
+            "SELECT {key}value AS {} FROM {VALUES} staged
+             WHERE num_nonnulls(value) = 1 AND NOT EXISTS (SELECT FROM {} live WHERE {is_its_row})",
+            sql::identifier(&column.name),
+            table.name.in_sql()
+        );
+        let count = format!("SELECT count(*) FROM ({query}) other");
+        let rows: i64 = session
+            .query_one(&count, &[])
+            .await
+            .doing("count the column's values")?
+            .get(0);
+        if rows == 0 {
+            return Ok(None);
+        }
+
+        let kept = live_rows::name_of_kept_table(
+            &table.name,
+            &format!("{}_{}", self.event, column.number),
+        );
+        if self.tense == Tense::Done {
+            live_rows::keep_aside(session, table, &kept, &query, self.tracker).await?;
+        }
+        Ok(Some(format!(
+            "The new table {kept} keeps the values of {} whose keys are gone.",
+            text::count(rows, "row")
+        )))
     }
 
     /// Returns the condition that matches a live row with its value.

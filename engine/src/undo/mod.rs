@@ -20,14 +20,14 @@ use pg_core::options::{DatabaseChoice, RestoreOptions};
 use pg_core::{Failure, Reason, Result, text};
 use pg_repository::format::physical::Lsn;
 
-use self::accident::Accident;
+use self::accident::{Accident, cannot_undo};
 use self::work::Work;
 use crate::as_of::Scratch;
 use crate::as_of::needs::{self, Needs};
 use crate::physical::events::{Effect, Transaction};
 use crate::physical::recover::Until;
 use crate::physical::throwaway::{self, Readable};
-use crate::postgres::sql;
+use crate::postgres::{Server, Session, sql};
 use crate::restore::live_rows::{self, RowWork};
 use crate::restore::{self, Restored};
 use crate::tracker::Tracker;
@@ -104,6 +104,11 @@ async fn undo(
     }
     let database = accident.transaction.database.clone();
     let mut request = request.restore;
+    if !accident.transaction.drops_database {
+        tracker
+            .unless_stopped(require_the_database(&request.server, &database))
+            .await?;
+    }
     let recovery = scratch.recovery(&request, Until::Before(accident.transaction.harm_begins));
     request.options = options_for_what_was_dropped(&accident.transaction, request.options.plan);
     request.databases = DatabaseChoice {
@@ -160,6 +165,16 @@ async fn undo(
         .changes
         .extend(work.map(Work::into_changes).unwrap_or_default());
     Ok(restored)
+}
+
+/// A restore would create it, with only the tables that were dropped.
+async fn require_the_database(server: &Server, name: &str) -> Result<()> {
+    match Session::open(server, name).await {
+        Err(failure) if failure.reason == Reason::DatabaseNotFound => Err(cannot_undo(format!(
+            "database {name:?} has been dropped or renamed since"
+        ))),
+        result => result.map(drop),
+    }
 }
 
 async fn needs_of_restore(

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pg_core::{Result, text};
+use pg_core::{Failure, Result, text};
 
 use super::accident::cannot_undo;
 use super::source::Source;
@@ -63,19 +63,15 @@ impl Rows<'_> {
             Tense::Plan => (rows.predict().await?, None),
             Tense::Done => rows.apply().await?,
         };
+        refuse_if_undone_before(&tallies)?;
         let mut changes = Vec::from_iter(tallies.iter().map(|tally| tally.sentence(self.tense)));
         changes
             .extend(refusal.map(|refusal| format!("A constraint refused some rows: {refusal}.")));
         for (_, table) in &tables {
             changes.extend(self.keep_what_is_left(&rows, table, &tallies).await?);
         }
-        let is_truncated = |batch: &&Batch| {
-            self.source
-                .leaves_of(batch.table.oid)
-                .any(|leaf| leaf.is_truncated())
-        };
         // RESTART IDENTITY may have set a sequence back.
-        for batch in rows.batches.iter().filter(is_truncated) {
+        for batch in &rows.batches {
             if batch.action == Action::Insert && self.tense == Tense::Done {
                 rows.move_sequences_past(batch).await?;
             }
@@ -94,6 +90,11 @@ impl Rows<'_> {
         };
         let old_columns = Vec::from_iter(old.columns.iter().filter(is_live));
         let is_truncated = source.leaves_of(table.oid).any(|leaf| leaf.is_truncated());
+        let has_moved = self.has_moved(rows.session, table).await?;
+        if has_moved {
+            self.mind_the_rewrite(&old_columns, table)?;
+        }
+
         for action in [Action::Remove, Action::Insert, Action::Update] {
             if source.rows(table.oid, action).is_empty()
                 && !(is_truncated && action == Action::Insert)
@@ -102,10 +103,22 @@ impl Rows<'_> {
             }
             let batch = rows.add(table, action).await?;
             transfer::fill(source, &old_columns, rows.session, &batch, self.tracker).await?;
-            if action != Action::Insert && self.has_moved(rows.session, table).await? {
+            if action != Action::Insert && has_moved {
                 self.find_by_key(rows.session, &batch).await?;
             }
         }
+        Ok(())
+    }
+
+    /// A column that was only widened makes no rewrite.
+    fn mind_the_rewrite(&self, old_columns: &[&Column], table: &Table) -> Result<()> {
+        let mut pairs = old_columns.iter().zip(&table.columns);
+        if let Some((_, column)) = pairs.find(|(old, live)| old.modifier != live.modifier) {
+            return Err(has_another_type(column, table));
+        }
+        self.tracker.warn(format!(
+        "table {} has been written anew since; if an ALTER TABLE converted its values, the old rows \
+         are not converted", table.name));
         Ok(())
     }
 
@@ -188,6 +201,24 @@ impl Rows<'_> {
     }
 }
 
+/// The rows that are missing again were then deleted on purpose.
+fn refuse_if_undone_before(tallies: &[Tally]) -> Result<()> {
+    let inserts = tallies
+        .iter()
+        .filter(|tally| tally.action == Action::Insert);
+    let were_back: i64 = inserts.clone().map(|tally| tally.were_back).sum();
+    let missing: i64 = inserts.map(|tally| tally.changed).sum();
+    if missing == 0 || were_back < missing {
+        return Ok(());
+    }
+    Err(cannot_undo(format!(
+        "{} of its rows are back already, so the {} that are missing may have been deleted on purpose \
+         since; a restore with --at and --missing-rows adds them anyway",
+        text::number(were_back),
+        text::number(missing)
+    )))
+}
+
 /// With only the columns that it had before. They are found by their numbers, as names can change.
 pub async fn live_table(session: &Session, old: &Table) -> Result<Table> {
     let Some(mut table) = Table::lock_and_read(session, old.oid).await? else {
@@ -200,14 +231,26 @@ pub async fn live_table(session: &Session, old: &Table) -> Result<Table> {
     table
         .columns
         .retain(|column| old_column(column.number).is_some());
-    let has_another_type = |column: &&Column| {
+    let is_of_another_type = |column: &&Column| {
         old_column(column.number).is_some_and(|old| old.type_oid != column.type_oid)
     };
-    if let Some(column) = table.columns.iter().find(has_another_type) {
+    if let Some(column) = table.columns.iter().find(is_of_another_type) {
+        return Err(has_another_type(column, &table));
+    }
+
+    let is_partition = "SELECT relispartition FROM pg_class WHERE oid = $1";
+    if session.is_true(is_partition, &[&table.oid], ACTION).await? {
         return Err(cannot_undo(format!(
-            "column {:?} of {} has another type now",
-            column.name, table.name
+            "table {} has become a partition since",
+            table.name
         )));
     }
     Ok(table)
+}
+
+fn has_another_type(column: &Column, table: &Table) -> Failure {
+    cannot_undo(format!(
+        "column {:?} of {} has another type now",
+        column.name, table.name
+    ))
 }

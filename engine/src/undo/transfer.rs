@@ -9,7 +9,7 @@ use pg_core::Result;
 use super::accident::cannot_undo;
 use super::source::Source;
 use super::versions::Step;
-use crate::postgres::errors::Doing;
+use crate::postgres::errors::{Doing, failure_of_copy};
 use crate::postgres::{Session, sql};
 use crate::restore::live_rows::{Action, Batch, Column};
 use crate::tracker::Tracker;
@@ -32,7 +32,10 @@ pub async fn copy(source: &Source, query: &str, live: &Session, table: &str) -> 
     while let Some(row) = rows.try_next().await.doing(ACTION)? {
         sink.feed(row).await.doing(ACTION)?;
     }
-    Ok(sink.finish().await.doing(ACTION)?.cast_signed())
+    let rows = sink.finish().await;
+    Ok(rows
+        .map_err(|error| failure_of_copy(ACTION, &error))?
+        .cast_signed())
 }
 
 /// `old_columns` are those of the batch, as the throwaway server names them.
@@ -86,6 +89,7 @@ fn query_by_places(
     let mut tables = String::new();
     let mut tids = String::new();
     let mut xids = String::new();
+    let mut may_change_keys = String::new();
     let add = |array: &mut String, item: std::fmt::Arguments| {
         let comma = if array.is_empty() { "" } else { "," };
         write!(array, "{comma}{item}").ok();
@@ -98,12 +102,16 @@ fn query_by_places(
             add(&mut tables, format_args!("{}", leaf.oid));
             add(&mut tids, format_args!("\"{}\"", new.tid()));
             add(&mut xids, format_args!("{}", row.xid));
+            add(
+                &mut may_change_keys,
+                format_args!("{}", u8::from(row.may_change_key)),
+            );
         }
     }
     let new_version = if action == Action::Insert {
         ""
     } else {
-        ", p.new_table, p.new_tid, p.new_xid"
+        ", p.new_table, p.new_tid, p.new_xid, p.may_change_key"
     };
     let old_version = match source.leaf(rows[0].old) {
         Some(leaf) => format!("JOIN ONLY {} t ON t.ctid = p.old_tid", leaf.in_sql),
@@ -111,7 +119,8 @@ fn query_by_places(
     };
     format!(
         "SELECT {numbers_before} + p.n{new_version}{values}
-         FROM unnest('{{{old_tids}}}'::tid[], '{{{tables}}}'::oid[], '{{{tids}}}'::tid[], '{{{xids}}}'::xid[])
-             WITH ORDINALITY AS p (old_tid, new_table, new_tid, new_xid, n) {old_version}"
+         FROM unnest('{{{old_tids}}}'::tid[], '{{{tables}}}'::oid[], '{{{tids}}}'::tid[], '{{{xids}}}'::xid[],
+                     '{{{may_change_keys}}}'::bool[])
+             WITH ORDINALITY AS p (old_tid, new_table, new_tid, new_xid, may_change_key, n) {old_version}"
     )
 }

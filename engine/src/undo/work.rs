@@ -81,6 +81,7 @@ impl<'a> Work<'a> {
         let columns = Columns {
             source,
             lost: &self.columns,
+            event: &accident.id(),
             tense,
             tracker,
         };

@@ -107,3 +107,23 @@ fn a_plan_tells_what_a_restore_would_do_and_does_none_of_it() {
     assert_eq!(shop.server.databases(), ["shop", "untouched"]);
     assert_same(&untouched, &shop.server.url("shop"));
 }
+
+#[test]
+fn no_orphan_is_added_twice_and_no_value_is_shown() {
+    let server = Postgres::start(18);
+    let bucket = Bucket::new();
+    let shop = server.create(
+        "shop",
+        "CREATE TABLE p (id int PRIMARY KEY, note text); INSERT INTO p VALUES (1, 'a secret');
+         CREATE TABLE log (p int REFERENCES p ON DELETE SET NULL); INSERT INTO log VALUES (1)",
+    );
+    let backup = bucket.backup_of(&shop, "");
+    let with_children =
+        || restore(&backup, &shop).words("--table p --missing-rows --with-children");
+
+    server.sql("shop", "DELETE FROM p");
+    with_children().fails(&["would be there twice"]);
+    server.sql("shop", "ALTER TABLE p ALTER note TYPE int USING 0");
+    let refusal = with_children().fails(&["does not fit"]);
+    assert!(!refusal.err.contains("secret"));
+}

@@ -1,6 +1,6 @@
 //! What an undo puts back, and what it refuses. `accidents` has the rows' many cases.
 
-use crate::harness::{Archived, Asked, Relay, Verdict, assert_same, same};
+use crate::harness::{Archived, Asked, Finished, Relay, Verdict, assert_same, same};
 
 const SHOP: &str = "
     CREATE SCHEMA sales;
@@ -139,4 +139,95 @@ fn an_undo_that_is_cut_off_at_any_statement_does_all_or_nothing() {
 
     shop.undo(&event).ok();
     assert_same(&expected, &live);
+}
+
+/// The result of the undo of `accident` after `later`, in a database that `script` has filled.
+fn undo_after(shop: &Archived, script: &str, accident: &str, later: &str) -> (Finished, String) {
+    shop.sql(script);
+    let event = shop.accident(accident);
+    shop.sql(later);
+    (shop.undo(&event).finish(), event)
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn nothing_goes_to_a_stranger_and_no_newer_row_is_changed_on_the_side() {
+    let shop = Archived::new(18, "", "");
+
+    let family = "CREATE TABLE p (id int PRIMARY KEY); CREATE TABLE c (id int PRIMARY KEY
+        REFERENCES p ON UPDATE CASCADE);
+                  CREATE TABLE g (id int REFERENCES c ON UPDATE SET NULL); INSERT INTO p VALUES
+                      (1); INSERT INTO c VALUES (1)";
+    undo_after(
+        &shop,
+        family,
+        "UPDATE p SET id = 2",
+        "INSERT INTO p VALUES (1)",
+    )
+    .0
+    .ok();
+    assert_eq!(shop.sql("TABLE c"), "2");
+    undo_after(
+        &shop,
+        "",
+        "UPDATE p SET id = 3 WHERE id = 2",
+        "INSERT INTO g VALUES (3)",
+    )
+    .0
+    .fails(&["would cascade"]);
+
+    let secrets =
+        "CREATE TABLE s (id int PRIMARY KEY, secret text); INSERT INTO s VALUES (1, 'a'), (2, 'b')";
+    let (undo, event) = undo_after(
+        &shop,
+        secrets,
+        "ALTER TABLE s DROP secret",
+        "UPDATE s SET id = 20 WHERE id = 2",
+    );
+    undo.ok().says(&["1 row whose keys are gone"]);
+    assert_eq!(shop.sql(&format!("TABLE s_undo_{event}_2")), "2|b");
+
+    let heir = "CREATE TABLE heir () INHERITS (s); INSERT INTO heir VALUES (5, 'old');
+                CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'fired'; END $$;
+                CREATE TRIGGER refuse BEFORE UPDATE ON heir FOR EACH ROW EXECUTE FUNCTION refuse()";
+    undo_after(&shop, heir, "ALTER TABLE s DROP secret", "")
+        .0
+        .ok();
+    assert_eq!(shop.sql("TABLE heir"), "5|old");
+    undo_after(&shop, "", "ALTER TABLE ONLY s DROP secret", "")
+        .0
+        .fails(&["inherits from it"]);
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn an_undo_that_would_be_wrong_or_only_a_part_is_refused() {
+    let prices = "CREATE TABLE t (id int PRIMARY KEY, price numeric(9, 2)); INSERT INTO t SELECT \
+         generate_series(1, 4), 1.25";
+    let shop = Archived::new(18, "", prices);
+
+    let (undo, event) = undo_after(&shop, "", "DELETE FROM t", "");
+    undo.ok();
+    shop.sql("DELETE FROM t WHERE id = 4");
+    shop.undo(&event).fails(&["3 of its rows are back already"]);
+
+    let in_cents = "ALTER TABLE t ALTER price TYPE numeric(9) USING price * 100";
+    undo_after(&shop, "", "DELETE FROM t WHERE id = 3", in_cents)
+        .0
+        .fails(&["has another type now"]);
+    undo_after(
+        &shop,
+        "",
+        "CLUSTER t USING t_pkey; DELETE FROM t WHERE id = 2",
+        "",
+    )
+    .0
+    .fails(&["anew"]);
+
+    shop.sql("CREATE TABLE other ()");
+    let event = shop.accident("UPDATE t SET price = 0; DROP TABLE other");
+    shop.server
+        .sql("postgres", "ALTER DATABASE shop RENAME TO renamed");
+    shop.undo(&event).fails(&["dropped or renamed"]);
+    assert_eq!(shop.server.databases(), ["renamed"]);
 }

@@ -22,6 +22,7 @@ const VIOLATION: &str = "23";
 /// Returns why the server refused a row, if any is left because of that.
 pub async fn run(rows: &LiveRows<'_>) -> Result<Option<String>> {
     refuse_exchanged_keys(rows).await?;
+    refuse_cascades_to_newer_rows(rows).await?;
     let mut work = Work {
         worker: Worker {
             session: rows.session.clone(),
@@ -76,6 +77,30 @@ async fn refuse_exchanged_keys(rows: &LiveRows<'_>) -> Result<()> {
                 );
                 return Err(Failure::new(Reason::CannotUndo, cause, ""));
             }
+        }
+    }
+    Ok(())
+}
+
+/// A row whose key follows its own parent's cannot be held back for the sake of its children.
+async fn refuse_cascades_to_newer_rows(rows: &LiveRows<'_>) -> Result<()> {
+    let updates_of = |table: u32| {
+        let mut batches = rows.batches.iter();
+        batches.find(|batch| batch.table.oid == table && batch.action == Action::Update)
+    };
+    let cascades = rows.foreign_keys.iter().filter(|key| key.follows_updates);
+    let cascades = Vec::from_iter(cascades.filter_map(|key| Some((key, updates_of(key.parent)?))));
+
+    for (key, batch) in &cascades {
+        let is_reached = cascades.iter().any(|(above, _)| above.leads_to(key));
+        if let Some(query) = statements::has_newer_children(batch, key).filter(|_| is_reached)
+            && rows.session.is_true(&query, &[], PREPARE).await?
+        {
+            let cause = format!(
+                "the old keys of {} would cascade to rows that were written since",
+                batch.table.name
+            );
+            return Err(Failure::new(Reason::CannotUndo, cause, ""));
         }
     }
     Ok(())

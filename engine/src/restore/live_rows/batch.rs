@@ -49,7 +49,11 @@ impl Batch {
         };
         let mut columns = vec!["0::int8 AS n".to_owned()];
         if action != Action::Insert {
-            columns.push("tableoid AS new_table, ctid AS new_tid, xmin AS new_xid".into());
+            columns.push(
+                "tableoid AS new_table, ctid AS new_tid, xmin AS new_xid, false AS \
+                 may_change_key"
+                    .into(),
+            );
         }
         let values = batch.columns().iter();
         columns.extend(values.map(|column| format!("{} AS {}", column.in_sql(), column.staged())));

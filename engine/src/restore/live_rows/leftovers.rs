@@ -6,8 +6,10 @@ use super::LiveRows;
 use super::batch::Action;
 use super::statements::is_pending;
 use super::table::Table;
+use crate::postgres::Session;
 use crate::postgres::errors::Doing;
 use crate::restore::plan::Name;
+use crate::tracker::Tracker;
 
 const MAX_NAME_BYTES: usize = 63;
 
@@ -41,7 +43,6 @@ pub fn name_of_kept_table(table: &Name, event: &str) -> Name {
 
 impl LiveRows<'_> {
     pub async fn keep_leftovers(&self, table: &Table, kept: &Name) -> Result<()> {
-        let action = format!("keep the old values in {kept}");
         let columns = table
             .columns
             .iter()
@@ -59,35 +60,46 @@ impl LiveRows<'_> {
                 is_pending(batch, "staged")
             ));
         }
-        let kept = kept.in_sql();
-        let create = format!("CREATE TABLE {kept} AS {}", queries.join(" UNION ALL "));
-        self.session.batch_execute(&create).await.doing(&action)?;
-        for row in self
-            .session
-            .query(RIGHTS, &[&table.oid, &kept])
-            .await
-            .doing(&action)?
-        {
-            self.session
-                .batch_execute(row.get(0))
-                .await
-                .doing(&action)?;
-        }
-        let is_published = "
+        keep_aside(
+            self.session,
+            table,
+            kept,
+            &queries.join(" UNION ALL "),
+            self.tracker,
+        )
+        .await
+    }
+}
+
+/// Makes the table `kept` from the query, which gives old values of `table`.
+pub async fn keep_aside(
+    session: &Session,
+    table: &Table,
+    kept: &Name,
+    query: &str,
+    tracker: &Tracker,
+) -> Result<()> {
+    let action = format!("keep the old values in {kept}");
+    let kept = kept.in_sql();
+    let create = format!("CREATE TABLE {kept} AS {query}");
+    session.batch_execute(&create).await.doing(&action)?;
+    for row in session
+        .query(RIGHTS, &[&table.oid, &kept])
+        .await
+        .doing(&action)?
+    {
+        session.batch_execute(row.get(0)).await.doing(&action)?;
+    }
+    let is_published = "
             SELECT EXISTS (SELECT FROM pg_publication_tables
                 WHERE format('%I.%I', schemaname, tablename)::regclass = $1::text::regclass)";
-        if self
-            .session
-            .is_true(is_published, &[&kept], &action)
-            .await?
-        {
-            self.tracker.warn(format!(
-                "a publication includes the new table {kept}, so create \
+    if session.is_true(is_published, &[&kept], &action).await? {
+        tracker.warn(format!(
+            "a publication includes the new table {kept}, so create \
                  that on each subscriber, or drop it here"
-            ));
-        }
-        Ok(())
+        ));
     }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use pg_core::Result;
 
 pub use self::batch::{Action, Batch};
-pub use self::leftovers::name_of_kept_table;
+pub use self::leftovers::{keep_aside, name_of_kept_table};
 pub use self::statements::{IS_UNCHANGED, has_key_of, refers_to};
 pub use self::table::{Column, ForeignKey, Table};
 pub use self::tally::{Tally, Tense};

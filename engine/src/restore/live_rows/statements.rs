@@ -153,36 +153,53 @@ impl Statements<'_> {
                 guards.extend(spares_children(batch, key));
             }
             if key.child == table.oid && batch.action != Action::Remove {
-                guards.extend(self.has_its_own_parent(table, key));
+                let is_parents = |parents: &&Batch| {
+                    parents.table.oid == key.parent && parents.action != Action::Remove
+                };
+                let of_parents = self.batches.iter().filter(is_parents);
+                guards.extend(
+                    of_parents.filter_map(|parents| has_its_own_parent(table, key, parents)),
+                );
             }
         }
         guards
     }
+}
 
-    /// If another row has taken the key of a lost parent, the lost children must not become its own.
-    fn has_its_own_parent(&self, child: &Table, key: &ForeignKey) -> Option<String> {
-        let is_parents =
-            |batch: &&Batch| batch.table.oid == key.parent && batch.action == Action::Insert;
-        let parents = self.batches.iter().find(is_parents)?;
-        let mut has_its_key = Vec::new();
-        for pair in &key.pairs {
-            let column = parents.table.column(&pair.of_parent)?;
-            has_its_key.push(format!(
-                "other.{} {} parent.{}",
-                column.in_sql(),
-                pair.operator,
-                column.staged()
-            ));
-        }
-        Some(format!(
-            "NOT EXISTS (SELECT FROM {} parent WHERE {} AND {} AND EXISTS (SELECT FROM {} other WHERE {}))",
-            parents.stage,
-            refers_to(key, child, parents)?,
-            is_pending(parents, "parent"),
-            parents.table.in_sql(),
-            has_its_key.join(" AND "),
-        ))
+/// If another row has taken the key that a parent had, that parent's children must not become its own.
+fn has_its_own_parent(child: &Table, key: &ForeignKey, parents: &Batch) -> Option<String> {
+    let mut has_taken_its_key = Vec::new();
+    for pair in &key.pairs {
+        let column = parents.table.column(&pair.of_parent)?;
+        has_taken_its_key.push(format!(
+            "other.{} {} parent.{}",
+            column.in_sql(),
+            pair.operator,
+            column.staged()
+        ));
     }
+    if parents.action == Action::Update {
+        let is_another = "(other.tableoid, other.ctid) <> (parent.new_table, parent.new_tid)";
+        has_taken_its_key.push(format!("parent.may_change_key AND {is_another}"));
+    }
+    Some(format!(
+        "NOT EXISTS (SELECT FROM {} parent WHERE {} AND {} AND EXISTS (SELECT FROM {} other WHERE {}))",
+        parents.stage,
+        refers_to(key, child, parents)?,
+        is_pending(parents, "parent"),
+        parents.table.in_sql(),
+        has_taken_its_key.join(" AND "),
+    ))
+}
+
+/// True if a row that is to get its old key has a child that was written since.
+pub(super) fn has_newer_children(batch: &Batch, key: &ForeignKey) -> Option<String> {
+    Some(format!(
+        "SELECT EXISTS (SELECT FROM {} staged, {} live WHERE {IS_UNCHANGED} AND NOT {})",
+        batch.stage,
+        batch.table.in_sql(),
+        spares_children(batch, key)?
+    ))
 }
 
 /// A cascade must not reach a child that was written since.

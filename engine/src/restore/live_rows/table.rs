@@ -14,7 +14,7 @@ const TABLE: &str = "
     WHERE c.oid = $1 AND relkind IN ('r', 'p')";
 
 const COLUMNS: &str = "
-    SELECT attnum, attname::text, atttypid, format_type(atttypid, -1) AS type,
+    SELECT attnum, attname::text, atttypid, atttypmod, format_type(atttypid, -1) AS type,
            attgenerated <> '' AS is_generated, attidentity = 'a' AS is_identity_always,
            coalesce((SELECT format('OPERATOR(%s.=)', typnamespace::regnamespace)
                      FROM pg_type t JOIN pg_operator ON oprnamespace = typnamespace AND oprname = '='
@@ -42,7 +42,8 @@ const FOREIGN_KEYS: &str = "
            coalesce(pg_partition_root(confrelid), confrelid)::oid AS parent,
            CASE relkind WHEN 'p' THEN '' ELSE 'ONLY ' END || conrelid::regclass AS child_in_sql,
            confdeltype NOT IN ('a', 'r') OR confupdtype NOT IN ('a', 'r') AS changes_children,
-           confupdtype NOT IN ('a', 'r') AS follows_updates, pairs.*
+           confupdtype NOT IN ('a', 'r') AS follows_updates,
+           confdeltype IN ('n', 'd') AS orphans_children, pairs.*
     FROM pg_constraint JOIN pg_class c ON c.oid = conrelid, LATERAL (
         SELECT array_agg(child.attname::text) AS of_child, array_agg(parent.attname::text) AS of_parent,
                array_agg(format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)) AS operators
@@ -67,6 +68,8 @@ pub struct Column {
     pub number: i16,
     pub name: String,
     pub type_oid: u32,
+    /// Its length or its precision.
+    pub modifier: i32,
     /// Without a length or a precision, so that a cast to it changes no value.
     pub type_in_sql: String,
     /// The operator that comes with its type, such as that of citext.
@@ -110,6 +113,7 @@ impl Table {
             number: row.get("attnum"),
             name: row.get("attname"),
             type_oid: row.get("atttypid"),
+            modifier: row.get("atttypmod"),
             type_in_sql: row.get("type"),
             equality: row.get("equality"),
             is_generated: row.get("is_generated"),
@@ -162,6 +166,8 @@ pub struct ForeignKey {
     /// A delete or an update of the parent cascades, or sets the child's columns.
     pub changes_children: bool,
     pub follows_updates: bool,
+    /// The children of a deleted parent stay, with null or a default.
+    pub orphans_children: bool,
     pub pairs: Vec<Pair>,
 }
 
@@ -173,6 +179,17 @@ pub struct Pair {
 }
 
 impl ForeignKey {
+    /// True if the other one refers to a column of this one's child that this one sets.
+    pub fn leads_to(&self, other: &Self) -> bool {
+        let is_referred_to = |own: &Pair| {
+            other
+                .pairs
+                .iter()
+                .any(|pair| pair.of_parent == own.of_child)
+        };
+        self.child == other.parent && self.pairs.iter().any(is_referred_to)
+    }
+
     pub async fn all(session: &Session) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         for row in session.query(FOREIGN_KEYS, &[]).await.doing(ACTION)? {
@@ -191,6 +208,7 @@ impl ForeignKey {
                 child_in_sql: row.get("child_in_sql"),
                 changes_children: row.get("changes_children"),
                 follows_updates: row.get("follows_updates"),
+                orphans_children: row.get("orphans_children"),
                 pairs: pairs.map(pair).collect(),
             });
         }

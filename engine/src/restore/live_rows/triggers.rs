@@ -11,6 +11,8 @@ use crate::postgres::errors::Doing;
 
 /// The statements that switch each one off, and on again as it was.
 const SWITCHES: &str = "
+    WITH RECURSIVE family (oid) AS (
+        SELECT unnest($1::oid[]) UNION SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = oid)
     SELECT format('ALTER TABLE ONLY %s DISABLE %s %I', relation, kind, name) AS off,
            format('ALTER TABLE ONLY %s ENABLE %s %s %I', relation,
                   CASE enabled WHEN 'A' THEN 'ALWAYS' END, kind, name) AS on
@@ -18,7 +20,7 @@ const SWITCHES: &str = "
           WHERE NOT EXISTS (SELECT FROM pg_constraint c WHERE c.oid = tgconstraint AND contype <> 't')
           UNION ALL SELECT ev_class::regclass, 'RULE', rulename, ev_enabled FROM pg_rewrite)
         AS switch (relation, kind, name, enabled)
-    WHERE enabled IN ('O', 'A') AND coalesce(pg_partition_root(relation), relation)::oid = ANY ($1)";
+    WHERE enabled IN ('O', 'A') AND relation::oid IN (TABLE family)";
 
 pub struct SwitchedOff {
     to_switch_on: String,

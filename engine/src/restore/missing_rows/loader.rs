@@ -10,7 +10,7 @@ use tokio_postgres::types::ToSql;
 
 use super::sources::Source;
 use super::wanted::Wanted;
-use crate::postgres::errors::Doing;
+use crate::postgres::errors::{Doing, failure_of_copy};
 use crate::postgres::{Session, sql};
 use crate::restore::contents::Contents;
 use crate::restore::live_rows::{self, Batch, Column};
@@ -117,7 +117,8 @@ impl Loader<'_> {
             let piece = piece.map_err(|error| damaged(format!("{path}: {error}")))?;
             sink.send(piece.into()).await.doing(action)?;
         }
-        if sink.finish().await.doing(action)? != chunk.rows.unsigned_abs() {
+        let rows = sink.finish().await;
+        if rows.map_err(|error| failure_of_copy(action, &error))? != chunk.rows.unsigned_abs() {
             return Err(damaged(format!(
                 "{path} has other rows than the manifest records"
             )));

@@ -18,7 +18,7 @@ use self::sources::Sources;
 use self::wanted::Wanted;
 use super::contents::Contents;
 use super::environment::set_lc_monetary;
-use super::live_rows::{self, Action, LiveRows, RowWork, Table, Tally, Tense};
+use super::live_rows::{self, Action, ForeignKey, LiveRows, RowWork, Table, Tally, Tense};
 use super::request::Request;
 use super::restored::Restored;
 use crate::postgres::Session;
@@ -162,6 +162,22 @@ impl MissingRows<'_> {
                     Some(loader) => loader,
                     None => self.loader(rows, sources, oid).await?,
                 };
+                let table = &loader.batch.table;
+                let has_rows = |parent: u32| {
+                    loaders.get(&parent).is_some_and(|one| one.rows > 0) || parent == oid
+                };
+                let may_be_there = |key: &ForeignKey| {
+                    key.child == oid && key.orphans_children && has_rows(key.parent)
+                };
+                if table.key().is_none() && rows.foreign_keys.iter().any(may_be_there) {
+                    let cause = format!(
+                        "table {} has no primary key, and keeps the children of a deleted row, \
+                         so they would be there twice",
+                        table.name
+                    );
+                    self.refuse_or_warn(cause, "leave out --with-children")?;
+                    continue;
+                }
                 let wanted = Wanted::children(rows, &loader.batch.table);
                 if loader.load(rows.session, &wanted, |_| true).await?.missing > 0 {
                     grown.insert(oid);
