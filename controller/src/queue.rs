@@ -20,8 +20,6 @@ use crate::lifecycle;
 
 /// A new Job appears in the cache within this time.
 const CACHE_LAG: Duration = Duration::from_secs(20);
-/// A plan or an inspection does not wait for a restore that is running.
-const QUESTION: &str = "question";
 const CHORE_LANES_PER_NAMESPACE: u32 = 3;
 
 /// What a Job occupies while it runs.
@@ -39,6 +37,7 @@ enum Pool {
     /// Backups and verifications.
     Backups,
     Restores,
+    Questions,
     Chores,
 }
 
@@ -47,13 +46,24 @@ impl Slot {
     fn for_run(run: &impl Object, noun: &str, connection: &str) -> Self {
         let namespace = run.namespace().unwrap_or_default();
         let pool = match noun {
-            Restore::NOUN | QUESTION => Pool::Restores,
+            Restore::NOUN => Pool::Restores,
             _ => Pool::Backups,
         };
         Self {
             holder: format!("{noun} {:?}", run.name_any()),
             lane: format!("{namespace}/{connection}/{noun}"),
             pool: Some(pool),
+        }
+    }
+
+    /// A plan or an inspection changes nothing, so it waits for no other run of its connection.
+    fn for_question(restore: &Restore) -> Self {
+        let namespace = restore.namespace().unwrap_or_default();
+        let name = restore.name_any();
+        Self {
+            holder: format!("restore {name:?}"),
+            lane: format!("{namespace}/{name}/question"),
+            pool: Some(Pool::Questions),
         }
     }
 
@@ -84,9 +94,12 @@ impl Queued for Backup {
 
 impl Queued for Restore {
     fn slot(&self, caches: &Caches) -> Slot {
+        if self.spec.is_a_question() {
+            return Slot::for_question(self);
+        }
         let noun = match self.spec.target.verify {
             Some(_) => "verification",
-            None if self.spec.is_a_question() => QUESTION,
+
             None => Self::NOUN,
         };
         let connection = self.spec.target.connection.clone().or_else(|| {

@@ -1,11 +1,13 @@
 //! Builds an executor's task from the objects that a run refers to. This is where the rules of
 //! connections and stores about what a run may do are enforced.
 
+use std::sync::Arc;
+
 use k8s_openapi::jiff::Timestamp;
 use kube::core::DeserializeGuard;
 use kube::{Api, ResourceExt};
 use pg_api::task::{Task, Work};
-use pg_api::{Backup, BackupStore, Object, PostgresConnection, Restore, Run};
+use pg_api::{Backup, BackupStore, Object, Phase, PostgresConnection, Restore, Run};
 use pg_core::{Failure, Reason};
 
 use super::recovery;
@@ -79,6 +81,7 @@ impl Resolve for Restore {
         let Some(depth) = self.spec.target.verify else {
             admit_source(&backup, self.spec.reads_the_archive())?;
             let target = restore_target(context, self, &backup).await?;
+            refuse_a_second_undo(self, &context.caches.restores.in_namespace_of(self))?;
             let work = restore_work(self, &backup, url, &target);
             let mut task = Task {
                 connection: target.spec,
@@ -128,6 +131,30 @@ fn admit_source(backup: &Backup, needs_an_archive: bool) -> Result<(), Failure> 
             backup.name_any()
         ),
         "name a base backup of an archive",
+    ))
+}
+
+/// It would bring back the rows that were deleted on purpose since the first.
+fn refuse_a_second_undo(restore: &Restore, others: &[Arc<Restore>]) -> Result<(), Failure> {
+    let spec = &restore.spec;
+    let has_undone_it = |other: &&Arc<Restore>| {
+        let is_alike = other.spec.undo == spec.undo && other.spec.target == spec.target;
+        is_alike
+            && spec.undo.is_some()
+            && !other.spec.manner.plan
+            && other.phase() == Phase::Succeeded
+    };
+    let Some(first) = others.iter().find(has_undone_it) else {
+        return Ok(());
+    };
+    let name = first.name_any();
+    let namespace = first.namespace().unwrap_or_default();
+    Err(Failure::new(
+        Reason::CannotUndo,
+        format!("restore {name:?} has undone this event already, so nothing was changed"),
+        format!(
+            "if you do want it undone again, first run: kubectl delete pgrestore {name} -n {namespace}"
+        ),
     ))
 }
 

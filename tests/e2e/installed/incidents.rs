@@ -119,6 +119,11 @@ fn only_the_level_rows_lets_an_operator_change_rows() {
         .ok()
         .says(&["Update", "public.customers (1,500 rows)"]);
     let event = pg(events).ok().out;
+    shop.server.sql(
+        "shop",
+        "CREATE TABLE scratch (); COMMIT; DROP TABLE scratch",
+    );
+    wait_until("the drop", || pg("history").ok().out.contains("DropTable"));
 
     // The plugin's own refusal guards nothing, so these do without it.
     let source = json!({"backup": namespace.names("pgbackup")[0]});
@@ -157,6 +162,9 @@ fn only_the_level_rows_lets_an_operator_change_rows() {
     terminal.screen("exit 0");
     shop.assert_is_whole();
     assert_eq!(namespace.names("pgrestore").len(), 1);
+    pg("undo --yes")
+        .arg(&event)
+        .fails(&["has undone this event already"]);
 }
 
 #[test]
