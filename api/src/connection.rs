@@ -244,10 +244,13 @@ pub fn rows_are_not_allowed(connection: &str, namespace: &str) -> Failure {
     Failure::new(
         Reason::NotAllowed,
         format!("connection {connection:?} does not allow a restore to change the rows of a table"),
-        format!(
-            "have an admin run: kubectl pg connection set {connection} --allow-restore Rows -n \
-             {namespace}"
-        ),
+        how_to_allow(AllowRestore::Rows, connection, namespace),
+    )
+}
+
+fn how_to_allow(level: AllowRestore, connection: &str, namespace: &str) -> String {
+    format!(
+        "have an admin run: kubectl pg connection set {connection} --allow-restore {level} -n {namespace}"
     )
 }
 
@@ -315,11 +318,14 @@ impl PostgresConnection {
             return Ok(());
         }
         let name = self.name_any();
-        let patch = serde_json::json!({"spec": {"restore": {"allow": AllowRestore::Replace}}});
         Err(Failure::new(
             Reason::NotAllowed,
             format!("connection {name:?} does not allow a database to be replaced"),
-            self.how_to_patch(&patch),
+            how_to_allow(
+                AllowRestore::Replace,
+                &name,
+                &self.namespace().unwrap_or_default(),
+            ),
         ))
     }
 

@@ -7,6 +7,7 @@ use clap::builder::Resettable;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use kube::ResourceExt;
+use pg_api::BackupStore;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -210,6 +211,14 @@ impl<K: Settable> Set<K> {
         .await
     }
 
+    /// Fails if this field is given the name of a store that does not exist.
+    pub async fn require_store(&self, session: &Session, pointer: &str) -> Result {
+        if let Some(name) = self.changes.pointer(pointer).and_then(Value::as_str) {
+            session.get::<BackupStore>(name).await?.admit_backup()?;
+        }
+        Ok(())
+    }
+
     /// `--unset parameter.work_mem` removes one key of a map.
     fn with_removals(&self) -> Result<Value> {
         let settings = K::settings();
@@ -256,7 +265,7 @@ fn patched<K: Kind>(before: &K, patch: &Value) -> Result<K> {
 #[cfg(test)]
 mod tests {
     use clap::{Args, FromArgMatches};
-    use pg_api::{BackupSchedule, BackupStore, PostgresCluster, PostgresConnection, WalArchive};
+    use pg_api::{BackupSchedule, PostgresCluster, PostgresConnection, WalArchive};
 
     use super::*;
 

@@ -111,7 +111,7 @@ pub fn require_a_key_to_verify(settings: &ArchiveSettings, store: &BackupStore) 
                 "--verify needs a private key, and store {:?} has none",
                 store.name_any()
             ),
-            "add the store again with --identity-secret and --overwrite, or leave out --verify",
+            "give it one with `store set --identity-secret`, or leave out --verify",
         ));
     }
     Ok(())

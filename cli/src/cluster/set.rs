@@ -25,6 +25,7 @@ pub struct SetCluster {
 
 impl SetCluster {
     pub async fn run(self, session: &Session) -> Result {
+        self.set.require_store(session, "/backupStore").await?;
         let cluster = self.set.run(session).await?;
         self.wait
             .wait_and_report(session, cluster, "changed", is_ready)

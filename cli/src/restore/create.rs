@@ -238,7 +238,11 @@ fn name_the_source(spec: &mut RestoreSpec, base: &Backup) {
     }
     let status = base.status.clone().unwrap_or_default();
     let target = spec.target.database.clone();
-    let namesake = target.filter(|target| status.databases.iter().any(|one| one.name == *target));
+
+    // On its own server, the target may be younger than the base backup.
+    let is_own_server = spec.target.connection.as_ref() == Some(&base.spec.connection);
+    let is_in_the_base = |target: &String| status.databases.iter().any(|one| one.name == *target);
+    let namesake = target.filter(|target| is_own_server || is_in_the_base(target));
     spec.source.database = namesake.or(status.connection_database);
 }
 

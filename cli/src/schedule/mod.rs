@@ -55,7 +55,10 @@ impl Command {
             Self::Describe(schedule) => {
                 describe::print(session, &schedule.get(session).await?).await
             }
-            Self::Set(set) => create::report(session, &set.run(session).await?),
+            Self::Set(set) => {
+                set.require_store(session, "/backup/store").await?;
+                create::report(session, &set.run(session).await?)
+            }
             Self::Run(run) => run.run(session).await,
             Self::Suspend(schedule) => set_suspended(session, schedule, true).await,
             Self::Resume(schedule) => set_suspended(session, schedule, false).await,

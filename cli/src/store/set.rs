@@ -43,8 +43,10 @@ impl Settable for BackupStore {
         ]
     }
 
-    fn admit(&self, _: &Self) -> Result<Option<String>> {
+    fn admit(&self, before: &Self) -> Result<Option<String>> {
         self.spec.validate()?;
-        Ok(None)
+        let encrypts = |store: &Self| !store.spec.encryption.recipients.is_empty();
+        let stops_encrypting = encrypts(before) && !encrypts(self);
+        Ok(stops_encrypting.then(|| "New backups and WAL will NOT BE ENCRYPTED.".into()))
     }
 }

@@ -38,6 +38,9 @@ fn one_setting_changes_and_the_lists_can_be_narrowed_and_watched() {
         .pg("schedule set s --cron never")
         .fails(&["never"]);
     namespace
+        .pg("schedule set s --store nope")
+        .fails(&["no store \"nope\""]);
+    namespace
         .pg("schedule set s --keep-daily 7 --unset verify")
         .ok();
     let schedule = spec_of("pgschedule/s");
