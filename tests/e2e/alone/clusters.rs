@@ -23,6 +23,7 @@ fn writes_in(namespace: &Namespace) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_healthy_cluster_is_reconciled_a_hundred_times_with_no_write() {
     let namespace = Namespace::new();
     let leader = Pod::leader();
@@ -70,6 +71,7 @@ fn a_healthy_cluster_is_reconciled_a_hundred_times_with_no_write() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn an_installation_for_backups_only_has_no_rights_for_clusters() {
     let Scene { namespace, .. } = &Scene::new(1);
     let install = || {

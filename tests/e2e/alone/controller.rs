@@ -129,6 +129,7 @@ fn set_env(change: &str) -> Pod {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_controller_that_is_killed_is_replaced_once_its_lease_has_run_out() {
     let scene = Scene::new(1);
     let leader = set_env("PG_CONTROLLER_LEASE_SECONDS=6");
@@ -145,6 +146,7 @@ fn a_controller_that_is_killed_is_replaced_once_its_lease_has_run_out() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn with_roles_alone_it_serves_the_namespaces_that_it_is_given() {
     let scene = Scene::new(1);
     let other = Namespace::new();

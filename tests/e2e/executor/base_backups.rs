@@ -217,6 +217,7 @@ fn a_backup_of_a_standby_that_lags_claims_no_moment_that_it_lacks() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_backup_whose_only_wal_is_its_checkpoint_comes_back() {
     for major in [13, 18] {
         let mut primary = Postgres::start(major);

@@ -85,6 +85,7 @@ fn a_table_that_a_migration_waits_for_is_read_first_and_let_go() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_migration_does_not_wait_for_large_objects_or_for_uploads() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();
@@ -146,6 +147,7 @@ fn a_backup_that_begins_during_a_rewrite_has_the_rewritten_rows() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_rewrite_at_any_step_gives_the_rows_from_before_or_after_it() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

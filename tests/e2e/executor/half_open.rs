@@ -133,6 +133,7 @@ fn the_locks_of_half_open_sessions_are_taken_from_them() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn long_statements_and_a_slow_store_are_not_taken_for_half_open_connections() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

@@ -42,6 +42,7 @@ fn assert_many_tables_come_back(settings: &str, count: u32) {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn tables_that_pg_dump_alone_has_room_to_lock_are_backed_up() {
     assert_many_tables_come_back(FEW_LOCKS, 650);
 }

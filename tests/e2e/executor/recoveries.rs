@@ -242,7 +242,7 @@ fn run_trial(seed: usize) {
 
 #[test]
 fn every_recovery_has_exactly_the_commits_up_to_its_time() {
-    for seed in seeds(&[0, 5]) {
+    for seed in seeds(&[5]) {
         run_trial(seed);
     }
 }

@@ -242,6 +242,7 @@ fn pieces_that_are_merged_during_a_recovery_are_found_in_their_segment() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn stock_tools_recover_an_encrypted_archive() {
     for major in [13, 18] {
         let server = Postgres::start_with(major, BOUNDED_SLOTS);

@@ -187,6 +187,7 @@ fn the_previous_backup_is_found_past_the_first_page_and_read_where_it_cannot_be_
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_web_or_pod_identity_is_refreshed_during_a_backup() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

@@ -19,6 +19,7 @@ fn wait_for_success(namespace: &Namespace, schedule: &str, backup: &str) {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_mirror_and_a_new_filter_take_no_backups_place() {
     let Scene {
         namespace,
@@ -179,6 +180,7 @@ fn status_and_latest_go_by_the_database_that_the_connection_points_at() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn latest_makes_the_user_choose_between_namespaces_and_sync_notices_missing_objects() {
     let Scene {
         namespace, bucket, ..
@@ -241,6 +243,7 @@ fn latest_makes_the_user_choose_between_namespaces_and_sync_notices_missing_obje
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_failed_verification_is_reported_and_stops_pruning() {
     let Scene {
         namespace, bucket, ..
@@ -303,6 +306,7 @@ fn a_failed_verification_is_reported_and_stops_pruning() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn settings_that_are_applied_as_yaml_are_checked_and_checked_again_until_they_work() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

@@ -193,6 +193,7 @@ fn only_the_newest_failures_that_the_plugin_made_stay() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn an_append_only_store_needs_no_right_to_delete_and_works_under_object_lock() {
     let server = Postgres::start(18);
     let bucket = Bucket::with("--with-lock");

@@ -106,6 +106,7 @@ fn trouble_with_the_database_is_named() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn trouble_with_the_bucket_is_named() {
     let scene = Scene::new(1);
     let namespace = &scene.namespace;

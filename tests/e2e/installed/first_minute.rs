@@ -195,6 +195,7 @@ fn the_secrets_of_operators_charts_and_applications_are_understood() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_check_that_fails_says_why_and_the_settings_can_be_given_again() {
     let Scene {
         namespace,

@@ -136,6 +136,7 @@ fn back_up_in_a_changed_pod(namespace: &Namespace, change: impl FnOnce(&mut Valu
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_pod_with_an_arbitrary_user_and_a_sidecar_succeeds_and_is_cleared_away() {
     let Scene { namespace, .. } = &Scene::new(1);
     back_up_in_a_changed_pod(namespace, |spec| {
@@ -189,6 +190,7 @@ fn a_job_with_no_keys_takes_the_web_identity_of_the_stores_service_account() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_client_certificate_takes_the_place_of_a_password() {
     let mut server = Postgres::start(18);
     let bucket = Bucket::new();
@@ -245,6 +247,7 @@ fn a_client_certificate_takes_the_place_of_a_password() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_store_is_reached_with_a_private_authority_or_through_a_proxy_in_virtual_host_style() {
     let Scene {
         namespace, server, ..

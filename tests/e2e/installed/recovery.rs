@@ -83,6 +83,7 @@ fn the_drill_brings_an_encrypted_backup_back_in_another_namespace() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_sync_rebuilds_objects_with_their_marks_and_notices_what_is_gone() {
     let Scene {
         namespace,
@@ -193,6 +194,7 @@ fn a_sync_says_why_it_cannot_or_finds_nothing() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn server_side_encryption_and_the_storage_class_are_passed_on() {
     let Scene {
         namespace,

@@ -80,7 +80,7 @@ fn replacing_needs_permission_asks_first_and_is_not_done_again_later() {
     };
     namespace
         .pg("restore create --backup b --replace --yes")
-        .fails(&["does not allow", "kubectl patch"]);
+        .fails(&["does not allow", "connection set"]);
     namespace
         .put("Restore", "forever", spec(None))
         .fails(&["replace needs startBefore"]);
@@ -148,6 +148,7 @@ fn replacing_needs_permission_asks_first_and_is_not_done_again_later() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn the_template_refreshes_stagings_own_database_and_never_production() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

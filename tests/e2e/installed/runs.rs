@@ -132,6 +132,7 @@ fn the_image_has_the_programs_of_the_majors_between() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_backup_reads_through_a_service_that_balances_over_two_standbys() {
     let primary = Postgres::start(18);
     let bucket = Bucket::new();

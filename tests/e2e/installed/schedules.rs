@@ -165,6 +165,7 @@ fn an_empty_database_under_the_old_name_never_costs_the_real_backups() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn another_installations_folders_are_never_deleted_and_our_dead_attempts_are() {
     let Scene {
         namespace, bucket, ..
@@ -225,6 +226,7 @@ fn another_installations_folders_are_never_deleted_and_our_dead_attempts_are() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn failures_show_in_status_prune_nothing_and_do_not_pile_up() {
     let Scene {
         namespace, bucket, ..

@@ -71,6 +71,7 @@ fn an_awkward_backup_is_verified_in_a_server_that_has_no_credentials() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn verification_says_which_of_its_tests_a_backup_fails() {
     let Scene {
         namespace,

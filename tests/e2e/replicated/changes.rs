@@ -125,6 +125,7 @@ fn switching_over_and_scaling_lose_no_commit_and_never_cut_off_the_primary() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_new_minor_and_new_parameters_roll_out_with_one_switchover_and_a_bad_one_restarts_nothing() {
     let namespace = Namespace::new();
     // The image has no user with this ID.

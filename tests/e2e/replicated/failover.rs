@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 use crate::harness::{Cluster, Namespace, Pod, Session, assert_says, condition, wait_until};
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn with_one_replica_of_two_in_sight_it_waits_and_says_why_until_a_person_forces_it() {
     let namespace = Namespace::new();
     // The image has no user with this ID, which a rewind after a crash must cope with.

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::harness::{Cluster, Namespace, assert_says, run, wait_until};
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn mistakes_in_a_cluster_are_refused_or_reported_with_what_to_do() {
     let namespace = Namespace::new();
     let put = |name: &str, change: Value| {
@@ -65,6 +66,7 @@ fn mistakes_in_a_cluster_are_refused_or_reported_with_what_to_do() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn drift_is_repaired_and_only_the_volumes_and_passwords_outlive_the_cluster() {
     let namespace = Namespace::new();
     let cluster = Cluster::create(&namespace, "db", "");
