@@ -197,26 +197,26 @@ impl Workload {
     }
 }
 
-fn settings(major: u32, random: &mut StdRng) -> String {
-    let compressions: &[&str] = if major < 15 {
-        &["off", "on"]
-    } else {
-        &["off", "pglz", "lz4", "zstd"]
-    };
-    let compression = compressions.choose(random).unwrap();
+fn archived_shop(seed: usize, random: &mut StdRng) -> Archived {
+    let major = 13 + (seed % 6) as u32;
     let level = ["replica", "logical"].choose(random).unwrap();
-    format!("wal_compression = {compression}\nwal_level = {level}")
+    let shop = Archived::new(major, &format!("wal_level = {level}"), SHOP);
+
+    let built_in = shop.sql("SELECT unnest(coalesce(enumvals, '{on,off}')) FROM pg_settings WHERE name = 'wal_compression'");
+    let compression = *Vec::from_iter(built_in.lines()).choose(random).unwrap();
+    shop.sql(&format!(
+        "ALTER DATABASE shop SET wal_compression = {compression}"
+    ));
+    println!("seed {seed}, PostgreSQL {major}: wal_level {level}, wal_compression {compression}");
+    shop
 }
 
 fn run_trial(seed: usize) {
-    let major = 13 + (seed % 6) as u32;
     let mut workload = Workload {
         random: StdRng::seed_from_u64(seed as u64),
         step: 0,
     };
-    let settings = settings(major, &mut workload.random);
-    println!("seed {seed}, PostgreSQL {major}: {settings:?}");
-    let shop = Archived::new(major, &settings, SHOP);
+    let shop = archived_shop(seed, &mut workload.random);
     let mut session = shop.server.session("shop");
     let mut other = shop.server.session("shop");
     workload.small_transactions(&mut session, 20);
