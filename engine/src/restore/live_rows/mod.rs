@@ -105,12 +105,10 @@ impl<'a> LiveRows<'a> {
             self.mark_those_that_are_back(batch).await?;
         }
         let refusal = apply::run(self).await?;
-        for batch in self
-            .batches
-            .iter()
-            .filter(|batch| batch.action == Action::Update)
-        {
-            self.mark_those_that_are_back(batch).await?;
+        for (batch, tally) in self.batches.iter().zip(self.tallies().await?) {
+            if batch.action == Action::Update && tally.stay > 0 {
+                self.mark_those_that_are_back(batch).await?;
+            }
         }
         switched_off.switch_on(self.session).await?;
         Ok((self.tallies().await?, refusal))
