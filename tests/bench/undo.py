@@ -17,12 +17,13 @@ from measure import ROUNDS, Contender, race, shell, target
 from physical import LARGE_PORT, SOURCE_PORT, Source
 
 SMALL_TABLE = "CREATE TABLE small AS SELECT i AS id, md5(i::text) AS body FROM generate_series(1, 16000) i"
+AS_IN_A_JOB = "MALLOC_MMAP_THRESHOLD_=1048576"
 CONTENT = "SELECT sum(hashtext(t::text)) FROM {} t"
 
 
 def with_a_throwaway_server(source: Source, command: str) -> str:
     where = f"--from {source.prefix} --to {server.url('shop', source.port)} --scratch {source.scratch}"
-    return f"cd /; exec {server.UNPRIVILEGED} pg-executor {command} --jobs 2 {where}"
+    return f"cd /; {AS_IN_A_JOB} exec {server.UNPRIVILEGED} pg-executor {command} --jobs 2 {where}"
 
 
 def table_as_of_now(name: str, source: Source, endpoint: str = "$AWS_ENDPOINT_URL") -> Contender:
@@ -42,7 +43,7 @@ def archive_a_small_table(source: Source) -> None:
     with archiving(source):
         shell(source.backup_command())
         server.sql(shop, "UPDATE small SET body = 'changed' WHERE id <= 100")
-        wait_for_the_archive(source.port)
+        wait_for_the_archive(source)
 
 
 def as_of(_: Path) -> None:
@@ -82,7 +83,7 @@ def undo(_: Path) -> None:
                 start = time.monotonic()
                 server.sql("shop", "UPDATE orders SET total = 0")
                 update_seconds = time.monotonic() - start
-                wait_for_the_archive(SOURCE_PORT)
+                wait_for_the_archive(source)
                 rounds.append((update_seconds, *undo_the_newest_event(source)))
                 if server.sql("shop", CONTENT.format("orders")) != expected:
                     sys.exit("the undo has left other rows")

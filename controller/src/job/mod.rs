@@ -7,7 +7,7 @@ mod throwaway_server;
 mod volumes;
 
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
-use k8s_openapi::api::core::v1::{Container, PodSpec, PodTemplateSpec};
+use k8s_openapi::api::core::v1::{Container, EnvVar, PodSpec, PodTemplateSpec};
 use kube::api::ObjectMeta;
 use pg_api::pod::PodSettings;
 use pg_api::task::{self, Chore, Task, Work};
@@ -101,7 +101,7 @@ pub fn pod_template(
 ) -> PodTemplateSpec {
     let (volumes, mounts) = volumes::of_executor(task).into_iter().unzip();
     let executor = Container {
-        env: Some(vec![pod::variable(task::VARIABLE, task.to_variable())]),
+        env: Some(environment(task)),
         volume_mounts: Some(mounts),
         ..pod::container(settings, default_image, &["pg-executor", "job"])
     };
@@ -121,6 +121,15 @@ pub fn pod_template(
         );
     }
     pod::template(settings, &metadata, pod_spec)
+}
+
+fn environment(task: &Task) -> Vec<EnvVar> {
+    let mut variables = vec![pod::variable(task::VARIABLE, task.to_variable())];
+    // The C library would keep the large buffers of each step, though the next one cannot use them.
+    if matches!(task.work, Work::RestoreFromArchive { .. }) {
+        variables.push(pod::variable("MALLOC_MMAP_THRESHOLD_", "1048576"));
+    }
+    variables
 }
 
 /// A run that is evicted starts over. The admin's own value for an annotation stays.
