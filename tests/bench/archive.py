@@ -15,7 +15,7 @@ from pathlib import Path
 
 import delay
 import server
-from contenders import remove
+from contenders import S5CMD, remove
 from measure import race, shell, target
 from physical import SOURCE_PORT, Source
 
@@ -47,11 +47,13 @@ def number(port: int, query: str) -> float:
     return float(server.sql(server.url("postgres", port), query))
 
 
-def wait_for_the_archive(port: int) -> None:
-    """The slot follows the bucket."""
-    position = server.sql(server.url("postgres", port), "SELECT pg_current_wal_flush_lsn()")
-    slots = f"SELECT count(*) FROM pg_replication_slots WHERE restart_lsn >= '{position}'"
-    wait_until("the archive", lambda: number(port, slots) > 0)
+def wait_for_the_archive(source: Source) -> None:
+    """An object's name says up to when the WAL is complete."""
+    url = server.url("postgres", source.port)
+    now = server.sql(url, "SELECT to_char(now() AT TIME ZONE 'UTC', 'YYYYMMDD\"T\"HH24MISS.US')")
+    server.sql(url, "SELECT pg_logical_emit_message(true, 'bench', '')")
+    listing = f"{S5CMD.replace('error', 'info')} ls '{source.prefix}/*' || true"
+    wait_until("the archive", lambda: any(until > now for until in re.findall(r"-(\d{8}T[\d.]+)Z-\w{64}", shell(listing))))
 
 
 @contextlib.contextmanager
@@ -61,7 +63,7 @@ def archiving(source: Source, endpoint: str = "", flags: str = "") -> Iterator["
     command += flags.split()
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as archiver:
         try:
-            wait_for_the_archive(source.port)
+            wait_for_the_archive(source)
             yield archiver
         finally:
             archiver.kill()
@@ -77,7 +79,7 @@ def replay(_: Path) -> None:
             server.sql("shop", f"\\set scale 1\n\\i {server.DATABASES}/shop.sql")
             while (wal_bytes := number(SOURCE_PORT, WRITTEN) - start) < 1024 * MIB:
                 server.sql("shop", "UPDATE orders SET risk = risk WHERE id % 20 = 0")
-            wait_for_the_archive(SOURCE_PORT)
+            wait_for_the_archive(source)
         server.sql("shop", "CHECKPOINT")
         distant = delay.start((server.NODE, 9000), 0.05)
         entries = [source.usable("50 ms to S3", distant), source.usable("No delay")]
@@ -95,7 +97,7 @@ def archiver(_: Path) -> None:
             shell(f"pgbench -c 8 -T {BUSY_SECONDS} postgres")
             wal_bytes = number(SOURCE_PORT, WRITTEN) - start
             lags = lags_of(delay.REQUESTS[requests_before:])
-            wait_for_the_archive(SOURCE_PORT)
+            wait_for_the_archive(source)
             time.sleep(SETTLING_SECONDS)
             requests_before = len(delay.REQUESTS)
             time.sleep(IDLE_SECONDS)
