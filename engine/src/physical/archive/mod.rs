@@ -5,7 +5,7 @@
 
 mod proofs;
 mod resume;
-mod state;
+pub(super) mod state;
 mod uploader;
 
 use std::convert::Infallible;

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::follower::Follower;
 use super::from_server;
 use super::recent::time_of;
-use crate::physical::archive::State;
+use crate::physical::archive::state::State;
 use crate::physical::records::Reader;
 use crate::physical::source::Address;
 use crate::physical::stream::WalStream;

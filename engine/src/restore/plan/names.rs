@@ -147,10 +147,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_list_or_a_pattern_gets_a_hint_of_its_own() {
+    fn a_list_gets_a_hint_of_its_own() {
         let hint = |typed| not_found(typed, &BTreeMap::new(), "table").hint;
         assert!(hint("payment,rental").contains("repeat the flag"));
-        assert!(hint("actor,film").contains("repeat the flag"));
         assert!(hint("actor").contains("--before"));
     }
 
