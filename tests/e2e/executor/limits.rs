@@ -96,6 +96,7 @@ fn executor_with_limit(mebibytes: u64) -> Cmd {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn too_many_large_objects_for_the_memory_limit_are_found_before_any_is_copied() {
     let server = Postgres::start(16);
     let bucket = Bucket::new();

@@ -317,6 +317,7 @@ fn no_recovery_crosses_a_time_of_minimal_wal() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_server_with_large_segments_comes_back() {
     let mut server = Postgres::start_with(18, &format!("{BOUNDED_SLOTS}\nmin_wal_size = 128MB"));
     server.down("INT");

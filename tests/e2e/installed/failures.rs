@@ -153,6 +153,7 @@ fn trouble_with_the_bucket_is_named() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_pod_that_cannot_start_says_why_and_starts_once_it_can() {
     let scene = Scene::new(1);
     let Scene {

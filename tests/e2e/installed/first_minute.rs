@@ -51,6 +51,7 @@ fn the_quick_start_takes_a_backup_and_brings_a_table_back() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn the_secrets_of_operators_charts_and_applications_are_understood() {
     let server = Postgres::start(18);
     let namespace = Namespace::new();

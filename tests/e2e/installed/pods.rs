@@ -63,6 +63,7 @@ fn a_stores_pod_settings_reach_its_jobs_and_cron_jobs() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_schedules_pod_fits_a_quota_and_a_limit_range() {
     let Scene { namespace, .. } = &Scene::new(1);
     let resources = json!({"limits": {"cpu": "1", "memory": "256Mi"}});
