@@ -259,12 +259,6 @@ async fn until_finished(session: &Session, cluster: &PostgresCluster) -> Result<
     };
     let mut printed = Vec::new();
     let restore = follow::show_progress(session, restore, WhenBlocked::Fail, &mut printed).await?;
-    let warnings = restore
-        .run_status()
-        .into_iter()
-        .flat_map(|status| &status.warnings);
-    for warning in warnings.filter(|warning| !printed.contains(warning)) {
-        terminal::warn(warning);
-    }
+    follow::print_other_warnings(&restore, &printed);
     Ok(restore)
 }

@@ -45,13 +45,7 @@ pub async fn ask(session: &Session, restore: Restore) -> Result<Restore> {
     session.delete(&restore).await.ok();
 
     let answered = answered?;
-    let warnings = answered
-        .run_status()
-        .into_iter()
-        .flat_map(|status| &status.warnings);
-    for warning in warnings.filter(|warning| !printed.contains(warning)) {
-        terminal::warn(warning);
-    }
+    follow::print_other_warnings(&answered, &printed);
     match answered.ready().and_then(condition::failure) {
         None if answered.phase() == Phase::Succeeded => Ok(answered),
         Some(failure) if failure.reason != Reason::TooLate => Err(failure.into()),

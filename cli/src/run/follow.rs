@@ -46,12 +46,17 @@ pub async fn until_finished<R: RunKind>(
             return Err(Error::Detached);
         }
     };
-    for warning in warnings(&run) {
+    print_other_warnings(&run, &printed_warnings);
+    print_result(session, &run).await
+}
+
+/// Prints those that [`show_progress`] has not printed.
+pub fn print_other_warnings(run: &impl Run, printed_warnings: &[String]) {
+    for warning in warnings(run) {
         if !printed_warnings.contains(warning) {
             terminal::warn(warning);
         }
     }
-    print_result(session, &run).await
 }
 
 async fn print_result<R: RunKind>(session: &Session, run: &R) -> Result {
