@@ -13,7 +13,7 @@ use pg_repository::store::disk;
 use pg_repository::{BackupFolder, ConnectionFolder};
 
 use self::needs::Needs;
-use crate::physical::recover::{self, Extent, Until, Wish};
+use crate::physical::recover::{self, Extent, Files, Until, Wish};
 use crate::physical::throwaway::{self, Readable, Shell};
 use crate::physical::times;
 use crate::postgres::Session;
@@ -31,9 +31,15 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// The source of `request` has lineages, or is one base backup.
-    pub(crate) fn recovery(&self, request: &restore::Request, until: Until) -> recover::Request {
-        recover::Request {
+    /// The source of `request` has lineages, or is one base backup. `files` says which must be there.
+    pub(crate) async fn recover(
+        &self,
+        request: &restore::Request,
+        until: Until,
+        files: impl AsyncFn(&Readable) -> Result<Files>,
+        tracker: &Arc<Tracker>,
+    ) -> Result<Readable> {
+        let recovery = recover::Request {
             source: request.source.as_source(),
             folder: self.shell.data.clone(),
             wish: Wish {
@@ -44,16 +50,26 @@ impl Scratch {
             identities: request.identities.clone(),
             jobs: request.jobs,
             marks_damage: self.marks_damage,
-        }
+        };
+        Box::pin(throwaway::recover_for_reading(
+            &recovery,
+            &self.shell,
+            files,
+            tracker,
+        ))
+        .await
     }
 
     pub(crate) async fn back_up(
         &self,
         readable: &Readable,
         needs: &Needs,
-        jobs: Option<usize>,
+        restore: &restore::Request,
         tracker: &Arc<Tracker>,
     ) -> Result<BackupFolder> {
+        let checking = needs.mind_unlogged_tables(&readable.server, &restore.options, tracker);
+        tracker.unless_stopped(checking).await?;
+
         let request = backup::Request {
             server: readable.server.clone(),
             replicas: Vec::new(),
@@ -65,7 +81,7 @@ impl Scratch {
             name: "moment".into(),
             origin: None,
             may_delete: true,
-            jobs,
+            jobs: restore.jobs,
             reading: ReadOptions::default(),
             recipients: Default::default(),
             rows_of: needs.tables.clone(),
@@ -97,21 +113,12 @@ pub async fn run(
     };
     let files =
         async |readable: &Readable| find_needs(readable).await?.files(&readable.server).await;
-    let recovery = scratch.recovery(&request, until);
-    let readable = Box::pin(throwaway::recover_for_reading(
-        &recovery,
-        &scratch.shell,
-        files,
-        tracker,
-    ))
-    .await?;
+    let readable = scratch.recover(&request, until, files, tracker).await?;
     let needs = tracker.unless_stopped(find_needs(&readable)).await?;
-    let checking = needs.mind_unlogged_tables(&readable.server, &request.options, tracker);
-    tracker.unless_stopped(checking).await?;
 
     let moment = moment(until, &readable);
     request.source = scratch
-        .back_up(&readable, &needs, request.jobs, tracker)
+        .back_up(&readable, &needs, &request, tracker)
         .await?;
     if !request.databases.all {
         request.databases.source = needs.databases.first().cloned();

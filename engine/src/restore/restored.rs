@@ -24,9 +24,11 @@ pub struct Restored {
 }
 
 impl Restored {
+    pub const ONLY_A_PLAN: &str = "this is only a plan, and nothing was changed";
+
     pub fn summary(&self, options: &RestoreOptions) -> String {
         if options.plan {
-            return "this is only a plan, and nothing was changed".into();
+            return Self::ONLY_A_PLAN.into();
         }
         let noun = if options.missing_rows {
             "missing row"

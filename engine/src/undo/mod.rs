@@ -26,7 +26,7 @@ use crate::as_of::Scratch;
 use crate::as_of::needs::{self, Needs};
 use crate::physical::events::{Effect, Transaction};
 use crate::physical::recover::Until;
-use crate::physical::throwaway::{self, Readable};
+use crate::physical::throwaway::Readable;
 use crate::postgres::{Server, Session, sql};
 use crate::restore::live_rows::{self, RowWork};
 use crate::restore::{self, Restored};
@@ -78,7 +78,7 @@ pub async fn run(request: Request, scratch: &Scratch, tracker: &Arc<Tracker>) ->
     })?;
     restored.changes.insert(0, heading);
     let summary = if is_plan {
-        "this is only a plan, and nothing was changed".into()
+        Restored::ONLY_A_PLAN.into()
     } else {
         format!(
             "restored {} in database {}",
@@ -109,7 +109,6 @@ async fn undo(
             .unless_stopped(require_the_database(&request.server, &database))
             .await?;
     }
-    let recovery = scratch.recovery(&request, Until::Before(accident.transaction.harm_begins));
     request.options = options_for_what_was_dropped(&accident.transaction, request.options.plan);
     request.databases = DatabaseChoice {
         all: false,
@@ -125,13 +124,8 @@ async fn undo(
         }
         needs.files(&readable.server).await
     };
-    let readable = Box::pin(throwaway::recover_for_reading(
-        &recovery,
-        &scratch.shell,
-        files,
-        tracker,
-    ))
-    .await?;
+    let until = Until::Before(accident.transaction.harm_begins);
+    let readable = scratch.recover(&request, until, files, tracker).await?;
     accident.warn_of_what_stays(tracker);
 
     let mut needs = None;
@@ -153,11 +147,8 @@ async fn undo(
         restored.rows = live_rows::in_one_transaction(&request, &database, work, tracker).await?;
     }
     if let Some(needs) = needs {
-        needs
-            .mind_unlogged_tables(&readable.server, &request.options, tracker)
-            .await?;
         request.source = scratch
-            .back_up(&readable, &needs, request.jobs, tracker)
+            .back_up(&readable, &needs, &request, tracker)
             .await?;
         restored = Box::pin(restore::run_with(request, row_work, tracker)).await?;
     }
