@@ -1,7 +1,9 @@
 """Base backups and their recovery, beside Barman Cloud. Each has a server of its own, since it copies all of it."""
 
+import contextlib
 import shutil
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -115,24 +117,30 @@ def base(_: Path) -> None:
             remove(prefix)
 
 
-def base_scale(_: Path) -> None:
+@contextlib.contextmanager
+def shops_at_two_scales() -> Iterator[tuple[Source, Source]]:
+    """Scale 1 and scale 10, each on a server of its own."""
     with server.running(SOURCE_PORT) as small_scratch:
         server.create_shop("shop", 1)
         with server.running(LARGE_PORT) as large_scratch:
             server.create_shop("shop", 10)
-            small, large = Source(small_scratch, SOURCE_PORT), Source(large_scratch, LARGE_PORT)
-            # The recoveries below check such a backup.
-            backups = [
-                Contender("Scale 10", large.backup_command(), clear=lambda _: remove(large.prefix)),
-                Contender("Scale 1", small.backup_command(), clear=lambda _: remove(small.prefix)),
-            ]
-            compare_scales("Base backup at scale 10", backups)
-            for backup in backups:
-                shell(backup.command)
-            large_recovery = replace(large.our_recovery("Scale 10"), check=large.start_and_count)
-            compare_scales("Its restore to a folder", [large_recovery, small.our_recovery("Scale 1")])
-            for source in (small, large):
-                remove(source.prefix)
+            yield Source(small_scratch, SOURCE_PORT), Source(large_scratch, LARGE_PORT)
+
+
+def base_scale(_: Path) -> None:
+    with shops_at_two_scales() as (small, large):
+        # The recoveries below check such a backup.
+        backups = [
+            Contender("Scale 10", large.backup_command(), clear=lambda _: remove(large.prefix)),
+            Contender("Scale 1", small.backup_command(), clear=lambda _: remove(small.prefix)),
+        ]
+        compare_scales("Base backup at scale 10", backups)
+        for backup in backups:
+            shell(backup.command)
+        large_recovery = replace(large.our_recovery("Scale 10"), check=large.start_and_count)
+        compare_scales("Its restore to a folder", [large_recovery, small.our_recovery("Scale 1")])
+        for source in (small, large):
+            remove(source.prefix)
 
 
 def compare_scales(title: str, contenders: list[Contender]) -> None:

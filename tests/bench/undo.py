@@ -14,7 +14,7 @@ import server
 from archive import BUSY_SECONDS, archiving, wait_for_the_archive
 from contenders import remove, size
 from measure import ROUNDS, Contender, race, shell, target
-from physical import LARGE_PORT, SOURCE_PORT, Source
+from physical import SOURCE_PORT, Source, shops_at_two_scales
 
 SMALL_TABLE = "CREATE TABLE small AS SELECT i AS id, md5(i::text) AS body FROM generate_series(1, 16000) i"
 AS_IN_A_JOB = "MALLOC_MMAP_THRESHOLD_=1048576"
@@ -47,11 +47,8 @@ def archive_a_small_table(source: Source) -> None:
 
 
 def as_of(_: Path) -> None:
-    with server.running(SOURCE_PORT) as small_scratch:
-        server.create_shop("shop", 1)
-        with server.running(LARGE_PORT) as large_scratch:
-            server.create_shop("shop", 10)
-            compare_tables_as_of(Source(small_scratch, SOURCE_PORT), Source(large_scratch, LARGE_PORT))
+    with shops_at_two_scales() as (small, large):
+        compare_tables_as_of(small, large)
 
 
 def compare_tables_as_of(small: Source, large: Source) -> None:
