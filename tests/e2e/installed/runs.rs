@@ -253,6 +253,8 @@ fn the_demo_gets_its_rows_back() {
         .arg(project("tests/demo"))
         .arg(&namespace.name)
         .env("SCALE", "0.01")
+        .start()
+        .finish_step_by_step()
         .ok()
         .says(&["The rows are back", "make down"]);
 }
