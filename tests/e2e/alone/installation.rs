@@ -58,6 +58,7 @@ fn uninstalling_keeps_the_backups_and_installing_again_keeps_the_installations_i
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn the_quick_start_works_with_a_private_registry_and_one_more_flag() {
     let registry = PrivateRegistry::start();
     let server = Postgres::start(18);

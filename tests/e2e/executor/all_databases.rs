@@ -7,6 +7,7 @@ use crate::harness::{
 };
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn databases_that_are_dropped_before_or_during_their_turn_are_left_out_with_a_warning() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();
@@ -37,6 +38,7 @@ fn databases_that_are_dropped_before_or_during_their_turn_are_left_out_with_a_wa
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_database_that_is_renamed_before_its_turn_is_backed_up_under_its_new_name() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();
@@ -51,6 +53,7 @@ fn a_database_that_is_renamed_before_its_turn_is_backed_up_under_its_new_name() 
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_database_that_pg_hba_rejects_is_named_as_left_out_unless_it_is_a_providers() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

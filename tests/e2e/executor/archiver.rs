@@ -38,6 +38,7 @@ fn a_server_with_unbounded_slots_is_refused_unless_that_is_allowed() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn it_is_never_a_synchronous_standby_and_a_stalled_store_delays_no_shutdown() {
     let settings = format!("{BOUNDED_SLOTS}\nwal_sender_timeout = 0\nsynchronous_commit = local");
     let mut server =
@@ -153,6 +154,7 @@ fn a_lost_slot_is_a_gap_only_if_the_wal_is_gone_and_no_recovery_crosses_a_gap() 
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_twin_and_each_recovered_copy_get_a_lineage_of_their_own() {
     let server = Postgres::start_with(18, BOUNDED_SLOTS);
     let bucket = Bucket::new();
@@ -184,6 +186,7 @@ fn a_twin_and_each_recovered_copy_get_a_lineage_of_their_own() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn commits_that_a_failover_loses_are_replayed_only_if_their_timeline_is_asked_for() {
     let mut primary = Postgres::start_with(18, BOUNDED_SLOTS);
     let bucket = Bucket::new();
@@ -249,6 +252,7 @@ fn wal_that_is_lost_between_a_base_backup_and_the_first_archiver_is_a_gap() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_copy_that_has_removed_the_wal_to_compare_never_joins_its_sources_lineage() {
     let settings = format!("{BOUNDED_SLOTS}\nwal_keep_size = 0");
     let server = Postgres::start_with(18, &settings);

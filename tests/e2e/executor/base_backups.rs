@@ -48,6 +48,7 @@ fn a_primary_and_a_standby_come_back_with_their_tablespaces_on_18() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn the_wal_of_a_slow_backup_is_in_it_though_the_server_keeps_none() {
     let server = Postgres::start_with(18, "wal_keep_size = 0");
     let bucket = Bucket::new();

@@ -3,6 +3,7 @@
 use crate::harness::{Bucket, Postgres, assert_same, restore, run};
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_part_brings_an_extension_that_only_a_functions_body_names() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();
@@ -27,6 +28,7 @@ fn a_part_brings_an_extension_that_only_a_functions_body_names() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_part_brings_the_rows_of_the_extension_that_it_creates() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

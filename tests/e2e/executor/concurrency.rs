@@ -56,6 +56,7 @@ fn transfers_during_a_backup_leave_the_total_unchanged() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_table_that_a_migration_waits_for_is_read_first_and_let_go() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();
@@ -174,6 +175,7 @@ fn a_rewrite_at_any_step_gives_the_rows_from_before_or_after_it() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn an_enum_label_that_is_renamed_during_a_backup_starts_it_over() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();
@@ -224,6 +226,7 @@ fn a_backup_that_is_stopped_while_it_waits_for_a_lock_keeps_none() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn schemas_that_swap_names_and_swap_back_never_mix_their_rows() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

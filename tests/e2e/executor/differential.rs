@@ -73,6 +73,7 @@ fn compare(source_major: u32, target_major: u32, is_wanted: impl Fn(&str) -> boo
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn within_18() {
     compare(18, 18, |file| !SLOW.contains(&file));
 }

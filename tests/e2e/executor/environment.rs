@@ -153,6 +153,7 @@ fn another_roles_function_on_the_search_path_never_runs_with_the_restores_rights
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_generated_column_that_reads_a_table_is_right_with_any_number_of_jobs() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

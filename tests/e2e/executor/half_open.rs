@@ -56,6 +56,7 @@ fn assert_no_session_is_left(server: &Postgres) {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_backup_goes_on_when_only_the_connection_of_a_program_or_a_worker_is_half_open() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();
@@ -73,6 +74,7 @@ fn a_backup_goes_on_when_only_the_connection_of_a_program_or_a_worker_is_half_op
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_restore_goes_on_when_one_of_its_connections_is_half_open_or_closed() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();
@@ -101,6 +103,7 @@ fn a_restore_goes_on_when_one_of_its_connections_is_half_open_or_closed() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn the_locks_of_half_open_sessions_are_taken_from_them() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

@@ -45,6 +45,7 @@ fn an_incremental_backup_outlives_the_one_it_copied_from() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_previous_backup_that_goes_while_the_next_one_runs_means_reading() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

@@ -98,6 +98,7 @@ fn what_was_kept_is_finished_only_by_the_same_restore_and_only_if_it_is_whole() 
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_constraint_whose_name_a_newer_major_takes_needs_the_flag() {
     let old = Postgres::start(16);
     let new = Postgres::start(18);

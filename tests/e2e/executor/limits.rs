@@ -54,6 +54,7 @@ fn twelve_thousand_tables_are_backed_up_on_default_settings() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_table_that_changes_before_its_late_lock_has_the_schema_read_again() {
     let server = Postgres::start_with(18, FEW_LOCKS);
     let bucket = Bucket::new();
@@ -141,6 +142,7 @@ fn a_migration_does_not_wait_for_a_whole_batch_of_small_tables() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn large_objects_need_no_more_connections_than_tables() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

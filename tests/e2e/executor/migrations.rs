@@ -176,6 +176,7 @@ fn any_migration_at_any_step_gives_the_database_from_before_or_after_it() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_change_while_the_schema_is_read_has_it_read_again() {
     let stage = Stage::new(13);
     for (migration, named) in [
@@ -204,6 +205,7 @@ fn a_rename_while_rows_are_read_never_spoils_the_values_that_name_the_object() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn temporary_objects_refreshes_statistics_and_what_is_filtered_out_do_not_start_a_backup_over() {
     for major in [13, 18] {
         let stage = Stage::new(major);
@@ -289,6 +291,7 @@ fn a_server_that_truncates_refreshes_and_makes_temporary_tables_all_the_time_get
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_change_that_a_standby_replays_while_the_schema_is_read_has_it_read_again() {
     let stage = Stage::new(16);
     let standby = stage.server.standby();

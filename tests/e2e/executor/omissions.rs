@@ -147,6 +147,7 @@ fn a_sql_ascii_name_that_is_not_utf8_is_refused_with_that_cause() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn other_sql_ascii_text_comes_back_byte_for_byte() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

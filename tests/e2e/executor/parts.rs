@@ -175,6 +175,7 @@ fn rows_that_are_there_are_never_overwritten_and_what_cannot_come_back_is_named(
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_transient_error_starts_a_table_over_and_never_costs_it_a_foreign_key() {
     let bucket = Bucket::new();
     let (server, backup) = store(18, &bucket);

@@ -123,6 +123,7 @@ fn the_only_database_that_a_provider_admits_is_replaced_from_any_other() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn pg_cron_comes_back_once_the_database_has_its_name_and_never_in_a_copy() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();
@@ -152,6 +153,7 @@ fn pg_cron_comes_back_once_the_database_has_its_name_and_never_in_a_copy() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn timescale_is_told_of_a_restore_and_its_tables_are_never_taken_apart() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

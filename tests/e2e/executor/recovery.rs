@@ -66,6 +66,7 @@ fn any_time_in_the_window_is_exact_and_any_other_is_refused_before_a_download() 
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn restore_points_and_visibility_records_neither_end_nor_break_a_replay() {
     let Archived {
         server,
@@ -91,6 +92,7 @@ fn restore_points_and_visibility_records_neither_end_nor_break_a_replay() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_time_just_before_a_drop_database_has_the_database() {
     for major in [13, 18] {
         let Archived { server, bucket, .. } = &archived(major);
@@ -108,6 +110,7 @@ fn a_time_just_before_a_drop_database_has_the_database() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn the_sources_settings_and_paths_neither_stop_the_copy_nor_reach_the_source() {
     for major in [13, 18] {
         let Archived {
@@ -219,6 +222,7 @@ fn damaged_or_missing_wal_never_passes_for_its_end() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn pieces_that_are_merged_during_a_recovery_are_found_in_their_segment() {
     let Archived {
         server,
@@ -294,6 +298,7 @@ fn stock_tools_recover_an_encrypted_archive() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn no_recovery_crosses_a_time_of_minimal_wal() {
     let mut server = Postgres::start_with(13, &format!("{BOUNDED_SLOTS}\nwal_keep_size = 200MB"));
     let bucket = Bucket::new();

@@ -178,6 +178,7 @@ fn pg_dump_is_ended_without_sending_a_cancel_request() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_client_program_that_loses_its_session_is_run_again() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();
@@ -270,6 +271,7 @@ fn a_backup_and_a_restore_start_over_when_the_server_restarts() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_recovery_conflict_on_a_standby_starts_the_backup_over() {
     let primary = Postgres::start_with(18, "max_standby_streaming_delay = 0");
     let bucket = Bucket::new();

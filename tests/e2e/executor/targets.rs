@@ -131,6 +131,7 @@ fn a_killed_restore_into_an_empty_database_is_cleared_unless_someone_has_written
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_large_object_that_was_stored_or_changed_after_a_killed_restore_is_never_deleted() {
     let bucket = Bucket::new();
     let (server, _) = with_an_owner(&bucket, "empty");

@@ -100,6 +100,7 @@ fn an_operator_backs_up_and_restores_and_gets_no_further() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_viewer_only_looks_and_an_admin_sets_things_up() {
     let namespace = Namespace::new();
     let bucket = Bucket::new();

@@ -75,6 +75,7 @@ fn a_mirror_and_a_new_filter_take_no_backups_place() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn status_and_latest_go_by_the_database_that_the_connection_points_at() {
     let Scene {
         namespace,
@@ -359,6 +360,7 @@ fn settings_that_are_applied_as_yaml_are_checked_and_checked_again_until_they_wo
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_database_that_backups_of_all_have_begun_to_leave_out_is_a_problem() {
     let Scene {
         namespace, server, ..

@@ -55,6 +55,7 @@ fn delete_asks_first_and_respects_a_pin_and_the_stores_minimum_age() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_command_that_another_write_overtakes_looks_again_and_so_sees_a_new_pin() {
     let Scene {
         namespace, bucket, ..
@@ -137,6 +138,7 @@ fn a_policy_deletes_the_data_unless_the_store_or_the_namespace_goes() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn data_that_another_object_stands_for_stays() {
     let Scene {
         namespace, bucket, ..

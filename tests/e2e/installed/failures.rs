@@ -230,6 +230,7 @@ fn a_run_that_is_cancelled_overdue_or_loses_its_job_fails_and_tidies_up() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_pod_that_runs_out_of_memory_says_so() {
     let scene = Scene::new(1);
     scene.server.sql(

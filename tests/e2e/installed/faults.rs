@@ -25,6 +25,7 @@ fn a_pod_that_dies_after_its_manifest_is_followed_by_one_that_reports_it() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_pod_that_dies_after_its_commit_is_followed_by_one_that_loads_nothing() {
     let scene = Scene::new(1);
     let gate = Gate::new(&["GET", "/data/"]);
@@ -72,6 +73,7 @@ fn a_backup_finishes_while_the_api_server_is_away() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_password_that_is_rotated_during_a_restore_is_picked_up() {
     let scene = Scene::new(1);
     let gate = Gate::new(&["GET", "/data/"]);
@@ -105,6 +107,7 @@ fn a_password_that_is_rotated_during_a_restore_is_picked_up() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn backups_of_one_connection_queue_up_and_a_restore_passes_them() {
     let scene = Scene::new(1);
     let gate = Gate::new(&["PUT", "toc.dat"]);

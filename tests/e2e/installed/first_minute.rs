@@ -252,6 +252,7 @@ fn a_check_that_fails_says_why_and_the_settings_can_be_given_again() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_connection_or_a_store_is_deleted_unless_a_schedule_needs_it_and_its_backups_stay() {
     let Scene {
         namespace, bucket, ..

@@ -165,6 +165,7 @@ fn a_sync_rebuilds_objects_with_their_marks_and_notices_what_is_gone() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_sync_says_why_it_cannot_or_finds_nothing() {
     let bucket = Bucket::new();
     let namespace = Namespace::new();

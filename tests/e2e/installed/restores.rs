@@ -221,6 +221,7 @@ fn the_template_refreshes_stagings_own_database_and_never_production() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_guard_that_cannot_be_created_is_listed_with_the_sql_that_finishes_it() {
     let server = Postgres::start(18);
     let bucket = Bucket::new();

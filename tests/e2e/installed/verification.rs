@@ -143,6 +143,7 @@ fn verification_says_which_of_its_tests_a_backup_fails() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn an_operators_extension_pg_cron_and_a_login_trigger_do_not_fail_a_verification() {
     let Scene {
         namespace, server, ..

@@ -6,6 +6,7 @@ use crate::harness::{
 };
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_cluster_is_backed_up_from_the_start_and_a_newer_major_starts_from_its_backup() {
     let namespace = Namespace::new();
     let bucket = Bucket::new();
