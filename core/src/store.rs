@@ -88,6 +88,74 @@ impl fmt::Display for S3Url {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Provider {
+    #[default]
+    S3,
+    Azure,
+}
+
+impl Provider {
+    pub fn is_s3(&self) -> bool {
+        *self == Self::S3
+    }
+
+    fn scheme(self) -> &'static str {
+        match self {
+            Self::S3 => "s3://",
+            Self::Azure => "az://",
+        }
+    }
+}
+
+/// A folder in any kind of store: `s3://BUCKET/KEY`, or `az://CONTAINER/KEY`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoreUrl {
+    pub provider: Provider,
+    /// In Azure, the container.
+    pub bucket: String,
+    /// With no slash at either end. Empty for the top of the bucket.
+    pub key: String,
+}
+
+impl StoreUrl {
+    pub fn new(provider: Provider, bucket: &str, key: &str) -> Result<Self, Failure> {
+        let S3Url { bucket, key } = S3Url::new(bucket, key)?;
+        Ok(Self {
+            provider,
+            bucket,
+            key,
+        })
+    }
+}
+
+impl FromStr for StoreUrl {
+    type Err = Failure;
+
+    fn from_str(text: &str) -> Result<Self, Failure> {
+        for provider in [Provider::S3, Provider::Azure] {
+            if let Some(rest) = text.strip_prefix(provider.scheme()) {
+                let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+                return Self::new(provider, bucket, key);
+            }
+        }
+        Err(Failure::new(
+            Reason::InvalidConfiguration,
+            "the URL does not start with s3:// or az://",
+            "write s3://BUCKET/PREFIX or az://CONTAINER/PREFIX; a service's own address is its \
+             endpoint",
+        ))
+    }
+}
+
+impl fmt::Display for StoreUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.key.is_empty() { "" } else { "/" };
+        let scheme = self.provider.scheme();
+        write!(f, "{scheme}{}{slash}{}", self.bucket, self.key)
+    }
+}
+
 pub fn check_endpoint(endpoint: &str) -> Result<(), Failure> {
     let cause = match url::Url::parse(endpoint) {
         Ok(url) if !url.username().is_empty() || url.password().is_some() => {

@@ -7,30 +7,30 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use aws_sdk_s3::primitives::{ByteStream, SdkBody};
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use tokio::sync::Notify;
 
 /// The HTTP client takes the next piece of a body when it has room for it, which shows progress.
-const PIECE_BYTES: usize = 128 << 10;
+pub(super) const PIECE_BYTES: usize = 128 << 10;
 
 /// The progress of one request's body.
 #[derive(Clone, Default)]
 pub(super) struct Progress(Arc<Notify>);
 
 impl Progress {
-    /// A body that reports to this. The SDK still sees its content, and so signs its hash.
-    pub fn body(&self, content: Bytes) -> ByteStream {
-        if content.len() <= PIECE_BYTES {
-            return content.into();
-        }
-        let pieces = Pieces {
+    /// A body that reports to this. `None` for one that is sent in a single piece.
+    pub fn pieces(&self, content: &Bytes) -> Option<Pieces> {
+        (content.len() > PIECE_BYTES).then(|| Pieces {
             rest: content.clone(),
             progress: self.clone(),
-        };
-        let in_pieces = move |_| SdkBody::from_body_1_x(pieces.clone());
-        ByteStream::new(SdkBody::from(content).map_preserve_contents(in_pieces))
+        })
+    }
+
+    /// Whether a piece has been sent since the last call.
+    #[cfg(test)]
+    pub fn has_moved(&self) -> bool {
+        futures::FutureExt::now_or_never(self.0.notified()).is_some()
     }
 
     /// Returns once there has been no progress for `limit`.
@@ -40,7 +40,7 @@ impl Progress {
 }
 
 #[derive(Clone)]
-struct Pieces {
+pub(super) struct Pieces {
     rest: Bytes,
     progress: Progress,
 }
@@ -67,30 +67,5 @@ impl Body for Pieces {
 
     fn size_hint(&self) -> SizeHint {
         SizeHint::with_exact(self.rest.len() as u64)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use futures::FutureExt;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_large_body_can_be_signed_and_reports_each_piece() {
-        let content = Bytes::from_iter((0..=u8::MAX).cycle().take(2 * PIECE_BYTES + 1));
-        let progress = Progress::default();
-        let body = progress.body(content.clone()).into_inner();
-        assert_eq!(body.bytes(), Some(&content[..]));
-        assert_eq!(body.content_length(), Some(content.len() as u64));
-
-        let mut stream = ByteStream::new(body);
-        let mut pieces = Vec::new();
-        while let Some(piece) = stream.try_next().await.unwrap() {
-            assert!(progress.0.notified().now_or_never().is_some());
-            pieces.push(piece);
-        }
-        assert_eq!(pieces.len(), 3);
-        assert_eq!(pieces.concat(), content);
     }
 }

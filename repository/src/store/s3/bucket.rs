@@ -7,14 +7,15 @@ use aws_sdk_s3::operation::list_objects_v2::ListObjectsV2Output;
 use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use pg_core::store::S3Url;
+use pg_core::store::{S3Url, StoreUrl};
 use pg_core::{Reason, Result};
 
-use super::client::{Limits, S3Client};
-use super::silence::Progress;
+use super::client::{self, S3Client};
 use super::{download, errors};
 use crate::store::interface::{self, Download, ETag, ObjectInfo, ObjectKind, ObjectStore, Upload};
+use crate::store::limits::Limits;
 use crate::store::location::Location;
+use crate::store::silence::Progress;
 
 const ENCODED_IN_A_COPY_SOURCE: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
@@ -23,7 +24,7 @@ const ENCODED_IN_A_COPY_SOURCE: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_');
 
 impl S3Client {
-    pub fn location(&self, url: &S3Url) -> Location {
+    pub fn location(&self, url: &StoreUrl) -> Location {
         let bucket = Bucket {
             client: self.clone(),
             name: url.bucket.clone(),
@@ -126,7 +127,7 @@ impl ObjectStore for Bucket {
                 .set_server_side_encryption(options.server_side_encryption.clone())
                 .set_ssekms_key_id(options.kms_key_id.clone())
                 .set_storage_class(storage_class.clone())
-                .body(progress.body(body.clone()))
+                .body(client::body(body.clone(), progress))
                 .send()
         };
         let written = self
@@ -220,7 +221,7 @@ impl ObjectStore for Bucket {
                 .upload_id(&upload.id)
                 .part_number(number)
                 .set_content_md5(self.client.content_md5(&part))
-                .body(progress.body(part.clone()))
+                .body(client::body(part.clone(), progress))
                 .send()
         };
         let written = self

@@ -3,52 +3,18 @@
 use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::time::Duration;
 
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::primitives::{ByteStream, SdkBody};
 use aws_sdk_s3::types::{ServerSideEncryption, StorageClass};
+use bytes::Bytes;
 use openssl::hash::{MessageDigest, hash};
-use pg_core::retry::Retry;
 use pg_core::store::S3Url;
-use pg_core::{Failure, Reason, Result, text};
+use pg_core::{Result, text};
 
 use super::errors::{self, Operation};
-use super::silence::Progress;
-
-/// How often a request may meet silence before the service is taken to be slow, and not cut off.
-const SHORT_WAITS: u32 = 2;
-/// How many times as long a slow service is waited for.
-const LONG_WAIT_FACTOR: u32 = 4;
-
-/// How long a request may stand still, and how long it is tried again.
-#[derive(Clone, Copy)]
-pub(super) struct Limits {
-    retry: Retry,
-    pub silence: Duration,
-}
-
-impl Limits {
-    pub const IMPATIENT: Self = Self {
-        retry: Retry::for_up_to(Duration::from_secs(8)).at_least(2),
-        silence: Duration::from_secs(10),
-    };
-
-    pub fn with_patience(patience: Duration) -> Self {
-        Self {
-            retry: Retry::for_up_to(patience).at_least(3),
-            silence: (patience / 6).clamp(Duration::from_secs(2), Duration::from_secs(30)),
-        }
-    }
-
-    /// The limit for a request that has met silence this many times before.
-    fn silence_after(self, silent_tries: u32) -> Duration {
-        if silent_tries < SHORT_WAITS {
-            self.silence
-        } else {
-            self.silence * LONG_WAIT_FACTOR
-        }
-    }
-}
+use crate::store::limits::{Limits, is_transient};
+use crate::store::silence::Progress;
 
 /// What each request that creates an object asks for.
 #[derive(Clone, Default)]
@@ -93,7 +59,7 @@ impl S3Client {
         self.send_with_body(verb, url, |_| request()).await
     }
 
-    /// As `send`, for a request that takes its body from [`Progress::body`].
+    /// As `send`, for a request that takes its body from [`body`].
     pub(super) async fn send_with_body<T, E, F>(
         &self,
         verb: &str,
@@ -152,20 +118,43 @@ impl S3Client {
     }
 }
 
-fn is_transient(failure: &Failure) -> bool {
-    failure.reason == Reason::StoreUnreachable
+/// A body that reports its progress. The SDK still sees its content, and so signs its hash.
+pub(super) fn body(content: Bytes, progress: &Progress) -> ByteStream {
+    let Some(pieces) = progress.pieces(&content) else {
+        return content.into();
+    };
+    let in_pieces = move |_| SdkBody::from_body_1_x(pieces.clone());
+    ByteStream::new(SdkBody::from(content).map_preserve_contents(in_pieces))
 }
-
 #[cfg(test)]
 mod tests {
     use pg_core::retry::DEFAULT_PATIENCE;
 
     use super::*;
+    use crate::store::silence::PIECE_BYTES;
 
     #[test]
     fn silence_is_noticed_within_a_minute_and_a_slow_service_gets_a_longer_last_try() {
         let limits = Limits::with_patience(DEFAULT_PATIENCE);
         let seconds = [0, 1, 2].map(|tries| limits.silence_after(tries).as_secs());
         assert_eq!(seconds, [30, 30, 120]);
+    }
+
+    #[tokio::test]
+    async fn a_large_body_can_be_signed_and_reports_each_piece() {
+        let content = Bytes::from_iter((0..=u8::MAX).cycle().take(2 * PIECE_BYTES + 1));
+        let progress = Progress::default();
+        let body = body(content.clone(), &progress).into_inner();
+        assert_eq!(body.bytes(), Some(&content[..]));
+        assert_eq!(body.content_length(), Some(content.len() as u64));
+
+        let mut stream = ByteStream::new(body);
+        let mut pieces = Vec::new();
+        while let Some(piece) = stream.try_next().await.unwrap() {
+            assert!(progress.has_moved());
+            pieces.push(piece);
+        }
+        assert_eq!(pieces.len(), 3);
+        assert_eq!(pieces.concat(), content);
     }
 }

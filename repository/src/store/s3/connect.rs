@@ -24,9 +24,9 @@ use pg_core::credential::Credential;
 use pg_core::store::{Addressing, check_endpoint, default_region};
 use pg_core::{Failure, Reason, Result};
 
-use super::client::{Limits, S3Client, WriteOptions};
+use super::client::{S3Client, WriteOptions};
+use crate::store::limits::{CONNECT_TIMEOUT, Limits};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// A cloud's identity agent is on the node, at one of these addresses, where no proxy can reach it.
 const NEVER_BY_PROXY: &str = "169.254.0.0/16,fd00:ec2::/32";
 

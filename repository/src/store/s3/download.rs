@@ -9,9 +9,7 @@ use pg_core::store::S3Url;
 
 use super::client::S3Client;
 use crate::store::interface::Download;
-
-/// How often a body may break off at the same byte.
-const BODY_TRIES: usize = 10;
+use crate::store::limits::BODY_TRIES;
 
 pub(super) async fn start(client: &S3Client, url: S3Url) -> Result<Option<Download>> {
     let Some(object) = get_from(client, &url, 0).await? else {

@@ -5,7 +5,6 @@ mod client;
 mod connect;
 mod download;
 mod errors;
-mod silence;
 
 pub use client::S3Client;
 pub use connect::{AccessKey, S3Settings};
