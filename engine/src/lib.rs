@@ -5,6 +5,7 @@ pub mod as_of;
 pub mod backup;
 pub mod check;
 pub mod contents;
+pub mod copy;
 pub mod examine;
 pub mod inventory;
 pub mod physical;

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use pg_core::{Failure, Result};
 use serde_json::json;
 
-use crate::format::layout::{self, MANIFEST, MARKS, STARTED, SWEPT};
+use crate::format::layout::{self, COPIED, MANIFEST, MARKS, STARTED, SWEPT};
 use crate::format::manifest::Started;
 use crate::marks::{self, Mark, Verdict};
 use crate::store::Location;
@@ -57,7 +57,16 @@ impl BackupFolder {
 
     /// The start marker. `None` if it is missing or cannot be parsed.
     pub async fn started(&self) -> Result<Option<Started>> {
-        let json = self.location.join(STARTED).read(MAX_STARTED_BYTES).await?;
+        self.marker(STARTED).await
+    }
+
+    /// The run that copied the backup here, if one did.
+    pub async fn copied(&self) -> Result<Option<Started>> {
+        self.marker(COPIED).await
+    }
+
+    async fn marker(&self, name: &str) -> Result<Option<Started>> {
+        let json = self.location.join(name).read(MAX_STARTED_BYTES).await?;
         Ok(json.and_then(|json| serde_json::from_slice(&json).ok()))
     }
 

@@ -4,6 +4,7 @@
 //! does no I/O. The other modules combine the two: they find, read, write and remove backups.
 
 pub mod catalog;
+pub mod copy;
 pub mod encryption;
 pub mod folder;
 pub mod format;

@@ -202,11 +202,11 @@ fn lists_the_same_chunks(toc: &Toc, database: &Database) -> bool {
         })
 }
 
-fn missing(path: &str) -> Failure {
+pub(crate) fn missing(path: &str) -> Failure {
     damaged(format!("{path} is missing"))
 }
 
-fn compare(path: &str, found: &Stored, expected: &Stored) -> Result<()> {
+pub(crate) fn compare(path: &str, found: &Stored, expected: &Stored) -> Result<()> {
     if found.bytes < expected.bytes {
         return Err(damaged(format!(
             "{path} has only {} of its {} bytes",

@@ -145,28 +145,36 @@ impl Sweep<'_> {
         if folder.has_manifest().await? {
             return Ok(None);
         }
-        let started = folder.started().await?;
+        let started = match folder.copied().await? {
+            Some(copied) => Some(copied),
+            None => folder.started().await?,
+        };
         if !started.is_some_and(|started| self.is_abandoned(&started, Utc::now())) {
             return Ok(None);
         }
-        // Checked before the marker too, so that a folder that stays gets a marker only in a race.
-        if !may_be_swept(&folder.paths().await?) {
-            return Ok(None);
-        }
-        let marker = serde_json::json!({"at": Utc::now()}).to_string();
-        folder.location.join(SWEPT).put_metadata(marker).await?;
-        let paths = folder.paths().await?;
-        if !may_be_swept(&paths) {
-            return Ok(None);
-        }
-        // Some stores cannot list unfinished uploads, and some credentials may not.
-        let uploads = folder.location.unfinished_uploads().await;
-        for upload in uploads.unwrap_or_default() {
-            folder.location.store().abort_upload(&upload).await?;
-        }
-        delete_in_order(&folder, paths).await?;
-        Ok(Some(folder))
+        Ok(sweep(&folder).await?.then_some(folder))
     }
+}
+
+/// Removes an attempt, unless it turns out to be finished. Returns true if it did.
+pub(crate) async fn sweep(folder: &BackupFolder) -> Result<bool> {
+    // Checked before the marker too, so that a folder that stays gets a marker only in a race.
+    if !may_be_swept(&folder.paths().await?) {
+        return Ok(false);
+    }
+    let marker = serde_json::json!({"at": Utc::now()}).to_string();
+    folder.location.join(SWEPT).put_metadata(marker).await?;
+    let paths = folder.paths().await?;
+    if !may_be_swept(&paths) {
+        return Ok(false);
+    }
+    // Some stores cannot list unfinished uploads, and some credentials may not.
+    let uploads = folder.location.unfinished_uploads().await;
+    for upload in uploads.unwrap_or_default() {
+        folder.location.store().abort_upload(&upload).await?;
+    }
+    delete_in_order(folder, paths).await?;
+    Ok(true)
 }
 
 fn may_be_swept(paths: &[String]) -> bool {

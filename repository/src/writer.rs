@@ -27,7 +27,7 @@ const IN_FLIGHT_BYTES: usize = 32 << 20;
 const SMALLEST_CHUNK_BYTES: usize = IN_FLIGHT_BYTES / 64;
 const COPIES_AT_ONCE: usize = 16;
 /// Shorter than a pod's termination grace period.
-const TIME_TO_DISCARD: Duration = Duration::from_secs(40);
+pub(crate) const TIME_TO_DISCARD: Duration = Duration::from_secs(40);
 
 pub struct BackupWriter {
     folder: BackupFolder,
@@ -276,7 +276,7 @@ impl BackupWriter {
 
     /// A pod that Kubernetes has given up on may still be running, while the run's next pod sweeps
     /// its folder.
-    async fn check_not_swept(&self) -> Result<()> {
+    pub(crate) async fn check_not_swept(&self) -> Result<()> {
         if !self.may_delete {
             return Ok(());
         }
@@ -336,6 +336,6 @@ impl BackupWriter {
 
 /// The size of every part of an object. Some stores want equal parts, and some take only 1,000.
 /// One part is in memory at a time, which is the reason for the upper bound.
-fn part_size(expected_bytes: i64) -> usize {
+pub(crate) fn part_size(expected_bytes: i64) -> usize {
     (expected_bytes / 500).clamp(8 << 20, 64 << 20) as usize
 }

@@ -10,6 +10,8 @@ pub const MANIFEST: &str = "manifest.json";
 pub const SUMS: &str = "SHA256SUMS";
 /// Written by a sweep before it removes an attempt, so that a writer that is still alive gives up.
 pub const SWEPT: &str = "swept.json";
+/// Like `started.json`, for the run that copied the backup here from another store.
+pub const COPIED: &str = "copied.json";
 pub const MARKS: &str = "marks/";
 pub const ROLES: &str = "roles.sql";
 /// How `database.sql` names its database. psql fills in the one that it is connected to.

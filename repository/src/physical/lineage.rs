@@ -122,6 +122,21 @@ impl LineageFolder {
         self.location.name()
     }
 
+    /// True if it has no WAL, and each of its base backups was copied here from another store.
+    pub(crate) async fn has_only_copies(&self) -> Result<bool> {
+        for folder in [PIECES, WAL] {
+            if !self.location.join(folder).paths("").await?.is_empty() {
+                return Ok(false);
+            }
+        }
+        for base in self.bases().list().await? {
+            if base.has_manifest().await? && base.copied().await?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// A folder for a new attempt at a base backup. Nothing is written yet.
     pub fn new_base(&self, started_at: DateTime<Utc>, name: &str) -> BackupFolder {
         self.base(&layout::folder(started_at, name, rand::random()))
@@ -341,4 +356,9 @@ impl BackupFolder {
     pub fn as_source(&self) -> ConnectionFolder {
         ConnectionFolder::new(self.location.clone())
     }
+}
+
+/// The path of a base backup's folder, below that of its connection.
+pub(crate) fn path_of_a_base(lineage: &str, name: &str) -> String {
+    format!("{PHYSICAL}/{lineage}/{BASES}/{name}")
 }

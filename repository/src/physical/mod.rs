@@ -8,6 +8,6 @@ mod packing;
 
 pub use self::base::{BaseReader, BaseWriter};
 pub use self::events::IndexSpan;
-pub(crate) use self::lineage::is_path_of_a_base;
 pub use self::lineage::{Gap, LineageFolder};
+pub(crate) use self::lineage::{is_path_of_a_base, path_of_a_base};
 pub use self::packing::Packed;
