@@ -88,6 +88,16 @@ pub struct PostgresConnectionSpec {
     /// How backups of this server are verified.
     #[serde(default)]
     pub verification: Verification,
+    /// The name of a Secret that says whom to tell about failures. Its key `webhook` has a URL that
+    /// takes Slack's JSON. Its key `ping` has a URL that is called after each good backup, and with
+    /// /fail after a failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub notify_secret: Option<String>,
+    /// Why no BackupPolicy is to back up this connection. The policy's status shows this text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 200))]
+    pub opt_out: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

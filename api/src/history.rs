@@ -15,13 +15,13 @@ pub struct History<'a>(pub Vec<&'a Backup>);
 
 impl<'a> History<'a> {
     /// Backups are sorted by their start, because their data is from that time. A backup comes
-    /// before an import of its copy.
+    /// before its copies.
     pub fn new(backups: impl IntoIterator<Item = &'a Backup>) -> Self {
         let mut backups = Vec::from_iter(backups);
         backups.sort_by_key(|backup| {
             Reverse((
                 backup.started_at(),
-                !backup.is_import(),
+                backup.is_original(),
                 backup.created_at(),
                 &backup.metadata.name,
             ))
@@ -69,9 +69,10 @@ impl<'a> History<'a> {
                 );
                 let is_cleared = stores_with_full_pass.contains(&store)
                     || (shows_in_hashes && stores_with_hash_pass.contains(&store));
-                // A mirror is seldom verified. So a failure that was imported with a copy is
+                // A mirror is seldom verified. So a failure that a copy has from its original is
                 // cleared by a full verification in any store.
-                let is_outdated_copy = backup.is_import() && !stores_with_full_pass.is_empty();
+                let is_inherited = backup.is_import() || (backup.is_copy() && !shows_in_hashes);
+                let is_outdated_copy = is_inherited && !stores_with_full_pass.is_empty();
                 if !is_cleared && !is_outdated_copy {
                     return Some((backup, failure));
                 }

@@ -135,6 +135,10 @@ pub trait Run: Object {
             .map_or(Timestamp::UNIX_EPOCH, |time| time.0)
     }
 
+    fn completed_at(&self) -> Option<Timestamp> {
+        Some(self.run_status()?.completed_at.as_ref()?.0)
+    }
+
     fn deadline(&self) -> Timestamp {
         let allowed = SignedDuration::from_secs(self.settings().deadline_seconds);
         self.created_at()

@@ -80,6 +80,20 @@ pub struct BackupScheduleSpec {
     /// Verify backups after they succeed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verify>,
+    /// Copy each backup to a second store after it succeeds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_to: Option<CopyTo>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CopyTo {
+    /// The BackupStore, in the same namespace, that gets the copies.
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub store: String,
+    /// Which copies to keep. By default the schedule's rules apply, and count the copies apart from
+    /// the originals. If this is set and has no rule, all copies are kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
 }
 
 pub fn default_time_zone() -> String {
@@ -142,7 +156,8 @@ impl Default for Verify {
 pub struct ScheduleStatus {
     /// `Ready` is true when the CronJob exists, and the connection and the store have passed their
     /// checks. `UpToDate` is false when a backup that was due is missing or has failed. `Verified`
-    /// appears only while a failed verification stops pruning, and is then false.
+    /// appears only while a failed verification stops pruning, and is then false. `Copied` is false
+    /// when the newest good backup cannot be copied.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -231,10 +246,29 @@ impl BackupSchedule {
     /// False for a copy of one of its backups in another store, and for a backup from before the
     /// schedule changed its store.
     pub fn has_made(&self, backup: &Backup) -> bool {
+        let is_copy_in_progress = backup.is_copy() && backup.written_folder().is_none();
         backup.spec.schedule == self.metadata.name
+            && !is_copy_in_progress
             && backup.spec.store == self.spec.backup.store
             && backup.metadata.namespace == self.metadata.namespace
             && !backup.is_foreign()
+    }
+
+    /// True for a copy that this schedule made in its second store, or tried to make.
+    pub fn has_copied(&self, backup: &Backup) -> bool {
+        let second_store = self.spec.copy_to.as_ref().map(|copy_to| &copy_to.store);
+        backup.spec.schedule == self.metadata.name
+            && Some(&backup.spec.store) == second_store
+            && backup.spec.store != self.spec.backup.store
+            && backup.metadata.namespace == self.metadata.namespace
+            && !backup.is_foreign()
+    }
+
+    /// The rules for its copies.
+    pub fn retention_of_copies(&self) -> &Retention {
+        let copy_to = self.spec.copy_to.as_ref();
+        let own = copy_to.and_then(|copy_to| copy_to.retention.as_ref());
+        own.unwrap_or(&self.spec.retention)
     }
 
     pub fn conditions(&self) -> &[Condition] {

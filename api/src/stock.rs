@@ -24,7 +24,11 @@ pub fn commands(backup: &Backup, store: Option<&BackupStoreSpec>) -> Vec<String>
         return Vec::new();
     };
     let endpoint = store.and_then(|store| store.endpoint.as_deref());
-    let mut commands = vec![download(url, endpoint), CHECK.into()];
+    let download = match url.strip_prefix("az://") {
+        Some(path) => download_from_azure(path, store),
+        None => download(url, endpoint),
+    };
+    let mut commands = vec![download, CHECK.into()];
     if status.encrypted {
         commands.push(DECRYPT.into());
     }
@@ -42,6 +46,20 @@ fn download(url: &str, endpoint: Option<&str>) -> String {
     };
     let url = shell_word(url);
     format!("aws s3 cp{endpoint_option} --recursive --only-show-errors {url} backup")
+}
+
+/// With `env-auth`, rclone takes the login of `az login`, or the `AZURE_*` variables.
+fn download_from_azure(path: &str, store: Option<&BackupStoreSpec>) -> String {
+    let account = store.and_then(|store| store.account.as_deref());
+    let account = account.unwrap_or("ACCOUNT");
+    let mut command = format!("rclone copy --azureblob-env-auth --azureblob-account {account}");
+    if let Some(endpoint) = store.and_then(|store| store.endpoint.as_deref()) {
+        command += &format!(" --azureblob-endpoint {}", shell_word(endpoint));
+    }
+    format!(
+        "{command} {} backup",
+        shell_word(&format!(":azureblob:{path}"))
+    )
 }
 
 fn restore(database: &str) -> [String; 4] {

@@ -2,6 +2,7 @@
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::{CustomResource, ResourceExt};
+use pg_core::store::{Provider, StoreUrl};
 use pg_core::{Failure, Reason, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,8 +25,8 @@ pub use crate::released::in_store::*;
     shortname = "pgstore",
     category = "pg",
     status = "SettingsStatus",
-    doc = "An S3 bucket that holds backups. Anyone who can create or edit one can read the \
-           namespace's Secrets.",
+    doc = "An S3 bucket or an Azure container that holds backups. Anyone who can create or edit \
+           one can read the namespace's Secrets.",
     printcolumn(name = "Bucket", type_ = "string", json_path = ".spec.bucket"),
     printcolumn(name = "Prefix", type_ = "string", json_path = ".spec.prefix"),
     printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"),
@@ -53,14 +54,21 @@ pub use crate::released::in_store::*;
                 cloud identity"
 }]))]
 pub struct BackupStoreSpec {
-    /// The bucket's name. The bucket must already exist.
+    /// `S3` is AWS, or any service that is compatible with it. `Azure` is Azure Blob Storage.
+    #[serde(default, skip_serializing_if = "Provider::is_s3")]
+    pub provider: Provider,
+    /// For Azure: the storage account. By default, it is the Secret's AZURE_STORAGE_ACCOUNT.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^[a-z0-9]{3,24}$"))]
+    pub account: Option<String>,
+    /// The name of the bucket, or of the container. It must already exist.
     #[schemars(length(min = 1, max = 255))]
     pub bucket: String,
     /// A folder in the bucket. Backups go to PREFIX/NAMESPACE/CONNECTION/.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 400))]
     pub prefix: Option<String>,
-    /// The URL of an S3-compatible service. Leave it out for AWS.
+    /// The URL of the service. Leave it out for AWS, and for Azure's public cloud.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 400))]
     pub endpoint: Option<String>,
@@ -72,7 +80,7 @@ pub struct BackupStoreSpec {
     /// certificate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca: Option<CaSecret>,
-    /// The URL of an HTTP proxy to reach S3 through.
+    /// The URL of an HTTP proxy to reach the service through.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 400))]
     pub proxy: Option<String>,
@@ -80,8 +88,8 @@ pub struct BackupStoreSpec {
     #[serde(default = "default_region")]
     #[schemars(length(max = 63), regex(pattern = r"^[-_a-zA-Z0-9]+$"))]
     pub region: String,
-    /// The Secret, in this namespace, that has the access keys. Without it the AWS SDK looks for a
-    /// cloud identity.
+    /// The Secret, in this namespace, that has the access keys. For Azure it has
+    /// AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN. Without it, the Jobs use a cloud identity.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<KeysSecret>,
     /// An existing service account for the Jobs, instead of the one that the controller creates.
@@ -127,7 +135,7 @@ pub struct KeysSecret {
     /// The Secret's name.
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub name: String,
-    /// The names of the keys in the Secret.
+    /// The names of the keys in the Secret, for S3.
     #[serde(default)]
     pub keys: AccessKeys,
 }
@@ -157,12 +165,20 @@ impl Default for AccessKeys {
 }
 
 impl BackupStoreSpec {
+    /// The folder that holds all its backups.
+    pub fn root(&self) -> Result<StoreUrl, Failure> {
+        let prefix = self.prefix.as_deref().unwrap_or_default();
+        StoreUrl::new(self.provider, &self.bucket, prefix)
+    }
+
+    /// As [`Self::root`], for a caller that knows only S3.
     pub fn url(&self) -> Result<S3Url, Failure> {
-        S3Url::new(&self.bucket, self.prefix.as_deref().unwrap_or_default())
+        self.root()?.to_string().parse()
     }
 
     pub fn validate(&self) -> Result<(), Failure> {
-        self.url()?;
+        self.root()?;
+        self.require_settings_of_its_provider()?;
         self.encryption.validate()?;
         if let Some(proxy) = &self.proxy {
             check_endpoint(proxy).map_err(|failure| Failure {
@@ -174,6 +190,28 @@ impl BackupStoreSpec {
             check_endpoint(endpoint)?;
         }
         Ok(())
+    }
+
+    fn require_settings_of_its_provider(&self) -> Result<(), Failure> {
+        let has_settings_of_s3 = self.addressing.is_some()
+            || self.storage_class.is_some()
+            || self.encryption.server_side.is_some();
+        let (cause, hint) = match self.provider {
+            Provider::S3 if self.account.is_some() => (
+                "only a store in Azure has an account",
+                "leave it out, or write the URL as az://CONTAINER/PREFIX",
+            ),
+            Provider::Azure if has_settings_of_s3 => (
+                "addressing, a storage class and server-side encryption are only for S3",
+                "leave them out: Azure takes the tier and the encryption from the account",
+            ),
+            Provider::Azure if self.secret.is_none() && self.account.is_none() => (
+                "a store with a workload identity must name its storage account",
+                "add --account NAME",
+            ),
+            _ => return Ok(()),
+        };
+        Err(Failure::new(Reason::InvalidConfiguration, cause, hint))
     }
 }
 

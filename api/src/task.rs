@@ -8,6 +8,7 @@ use crate::cluster::recovery::Recovery;
 use crate::condition::{CheckedContents, CheckedServer, Slot};
 use crate::connection::PostgresConnectionSpec;
 use crate::inspection::Inspection;
+use crate::notification::Notice;
 use crate::restore::RestoreSpec;
 use crate::store::BackupStoreSpec;
 use crate::verification::Depth;
@@ -26,6 +27,10 @@ pub mod mounts {
     pub const CLIENT_CERTIFICATE: &str = "/var/run/kubectl-pg/client-certificate";
     pub const STORE: &str = "/var/run/kubectl-pg/store";
     pub const STORE_CA: &str = "/var/run/kubectl-pg/store-ca";
+    /// The same two, for the store that a copy reads.
+    pub const SOURCE_STORE: &str = "/var/run/kubectl-pg/source-store";
+    pub const SOURCE_STORE_CA: &str = "/var/run/kubectl-pg/source-store-ca";
+    pub const NOTIFY: &str = "/var/run/kubectl-pg/notify";
     pub const IDENTITY: &str = "/var/run/kubectl-pg/identity";
     pub const REPLICATION_LOGIN: &str = "/var/run/kubectl-pg/replication-login";
 
@@ -56,6 +61,13 @@ pub struct Task {
 #[serde(rename_all = "camelCase")]
 pub enum Work {
     Backup(BackupSpec),
+    /// The task's store gets the copy.
+    Copy {
+        /// The original's folder, and its store.
+        url: String,
+        from: Box<BackupStoreSpec>,
+        spec: BackupSpec,
+    },
     Restore {
         url: String,
         spec: RestoreSpec,
@@ -144,6 +156,11 @@ pub enum Chore {
     DropSlot {
         slot: String,
     },
+    /// Of the task's store, only `pod` is used.
+    Notify {
+        secret: String,
+        notice: Notice,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -204,6 +221,23 @@ impl Work {
 }
 
 impl Task {
+    /// The stores that its pod reaches.
+    pub fn stores(&self) -> Vec<&BackupStoreSpec> {
+        match &self.work {
+            Work::Copy { from, .. } => vec![&self.store, from],
+            _ => vec![&self.store],
+        }
+    }
+
+    /// The existing service account that its pod runs as. A store that has no Secret depends on it.
+    pub fn service_account(&self) -> Option<&str> {
+        let mut stores = self.stores();
+        stores.sort_by_key(|store| store.secret.is_some());
+        stores
+            .iter()
+            .find_map(|store| store.service_account_name.as_deref())
+    }
+
     pub fn to_variable(&self) -> String {
         to_variable(self)
     }

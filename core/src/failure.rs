@@ -79,6 +79,9 @@ pub enum Reason {
     ArchiverDown,
     ArchiveBehind,
     ArchiveGap,
+    // These are problems of a connection's notifications.
+    EndpointUnreachable,
+    EndpointRefused,
 }
 
 impl Reason {

@@ -176,9 +176,10 @@ impl WalArchive {
             && self.spec.store == other.spec.store
     }
 
-    /// True for any base backup in its folder, whoever asked for it.
+    /// True for any base backup in its folder, whoever asked for it. A copy is of another store's WAL.
     pub fn has_base(&self, backup: &Backup) -> bool {
         backup.is_physical()
+            && !backup.is_copy()
             && !backup.is_foreign()
             && backup.metadata.namespace == self.metadata.namespace
             && backup.spec.connection == self.spec.connection

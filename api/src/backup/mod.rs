@@ -1,5 +1,6 @@
 //! Backup: one run that copies databases to a store, and the record of its result.
 
+mod copy;
 mod location;
 mod result;
 mod spec;

@@ -115,7 +115,7 @@ impl Backup {
         }
         // An earlier release did not record it. A backup that selects no database takes that one.
         let selection = &self.spec.selection;
-        if self.is_import() || selection.all_databases || !selection.databases.is_empty() {
+        if !self.is_original() || selection.all_databases || !selection.databases.is_empty() {
             return None;
         }
         Some(&status.databases.first()?.name)

@@ -54,6 +54,9 @@ use crate::run::{Run, RunSettings, RunStatus};
 #[schemars(extend("x-kubernetes-validations" = [(selection_rule()), {
     "rule": "!has(self.folder) || self.folder.split('/', 3)[1] == self.connection",
     "message": "the middle part of folder must be the connection"
+}, {
+    "rule": "!(has(self.copyOf) && (has(self.folder) || has(self.archive)))",
+    "message": "a copy has no folder and no archive"
 }]))]
 pub struct BackupSpec {
     /// The PostgresConnection, in this namespace, to back up.
@@ -90,6 +93,11 @@ pub struct BackupSpec {
         )
     )]
     pub folder: Option<String>,
+    /// Another Backup of the same connection and method. If this is set, the server is not read:
+    /// that backup is copied to `store`, and every hash is checked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
+    pub copy_of: Option<String>,
     /// While this is true, the backup's data is never deleted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keep: bool,

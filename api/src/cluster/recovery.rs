@@ -100,6 +100,10 @@ impl Recovery {
                 && allows(&self.store, &backup.spec.store)
                 && allows(&self.namespace, backup.source_namespace())
         });
+        // A copy has no WAL beside it, so it serves only if there is nothing else.
+        if bases.iter().any(|base| !base.is_copy()) {
+            bases.retain(|base| !base.is_copy());
+        }
         require_one(
             "connections",
             "--from",

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::statement::{CHECKED, failure, find, find_ready};
+use crate::notification::Notifications;
 
 /// Whether the settings are valid, and what their last check found.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,6 +38,10 @@ pub struct SettingsStatus {
     /// For a connection: when its spec last changed to another server or database.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<Address>,
+    /// For a connection that has `notifySecret`: what has been reported. The result of the last
+    /// delivery is in the `Notified` condition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notifications: Option<Notifications>,
 }
 
 impl SettingsStatus {

@@ -12,6 +12,10 @@ pub const VERIFIED: &str = "Verified";
 pub const DATA_DELETED: &str = "DataDeleted";
 /// On a schedule: whether the backup that was last due has succeeded.
 pub const UP_TO_DATE: &str = "UpToDate";
+/// On a schedule that has `copyTo`: whether its newest good backup has been copied.
+pub const COPIED: &str = "Copied";
+/// On a connection: whether its last notification was delivered.
+pub const NOTIFIED: &str = "Notified";
 /// On a store: whether its last sync succeeded.
 pub const SYNCED: &str = "Synced";
 /// On a connection or a store: whether it worked when a Job last tried it.
@@ -119,6 +123,10 @@ pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition
 
 pub fn is_true(conditions: &[Condition], kind: &str) -> bool {
     find(conditions, kind).is_some_and(|found| found.status == "True")
+}
+
+pub fn is_false(conditions: &[Condition], kind: &str) -> bool {
+    find(conditions, kind).is_some_and(|found| found.status == "False")
 }
 
 pub fn find_ready(conditions: &[Condition]) -> Option<&Condition> {

@@ -1,5 +1,7 @@
 //! Why a backup that succeeded may still not protect its connection.
 
+use pg_core::Reason;
+
 use super::subject::Subject;
 use crate::backup::Backup;
 use crate::condition::CheckedContents;
@@ -57,12 +59,24 @@ pub fn gap_of_store(backup: &Backup, stores: &[&BackupStore]) -> Option<Gap> {
     let Some(store) = store else {
         return Some(Gap::StoreDeleted);
     };
-    let root = store.spec.url();
+    let root = store.spec.root();
     if !root.is_ok_and(|root| root.to_string() == coverage.root) {
         return Some(Gap::StoreMoved);
     }
-    let contents = store.status.as_ref()?.contents.as_ref()?;
-    contents.lacks(backup).then_some(Gap::NotInBucket)
+    let status = store.status.as_ref()?;
+    let problem = status.problem_since(backup.created_at());
+    let has_no_bucket = problem.is_some_and(|problem| problem.reason == Reason::BucketNotFound);
+    let is_not_listed = status
+        .contents
+        .as_ref()
+        .is_some_and(|listed| listed.lacks(backup));
+    let was_checked_since = backup.completed_at().is_some_and(|completed_at| {
+        status
+            .check
+            .as_ref()
+            .is_some_and(|check| check.at.0 > completed_at)
+    });
+    (is_not_listed || (has_no_bucket && was_checked_since)).then_some(Gap::NotInBucket)
 }
 
 impl CheckedContents {
@@ -72,11 +86,9 @@ impl CheckedContents {
         if backup.is_physical() {
             return false;
         }
-        let completed_at = backup
-            .run_status()
-            .and_then(|status| status.completed_at.as_ref());
+        let completed_at = backup.completed_at();
         let existed_before_listing =
-            completed_at.is_some_and(|at| at.0.max(backup.created_at()) < self.at.0);
+            completed_at.is_some_and(|at| at.max(backup.created_at()) < self.at.0);
         let folder = backup
             .written_folder()
             .and_then(|path| path.rsplit('/').next())

@@ -47,6 +47,8 @@ impl<'a> Protection<'a> {
                 Some(coverage) => {
                     gap_of_data(&coverage, &subject).or_else(|| gap_of_store(backup, stores?))
                 }
+                // A copy that is missing takes nothing away from its original.
+                None if backup.is_copy() => continue,
                 None if Extent::of(backup).includes(subject.extent) => None,
                 None => Some(Gap::Partial),
             };
@@ -82,5 +84,18 @@ impl<'a> History<'a> {
             .collect();
         backups.retain(|&backup| counted.contains(&std::ptr::from_ref(backup)));
         Self::new(backups)
+    }
+}
+
+impl Protection<'_> {
+    /// How many stores have the newest good backup.
+    pub fn copies(&self) -> usize {
+        let Some(newest) = self.history.last_success() else {
+            return 0;
+        };
+        let good = self.history.0.iter().filter(|backup| backup.is_good());
+        let copies = good.filter(|backup| backup.has_the_data_of(newest));
+        let urls: HashSet<_> = copies.flat_map(|backup| backup.restorable_url()).collect();
+        urls.len()
     }
 }

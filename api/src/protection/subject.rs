@@ -69,7 +69,7 @@ impl<'a> Observation<'a> {
     fn of_backup(backup: &'a Backup) -> Option<Self> {
         // An import may come from another Kubernetes cluster that has a connection of the same
         // name.
-        if backup.is_import() {
+        if !backup.is_original() {
             return None;
         }
         let coverage = Coverage::of(backup)?;

@@ -53,6 +53,37 @@ fn parse_count(text: &str) -> Result<i32, String> {
     i32::try_from(count).map_err(|_| format!("must be at most {}", i32::MAX))
 }
 
+/// From `daily=30,monthly=12`, or `all`.
+impl std::str::FromStr for Retention {
+    type Err = String;
+
+    fn from_str(typed: &str) -> Result<Self, String> {
+        let mut retention = Self::default();
+        let typed = typed.trim().to_lowercase();
+        if typed == "all" {
+            return Ok(retention);
+        }
+        let usage = "write all, or rules such as daily=30,monthly=12; the rules are last, hourly, \
+                     daily, weekly, monthly and yearly";
+        for rule in typed.split(',') {
+            let (name, count) = rule.split_once('=').ok_or(usage)?;
+            let field = match name.trim() {
+                "last" => &mut retention.keep_last,
+                "hourly" => &mut retention.keep_hourly,
+                "daily" => &mut retention.keep_daily,
+                "weekly" => &mut retention.keep_weekly,
+                "monthly" => &mut retention.keep_monthly,
+                "yearly" => &mut retention.keep_yearly,
+                _ => return Err(usage.into()),
+            };
+            if field.replace(parse_count(count.trim())?).is_some() {
+                return Err(format!("{} is given twice", name.trim()));
+            }
+        }
+        Ok(retention)
+    }
+}
+
 impl Retention {
     /// The rules that are set. None has counted a backup yet.
     pub(super) fn rules<'a>(&self) -> Vec<Rule<'a>> {
