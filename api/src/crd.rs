@@ -9,6 +9,7 @@ use crate::backup::Backup;
 use crate::cluster::PostgresCluster;
 use crate::connection::PostgresConnection;
 use crate::names;
+use crate::policy::{self, BackupPolicy};
 use crate::restore::Restore;
 use crate::schedule::BackupSchedule;
 use crate::store::BackupStore;
@@ -54,7 +55,26 @@ pub fn of_backups() -> Vec<Value> {
         run_definition::<Restore>(),
         definition::<BackupSchedule>(),
         of_archives(),
+        of_policies(),
     ]
+}
+
+/// A policy's name is limited, because it is a label's value.
+pub fn of_policies() -> Value {
+    let mut policy = definition::<BackupPolicy>();
+    let message = "a policy's name has up to 30 lower-case letters, digits and '-'";
+    let rule = "self.metadata.name.matches('^[-a-z0-9]{1,30}$')";
+    add_rule(policy.pointer_mut(ROOT), rule.into(), message);
+    policy
+}
+
+/// For a controller that watches only some namespaces. It would never see a policy, so the API
+/// server has to refuse one.
+pub fn of_refused_policies() -> Value {
+    let mut policy = of_policies();
+    let spec = policy.pointer_mut(&format!("{ROOT}/properties/spec"));
+    add_rule(spec, "false".into(), policy::NOT_WITH_WATCH);
+    policy
 }
 
 /// An archive's name is limited, because those of its Deployment and its schedule begin with it.

@@ -24,6 +24,8 @@ pub const LABEL_RUN_KIND: &str = "kubectl-pg.dev/run-kind";
 pub const LABEL_RUN_UID: &str = "kubectl-pg.dev/run-uid";
 /// On a run's Job: a hash of its kind and its connection.
 pub const LABEL_LANE: &str = "kubectl-pg.dev/lane";
+/// On a store, a schedule or an archive: the BackupPolicy that made it.
+pub const LABEL_POLICY: &str = "kubectl-pg.dev/policy";
 /// On a Job and its pod: the name of the object that the Job is for. It can be too long for a
 /// label.
 pub const ANNOTATION_RUN_NAME: &str = "kubectl-pg.dev/run-name";

@@ -1,7 +1,7 @@
 //! The Helm chart: the usual objects, with Helm expressions in place of the options.
 
 use pg_api::names::SYSTEM_NAMESPACE;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::metadata::VERSION;
 use crate::options::InstallOptions;
@@ -54,23 +54,36 @@ pub fn files() -> Result<Vec<(&'static str, String)>, String> {
         "kubeVersion": ">=1.31.0-0",
         "description": "Back up PostgreSQL to S3, and restore it",
     });
-    // Helm upgrades CRDs only if they are templates. Without this annotation, it would then delete
-    // them on uninstall, and every object with them.
-    let mut crds = pg_api::crd::all();
-    for crd in &mut crds {
-        crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
-    }
-    let (backup_crds, cluster_crds) = crds.split_at(pg_api::crd::of_backups().len());
+    let policies = pg_api::crd::of_policies();
+    let mut backup_crds = pg_api::crd::of_backups();
+    backup_crds.retain(|crd| *crd != policies);
+    let policy_crd = [
+        "{{ if .Values.watch }}\n",
+        &crd_template(vec![pg_api::crd::of_refused_policies()])?,
+        "{{ else }}\n",
+        &crd_template(vec![policies])?,
+        "{{ end }}\n",
+    ];
     let rbac = if_backups_only(&rbac_template(true)?, &rbac_template(false)?);
-    let cluster_crds = if_backups_only("", &to_yaml(cluster_crds)?);
+    let cluster_crds = if_backups_only("", &crd_template(vec![pg_api::crd::of_clusters()])?);
     Ok(vec![
         ("Chart.yaml", to_yaml(&[chart])?),
         ("values.yaml", VALUES.into()),
-        ("templates/crds.yaml", to_yaml(backup_crds)?),
+        ("templates/crds.yaml", crd_template(backup_crds)?),
+        ("templates/policy-crd.yaml", policy_crd.concat()),
         ("templates/rbac.yaml", rbac),
         ("templates/cluster-crd.yaml", cluster_crds),
         ("templates/deployment.yaml", deployment_template()?),
     ])
+}
+
+/// Helm upgrades CRDs only if they are templates. Without the annotation, it would then delete them
+/// on uninstall, and every object with them.
+fn crd_template(mut crds: Vec<Value>) -> Result<String, String> {
+    for crd in &mut crds {
+        crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    }
+    to_yaml(&crds)
 }
 
 fn rbac_template(backups_only: bool) -> Result<String, String> {

@@ -23,6 +23,11 @@ pub fn objects(options: &InstallOptions) -> Vec<Value> {
     } else {
         pg_api::crd::all()
     };
+    if !options.watch.is_empty() {
+        let for_all_namespaces = pg_api::crd::of_policies();
+        objects.retain(|crd| *crd != for_all_namespaces);
+        objects.push(pg_api::crd::of_refused_policies());
+    }
     objects.push(controller::namespace());
     objects.extend(rbac::user_roles(options.backups_only));
     objects.extend(rbac::controller_objects(

@@ -99,7 +99,7 @@ fn cluster_service_version() -> Value {
                 "strategy": "deployment",
                 "spec": {
                     "permissions": permissions(rbac::leader_rules()),
-                    "clusterPermissions": permissions(rbac::watch_rules(false)),
+                    "clusterPermissions": permissions([rbac::watch_rules(false), rbac::policy_rules()].concat()),
                     "deployments": [{
                         "name": CONTROLLER,
                         "label": deployment["metadata"]["labels"],

@@ -12,6 +12,7 @@ const CONTROLLER_ROLE: &str = "kubectl-pg-controller";
 const SETTINGS: &[&str] = &["postgresconnections", "backupstores"];
 const WORK: &[&str] = &["backups", "restores", "backupschedules", "walarchives"];
 const CLUSTERS: &str = "postgresclusters";
+const POLICIES: &str = "backuppolicies";
 const READ: &[&str] = &["get", "list", "watch"];
 const WRITE: &[&str] = &["create", "update", "patch", "delete"];
 
@@ -128,6 +129,17 @@ fn cluster_rules() -> Vec<PolicyRule> {
     ]
 }
 
+/// What a controller that watches all namespaces also needs, for BackupPolicies.
+pub fn policy_rules() -> Vec<PolicyRule> {
+    vec![
+        rule(GROUP, &[POLICIES], READ),
+        rule(GROUP, &["backuppolicies/status"], &["patch"]),
+        rule("", &["namespaces"], &["list", "watch"]),
+        rule(GROUP, &["backupstores"], &["create", "patch"]),
+        rule(GROUP, &["walarchives"], &["create", "delete"]),
+    ]
+}
+
 /// What the controller needs in each namespace that it watches.
 pub fn watch_rules(backups_only: bool) -> Vec<PolicyRule> {
     let mut rules = backup_rules();
@@ -168,7 +180,11 @@ pub fn system_namespace_objects() -> Vec<Value> {
 
 /// The controller's role and binding for one watched namespace, or for all namespaces.
 pub fn watch_role(namespace: Option<&str>, backups_only: bool) -> Vec<Value> {
-    role_for_controller(CONTROLLER_ROLE, namespace, &watch_rules(backups_only))
+    let mut rules = watch_rules(backups_only);
+    if namespace.is_none() {
+        rules.extend(policy_rules());
+    }
+    role_for_controller(CONTROLLER_ROLE, namespace, &rules)
 }
 
 /// All RBAC objects of the controller. If `watch` lists namespaces, it gets no ClusterRole.
@@ -192,13 +208,22 @@ pub fn user_roles(backups_only: bool) -> Vec<Value> {
         &[CLUSTERS, "postgresclusters/scale"]
     };
     let viewer = vec![
-        rule(GROUP, &[SETTINGS, WORK, clusters].concat(), READ),
+        rule(
+            GROUP,
+            &[SETTINGS, WORK, clusters, &[POLICIES]].concat(),
+            READ,
+        ),
         rule("", &["events"], &["list"]),
     ];
     let mut operator = viewer.clone();
     operator.push(rule(GROUP, WORK, WRITE));
     let mut admin = operator.clone();
-    admin.push(rule(GROUP, &[SETTINGS, clusters].concat(), WRITE));
+    // Policies are cluster-wide, so a binding in a namespace gives no right to them.
+    admin.push(rule(
+        GROUP,
+        &[SETTINGS, clusters, &[POLICIES]].concat(),
+        WRITE,
+    ));
     vec![
         role("kubectl-pg-viewer", None, &viewer),
         role("kubectl-pg-operator", None, &operator),

@@ -7,6 +7,8 @@ use chrono_tz::Tz;
 use k8s_openapi::jiff::Timestamp;
 use pg_core::{Failure, Reason};
 
+pub(crate) use self::syntax::delayed;
+
 /// No time zone moves its clocks by this much.
 const CLOCK_CHANGE: TimeDelta = TimeDelta::hours(3);
 

@@ -87,6 +87,40 @@ pub fn calendars(expression: &str) -> Result<Vec<cron::Schedule>, String> {
     ])
 }
 
+/// The expression whose every run is so many minutes later.
+pub fn delayed(expression: &str, delay: u32) -> Result<String, String> {
+    if delay == 0 {
+        return Ok(expression.into());
+    }
+    let words: Vec<&str> = expand_shorthand(expression)?.split_whitespace().collect();
+    let [minute, hour, day, month, weekday] = words[..] else {
+        return Err(wrong_field_count(words.len()));
+    };
+    let minutes = MINUTE.parse(minute)?.numbers;
+    let hours = HOUR.parse(hour)?.numbers;
+    let is_daily = [day, month, weekday]
+        .iter()
+        .all(|field| matches!(*field, "*" | "?"));
+    if is_daily && hours.len() == 24 {
+        let later = BTreeSet::from_iter(minutes.iter().map(|minute| (minute + delay) % 60));
+        return Ok(format!("{} * * * *", list(later)));
+    }
+    let [minute] = Vec::from_iter(minutes)[..] else {
+        return Err("has several minutes, and runs only in some hours".into());
+    };
+    let later_hours = Vec::from_iter(hours.iter().map(|hour| hour + (minute + delay) / 60));
+    if !is_daily && later_hours.iter().any(|hour| *hour > 23) {
+        return Err("runs only on some days, and would pass midnight".into());
+    }
+    let later_hours = list(BTreeSet::from_iter(
+        later_hours.iter().map(|hour| hour % 24),
+    ));
+    let later_minute = (minute + delay) % 60;
+    Ok(format!(
+        "{later_minute} {later_hours} {day} {month} {weekday}"
+    ))
+}
+
 fn expand_shorthand(expression: &str) -> Result<&str, String> {
     match expression {
         "@yearly" | "@annually" => Ok("0 0 1 1 *"),
@@ -181,5 +215,30 @@ impl Field {
             error += ", where Sunday is 0";
         }
         Err(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_delay_moves_every_run_and_never_changes_how_often_they_come() {
+        for (expression, minutes, later) in [
+            ("0 2 * * *", 135, "15 4 * * *"),
+            ("30 23 * * *", 45, "15 0 * * *"),
+            ("0 0,12 * * *", 61, "1 1,13 * * *"),
+            ("@hourly", 59, "59 * * * *"),
+            ("*/30 * * * *", 40, "10,40 * * * *"),
+            ("@weekly", 90, "30 1 * * 0"),
+        ] {
+            assert_eq!(delayed(expression, minutes).unwrap(), later);
+        }
+        assert!(delayed("0 23 * * 1", 60).unwrap_err().contains("midnight"));
+        assert!(
+            delayed("0,30 2 * * *", 1)
+                .unwrap_err()
+                .contains("several minutes")
+        );
     }
 }
