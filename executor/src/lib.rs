@@ -16,8 +16,9 @@ pub use pg_repository::format;
 
 /// Backs up PostgreSQL to S3, and restores it, without Kubernetes.
 ///
-/// S3 settings come from the usual AWS_* variables. Progress goes to standard error. The result
-/// goes to standard output, as one JSON object.
+/// S3 settings come from the usual AWS_* variables. Wherever s3://BUCKET is taken, so is
+/// az://CONTAINER, with AZURE_STORAGE_ACCOUNT, and AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN.
+/// Progress goes to standard error. The result goes to standard output, as one JSON object.
 #[derive(Parser)]
 #[command(name = "pg-executor", version)]
 struct Arguments {

@@ -33,15 +33,26 @@ pub async fn run(context: &Context, spec: &BackupSpec) -> Result<()> {
     };
     let result = reporter.during(tracker, Box::pin(work)).await;
 
-    // The result is already reported, so nobody waits for the sweep.
-    if let Ok(parent) = parent
-        && task.store.mode == StoreMode::ReadWrite
-        && let Err(failure) = sweep(context, spec.method, parent).await
-        && result.is_ok()
-    {
-        tracker.say(&format!("cannot look for dead attempts: {}", failure.cause));
+    if let Ok(parent) = parent {
+        sweep_after(context, spec.method, parent, &result).await;
     }
     result
+}
+
+/// The result is already reported, so nobody waits for the sweep.
+pub async fn sweep_after(
+    context: &Context,
+    method: Method,
+    parent: ConnectionFolder,
+    result: &Result<()>,
+) {
+    if context.task.store.mode == StoreMode::ReadWrite
+        && let Err(failure) = sweep(context, method, parent).await
+        && result.is_ok()
+    {
+        let tracker = &context.tracker;
+        tracker.say(&format!("cannot look for dead attempts: {}", failure.cause));
+    }
 }
 
 async fn back_up(
@@ -69,7 +80,7 @@ async fn back_up(
     })
 }
 
-fn origin(context: &Context, spec: &BackupSpec) -> Origin {
+pub fn origin(context: &Context, spec: &BackupSpec) -> Origin {
     let task = &context.task;
     Origin {
         installation: task.installation.clone(),

@@ -1,4 +1,5 @@
-//! The Jobs that are not runs: checks, syncs, marking or deleting a backup, and dropping a slot.
+//! The Jobs that are not runs: checks, syncs, notices, marking or deleting a backup, and dropping a
+//! slot.
 
 use pg_api::task::{Chore, Done};
 use pg_core::Result;
@@ -9,7 +10,7 @@ use pg_repository::removal::{Deleted, Deletion};
 
 use super::context::Context;
 use super::store::Store;
-use super::{checks, login, sync};
+use super::{checks, login, notify, sync};
 
 pub async fn run(context: &Context, chore: &Chore) -> Result<Done> {
     let summary = match chore {
@@ -19,6 +20,7 @@ pub async fn run(context: &Context, chore: &Chore) -> Result<Done> {
         Chore::Keep { url, keep } => mark_kept(context, url, *keep).await?,
         Chore::Delete { url } => delete(context, url).await?,
         Chore::DropSlot { slot } => drop_slot(context, slot).await?,
+        Chore::Notify { secret, notice } => notify::run(context, secret, notice).await?,
     };
     Ok(Done::from(summary))
 }

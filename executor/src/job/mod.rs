@@ -7,8 +7,10 @@ mod base;
 mod checks;
 mod chore;
 mod context;
+mod copy;
 mod inspect;
 mod login;
+mod notify;
 mod recover;
 mod report;
 mod restore;
@@ -67,6 +69,7 @@ fn read_task() -> Result<Task> {
 async fn carry_out(context: &Context) -> Result<()> {
     match &context.task.work {
         Work::Backup(spec) => backup::run(context, spec).await,
+        Work::Copy { url, from, spec } => copy::run(context, url, from, spec).await,
         Work::Restore { url, spec } | Work::Plan { url, spec } => {
             restore::run(context, url, spec).await
         }

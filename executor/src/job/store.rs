@@ -1,10 +1,16 @@
 //! From a BackupStore's spec and its mounted Secrets to a store of the repository.
 
+use std::time::Duration;
+
+use pg_api::connection::CaSecret;
 use pg_api::store::{BackupStoreSpec, KeysSecret};
 use pg_api::task::mounts;
 use pg_core::Result;
 use pg_core::credential::Credential;
+use pg_core::store::Provider;
 use pg_repository::encryption::Identities;
+use pg_repository::store::Client;
+use pg_repository::store::azure::{AzureClient, AzureSettings, Variables};
 use pg_repository::store::s3::{AccessKey, S3Client, S3Settings};
 use pg_repository::{BackupFolder, Catalog};
 
@@ -12,47 +18,94 @@ use super::context::Context;
 use super::secret::MountedSecret;
 
 pub struct Store {
-    client: S3Client,
+    client: Client,
     pub catalog: Catalog,
 }
 
+/// Where a store's Secrets are in the pod.
+struct Mounts {
+    keys: &'static str,
+    ca: &'static str,
+}
+
 impl Store {
-    /// It sends no request yet.
+    /// The task's own store. It sends no request yet.
     pub async fn open(context: &Context) -> Result<Self> {
-        let spec = &context.task.store;
-        let root = spec.url()?;
-        let client = S3Client::from_settings(settings(spec)?, context.patience).await?;
-        let catalog = Catalog::new(client.location(&root));
+        let mounts = Mounts {
+            keys: mounts::STORE,
+            ca: mounts::STORE_CA,
+        };
+        Self::connect(&context.task.store, &mounts, context.patience).await
+    }
+
+    /// The store that a copy reads.
+    pub async fn open_source(context: &Context, spec: &BackupStoreSpec) -> Result<Self> {
+        let mounts = Mounts {
+            keys: mounts::SOURCE_STORE,
+            ca: mounts::SOURCE_STORE_CA,
+        };
+        Self::connect(spec, &mounts, context.patience).await
+    }
+
+    async fn connect(spec: &BackupStoreSpec, mounts: &Mounts, patience: Duration) -> Result<Self> {
+        let client = match spec.provider {
+            Provider::S3 => {
+                let settings = s3_settings(spec, mounts)?;
+                Client::S3(S3Client::from_settings(settings, patience).await?)
+            }
+            Provider::Azure => {
+                let settings = azure_settings(spec, mounts)?;
+                Client::Azure(AzureClient::from_settings(settings, patience)?)
+            }
+        };
+        let catalog = Catalog::new(client.location(&spec.root()?)?);
         Ok(Self { client, catalog })
     }
 
     /// A folder to read. It is outside of the catalog if the store's bucket or prefix has changed
     /// since the backup was taken.
     pub fn folder_at(&self, url: &str) -> Result<BackupFolder> {
-        Ok(BackupFolder::new(self.client.location(&url.parse()?)))
+        Ok(BackupFolder::new(self.client.location(&url.parse()?)?))
     }
 }
 
-fn settings(spec: &BackupStoreSpec) -> Result<S3Settings> {
-    let ca = match &spec.ca {
-        Some(ca) => Some(MountedSecret::new(&ca.name, mounts::STORE_CA).required(&ca.key)?),
-        None => None,
+fn authority(spec: &BackupStoreSpec, mounts: &Mounts) -> Result<Option<String>> {
+    let read = |ca: &CaSecret| MountedSecret::new(&ca.name, mounts.ca).required(&ca.key);
+    spec.ca.as_ref().map(read).transpose()
+}
+
+fn azure_settings(spec: &BackupStoreSpec, mounts: &Mounts) -> Result<AzureSettings> {
+    let variables = |named: &KeysSecret| {
+        let secret = MountedSecret::new(&named.name, mounts.keys);
+        Variables::new(format!("Secret {:?}", named.name), move |key| {
+            secret.optional(key)
+        })
     };
+    Ok(AzureSettings {
+        account: spec.account.clone(),
+        endpoint: spec.endpoint.clone(),
+        ca: authority(spec, mounts)?,
+        proxy: spec.proxy.clone(),
+        secret: spec.secret.as_ref().map(variables),
+    })
+}
+
+fn s3_settings(spec: &BackupStoreSpec, mounts: &Mounts) -> Result<S3Settings> {
     Ok(S3Settings {
         endpoint: spec.endpoint.clone(),
         addressing: spec.addressing,
         region: spec.region.clone(),
-        ca,
+        ca: authority(spec, mounts)?,
         proxy: spec.proxy.clone(),
-        access_key: spec.secret.as_ref().map(access_key),
+        access_key: spec.secret.as_ref().map(|named| access_key(named, mounts)),
         server_side_encryption: spec.encryption.server_side.map(|kind| kind.to_string()),
         kms_key_id: spec.encryption.kms_key_id.clone(),
         storage_class: spec.storage_class.clone(),
     })
 }
 
-fn access_key(named: &KeysSecret) -> AccessKey {
-    let secret = MountedSecret::new(&named.name, mounts::STORE);
+fn access_key(named: &KeysSecret, mounts: &Mounts) -> AccessKey {
+    let secret = MountedSecret::new(&named.name, mounts.keys);
     let token_key = named.keys.session_token.clone();
     AccessKey {
         id: secret.credential(&named.keys.access_key_id),

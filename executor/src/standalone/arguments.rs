@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use pg_core::options::MAX_JOBS;
-use pg_core::store::S3Url;
+use pg_core::store::StoreUrl;
 use pg_core::{Failure, Reason, Result};
 use pg_engine::postgres::Server;
 use pg_repository::encryption::Identities;
-use pg_repository::store::s3::S3Client;
-use pg_repository::store::{Location, disk};
+use pg_repository::store::{Client, Location, disk};
 
 #[derive(clap::Args)]
 pub struct Keys {
@@ -55,22 +54,22 @@ pub fn server(url: &str, patience: Duration) -> Result<Server> {
     Ok(Server { patience, ..server })
 }
 
-pub async fn in_s3(url: &str, patience: Duration) -> Result<Location> {
-    let url: S3Url = url.parse()?;
-    let client = S3Client::from_environment(patience).await?;
-    Ok(client.location(&url))
+pub async fn in_a_bucket(url: &str, patience: Duration) -> Result<Location> {
+    let url: StoreUrl = url.parse()?;
+    let client = Client::from_environment(url.provider, patience).await?;
+    client.location(&url)
 }
 
-pub async fn in_s3_or_on_disk(from: &str, patience: Duration) -> Result<Location> {
+pub async fn in_a_bucket_or_on_disk(from: &str, patience: Duration) -> Result<Location> {
     if from.contains("://") {
-        return in_s3(from, patience).await;
+        return in_a_bucket(from, patience).await;
     }
     let path = Path::new(from);
     if !path.is_dir() {
         return Err(Failure::new(
             Reason::BackupNotFound,
             format!("{from:?} is not a folder"),
-            "give s3://BUCKET/FOLDER, or a folder on disk",
+            "give s3://BUCKET/FOLDER, az://CONTAINER/FOLDER, or a folder on disk",
         ));
     }
     Ok(disk::location(path))

@@ -10,14 +10,14 @@ use std::time::Duration;
 use pg_core::options::{Filter, ReadOptions, Selection};
 use pg_core::{Result, names};
 use pg_engine::tracker::Tracker;
-use pg_engine::{backup, check};
+use pg_engine::{backup, check, copy};
 use pg_repository::encryption::Recipients;
 use pg_repository::format::manifest::Manifest;
 use pg_repository::physical::BaseReader;
 use pg_repository::{BackupFolder, BackupReader, ConnectionFolder};
 use serde_json::{Value, json};
 
-use self::arguments::{Jobs, Keys, in_s3, in_s3_or_on_disk, server};
+use self::arguments::{Jobs, Keys, in_a_bucket, in_a_bucket_or_on_disk, server};
 
 const ONLY_HASHES: &str =
     "the backup is encrypted, so without --identity only its hashes are checked";
@@ -36,6 +36,15 @@ pub enum Command {
     Archive(physical::Archive),
     /// Make a data folder from a base backup and the archive. PostgreSQL recovers it when it starts.
     Recover(physical::Recover),
+    /// Copy a backup to another bucket, and check every hash. An encrypted one needs no key.
+    Copy {
+        /// The backup: s3://BUCKET/FOLDER, or a folder on disk.
+        #[arg(long, value_name = "BACKUP_URL_OR_FOLDER")]
+        from: String,
+        /// Where the copy's folder goes.
+        #[arg(long, value_name = "s3://BUCKET/PREFIX")]
+        to: String,
+    },
     /// Check every object of a backup against its hash, and count its rows.
     Check {
         /// The backup: s3://BUCKET/FOLDER, or a folder on disk.
@@ -90,6 +99,7 @@ pub async fn run(command: Command, patience: Duration) -> Result<()> {
             Command::Undo(arguments) => Box::pin(restore::undo(arguments, patience, tracker)).await,
             Command::Archive(arguments) => physical::archive(arguments, patience, tracker).await,
             Command::Recover(arguments) => physical::recover(arguments, patience, tracker).await,
+            Command::Copy { from, to } => Box::pin(copy(&from, &to, patience, tracker)).await,
             Command::Check { from, keys } => {
                 let work = check(&from, &keys, patience, tracker);
                 tracker.unless_stopped(work).await
@@ -110,7 +120,7 @@ async fn back_up(arguments: Backup, patience: Duration, tracker: &Arc<Tracker>) 
             server,
             replicas: Vec::new(),
             connection_database: None,
-            parent: ConnectionFolder::new(in_s3(&arguments.to, patience).await?),
+            parent: ConnectionFolder::new(in_a_bucket(&arguments.to, patience).await?),
             origin: None,
             may_delete: true,
             jobs: arguments.jobs.count(),
@@ -133,7 +143,7 @@ async fn back_up(arguments: Backup, patience: Duration, tracker: &Arc<Tracker>) 
             all_databases: arguments.all_databases,
             filter: arguments.filter,
         },
-        parent: ConnectionFolder::new(in_s3(&arguments.to, patience).await?),
+        parent: ConnectionFolder::new(in_a_bucket(&arguments.to, patience).await?),
         origin: None,
         may_delete: true,
         jobs: arguments.jobs.count(),
@@ -148,8 +158,23 @@ async fn back_up(arguments: Backup, patience: Duration, tracker: &Arc<Tracker>) 
     Ok(summary(&folder, &manifest))
 }
 
+async fn copy(from: &str, to: &str, patience: Duration, tracker: &Tracker) -> Result<Value> {
+    let request = copy::Request {
+        source: BackupFolder::new(in_a_bucket_or_on_disk(from, patience).await?),
+        parent: ConnectionFolder::new(in_a_bucket(to, patience).await?),
+        origin: None,
+        may_delete: true,
+    };
+    let copied = copy::run(request, tracker).await?;
+    Ok(json!({
+        "url": copied.folder.to_string(),
+        "bytes": copied.manifest.bytes(),
+        "wasThere": copied.was_there,
+    }))
+}
+
 async fn check(from: &str, keys: &Keys, patience: Duration, tracker: &Tracker) -> Result<Value> {
-    let folder = BackupFolder::new(in_s3_or_on_disk(from, patience).await?);
+    let folder = BackupFolder::new(in_a_bucket_or_on_disk(from, patience).await?);
     if BaseReader::is_base_backup(&folder).await? {
         return physical::check(folder, &keys.read()?, tracker).await;
     }

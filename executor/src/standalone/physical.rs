@@ -18,7 +18,7 @@ use pg_repository::physical::BaseReader;
 use pg_repository::{BackupFolder, ConnectionFolder};
 use serde_json::{Value, json};
 
-use super::arguments::{Jobs, Keys, in_s3, in_s3_or_on_disk, server};
+use super::arguments::{Jobs, Keys, in_a_bucket, in_a_bucket_or_on_disk, server};
 
 #[derive(clap::Args)]
 pub struct Archive {
@@ -106,7 +106,7 @@ pub struct History {
 
 pub async fn history(arguments: History, patience: Duration, tracker: &Tracker) -> Result<Value> {
     let request = search::Request {
-        source: ConnectionFolder::new(in_s3_or_on_disk(&arguments.from, patience).await?),
+        source: ConnectionFolder::new(in_a_bucket_or_on_disk(&arguments.from, patience).await?),
         identities: arguments.keys.read()?,
         since: arguments.since.map(|since| SystemTime::from(since).into()),
         table: arguments.table,
@@ -151,7 +151,7 @@ fn summary(folder: &BackupFolder, manifest: &BaseManifest) -> Value {
 }
 
 pub async fn archive(arguments: Archive, patience: Duration, tracker: &Tracker) -> Result<Value> {
-    let location = in_s3(&arguments.to, patience).await?;
+    let location = in_a_bucket(&arguments.to, patience).await?;
     let slot = names::archive_slot(&location.to_string());
     let request = archive::Request {
         server: server(&arguments.from, patience)?.named("kubectl-pg archive"),
@@ -186,7 +186,7 @@ pub async fn recover(
         ));
     }
     let request = recover::Request {
-        source: ConnectionFolder::new(in_s3_or_on_disk(&arguments.from, patience).await?),
+        source: ConnectionFolder::new(in_a_bucket_or_on_disk(&arguments.from, patience).await?),
         folder: arguments.to,
         wish: Wish {
             until,

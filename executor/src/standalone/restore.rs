@@ -18,7 +18,7 @@ use pg_repository::BackupFolder;
 use pg_repository::format::physical::Lsn;
 use serde_json::{Value, json};
 
-use super::arguments::{Jobs, Keys, in_s3_or_on_disk, server};
+use super::arguments::{Jobs, Keys, in_a_bucket_or_on_disk, server};
 
 #[derive(clap::Args)]
 pub struct Restore {
@@ -84,7 +84,7 @@ impl Common {
         let server = server(to, patience)?;
         Ok(restore::Request {
             purpose: restore::Purpose::Restore,
-            source: BackupFolder::new(in_s3_or_on_disk(from, patience).await?),
+            source: BackupFolder::new(in_a_bucket_or_on_disk(from, patience).await?),
             databases: DatabaseChoice {
                 target: Some(server.database.clone()),
                 ..Default::default()

@@ -130,7 +130,13 @@ impl Importer<'_> {
 
     async fn import(&self, path: &str, described: &Described, need: Need) -> Result<Found> {
         let folder = self.catalog.folder(path);
-        let origin = described.started.origin.as_ref();
+        // A copy has the name and the schedule of the Backup that made it, and not the original's.
+        let copied = folder.copied().await?;
+        let origin = copied
+            .as_ref()
+            .unwrap_or(&described.started)
+            .origin
+            .as_ref();
         if origin.is_some_and(|origin| self.known.unfinished.contains(&origin.uid)) {
             // Its own executor is about to report it.
             return Ok(Found::Known);
@@ -144,7 +150,7 @@ impl Importer<'_> {
         let is_kept = marks::is_kept(&objects);
         let backup = match self.known.by_folder.get(path) {
             Some(backup) => backup.clone(),
-            None => self.create(path, described, is_kept).await?,
+            None => self.create(path, described, origin, is_kept).await?,
         };
         let mut status = imported_status(described, &backup, is_kept);
         if let Some(damage) = damage {
@@ -193,8 +199,13 @@ impl Importer<'_> {
 
     /// The Backup gets its old name if that is free. Of the manifest's spec, it gets only what
     /// describes the backup.
-    async fn create(&self, path: &str, described: &Described, keep: bool) -> Result<Backup> {
-        let origin = described.started.origin.as_ref();
+    async fn create(
+        &self,
+        path: &str,
+        described: &Described,
+        origin: Option<&Origin>,
+        keep: bool,
+    ) -> Result<Backup> {
         let connection = path.split('/').nth(1).unwrap_or_default();
         let is_usable = |name: &&str| names::is_object_name(name) && *name != LATEST;
         let schedule = origin.and_then(Origin::schedule).filter(is_usable);

@@ -143,8 +143,11 @@ async fn summary(
     );
     if let Some(first) = context.tracker.warnings().first() {
         summary += &format!("; {} left out, such as {first}", count(Found::Unreadable));
-    } else if total == 0 {
-        let folders = text::some_of(&catalog.top_folders().await?);
+    } else if total == 0
+        // Keys that are confined to one namespace may not list the others.
+        && let Ok(folders) = catalog.top_folders().await
+    {
+        let folders = text::some_of(&folders);
         summary += &format!("; {catalog} has the folders: {folders}");
     }
     Ok(summary)
