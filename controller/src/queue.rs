@@ -34,7 +34,7 @@ pub struct Slot {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Pool {
-    /// Backups and verifications.
+    /// Backups, copies and verifications.
     Backups,
     Restores,
     Questions,
@@ -88,7 +88,9 @@ pub trait Queued: Run {
 
 impl Queued for Backup {
     fn slot(&self, _: &Caches) -> Slot {
-        Slot::for_run(self, Self::NOUN, &self.spec.connection)
+        // A copy does not read the server, so the next backup need not wait for it.
+        let noun = if self.is_copy() { "copy" } else { Self::NOUN };
+        Slot::for_run(self, noun, &self.spec.connection)
     }
 }
 

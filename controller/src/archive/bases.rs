@@ -28,7 +28,7 @@ pub fn last_attempt<'a>(archive: &WalArchive, bases: &History<'a>) -> Option<&'a
         .0
         .iter()
         .copied()
-        .filter(|backup| !backup.is_import() && backup.created_at() >= since.0);
+        .filter(|backup| backup.is_original() && backup.created_at() >= since.0);
     attempts.max_by_key(|backup| backup.created_at())
 }
 

@@ -31,7 +31,7 @@ pub enum Step<'a> {
     NothingToDelete,
     /// The data stays, for this reason.
     Refuse(Failure),
-    /// A restore or a verification is reading the data.
+    /// A restore, a verification or a copy is reading the data.
     WaitForRestore,
     /// The backup is no longer pinned, but the bucket still marks it as kept.
     RemoveKeepMark(&'a BackupStore),
@@ -69,7 +69,8 @@ pub fn next_step<'a>(backup: &Backup, facts: &DeletionFacts<'a>) -> Step<'a> {
     if let Err(failure) = store.admit_deletion(backup, Some(facts.installation), facts.now) {
         return Step::Refuse(failure);
     }
-    if retention::is_being_restored(backup, facts.restores) {
+    if retention::is_being_restored(backup, facts.restores) || backup.is_being_copied(facts.backups)
+    {
         return Step::WaitForRestore;
     }
     if keep::is_mark_outdated(backup, store) {

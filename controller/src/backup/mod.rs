@@ -1,6 +1,7 @@
 //! Reconciles a Backup. `run` runs it. This module handles the rest: its finalizer, an import that
-//! waits for a sync, its keep mark, and its deletion.
+//! waits for a sync, its keep mark, what a copy learns from its original, and its deletion.
 
+mod copy;
 mod deletion;
 mod finalizer;
 mod keep;
@@ -55,6 +56,9 @@ pub async fn reconcile(backup: &Backup, context: &Context) -> Result<Action> {
     }
 
     let action = run::reconcile(backup, context).await?;
+    if copy::inherit_verdict(backup, context).await? {
+        return Ok(action);
+    }
     if let Some(store) = store
         && keep::is_mark_outdated(backup, &store)
     {

@@ -10,6 +10,7 @@ use k8s_openapi::api::batch::v1::{Job, JobSpec};
 use k8s_openapi::api::core::v1::{Container, EnvVar, PodSpec, PodTemplateSpec};
 use kube::api::ObjectMeta;
 use pg_api::pod::PodSettings;
+use pg_api::store::BackupStoreSpec;
 use pg_api::task::{self, Chore, Task, Work};
 use pg_api::{Object, names};
 
@@ -24,6 +25,13 @@ const DO_NOT_EVICT: [(&str, &str); 2] = [
     ("karpenter.sh/do-not-disrupt", "true"),
     ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
 ];
+
+/// Without these, EKS and AKS give the store's cloud identity to every container.
+const SKIP_CONTAINERS: [&str; 2] = [
+    "eks.amazonaws.com/skip-containers",
+    "azure.workload.identity/skip-containers",
+];
+const USE_AZURE_IDENTITY: &str = "azure.workload.identity/use";
 
 pub struct NewJob<'a> {
     pub task: &'a Task,
@@ -58,8 +66,7 @@ pub async fn pod_settings(task: &Task, context: &Context) -> Result<PodSettings>
 
 /// `workload` is the Job or the Deployment whose pod carries out the task.
 pub async fn apply_with_account(context: &Context, task: &Task, workload: &impl Object) -> Result {
-    let existing_account = task.store.service_account_name.as_deref();
-    account::ensure(context, &task.namespace, role(task), existing_account).await?;
+    account::ensure(context, &task.namespace, role(task), task.service_account()).await?;
     context.apply(workload).await?;
     Ok(())
 }
@@ -73,8 +80,7 @@ fn role(task: &Task) -> &'static str {
 }
 
 fn account_name(task: &Task) -> &str {
-    let existing_account = task.store.service_account_name.as_deref();
-    existing_account.unwrap_or(role(task))
+    task.service_account().unwrap_or(role(task))
 }
 
 fn build(new_job: NewJob, mut settings: PodSettings, default_image: &str) -> Job {
@@ -114,11 +120,16 @@ pub fn pod_template(
     };
     if let Some(server) = ThrowawayServer::of(task) {
         server.add_to(&mut pod_spec);
-        // Without this, EKS gives the store's cloud identity to every container.
-        metadata.annotations.get_or_insert_default().insert(
-            "eks.amazonaws.com/skip-containers".into(),
-            throwaway_server::CONTAINER.into(),
-        );
+        let annotations = metadata.annotations.get_or_insert_default();
+        for key in SKIP_CONTAINERS {
+            annotations.insert(key.into(), throwaway_server::CONTAINER.into());
+        }
+    }
+    let needs_azure_identity =
+        |store: &&BackupStoreSpec| !store.provider.is_s3() && store.secret.is_none();
+    if task.stores().iter().any(needs_azure_identity) {
+        let labels = metadata.labels.get_or_insert_default();
+        labels.insert(USE_AZURE_IDENTITY.into(), "true".into());
     }
     pod::template(settings, &metadata, pod_spec)
 }

@@ -10,8 +10,9 @@ use k8s_openapi::api::core::v1::{
 };
 use pg_api::connection::{CaSecret, LoginSecret, PostgresConnectionSpec};
 use pg_api::store::BackupStoreSpec;
-use pg_api::task::{Task, Work, mounts};
+use pg_api::task::{Chore, Task, Work, mounts};
 use pg_api::verification::Depth;
+use pg_core::store::Provider;
 
 /// Gives the volume its name, and returns it with a mount at `path`.
 pub fn mounted(name: &str, path: &str, mut volume: Volume) -> (Volume, VolumeMount) {
@@ -128,7 +129,24 @@ pub fn of_executor(task: &Task) -> Vec<(Volume, VolumeMount)> {
     } else {
         Vec::new()
     };
-    secrets.extend(of_store(&task.store, decrypts));
+    secrets.extend(of_store(&task.store, mounts::STORE, mounts::STORE_CA));
+    if let Some(identity) = task.store.encryption.identity.as_ref().filter(|_| decrypts) {
+        let keys = Vec::from_iter(identity.key.as_deref());
+        secrets.push(SecretKeys::required(mounts::IDENTITY, &identity.name, keys));
+    }
+    match &task.work {
+        Work::Copy { from, .. } => {
+            secrets.extend(of_store(
+                from,
+                mounts::SOURCE_STORE,
+                mounts::SOURCE_STORE_CA,
+            ));
+        }
+        Work::Chore(Chore::Notify { secret, .. }) => {
+            secrets.push(SecretKeys::required(mounts::NOTIFY, secret, Vec::new()));
+        }
+        _ => {}
+    }
     // pg_restore reads the table of contents from a file in /tmp. No rows are written there.
     secrets
         .into_iter()
@@ -199,25 +217,27 @@ fn of_connection<'a>(
     secrets
 }
 
-fn of_store(store: &BackupStoreSpec, decrypts: bool) -> Vec<SecretKeys<'_>> {
+fn of_store<'a>(
+    store: &'a BackupStoreSpec,
+    path: &'static str,
+    path_of_authority: &'static str,
+) -> Vec<SecretKeys<'a>> {
     let mut secrets = Vec::new();
-    if let Some(secret) = &store.secret {
-        secrets.push(SecretKeys {
-            path: mounts::STORE,
+    match (&store.secret, store.provider) {
+        (Some(secret), Provider::S3) => secrets.push(SecretKeys {
+            path,
             secret: &secret.name,
             required: vec![&secret.keys.access_key_id, &secret.keys.secret_access_key],
             optional: vec![&secret.keys.session_token],
-        });
+        }),
+        // No one key is required, and yet the pod must wait for the Secret.
+        (Some(secret), Provider::Azure) => {
+            secrets.push(SecretKeys::required(path, &secret.name, Vec::new()));
+        }
+        (None, _) => {}
     }
     if let Some(authority) = &store.ca {
-        secrets.push(SecretKeys::of_authority(mounts::STORE_CA, authority));
-    }
-    if let Some(identity) = store.encryption.identity.as_ref().filter(|_| decrypts) {
-        secrets.push(SecretKeys::required(
-            mounts::IDENTITY,
-            &identity.name,
-            Vec::from_iter(identity.key.as_deref()),
-        ));
+        secrets.push(SecretKeys::of_authority(path_of_authority, authority));
     }
     secrets
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use kube::core::DeserializeGuard;
 use kube::{Api, ResourceExt};
+use pg_api::backup::BackupSpec;
 use pg_api::task::{Task, Work};
 use pg_api::{Backup, BackupStore, Object, Phase, PostgresConnection, Restore, Run};
 use pg_core::{Failure, Reason};
@@ -35,6 +36,9 @@ impl Resolve for Backup {
     }
 
     async fn resolve(&self, context: &Context) -> Result<Task, ReconcileError> {
+        if let Some(original) = &self.spec.copy_of {
+            return task_of_copy(self, original, context).await;
+        }
         let connection = valid_connection(context, self, &self.spec.connection).await?;
         let store = valid_store(context, self, &self.spec.store).await?;
         store.admit_backup()?;
@@ -51,6 +55,47 @@ impl Resolve for Backup {
     }
 }
 
+/// It needs no connection: a backup can be copied after its server is gone.
+async fn task_of_copy(
+    copy: &Backup,
+    name: &str,
+    context: &Context,
+) -> Result<Task, ReconcileError> {
+    let original = readable_backup(context, copy, name).await?;
+    let from = valid_store(context, copy, &original.spec.store).await?;
+    let to = valid_store(context, copy, &copy.spec.store).await?;
+    original.admit_copy(&from, &to)?;
+    // Under another connection's name, it could be restored where its own may not.
+    let BackupSpec {
+        connection, method, ..
+    } = &original.spec;
+    if *connection != copy.spec.connection || *method != copy.spec.method {
+        let cause = format!("backup {name:?} has connection {connection:?} and method {method}");
+        let hint = "give the copy the same";
+        return Err(Failure::new(Reason::InvalidConfiguration, cause, hint).into());
+    }
+    let work = Work::Copy {
+        url: original.restorable_url()?.into(),
+        from: Box::new(from.spec),
+        spec: copy.spec.clone(),
+    };
+    Ok(context.task(copy, &to.spec, work))
+}
+
+async fn readable_backup(
+    context: &Context,
+    run: &impl Run,
+    name: &str,
+) -> Result<Backup, ReconcileError> {
+    let backup: Backup = fetch(context, run, name, Reason::BackupNotFound, LIST_BACKUPS).await?;
+    backup.restorable_url()?;
+    if backup.metadata.deletion_timestamp.is_some() {
+        let cause = format!("backup {name:?} is being deleted");
+        return Err(Failure::new(Reason::BackupGone, cause, LIST_BACKUPS).into());
+    }
+    Ok(backup)
+}
+
 impl Resolve for Restore {
     fn cache(caches: &Caches) -> &Cache<Self> {
         &caches.restores
@@ -61,14 +106,8 @@ impl Resolve for Restore {
         if let Some(cluster) = &self.spec.target.cluster {
             return Ok(recovery::task(self, cluster, context)?);
         }
-        let name = &self.spec.source.backup;
-        let backup: Backup =
-            fetch(context, self, name, Reason::BackupNotFound, LIST_BACKUPS).await?;
+        let backup = readable_backup(context, self, &self.spec.source.backup).await?;
         let url = backup.restorable_url()?.to_owned();
-        if backup.metadata.deletion_timestamp.is_some() {
-            let cause = format!("backup {name:?} is being deleted");
-            return Err(Failure::new(Reason::BackupGone, cause, LIST_BACKUPS).into());
-        }
         let store = valid_store(context, self, &backup.spec.store).await?;
         let folder = backup.written_folder().unwrap_or_default();
         let source_namespace = folder.split('/').next().unwrap_or_default();

@@ -1,6 +1,7 @@
-//! Reconciles a BackupSchedule: applies its CronJob, reports its status, verifies new backups and
-//! prunes old ones.
+//! Reconciles a BackupSchedule: applies its CronJob, reports its status, verifies and copies new
+//! backups, and prunes old ones.
 
+mod copies;
 mod cron_job;
 mod current_job;
 pub mod prune;
@@ -41,16 +42,23 @@ pub async fn reconcile(schedule: &BackupSchedule, context: &Context) -> Result<A
     let current_job = current_job::supervise(schedule, context).await?;
 
     let mut backups = context.caches.backups.in_namespace_of(schedule);
-    backups
-        .retain(|backup| schedule.has_made(backup) && backup.metadata.deletion_timestamp.is_none());
-    let history = History::new(borrowed(&backups));
+    backups.retain(|backup| backup.metadata.deletion_timestamp.is_none());
+    let backups = borrowed(&backups);
+    let history = History::new(
+        backups
+            .iter()
+            .copied()
+            .filter(|backup| schedule.has_made(backup)),
+    );
     let now = Timestamp::now();
+    let copying = copies::next(schedule, &history, &backups, now);
     let facts = ScheduleFacts {
         history: &history,
         problem,
         checks: checks(schedule, &history, context),
         obstacle: current_job.obstacle,
         failed_verification: verification::failure(schedule, &history, context),
+        copied: copying.statement,
         now,
     };
     let update = status::next(schedule, &facts);
@@ -58,18 +66,31 @@ pub async fn reconcile(schedule: &BackupSchedule, context: &Context) -> Result<A
     if let Some(backup) = update.to_verify {
         verification::start(schedule, backup, context).await?;
     }
+    if let Some(copy) = &copying.to_start {
+        context.create_if_absent(schedule, copy).await?;
+    }
     if schedule.status.as_ref() != Some(&update.status) {
         context.apply_status(schedule, "", &update.status).await?;
     }
-    prune::prune(schedule, &update.status, &history, context).await?;
-    Ok(next_action(&update.status, current_job.needs_polling, now))
+    prune::prune(schedule, &update.status, &history, &backups, context).await?;
+    Ok(next_action(
+        &update.status,
+        copying.retry_at,
+        current_job.needs_polling,
+        now,
+    ))
 }
 
 /// The status changes by itself when a backup becomes due, and when it counts as missed.
-fn next_action(status: &ScheduleStatus, needs_polling: bool, now: Timestamp) -> Action {
+fn next_action(
+    status: &ScheduleStatus,
+    next_copy_at: Option<Timestamp>,
+    needs_polling: bool,
+    now: Timestamp,
+) -> Action {
     let due_at = status.next_run_at.as_ref().map(|time| time.0);
     let missed_at = status.awaited_at.as_ref().map(|at| at.0 + status::GRACE);
-    let mut waits: Vec<_> = [due_at, missed_at]
+    let mut waits: Vec<_> = [due_at, missed_at, next_copy_at]
         .into_iter()
         .flatten()
         .filter_map(|time| Duration::try_from(time.duration_since(now)).ok())
@@ -125,7 +146,7 @@ async fn apply_cron_job(
     Ok(())
 }
 
-/// Fails unless the connection and the store exist, and the store accepts backups.
+/// Fails unless the connection and the stores exist, and the stores accept backups.
 fn check_references(schedule: &BackupSchedule, context: &Context) -> Result<(), Failure> {
     let caches = &context.caches;
     let connection = &schedule.spec.backup.connection;
@@ -141,10 +162,16 @@ fn check_references(schedule: &BackupSchedule, context: &Context) -> Result<(), 
     if !schedule.spec.backup.method.is_logical() {
         found.admit_physical()?;
     }
-    match caches.stores.named(schedule, store) {
-        Some(store) => store.admit_backup(),
-        None => Err(missing(Reason::StoreNotFound, "store", store)),
+    let find_store = |name: &str| {
+        let found = caches.stores.named(schedule, name);
+        found.ok_or_else(|| missing(Reason::StoreNotFound, "store", name))
+    };
+    let store = find_store(store)?;
+    store.admit_backup()?;
+    if let Some(copy_to) = &schedule.spec.copy_to {
+        store.admit_new_backups_copied_to(&*find_store(&copy_to.store)?)?;
     }
+    Ok(())
 }
 
 /// A failed check does not count if a backup has succeeded since it began to fail.

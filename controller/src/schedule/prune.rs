@@ -3,6 +3,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use pg_api::condition::{self, COPIED};
 use pg_api::health::History;
 use pg_api::retention::{self, Situation};
 use pg_api::schedule::ScheduleStatus;
@@ -21,6 +22,7 @@ pub async fn prune(
     schedule: &BackupSchedule,
     status: &ScheduleStatus,
     history: &History<'_>,
+    in_namespace: &[&Backup],
     context: &Context,
 ) -> Result {
     let Ok(zone) = cron::zone(&schedule.spec.time_zone) else {
@@ -36,7 +38,16 @@ pub async fn prune(
         installation: Some(&context.installation),
         now: Timestamp::now(),
     };
-    for backup in backups_to_prune(schedule, status, history, &situation) {
+    let mut to_prune = backups_to_prune(schedule, status, history, &situation);
+    to_prune.extend(copies_to_prune(
+        schedule,
+        status,
+        history,
+        in_namespace,
+        &situation,
+    ));
+    to_prune.retain(|backup| !backup.is_being_copied(in_namespace));
+    for backup in to_prune {
         delete_with_data(backup, context).await?;
         let message = format!("schedule {:?} no longer keeps it", schedule.name_any());
         events::publish(context, backup, "Pruned", &message).await;
@@ -66,6 +77,37 @@ fn backups_to_prune<'a>(
     situation: &Situation,
 ) -> Vec<&'a Backup> {
     let may_delete_data = may_delete_data(schedule, status, history);
+    no_longer_kept(history, may_delete_data, situation)
+}
+
+/// Nobody verifies each copy, so they are pruned only while the originals pass. The newest original
+/// must have its copy first.
+fn copies_to_prune<'a>(
+    schedule: &BackupSchedule,
+    status: &ScheduleStatus,
+    originals: &History,
+    in_namespace: &[&'a Backup],
+    situation: &Situation,
+) -> Vec<&'a Backup> {
+    let copies = in_namespace
+        .iter()
+        .copied()
+        .filter(|backup| schedule.has_copied(backup));
+    let may_delete_data = may_delete_data(schedule, status, originals)
+        && originals.failed_verification().is_none()
+        && condition::is_true(&status.conditions, COPIED);
+    let situation = Situation {
+        retention: schedule.retention_of_copies(),
+        ..*situation
+    };
+    no_longer_kept(&History::new(copies), may_delete_data, &situation)
+}
+
+fn no_longer_kept<'a>(
+    history: &History<'a>,
+    may_delete_data: bool,
+    situation: &Situation,
+) -> Vec<&'a Backup> {
     let newest_first = retention::plan(history.0.iter().copied(), situation);
     newest_first
         .into_iter()

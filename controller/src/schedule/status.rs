@@ -33,6 +33,8 @@ pub struct ScheduleFacts<'a> {
     /// Why the CronJob's own pod cannot start.
     pub obstacle: Option<Failure>,
     pub failed_verification: Option<Failure>,
+    /// The `Copied` condition, if the schedule makes copies.
+    pub copied: Option<Statement>,
     pub now: Timestamp,
 }
 
@@ -75,6 +77,7 @@ pub fn next<'a>(schedule: &BackupSchedule, facts: &ScheduleFacts<'a>) -> Update<
     if let Some(failure) = &facts.failed_verification {
         statements.push(Statement::denied(VERIFIED, failure));
     }
+    statements.extend(facts.copied.clone());
     status.conditions = statements
         .into_iter()
         .map(|statement| statement.condition(&before.conditions, generation, facts.now))
@@ -98,7 +101,7 @@ fn awaited_backup(
     let Some(due) = awaited_before else {
         return cron.next_after(facts.now);
     };
-    let backups = facts.history.0.iter().filter(|backup| !backup.is_import());
+    let backups = facts.history.0.iter().filter(|backup| backup.is_original());
     match backups.map(|backup| backup.created_at()).max() {
         Some(created) if created + CLOCK_SKEW >= due => cron.next_after(due.max(created)),
         _ => Some(due),
@@ -112,7 +115,7 @@ fn new_success<'a>(before: &ScheduleStatus, history: &History<'a>) -> Option<&'a
         .last_success
         .as_ref()
         .is_none_or(|last| last.at.0 <= backup.started_at() && last.backup != backup.name_any());
-    (is_new && !backup.is_import()).then_some(backup)
+    (is_new && backup.is_original()).then_some(backup)
 }
 
 /// Counts the successes between two verifications in `status`. Returns the new success if it is the
@@ -280,6 +283,7 @@ mod tests {
                 checks: Checks::Passed,
                 obstacle: None,
                 failed_verification: None,
+                copied: None,
                 now: at(minute),
             };
             let update = next(&self.schedule, &facts);
