@@ -139,11 +139,12 @@ impl<P: Object, O: Object> ChoreJob<'_, P, O> {
         }
     }
 
-    /// A check exists to find problems, so it also reports an obstacle that could pass by itself.
+    /// A check exists to find problems, so it also reports an obstacle that could pass by itself. So
+    /// does a notice, which is of no use unless it is sent soon.
     fn is_overdue_check(&self, job: &Job) -> bool {
         let is_check = matches!(
             self.task.work,
-            Work::Chore(Chore::CheckStore | Chore::CheckConnection)
+            Work::Chore(Chore::CheckStore | Chore::CheckConnection | Chore::Notify { .. })
         );
         is_check && lifecycle::is_older_than(job, CHECK_START_TIMEOUT)
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::cluster::WRITABLE;
-use pg_api::condition::{self, UP_TO_DATE, VERIFIED};
+use pg_api::condition::{self, COPIED, NOTIFIED, UP_TO_DATE, VERIFIED};
 use pg_api::health::{self, History};
 use pg_api::protection::Protection;
 use pg_api::{
@@ -89,6 +89,22 @@ impl Gauges {
             &labels,
             seconds_or_zero(connection.creation_timestamp().map(|time| time.0)),
         );
+        self.set(
+            "connection_copies",
+            "How many stores have the newest good backup",
+            &labels,
+            protection.copies() as i64,
+        );
+        let conditions = connection
+            .status
+            .as_ref()
+            .map_or(&[][..], |status| &status.conditions);
+        self.set(
+            "connection_notification_failed",
+            "1 when the last notification was not delivered",
+            &labels,
+            condition::is_false(conditions, NOTIFIED).into(),
+        );
         schedules.retain(|schedule| {
             let selection = &schedule.spec.backup.selection;
             protection.subject.is_taken_by(selection)
@@ -107,8 +123,13 @@ impl Gauges {
         let labels = labels_of("schedule", schedule);
         backups.retain(|backup| schedule.has_made(backup));
         self.add_history("schedule", &labels, &History::new(backups), &[schedule]);
-        let up_to_date = condition::find(schedule.conditions(), UP_TO_DATE);
-        let is_behind = up_to_date.is_some_and(|condition| condition.status == "False");
+        self.set(
+            "schedule_copy_failed",
+            "1 when the newest good backup cannot be copied to the second store",
+            &labels,
+            condition::is_false(schedule.conditions(), COPIED).into(),
+        );
+        let is_behind = condition::is_false(schedule.conditions(), UP_TO_DATE);
         self.set(
             "schedule_behind",
             "1 when a due backup is missing or has failed",

@@ -1,10 +1,11 @@
-//! Reconciles a PostgresConnection: validates it, and checks that a Job can log in with it.
+//! Reconciles a PostgresConnection: validates it, checks that a Job can log in with it, and has its
+//! notifications sent.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
 use pg_api::PostgresConnection;
-use pg_api::condition::Address;
+use pg_api::condition::{Address, NOTIFIED};
 use pg_api::store::BackupStoreSpec;
 use pg_api::task::{Chore, Task, Work};
 
@@ -12,6 +13,7 @@ use super::status::StatusUpdate;
 use crate::child::parent;
 use crate::context::Context;
 use crate::error::Result;
+use crate::notification;
 
 pub async fn reconcile(connection: &PostgresConnection, context: &Context) -> Result<Action> {
     let spec = &connection.spec;
@@ -24,17 +26,35 @@ pub async fn reconcile(connection: &PostgresConnection, context: &Context) -> Re
     let wait = update
         .check_if_due(parent::CONNECTION, spec, task, context)
         .await?;
-    update.write(wait, context).await
+    let outcome =
+        notification::reconcile(connection, store_for_pods(connection, context), context).await?;
+    update.status.notifications = outcome.notifications;
+    if connection.spec.notify_secret.is_none() {
+        update
+            .status
+            .conditions
+            .retain(|condition| condition.type_ != NOTIFIED);
+    } else if let Some(delivery) = outcome.delivery {
+        update.set_result(NOTIFIED, delivery);
+    }
+    update
+        .write(wait.into_iter().chain(outcome.wait).min(), context)
+        .await
 }
 
-/// The check uses the pod settings of the namespace's first store, so that its pod gets the same
-/// nodes, labels and image as a backup's.
-fn check_task(connection: &PostgresConnection, context: &Context) -> Task {
+/// The connection's own Jobs use the pod settings of the namespace's first store, so that their pods
+/// get the same nodes, labels and image as a backup's.
+fn store_for_pods(connection: &PostgresConnection, context: &Context) -> BackupStoreSpec {
     let stores = context.caches.stores.in_namespace_of(connection);
     let mut store = BackupStoreSpec::default();
     if let Some(first) = stores.iter().min_by_key(|store| store.name_any()) {
         store.pod = first.spec.pod.clone();
     }
+    store
+}
+
+fn check_task(connection: &PostgresConnection, context: &Context) -> Task {
+    let store = store_for_pods(connection, context);
     Task {
         connection: connection.spec.clone(),
         ..context.task(connection, &store, Work::Chore(Chore::CheckConnection))
