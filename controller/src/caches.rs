@@ -17,6 +17,7 @@ use pg_api::{
     WalArchive,
 };
 use pg_core::sync::lock;
+use tokio::sync::Notify;
 
 pub struct Cache<K: Object> {
     store: Store<K>,
@@ -95,6 +96,20 @@ impl<K: Object> Cache<K> {
     }
 }
 
+/// Policies are cluster-wide, so one reconcile looks at all of them.
+#[derive(Default)]
+pub struct PolicyWakeup(Notify);
+
+impl PolicyWakeup {
+    pub fn wake(&self) {
+        self.0.notify_one();
+    }
+
+    pub async fn woken(&self) {
+        self.0.notified().await;
+    }
+}
+
 /// Cached objects as the plain references that pure functions take.
 pub fn borrowed<K>(objects: &[Arc<K>]) -> Vec<&K> {
     objects.iter().map(Arc::as_ref).collect()
@@ -116,6 +131,7 @@ pub struct Caches {
 
     pub archives: Cache<WalArchive>,
     pub deployments: Cache<Deployment>,
+    pub policies: PolicyWakeup,
     // With `--backups-only`, the caches below stay empty.
     pub clusters: Cache<PostgresCluster>,
     pub stateful_sets: Cache<StatefulSet>,

@@ -1,5 +1,6 @@
 //! The controller. It runs Backups and Restores as Jobs, schedules as CronJobs and archives as
-//! Deployments, checks connections and stores, and makes and updates the objects of each cluster.
+//! Deployments, checks connections and stores, applies policies, and makes and updates the objects
+//! of each cluster.
 //!
 //! `watches` fills the `caches`, `wakeups` chooses the objects that a change concerns, and
 //! `reconciler` passes each of them to the module for its kind.
@@ -20,7 +21,9 @@ mod leader;
 mod lifecycle;
 mod manifest;
 mod metrics;
+mod notification;
 mod options;
+mod policy;
 mod pull_secret;
 mod queue;
 mod reconciler;

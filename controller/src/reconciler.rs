@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::caches::Cache;
 use crate::context::{Context, Shared};
 use crate::error::Result;
-use crate::{archive, backup, cluster, run, schedule, settings, watches};
+use crate::{archive, backup, cluster, policy, run, schedule, settings, watches};
 
 /// How many objects of one kind are reconciled at once.
 const CONCURRENCY: u16 = 8;
@@ -51,6 +51,7 @@ async fn reconcile_all_kinds(context: &Arc<Context>, stop: &CancellationToken) {
     tokio::join!(
         reconcile_clusters(context, stop),
         reconcile_archives(context, stop),
+        stop.run_until_cancelled(policy::run(context)),
         reconcile_kind(context, &caches.backups, stop, |backup, context| {
             async move { backup::reconcile(&backup, &context).await }
         }),

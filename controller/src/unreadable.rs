@@ -21,7 +21,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(60);
 const ATTEMPTS: usize = 8;
 
-pub fn failure<K: Object>(invalid: &InvalidObject) -> Failure {
+pub fn failure<K: Resource<DynamicType = ()>>(invalid: &InvalidObject) -> Failure {
     let kind = K::kind(&());
     let name = invalid.metadata.name.as_deref().unwrap_or_default();
     Failure::new(

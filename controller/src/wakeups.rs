@@ -1,6 +1,7 @@
 //! Which objects need a reconcile when some object changes.
 
 use k8s_openapi::api::core::v1::LimitRange;
+use pg_api::condition::{self, VERIFIED};
 use pg_api::{
     Backup, BackupSchedule, BackupStore, Object, Phase, PostgresCluster, PostgresConnection,
     Restore, Run, WalArchive,
@@ -27,7 +28,12 @@ pub fn on_backup(caches: &Caches, backup: &Backup, trigger: Trigger) {
     if trigger == Trigger::Listing {
         return;
     }
+    if backup.phase() != Phase::Running {
+        wake_notifier(caches, backup, &backup.spec.connection);
+    }
     if backup.phase().is_final() {
+        wake_copies_and_original(caches, backup);
+        caches.policies.wake();
         // A cluster's connection has the cluster's name.
         wake_cluster(caches, backup, &backup.spec.connection);
     }
@@ -49,11 +55,14 @@ pub fn on_restore(caches: &Caches, restore: &Restore, trigger: Trigger) {
 
 pub fn on_schedule(caches: &Caches, schedule: &BackupSchedule, trigger: Trigger) {
     caches.schedules.wake(schedule);
+    caches.policies.wake();
+    wake_notifier(caches, schedule, &schedule.spec.backup.connection);
     on_child(caches, schedule, trigger);
 }
 
 pub fn on_connection(caches: &Caches, connection: &PostgresConnection, trigger: Trigger) {
     caches.connections.wake(connection);
+    caches.policies.wake();
     on_child(caches, connection, trigger);
     if trigger == Trigger::Change {
         wake_users_of_settings(caches, connection);
@@ -62,6 +71,7 @@ pub fn on_connection(caches: &Caches, connection: &PostgresConnection, trigger: 
 
 pub fn on_store(caches: &Caches, store: &BackupStore, trigger: Trigger) {
     caches.stores.wake(store);
+    caches.policies.wake();
     if trigger == Trigger::Change {
         wake_users_of_settings(caches, store);
     }
@@ -72,6 +82,8 @@ pub fn on_archive(caches: &Caches, archive: &WalArchive, trigger: Trigger) {
     caches
         .archives
         .wake_where(|other| other.has_the_folder_of(archive));
+    caches.policies.wake();
+    wake_notifier(caches, archive, &archive.spec.connection);
     on_child(caches, archive, trigger);
 }
 
@@ -81,6 +93,7 @@ pub fn on_limit_range(caches: &Caches, range: &LimitRange, _: Trigger) {
 
 pub fn on_cluster(caches: &Caches, cluster: &PostgresCluster, _: Trigger) {
     caches.clusters.wake(cluster);
+    caches.policies.wake();
 }
 
 /// Wakes the resource that the object was made for, if there is one.
@@ -113,6 +126,27 @@ fn wake_backup_and_schedule(caches: &Caches, backup: &Backup) {
         caches
             .archives
             .wake_where(|archive| archive.has_base(backup));
+    }
+}
+
+/// A copy inherits its original's verdict, and the deletion of an original waits for its copies.
+fn wake_copies_and_original(caches: &Caches, backup: &Backup) {
+    if let Some(original) = &backup.spec.copy_of {
+        caches.backups.wake_named(backup, original);
+    }
+    if condition::find(backup.conditions(), VERIFIED).is_some() {
+        caches.backups.wake_where(|other| {
+            other.spec.copy_of == backup.metadata.name
+                && other.metadata.namespace == backup.metadata.namespace
+        });
+    }
+}
+
+fn wake_notifier(caches: &Caches, neighbor: &impl Object, connection: &str) {
+    if let Some(connection) = caches.connections.named(neighbor, connection)
+        && connection.spec.notify_secret.is_some()
+    {
+        caches.connections.wake(&connection);
     }
 }
 
