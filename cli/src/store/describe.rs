@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 use pg_api::BackupStore;
+use pg_api::store::BackupStoreSpec;
 use pg_core::text;
 
 use crate::output::describe::{self, Field};
@@ -16,17 +17,26 @@ impl Row for BackupStore {
     fn cells(&self) -> Vec<String> {
         let spec = &self.spec;
         vec![
-            spec.url().map(|url| url.to_string()).unwrap_or_default(),
+            spec.root().map(|url| url.to_string()).unwrap_or_default(),
             spec.mode.to_string(),
             check::state(self),
             describe::age(self.creation_timestamp()),
             spec.endpoint.clone().unwrap_or_default(),
-            spec.region.clone(),
+            region(spec),
             spec.secret
                 .as_ref()
                 .map(|secret| secret.name.clone())
                 .unwrap_or_default(),
         ]
+    }
+}
+
+/// In Azure, the account has the region.
+fn region(spec: &BackupStoreSpec) -> String {
+    if spec.provider.is_s3() {
+        spec.region.clone()
+    } else {
+        String::new()
     }
 }
 
@@ -44,10 +54,11 @@ pub fn fields(store: &BackupStore) -> Vec<Field> {
     vec![
         (
             "URL",
-            spec.url().map(|url| url.to_string()).unwrap_or_default(),
+            spec.root().map(|url| url.to_string()).unwrap_or_default(),
         ),
         ("Endpoint", or_nothing(spec.endpoint.as_ref())),
-        ("Region", spec.region.clone()),
+        ("Region", region(spec)),
+        ("In account", or_nothing(spec.account.as_ref())),
         ("Mode", spec.mode.to_string()),
         (
             "Secret",

@@ -7,6 +7,7 @@ use pg_core::store::{Addressing, StoreMode};
 use serde_json::json;
 
 use crate::error::Result;
+use crate::policy;
 use crate::set::{Settable, Setting};
 
 impl Settable for BackupStore {
@@ -15,6 +16,7 @@ impl Settable for BackupStore {
     fn settings() -> Vec<Setting> {
         vec![
             Setting::one::<String>("endpoint", "endpoint"),
+            Setting::one::<String>("account", "account"),
             Setting::one::<String>("region", "region"),
             Setting::secret("secret", "secret"),
             Setting::one::<String>("service-account", "serviceAccountName"),
@@ -44,6 +46,7 @@ impl Settable for BackupStore {
     }
 
     fn admit(&self, before: &Self) -> Result<Option<String>> {
+        policy::refuse_change(before)?;
         self.spec.validate()?;
         let encrypts = |store: &Self| !store.spec.encryption.recipients.is_empty();
         let stops_encrypting = encrypts(before) && !encrypts(self);
