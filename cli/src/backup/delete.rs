@@ -43,6 +43,11 @@ impl Delete {
             to_delete.push(backup);
         }
         let all = session.list::<Backup>().await?;
+        let is_being_copied = |backup: &&Backup| backup.is_being_copied(&Vec::from_iter(&all));
+        if let Some(backup) = to_delete.iter().find(is_being_copied) {
+            let cause = format!("backup {:?} is being copied", backup.name_any());
+            return Err(Error::new(cause, session.command("backup list")));
+        }
         self.confirmation.ask(session, &warning(&to_delete, &all))?;
         for backup in &to_delete {
             delete(session, backup).await?;

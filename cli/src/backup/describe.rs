@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::backup::{BackupStatus, DatabaseSummary};
 use pg_api::condition::{self, VERIFIED};
@@ -18,6 +19,18 @@ use crate::output::table::Table;
 use crate::run::RunKind;
 
 impl RunKind for Backup {
+    fn noun_in_messages(&self) -> &'static str {
+        if self.is_copy() { "copy" } else { Self::NOUN }
+    }
+
+    /// The start in a copy's status is that of its original.
+    fn work_began_at(&self) -> Option<Timestamp> {
+        if self.is_copy() {
+            return Some(self.created_at());
+        }
+        Some(self.run_status()?.started_at.as_ref()?.0)
+    }
+
     async fn description_fields(&self, session: &Session) -> Vec<Field> {
         let status = self.status.clone().unwrap_or_default();
         let restore_time = status
@@ -32,6 +45,7 @@ impl RunKind for Backup {
         vec![
             ("Connection", self.source()),
             ("Store", self.spec.store.clone()),
+            ("Copy of", self.spec.copy_of.clone().unwrap_or_default()),
             ("URL", status.url.clone().unwrap_or_default()),
             ("Size", size(&status)),
             (
@@ -77,7 +91,9 @@ impl RunKind for Backup {
         if let Some(reuse) = reuse(self) {
             eprintln!("Incremental: {}", text::printable(&reuse));
         }
-        if let Ok(backups) = session.list().await {
+        if !self.is_copy()
+            && let Ok(backups) = session.list().await
+        {
             server_change::warn_if_since_previous(self, &backups);
         }
         eprintln!("To restore it: {}", restore_command(session, self));
@@ -114,12 +130,17 @@ fn verification(backup: &Backup) -> String {
 
 /// How much of an incremental backup was copied from the previous one.
 fn reuse(backup: &Backup) -> Option<String> {
-    let status = backup.status.as_ref()?;
+    let status = backup.status.as_ref().filter(|_| !backup.is_copy())?;
     let reused = text::size(status.reused_bytes?);
     let total = status.size.as_ref()?;
     let explanation = status.reuse.as_ref()?;
+    let is_in_azure = status
+        .url
+        .as_ref()
+        .is_some_and(|url| url.starts_with("az://"));
+    let service = if is_in_azure { "Azure" } else { "S3" };
     Some(format!(
-        "{reused} of {total} copied within S3; {explanation}"
+        "{reused} of {total} copied within {service}; {explanation}"
     ))
 }
 

@@ -83,6 +83,9 @@ impl Row for Backup {
         } else if self.is_physical() {
             state += ":Base";
         }
+        if self.is_copy() {
+            state += ":Copy";
+        }
         vec![
             self.source(),
             state,

@@ -1,6 +1,7 @@
 //! `kubectl pg backup`.
 
 mod contents;
+mod copy;
 mod create;
 mod delete;
 mod describe;
@@ -32,6 +33,8 @@ pub enum Command {
     /// Verify a backup: restore it into a temporary server, and compare the data.
     #[command(after_help = "Example:\n  kubectl pg backup verify latest")]
     Verify(Verify),
+    /// Copy a backup to another store, and check every hash. The database is not read.
+    Copy(copy::Copy),
     /// Pin a backup, so that nothing deletes it.
     #[command(after_help = "Example:\n  kubectl pg backup keep latest")]
     Keep(Keep),
@@ -72,6 +75,7 @@ impl Command {
             Self::Create(create) => create.run(session).await,
             Self::List(list) => list.run(session).await,
             Self::Verify(verify) => verify.run(session).await,
+            Self::Copy(copy) => copy.run(session).await,
             Self::Keep(keep) => keep.run(session).await,
             Self::Delete(delete) => delete.run(session).await,
             Self::Describe(backup) => {

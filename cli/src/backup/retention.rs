@@ -15,7 +15,7 @@ pub struct KeptBackup {
     pub reason: String,
 }
 
-/// The schedule's backups, newest first.
+/// The schedule's backups, newest first, and then its copies.
 pub async fn of_schedule(session: &Session, schedule: &BackupSchedule) -> Result<Vec<KeptBackup>> {
     let (backups, stores, restores) = tokio::try_join!(
         session.list::<Backup>(),
@@ -36,8 +36,15 @@ pub async fn of_schedule(session: &Session, schedule: &BackupSchedule) -> Result
         Some(_) => of_archives(session).await?,
         None => Vec::new(),
     };
+    let of_copies = Situation {
+        retention: schedule.retention_of_copies(),
+        ..situation
+    };
+    let copies = backups.iter().filter(|backup| schedule.has_copied(backup));
+    let mut plan = retention::plan(newest_first, &situation);
+    plan.extend(retention::plan(copies, &of_copies));
     let mut kept = Vec::new();
-    for (backup, reasons) in retention::plan(newest_first, &situation) {
+    for (backup, reasons) in plan {
         let of_archive = of_archives
             .iter()
             .find(|kept| kept.backup.uid() == backup.uid());
@@ -58,7 +65,7 @@ pub async fn of_schedule(session: &Session, schedule: &BackupSchedule) -> Result
 
 /// Only the controller knows the installation's id, but each backup that it ran has recorded it.
 fn installation<'a>(newest_first: &[&'a Backup]) -> &'a str {
-    let mut taken_here = newest_first.iter().filter(|backup| !backup.is_import());
+    let mut taken_here = newest_first.iter().filter(|backup| backup.is_original());
     let id = taken_here.find_map(|backup| backup.status.as_ref()?.installation.as_deref());
     id.unwrap_or_default()
 }

@@ -11,6 +11,7 @@ use pg_core::options::RestoreOptions;
 use pg_core::replaced::TIME_TO_START;
 use pg_core::time::{self, Moment, point_in_time};
 
+use super::fallback;
 use super::question;
 use super::replace::Replacement;
 use crate::archive::moment::{refuse_if_certainly_outside, why_latest_may_be_old};
@@ -131,7 +132,14 @@ impl Create {
             Err(failure) => return Err(failure.into()),
         }
         let restore = Restore::new(&name, spec);
-        if !self.options.plan {
+        let means_latest = self
+            .backup
+            .as_deref()
+            .is_none_or(|name| name == names::LATEST);
+        if !self.options.plan && self.at.is_none() {
+            let may_fall_back = means_latest && self.start.waits(session);
+            fallback::submit(session, &self.start, restore, &backup, may_fall_back).await
+        } else if !self.options.plan {
             self.start.submit(session, restore).await
         } else if self.start.waits(session) {
             question::print_plan(session, &question::ask(session, restore).await?)

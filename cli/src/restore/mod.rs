@@ -2,6 +2,7 @@
 
 mod create;
 mod describe;
+mod fallback;
 pub mod question;
 mod replace;
 

@@ -15,9 +15,13 @@ use crate::output::list::Row;
 
 /// What the shared commands need to know about a backup or a restore.
 pub trait RunKind: Run + Row {
-    /// What messages call this run: "backup", "restore" or "verification".
+    /// What messages call this run: "backup", "copy", "restore" or "verification".
     fn noun_in_messages(&self) -> &'static str {
         Self::NOUN
+    }
+
+    fn work_began_at(&self) -> Option<Timestamp> {
+        Some(self.run_status()?.started_at.as_ref()?.0)
     }
 
     /// The fields of `describe` that only this kind has.
@@ -50,13 +54,10 @@ pub fn state(run: &impl Run) -> String {
 }
 
 /// How long the executor took, or has taken so far. Empty if it has not started.
-pub fn duration(run: &impl Run) -> String {
-    let Some(status) = run.run_status() else {
-        return String::new();
-    };
-    match (&status.started_at, &status.completed_at) {
-        (Some(start), Some(end)) => time_between(start.0, end.0),
-        (Some(start), None) => time_between(start.0, Timestamp::now()),
-        (None, _) => String::new(),
-    }
+pub fn duration(run: &impl RunKind) -> String {
+    let end = run.completed_at().unwrap_or_else(Timestamp::now);
+    let start = run.work_began_at();
+    start
+        .map(|start| time_between(start, end))
+        .unwrap_or_default()
 }

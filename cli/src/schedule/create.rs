@@ -1,28 +1,29 @@
 //! `kubectl pg schedule create`.
 
 use kube::ResourceExt;
-use pg_api::BackupSchedule;
 use pg_api::cluster::names::LABEL_CLUSTER;
-use pg_api::cron::Cron;
 use pg_api::retention::Retention;
-use pg_api::schedule::{BackupScheduleSpec, Verify, default_time_zone};
-use pg_api::verification::Depth;
+use pg_api::schedule::BackupScheduleSpec;
+use pg_api::{BackupSchedule, BackupStore};
 
-use super::describe::next_runs;
+use super::describe::{copies, next_runs};
+use super::flags::ScheduleFlags;
 use crate::backup::template::TemplateFlags;
 use crate::error::{Error, Result};
-use crate::flags::{number_in, object_name};
+use crate::flags::object_name;
 use crate::kubernetes::Session;
 use crate::output::{self, describe};
 use crate::overwrite::{OverwriteFlag, created_or_changed};
-use crate::terminal;
+use crate::{policy, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
   kubectl pg schedule create nightly --cron '0 4 * * *' \\
     --time-zone Europe/Berlin --keep-daily 7 --keep-weekly 4 --keep-monthly 12 --verify
   kubectl pg schedule create hourly --cron @hourly --incremental \\
-    --keep-last 24 --verify-every 24";
+    --keep-last 24 --verify-every 24
+  kubectl pg schedule create nightly --cron @daily --store s3 --keep-daily 7 \\
+    --copy-to azure --copy-keep daily=30,monthly=12";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -30,22 +31,8 @@ pub struct Create {
     /// The schedule's name. The names of its backups begin with it.
     #[arg(value_parser = object_name)]
     name: String,
-    /// When to back up: MINUTE HOUR DAY MONTH WEEKDAY, or @hourly, @daily, @weekly, @monthly or
-    /// @yearly.
-    #[arg(long, value_name = "EXPR")]
-    cron: String,
-    /// The time zone of --cron, and of the days that the --keep rules count.
-    #[arg(long, value_name = "ZONE", default_value_t = default_time_zone())]
-    time_zone: String,
-    /// Verify every backup by restoring it.
-    #[arg(long)]
-    verify: bool,
-    /// Verify the first backup, and then every Nth.
-    #[arg(long, value_name = "N", value_parser = number_in(1..=10_000))]
-    verify_every: Option<i32>,
-    /// Verify only the hashes of a backup's files, and do not restore it.
-    #[arg(long)]
-    verify_quick: bool,
+    #[command(flatten)]
+    schedule: ScheduleFlags,
     #[command(flatten)]
     overwrite: OverwriteFlag,
     #[command(flatten)]
@@ -55,18 +42,28 @@ pub struct Create {
 }
 
 impl Create {
-    pub async fn run(self, session: &Session) -> Result {
-        let cron = self.cron.split_whitespace().collect::<Vec<_>>().join(" ");
-        Cron::parse(&cron, &self.time_zone)?;
-        let verify = self.verification();
+    pub async fn run(mut self, session: &Session) -> Result {
+        let cron = self.schedule.cron()?;
+        let copy_to = self.schedule.copies()?;
+        if let Some(copy_to) = &copy_to {
+            self.template
+                .choose_store_besides(session, &copy_to.store)
+                .await?;
+        }
         let spec = BackupScheduleSpec {
             cron,
-            time_zone: self.time_zone,
+            verify: self.schedule.verification(),
+            time_zone: self.schedule.time_zone,
             suspend: false,
             backup: self.template.template(session).await?,
             retention: self.retention,
-            verify,
+            copy_to,
         };
+        if let Some(copy_to) = &spec.copy_to
+            && !session.is_client_dry_run()
+        {
+            admit_copies(session, &spec.backup.store, &copy_to.store).await?;
+        }
         let schedule = BackupSchedule::new(&self.name, spec);
         let schedule = self
             .overwrite
@@ -74,21 +71,12 @@ impl Create {
             .await?;
         report(session, &schedule)
     }
+}
 
-    fn verification(&self) -> Option<Verify> {
-        if !self.verify && !self.verify_quick && self.verify_every.is_none() {
-            return None;
-        }
-        let depth = if self.verify_quick {
-            Depth::Quick
-        } else {
-            Depth::Full
-        };
-        Some(Verify {
-            every: self.verify_every.unwrap_or(1),
-            depth,
-        })
-    }
+pub async fn admit_copies(session: &Session, from: &str, to: &str) -> Result {
+    let from: BackupStore = session.get(from).await?;
+    let to: BackupStore = session.get(to).await?;
+    Ok(from.admit_new_backups_copied_to(&to)?)
 }
 
 /// What `--overwrite` writes in place of an existing schedule.
@@ -101,6 +89,7 @@ fn replacement(existing: &BackupSchedule, mut new: BackupSchedule) -> Result<Bac
 
 /// The controller would undo a change.
 pub fn refuse_if_owned(existing: &BackupSchedule) -> Result {
+    policy::refuse_change(existing)?;
     if let Some(owner) = existing.labels().get(LABEL_CLUSTER) {
         let name = existing.name_any();
         return Err(Error::new(
@@ -131,6 +120,7 @@ pub fn report(session: &Session, schedule: &BackupSchedule) -> Result {
     let mut fields = vec![
         ("Next runs", next_runs(schedule)),
         ("Keeps", schedule.spec.retention.describe()),
+        ("Copies to", copies(schedule)),
     ];
     if !session.is_dry_run() {
         let run = session.command(&format!("schedule run {name}"));

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::BackupSchedule;
-use pg_api::condition::{self, UP_TO_DATE, VERIFIED};
+use pg_api::condition::{self, COPIED, UP_TO_DATE, VERIFIED};
 use pg_api::schedule::{Outcome, Verify};
 use pg_api::verification::Depth;
 
@@ -70,6 +70,11 @@ pub async fn print(session: &Session, schedule: &BackupSchedule) -> Result {
         ("Store", spec.backup.store.clone()),
         ("Keeps", keeps(schedule)),
         ("Verifies", verification(spec.verify.as_ref())),
+        ("Copies to", copies(schedule)),
+        (
+            "Last copy",
+            describe::message(condition::find(&status.conditions, COPIED)),
+        ),
         ("Succeeded", last_success.unwrap_or("never".into())),
         ("Failed", last_failure.unwrap_or_default()),
         ("CronJob", status.cron_job.unwrap_or_default()),
@@ -91,6 +96,18 @@ pub fn next_runs(schedule: &BackupSchedule) -> String {
         .collect()
 }
 
+/// Empty if it makes no copies.
+pub fn copies(schedule: &BackupSchedule) -> String {
+    match &schedule.spec.copy_to {
+        Some(copy_to) => format!(
+            "{}, which keeps {}",
+            copy_to.store,
+            schedule.retention_of_copies().describe()
+        ),
+        None => String::new(),
+    }
+}
+
 fn keeps(schedule: &BackupSchedule) -> String {
     match &schedule.spec.backup.archive {
         Some(archive) => format!("what archive {archive:?} needs"),
@@ -108,7 +125,7 @@ fn backup_and_time(outcome: Outcome) -> String {
     format!("{}, {time}", outcome.backup)
 }
 
-fn verification(verify: Option<&Verify>) -> String {
+pub fn verification(verify: Option<&Verify>) -> String {
     let Some(verify) = verify else {
         return "nothing".into();
     };

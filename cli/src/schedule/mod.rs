@@ -1,7 +1,8 @@
 //! `kubectl pg schedule`.
 
 mod create;
-mod describe;
+pub mod describe;
+pub mod flags;
 mod set;
 
 use kube::ResourceExt;
@@ -13,11 +14,11 @@ use serde_json::json;
 use crate::error::Result;
 use crate::flags::object_name;
 use crate::kubernetes::Session;
-use crate::output;
 use crate::output::list::ListFlags;
 use crate::run::follow::{self, WhenBlocked};
 use crate::run::start::{StartFlags, generated_name};
 use crate::set::Set;
+use crate::{output, policy};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -55,15 +56,13 @@ impl Command {
             Self::Describe(schedule) => {
                 describe::print(session, &schedule.get(session).await?).await
             }
-            Self::Set(set) => {
-                set.require_store(session, "/backup/store").await?;
-                create::report(session, &set.run(session).await?)
-            }
+            Self::Set(set) => set::run(set, session).await,
             Self::Run(run) => run.run(session).await,
             Self::Suspend(schedule) => set_suspended(session, schedule, true).await,
             Self::Resume(schedule) => set_suspended(session, schedule, false).await,
             Self::Delete { name } => {
                 let schedule: BackupSchedule = session.get(&name).await?;
+                policy::refuse_change(&schedule)?;
                 session.delete(&schedule).await?;
                 output::changed(session, &schedule, "deleted; its backups stay")
             }
@@ -88,6 +87,7 @@ impl ScheduleName {
 
 async fn set_suspended(session: &Session, name: ScheduleName, suspend: bool) -> Result {
     let schedule = name.get(session).await?;
+    policy::refuse_change(&schedule)?;
     let patch = json!({"spec": {"suspend": suspend}});
     let schedule = session.patch(&schedule, patch).await?;
     let outcome = if suspend { "suspended" } else { "resumed" };

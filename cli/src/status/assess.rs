@@ -4,6 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::backup::last_of_another_server;
 use pg_api::cluster::SYNCHRONOUS;
+use pg_api::condition::NOTIFIED;
 use pg_api::health::{self, History};
 use pg_api::protection::Protection;
 use pg_api::{
@@ -26,6 +27,8 @@ pub struct Assessment {
     pub name: String,
     pub last_good_backup: Option<String>,
     pub last_good_backup_at: Option<Timestamp>,
+    /// How many stores have the last good backup.
+    pub copies: usize,
     pub last_verified_at: Option<Timestamp>,
     pub next_run_at: Option<Timestamp>,
     /// Oldest first.
@@ -82,6 +85,7 @@ pub fn connection(
         failures.add_schedule(schedule, &backups, command);
     }
     findings.extend(failures.into_findings(&name));
+    findings.extend(undelivered_notice(connection));
     findings.extend(server_change(&name, &good, command));
     findings.extend(lost_rows(&name, last_good, &good));
     if needs_backups && next_run_at.is_none() {
@@ -118,6 +122,7 @@ pub fn connection(
         name,
         last_good_backup: last_good.map(ResourceExt::name_any),
         last_good_backup_at: last_good.map(Backup::started_at),
+        copies: protection.copies(),
         last_verified_at: history.last_verified_at(),
         next_run_at,
         recent: recent_phases(history),
@@ -152,6 +157,16 @@ fn good_backups<'a>(protection: &Protection<'a>) -> History<'a> {
     let counted = protection.history.0.iter().copied();
     let not_counted = protection.passed_over.iter().map(|(backup, _)| *backup);
     History::new(counted.chain(not_counted).filter(|backup| backup.is_good()))
+}
+
+fn undelivered_notice(connection: &PostgresConnection) -> Option<Finding> {
+    let notified = condition::find(&connection.status.as_ref()?.conditions, NOTIFIED)?;
+    let failure = condition::failure(notified)?.within("its last notification was not delivered");
+    Some(Finding::note(
+        &connection.name_any(),
+        failure.cause,
+        failure.hint,
+    ))
 }
 
 fn lost_rows(connection: &str, last_good: Option<&Backup>, good: &History) -> Option<Finding> {

@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use pg_api::condition::{self, READY, UP_TO_DATE, VERIFIED};
+use pg_api::condition::{self, COPIED, READY, UP_TO_DATE, VERIFIED};
 use pg_api::health::History;
 use pg_api::{Backup, BackupSchedule, BackupStore, PostgresConnection, Run};
 use pg_core::{Failure, Reason};
@@ -124,6 +124,11 @@ impl Failures {
             if !is_already_reported {
                 self.add(format!("schedule {:?}", schedule.name_any()), failure);
             }
+        }
+        if let Some(failure) =
+            condition::find(schedule.conditions(), COPIED).and_then(condition::failure)
+        {
+            self.add(format!("schedule {:?}", schedule.name_any()), failure);
         }
     }
 }

@@ -27,6 +27,7 @@ Examples:
   kubectl pg status
   kubectl pg status -A -o json
 
+COPIES is the number of stores that have the last good backup.
 RECENT shows the last backups, oldest first: + succeeded, x failed, . not finished.
 The exit code is 0 when all is well, 3 when there is a problem, and 1 when it cannot tell.";
 
@@ -145,7 +146,7 @@ fn all_findings(
     for connection in connections {
         for finding in &connection.findings {
             all.push(Finding {
-                subject: display_name(session, &connection.namespace, &connection.name),
+                subject: session.display_name(&connection.namespace, &connection.name),
                 ..finding.clone()
             });
         }
@@ -154,17 +155,9 @@ fn all_findings(
     all
 }
 
-/// With `-A`, a name is shown with its namespace.
-fn display_name(session: &Session, namespace: &str, name: &str) -> String {
-    match session.scope() {
-        Scope::AllNamespaces => format!("{namespace}/{name}"),
-        Scope::Namespace => name.into(),
-    }
-}
-
 fn name_of(session: &Session, object: &impl ResourceExt) -> String {
     let namespace = object.namespace().unwrap_or_default();
-    display_name(session, &namespace, &object.name_any())
+    session.display_name(&namespace, &object.name_any())
 }
 
 /// A command to suggest for an object, which may be in any namespace.
@@ -209,6 +202,7 @@ fn connections_table(session: &Session, connections: &[Assessment], now: Timesta
         "CONNECTION",
         "STATE",
         "LAST GOOD",
+        "COPIES",
         "VERIFIED",
         "NEXT",
         "RECENT",
@@ -223,13 +217,16 @@ fn connections_table(session: &Session, connections: &[Assessment], now: Timesta
             .next_run_at
             .map(|time| format!("in {}", time_between(now, time)));
         table.push(vec![
-            display_name(session, &connection.namespace, &connection.name),
+            session.display_name(&connection.namespace, &connection.name),
             state.into(),
             ago(connection.last_good_backup_at),
+            connection.copies.to_string(),
             ago(connection.last_verified_at),
             next_run.unwrap_or_default(),
             connection.recent.iter().map(symbol).collect(),
         ]);
     }
-    table.leaving_out_first(&["VERIFIED"]).render_for_terminal()
+    table
+        .leaving_out_first(&["COPIES", "VERIFIED"])
+        .render_for_terminal()
 }

@@ -9,7 +9,7 @@ use pg_api::backup::holds_its_default;
 use pg_api::coverage::{Coverage, Extent};
 use pg_api::health::History;
 use pg_api::protection::{self, Gap, Protection};
-use pg_api::{Backup, BackupStore, PostgresConnection};
+use pg_api::{Backup, BackupStore, PostgresConnection, Run};
 use pg_core::names::MAINTENANCE_DATABASE;
 use pg_core::text;
 
@@ -96,6 +96,7 @@ pub fn latest<'a>(
             search.why_skipped(newer)
         ));
     }
+    warnings.extend(why_a_copy(backup, objects.backups));
     if criteria.database.is_none()
         && let Some(database) = connection_database
         && !holds(backup, database)
@@ -267,13 +268,13 @@ fn of_one_source<'a>(backups: &'a [Backup], criteria: &Criteria) -> Result<Vec<&
 /// Two Kubernetes clusters may write to the same folder, each from its own server. If this cluster
 /// has taken backups, the user does not mean those of the other.
 fn leave_out_other_clusters(good: &mut Vec<&Backup>) {
-    let taken_here = good.iter().copied().find(|backup| !backup.is_import());
+    let taken_here = good.iter().copied().find(|backup| backup.is_original());
     let Some(ours) = taken_here.and_then(Coverage::of) else {
         return;
     };
     let is_theirs =
         |other: Coverage| other.installation != ours.installation && other.server != ours.server;
-    good.retain(|backup| !(backup.is_import() && Coverage::of(backup).is_some_and(is_theirs)));
+    good.retain(|backup| backup.is_original() || !Coverage::of(backup).is_some_and(is_theirs));
 }
 
 fn holds(backup: &Backup, database: &str) -> bool {
@@ -286,6 +287,16 @@ fn holds_main_database(backup: &Backup) -> bool {
     holds_its_default(backup) || backup.connection_database() == Some(MAINTENANCE_DATABASE)
 }
 
+/// For a copy that was chosen although its original still has an object.
+fn why_a_copy(chosen: &Backup, all: &[Backup]) -> Option<String> {
+    let name = chosen.spec.copy_of.as_ref()?;
+    let original = all.iter().find(|backup| backup.name_any() == *name)?;
+    Some(format!(
+        "backup {name:?} cannot be read from store {:?}, so this is its copy in store {:?}",
+        original.spec.store, chosen.spec.store
+    ))
+}
+
 /// Chooses among a backup and its copies in other stores. It prefers a copy that can be read, then
 /// the original, and then one in a writable store.
 fn best_copy<'a>(backup: &'a Backup, good: &[&'a Backup], stores: &[&BackupStore]) -> &'a Backup {
@@ -294,12 +305,20 @@ fn best_copy<'a>(backup: &'a Backup, good: &[&'a Backup], stores: &[&BackupStore
         let store = stores
             .iter()
             .find(|store| store.name_any() == copy.spec.store);
+        let status = store.and_then(|store| store.status.as_ref());
+        let has_failed_its_check =
+            status.is_some_and(|status| status.problem_since(copy.created_at()).is_some());
         let is_read_only = store.is_some_and(|store| store.admit_backup().is_err());
-        (is_unreadable, copy.is_import(), is_read_only)
+        (
+            is_unreadable,
+            has_failed_its_check,
+            !copy.is_original(),
+            is_read_only,
+        )
     };
     good.iter()
         .copied()
-        .filter(|other| other.written_folder() == backup.written_folder())
+        .filter(|other| other.has_the_data_of(backup))
         .min_by_key(drawbacks)
         .unwrap_or(backup)
 }
