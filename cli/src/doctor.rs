@@ -9,17 +9,19 @@ use serde_json::json;
 
 use crate::error::{Error, Result};
 use crate::install::controller::Controller;
-use crate::kubernetes::Session;
+use crate::kubernetes::{Scope, Session};
 use crate::output::findings::{self, Finding, Level};
 use crate::output::{self, describe};
+use crate::policy;
 use crate::settings::{Settings, check};
 
 /// The first minor version in which a Job's pod failure policy and sidecars are both always on.
 const OLDEST_KUBERNETES: u32 = 31;
 
 pub const HELP: &str = "\
-Example:
+Examples:
   kubectl pg doctor -n shop
+  kubectl pg doctor -A
 
 The exit code is 0 when all is well, and 3 when there is a problem.";
 
@@ -86,7 +88,6 @@ const PERMISSIONS: [Permission; 7] = [
 ];
 
 pub async fn run(session: &Session) -> Result {
-    session.require_one_namespace()?;
     let mut report = Report {
         session,
         findings: Vec::new(),
@@ -99,6 +100,11 @@ pub async fn run(session: &Session) -> Result {
     report.add(controller)?;
     report.add(permissions(session).await?)?;
     if is_installed {
+        if session.scope() == Scope::AllNamespaces {
+            for finding in policy::findings(session).await {
+                report.add(finding)?;
+            }
+        }
         let connections = report.request_checks::<PostgresConnection>().await?;
         let stores = report.request_checks::<BackupStore>().await?;
         report.wait_for_checks(connections).await?;
@@ -107,7 +113,11 @@ pub async fn run(session: &Session) -> Result {
 
     let is_healthy = !findings::has_problem(&report.findings);
     let conclusion = if is_healthy {
-        format!("\nAll is well. Next: {}", session.command("status"))
+        let status = match session.scope() {
+            Scope::AllNamespaces => "status -A",
+            Scope::Namespace => "status",
+        };
+        format!("\nAll is well. Next: {}", session.command(status))
     } else {
         "\nSomething is wrong.".into()
     };
@@ -165,6 +175,10 @@ async fn controller(session: &Session) -> Finding {
     }
     let namespace = &session.namespace;
     let watched = &controller.options.watch;
+    if !watched.is_empty() && session.scope() == Scope::AllNamespaces {
+        let message = format!("it watches only {}", text::some_quoted(watched));
+        return Finding::problem(subject, message, "run doctor with -n for each of them");
+    }
     if !watched.is_empty() && !watched.contains(namespace) {
         let message = format!("it does not watch namespace {namespace:?}");
         let hint = format!(
@@ -210,9 +224,11 @@ async fn permissions(session: &Session) -> Result<Finding> {
         return Ok(Finding::ok(subject, message));
     };
     let message = format!("you may not {}", denied.join(", "));
-    let namespace = &session.namespace;
-    let hint =
-        format!("ask an admin to bind the ClusterRole {role} to you in namespace {namespace:?}");
+    let place = match session.scope() {
+        Scope::AllNamespaces => "all namespaces".into(),
+        Scope::Namespace => format!("namespace {:?}", session.namespace),
+    };
+    let hint = format!("ask an admin to bind the ClusterRole {role} to you in {place}");
     if allowed.is_empty() {
         Ok(Finding::problem(subject, message, hint))
     } else {
@@ -253,18 +269,29 @@ impl Report<'_> {
         let mut requested = Vec::new();
         for object in &objects {
             if may_patch && !session.is_dry_run() {
-                requested.push(check::request(session, object).await?);
+                requested.push(check::request(&self.session_of(object), object).await?);
             } else {
-                self.add(last_check(object)?)?;
+                self.add(last_check(&self.subject(object), object)?)?;
             }
         }
         Ok(requested)
     }
 
+    fn session_of(&self, object: &impl ResourceExt) -> Session {
+        self.session
+            .in_namespace(&object.namespace().unwrap_or_default())
+    }
+
+    fn subject<K: Settings>(&self, object: &K) -> String {
+        let namespace = object.namespace().unwrap_or_default();
+        let name = self.session.display_name(&namespace, &object.name_any());
+        format!("{} {name:?}", K::COMMAND)
+    }
+
     async fn wait_for_checks<K: Settings>(&mut self, requested: Vec<K>) -> Result {
         for object in requested {
-            let subject = subject(&object);
-            let checked = check::wait(self.session, object).await;
+            let subject = self.subject(&object);
+            let checked = check::wait(&self.session_of(&object), object).await;
             let result = checked.and_then(|object| check::last_result(&object));
             self.add(Finding::from_result(&subject, result)?)?;
         }
@@ -273,8 +300,8 @@ impl Report<'_> {
 }
 
 /// An old success is only a note, because the settings may no longer work.
-fn last_check<K: Settings>(object: &K) -> Result<Finding> {
-    let mut finding = Finding::from_result(&subject(object), check::last_result(object))?;
+fn last_check<K: Settings>(subject: &str, object: &K) -> Result<Finding> {
+    let mut finding = Finding::from_result(subject, check::last_result(object))?;
     if finding.level == Level::Ok {
         finding.level = Level::Note;
     }
@@ -287,8 +314,4 @@ fn last_check<K: Settings>(object: &K) -> Result<Finding> {
         _ => "not checked, and only an admin can request a check".into(),
     };
     Ok(finding)
-}
-
-fn subject<K: Settings>(object: &K) -> String {
-    format!("{} {:?}", K::COMMAND, object.name_any())
 }

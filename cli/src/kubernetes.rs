@@ -58,6 +58,23 @@ impl Session {
         }
     }
 
+    /// The same session, as if `-n` had been given.
+    pub fn in_namespace(&self, namespace: &str) -> Self {
+        let flags = Global {
+            namespace: Some(namespace.into()),
+            all_namespaces: false,
+            ..self.flags.clone()
+        };
+        Self {
+            flags,
+            namespace: namespace.into(),
+            config: self.config.clone(),
+            client: self.client.clone(),
+            has_looked_up_namespace: Cell::new(true),
+            unreadable: RefCell::default(),
+        }
+    }
+
     pub fn client(&self) -> Result<Client> {
         if let Some(client) = self.client.get() {
             return Ok(client.clone());
@@ -94,7 +111,7 @@ impl Session {
         match self.scope() {
             Scope::Namespace => Ok(()),
             Scope::AllNamespaces => Err(Error::new(
-                "-A works only with list and status",
+                "-A works only with list, status, doctor and discover",
                 "name one namespace with -n",
             )),
         }
@@ -255,7 +272,7 @@ impl Session {
             .await?)
     }
 
-    fn post_params(&self) -> PostParams {
+    pub fn post_params(&self) -> PostParams {
         PostParams {
             dry_run: self.is_dry_run(),
             field_manager: Some(FIELD_MANAGER.into()),
@@ -294,11 +311,11 @@ impl Session {
         Ok(())
     }
 
-    /// Whether the user has this permission in the namespace, as `kubectl auth can-i` reports it.
+    /// Whether the user has this permission in the scope, as `kubectl auth can-i` reports it.
     pub async fn is_allowed(&self, verb: &str, group: &str, resource: &str) -> Result<bool> {
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let attributes = ResourceAttributes {
-            namespace: Some(self.namespace.clone()),
+            namespace: (self.scope() == Scope::Namespace).then(|| self.namespace.clone()),
             verb: Some(verb.into()),
             group: Some(group.into()),
             resource: Some(resource.into()),
@@ -315,6 +332,14 @@ impl Session {
         let api = Api::all(self.client()?);
         let answer = api.create(&PostParams::default(), &review).await?;
         Ok(answer.status.is_some_and(|status| status.allowed))
+    }
+
+    /// With `-A`, a name is shown with its namespace.
+    pub fn display_name(&self, namespace: &str, name: &str) -> String {
+        match self.scope() {
+            Scope::AllNamespaces => format!("{namespace}/{name}"),
+            Scope::Namespace => name.into(),
+        }
     }
 
     pub fn is_dry_run(&self) -> bool {
