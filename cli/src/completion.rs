@@ -142,8 +142,14 @@ fn find_flag<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
 fn values_of(flag: &Arg) -> Candidates {
     let noun = match flag.get_long().unwrap_or_default() {
         "backup" | "from-backup" => Backup::COMMAND,
+        "to" if flag
+            .get_value_names()
+            .is_some_and(|names| names[0] == "STORE") =>
+        {
+            BackupStore::COMMAND
+        }
         "connection" | "from" | "to" | "restore-from" => PostgresConnection::COMMAND,
-        "store" | "backup-store" | "from-store" => BackupStore::COMMAND,
+        "store" | "backup-store" | "from-store" | "copy-to" => BackupStore::COMMAND,
         _ => {
             let values = flag.get_possible_values();
             let words = values.iter().map(|value| value.get_name().into());
@@ -171,6 +177,10 @@ async fn object_names(global_flags: &[&str], noun: &str) -> Option<Vec<String>> 
         BackupSchedule::COMMAND => names_of::<BackupSchedule>(&session).await,
         BackupStore::COMMAND => names_of::<BackupStore>(&session).await,
         PostgresConnection::COMMAND => names_of::<PostgresConnection>(&session).await,
+        "policy" => {
+            let policies = crate::policy::list(&session).await.ok()?;
+            Some(policies.iter().map(ResourceExt::name_any).collect())
+        }
         _ => None,
     }
 }

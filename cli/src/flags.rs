@@ -14,7 +14,7 @@ use pg_core::names::is_object_name;
 use crate::output::jsonpath::Template;
 
 /// kubectl refuses flags before a plugin's name, so these are accepted anywhere after it.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
     /// The namespace to use [default: the one of the kubeconfig's context]

@@ -5,6 +5,7 @@ mod backup;
 mod cluster;
 mod completion;
 mod connection;
+mod discover;
 mod doctor;
 mod error;
 mod flags;
@@ -15,6 +16,7 @@ mod kubeconfig;
 mod kubernetes;
 mod output;
 mod overwrite;
+mod policy;
 mod prompt;
 mod reference;
 mod restore;
@@ -90,6 +92,12 @@ enum Command {
     /// Manage PostgreSQL clusters: replicated servers with automatic failover.
     #[command(subcommand, alias = "clusters")]
     Cluster(cluster::Command),
+    /// Manage policies: a store and a schedule for every connection in many namespaces.
+    #[command(subcommand, alias = "policies")]
+    Policy(policy::Command),
+    /// Find PostgreSQL servers that no connection covers. It connects to none of them.
+    #[command(after_help = discover::HELP)]
+    Discover,
     /// Check the installation, your permissions, and each connection and store.
     #[command(after_help = doctor::HELP)]
     Doctor,
@@ -144,6 +152,8 @@ async fn dispatch(command: Command, session: &Session) -> Result {
         Command::Schedule(command) => command.run(session).await,
         Command::Archive(command) => command.run(session).await,
         Command::Cluster(command) => command.run(session).await,
+        Command::Policy(command) => command.run(session).await,
+        Command::Discover => discover::run(session).await,
         Command::Doctor => doctor::run(session).await,
         Command::Install(install) => install.run(session).await,
         Command::Uninstall(uninstall) => uninstall.run(session).await,

@@ -18,12 +18,8 @@ impl OverwriteFlag {
         self.overwrite
     }
 
-    /// Creates the object. With `--overwrite`, it replaces an existing object of the same name.
-    pub async fn save<K: Kind>(self, session: &Session, object: K) -> Result<K> {
-        self.save_with(session, object, |_, new| Ok(new)).await
-    }
-
-    /// Like `save`, but `merge` gets the existing and the new object, and returns the one to write.
+    /// Creates the object. With `--overwrite`, it replaces an existing object of the same name:
+    /// `merge` gets the existing and the new object, and returns the one to write.
     pub async fn save_with<K: Kind>(
         self,
         session: &Session,
@@ -44,7 +40,7 @@ impl OverwriteFlag {
     }
 }
 
-fn suggest_overwrite(error: Error) -> Error {
+pub fn suggest_overwrite(error: Error) -> Error {
     match error {
         Error::AlreadyExists(cause) => Error::new(
             cause,

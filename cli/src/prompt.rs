@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::kubernetes::Session;
 use crate::terminal;
 
-#[derive(clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
 pub struct Confirmation {
     /// Do not ask for confirmation.
     #[arg(long, short)]

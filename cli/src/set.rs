@@ -189,6 +189,13 @@ fn field_of<'a>(object: &'a mut Value, path: &str) -> &'a mut Value {
 }
 
 impl<K: Settable> Set<K> {
+    /// The object as it is now.
+    pub async fn object(&self, session: &Session) -> Result<K> {
+        session
+            .named_or_only(self.name.as_deref(), "its name")
+            .await
+    }
+
     /// Returns the changed object.
     pub async fn run(&self, session: &Session) -> Result<K> {
         let changes = self.with_removals()?;
@@ -201,7 +208,7 @@ impl<K: Settable> Set<K> {
         }
 
         retry_on_conflict(async || {
-            let before: K = session.named_or_only(self.name.as_deref(), "its name").await?;
+            let before = self.object(session).await?;
             let patch = json!({"metadata": {"resourceVersion": before.resource_version()}, "spec": changes});
             if let Some(warning) = patched(&before, &patch)?.admit(&before)? {
                 self.confirmation.ask(session, &warning)?;
@@ -286,7 +293,7 @@ mod tests {
             let possible = flag.get_possible_values();
             let values = possible.iter().map(|value| value.get_name());
             let values = values
-                .chain(["2", "2h", "2Gi", "a=b"])
+                .chain(["2", "2h", "2Gi", "a=b", "daily=2"])
                 .map(|value| format!("={value}"));
             let mut attempts = values.chain([String::new()]);
             let is_set =

@@ -104,6 +104,21 @@ spec:
                 maxLength: 253
                 minLength: 1
                 type: string
+              notifySecret:
+                description: >-
+                  The name of a Secret that says whom to tell about failures. Its key `webhook`
+                  has a URL that takes Slack's JSON. Its key `ping` has a URL that is called after
+                  each good backup, and with /fail after a failure.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              optOut:
+                description: >-
+                  Why no BackupPolicy is to back up this connection. The policy's status shows
+                  this text.
+                maxLength: 200
+                minLength: 1
+                type: string
               overdueAfterSeconds:
                 description: >-
                   The connection is overdue when its newest good backup is older than this many
@@ -655,6 +670,144 @@ spec:
                   - name
                   type: object
                 type: array
+              notifications:
+                description: "For a connection that has `notifySecret`: what has been reported. The result of the last delivery is in the `Notified` condition."
+                properties:
+                  lastGapAt:
+                    description: When the newest gap in an archive that has been seen was found.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  lastSuccessAt:
+                    description: When the newest good backup that has been seen ended.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  pending:
+                    description: The notice that is being delivered.
+                    properties:
+                      dueAt:
+                        description: When the next try begins.
+                        format: date-time
+                        pattern: >-
+                          ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                          rule: >-
+                            self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                            timestamp('9999-12-30T00:00:00Z')
+                      failures:
+                        description: How many tries have failed.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                      notice:
+                        description: What is to be said.
+                        properties:
+                          event:
+                            description: "`Succeeded` goes only to the ping URL."
+                            enum:
+                            - Failed
+                            - Recovered
+                            - Succeeded
+                            type: string
+                          problems:
+                            description: The problems that are new, or that are over.
+                            items:
+                              properties:
+                                at:
+                                  description: When it happened.
+                                  format: date-time
+                                  pattern: >-
+                                    ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                                    rule: >-
+                                      self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                                      timestamp('9999-12-30T00:00:00Z')
+                                kind:
+                                  description: What has gone wrong.
+                                  enum:
+                                  - Backup
+                                  - Copy
+                                  - Verification
+                                  - Schedule
+                                  - Archive
+                                  type: string
+                                name:
+                                  description: The name of the backup, the schedule or the archive.
+                                  type: string
+                                reason:
+                                  description: The reason, as a condition has it.
+                                  type: string
+                              required:
+                              - at
+                              - kind
+                              - name
+                              - reason
+                              type: object
+                            type: array
+                        required:
+                        - event
+                        type: object
+                    required:
+                    - dueAt
+                    - failures
+                    - notice
+                    type: object
+                  problems:
+                    description: The problems that have been reported, and are not over.
+                    items:
+                      properties:
+                        at:
+                          description: When it happened.
+                          format: date-time
+                          pattern: >-
+                            ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                            rule: >-
+                              self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                              timestamp('9999-12-30T00:00:00Z')
+                        kind:
+                          description: What has gone wrong.
+                          enum:
+                          - Backup
+                          - Copy
+                          - Verification
+                          - Schedule
+                          - Archive
+                          type: string
+                        name:
+                          description: The name of the backup, the schedule or the archive.
+                          type: string
+                        reason:
+                          description: The reason, as a condition has it.
+                          type: string
+                      required:
+                      - at
+                      - kind
+                      - name
+                      - reason
+                      type: object
+                    type: array
+                type: object
               server:
                 description: "For a connection: what its last check found."
                 properties:
@@ -759,12 +912,16 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          An S3 bucket that holds backups. Anyone who can create or edit one can read the
-          namespace's Secrets.
+          An S3 bucket or an Azure container that holds backups. Anyone who can create or
+          edit one can read the namespace's Secrets.
         properties:
           spec:
             description: The bucket and how to reach it.
             properties:
+              account:
+                description: "For Azure: the storage account. By default, it is the Secret's AZURE_STORAGE_ACCOUNT."
+                pattern: ^[a-z0-9]{3,24}$
+                type: string
               addressing:
                 description: >-
                   Whether a request has the bucket's name in the path or in the host name. By
@@ -774,7 +931,7 @@ spec:
                 - VirtualHost
                 type: string
               bucket:
-                description: The bucket's name. The bucket must already exist.
+                description: The name of the bucket, or of the container. It must already exist.
                 maxLength: 255
                 minLength: 1
                 type: string
@@ -844,7 +1001,7 @@ spec:
                     type: string
                 type: object
               endpoint:
-                description: The URL of an S3-compatible service. Leave it out for AWS.
+                description: The URL of the service. Leave it out for AWS, and for Azure's public cloud.
                 maxLength: 400
                 minLength: 1
                 type: string
@@ -988,8 +1145,14 @@ spec:
                 description: A folder in the bucket. Backups go to PREFIX/NAMESPACE/CONNECTION/.
                 maxLength: 400
                 type: string
+              provider:
+                description: "`S3` is AWS, or any service that is compatible with it. `Azure` is Azure Blob Storage."
+                enum:
+                - S3
+                - Azure
+                type: string
               proxy:
-                description: The URL of an HTTP proxy to reach S3 through.
+                description: The URL of an HTTP proxy to reach the service through.
                 maxLength: 400
                 minLength: 1
                 type: string
@@ -1001,15 +1164,16 @@ spec:
                 type: string
               secret:
                 description: >-
-                  The Secret, in this namespace, that has the access keys. Without it the AWS SDK
-                  looks for a cloud identity.
+                  The Secret, in this namespace, that has the access keys. For Azure it has
+                  AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN. Without it, the Jobs use a cloud
+                  identity.
                 properties:
                   keys:
                     default:
                       accessKeyId: AWS_ACCESS_KEY_ID
                       secretAccessKey: AWS_SECRET_ACCESS_KEY
                       sessionToken: AWS_SESSION_TOKEN
-                    description: The names of the keys in the Secret.
+                    description: The names of the keys in the Secret, for S3.
                     properties:
                       accessKeyId:
                         default: AWS_ACCESS_KEY_ID
@@ -1209,6 +1373,144 @@ spec:
                   - name
                   type: object
                 type: array
+              notifications:
+                description: "For a connection that has `notifySecret`: what has been reported. The result of the last delivery is in the `Notified` condition."
+                properties:
+                  lastGapAt:
+                    description: When the newest gap in an archive that has been seen was found.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  lastSuccessAt:
+                    description: When the newest good backup that has been seen ended.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  pending:
+                    description: The notice that is being delivered.
+                    properties:
+                      dueAt:
+                        description: When the next try begins.
+                        format: date-time
+                        pattern: >-
+                          ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                          rule: >-
+                            self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                            timestamp('9999-12-30T00:00:00Z')
+                      failures:
+                        description: How many tries have failed.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                      notice:
+                        description: What is to be said.
+                        properties:
+                          event:
+                            description: "`Succeeded` goes only to the ping URL."
+                            enum:
+                            - Failed
+                            - Recovered
+                            - Succeeded
+                            type: string
+                          problems:
+                            description: The problems that are new, or that are over.
+                            items:
+                              properties:
+                                at:
+                                  description: When it happened.
+                                  format: date-time
+                                  pattern: >-
+                                    ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                                    rule: >-
+                                      self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                                      timestamp('9999-12-30T00:00:00Z')
+                                kind:
+                                  description: What has gone wrong.
+                                  enum:
+                                  - Backup
+                                  - Copy
+                                  - Verification
+                                  - Schedule
+                                  - Archive
+                                  type: string
+                                name:
+                                  description: The name of the backup, the schedule or the archive.
+                                  type: string
+                                reason:
+                                  description: The reason, as a condition has it.
+                                  type: string
+                              required:
+                              - at
+                              - kind
+                              - name
+                              - reason
+                              type: object
+                            type: array
+                        required:
+                        - event
+                        type: object
+                    required:
+                    - dueAt
+                    - failures
+                    - notice
+                    type: object
+                  problems:
+                    description: The problems that have been reported, and are not over.
+                    items:
+                      properties:
+                        at:
+                          description: When it happened.
+                          format: date-time
+                          pattern: >-
+                            ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                            rule: >-
+                              self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                              timestamp('9999-12-30T00:00:00Z')
+                        kind:
+                          description: What has gone wrong.
+                          enum:
+                          - Backup
+                          - Copy
+                          - Verification
+                          - Schedule
+                          - Archive
+                          type: string
+                        name:
+                          description: The name of the backup, the schedule or the archive.
+                          type: string
+                        reason:
+                          description: The reason, as a condition has it.
+                          type: string
+                      required:
+                      - at
+                      - kind
+                      - name
+                      - reason
+                      type: object
+                    type: array
+                type: object
               server:
                 description: "For a connection: what its last check found."
                 properties:
@@ -1342,6 +1644,11 @@ spec:
                 type: boolean
               connection:
                 description: The PostgresConnection, in this namespace, to back up.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              copyOf:
+                description: "Another Backup of the same connection and method. If this is set, the server is not read: that backup is copied to `store`, and every hash is checked."
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -1494,6 +1801,8 @@ spec:
               rule: "!(has(self.databases) && size(self.databases) > 0 && has(self.allDatabases) && self.allDatabases)"
             - message: the middle part of folder must be the connection
               rule: "!has(self.folder) || self.folder.split('/', 3)[1] == self.connection"
+            - message: a copy has no folder and no archive
+              rule: "!(has(self.copyOf) && (has(self.folder) || has(self.archive)))"
             - message: "allDatabases cannot be changed: make a new run"
               rule: >-
                 (has(self.allDatabases) && self.allDatabases) == (has(oldSelf.allDatabases) &&
@@ -1504,6 +1813,8 @@ spec:
               rule: (has(self.cancel) && self.cancel) || !(has(oldSelf.cancel) && oldSelf.cancel)
             - message: "connection cannot be changed: make a new run"
               rule: "has(self.connection) ? has(oldSelf.connection) && self.connection == oldSelf.connection : !has(oldSelf.connection)"
+            - message: "copyOf cannot be changed: make a new run"
+              rule: "has(self.copyOf) ? has(oldSelf.copyOf) && self.copyOf == oldSelf.copyOf : !has(oldSelf.copyOf)"
             - message: "databases cannot be changed: make a new run"
               rule: "has(self.databases) ? has(oldSelf.databases) && self.databases == oldSelf.databases : !has(oldSelf.databases)"
             - message: "deadlineSeconds cannot be changed: make a new run"
@@ -2821,6 +3132,61 @@ spec:
                 x-kubernetes-validations:
                 - message: set databases or allDatabases, not both
                   rule: "!(has(self.databases) && size(self.databases) > 0 && has(self.allDatabases) && self.allDatabases)"
+              copyTo:
+                description: Copy each backup to a second store after it succeeds.
+                properties:
+                  retention:
+                    description: >-
+                      Which copies to keep. By default the schedule's rules apply, and count the
+                      copies apart from the originals. If this is set and has no rule, all copies are kept.
+                    properties:
+                      keepDaily:
+                        description: Keep the newest backup of each day, for this many days that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepHourly:
+                        description: Keep the newest backup of each hour, for this many hours that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepLast:
+                        description: Keep this many of the newest backups.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepMonthly:
+                        description: Keep the newest backup of each month, for this many months that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepWeekly:
+                        description: >-
+                          Keep the newest backup of each week, for this many weeks that have a backup. A
+                          week begins on Monday.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepYearly:
+                        description: Keep the newest backup of each year, for this many years that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                    type: object
+                  store:
+                    description: The BackupStore, in the same namespace, that gets the copies.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - store
+                type: object
               cron:
                 description: "When to back up: minute, hour, day, month and weekday, as in a CronJob. @hourly, @daily, @weekly, @monthly and @yearly work too."
                 maxLength: 200
@@ -2925,7 +3291,7 @@ spec:
                     self >= timestamp('0001-01-01T00:00:00Z') && self <=
                     timestamp('9999-12-30T00:00:00Z')
               conditions:
-                description: "`Ready` is true when the CronJob exists, and the connection and the store have passed their checks. `UpToDate` is false when a backup that was due is missing or has failed. `Verified` appears only while a failed verification stops pruning, and is then false."
+                description: "`Ready` is true when the CronJob exists, and the connection and the store have passed their checks. `UpToDate` is false when a backup that was due is missing or has failed. `Verified` appears only while a failed verification stops pruning, and is then false. `Copied` is false when the newest good backup cannot be copied."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -3440,6 +3806,1194 @@ spec:
         x-kubernetes-validations:
         - message: an archive's name has up to 40 lower-case letters, digits and '-'
           rule: self.metadata.name.matches('^[-a-z0-9]{1,40}$')
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: backuppolicies.kubectl-pg.dev
+spec:
+  group: kubectl-pg.dev
+  names:
+    kind: BackupPolicy
+    plural: backuppolicies
+    shortNames:
+    - pgpolicy
+    singular: backuppolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.covered
+      name: Covered
+      type: integer
+    - jsonPath: .status.pending
+      name: Pending
+      type: integer
+    - jsonPath: .status.failing
+      name: Failing
+      type: integer
+    - jsonPath: .status.optedOut
+      name: Opted out
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Gives a store and a schedule to every connection in the namespaces that match.
+          It is cluster-wide. Deleting it keeps the stores and all backups.
+        properties:
+          spec:
+            description: Which namespaces, and what each connection there gets.
+            properties:
+              archive:
+                description: >-
+                  If this is set, each connection that has a login for replication also gets a
+                  WalArchive.
+                properties:
+                  baseCron:
+                    default: 0 2 * * *
+                    description: >-
+                      When to take base backups, as a cron expression in UTC. Recent ones make a
+                      recovery faster.
+                    maxLength: 200
+                    minLength: 1
+                    type: string
+                  eventRows:
+                    default: 1000
+                    description: "`history` lists a transaction that deletes or updates at least this many rows."
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  keepForSeconds:
+                    default: 604800
+                    description: Keep every moment of the last so many seconds recoverable.
+                    format: int64
+                    maximum: 31536000.0
+                    minimum: 1.0
+                    type: integer
+                  uploadEverySeconds:
+                    default: 1
+                    description: >-
+                      Store new WAL once in so many seconds. About that much is lost if the server
+                      and the archiver die together.
+                    format: int64
+                    maximum: 3600.0
+                    minimum: 1.0
+                    type: integer
+                  verify:
+                    description: >-
+                      After each base backup, verify it, and replay the WAL that leads to it from the
+                      one before.
+                    type: boolean
+                type: object
+              copyStore:
+                description: >-
+                  A second store for each namespace, under the name in `schedule.copyTo.store`.
+                  Without it, each namespace must have a store of that name already.
+                properties:
+                  account:
+                    description: "For Azure: the storage account. By default, it is the Secret's AZURE_STORAGE_ACCOUNT."
+                    pattern: ^[a-z0-9]{3,24}$
+                    type: string
+                  addressing:
+                    description: >-
+                      Whether a request has the bucket's name in the path or in the host name. By
+                      default it is in the path if `endpoint` is set, and otherwise in the host name.
+                    enum:
+                    - Path
+                    - VirtualHost
+                    type: string
+                  bucket:
+                    description: The name of the bucket, or of the container. It must already exist.
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                  ca:
+                    description: >-
+                      The Secret with the certificates, in PEM, of the private CA that signed the
+                      endpoint's certificate.
+                    properties:
+                      key:
+                        default: ca.crt
+                        description: The key that holds the certificates.
+                        maxLength: 253
+                        pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                        type: string
+                      name:
+                        description: The name of a Secret in this namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  encryption:
+                    default: {}
+                    description: How backups are encrypted.
+                    properties:
+                      identity:
+                        description: >-
+                          The Secret that has the age private keys, one on each line. Only restores and
+                          verifications can read it.
+                        properties:
+                          key:
+                            description: >-
+                              The key in the Secret that holds the private keys. By default, all keys of the
+                              Secret are read.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          name:
+                            description: The name of a Secret in this namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      kmsKeyId:
+                        description: The KMS key for `aws:kms`. By default, the account's default key.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                      recipients:
+                        description: >-
+                          The age public keys (age1...) that new backups are encrypted with. Any one of
+                          the matching private keys can decrypt a backup.
+                        items:
+                          maxLength: 4000
+                          pattern: ^age1[a-z0-9]+$
+                          type: string
+                        maxItems: 16
+                        type: array
+                      serverSide:
+                        description: The server-side encryption to request from the S3 service.
+                        enum:
+                        - AES256
+                        - aws:kms
+                        type: string
+                    type: object
+                  endpoint:
+                    description: The URL of the service. Leave it out for AWS, and for Azure's public cloud.
+                    maxLength: 400
+                    minLength: 1
+                    type: string
+                  importFrom:
+                    description: >-
+                      Other namespaces whose backups, in this bucket and prefix, may be imported and
+                      restored in this namespace.
+                    items:
+                      maxLength: 63
+                      pattern: ^[a-z0-9][-a-z0-9]*$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  minimumAgeSeconds:
+                    description: >-
+                      No backup that is younger than this many seconds is deleted, not even on
+                      request.
+                    format: int64
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    type: integer
+                  mode:
+                    default: ReadWrite
+                    description: >-
+                      What may be done in the bucket. `AppendOnly` never deletes anything, not even
+                      what a failed backup has left. `ReadOnly` allows only restores.
+                    enum:
+                    - ReadWrite
+                    - AppendOnly
+                    - ReadOnly
+                    type: string
+                  pod:
+                    default: {}
+                    description: Settings for the pods of the Jobs that use this store.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Extra annotations for the pods. They cannot override those that kubectl pg sets.
+                        type: object
+                      image:
+                        description: >-
+                          The image to run. For a store, the default is the controller's image. For a
+                          cluster, it is docker.io/library/postgres:VERSION, on the Debian release that the
+                          cluster was created with.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      imagePullSecrets:
+                        description: The same as a pod's `imagePullSecrets`.
+                        items:
+                          description: >-
+                            LocalObjectReference contains enough information to let you locate the
+                            referenced object inside the same namespace.
+                          properties:
+                            name:
+                              description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Extra labels for the pods. They cannot override those that kubectl pg sets.
+                        type: object
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: The same as a pod's `nodeSelector`.
+                        type: object
+                      priorityClassName:
+                        description: The same as a pod's `priorityClassName`.
+                        type: string
+                      resources:
+                        description: >-
+                          The pod's CPU and memory. By default it requests 100m of CPU and 128Mi of
+                          memory, and is limited to 512Mi. A cluster's pod has twice that memory. If only a
+                          memory request or only a memory limit is set, it is used for both. A CPU limit that
+                          is set alone is also the request.
+                        properties:
+                          limits:
+                            additionalProperties:
+                              maximum: 2147483647.0
+                              minimum: 0.0
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                              x-kubernetes-int-or-string: true
+                            description: The same as a container's `resources.limits`.
+                            type: object
+                          requests:
+                            additionalProperties:
+                              maximum: 2147483647.0
+                              minimum: 0.0
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                              x-kubernetes-int-or-string: true
+                            description: The same as a container's `resources.requests`.
+                            type: object
+                        type: object
+                      tolerations:
+                        description: The same as a pod's `tolerations`.
+                        items:
+                          description: >-
+                            The pod this Toleration is attached to tolerates any taint that matches the
+                            triple <key,value,effect> using the matching operator <operator>.
+                          properties:
+                            effect:
+                              description: >-
+                                Effect indicates the taint effect to match. Empty means match all taint
+                                effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                              type: string
+                            key:
+                              description: >-
+                                Key is the taint key that the toleration applies to. Empty means match all
+                                taint keys. If the key is empty, operator must be Exists; this combination means to
+                                match all values and all keys.
+                              type: string
+                            operator:
+                              description: >-
+                                Operator represents a key's relationship to the value. Valid operators are
+                                Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                                that a pod can tolerate all taints of a particular category.
+                              type: string
+                            tolerationSeconds:
+                              description: >-
+                                TolerationSeconds represents the period of time the toleration (which must be
+                                of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                                default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                                and negative values will be treated as 0 (evict immediately) by the system.
+                              format: int64
+                              type: integer
+                            value:
+                              description: >-
+                                Value is the taint value the toleration matches to. If the operator is Exists,
+                                the value should be empty, otherwise just a regular string.
+                              type: string
+                          type: object
+                        type: array
+                    type: object
+                  prefix:
+                    description: A folder in the bucket. Backups go to PREFIX/NAMESPACE/CONNECTION/.
+                    maxLength: 400
+                    type: string
+                  provider:
+                    description: "`S3` is AWS, or any service that is compatible with it. `Azure` is Azure Blob Storage."
+                    enum:
+                    - S3
+                    - Azure
+                    type: string
+                  proxy:
+                    description: The URL of an HTTP proxy to reach the service through.
+                    maxLength: 400
+                    minLength: 1
+                    type: string
+                  region:
+                    default: us-east-1
+                    description: The bucket's region.
+                    maxLength: 63
+                    pattern: ^[-_a-zA-Z0-9]+$
+                    type: string
+                  secret:
+                    description: >-
+                      The Secret, in this namespace, that has the access keys. For Azure it has
+                      AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN. Without it, the Jobs use a cloud
+                      identity.
+                    properties:
+                      keys:
+                        default:
+                          accessKeyId: AWS_ACCESS_KEY_ID
+                          secretAccessKey: AWS_SECRET_ACCESS_KEY
+                          sessionToken: AWS_SESSION_TOKEN
+                        description: The names of the keys in the Secret, for S3.
+                        properties:
+                          accessKeyId:
+                            default: AWS_ACCESS_KEY_ID
+                            description: The key that holds the access key ID.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          secretAccessKey:
+                            default: AWS_SECRET_ACCESS_KEY
+                            description: The key that holds the secret access key.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          sessionToken:
+                            default: AWS_SESSION_TOKEN
+                            description: The key that holds the session token. The Secret does not need to have one.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                        type: object
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  serviceAccountName:
+                    description: >-
+                      An existing service account for the Jobs, instead of the one that the
+                      controller creates.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  storageClass:
+                    description: >-
+                      The S3 storage class of the data, such as STANDARD_IA. It must be a class that
+                      can be read without a delay.
+                    maxLength: 63
+                    pattern: ^[A-Z_]+$
+                    type: string
+                  syncIntervalSeconds:
+                    description: >-
+                      If this is set, the store is synced at this interval, in seconds, as with
+                      `kubectl pg store sync`.
+                    format: int64
+                    maximum: 31536000.0
+                    minimum: 60.0
+                    type: integer
+                required:
+                - bucket
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    a store needs a secret with access keys, or a serviceAccountName with a cloud
+                    identity
+                  rule: has(self.secret) || has(self.serviceAccountName)
+              namespaceSelector:
+                description: >-
+                  The labels that a namespace must have. An empty selector matches every
+                  namespace.
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              schedule:
+                description: The schedule that each connection gets, under the name POLICY-CONNECTION.
+                properties:
+                  backup:
+                    default:
+                      giveWayAfterSeconds: 60
+                      rereadAfterSeconds: 604800
+                      splitTables: true
+                    description: The settings of each Backup. It is incremental, unless `full` is true.
+                    properties:
+                      allDatabases:
+                        description: >-
+                          Back up every database that accepts connections, except templates. Each
+                          database is read in its own snapshot.
+                        type: boolean
+                      databases:
+                        description: The databases to back up. By default, the connection's own.
+                        items:
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        maxItems: 256
+                        type: array
+                      deadlineSeconds:
+                        description: The same as a Backup's `deadlineSeconds`.
+                        format: int64
+                        maximum: 31536000.0
+                        minimum: 1.0
+                        type: integer
+                      excludeSchemas:
+                        description: Leave out the schemas that match.
+                        items:
+                          maxLength: 300
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                      excludeTableData:
+                        description: Leave out the rows of the tables that match, but back up their definitions.
+                        items:
+                          maxLength: 300
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                      excludeTables:
+                        description: Leave out the tables that match, with their partitions and child tables.
+                        items:
+                          maxLength: 300
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                      full:
+                        description: Read every row each time.
+                        type: boolean
+                      giveWayAfterSeconds:
+                        default: 60
+                        description: >-
+                          If another session has waited this long for one of the backup's locks, release
+                          all locks and start the backup again.
+                        format: int64
+                        maximum: 31536000.0
+                        minimum: 0.0
+                        type: integer
+                      incremental:
+                        description: >-
+                          Read only the rows that have changed since the previous incremental backup, and
+                          have S3 copy the rest. The new backup is still complete on its own.
+                        type: boolean
+                      jobs:
+                        description: The same as a Backup's `jobs`.
+                        format: int32
+                        maximum: 32.0
+                        minimum: 1.0
+                        type: integer
+                      maxBytesPerSecond:
+                        description: >-
+                          Read at most this many bytes per second from the server, over all connections
+                          together.
+                        format: int64
+                        minimum: 1024.0
+                        type: integer
+                      method:
+                        description: The same as a Backup's `method`.
+                        enum:
+                        - Logical
+                        - Physical
+                        type: string
+                      rereadAfterSeconds:
+                        default: 604800
+                        description: >-
+                          In an incremental backup, read unchanged rows too if they were last read this
+                          long ago.
+                        format: int64
+                        maximum: 31536000.0
+                        minimum: 0.0
+                        type: integer
+                      schemas:
+                        description: >-
+                          Back up only the schemas that match this pg_dump pattern. Any filter makes the
+                          backup partial.
+                        items:
+                          maxLength: 300
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                      splitTables:
+                        default: true
+                        description: >-
+                          Read large tables in ranges of pages, on several connections (PostgreSQL 14 and
+                          later). Such reads pass through all of shared_buffers. Turn this off if the
+                          server's cache matters more than speed.
+                        type: boolean
+                      tables:
+                        description: >-
+                          Back up only the tables that match, with their partitions, their child tables
+                          and the objects that they depend on.
+                        items:
+                          maxLength: 300
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set databases or allDatabases, not both
+                      rule: "!(has(self.databases) && size(self.databases) > 0 && has(self.allDatabases) && self.allDatabases)"
+                    - message: "a policy's backups are incremental: to read every row each time, set full: true"
+                      rule: "!has(self.incremental) || self.incremental != (has(self.full) && self.full)"
+                  copyTo:
+                    description: Copy each backup to a second store.
+                    properties:
+                      retention:
+                        description: >-
+                          Which copies to keep. By default the schedule's rules apply, and count the
+                          copies apart from the originals. If this is set and has no rule, all copies are kept.
+                        properties:
+                          keepDaily:
+                            description: Keep the newest backup of each day, for this many days that have a backup.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                          keepHourly:
+                            description: Keep the newest backup of each hour, for this many hours that have a backup.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                          keepLast:
+                            description: Keep this many of the newest backups.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                          keepMonthly:
+                            description: Keep the newest backup of each month, for this many months that have a backup.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                          keepWeekly:
+                            description: >-
+                              Keep the newest backup of each week, for this many weeks that have a backup. A
+                              week begins on Monday.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                          keepYearly:
+                            description: Keep the newest backup of each year, for this many years that have a backup.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 1.0
+                            type: integer
+                        type: object
+                      store:
+                        description: The BackupStore, in the same namespace, that gets the copies.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - store
+                    type: object
+                  cron:
+                    description: When to back up, as in a BackupSchedule.
+                    maxLength: 200
+                    minLength: 1
+                    type: string
+                  retention:
+                    default: {}
+                    description: Which good backups to keep. With no rule, all are kept.
+                    properties:
+                      keepDaily:
+                        description: Keep the newest backup of each day, for this many days that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepHourly:
+                        description: Keep the newest backup of each hour, for this many hours that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepLast:
+                        description: Keep this many of the newest backups.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepMonthly:
+                        description: Keep the newest backup of each month, for this many months that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepWeekly:
+                        description: >-
+                          Keep the newest backup of each week, for this many weeks that have a backup. A
+                          week begins on Monday.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepYearly:
+                        description: Keep the newest backup of each year, for this many years that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                    type: object
+                  spreadSeconds:
+                    default: 0
+                    description: >-
+                      Each connection starts later than `cron` says, by up to this many seconds. Its
+                      delay follows from its namespace and its name, so it stays the same.
+                    format: int64
+                    maximum: 86400.0
+                    minimum: 0.0
+                    type: integer
+                  suspend:
+                    default: false
+                    description: While this is true, no backup is started.
+                    type: boolean
+                  timeZone:
+                    default: UTC
+                    description: The time zone of `cron`, and of the days that `retention` counts.
+                    maxLength: 64
+                    minLength: 1
+                    type: string
+                  verifyDepth:
+                    default: Full
+                    description: "`Full` restores the backup. `Quick` only checks its hashes."
+                    enum:
+                    - Full
+                    - Quick
+                    type: string
+                  verifyEvery:
+                    default: 7
+                    description: Verify the first backup, and then one in so many. 0 verifies none.
+                    format: int32
+                    maximum: 10000.0
+                    minimum: 0.0
+                    type: integer
+                required:
+                - cron
+                type: object
+              store:
+                description: >-
+                  The spec of the BackupStore that each namespace gets, under the policy's name.
+                  Its Secrets and its service account are those of that name in each namespace. In
+                  `bucket`, `{namespace}` stands for the namespace's name.
+                properties:
+                  account:
+                    description: "For Azure: the storage account. By default, it is the Secret's AZURE_STORAGE_ACCOUNT."
+                    pattern: ^[a-z0-9]{3,24}$
+                    type: string
+                  addressing:
+                    description: >-
+                      Whether a request has the bucket's name in the path or in the host name. By
+                      default it is in the path if `endpoint` is set, and otherwise in the host name.
+                    enum:
+                    - Path
+                    - VirtualHost
+                    type: string
+                  bucket:
+                    description: The name of the bucket, or of the container. It must already exist.
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                  ca:
+                    description: >-
+                      The Secret with the certificates, in PEM, of the private CA that signed the
+                      endpoint's certificate.
+                    properties:
+                      key:
+                        default: ca.crt
+                        description: The key that holds the certificates.
+                        maxLength: 253
+                        pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                        type: string
+                      name:
+                        description: The name of a Secret in this namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  encryption:
+                    default: {}
+                    description: How backups are encrypted.
+                    properties:
+                      identity:
+                        description: >-
+                          The Secret that has the age private keys, one on each line. Only restores and
+                          verifications can read it.
+                        properties:
+                          key:
+                            description: >-
+                              The key in the Secret that holds the private keys. By default, all keys of the
+                              Secret are read.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          name:
+                            description: The name of a Secret in this namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      kmsKeyId:
+                        description: The KMS key for `aws:kms`. By default, the account's default key.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                      recipients:
+                        description: >-
+                          The age public keys (age1...) that new backups are encrypted with. Any one of
+                          the matching private keys can decrypt a backup.
+                        items:
+                          maxLength: 4000
+                          pattern: ^age1[a-z0-9]+$
+                          type: string
+                        maxItems: 16
+                        type: array
+                      serverSide:
+                        description: The server-side encryption to request from the S3 service.
+                        enum:
+                        - AES256
+                        - aws:kms
+                        type: string
+                    type: object
+                  endpoint:
+                    description: The URL of the service. Leave it out for AWS, and for Azure's public cloud.
+                    maxLength: 400
+                    minLength: 1
+                    type: string
+                  importFrom:
+                    description: >-
+                      Other namespaces whose backups, in this bucket and prefix, may be imported and
+                      restored in this namespace.
+                    items:
+                      maxLength: 63
+                      pattern: ^[a-z0-9][-a-z0-9]*$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  minimumAgeSeconds:
+                    description: >-
+                      No backup that is younger than this many seconds is deleted, not even on
+                      request.
+                    format: int64
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    type: integer
+                  mode:
+                    default: ReadWrite
+                    description: >-
+                      What may be done in the bucket. `AppendOnly` never deletes anything, not even
+                      what a failed backup has left. `ReadOnly` allows only restores.
+                    enum:
+                    - ReadWrite
+                    - AppendOnly
+                    - ReadOnly
+                    type: string
+                  pod:
+                    default: {}
+                    description: Settings for the pods of the Jobs that use this store.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Extra annotations for the pods. They cannot override those that kubectl pg sets.
+                        type: object
+                      image:
+                        description: >-
+                          The image to run. For a store, the default is the controller's image. For a
+                          cluster, it is docker.io/library/postgres:VERSION, on the Debian release that the
+                          cluster was created with.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      imagePullSecrets:
+                        description: The same as a pod's `imagePullSecrets`.
+                        items:
+                          description: >-
+                            LocalObjectReference contains enough information to let you locate the
+                            referenced object inside the same namespace.
+                          properties:
+                            name:
+                              description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Extra labels for the pods. They cannot override those that kubectl pg sets.
+                        type: object
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: The same as a pod's `nodeSelector`.
+                        type: object
+                      priorityClassName:
+                        description: The same as a pod's `priorityClassName`.
+                        type: string
+                      resources:
+                        description: >-
+                          The pod's CPU and memory. By default it requests 100m of CPU and 128Mi of
+                          memory, and is limited to 512Mi. A cluster's pod has twice that memory. If only a
+                          memory request or only a memory limit is set, it is used for both. A CPU limit that
+                          is set alone is also the request.
+                        properties:
+                          limits:
+                            additionalProperties:
+                              maximum: 2147483647.0
+                              minimum: 0.0
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                              x-kubernetes-int-or-string: true
+                            description: The same as a container's `resources.limits`.
+                            type: object
+                          requests:
+                            additionalProperties:
+                              maximum: 2147483647.0
+                              minimum: 0.0
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                              x-kubernetes-int-or-string: true
+                            description: The same as a container's `resources.requests`.
+                            type: object
+                        type: object
+                      tolerations:
+                        description: The same as a pod's `tolerations`.
+                        items:
+                          description: >-
+                            The pod this Toleration is attached to tolerates any taint that matches the
+                            triple <key,value,effect> using the matching operator <operator>.
+                          properties:
+                            effect:
+                              description: >-
+                                Effect indicates the taint effect to match. Empty means match all taint
+                                effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                              type: string
+                            key:
+                              description: >-
+                                Key is the taint key that the toleration applies to. Empty means match all
+                                taint keys. If the key is empty, operator must be Exists; this combination means to
+                                match all values and all keys.
+                              type: string
+                            operator:
+                              description: >-
+                                Operator represents a key's relationship to the value. Valid operators are
+                                Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                                that a pod can tolerate all taints of a particular category.
+                              type: string
+                            tolerationSeconds:
+                              description: >-
+                                TolerationSeconds represents the period of time the toleration (which must be
+                                of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                                default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                                and negative values will be treated as 0 (evict immediately) by the system.
+                              format: int64
+                              type: integer
+                            value:
+                              description: >-
+                                Value is the taint value the toleration matches to. If the operator is Exists,
+                                the value should be empty, otherwise just a regular string.
+                              type: string
+                          type: object
+                        type: array
+                    type: object
+                  prefix:
+                    description: A folder in the bucket. Backups go to PREFIX/NAMESPACE/CONNECTION/.
+                    maxLength: 400
+                    type: string
+                  provider:
+                    description: "`S3` is AWS, or any service that is compatible with it. `Azure` is Azure Blob Storage."
+                    enum:
+                    - S3
+                    - Azure
+                    type: string
+                  proxy:
+                    description: The URL of an HTTP proxy to reach the service through.
+                    maxLength: 400
+                    minLength: 1
+                    type: string
+                  region:
+                    default: us-east-1
+                    description: The bucket's region.
+                    maxLength: 63
+                    pattern: ^[-_a-zA-Z0-9]+$
+                    type: string
+                  secret:
+                    description: >-
+                      The Secret, in this namespace, that has the access keys. For Azure it has
+                      AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN. Without it, the Jobs use a cloud
+                      identity.
+                    properties:
+                      keys:
+                        default:
+                          accessKeyId: AWS_ACCESS_KEY_ID
+                          secretAccessKey: AWS_SECRET_ACCESS_KEY
+                          sessionToken: AWS_SESSION_TOKEN
+                        description: The names of the keys in the Secret, for S3.
+                        properties:
+                          accessKeyId:
+                            default: AWS_ACCESS_KEY_ID
+                            description: The key that holds the access key ID.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          secretAccessKey:
+                            default: AWS_SECRET_ACCESS_KEY
+                            description: The key that holds the secret access key.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          sessionToken:
+                            default: AWS_SESSION_TOKEN
+                            description: The key that holds the session token. The Secret does not need to have one.
+                            maxLength: 253
+                            pattern: ^[-_a-zA-Z0-9][-._a-zA-Z0-9]*$|^\.[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                        type: object
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  serviceAccountName:
+                    description: >-
+                      An existing service account for the Jobs, instead of the one that the
+                      controller creates.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  storageClass:
+                    description: >-
+                      The S3 storage class of the data, such as STANDARD_IA. It must be a class that
+                      can be read without a delay.
+                    maxLength: 63
+                    pattern: ^[A-Z_]+$
+                    type: string
+                  syncIntervalSeconds:
+                    description: >-
+                      If this is set, the store is synced at this interval, in seconds, as with
+                      `kubectl pg store sync`.
+                    format: int64
+                    maximum: 31536000.0
+                    minimum: 60.0
+                    type: integer
+                required:
+                - bucket
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    a store needs a secret with access keys, or a serviceAccountName with a cloud
+                    identity
+                  rule: has(self.secret) || has(self.serviceAccountName)
+            required:
+            - namespaceSelector
+            - schedule
+            - store
+            type: object
+            x-kubernetes-validations:
+            - message: "a policy has no importFrom: it would open that namespace's backups to all others"
+              rule: "!has(self.store.importFrom) && !(has(self.copyStore) && has(self.copyStore.importFrom))"
+            - message: copyStore needs schedule.copyTo, which has its name
+              rule: "!has(self.copyStore) || has(self.schedule.copyTo)"
+          status:
+            description: Who is covered, who is failing, and who has opted out.
+            properties:
+              conditions:
+                description: "`Ready` is false if the policy is not valid. It then changes nothing."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      pattern: >-
+                        ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                        rule: >-
+                          self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                          timestamp('9999-12-30T00:00:00Z')
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              connections:
+                description: The connections, with the failing ones first. At most 1,000 are listed.
+                items:
+                  properties:
+                    message:
+                      description: "For one that is failing: the cause."
+                      type: string
+                    name:
+                      description: The connection's name.
+                      type: string
+                    namespace:
+                      description: The connection's namespace.
+                      type: string
+                    reason:
+                      description: Why it is failing or pending, as a condition's reason. Or why it has opted out.
+                      type: string
+                    state:
+                      description: "`Covered` means that the backup that was last due has succeeded, and that no verification, copy or archive is failing."
+                      enum:
+                      - Failing
+                      - OptedOut
+                      - Pending
+                      - Covered
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  - state
+                  type: object
+                type: array
+              covered:
+                default: 0
+                description: How many connections are covered.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+              failing:
+                default: 0
+                description: How many are failing.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+              namespaces:
+                default: 0
+                description: How many namespaces match.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+              optedOut:
+                default: 0
+                description: How many have opted out.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+              pending:
+                default: 0
+                description: How many wait for their first backup.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+            type: object
+        required:
+        - spec
+        title: BackupPolicy
+        type: object
+        x-kubernetes-validations:
+        - message: a policy's name has up to 30 lower-case letters, digits and '-'
+          rule: self.metadata.name.matches('^[-a-z0-9]{1,30}$')
     served: true
     storage: true
     subresources:

@@ -17,6 +17,7 @@ rules:
   - walarchives
   - postgresclusters
   - postgresclusters/scale
+  - backuppolicies
   verbs:
   - get
   - list
@@ -46,6 +47,7 @@ rules:
   - walarchives
   - postgresclusters
   - postgresclusters/scale
+  - backuppolicies
   verbs:
   - get
   - list
@@ -87,6 +89,7 @@ rules:
   - walarchives
   - postgresclusters
   - postgresclusters/scale
+  - backuppolicies
   verbs:
   - get
   - list
@@ -116,6 +119,7 @@ rules:
   - backupstores
   - postgresclusters
   - postgresclusters/scale
+  - backuppolicies
   verbs:
   - create
   - update
@@ -443,6 +447,41 @@ rules:
   - ""
   resources:
   - secrets
+  verbs:
+  - create
+  - delete
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - backuppolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - backuppolicies/status
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - backupstores
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - walarchives
   verbs:
   - create
   - delete

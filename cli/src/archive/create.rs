@@ -5,7 +5,7 @@ use pg_api::archive::{ArchiveSettings, WalArchiveSpec};
 use pg_api::{BackupStore, PostgresConnection, WalArchive, names};
 use pg_core::text;
 
-use super::{refuse_if_of_a_cluster, wait};
+use super::{refuse_if_owned, wait};
 use crate::error::{Error, Result};
 use crate::flags::object_name;
 use crate::kubernetes::Session;
@@ -154,7 +154,7 @@ pub fn loss_by_shortening(before: &ArchiveSettings, after: &ArchiveSettings) -> 
 
 /// What `--overwrite` writes in place of an existing archive.
 fn replacement(existing: &WalArchive, mut new: WalArchive) -> Result<WalArchive> {
-    refuse_if_of_a_cluster(existing)?;
+    refuse_if_owned(existing)?;
     // Only `archive resume` ends a suspension.
     new.spec.suspend = existing.spec.suspend;
     Ok(new)

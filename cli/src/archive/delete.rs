@@ -7,7 +7,7 @@ use pg_api::names::SLOT_FINALIZER;
 use pg_api::{WalArchive, condition};
 use serde_json::json;
 
-use super::refuse_if_of_a_cluster;
+use super::refuse_if_owned;
 use crate::error::{Error, Result, retry_on_conflict};
 use crate::flags::object_name;
 use crate::kubernetes::Session;
@@ -29,7 +29,7 @@ impl Delete {
     pub async fn run(self, session: &Session) -> Result {
         let name = &self.name;
         let archive: WalArchive = session.get(name).await?;
-        refuse_if_of_a_cluster(&archive)?;
+        refuse_if_owned(&archive)?;
         let warning = format!(
             "This stops archiving connection {:?}, so nothing from now on can be recovered. What is in \
              the bucket stays, and is no longer pruned.",

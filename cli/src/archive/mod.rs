@@ -97,6 +97,7 @@ async fn print_log(session: &Session, archive: &WalArchive, flags: LogFlags) -> 
 
 async fn set_suspended(session: &Session, name: ArchiveName, suspend: bool) -> Result {
     let archive = name.get(session).await?;
+    crate::policy::refuse_change(&archive)?;
     let archive = session
         .patch(&archive, json!({"spec": {"suspend": suspend}}))
         .await?;
@@ -107,8 +108,9 @@ async fn set_suspended(session: &Session, name: ArchiveName, suspend: bool) -> R
     output::changed(session, &archive, outcome)
 }
 
-/// The controller would undo a change to a cluster's archive.
-fn refuse_if_of_a_cluster(archive: &WalArchive) -> Result {
+/// The controller would undo a change to the archive of a cluster or of a policy.
+fn refuse_if_owned(archive: &WalArchive) -> Result {
+    crate::policy::refuse_change(archive)?;
     let Some(owner) = archive.labels().get(pg_api::cluster::names::LABEL_CLUSTER) else {
         return Ok(());
     };

@@ -1,6 +1,8 @@
 //! The settings that `kubectl pg archive set` changes.
 
+use kube::ResourceExt;
 use pg_api::WalArchive;
+use pg_api::names::LABEL_POLICY;
 
 use super::create::{Create, loss_by_shortening};
 use crate::error::Result;
@@ -21,7 +23,11 @@ impl Settable for WalArchive {
     }
 
     fn admit(&self, before: &Self) -> Result<Option<String>> {
-        super::refuse_if_of_a_cluster(before)?;
+        // A policy leaves this one setting to the team.
+        let is_only_the_slot = self.spec.settings == before.spec.settings;
+        if !(is_only_the_slot && before.labels().contains_key(LABEL_POLICY)) {
+            super::refuse_if_owned(before)?;
+        }
         self.spec.settings.validate()?;
         Ok(loss_by_shortening(
             &before.spec.settings,

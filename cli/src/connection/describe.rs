@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 use pg_api::PostgresConnection;
+use pg_api::condition::{self, NOTIFIED};
 use pg_core::text;
 
 use crate::output::describe::{self, Field};
@@ -107,5 +108,19 @@ pub fn fields(connection: &PostgresConnection) -> Vec<Field> {
             spec.verification.image.clone().unwrap_or_default(),
         ),
         ("Checks", checks.join("\n")),
+        ("Notifies", notifications(connection)),
+        ("Opted out", spec.opt_out.clone().unwrap_or_default()),
     ]
+}
+
+fn notifications(connection: &PostgresConnection) -> String {
+    let Some(secret) = &connection.spec.notify_secret else {
+        return String::new();
+    };
+    let status = connection.status.as_ref();
+    let last = status.and_then(|status| condition::find(&status.conditions, NOTIFIED));
+    format!(
+        "the URLs in the Secret {secret}\n{}",
+        describe::message(last)
+    )
 }

@@ -3,15 +3,17 @@
 pub mod complete_filter;
 mod describe;
 mod detect;
-mod secret;
+pub mod secret;
 mod set;
 
+use clap::builder::NonEmptyStringValueParser;
 use kube::ResourceExt;
 use pg_api::WalArchive;
 use pg_api::connection::{
     AllowRestore, CaSecret, LoginKeys, LoginSecret, PostgresConnectionSpec, Replication,
     RestorePolicy, Tls,
 };
+use pg_api::notification::UrlKeys;
 use pg_api::verification::Verification;
 use pg_api::{BackupStore, PostgresConnection};
 use pg_core::options::{Check, MissingRoles};
@@ -30,6 +32,7 @@ use crate::settings;
 use crate::settings::add::AddFlags;
 use crate::settings::check;
 use crate::settings::delete::Delete;
+use crate::terminal;
 
 /// A check is named after the start of its query.
 const CHECK_NAME_LENGTH: usize = 60;
@@ -142,6 +145,13 @@ pub struct Add {
     #[arg(long, value_name = "HOW", default_value_t)]
     #[arg(value_parser = one_of::<MissingRoles>(), ignore_case = true)]
     restore_roles: MissingRoles,
+    /// A Secret that says whom to tell about failures: a URL for Slack's JSON in its key webhook, a
+    /// Healthchecks URL in its key ping, or both.
+    #[arg(long, value_name = "SECRET", value_parser = object_name)]
+    notify_secret: Option<String>,
+    /// Keep every policy from backing it up. The policy's status shows the reason.
+    #[arg(long, value_name = "REASON", value_parser = NonEmptyStringValueParser::new())]
+    opt_out: Option<String>,
     #[command(flatten)]
     keys: KeyFlags,
     #[command(flatten)]
@@ -178,6 +188,7 @@ impl Add {
         if let Some(secret) = SecretContents::read(session, &self.secret).await {
             detect::fill_in(&mut spec, &secret, &self.keys)?;
         }
+        check_notify_secret(session, self.notify_secret.as_deref()).await?;
         let for_replication = spec
             .replication
             .iter_mut()
@@ -226,6 +237,8 @@ impl Add {
                 },
                 ..Default::default()
             }),
+            notify_secret: self.notify_secret.clone(),
+            opt_out: self.opt_out.clone(),
             overdue_after_seconds: self.overdue_after,
             complete_filter: complete_filter::of(&self.complete_filter),
             verification: Verification {
@@ -253,6 +266,23 @@ fn check_of(sql: &str) -> Check {
         sql: sql.into(),
         database: None,
     }
+}
+
+/// Otherwise the mistake would show only when there is something to tell.
+async fn check_notify_secret(session: &Session, name: Option<&str>) -> Result {
+    let Some(name) = name.filter(|_| !session.is_client_dry_run()) else {
+        return Ok(());
+    };
+    match SecretContents::read(session, name).await {
+        Some(secret) => drop(UrlKeys::among(
+            &Vec::from_iter(secret.values.into_keys()),
+            name,
+        )?),
+        None => terminal::warn(&format!(
+            "cannot read Secret {name:?}; nobody is told anything until it has the key webhook or ping"
+        )),
+    }
+    Ok(())
 }
 
 /// Without its login for replication, the archive would stop.

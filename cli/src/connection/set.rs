@@ -36,6 +36,8 @@ impl Settable for PostgresConnection {
             Setting::list::<String>("restore-from", "restore.from"),
             Setting::secret("restore-secret", "restore.secret"),
             Setting::one::<MissingRoles>("restore-roles", "restore.roles"),
+            Setting::one::<String>("notify-secret", "notifySecret"),
+            Setting::one::<String>("opt-out", "optOut"),
             Setting::secret("replication-secret", "replication.secret").removing("replication"),
         ]
     }
@@ -51,6 +53,7 @@ impl Settable for PostgresConnection {
 }
 
 pub async fn run(mut set: Set<PostgresConnection>, session: &Session) -> Result {
+    super::check_notify_secret(session, set.changes["notifySecret"].as_str()).await?;
     // Another Secret may have other keys.
     for field in ["/secret", "/restore/secret", "/replication/secret"] {
         if let Some(login) = set.changes.pointer_mut(field)

@@ -73,6 +73,9 @@ impl Install {
             let consequence = "--backups-only would leave them without a controller";
             uninstall::refuse_if_clusters_exist(session, consequence).await?;
         }
+        if !options.watch.is_empty() {
+            refuse_if_policies_exist(session).await?;
+        }
         let objects = pg_manifests::objects(&options);
         for object in &objects {
             // The namespace exists by now, and no pod has tried to pull yet.
@@ -146,6 +149,21 @@ impl Install {
             )
         })
     }
+}
+
+/// Their status would go on saying that everyone is covered.
+async fn refuse_if_policies_exist(session: &Session) -> Result {
+    let policies = crate::policy::list(session).await.unwrap_or_default();
+    if policies.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(
+        format!(
+            "there are policies ({}), and with --watch nothing would apply them",
+            policies.len()
+        ),
+        "delete them first; to list them: kubectl pg policy list",
+    ))
 }
 
 /// Deletes what only the previous options needed, such as the Role in a namespace that is no longer

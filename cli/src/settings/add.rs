@@ -8,7 +8,7 @@ use super::{Settings, check};
 use crate::error::{Error, Result};
 use crate::kubernetes::Session;
 use crate::overwrite::{OverwriteFlag, created_or_changed};
-use crate::{output, terminal};
+use crate::{output, policy, terminal};
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct AddFlags {
@@ -51,7 +51,11 @@ impl AddFlags {
                 .insert(ANNOTATION_CHECK.into(), check::new_request_id());
         }
 
-        let object = self.overwrite.save(session, object).await?;
+        let replacement = |existing: &K, new| policy::refuse_change(existing).map(|()| new);
+        let object = self
+            .overwrite
+            .save_with(session, object, replacement)
+            .await?;
         let action = created_or_changed(&object);
         if waits_for_check {
             let name = object.name_any();

@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 use pg_api::cluster::names::LABEL_CLUSTER;
+use pg_api::names::LABEL_POLICY;
 use pg_api::{Backup, BackupSchedule};
 use pg_core::text;
 
@@ -33,7 +34,7 @@ impl Delete {
         }
 
         let schedules = session.list::<BackupSchedule>().await?;
-        let uses_it = |schedule: &&BackupSchedule| K::name_in_schedule(schedule) == self.name;
+        let uses_it = |schedule: &&BackupSchedule| K::is_used_by(&self.name, schedule);
         if let Some(schedule) = schedules.iter().find(uses_it) {
             let cause = format!("schedule {:?} needs {subject}", schedule.name_any());
             return Err(Error::new(cause, hint_for_schedule(session, schedule)));
@@ -56,6 +57,11 @@ impl Delete {
 }
 
 fn hint_for_schedule(session: &Session, schedule: &BackupSchedule) -> String {
+    if schedule.labels().contains_key(LABEL_POLICY) {
+        let connection = &schedule.spec.backup.connection;
+        let opt_out = session.command(&format!("connection set {connection} --opt-out REASON"));
+        return format!("first leave its policy: {opt_out}");
+    }
     if let Some(archive) = &schedule.spec.backup.archive {
         let delete = session.command(&format!("archive delete {archive}"));
         return format!("first delete its archive: {delete}");

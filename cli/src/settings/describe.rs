@@ -29,7 +29,7 @@ pub async fn print<K: Settings>(
         .list_in::<BackupSchedule>(Scope::Namespace)
         .await
         .unwrap_or_default();
-    schedules.retain(|schedule| K::name_in_schedule(schedule) == name);
+    schedules.retain(|schedule| K::is_used_by(&name, schedule));
     let schedules = Vec::from_iter(schedules.iter().map(ResourceExt::name_any));
     let mut backups = session
         .list_in::<Backup>(Scope::Namespace)

@@ -19,8 +19,8 @@ pub trait Settings: Kind {
     /// The name of the object of this kind that the backup uses.
     fn name_in_backup(backup: &Backup) -> &str;
 
-    /// The name of the object of this kind that the schedule uses.
-    fn name_in_schedule(schedule: &BackupSchedule) -> &str;
+    /// True if the schedule uses the object of this kind and this name.
+    fn is_used_by(name: &str, schedule: &BackupSchedule) -> bool;
 }
 
 impl Settings for PostgresConnection {
@@ -36,8 +36,8 @@ impl Settings for PostgresConnection {
         &backup.spec.connection
     }
 
-    fn name_in_schedule(schedule: &BackupSchedule) -> &str {
-        &schedule.spec.backup.connection
+    fn is_used_by(name: &str, schedule: &BackupSchedule) -> bool {
+        schedule.spec.backup.connection == name
     }
 }
 
@@ -54,7 +54,8 @@ impl Settings for BackupStore {
         &backup.spec.store
     }
 
-    fn name_in_schedule(schedule: &BackupSchedule) -> &str {
-        &schedule.spec.backup.store
+    fn is_used_by(name: &str, schedule: &BackupSchedule) -> bool {
+        let copy_to = schedule.spec.copy_to.as_ref();
+        schedule.spec.backup.store == name || copy_to.is_some_and(|copy_to| copy_to.store == name)
     }
 }

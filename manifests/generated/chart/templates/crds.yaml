@@ -106,6 +106,21 @@ spec:
                 maxLength: 253
                 minLength: 1
                 type: string
+              notifySecret:
+                description: >-
+                  The name of a Secret that says whom to tell about failures. Its key `webhook`
+                  has a URL that takes Slack's JSON. Its key `ping` has a URL that is called after
+                  each good backup, and with /fail after a failure.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              optOut:
+                description: >-
+                  Why no BackupPolicy is to back up this connection. The policy's status shows
+                  this text.
+                maxLength: 200
+                minLength: 1
+                type: string
               overdueAfterSeconds:
                 description: >-
                   The connection is overdue when its newest good backup is older than this many
@@ -657,6 +672,144 @@ spec:
                   - name
                   type: object
                 type: array
+              notifications:
+                description: "For a connection that has `notifySecret`: what has been reported. The result of the last delivery is in the `Notified` condition."
+                properties:
+                  lastGapAt:
+                    description: When the newest gap in an archive that has been seen was found.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  lastSuccessAt:
+                    description: When the newest good backup that has been seen ended.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  pending:
+                    description: The notice that is being delivered.
+                    properties:
+                      dueAt:
+                        description: When the next try begins.
+                        format: date-time
+                        pattern: >-
+                          ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                          rule: >-
+                            self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                            timestamp('9999-12-30T00:00:00Z')
+                      failures:
+                        description: How many tries have failed.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                      notice:
+                        description: What is to be said.
+                        properties:
+                          event:
+                            description: "`Succeeded` goes only to the ping URL."
+                            enum:
+                            - Failed
+                            - Recovered
+                            - Succeeded
+                            type: string
+                          problems:
+                            description: The problems that are new, or that are over.
+                            items:
+                              properties:
+                                at:
+                                  description: When it happened.
+                                  format: date-time
+                                  pattern: >-
+                                    ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                                    rule: >-
+                                      self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                                      timestamp('9999-12-30T00:00:00Z')
+                                kind:
+                                  description: What has gone wrong.
+                                  enum:
+                                  - Backup
+                                  - Copy
+                                  - Verification
+                                  - Schedule
+                                  - Archive
+                                  type: string
+                                name:
+                                  description: The name of the backup, the schedule or the archive.
+                                  type: string
+                                reason:
+                                  description: The reason, as a condition has it.
+                                  type: string
+                              required:
+                              - at
+                              - kind
+                              - name
+                              - reason
+                              type: object
+                            type: array
+                        required:
+                        - event
+                        type: object
+                    required:
+                    - dueAt
+                    - failures
+                    - notice
+                    type: object
+                  problems:
+                    description: The problems that have been reported, and are not over.
+                    items:
+                      properties:
+                        at:
+                          description: When it happened.
+                          format: date-time
+                          pattern: >-
+                            ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                            rule: >-
+                              self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                              timestamp('9999-12-30T00:00:00Z')
+                        kind:
+                          description: What has gone wrong.
+                          enum:
+                          - Backup
+                          - Copy
+                          - Verification
+                          - Schedule
+                          - Archive
+                          type: string
+                        name:
+                          description: The name of the backup, the schedule or the archive.
+                          type: string
+                        reason:
+                          description: The reason, as a condition has it.
+                          type: string
+                      required:
+                      - at
+                      - kind
+                      - name
+                      - reason
+                      type: object
+                    type: array
+                type: object
               server:
                 description: "For a connection: what its last check found."
                 properties:
@@ -763,12 +916,16 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          An S3 bucket that holds backups. Anyone who can create or edit one can read the
-          namespace's Secrets.
+          An S3 bucket or an Azure container that holds backups. Anyone who can create or
+          edit one can read the namespace's Secrets.
         properties:
           spec:
             description: The bucket and how to reach it.
             properties:
+              account:
+                description: "For Azure: the storage account. By default, it is the Secret's AZURE_STORAGE_ACCOUNT."
+                pattern: ^[a-z0-9]{3,24}$
+                type: string
               addressing:
                 description: >-
                   Whether a request has the bucket's name in the path or in the host name. By
@@ -778,7 +935,7 @@ spec:
                 - VirtualHost
                 type: string
               bucket:
-                description: The bucket's name. The bucket must already exist.
+                description: The name of the bucket, or of the container. It must already exist.
                 maxLength: 255
                 minLength: 1
                 type: string
@@ -848,7 +1005,7 @@ spec:
                     type: string
                 type: object
               endpoint:
-                description: The URL of an S3-compatible service. Leave it out for AWS.
+                description: The URL of the service. Leave it out for AWS, and for Azure's public cloud.
                 maxLength: 400
                 minLength: 1
                 type: string
@@ -992,8 +1149,14 @@ spec:
                 description: A folder in the bucket. Backups go to PREFIX/NAMESPACE/CONNECTION/.
                 maxLength: 400
                 type: string
+              provider:
+                description: "`S3` is AWS, or any service that is compatible with it. `Azure` is Azure Blob Storage."
+                enum:
+                - S3
+                - Azure
+                type: string
               proxy:
-                description: The URL of an HTTP proxy to reach S3 through.
+                description: The URL of an HTTP proxy to reach the service through.
                 maxLength: 400
                 minLength: 1
                 type: string
@@ -1005,15 +1168,16 @@ spec:
                 type: string
               secret:
                 description: >-
-                  The Secret, in this namespace, that has the access keys. Without it the AWS SDK
-                  looks for a cloud identity.
+                  The Secret, in this namespace, that has the access keys. For Azure it has
+                  AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN. Without it, the Jobs use a cloud
+                  identity.
                 properties:
                   keys:
                     default:
                       accessKeyId: AWS_ACCESS_KEY_ID
                       secretAccessKey: AWS_SECRET_ACCESS_KEY
                       sessionToken: AWS_SESSION_TOKEN
-                    description: The names of the keys in the Secret.
+                    description: The names of the keys in the Secret, for S3.
                     properties:
                       accessKeyId:
                         default: AWS_ACCESS_KEY_ID
@@ -1213,6 +1377,144 @@ spec:
                   - name
                   type: object
                 type: array
+              notifications:
+                description: "For a connection that has `notifySecret`: what has been reported. The result of the last delivery is in the `Notified` condition."
+                properties:
+                  lastGapAt:
+                    description: When the newest gap in an archive that has been seen was found.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  lastSuccessAt:
+                    description: When the newest good backup that has been seen ended.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  pending:
+                    description: The notice that is being delivered.
+                    properties:
+                      dueAt:
+                        description: When the next try begins.
+                        format: date-time
+                        pattern: >-
+                          ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                          rule: >-
+                            self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                            timestamp('9999-12-30T00:00:00Z')
+                      failures:
+                        description: How many tries have failed.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                      notice:
+                        description: What is to be said.
+                        properties:
+                          event:
+                            description: "`Succeeded` goes only to the ping URL."
+                            enum:
+                            - Failed
+                            - Recovered
+                            - Succeeded
+                            type: string
+                          problems:
+                            description: The problems that are new, or that are over.
+                            items:
+                              properties:
+                                at:
+                                  description: When it happened.
+                                  format: date-time
+                                  pattern: >-
+                                    ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                                    rule: >-
+                                      self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                                      timestamp('9999-12-30T00:00:00Z')
+                                kind:
+                                  description: What has gone wrong.
+                                  enum:
+                                  - Backup
+                                  - Copy
+                                  - Verification
+                                  - Schedule
+                                  - Archive
+                                  type: string
+                                name:
+                                  description: The name of the backup, the schedule or the archive.
+                                  type: string
+                                reason:
+                                  description: The reason, as a condition has it.
+                                  type: string
+                              required:
+                              - at
+                              - kind
+                              - name
+                              - reason
+                              type: object
+                            type: array
+                        required:
+                        - event
+                        type: object
+                    required:
+                    - dueAt
+                    - failures
+                    - notice
+                    type: object
+                  problems:
+                    description: The problems that have been reported, and are not over.
+                    items:
+                      properties:
+                        at:
+                          description: When it happened.
+                          format: date-time
+                          pattern: >-
+                            ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                            rule: >-
+                              self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                              timestamp('9999-12-30T00:00:00Z')
+                        kind:
+                          description: What has gone wrong.
+                          enum:
+                          - Backup
+                          - Copy
+                          - Verification
+                          - Schedule
+                          - Archive
+                          type: string
+                        name:
+                          description: The name of the backup, the schedule or the archive.
+                          type: string
+                        reason:
+                          description: The reason, as a condition has it.
+                          type: string
+                      required:
+                      - at
+                      - kind
+                      - name
+                      - reason
+                      type: object
+                    type: array
+                type: object
               server:
                 description: "For a connection: what its last check found."
                 properties:
@@ -1348,6 +1650,11 @@ spec:
                 type: boolean
               connection:
                 description: The PostgresConnection, in this namespace, to back up.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              copyOf:
+                description: "Another Backup of the same connection and method. If this is set, the server is not read: that backup is copied to `store`, and every hash is checked."
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -1500,6 +1807,8 @@ spec:
               rule: "!(has(self.databases) && size(self.databases) > 0 && has(self.allDatabases) && self.allDatabases)"
             - message: the middle part of folder must be the connection
               rule: "!has(self.folder) || self.folder.split('/', 3)[1] == self.connection"
+            - message: a copy has no folder and no archive
+              rule: "!(has(self.copyOf) && (has(self.folder) || has(self.archive)))"
             - message: "allDatabases cannot be changed: make a new run"
               rule: >-
                 (has(self.allDatabases) && self.allDatabases) == (has(oldSelf.allDatabases) &&
@@ -1510,6 +1819,8 @@ spec:
               rule: (has(self.cancel) && self.cancel) || !(has(oldSelf.cancel) && oldSelf.cancel)
             - message: "connection cannot be changed: make a new run"
               rule: "has(self.connection) ? has(oldSelf.connection) && self.connection == oldSelf.connection : !has(oldSelf.connection)"
+            - message: "copyOf cannot be changed: make a new run"
+              rule: "has(self.copyOf) ? has(oldSelf.copyOf) && self.copyOf == oldSelf.copyOf : !has(oldSelf.copyOf)"
             - message: "databases cannot be changed: make a new run"
               rule: "has(self.databases) ? has(oldSelf.databases) && self.databases == oldSelf.databases : !has(oldSelf.databases)"
             - message: "deadlineSeconds cannot be changed: make a new run"
@@ -2831,6 +3142,61 @@ spec:
                 x-kubernetes-validations:
                 - message: set databases or allDatabases, not both
                   rule: "!(has(self.databases) && size(self.databases) > 0 && has(self.allDatabases) && self.allDatabases)"
+              copyTo:
+                description: Copy each backup to a second store after it succeeds.
+                properties:
+                  retention:
+                    description: >-
+                      Which copies to keep. By default the schedule's rules apply, and count the
+                      copies apart from the originals. If this is set and has no rule, all copies are kept.
+                    properties:
+                      keepDaily:
+                        description: Keep the newest backup of each day, for this many days that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepHourly:
+                        description: Keep the newest backup of each hour, for this many hours that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepLast:
+                        description: Keep this many of the newest backups.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepMonthly:
+                        description: Keep the newest backup of each month, for this many months that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepWeekly:
+                        description: >-
+                          Keep the newest backup of each week, for this many weeks that have a backup. A
+                          week begins on Monday.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepYearly:
+                        description: Keep the newest backup of each year, for this many years that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                    type: object
+                  store:
+                    description: The BackupStore, in the same namespace, that gets the copies.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - store
+                type: object
               cron:
                 description: "When to back up: minute, hour, day, month and weekday, as in a CronJob. @hourly, @daily, @weekly, @monthly and @yearly work too."
                 maxLength: 200
@@ -2935,7 +3301,7 @@ spec:
                     self >= timestamp('0001-01-01T00:00:00Z') && self <=
                     timestamp('9999-12-30T00:00:00Z')
               conditions:
-                description: "`Ready` is true when the CronJob exists, and the connection and the store have passed their checks. `UpToDate` is false when a backup that was due is missing or has failed. `Verified` appears only while a failed verification stops pruning, and is then false."
+                description: "`Ready` is true when the CronJob exists, and the connection and the store have passed their checks. `UpToDate` is false when a backup that was due is missing or has failed. `Verified` appears only while a failed verification stops pruning, and is then false. `Copied` is false when the newest good backup cannot be copied."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

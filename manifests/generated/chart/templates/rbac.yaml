@@ -16,6 +16,7 @@ rules:
   - restores
   - backupschedules
   - walarchives
+  - backuppolicies
   verbs:
   - get
   - list
@@ -43,6 +44,7 @@ rules:
   - restores
   - backupschedules
   - walarchives
+  - backuppolicies
   verbs:
   - get
   - list
@@ -82,6 +84,7 @@ rules:
   - restores
   - backupschedules
   - walarchives
+  - backuppolicies
   verbs:
   - get
   - list
@@ -109,6 +112,7 @@ rules:
   resources:
   - postgresconnections
   - backupstores
+  - backuppolicies
   verbs:
   - create
   - update
@@ -484,6 +488,41 @@ rules:
   verbs:
   - create
   - patch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - backuppolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - backuppolicies/status
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - backupstores
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - walarchives
+  verbs:
+  - create
+  - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -519,6 +558,7 @@ rules:
   - walarchives
   - postgresclusters
   - postgresclusters/scale
+  - backuppolicies
   verbs:
   - get
   - list
@@ -548,6 +588,7 @@ rules:
   - walarchives
   - postgresclusters
   - postgresclusters/scale
+  - backuppolicies
   verbs:
   - get
   - list
@@ -589,6 +630,7 @@ rules:
   - walarchives
   - postgresclusters
   - postgresclusters/scale
+  - backuppolicies
   verbs:
   - get
   - list
@@ -618,6 +660,7 @@ rules:
   - backupstores
   - postgresclusters
   - postgresclusters/scale
+  - backuppolicies
   verbs:
   - create
   - update
@@ -1226,6 +1269,41 @@ rules:
   - ""
   resources:
   - secrets
+  verbs:
+  - create
+  - delete
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - backuppolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - backuppolicies/status
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - backupstores
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - kubectl-pg.dev
+  resources:
+  - walarchives
   verbs:
   - create
   - delete

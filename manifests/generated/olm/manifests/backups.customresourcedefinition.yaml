@@ -71,6 +71,11 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              copyOf:
+                description: "Another Backup of the same connection and method. If this is set, the server is not read: that backup is copied to `store`, and every hash is checked."
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
               databases:
                 description: The databases to back up. By default, the connection's own.
                 items:
@@ -220,6 +225,8 @@ spec:
               rule: "!(has(self.databases) && size(self.databases) > 0 && has(self.allDatabases) && self.allDatabases)"
             - message: the middle part of folder must be the connection
               rule: "!has(self.folder) || self.folder.split('/', 3)[1] == self.connection"
+            - message: a copy has no folder and no archive
+              rule: "!(has(self.copyOf) && (has(self.folder) || has(self.archive)))"
             - message: "allDatabases cannot be changed: make a new run"
               rule: >-
                 (has(self.allDatabases) && self.allDatabases) == (has(oldSelf.allDatabases) &&
@@ -230,6 +237,8 @@ spec:
               rule: (has(self.cancel) && self.cancel) || !(has(oldSelf.cancel) && oldSelf.cancel)
             - message: "connection cannot be changed: make a new run"
               rule: "has(self.connection) ? has(oldSelf.connection) && self.connection == oldSelf.connection : !has(oldSelf.connection)"
+            - message: "copyOf cannot be changed: make a new run"
+              rule: "has(self.copyOf) ? has(oldSelf.copyOf) && self.copyOf == oldSelf.copyOf : !has(oldSelf.copyOf)"
             - message: "databases cannot be changed: make a new run"
               rule: "has(self.databases) ? has(oldSelf.databases) && self.databases == oldSelf.databases : !has(oldSelf.databases)"
             - message: "deadlineSeconds cannot be changed: make a new run"

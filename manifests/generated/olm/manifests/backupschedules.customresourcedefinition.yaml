@@ -186,6 +186,61 @@ spec:
                 x-kubernetes-validations:
                 - message: set databases or allDatabases, not both
                   rule: "!(has(self.databases) && size(self.databases) > 0 && has(self.allDatabases) && self.allDatabases)"
+              copyTo:
+                description: Copy each backup to a second store after it succeeds.
+                properties:
+                  retention:
+                    description: >-
+                      Which copies to keep. By default the schedule's rules apply, and count the
+                      copies apart from the originals. If this is set and has no rule, all copies are kept.
+                    properties:
+                      keepDaily:
+                        description: Keep the newest backup of each day, for this many days that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepHourly:
+                        description: Keep the newest backup of each hour, for this many hours that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepLast:
+                        description: Keep this many of the newest backups.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepMonthly:
+                        description: Keep the newest backup of each month, for this many months that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepWeekly:
+                        description: >-
+                          Keep the newest backup of each week, for this many weeks that have a backup. A
+                          week begins on Monday.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                      keepYearly:
+                        description: Keep the newest backup of each year, for this many years that have a backup.
+                        format: int32
+                        maximum: 2147483647.0
+                        minimum: 1.0
+                        type: integer
+                    type: object
+                  store:
+                    description: The BackupStore, in the same namespace, that gets the copies.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - store
+                type: object
               cron:
                 description: "When to back up: minute, hour, day, month and weekday, as in a CronJob. @hourly, @daily, @weekly, @monthly and @yearly work too."
                 maxLength: 200
@@ -290,7 +345,7 @@ spec:
                     self >= timestamp('0001-01-01T00:00:00Z') && self <=
                     timestamp('9999-12-30T00:00:00Z')
               conditions:
-                description: "`Ready` is true when the CronJob exists, and the connection and the store have passed their checks. `UpToDate` is false when a backup that was due is missing or has failed. `Verified` appears only while a failed verification stops pruning, and is then false."
+                description: "`Ready` is true when the CronJob exists, and the connection and the store have passed their checks. `UpToDate` is false when a backup that was due is missing or has failed. `Verified` appears only while a failed verification stops pruning, and is then false. `Copied` is false when the newest good backup cannot be copied."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -39,12 +39,16 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          An S3 bucket that holds backups. Anyone who can create or edit one can read the
-          namespace's Secrets.
+          An S3 bucket or an Azure container that holds backups. Anyone who can create or
+          edit one can read the namespace's Secrets.
         properties:
           spec:
             description: The bucket and how to reach it.
             properties:
+              account:
+                description: "For Azure: the storage account. By default, it is the Secret's AZURE_STORAGE_ACCOUNT."
+                pattern: ^[a-z0-9]{3,24}$
+                type: string
               addressing:
                 description: >-
                   Whether a request has the bucket's name in the path or in the host name. By
@@ -54,7 +58,7 @@ spec:
                 - VirtualHost
                 type: string
               bucket:
-                description: The bucket's name. The bucket must already exist.
+                description: The name of the bucket, or of the container. It must already exist.
                 maxLength: 255
                 minLength: 1
                 type: string
@@ -124,7 +128,7 @@ spec:
                     type: string
                 type: object
               endpoint:
-                description: The URL of an S3-compatible service. Leave it out for AWS.
+                description: The URL of the service. Leave it out for AWS, and for Azure's public cloud.
                 maxLength: 400
                 minLength: 1
                 type: string
@@ -268,8 +272,14 @@ spec:
                 description: A folder in the bucket. Backups go to PREFIX/NAMESPACE/CONNECTION/.
                 maxLength: 400
                 type: string
+              provider:
+                description: "`S3` is AWS, or any service that is compatible with it. `Azure` is Azure Blob Storage."
+                enum:
+                - S3
+                - Azure
+                type: string
               proxy:
-                description: The URL of an HTTP proxy to reach S3 through.
+                description: The URL of an HTTP proxy to reach the service through.
                 maxLength: 400
                 minLength: 1
                 type: string
@@ -281,15 +291,16 @@ spec:
                 type: string
               secret:
                 description: >-
-                  The Secret, in this namespace, that has the access keys. Without it the AWS SDK
-                  looks for a cloud identity.
+                  The Secret, in this namespace, that has the access keys. For Azure it has
+                  AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN. Without it, the Jobs use a cloud
+                  identity.
                 properties:
                   keys:
                     default:
                       accessKeyId: AWS_ACCESS_KEY_ID
                       secretAccessKey: AWS_SECRET_ACCESS_KEY
                       sessionToken: AWS_SESSION_TOKEN
-                    description: The names of the keys in the Secret.
+                    description: The names of the keys in the Secret, for S3.
                     properties:
                       accessKeyId:
                         default: AWS_ACCESS_KEY_ID
@@ -489,6 +500,144 @@ spec:
                   - name
                   type: object
                 type: array
+              notifications:
+                description: "For a connection that has `notifySecret`: what has been reported. The result of the last delivery is in the `Notified` condition."
+                properties:
+                  lastGapAt:
+                    description: When the newest gap in an archive that has been seen was found.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  lastSuccessAt:
+                    description: When the newest good backup that has been seen ended.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  pending:
+                    description: The notice that is being delivered.
+                    properties:
+                      dueAt:
+                        description: When the next try begins.
+                        format: date-time
+                        pattern: >-
+                          ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                          rule: >-
+                            self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                            timestamp('9999-12-30T00:00:00Z')
+                      failures:
+                        description: How many tries have failed.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                      notice:
+                        description: What is to be said.
+                        properties:
+                          event:
+                            description: "`Succeeded` goes only to the ping URL."
+                            enum:
+                            - Failed
+                            - Recovered
+                            - Succeeded
+                            type: string
+                          problems:
+                            description: The problems that are new, or that are over.
+                            items:
+                              properties:
+                                at:
+                                  description: When it happened.
+                                  format: date-time
+                                  pattern: >-
+                                    ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                                    rule: >-
+                                      self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                                      timestamp('9999-12-30T00:00:00Z')
+                                kind:
+                                  description: What has gone wrong.
+                                  enum:
+                                  - Backup
+                                  - Copy
+                                  - Verification
+                                  - Schedule
+                                  - Archive
+                                  type: string
+                                name:
+                                  description: The name of the backup, the schedule or the archive.
+                                  type: string
+                                reason:
+                                  description: The reason, as a condition has it.
+                                  type: string
+                              required:
+                              - at
+                              - kind
+                              - name
+                              - reason
+                              type: object
+                            type: array
+                        required:
+                        - event
+                        type: object
+                    required:
+                    - dueAt
+                    - failures
+                    - notice
+                    type: object
+                  problems:
+                    description: The problems that have been reported, and are not over.
+                    items:
+                      properties:
+                        at:
+                          description: When it happened.
+                          format: date-time
+                          pattern: >-
+                            ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                            rule: >-
+                              self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                              timestamp('9999-12-30T00:00:00Z')
+                        kind:
+                          description: What has gone wrong.
+                          enum:
+                          - Backup
+                          - Copy
+                          - Verification
+                          - Schedule
+                          - Archive
+                          type: string
+                        name:
+                          description: The name of the backup, the schedule or the archive.
+                          type: string
+                        reason:
+                          description: The reason, as a condition has it.
+                          type: string
+                      required:
+                      - at
+                      - kind
+                      - name
+                      - reason
+                      type: object
+                    type: array
+                type: object
               server:
                 description: "For a connection: what its last check found."
                 properties:

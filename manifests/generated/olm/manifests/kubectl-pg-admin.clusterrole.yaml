@@ -17,6 +17,7 @@ rules:
   - walarchives
   - postgresclusters
   - postgresclusters/scale
+  - backuppolicies
   verbs:
   - get
   - list
@@ -46,6 +47,7 @@ rules:
   - backupstores
   - postgresclusters
   - postgresclusters/scale
+  - backuppolicies
   verbs:
   - create
   - update

@@ -17,6 +17,7 @@ rules:
   - walarchives
   - postgresclusters
   - postgresclusters/scale
+  - backuppolicies
   verbs:
   - get
   - list

@@ -18,8 +18,8 @@ spec:
       name: postgresconnections.kubectl-pg.dev
       version: v1alpha1
     - description: >-
-        An S3 bucket that holds backups. Anyone who can create or edit one can read the
-        namespace's Secrets.
+        An S3 bucket or an Azure container that holds backups. Anyone who can create or
+        edit one can read the namespace's Secrets.
       displayName: BackupStore
       kind: BackupStore
       name: backupstores.kubectl-pg.dev
@@ -49,6 +49,13 @@ spec:
       displayName: WalArchive
       kind: WalArchive
       name: walarchives.kubectl-pg.dev
+      version: v1alpha1
+    - description: >-
+        Gives a store and a schedule to every connection in the namespaces that match.
+        It is cluster-wide. Deleting it keeps the stores and all backups.
+      displayName: BackupPolicy
+      kind: BackupPolicy
+      name: backuppolicies.kubectl-pg.dev
       version: v1alpha1
     - description: >-
         A replicated PostgreSQL that fails over automatically. By default, deleting it
@@ -316,6 +323,41 @@ spec:
           - ""
           resources:
           - secrets
+          verbs:
+          - create
+          - delete
+        - apiGroups:
+          - kubectl-pg.dev
+          resources:
+          - backuppolicies
+          verbs:
+          - get
+          - list
+          - watch
+        - apiGroups:
+          - kubectl-pg.dev
+          resources:
+          - backuppolicies/status
+          verbs:
+          - patch
+        - apiGroups:
+          - ""
+          resources:
+          - namespaces
+          verbs:
+          - list
+          - watch
+        - apiGroups:
+          - kubectl-pg.dev
+          resources:
+          - backupstores
+          verbs:
+          - create
+          - patch
+        - apiGroups:
+          - kubectl-pg.dev
+          resources:
+          - walarchives
           verbs:
           - create
           - delete

@@ -104,6 +104,21 @@ spec:
                 maxLength: 253
                 minLength: 1
                 type: string
+              notifySecret:
+                description: >-
+                  The name of a Secret that says whom to tell about failures. Its key `webhook`
+                  has a URL that takes Slack's JSON. Its key `ping` has a URL that is called after
+                  each good backup, and with /fail after a failure.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              optOut:
+                description: >-
+                  Why no BackupPolicy is to back up this connection. The policy's status shows
+                  this text.
+                maxLength: 200
+                minLength: 1
+                type: string
               overdueAfterSeconds:
                 description: >-
                   The connection is overdue when its newest good backup is older than this many
@@ -655,6 +670,144 @@ spec:
                   - name
                   type: object
                 type: array
+              notifications:
+                description: "For a connection that has `notifySecret`: what has been reported. The result of the last delivery is in the `Notified` condition."
+                properties:
+                  lastGapAt:
+                    description: When the newest gap in an archive that has been seen was found.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  lastSuccessAt:
+                    description: When the newest good backup that has been seen ended.
+                    format: date-time
+                    pattern: >-
+                      ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                      rule: >-
+                        self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                        timestamp('9999-12-30T00:00:00Z')
+                  pending:
+                    description: The notice that is being delivered.
+                    properties:
+                      dueAt:
+                        description: When the next try begins.
+                        format: date-time
+                        pattern: >-
+                          ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                          rule: >-
+                            self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                            timestamp('9999-12-30T00:00:00Z')
+                      failures:
+                        description: How many tries have failed.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                      notice:
+                        description: What is to be said.
+                        properties:
+                          event:
+                            description: "`Succeeded` goes only to the ping URL."
+                            enum:
+                            - Failed
+                            - Recovered
+                            - Succeeded
+                            type: string
+                          problems:
+                            description: The problems that are new, or that are over.
+                            items:
+                              properties:
+                                at:
+                                  description: When it happened.
+                                  format: date-time
+                                  pattern: >-
+                                    ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                                    rule: >-
+                                      self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                                      timestamp('9999-12-30T00:00:00Z')
+                                kind:
+                                  description: What has gone wrong.
+                                  enum:
+                                  - Backup
+                                  - Copy
+                                  - Verification
+                                  - Schedule
+                                  - Archive
+                                  type: string
+                                name:
+                                  description: The name of the backup, the schedule or the archive.
+                                  type: string
+                                reason:
+                                  description: The reason, as a condition has it.
+                                  type: string
+                              required:
+                              - at
+                              - kind
+                              - name
+                              - reason
+                              type: object
+                            type: array
+                        required:
+                        - event
+                        type: object
+                    required:
+                    - dueAt
+                    - failures
+                    - notice
+                    type: object
+                  problems:
+                    description: The problems that have been reported, and are not over.
+                    items:
+                      properties:
+                        at:
+                          description: When it happened.
+                          format: date-time
+                          pattern: >-
+                            ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                            rule: >-
+                              self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                              timestamp('9999-12-30T00:00:00Z')
+                        kind:
+                          description: What has gone wrong.
+                          enum:
+                          - Backup
+                          - Copy
+                          - Verification
+                          - Schedule
+                          - Archive
+                          type: string
+                        name:
+                          description: The name of the backup, the schedule or the archive.
+                          type: string
+                        reason:
+                          description: The reason, as a condition has it.
+                          type: string
+                      required:
+                      - at
+                      - kind
+                      - name
+                      - reason
+                      type: object
+                    type: array
+                type: object
               server:
                 description: "For a connection: what its last check found."
                 properties:

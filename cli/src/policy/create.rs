@@ -1,0 +1,403 @@
+//! `kubectl pg policy create`.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use kube::ResourceExt;
+use pg_api::BackupPolicy;
+use pg_api::archive::ArchiveSettings;
+use pg_api::names::{ALWAYS, ANNOTATION_SKIP_CHECK};
+use pg_api::policy::{
+    BackupPolicySpec, DEFAULT_VERIFY_EVERY, MAX_SPREAD_SECONDS, NAMESPACE, NOT_WITH_WATCH,
+    PolicyBackup, PolicySchedule,
+};
+use pg_api::retention::Retention;
+use pg_api::schedule::Verify;
+use pg_api::store::{BackupStoreSpec, KeysSecret};
+use pg_core::store::default_region;
+use pg_core::text;
+
+use super::describe;
+use crate::backup::retention::loss_by_changing;
+use crate::backup::template::BackupFlags;
+use crate::error::{Error, Result, retry_on_conflict};
+use crate::flags::object_name;
+use crate::install::controller::Controller;
+use crate::kubernetes::Session;
+use crate::output;
+use crate::overwrite::{OverwriteFlag, suggest_overwrite};
+use crate::prompt::Confirmation;
+use crate::schedule::flags::ScheduleFlags;
+use crate::store::flags::{StoreFlags, spec_at};
+
+const HELP: &str = "\
+Examples:
+  kubectl pg policy create nightly --namespace-selector backup=nightly \\
+    --url s3://my-bucket/postgres --secret s3-keys --cron '0 2 * * *' --spread 3h --keep-daily 7
+  kubectl pg policy create prod --namespace-selector tier=prod --cron @hourly --spread 1h \\
+    --url s3://my-bucket/postgres --service-account backups --keep-hourly 48 --archive \\
+    --copy-url 'az://pg-{namespace}' --copy-secret azure-sas --copy-keep daily=30
+
+Each Secret and service account is the one of that name in each namespace. In a bucket's name,
+{namespace} stands for the namespace's. Backups are incremental, and the first and then every seventh
+is verified, unless a flag says otherwise.";
+/// A bucket's name cannot have braces, so this stands for [`NAMESPACE`] while a URL is parsed.
+const PLACEHOLDER: &str = "_namespace_";
+const MAX_NAME_LENGTH: usize = 30;
+
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Create {
+    /// The policy's name, which its store in each namespace has too.
+    #[arg(value_parser = policy_name)]
+    name: String,
+    /// The labels that a namespace must have: KEY=VALUE, KEY!=VALUE, KEY or !KEY, with commas.
+    #[arg(long, value_name = "SELECTOR", value_parser = selector)]
+    namespace_selector: LabelSelector,
+    /// Start each connection later than --cron says, by a time of its own up to this.
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = spread)]
+    spread: i64,
+    #[command(flatten)]
+    schedule: ScheduleFlags,
+    /// Verify no backup.
+    #[arg(long, conflicts_with_all = ["verify", "verify_every", "verify_quick"])]
+    no_verify: bool,
+    /// Read every row in each backup.
+    #[arg(long, alias = "no-incremental", conflicts_with = "incremental")]
+    full: bool,
+    /// Also archive each connection that has a login for replication.
+    #[arg(long)]
+    archive: bool,
+    /// Keep every moment of this much time recoverable in those archives [default: 7d]
+    #[arg(long, value_name = "DURATION", requires = "archive", value_parser = text::parse_duration)]
+    keep_for: Option<i64>,
+    #[command(flatten)]
+    store: StoreFlags,
+    /// Do not check each store from a Job.
+    #[arg(long)]
+    no_check: bool,
+    #[command(flatten)]
+    overwrite: OverwriteFlag,
+    #[command(flatten)]
+    confirmation: Confirmation,
+    #[command(flatten)]
+    backup: BackupFlags,
+    #[command(flatten)]
+    retention: Retention,
+    #[command(flatten)]
+    copy_store: CopyStoreFlags,
+}
+
+#[derive(clap::Args)]
+#[command(
+    next_help_heading = "A second store in each namespace (named by --copy-to, or NAME-copy)"
+)]
+struct CopyStoreFlags {
+    /// Its bucket or container. It opens its backups with the first store's --identity-secret.
+    #[arg(long, value_name = "URL")]
+    copy_url: Option<String>,
+    /// Its Secret [default: none, with the first store's --service-account]
+    #[arg(long, value_name = "SECRET", requires = "copy_url", value_parser = object_name)]
+    copy_secret: Option<String>,
+    /// The URL of its service.
+    #[arg(long, value_name = "URL", requires = "copy_url")]
+    copy_endpoint: Option<String>,
+    /// Its region.
+    #[arg(long, value_name = "REGION", default_value_t = default_region())]
+    copy_region: String,
+    /// Its storage account in Azure.
+    #[arg(long, value_name = "NAME", requires = "copy_url")]
+    copy_account: Option<String>,
+}
+
+impl Create {
+    pub async fn run(self, session: &Session) -> Result {
+        let overwrite = self.overwrite.is_given();
+        let confirmation = self.confirmation;
+        let policy = self.into_policy()?;
+        policy.validate()?;
+        if session.is_client_dry_run() {
+            return super::print_change(session, &policy, "created");
+        }
+        // The API server refuses it too, but its message is hard to read.
+        if let Ok(Some(controller)) = Controller::read(session).await
+            && !controller.options.watch.is_empty()
+        {
+            let hint = "add a store and a schedule in each namespace, or watch them all: kubectl pg install --watch=";
+            return Err(Error::new(NOT_WITH_WATCH, hint));
+        }
+
+        let api = super::api(session)?;
+        let params = session.post_params();
+        let (saved, outcome) = retry_on_conflict(async || {
+            let existing = if overwrite {
+                api.get_opt(&policy.name_any()).await?
+            } else {
+                None
+            };
+            let Some(existing) = existing else {
+                let created = api.create(&params, &policy).await;
+                return Ok((
+                    created.map_err(|error| suggest_overwrite(error.into()))?,
+                    "created",
+                ));
+            };
+            if let Some(warning) = loss_by_replacing(&existing.spec, &policy.spec) {
+                confirmation.ask(session, &warning)?;
+            }
+            let replaced = api
+                .replace(&policy.name_any(), &params, &replacement(existing, &policy))
+                .await?;
+            Ok((replaced, "changed"))
+        })
+        .await?;
+
+        super::print_change(session, &saved, outcome)?;
+        if output::is_human_readable(session) {
+            output::print(&output::describe::fields(&describe::settings(&saved)))?;
+        }
+        let describe = format!("policy describe {}", saved.name_any());
+        output::suggest(session, &session.command_in(None, &describe));
+        Ok(())
+    }
+
+    fn into_policy(mut self) -> Result<BackupPolicy> {
+        self.store.url = self.store.url.replace(NAMESPACE, PLACEHOLDER);
+        let store = with_braces(self.store.into_spec()?)?;
+        if !store.import_from.is_empty() {
+            return Err(Error::new(
+                "--import-from would open that namespace's backups to every namespace of the policy",
+                "add a store of its own in the namespace that needs them",
+            ));
+        }
+        let copy_store = self.copy_store.into_spec(&store)?;
+        if copy_store.is_some() {
+            self.schedule
+                .copy_to
+                .get_or_insert(format!("{}-copy", self.name));
+        }
+        let verify = self.schedule.verification().unwrap_or(Verify {
+            every: if self.no_verify {
+                0
+            } else {
+                DEFAULT_VERIFY_EVERY
+            },
+            ..Default::default()
+        });
+        let schedule = PolicySchedule {
+            cron: self.schedule.cron()?,
+            copy_to: self.schedule.copies()?,
+            time_zone: self.schedule.time_zone,
+            spread_seconds: self.spread,
+            suspend: false,
+            backup: PolicyBackup {
+                full: self.full,
+                method: self.backup.method(),
+                selection: self.backup.selection,
+                reading: self.backup.reading,
+                jobs: self.backup.limits.jobs,
+                deadline_seconds: self.backup.limits.deadline,
+            },
+            retention: self.retention,
+            verify_every: verify.every,
+            verify_depth: verify.depth,
+        };
+        let mut archive = ArchiveSettings::default();
+        archive.keep_for_seconds = self.keep_for.unwrap_or(archive.keep_for_seconds);
+        let spec = BackupPolicySpec {
+            namespace_selector: self.namespace_selector,
+            store,
+            schedule,
+            copy_store,
+            archive: self.archive.then_some(archive),
+        };
+        let mut policy = BackupPolicy::new(&self.name, spec);
+        if self.no_check {
+            policy
+                .annotations_mut()
+                .insert(ANNOTATION_SKIP_CHECK.into(), ALWAYS.into());
+        }
+        Ok(policy)
+    }
+}
+
+impl CopyStoreFlags {
+    fn into_spec(self, first: &BackupStoreSpec) -> Result<Option<BackupStoreSpec>> {
+        let Some(url) = self.copy_url else {
+            return Ok(None);
+        };
+        if self.copy_secret.is_none() && first.service_account_name.is_none() {
+            return Err(Error::new(
+                "the second store has no credentials",
+                "add --copy-secret SECRET",
+            ));
+        }
+        let mut spec = BackupStoreSpec {
+            account: self.copy_account,
+            endpoint: self.copy_endpoint,
+            region: self.copy_region,
+            secret: self.copy_secret.map(|name| KeysSecret {
+                name,
+                keys: Default::default(),
+            }),
+            service_account_name: first.service_account_name.clone(),
+            pod: first.pod.clone(),
+            ..spec_at(&url.replace(NAMESPACE, PLACEHOLDER))?
+        };
+        spec.encryption.recipients = first.encryption.recipients.clone();
+        spec.encryption.identity = first.encryption.identity.clone();
+        Ok(Some(with_braces(spec)?))
+    }
+}
+
+fn with_braces(mut spec: BackupStoreSpec) -> Result<BackupStoreSpec> {
+    if spec
+        .prefix
+        .as_ref()
+        .is_some_and(|prefix| prefix.contains(PLACEHOLDER))
+    {
+        let cause = format!("{NAMESPACE} works only in the name of the bucket");
+        return Err(Error::new(
+            cause,
+            "leave it out: each namespace has a folder of its own anyway",
+        ));
+    }
+    spec.bucket = spec.bucket.replace(PLACEHOLDER, NAMESPACE);
+    Ok(spec)
+}
+
+fn replacement(mut existing: BackupPolicy, new: &BackupPolicy) -> BackupPolicy {
+    let is_suspended = existing.spec.schedule.suspend;
+    existing.spec = new.spec.clone();
+    existing.spec.schedule.suspend = is_suspended;
+    existing.annotations_mut().remove(ANNOTATION_SKIP_CHECK);
+    existing.annotations_mut().extend(new.annotations().clone());
+    existing
+}
+
+/// A forgotten flag would act on every team at once.
+fn loss_by_replacing(before: &BackupPolicySpec, after: &BackupPolicySpec) -> Option<String> {
+    let mut losses = Vec::from_iter(loss_by_changing(
+        &before.schedule.retention,
+        &after.schedule.retention,
+    ));
+    let of_copies = |spec: &BackupPolicySpec| {
+        let own = spec.schedule.copy_to.as_ref()?.retention.clone();
+        Some(own.unwrap_or(spec.schedule.retention.clone()))
+    };
+    match (of_copies(before), of_copies(after)) {
+        (Some(old), Some(new)) => {
+            losses.extend(
+                loss_by_changing(&old, &new).map(|loss| format!("In its second store: {loss}")),
+            );
+        }
+        (Some(_), None) => losses.push("It will make NO MORE COPIES.".into()),
+        (None, _) => {}
+    }
+    let keep_for = |spec: &BackupPolicySpec| Some(spec.archive.as_ref()?.keep_for_seconds);
+    match (keep_for(before), keep_for(after)) {
+        (Some(_), None) => losses.push("Its archives will STOP.".into()),
+        (Some(old), Some(new)) if new < old => losses.push(format!(
+            "Its archives will PERMANENTLY DELETE what is older than {}.",
+            text::duration(new)
+        )),
+        _ => {}
+    }
+    let encrypts = |spec: &BackupPolicySpec| !spec.store.encryption.recipients.is_empty();
+    if encrypts(before) && !encrypts(after) {
+        losses.push("New backups and WAL will NOT BE ENCRYPTED.".into());
+    }
+    (!losses.is_empty()).then(|| losses.join("\n"))
+}
+
+fn policy_name(typed: &str) -> Result<String, String> {
+    let name = object_name(typed)?;
+    if name.len() > MAX_NAME_LENGTH || name.contains('.') {
+        return Err(format!(
+            "a policy's name has at most {MAX_NAME_LENGTH} characters, and no '.'"
+        ));
+    }
+    Ok(name)
+}
+
+fn spread(typed: &str) -> Result<i64, String> {
+    match text::parse_duration(typed)? {
+        seconds @ (0 | 120..=MAX_SPREAD_SECONDS) => Ok(seconds),
+        _ => Err("must be from 2m to 24h".into()),
+    }
+}
+
+fn selector(typed: &str) -> Result<LabelSelector, String> {
+    let mut selector = LabelSelector::default();
+    for term in typed.split(',').map(str::trim) {
+        let (key, operator, value) = if let Some((key, value)) = term.split_once("!=") {
+            (key, "NotIn", Some(value))
+        } else if let Some((key, value)) = term.split_once('=') {
+            (key, "In", Some(value.trim_start_matches('=')))
+        } else if let Some(key) = term.strip_prefix('!') {
+            (key, "DoesNotExist", None)
+        } else {
+            (term, "Exists", None)
+        };
+        let key = key.trim().to_owned();
+        let value = value.map(|value| value.trim().to_owned());
+        let is_plain = |word: &str| {
+            word.bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte))
+        };
+        if key.is_empty() || !is_plain(&key) || !value.as_deref().is_none_or(is_plain) {
+            return Err(format!(
+                "{term:?} is none of KEY=VALUE, KEY!=VALUE, KEY and !KEY"
+            ));
+        }
+        match value {
+            Some(value) if operator == "In" => {
+                if selector
+                    .match_labels
+                    .get_or_insert_default()
+                    .insert(key, value)
+                    .is_some()
+                {
+                    return Err("a namespace cannot have two values for one label".into());
+                }
+            }
+            value => {
+                selector
+                    .match_expressions
+                    .get_or_insert_default()
+                    .push(LabelSelectorRequirement {
+                        key,
+                        operator: operator.into(),
+                        values: value.map(|value| vec![value]),
+                    })
+            }
+        }
+    }
+    Ok(selector)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_selector_is_read_as_kubectl_reads_it() {
+        let expected = json!({
+            "matchLabels": {"team.example.com/tier": "prod"},
+            "matchExpressions": [
+                {"key": "env", "operator": "NotIn", "values": ["dev"]},
+                {"key": "backup", "operator": "Exists"},
+                {"key": "scratch", "operator": "DoesNotExist"},
+            ],
+        });
+        let typed = "team.example.com/tier == prod, env!=dev,backup,!scratch";
+        assert_eq!(json!(selector(typed).unwrap()), expected);
+    }
+
+    #[test]
+    fn a_selector_that_would_match_everything_or_nothing_by_mistake_is_refused() {
+        for typed in ["", "a=b,", "=b", "tier: prod", "tier in (a)", "a=b,a=c"] {
+            assert!(selector(typed).is_err(), "{typed}");
+        }
+    }
+}
