@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the build, the testbed and the tests need from Debian and conda-forge. Only what is missing is fetched.
+# What the build, the testbed and the tests need from Debian, conda-forge and npm. Only what is missing is fetched.
 
 MAJORS=(13 14 15 16 17 18)
 COMPILER_PACKAGES=(build-essential pkg-config libssl-dev ca-certificates)
@@ -43,6 +43,13 @@ promtool_install() (
   rm prometheus_*.deb
 )
 
+# Later versions need a newer Node.js.
+azurite_install() {
+  echo "Installing from npm: azurite"
+  PATH=$TOOLS/tools/bin:$PATH npm install --global --prefix "$TOOLS/tools" --loglevel error \
+    --ignore-scripts --no-audit --no-fund --no-update-notifier azurite@3.35.0
+}
+
 # What `cargo build` needs. It can then start while the rest is installed.
 install_compiler() {
   debian_install "${COMPILER_PACKAGES[@]}"
@@ -54,8 +61,9 @@ install() {
   # debootstrap and promtool_install need apt's lists, even if no package was missing.
   [[ -d $TOOLS/images ]] || apt-get update -qq
   conda_install "$TOOLS/k8s" kubernetes-{server,node,client}=1.34.3 etcd coredns minio-server minio-client
-  conda_install "$TOOLS/tools" awscli ruff mypy age actionlint cargo-nextest
+  conda_install "$TOOLS/tools" awscli ruff mypy age actionlint cargo-nextest nodejs=20
   [[ -x $TOOLS/tools/bin/promtool ]] || promtool_install
+  [[ -x $TOOLS/tools/bin/azurite-blob ]] || azurite_install
   for major in "${MAJORS[@]}"; do
     if ((major == 18)); then extensions=(pgvector postgis); fi
     conda_install "$TOOLS/postgres/$major" "postgresql=$major" "${extensions[@]}"

@@ -1,15 +1,12 @@
-//! Stores as they are in production: unreachable, throttled, paged, without some features, or
-//! from another vendor.
+//! Stores as they are in production: unreachable, throttled, paged, or without some features.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-
 use crate::harness::{
-    Bucket, Cmd, Fault, IdentityService, LARGE_OBJECT, NODE, Postgres, Proxy, ROLE_ARN,
-    assert_same, free_port, mc, noise, restore, run, testbed, text, wait_until,
+    Bucket, Fault, IdentityService, LARGE_OBJECT, NODE, Postgres, Proxy, ROLE_ARN, assert_same, mc,
+    noise, restore, text,
 };
 
 /// A store that hangs up on every request for this long, from the first request for rows on.
@@ -216,56 +213,6 @@ fn a_web_or_pod_identity_is_refreshed_during_a_backup() {
         .env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", token.path())
         .ok();
     assert!(agent.requests() > 1, "the keys were not refreshed");
-}
-
-#[test]
-#[ignore = "slow: make test-long runs it"]
-fn the_round_trip_works_on_seaweedfs() {
-    let server = Postgres::start(18);
-    let folder = tempfile::tempdir().unwrap();
-    let keys = json!([
-        {
-            "accessKey": testbed("AWS_ACCESS_KEY_ID"),
-            "secretKey": testbed("AWS_SECRET_ACCESS_KEY"),
-        },
-    ]);
-    let identity =
-        json!({"name": "test", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]});
-    std::fs::write(
-        folder.path().join("s3.json"),
-        json!({"identities": [identity]}).to_string(),
-    )
-    .unwrap();
-    let master = free_port();
-    let volume = free_port();
-    let filer = free_port();
-    let s3 = free_port();
-    let flags = format!(
-        "-master.port={master} -volume.port={volume} -filer.port={filer} -s3.port={s3} \
-         -s3.port.iceberg=0"
-    );
-    let limits = "-master.volumeSizeLimitMB=64 -volume.max=30 -master.telemetry=false";
-    let _weed = run(&format!(
-        "weed server -dir=. -ip={NODE} -s3 -s3.config=s3.json {flags} {limits}"
-    ))
-    .dir(&folder)
-    .start();
-    let there = |command: Cmd| command.env("AWS_ENDPOINT_URL", format!("http://{NODE}:{s3}"));
-    let source = server.load("awkward", "awkward.sql", "");
-    server.sql("awkward", LARGE_OBJECT);
-    wait_until("SeaweedFS", || {
-        run(&format!(
-            "s5cmd -r 0 --endpoint-url http://{NODE}:{s3} mb s3://backups"
-        ))
-        .succeeds()
-    });
-    let back_up =
-        || there(run("pg-executor backup --incremental --to s3://backups/a+b --from").arg(&source));
-    back_up().ok();
-    let second = back_up().json();
-    assert!(second["reusedBytes"].as_i64() > Some(100_000), "{second}");
-    there(restore(text(&second["url"]), &server.url("copy"))).ok();
-    assert_same(&source, &server.url("copy"));
 }
 
 #[test]

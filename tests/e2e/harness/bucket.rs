@@ -67,7 +67,6 @@ impl Bucket {
 
     /// Makes an access key that allows only these actions in the bucket. Its secret equals its id.
     pub fn key_for(&self, actions: &[&str]) -> String {
-        let id = unique("key");
         let name = &self.name;
         let resources = [
             format!("arn:aws:s3:::{name}"),
@@ -75,12 +74,7 @@ impl Bucket {
         ];
         let statement = json!({"Effect": "Allow", "Action": actions, "Resource": resources});
         let policy = json!({"Version": "2012-10-17", "Statement": [statement]});
-        mc(&format!("admin user add s3 {id} {id}")).ok();
-        mc(&format!("admin policy create s3 {id} /dev/stdin"))
-            .input(policy.to_string())
-            .ok();
-        mc(&format!("admin policy attach s3 {id} --user {id}")).ok();
-        id
+        key_with(&policy)
     }
 
     pub fn back_up(&self, from: &str, flags: &str) -> Cmd {
@@ -103,6 +97,17 @@ impl Drop for Bucket {
         // This fails for a bucket with object lock, which stays until the testbed is stopped.
         mc(&format!("rb --force {}", self.url())).finish();
     }
+}
+
+/// Makes an access key that has this policy. Its secret equals its id.
+pub fn key_with(policy: &Value) -> String {
+    let id = unique("key");
+    mc(&format!("admin user add s3 {id} {id}")).ok();
+    mc(&format!("admin policy create s3 {id} /dev/stdin"))
+        .input(policy.to_string())
+        .ok();
+    mc(&format!("admin policy attach s3 {id} --user {id}")).ok();
+    id
 }
 
 pub fn read_object(url: &str) -> Vec<u8> {

@@ -5,6 +5,7 @@ mod api;
 mod archive;
 mod archived;
 mod authority;
+mod azurite;
 mod bucket;
 mod cluster;
 mod identity;
@@ -17,10 +18,12 @@ mod postgres;
 mod process;
 mod project;
 mod proxy;
+mod receiver;
 mod registry;
 mod relay;
 mod reports;
 mod scene;
+mod service;
 mod session;
 mod terminal;
 mod testbed;
@@ -31,8 +34,9 @@ mod writers;
 pub use self::archive::{BOUNDED_SLOTS, Ledger, archiving, clock, recover, recovered};
 pub use self::archived::Archived;
 pub use self::authority::Authority;
+pub use self::azurite::Azurite;
 pub use self::bucket::{
-    Bucket, edit_json, flip_a_byte, manifest, mc, read_object, restore, write_object,
+    Bucket, edit_json, flip_a_byte, key_with, manifest, mc, read_object, restore, write_object,
 };
 pub use self::cluster::Cluster;
 pub use self::identity::{IdentityService, ROLE_ARN};
@@ -49,12 +53,14 @@ pub use self::project::{
     assert_serves_the_shipped_metrics, documented, documented_nth, project, template,
 };
 pub use self::proxy::{ANSWER, Fault, Gate, Proxy};
+pub use self::receiver::Receiver;
 pub use self::registry::PrivateRegistry;
 pub use self::relay::{Asked, Relay, Verdict};
 pub use self::scene::Scene;
+pub use self::service::Service;
 pub use self::session::Session;
 pub use self::terminal::Terminal;
-pub use self::testbed::{IMAGE, NODE, free_port, seeds, setting, testbed, unique};
+pub use self::testbed::{IMAGE, LOOPBACK, NODE, free_port, seeds, setting, testbed, unique};
 pub use self::values::{assert_says, condition, text};
 pub use self::wait::{wait_for, wait_until};
 pub use self::writers::Writers;

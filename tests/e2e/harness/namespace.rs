@@ -277,6 +277,16 @@ impl Namespace {
         });
     }
 
+    /// All that its objects, its events and its pods' logs say. Secrets are left out.
+    pub fn all_that_is_shown(&self) -> String {
+        let mut shown = self.kubectl("get pg,jobs,pods,events -o json").ok().out;
+        for pod in self.names("pods") {
+            // A chore's pod may have gone since.
+            shown += &self.kubectl("logs --all-containers").arg(pod).finish().out;
+        }
+        shown
+    }
+
     /// Waits for the running pod of a backup or a restore.
     pub fn pod_of(&self, run: &str) -> Pod {
         let run = self.get(run);

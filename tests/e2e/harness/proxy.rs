@@ -18,6 +18,8 @@ pub enum Fault {
     Refuse(u16, &'static str),
     /// Answer with this, as a mock.
     Answer(String),
+    /// Answer with only these headers, as a mock.
+    Headers(String),
     /// Hang up without passing the request on.
     Drop,
     /// Pass the request on, and hang up after this many bytes of the answer.
@@ -172,11 +174,7 @@ impl Drop for Gate {
 /// Serves one request and then closes the connection, so the end of the answer need not be parsed.
 fn serve(mut client: &TcpStream, target: Target, rule: &Rule) -> std::io::Result<()> {
     let mut input = BufReader::new(client);
-    let mut head = String::new();
-    // An empty line ends the head.
-    while input.read_line(&mut head)? > "\r\n".len() {}
-    let mut body = vec![0; content_length(&head)];
-    input.read_exact(&mut body)?;
+    let (head, body) = read_request(&mut input)?;
 
     let mut limit = u64::MAX;
     let mut hold = None;
@@ -191,6 +189,10 @@ fn serve(mut client: &TcpStream, target: Target, rule: &Rule) -> std::io::Result
         Fault::Late(function) => hold = Some(function),
         Fault::Drop => return client.shutdown(Shutdown::Both),
         Fault::Answer(content) => return answer(client, 200, &content),
+        Fault::Headers(headers) => {
+            let usual = "Connection: close\r\nContent-Length: 0";
+            return write!(client, "HTTP/1.1 200 X\r\n{usual}\r\n{headers}\r\n\r\n");
+        }
         Fault::Refuse(status, code) => {
             let error = format!("<Error><Code>{code}</Code><Message>injected</Message></Error>");
             return answer(client, status, &error);
@@ -212,6 +214,16 @@ fn serve(mut client: &TcpStream, target: Target, rule: &Rule) -> std::io::Result
     Ok(())
 }
 
+/// Its head and its body.
+pub fn read_request(input: &mut impl BufRead) -> std::io::Result<(String, Vec<u8>)> {
+    let mut head = String::new();
+    // An empty line ends the head.
+    while input.read_line(&mut head)? > "\r\n".len() {}
+    let mut body = vec![0; content_length(&head)];
+    input.read_exact(&mut body)?;
+    Ok((head, body))
+}
+
 fn content_length(head: &str) -> usize {
     let head = head.to_lowercase();
     let value = head
@@ -220,7 +232,7 @@ fn content_length(head: &str) -> usize {
     value.map_or(0, |length| length.parse().unwrap())
 }
 
-fn answer(mut client: &TcpStream, status: u16, body: &str) -> std::io::Result<()> {
+pub fn answer(mut client: &TcpStream, status: u16, body: &str) -> std::io::Result<()> {
     let length = body.len();
     write!(
         client,

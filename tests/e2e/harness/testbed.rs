@@ -7,6 +7,8 @@ use std::ops::Range;
 /// The testbed's node. Pods and tests reach MinIO and the tests' own servers at this address.
 pub const NODE: &str = "10.244.0.1";
 
+pub const LOOPBACK: &str = "127.0.0.1";
+
 pub const IMAGE: &str = "localhost/kubectl-pg:dev";
 
 /// These are below the ports that the kernel gives to clients, so that no client takes one while
