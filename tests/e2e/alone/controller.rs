@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::harness::{
     Gate, IMAGE, Namespace, Pod, SYSTEM, Scene, assert_same, assert_says,
-    assert_serves_the_shipped_metrics, date, restore, run, text, wait_for, wait_until,
+    assert_serves_the_shipped_metrics, date, project, restore, run, text, wait_for, wait_until,
 };
 
 fn metrics_of(namespace: &Namespace) -> Vec<String> {
@@ -160,6 +160,13 @@ fn with_roles_alone_it_serves_the_namespaces_that_it_is_given() {
         ""
     );
     ignored.pg("connection add db --secret db --no-check").ok();
+    let refusal = ["installed with --watch"];
+    run("kubectl pg policy create p --namespace-selector a=b --cron @daily")
+        .words("--url s3://bucket --endpoint http://127.0.0.1:1 --secret keys")
+        .fails(&refusal);
+    run("kubectl apply -f")
+        .arg(project("manifests/examples/policy.yaml"))
+        .fails(&refusal);
     other.pg("connection add db --secret db --no-check").ok();
     other.wait_for_reason("pgconnection/db", "Configured");
     other

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::notifications::{message, notify};
 use crate::harness::{
-    BOUNDED_SLOTS, Bucket, Cluster, Ledger, Namespace, Pod, Postgres,
+    BOUNDED_SLOTS, Bucket, Cluster, Ledger, Namespace, Pod, Postgres, Receiver,
     assert_serves_the_shipped_metrics, clock, condition, flip_a_byte, mc, recovered, text,
     wait_until,
 };
@@ -149,6 +150,8 @@ fn an_archive_is_created_verified_shown_and_deleted() {
 fn a_gap_is_shown_and_starts_a_base_backup() {
     let mut scene = Scene::new("max_slot_wal_keep_size = 32MB\nwal_keep_size = 0");
     scene.namespace.pg("archive create").ok();
+    let receiver = Receiver::start(200);
+    notify(&scene.namespace, &receiver);
     let before = scene.commit();
     scene.suspend();
     let mut lost = String::new();
@@ -167,6 +170,8 @@ fn a_gap_is_shown_and_starts_a_base_backup() {
 
     let namespace = &scene.namespace;
     assert!(scene.report()["lastGapAt"].is_string());
+    assert_eq!(message(&receiver, 0)["problems"][0]["reason"], "ArchiveGap");
+    assert_eq!(message(&receiver, 1)["event"], "Recovered");
     namespace
         .pg("archive describe")
         .ok()

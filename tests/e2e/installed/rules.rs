@@ -30,6 +30,8 @@ fn the_examples_are_valid() {
         "before-migration",
         "undo-migration",
     ]);
+    namespace.wait_for_reason("pgpolicy/nightly", "Configured");
+    run("kubectl delete pgpolicy/nightly").ok();
     run("kubectl explain pgbackup.spec.incremental")
         .ok()
         .says(&["Read only the rows that have changed"]);
