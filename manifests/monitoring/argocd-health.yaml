@@ -23,10 +23,13 @@ data:
         if obj.spec.suspend then
           return {status = "Suspended", message = "no backup is started"}
         end
-        for _, kind in ipairs({"Ready", "UpToDate", "Verified", "Synced", "Checked"}) do
+        for _, kind in ipairs({"Ready", "UpToDate", "Verified", "Copied", "Synced", "Checked"}) do
           if said[kind] ~= nil and said[kind].status == "False" then
             return {status = "Degraded", message = said[kind].message}
           end
+        end
+        if (status.failing or 0) > 0 then
+          return {status = "Degraded", message = "some connections of the policy are failing"}
         end
         if ready.status == "Unknown" then
           return {status = "Progressing", message = ready.message}

@@ -18,6 +18,7 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: "{{ $labels.namespace }}/{{ $labels.connection }} has no recent good backup"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresbackupoverdue
         - alert: PostgresBackupFailed
           expr: |
             max by (namespace, connection, reason) (kubectl_pg_connection_last_failure_timestamp_seconds{reason!="Cancelled"})
@@ -26,17 +27,20 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.namespace }}/{{ $labels.connection }} failed to back up: {{ $labels.reason }}"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresbackupfailed
         - alert: PostgresBackupScheduleBehind
           expr: max by (namespace, schedule) (kubectl_pg_schedule_behind) == 1
           for: 15m
           labels: {severity: warning}
           annotations:
             summary: "A due backup of {{ $labels.namespace }}/{{ $labels.schedule }} is missing or has failed"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresbackupschedulebehind
         - alert: PostgresBackupVerificationFailed
           expr: max by (namespace, connection) (kubectl_pg_connection_verification_failed) == 1
           labels: {severity: critical}
           annotations:
             summary: "A backup of {{ $labels.namespace }}/{{ $labels.connection }} failed its verification"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresbackupverificationfailed
         - alert: PostgresBackupUnverified
           expr: |
             time() - max by (namespace, connection) (
@@ -46,24 +50,43 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "No backup of {{ $labels.namespace }}/{{ $labels.connection }} has been verified for 35 days"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresbackupunverified
+        - alert: PostgresBackupCopyFailed
+          expr: max by (namespace, schedule) (kubectl_pg_schedule_copy_failed) == 1
+          # The third try comes after eleven minutes.
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "The newest backup of {{ $labels.namespace }}/{{ $labels.schedule }} has no second copy"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresbackupcopyfailed
+        - alert: PostgresBackupNotificationFailed
+          expr: max by (namespace, connection) (kubectl_pg_connection_notification_failed) == 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "A notification of {{ $labels.namespace }}/{{ $labels.connection }} was not delivered"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresbackupnotificationfailed
         - alert: PostgresBackupControllerDown
           expr: absent(kubectl_pg_leader == 1)
           for: 10m
           labels: {severity: critical}
           annotations:
             summary: No kubectl pg controller is leading, so no backup starts
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresbackupcontrollerdown
         - alert: PostgresClusterNotWritable
           expr: max by (namespace, cluster) (kubectl_pg_cluster_writable) == 0
           for: 2m
           labels: {severity: critical}
           annotations:
             summary: "{{ $labels.namespace }}/{{ $labels.cluster }} cannot commit"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresclusternotwritable
         - alert: PostgresClusterDegraded
           expr: max by (namespace, cluster) (kubectl_pg_cluster_instances - kubectl_pg_cluster_ready_instances) > 0
           for: 15m
           labels: {severity: warning}
           annotations:
             summary: "An instance of {{ $labels.namespace }}/{{ $labels.cluster }} is not ready"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresclusterdegraded
         - alert: PostgresArchiveNotReady
           expr: max by (namespace, archive) (kubectl_pg_archive_ready + kubectl_pg_archive_suspended) == 0
           # A first base backup may take longer. The alert on the lag is quicker.
@@ -71,6 +94,7 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: "The present of {{ $labels.namespace }}/{{ $labels.archive }} cannot be recovered"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresarchivenotready
         - alert: PostgresArchiveBehind
           expr: |
             max by (namespace, archive) (kubectl_pg_archive_lag_seconds) > 120
@@ -79,6 +103,7 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: "The archive {{ $labels.namespace }}/{{ $labels.archive }} is behind its server"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresarchivebehind
         - alert: PostgresArchiveGap
           expr: |
             time() - max by (namespace, archive) (kubectl_pg_archive_last_gap_timestamp_seconds > 0) < 3600
@@ -86,12 +111,14 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "The archive {{ $labels.namespace }}/{{ $labels.archive }} has a new gap"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresarchivegap
         - alert: PostgresArchiveSlotLarge
           expr: max by (namespace, archive) (kubectl_pg_archive_slot_bytes) > 2 ^ 30
           for: 10m
           labels: {severity: warning}
           annotations:
             summary: "The server keeps over 1 GiB of WAL for {{ $labels.namespace }}/{{ $labels.archive }}"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresarchiveslotlarge
         - alert: PostgresArchiveSuspended
           expr: max by (namespace, archive) (kubectl_pg_archive_suspended) == 1
           # Nothing measures its slot meanwhile.
@@ -99,8 +126,10 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "The archive {{ $labels.namespace }}/{{ $labels.archive }} is suspended, and its slot grows"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresarchivesuspended
         - alert: PostgresArchiveVerificationFailed
           expr: max by (namespace, archive) (kubectl_pg_archive_verification_failed) == 1
           labels: {severity: critical}
           annotations:
             summary: "The archive {{ $labels.namespace }}/{{ $labels.archive }} failed a verification"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresarchiveverificationfailed

@@ -24,3 +24,7 @@ assert(health("BackupStore", nil, {}, {Ready = "Unknown"}) == "Progressing")
 assert(health("PostgresConnection", nil, {}, {Ready = "False", Checked = "False"}) == "Degraded")
 assert(health("BackupSchedule", nil, {}, {Ready = "Unknown", UpToDate = "Unknown"}) == "Progressing")
 assert(health("BackupSchedule", nil, {}, {Ready = "True", Verified = "False"}) == "Degraded")
+assert(health("BackupSchedule", nil, {}, {Ready = "True", Copied = "False"}) == "Degraded")
+assert(health("BackupPolicy", nil, {}, {Ready = "True"}) == "Healthy")
+obj.status.failing = 1
+assert(check().status == "Degraded")

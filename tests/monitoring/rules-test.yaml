@@ -134,3 +134,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, namespace: "n", archive: a}
             exp_annotations: {summary: The archive n/a failed a verification}
+  - name: a copy or a notification alerts once its first tries have failed
+    interval: 5m
+    input_series:
+      - {series: 'kubectl_pg_schedule_copy_failed{namespace="n",schedule="s"}', values: 1x10}
+      - {series: 'kubectl_pg_connection_notification_failed{namespace="n",connection="db"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: PostgresBackupCopyFailed, eval_time: 10m}
+      - alertname: PostgresBackupCopyFailed
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", schedule: s}
+            exp_annotations: {summary: The newest backup of n/s has no second copy}
+      - {alertname: PostgresBackupNotificationFailed, eval_time: 10m}
+      - alertname: PostgresBackupNotificationFailed
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", connection: db}
+            exp_annotations: {summary: A notification of n/db was not delivered}
