@@ -13,6 +13,7 @@ from crowd import crowd, set_up
 from failover import failover
 from measure import Contender, race, shell, target
 from physical import base, base_scale
+from teams import policy, second_copy
 from undo import as_of, index, undo
 
 SOME_CHANGES = """
@@ -122,6 +123,10 @@ def scale(scratch: Path) -> None:
     server.drop("large")
 
 
+def copy(scratch: Path) -> None:
+    second_copy(shop(scratch))
+
+
 def prompt(scratch: Path) -> None:
     there = set_up("prompt")
 
@@ -134,9 +139,9 @@ def prompt(scratch: Path) -> None:
     target("Seconds", ours.wall, 3)
 
 
-LOGICAL = (backup, restore, incremental, tables, partitions, scale)
+LOGICAL = (backup, restore, copy, incremental, tables, partitions, scale)
 PHYSICAL = (base, base_scale, replay, archiver, crash, as_of, undo, index)
-ON_KUBERNETES = (prompt, failover, crowd)
+ON_KUBERNETES = (prompt, failover, policy, crowd)
 BENCHMARKS: dict[str, Callable[[Path], None]] = {f.__name__: f for f in (*LOGICAL, *PHYSICAL, *ON_KUBERNETES)}
 
 if __name__ == "__main__":
