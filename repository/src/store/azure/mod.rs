@@ -6,6 +6,7 @@ mod copy;
 mod credentials;
 mod download;
 mod errors;
+mod operations;
 mod transport;
 
 pub use client::{AzureClient, AzureSettings};
