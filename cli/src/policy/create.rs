@@ -1,6 +1,6 @@
 //! `kubectl pg policy create`.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use pg_api::BackupPolicy;
 use pg_api::archive::ArchiveSettings;
@@ -15,8 +15,8 @@ use pg_api::store::{BackupStoreSpec, KeysSecret};
 use pg_core::store::default_region;
 use pg_core::text;
 
-use super::describe;
-use crate::backup::retention::loss_by_changing;
+use super::replace::{loss_by_replacing, replacement};
+use super::{describe, selector};
 use crate::backup::template::BackupFlags;
 use crate::error::{Error, Result, retry_on_conflict};
 use crate::flags::object_name;
@@ -37,8 +37,8 @@ Examples:
     --copy-url 'az://pg-{namespace}' --copy-secret azure-sas --copy-keep daily=30
 
 Each Secret and service account is the one of that name in each namespace. In a bucket's name,
-{namespace} stands for the namespace's. Backups are incremental, and the first and then every seventh
-is verified, unless a flag says otherwise.";
+{namespace} stands for the namespace's. Backups are incremental, and the first and then every
+seventh is verified, unless a flag says otherwise.";
 /// A bucket's name cannot have braces, so this stands for [`NAMESPACE`] while a URL is parsed.
 const PLACEHOLDER: &str = "_namespace_";
 const MAX_NAME_LENGTH: usize = 30;
@@ -50,7 +50,7 @@ pub struct Create {
     #[arg(value_parser = policy_name)]
     name: String,
     /// The labels that a namespace must have: KEY=VALUE, KEY!=VALUE, KEY or !KEY, with commas.
-    #[arg(long, value_name = "SELECTOR", value_parser = selector)]
+    #[arg(long, value_name = "SELECTOR", value_parser = selector::parse)]
     namespace_selector: LabelSelector,
     /// Start each connection later than --cron says, by a time of its own up to this.
     #[arg(long, value_name = "DURATION", default_value = "0", value_parser = spread)]
@@ -121,7 +121,8 @@ impl Create {
         if let Ok(Some(controller)) = Controller::read(session).await
             && !controller.options.watch.is_empty()
         {
-            let hint = "add a store and a schedule in each namespace, or watch them all: kubectl pg install --watch=";
+            let hint = "add a store and a schedule in each namespace, or watch them all: \
+                        kubectl pg install --watch=";
             return Err(Error::new(NOT_WITH_WATCH, hint));
         }
 
@@ -264,50 +265,6 @@ fn with_braces(mut spec: BackupStoreSpec) -> Result<BackupStoreSpec> {
     Ok(spec)
 }
 
-fn replacement(mut existing: BackupPolicy, new: &BackupPolicy) -> BackupPolicy {
-    let is_suspended = existing.spec.schedule.suspend;
-    existing.spec = new.spec.clone();
-    existing.spec.schedule.suspend = is_suspended;
-    existing.annotations_mut().remove(ANNOTATION_SKIP_CHECK);
-    existing.annotations_mut().extend(new.annotations().clone());
-    existing
-}
-
-/// A forgotten flag would act on every team at once.
-fn loss_by_replacing(before: &BackupPolicySpec, after: &BackupPolicySpec) -> Option<String> {
-    let mut losses = Vec::from_iter(loss_by_changing(
-        &before.schedule.retention,
-        &after.schedule.retention,
-    ));
-    let of_copies = |spec: &BackupPolicySpec| {
-        let own = spec.schedule.copy_to.as_ref()?.retention.clone();
-        Some(own.unwrap_or(spec.schedule.retention.clone()))
-    };
-    match (of_copies(before), of_copies(after)) {
-        (Some(old), Some(new)) => {
-            losses.extend(
-                loss_by_changing(&old, &new).map(|loss| format!("In its second store: {loss}")),
-            );
-        }
-        (Some(_), None) => losses.push("It will make NO MORE COPIES.".into()),
-        (None, _) => {}
-    }
-    let keep_for = |spec: &BackupPolicySpec| Some(spec.archive.as_ref()?.keep_for_seconds);
-    match (keep_for(before), keep_for(after)) {
-        (Some(_), None) => losses.push("Its archives will STOP.".into()),
-        (Some(old), Some(new)) if new < old => losses.push(format!(
-            "Its archives will PERMANENTLY DELETE what is older than {}.",
-            text::duration(new)
-        )),
-        _ => {}
-    }
-    let encrypts = |spec: &BackupPolicySpec| !spec.store.encryption.recipients.is_empty();
-    if encrypts(before) && !encrypts(after) {
-        losses.push("New backups and WAL will NOT BE ENCRYPTED.".into());
-    }
-    (!losses.is_empty()).then(|| losses.join("\n"))
-}
-
 fn policy_name(typed: &str) -> Result<String, String> {
     let name = object_name(typed)?;
     if name.len() > MAX_NAME_LENGTH || name.contains('.') {
@@ -322,82 +279,5 @@ fn spread(typed: &str) -> Result<i64, String> {
     match text::parse_duration(typed)? {
         seconds @ (0 | 120..=MAX_SPREAD_SECONDS) => Ok(seconds),
         _ => Err("must be from 2m to 24h".into()),
-    }
-}
-
-fn selector(typed: &str) -> Result<LabelSelector, String> {
-    let mut selector = LabelSelector::default();
-    for term in typed.split(',').map(str::trim) {
-        let (key, operator, value) = if let Some((key, value)) = term.split_once("!=") {
-            (key, "NotIn", Some(value))
-        } else if let Some((key, value)) = term.split_once('=') {
-            (key, "In", Some(value.trim_start_matches('=')))
-        } else if let Some(key) = term.strip_prefix('!') {
-            (key, "DoesNotExist", None)
-        } else {
-            (term, "Exists", None)
-        };
-        let key = key.trim().to_owned();
-        let value = value.map(|value| value.trim().to_owned());
-        let is_plain = |word: &str| {
-            word.bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte))
-        };
-        if key.is_empty() || !is_plain(&key) || !value.as_deref().is_none_or(is_plain) {
-            return Err(format!(
-                "{term:?} is none of KEY=VALUE, KEY!=VALUE, KEY and !KEY"
-            ));
-        }
-        match value {
-            Some(value) if operator == "In" => {
-                if selector
-                    .match_labels
-                    .get_or_insert_default()
-                    .insert(key, value)
-                    .is_some()
-                {
-                    return Err("a namespace cannot have two values for one label".into());
-                }
-            }
-            value => {
-                selector
-                    .match_expressions
-                    .get_or_insert_default()
-                    .push(LabelSelectorRequirement {
-                        key,
-                        operator: operator.into(),
-                        values: value.map(|value| vec![value]),
-                    })
-            }
-        }
-    }
-    Ok(selector)
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_selector_is_read_as_kubectl_reads_it() {
-        let expected = json!({
-            "matchLabels": {"team.example.com/tier": "prod"},
-            "matchExpressions": [
-                {"key": "env", "operator": "NotIn", "values": ["dev"]},
-                {"key": "backup", "operator": "Exists"},
-                {"key": "scratch", "operator": "DoesNotExist"},
-            ],
-        });
-        let typed = "team.example.com/tier == prod, env!=dev,backup,!scratch";
-        assert_eq!(json!(selector(typed).unwrap()), expected);
-    }
-
-    #[test]
-    fn a_selector_that_would_match_everything_or_nothing_by_mistake_is_refused() {
-        for typed in ["", "a=b,", "=b", "tier: prod", "tier in (a)", "a=b,a=c"] {
-            assert!(selector(typed).is_err(), "{typed}");
-        }
     }
 }

@@ -2,6 +2,8 @@
 
 mod create;
 mod describe;
+mod replace;
+mod selector;
 
 use kube::api::{DeleteParams, ListParams};
 use kube::core::DeserializeGuard;
@@ -131,12 +133,14 @@ pub fn refuse_change<K: Kind>(object: &K) -> Result {
     let name = object.name_any();
     let namespace = object.namespace().unwrap_or_default();
     let mut hint = format!(
-        "change the policy, or leave it: kubectl pg connection set CONNECTION --opt-out REASON -n {namespace}"
+        "change the policy, or leave it: \
+         kubectl pg connection set CONNECTION --opt-out REASON -n {namespace}"
     );
     // Only a store outlives its policy.
     if object.owner_references().is_empty() {
         hint += &format!(
-            "\nif the policy no longer applies here: kubectl label pg{} {name} {LABEL_POLICY}- -n {namespace}",
+            "\nif the policy no longer applies here: \
+             kubectl label pg{} {name} {LABEL_POLICY}- -n {namespace}",
             K::COMMAND
         );
     }
