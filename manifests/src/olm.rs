@@ -1,5 +1,6 @@
 //! The bundle for the Operator Lifecycle Manager, in its `registry+v1` format.
 
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use pg_api::names::{CONTROLLER, SYSTEM_NAMESPACE};
 use serde_json::{Value, json};
 
@@ -99,7 +100,7 @@ fn cluster_service_version() -> Value {
                 "strategy": "deployment",
                 "spec": {
                     "permissions": permissions(rbac::leader_rules()),
-                    "clusterPermissions": permissions([rbac::watch_rules(false), rbac::policy_rules()].concat()),
+                    "clusterPermissions": permissions(cluster_wide_rules()),
                     "deployments": [{
                         "name": CONTROLLER,
                         "label": deployment["metadata"]["labels"],
@@ -121,6 +122,10 @@ fn owned_crd(crd: &Value) -> Value {
         "version": version["name"],
         "description": version["schema"]["openAPIV3Schema"]["description"],
     })
+}
+
+fn cluster_wide_rules() -> Vec<PolicyRule> {
+    [rbac::watch_rules(false), rbac::policy_rules()].concat()
 }
 
 #[cfg(test)]

@@ -54,7 +54,8 @@ pub async fn run(session: &Session) -> Result {
     for login in logins.iter().filter(is_in_doubt) {
         let name = session.display_name(&login.namespace, &login.name);
         survey.warnings.push(format!(
-            "the host of connection {name:?} is in a Secret that cannot be read, so it may cover one of these"
+            "the host of connection {name:?} is in a Secret that cannot be read, \
+             so it may cover one of these"
         ));
     }
     survey
@@ -118,6 +119,7 @@ fn conclusion(session: &Session, total: usize, uncovered: usize) -> String {
     let servers = text::count(total as i64, "server");
     let status = session.command(status);
     format!(
-        "\nFound {servers}, {uncovered} without a connection.\nWhether those with one are backed up: {status}"
+        "\nFound {servers}, {uncovered} without a connection.\n\
+         Whether those with one are backed up: {status}"
     )
 }

@@ -167,6 +167,7 @@ pub fn summary(status: &PolicyStatus) -> String {
     } = status;
     let namespaces = text::count(status.namespaces.into(), "namespace");
     format!(
-        "{covered} covered, {pending} pending, {failing} failing and {opted_out} opted out, in {namespaces}"
+        "{covered} covered, {pending} pending, {failing} failing and {opted_out} opted out, \
+         in {namespaces}"
     )
 }

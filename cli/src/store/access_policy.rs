@@ -67,7 +67,9 @@ fn policy(store: &BackupStoreSpec, namespace: &str) -> Result<Value> {
     let mut readable = vec![folder(namespace)];
     readable.extend(store.import_from.iter().map(|other| folder(other)));
     let objects = Vec::from_iter(readable.iter().map(|folder| format!("{bucket}/{folder}")));
-    let allow = |actions: &[&str], resources: &[String]| json!({"Effect": "Allow", "Action": actions, "Resource": resources});
+    let allow = |actions: &[&str], resources: &[String]| -> Value {
+        json!({"Effect": "Allow", "Action": actions, "Resource": resources})
+    };
 
     let mut list = allow(&["s3:ListBucket"], &[bucket]);
     list["Condition"] = json!({"StringLike": {"s3:prefix": readable}});
