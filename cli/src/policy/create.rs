@@ -2,7 +2,6 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
-use pg_api::BackupPolicy;
 use pg_api::archive::ArchiveSettings;
 use pg_api::names::{ALWAYS, ANNOTATION_SKIP_CHECK};
 use pg_api::policy::{
@@ -12,16 +11,17 @@ use pg_api::policy::{
 use pg_api::retention::Retention;
 use pg_api::schedule::Verify;
 use pg_api::store::{BackupStoreSpec, KeysSecret};
+use pg_api::{BackupPolicy, BackupStore};
 use pg_core::store::default_region;
 use pg_core::text;
 
-use super::replace::{loss_by_replacing, replacement};
+use super::replace::{loss_by_replacing, loss_by_taking_over, replacement};
 use super::{describe, selector};
 use crate::backup::template::BackupFlags;
 use crate::error::{Error, Result, retry_on_conflict};
 use crate::flags::object_name;
 use crate::install::controller::Controller;
-use crate::kubernetes::Session;
+use crate::kubernetes::{Scope, Session};
 use crate::output;
 use crate::overwrite::{OverwriteFlag, suggest_overwrite};
 use crate::prompt::Confirmation;
@@ -91,7 +91,8 @@ pub struct Create {
     next_help_heading = "A second store in each namespace (named by --copy-to, or NAME-copy)"
 )]
 struct CopyStoreFlags {
-    /// Its bucket or container. It opens its backups with the first store's --identity-secret.
+    /// Its bucket or container. It has the first store's keys for encryption, --mode and
+    /// --minimum-age.
     #[arg(long, value_name = "URL")]
     copy_url: Option<String>,
     /// Its Secret [default: none, with the first store's --service-account]
@@ -135,6 +136,11 @@ impl Create {
                 None
             };
             let Some(existing) = existing else {
+                if let Some(warning) =
+                    loss_by_taking_over(&stores_left_by(session, &policy).await?, &policy)
+                {
+                    confirmation.ask(session, &warning)?;
+                }
                 let created = api.create(&params, &policy).await;
                 return Ok((
                     created.map_err(|error| suggest_overwrite(error.into()))?,
@@ -220,6 +226,22 @@ impl Create {
     }
 }
 
+/// The stores of a deleted policy of the same name.
+async fn stores_left_by(session: &Session, policy: &BackupPolicy) -> Result<Vec<BackupStore>> {
+    if super::api(session)?
+        .get_opt(&policy.name_any())
+        .await?
+        .is_some()
+    {
+        return Ok(Vec::new());
+    }
+    let mut stores = session
+        .list_if_installed::<BackupStore>(Scope::AllNamespaces)
+        .await?;
+    stores.retain(|store| policy.has_made(store));
+    Ok(stores)
+}
+
 impl CopyStoreFlags {
     fn into_spec(self, first: &BackupStoreSpec) -> Result<Option<BackupStoreSpec>> {
         let Some(url) = self.copy_url else {
@@ -241,6 +263,8 @@ impl CopyStoreFlags {
             }),
             service_account_name: first.service_account_name.clone(),
             pod: first.pod.clone(),
+            mode: first.mode,
+            minimum_age_seconds: first.minimum_age_seconds,
             ..spec_at(&url.replace(NAMESPACE, PLACEHOLDER))?
         };
         spec.encryption.recipients = first.encryption.recipients.clone();
