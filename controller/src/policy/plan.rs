@@ -126,15 +126,12 @@ impl<'a> Tenant<'a> {
     ) -> (Vec<&'a BackupSchedule>, Vec<&'a WalArchive>) {
         let enrolled = self.enrolled().filter(|_| matches);
         let needed = Vec::from_iter(enrolled.map(|connection| policy.name_for(connection)));
-        let needed_archives = if policy.spec.archive.is_some() {
-            &needed[..]
-        } else {
-            &[]
-        };
-        (
-            leftovers(policy, &self.schedules, &needed),
-            leftovers(policy, &self.archives, needed_archives),
-        )
+        let wants_archives = policy.spec.archive.is_some();
+        let needed_archives = if wants_archives { &needed[..] } else { &[] };
+        let mut archives = leftovers(policy, &self.archives, needed_archives);
+        // Without its connection, nothing could drop an archive's slot. So it stays, and says so.
+        archives.retain(|archive| named(&self.connections, &archive.spec.connection).is_some());
+        (leftovers(policy, &self.schedules, &needed), archives)
     }
 }
 
