@@ -21,6 +21,7 @@ use crate::lifecycle;
 /// A new Job appears in the cache within this time.
 const CACHE_LAG: Duration = Duration::from_secs(20);
 const CHORE_LANES_PER_NAMESPACE: u32 = 3;
+const COPY: &str = "copy";
 
 /// What a Job occupies while it runs.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,8 +35,9 @@ pub struct Slot {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Pool {
-    /// Backups, copies and verifications.
+    /// Backups and verifications.
     Backups,
+    Copies,
     Restores,
     Questions,
     Chores,
@@ -47,6 +49,7 @@ impl Slot {
         let namespace = run.namespace().unwrap_or_default();
         let pool = match noun {
             Restore::NOUN => Pool::Restores,
+            COPY => Pool::Copies,
             _ => Pool::Backups,
         };
         Self {
@@ -89,7 +92,7 @@ pub trait Queued: Run {
 impl Queued for Backup {
     fn slot(&self, _: &Caches) -> Slot {
         // A copy does not read the server, so the next backup need not wait for it.
-        let noun = if self.is_copy() { "copy" } else { Self::NOUN };
+        let noun = if self.is_copy() { COPY } else { Self::NOUN };
         Slot::for_run(self, noun, &self.spec.connection)
     }
 }
