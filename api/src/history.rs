@@ -71,7 +71,8 @@ impl<'a> History<'a> {
                     || (shows_in_hashes && stores_with_hash_pass.contains(&store));
                 // A mirror is seldom verified. So a failure that a copy has from its original is
                 // cleared by a full verification in any store.
-                let is_inherited = backup.is_import() || (backup.is_copy() && !shows_in_hashes);
+                let is_inherited = backup.is_import()
+                    || (backup.is_copy() && backup.failure_of_content().is_some());
                 let is_outdated_copy = is_inherited && !stores_with_full_pass.is_empty();
                 if !is_cleared && !is_outdated_copy {
                     return Some((backup, failure));

@@ -31,6 +31,8 @@ pub const LABEL_POLICY: &str = "kubectl-pg.dev/policy";
 pub const ANNOTATION_RUN_NAME: &str = "kubectl-pg.dev/run-name";
 /// On a Backup that has succeeded: its folder in the store.
 pub const ANNOTATION_FOLDER: &str = "kubectl-pg.dev/folder";
+/// On an import whose folder was written by a copy.
+pub const ANNOTATION_COPIED: &str = "kubectl-pg.dev/copied";
 /// On a store: each new value requests a sync. After a slash, it may name the only namespace to
 /// sync.
 pub const ANNOTATION_SYNC: &str = "kubectl-pg.dev/sync";

@@ -258,6 +258,7 @@ impl BackupSchedule {
     pub fn has_copied(&self, backup: &Backup) -> bool {
         let second_store = self.spec.copy_to.as_ref().map(|copy_to| &copy_to.store);
         backup.spec.schedule == self.metadata.name
+            && backup.was_copied()
             && Some(&backup.spec.store) == second_store
             && backup.spec.store != self.spec.backup.store
             && backup.metadata.namespace == self.metadata.namespace

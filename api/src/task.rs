@@ -146,6 +146,11 @@ pub enum Chore {
         url: String,
         keep: bool,
     },
+    /// Record a verdict that was reached on the same bytes in another store.
+    Mark {
+        url: String,
+        reason: String,
+    },
     Sync {
         namespaces: Vec<String>,
     },

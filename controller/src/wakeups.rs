@@ -129,17 +129,19 @@ fn wake_backup_and_schedule(caches: &Caches, backup: &Backup) {
     }
 }
 
-/// A copy inherits its original's verdict, and the deletion of an original waits for its copies.
+/// Copies share their verdicts, and a deletion and a copy of the same data wait for each other.
 fn wake_copies_and_original(caches: &Caches, backup: &Backup) {
-    if let Some(original) = &backup.spec.copy_of {
-        caches.backups.wake_named(backup, original);
+    let has_verdict = condition::find(backup.conditions(), VERIFIED).is_some();
+    let is_being_deleted = backup.metadata.deletion_timestamp.is_some();
+    if !backup.was_copied() && !has_verdict && !is_being_deleted {
+        return;
     }
-    if condition::find(backup.conditions(), VERIFIED).is_some() {
-        caches.backups.wake_where(|other| {
-            other.spec.copy_of == backup.metadata.name
-                && other.metadata.namespace == backup.metadata.namespace
-        });
-    }
+    caches.backups.wake_where(|other| {
+        let is_related = other.has_the_data_of(backup)
+            || other.metadata.name == backup.spec.copy_of
+            || (other.is_copy() && !other.phase().is_final());
+        other.metadata.namespace == backup.metadata.namespace && is_related
+    });
 }
 
 fn wake_notifier(caches: &Caches, neighbor: &impl Object, connection: &str) {

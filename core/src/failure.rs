@@ -171,6 +171,9 @@ impl fmt::Display for Failure {
 
 impl std::error::Error for Failure {}
 
+/// It ends the cause of damage that is in a backup's content, and so in each of its copies.
+pub const DESPITE_ITS_HASHES: &str = ", although the backup's hashes match";
+
 /// The value is never repeated: it may be a private key that was given by mistake.
 pub fn not_a_recipient() -> Failure {
     Failure::new(

@@ -5,7 +5,7 @@ use futures::{StreamExt, TryStreamExt};
 use pg_core::{Failure, Result};
 use pg_repository::BackupReader;
 use pg_repository::format::manifest::{Chunk, Database};
-use pg_repository::format::{chunk, damaged, layout};
+use pg_repository::format::{chunk, layout, malformed};
 
 use crate::tracker::Tracker;
 
@@ -72,9 +72,9 @@ async fn check_chunk(
     let found = tokio::task::spawn_blocking(move || measure(&content, expected.bytes))
         .await
         .map_err(Failure::internal)?
-        .map_err(|error| damaged(format!("{path}: {error}")))?;
+        .map_err(|error| malformed(format!("{path}: {error}")))?;
     if found != expected {
-        return Err(damaged(format!(
+        return Err(malformed(format!(
             "{path} does not have the {} rows that the manifest records",
             chunk.rows
         )));

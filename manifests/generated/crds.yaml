@@ -2169,6 +2169,19 @@ spec:
               serverVersion:
                 description: The version of the server that was backed up.
                 type: string
+              sharedVerdictAt:
+                description: >-
+                  The time of the failed verification that it has from its original or its copy,
+                  once that is marked in the bucket too.
+                format: date-time
+                pattern: >-
+                  ^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d([.,]\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                type: string
+                x-kubernetes-validations:
+                - message: write a time from 0001-01-01T00:00:00Z to 9999-12-30T00:00:00Z
+                  rule: >-
+                    self >= timestamp('0001-01-01T00:00:00Z') && self <=
+                    timestamp('9999-12-30T00:00:00Z')
               size:
                 description: The same size as `bytes`, with a unit.
                 type: string

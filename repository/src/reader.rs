@@ -13,7 +13,7 @@ use crate::folder::{BackupFolder, MAX_STARTED_BYTES};
 use crate::format::layout::{self, MANIFEST, STARTED, SUMS};
 use crate::format::manifest::{self, Database, Manifest, Stored};
 use crate::format::toc::{self, Toc};
-use crate::format::{StreamHasher, damaged};
+use crate::format::{StreamHasher, damaged, malformed};
 
 /// PostgreSQL's largest row is 1 GB, and a chunk can have one such row after its other rows.
 const MAX_OBJECT_BYTES: i64 = (1 << 30) + (32 << 20);
@@ -118,9 +118,9 @@ impl BackupReader {
             return Err(damaged(format!("{path} is larger than 512 MiB")));
         }
         let content = self.read(&path, &database.toc).await?;
-        let toc = Toc::parse(&content).map_err(|error| damaged(format!("{path}: {error}")))?;
+        let toc = Toc::parse(&content).map_err(|error| malformed(format!("{path}: {error}")))?;
         if !lists_the_same_chunks(&toc, database) {
-            return Err(damaged(format!("{path} and {MANIFEST} disagree")));
+            return Err(malformed(format!("{path} and {MANIFEST} disagree")));
         }
         Ok(toc)
     }

@@ -1,9 +1,11 @@
 //! A Backup that is a copy of another one, in another store.
 
 use kube::ResourceExt;
+use pg_core::failure::DESPITE_ITS_HASHES;
 use pg_core::{Failure, Reason};
 
 use super::spec::{Backup, BackupSpec};
+use crate::names::ANNOTATION_COPIED;
 use crate::run::Run;
 use crate::store::BackupStore;
 
@@ -11,6 +13,11 @@ impl Backup {
     /// True if it was copied here, or is to be. An import of a copy is only an import.
     pub fn is_copy(&self) -> bool {
         self.spec.copy_of.is_some()
+    }
+
+    /// True for a copy, and for an import of one. A mirror that another tool has made is neither.
+    pub fn was_copied(&self) -> bool {
+        self.is_copy() || self.annotations().contains_key(ANNOTATION_COPIED)
     }
 
     /// True if its own Job read the server.
@@ -42,14 +49,30 @@ impl Backup {
             .any(|other| reads_it(other) && !other.phase().is_final())
     }
 
+    /// True if a copy may be reading or writing this one's own folder.
+    pub fn is_being_copied_over(&self, others: &[&Self]) -> bool {
+        let has_its_data = |name: &String| {
+            let mut named = others.iter().filter(|other| other.name_any() == *name);
+            named.any(|original| original.has_the_data_of(self))
+        };
+        others.iter().any(|other| {
+            let has_begun =
+                !other.phase().is_final() && other.problem() != Some(Reason::BackupNotReady);
+            has_begun
+                && other.spec.store == self.spec.store
+                && other.spec.copy_of.as_ref().is_some_and(has_its_data)
+        })
+    }
+
     /// A failed verification that is about the backup's content, and not about one store's objects
     /// or keys. It holds for every copy.
     pub fn failure_of_content(&self) -> Option<Failure> {
         let failure = self.verification_failure()?;
-        let is_of_its_store = matches!(
-            failure.reason,
-            Reason::BackupDamaged | Reason::BackupNotFound | Reason::WrongKey | Reason::WalDamaged
-        );
+        let is_of_its_store = match failure.reason {
+            Reason::BackupDamaged => !failure.cause.contains(DESPITE_ITS_HASHES),
+            Reason::BackupNotFound | Reason::WrongKey | Reason::WalDamaged => true,
+            _ => false,
+        };
         (!is_of_its_store).then_some(failure)
     }
 

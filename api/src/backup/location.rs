@@ -9,14 +9,16 @@ use crate::names;
 impl Backup {
     /// The existing folder that this object refers to. If there is one, the backup must never be
     /// run. A Backup that has succeeded has its folder in an annotation, which survives when the
-    /// object is saved and applied again without its status. A copy under another name is a new
+    /// object is saved and applied again without its status. Under another name, it is a new
     /// backup.
     pub fn folder(&self) -> Option<&str> {
         if let Some(imported) = &self.spec.folder {
             return Some(imported);
         }
         let annotated = self.annotations().get(names::ANNOTATION_FOLDER)?;
-        let own_name = shorten(&self.name_any(), names::LABEL_LENGTH);
+        // The folder of a second copy has its original's name.
+        let writer = self.spec.copy_of.clone().unwrap_or(self.name_any());
+        let own_name = shorten(&writer, names::LABEL_LENGTH);
         let is_its_own = annotated.split('/').nth(1) == Some(&self.spec.connection)
             && backup_name_in(annotated) == Some(&own_name);
         is_its_own.then_some(annotated)

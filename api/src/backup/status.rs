@@ -67,6 +67,10 @@ pub struct BackupStatus {
     /// The generation of the spec from which `keptInBucket` was last written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kept_generation: Option<i64>,
+    /// The time of the failed verification that it has from its original or its copy, once that is
+    /// marked in the bucket too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_verdict_at: Option<Time>,
     /// The last successful full verification.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verified: Option<Verified>,

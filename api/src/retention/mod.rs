@@ -16,6 +16,7 @@ use crate::coverage::Coverage;
 use crate::history::History;
 use crate::restore::Restore;
 use crate::run::Run;
+use crate::schedule::BackupSchedule;
 use crate::store::BackupStore;
 
 /// How many failed runs of a schedule are kept, so that people can look at them.
@@ -81,6 +82,33 @@ pub fn plan<'a>(
     plan
 }
 
+/// The same for a schedule's copies. `backups` are all those of its namespace.
+pub fn plan_of_copies<'a>(
+    schedule: &BackupSchedule,
+    backups: &[&'a Backup],
+    situation: &Situation,
+) -> Vec<(&'a Backup, Vec<String>)> {
+    let all = || backups.iter().copied();
+    let originals = History::new(all().filter(|backup| schedule.has_made(backup))).0;
+    let newest_verified = originals
+        .iter()
+        .find(|backup| backup.verified_at().is_some());
+    let situation = Situation {
+        retention: schedule.retention_of_copies(),
+        ..*situation
+    };
+    let mut plan = plan(
+        all().filter(|backup| schedule.has_copied(backup)),
+        &situation,
+    );
+    for (copy, reasons) in &mut plan {
+        if copy.is_good() && newest_verified.is_some_and(|one| one.has_the_data_of(copy)) {
+            reasons.push("copy of the newest verified".into());
+        }
+    }
+    plan
+}
+
 /// The plan for one store. It must be given that store's backups newest first.
 struct StorePlan<'a> {
     /// Only the newest good backup of this installation replaces others. So while runs fail, no
@@ -110,9 +138,14 @@ impl<'a> StorePlan<'a> {
             .copied()
             .filter(|backup| backup.spec.store == store && is_ours(backup));
         let ours = History(ours.collect());
+        // Only originals are verified again, so they tell whether such a failure is over.
+        let mut judged = History(ours.0.clone());
+        judged
+            .0
+            .retain(|backup| !backup.was_copied() || backup.failure_of_content().is_none());
         Self {
             newest: ours.last_success(),
-            failed_verification: ours.failed_verification().map(|(backup, _)| backup),
+            failed_verification: judged.failed_verification().map(|(backup, _)| backup),
             has_reached_newest: false,
             verified: Vec::new(),
             rules: situation.retention.rules(),

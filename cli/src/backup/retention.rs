@@ -36,13 +36,12 @@ pub async fn of_schedule(session: &Session, schedule: &BackupSchedule) -> Result
         Some(_) => of_archives(session).await?,
         None => Vec::new(),
     };
-    let of_copies = Situation {
-        retention: schedule.retention_of_copies(),
-        ..situation
-    };
-    let copies = backups.iter().filter(|backup| schedule.has_copied(backup));
     let mut plan = retention::plan(newest_first, &situation);
-    plan.extend(retention::plan(copies, &of_copies));
+    plan.extend(retention::plan_of_copies(
+        schedule,
+        &Vec::from_iter(&backups),
+        &situation,
+    ));
     let mut kept = Vec::new();
     for (backup, reasons) in plan {
         let of_archive = of_archives

@@ -1,70 +1,139 @@
-//! A copy has the same bytes as its original. So if the original's content fails a verification, the
-//! copy must not be taken for good either.
+//! A backup and its copies have the same bytes. So if the content of one fails a verification, none of
+//! them may be taken for good, not even after a sync in another Kubernetes cluster.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::condition::{self, Statement, VERIFIED};
-use pg_api::{Backup, Run};
+use pg_api::store::StoreMode;
+use pg_api::task::{Chore, Work};
+use pg_api::{Backup, BackupStore, Run};
 use pg_core::Failure;
 use serde_json::json;
 
+use crate::caches::borrowed;
+use crate::chore::{ChoreJob, ChoreState};
 use crate::context::Context;
 use crate::error::Result;
+use crate::events;
 
-const INHERITED: &str = "its original failed a verification";
+const SHARED: &str = "the same bytes failed a verification in another store";
+/// The reason in a mark that takes a shared verdict back. A reader takes it for no verdict.
+const WITHDRAWN: &str = "Withdrawn";
 
-/// Returns true if it has changed the status.
-pub async fn inherit_verdict(copy: &Backup, context: &Context) -> Result<bool> {
-    let Some(name) = &copy.spec.copy_of else {
-        return Ok(false);
-    };
-    let Some(original) = context.caches.backups.named(copy, name) else {
-        return Ok(false);
-    };
-    let status = match next(copy, &original) {
-        Change::None => return Ok(false),
-        Change::Withdraw => json!({}),
-        Change::Inherit(failure) => {
+/// Passes the backup's own failure on, or drops one that it was given and that no longer holds.
+pub async fn share_verdict(backup: &Backup, context: &Context) -> Result {
+    if backup.verification_failure().is_none() {
+        return Ok(());
+    }
+    let in_namespace = context.caches.backups.in_namespace_of(backup);
+    let mut twins = borrowed(&in_namespace);
+    twins.retain(|other| are_twins(backup, other));
+    if is_withdrawn(backup, &twins) {
+        context.apply_status(backup, "shared", &json!({})).await?;
+        return Ok(());
+    }
+    for twin in twins {
+        if let Some(failure) = failure_to_share(backup, twin) {
             let statement = Statement::denied(VERIFIED, &failure);
-            let condition = statement.condition(&[], copy.metadata.generation, Timestamp::now());
-            json!({"conditions": [condition]})
+            let condition = statement.condition(&[], twin.metadata.generation, Timestamp::now());
+            let status = json!({"conditions": [condition]});
+            context.apply_status(twin, "shared", &status).await?;
         }
+    }
+    Ok(())
+}
+
+fn are_twins(one: &Backup, other: &Backup) -> bool {
+    (one.was_copied() || other.was_copied())
+        && one.metadata.name != other.metadata.name
+        && one.has_the_data_of(other)
+}
+
+fn shared_verdict(backup: &Backup) -> Option<&Condition> {
+    condition::find(backup.conditions(), VERIFIED).filter(|found| found.message.starts_with(SHARED))
+}
+
+fn own_failure(backup: &Backup) -> Option<Failure> {
+    backup
+        .failure_of_content()
+        .filter(|_| shared_verdict(backup).is_none())
+}
+
+/// A twin's own result counts for more than one from elsewhere.
+fn failure_to_share(failed: &Backup, twin: &Backup) -> Option<Failure> {
+    let failure = own_failure(failed)?;
+    let verdict = condition::find(twin.conditions(), VERIFIED);
+    let has_no_result = verdict.is_none_or(|verdict| verdict.status == "Unknown");
+    let is_worse = shared_verdict(twin).is_some() && twin.is_good() && failure.reason.is_damage();
+    let cause = format!(
+        "{SHARED}, as backup {:?}: {}",
+        failed.name_any(),
+        failure.cause
+    );
+    (has_no_result || is_worse).then_some(Failure { cause, ..failure })
+}
+
+/// The failure stays if the twin that had it is only deleted.
+fn is_withdrawn(backup: &Backup, twins: &[&Backup]) -> bool {
+    shared_verdict(backup).is_some()
+        && twins.iter().all(|twin| own_failure(twin).is_none())
+        && twins.iter().any(|twin| twin.verified_at().is_some())
+}
+
+/// The reason of the mark that the backup's folder lacks, if this namespace may write it.
+pub fn missing_mark<'a>(backup: &'a Backup, store: &BackupStore) -> Option<&'a str> {
+    let may_write = store.spec.mode != StoreMode::ReadOnly && !backup.is_foreign();
+    if !may_write || backup.restorable_url().is_err() {
+        return None;
+    }
+    let marked_at = backup.status.as_ref()?.shared_verdict_at.as_ref();
+    let Some(shared) = shared_verdict(backup) else {
+        // A verification of its own has written a newer mark.
+        let has_no_verdict = condition::find(backup.conditions(), VERIFIED).is_none();
+        return (marked_at.is_some() && has_no_verdict).then_some(WITHDRAWN);
     };
-    context.apply_status(copy, "original", &status).await?;
-    Ok(true)
+    (marked_at != Some(&shared.last_transition_time)).then_some(&shared.reason)
 }
 
-#[derive(Debug, PartialEq)]
-enum Change {
-    None,
-    Inherit(Failure),
-    /// The original has passed since.
-    Withdraw,
-}
-
-/// A restore of the copy itself, or damage found in it, counts for more than its original's verdict.
-fn next(copy: &Backup, original: &Backup) -> Change {
-    if !copy.has_the_data_of(original) {
-        return Change::None;
-    }
-    let own = condition::find(copy.conditions(), VERIFIED);
-    let is_inherited = own.is_some_and(|own| own.message.starts_with(INHERITED));
-    let has_no_result = own.is_none_or(|own| own.status == "Unknown");
-    match original.failure_of_content() {
-        Some(failure)
-            if has_no_result || (is_inherited && failure.reason.is_damage() && copy.is_good()) =>
-        {
-            let cause = format!("{INHERITED}: see backup {:?}", original.name_any());
-            Change::Inherit(Failure { cause, ..failure })
+/// Starts or polls the Job that writes that mark, and records its result.
+pub async fn write_mark(
+    backup: &Backup,
+    store: &BackupStore,
+    reason: &str,
+    context: &Context,
+) -> Result<ChoreState> {
+    let at = shared_verdict(backup).map(|shared| &shared.last_transition_time);
+    let chore = Chore::Mark {
+        url: backup.restorable_url().unwrap_or_default().into(),
+        reason: reason.into(),
+    };
+    let job = ChoreJob {
+        parent_kind: Backup::NOUN,
+        parent: backup,
+        owner: store,
+        request_id: format!("{reason}/{at:?}"),
+        task: context.task(backup, &store.spec, Work::Chore(chore)),
+    };
+    let state = job.start_or_poll(context).await?;
+    match &state {
+        ChoreState::InProgress => {}
+        ChoreState::Succeeded(_) => {
+            let status = at.map_or(json!({}), |at| json!({"sharedVerdictAt": at}));
+            context.apply_status(backup, "shared-mark", &status).await?;
         }
-        None if is_inherited && original.verified_at().is_some() => Change::Withdraw,
-        _ => Change::None,
+        ChoreState::Failed(failure) => {
+            let message = format!("cannot record its verdict in the bucket: {}", failure.cause);
+            events::publish(context, backup, &failure.reason.to_string(), &message).await;
+        }
     }
+    Ok(state)
 }
 
 #[cfg(test)]
 mod tests {
     use pg_core::Reason;
+    use pg_core::failure::DESPITE_ITS_HASHES;
 
     use super::*;
 
@@ -90,28 +159,33 @@ mod tests {
     }
 
     #[test]
-    fn a_copy_inherits_wrong_content_and_not_the_damage_of_another_bucket() {
-        let copy = backup("second", None);
-        let differs = backup("first", Some(("False", "ContentDiffers", "")));
-        let Change::Inherit(failure) = next(&copy, &differs) else {
-            panic!("nothing is inherited");
+    fn wrong_content_is_shared_and_the_damage_of_one_bucket_is_not() {
+        let shared = |reason, message, twin: &Backup| {
+            let failed = backup("first", Some(("False", reason, message)));
+            failure_to_share(&failed, twin).map(|failure| failure.reason)
         };
-        assert_eq!(failure.reason, Reason::ContentDiffers);
-        let damaged = backup("first", Some(("False", "BackupDamaged", "")));
-        assert_eq!(next(&copy, &damaged), Change::None);
-        let restored = backup("second", Some(("True", "Restored", "")));
-        assert_eq!(next(&restored, &differs), Change::None);
+        let copy = &backup("second", None);
+        assert_eq!(
+            shared("ContentDiffers", "", copy),
+            Some(Reason::ContentDiffers)
+        );
+        assert_eq!(
+            shared("BackupDamaged", DESPITE_ITS_HASHES, copy),
+            Some(Reason::BackupDamaged)
+        );
+        assert_eq!(shared("BackupDamaged", "a chunk is missing", copy), None);
+        assert_eq!(shared("ContentDiffers", SHARED, copy), None);
+        let restored = &backup("second", Some(("True", "Restored", "")));
+        assert_eq!(shared("ContentDiffers", "", restored), None);
     }
 
     #[test]
-    fn only_an_inherited_failure_ends_when_the_original_passes() {
+    fn only_a_shared_failure_ends_and_only_when_a_twin_passes() {
         let passed = backup("first", Some(("True", "Restored", "")));
-        let inherited = backup("second", Some(("False", "CheckFailed", INHERITED)));
-        assert_eq!(next(&inherited, &passed), Change::Withdraw);
-        let own = backup(
-            "second",
-            Some(("False", "BackupDamaged", "a chunk is missing")),
-        );
-        assert_eq!(next(&own, &passed), Change::None);
+        let shared = backup("second", Some(("False", "CheckFailed", SHARED)));
+        assert!(is_withdrawn(&shared, &[&passed]));
+        assert!(!is_withdrawn(&shared, &[]));
+        let own = backup("second", Some(("False", "CheckFailed", "")));
+        assert!(!is_withdrawn(&own, &[&passed]));
     }
 }

@@ -69,7 +69,9 @@ pub fn next_step<'a>(backup: &Backup, facts: &DeletionFacts<'a>) -> Step<'a> {
     if let Err(failure) = store.admit_deletion(backup, Some(facts.installation), facts.now) {
         return Step::Refuse(failure);
     }
-    if retention::is_being_restored(backup, facts.restores) || backup.is_being_copied(facts.backups)
+    if retention::is_being_restored(backup, facts.restores)
+        || backup.is_being_copied(facts.backups)
+        || backup.is_being_copied_over(facts.backups)
     {
         return Step::WaitForRestore;
     }

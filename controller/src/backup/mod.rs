@@ -1,5 +1,5 @@
 //! Reconciles a Backup. `run` runs it. This module handles the rest: its finalizer, an import that
-//! waits for a sync, its keep mark, what a copy learns from its original, and its deletion.
+//! waits for a sync, its keep mark, the verdicts that it shares with its copies, and its deletion.
 
 mod copy;
 mod deletion;
@@ -24,7 +24,7 @@ use crate::run;
 
 /// A sync writes the status of an import within this time after creating the object.
 const IMPORT_STATUS_DELAY: SignedDuration = SignedDuration::from_secs(5);
-const KEEP_RETRY_DELAY: Duration = Duration::from_secs(60);
+const MARK_RETRY_DELAY: Duration = Duration::from_secs(60);
 
 pub async fn reconcile(backup: &Backup, context: &Context) -> Result<Action> {
     let store = context.caches.stores.named(backup, &backup.spec.store);
@@ -56,19 +56,22 @@ pub async fn reconcile(backup: &Backup, context: &Context) -> Result<Action> {
     }
 
     let action = run::reconcile(backup, context).await?;
-    if copy::inherit_verdict(backup, context).await? {
+    copy::share_verdict(backup, context).await?;
+
+    let Some(store) = store else {
         return Ok(action);
-    }
-    if let Some(store) = store
-        && keep::is_mark_outdated(backup, &store)
-    {
-        let wait = match keep::write_mark(backup, &store, context).await? {
-            ChoreState::Failed(_) => KEEP_RETRY_DELAY,
-            ChoreState::InProgress | ChoreState::Succeeded(_) => chore::POLL_INTERVAL,
-        };
-        return Ok(Action::requeue(wait));
-    }
-    Ok(action)
+    };
+    let marking = if let Some(reason) = copy::missing_mark(backup, &store) {
+        copy::write_mark(backup, &store, reason, context).await?
+    } else if keep::is_mark_outdated(backup, &store) {
+        keep::write_mark(backup, &store, context).await?
+    } else {
+        return Ok(action);
+    };
+    Ok(Action::requeue(match marking {
+        ChoreState::Failed(_) => MARK_RETRY_DELAY,
+        ChoreState::InProgress | ChoreState::Succeeded(_) => chore::POLL_INTERVAL,
+    }))
 }
 
 /// The folder that the backup wrote, unless the annotation has it already. The annotation survives

@@ -74,6 +74,18 @@ async fn task_of_copy(
         let hint = "give the copy the same";
         return Err(Failure::new(Reason::InvalidConfiguration, cause, hint).into());
     }
+    // The copy would find that one's folder still whole, and take it for its own.
+    let is_in_the_way = |other: &&Arc<Backup>| {
+        other.metadata.deletion_timestamp.is_some()
+            && other.spec.store == copy.spec.store
+            && other.has_the_data_of(&original)
+    };
+    let in_namespace = context.caches.backups.in_namespace_of(copy);
+    if let Some(other) = in_namespace.iter().find(is_in_the_way) {
+        let cause = format!("the earlier copy {:?} is being deleted", other.name_any());
+        let hint = "it starts automatically after that";
+        return Err(Failure::new(Reason::BackupNotReady, cause, hint).into());
+    }
     let work = Work::Copy {
         url: original.restorable_url()?.into(),
         from: Box::new(from.spec),

@@ -5,7 +5,8 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use pg_api::condition::{self, COPIED, Statement};
 use pg_api::health::History;
-use pg_api::{Backup, BackupSchedule, Run, names};
+use pg_api::protection::gap_of_store;
+use pg_api::{Backup, BackupSchedule, BackupStore, Run, names};
 use pg_core::{Failure, Reason};
 
 /// The pauses between the tries for one backup. The next backup has tries of its own.
@@ -28,6 +29,7 @@ pub fn next(
     schedule: &BackupSchedule,
     originals: &History,
     all: &[&Backup],
+    stores: &[&BackupStore],
     now: Timestamp,
 ) -> Copying {
     let Some(copy_to) = &schedule.spec.copy_to else {
@@ -48,9 +50,10 @@ pub fn next(
     let name = newest.name_any();
     let mut in_store = all.to_vec();
     in_store.retain(|backup| backup.spec.store == copy_to.store);
+    let is_usable = |copy: &Backup| copy.is_good() && gap_of_store(copy, stores).is_none();
     if in_store
         .iter()
-        .any(|copy| copy.has_the_data_of(newest) && copy.is_good())
+        .any(|copy| copy.has_the_data_of(newest) && is_usable(copy))
     {
         let message = format!("store {:?} has a copy of backup {name:?}", copy_to.store);
         return only(Statement::new(COPIED, Some(true), "Succeeded", message));
@@ -123,7 +126,15 @@ mod tests {
     fn schedule() -> BackupSchedule {
         let backup = json!({"connection": "db", "store": "first"});
         let spec = json!({"cron": "@daily", "backup": backup, "copyTo": {"store": "second"}});
-        BackupSchedule::new("nightly", serde_json::from_value(spec).unwrap())
+        in_shop(BackupSchedule::new(
+            "nightly",
+            serde_json::from_value(spec).unwrap(),
+        ))
+    }
+
+    fn in_shop<K: ResourceExt>(mut object: K) -> K {
+        object.meta_mut().namespace = Some("shop".into());
+        object
     }
 
     fn ended(mut backup: Backup, phase: &str, reason: &str) -> Backup {
@@ -139,15 +150,19 @@ mod tests {
             "conditions": [ready],
         });
         backup.metadata.uid = backup.metadata.name.clone();
-        backup.metadata.namespace = (phase == "Succeeded").then(|| "shop".into());
         backup.status = serde_json::from_value(status).unwrap();
-        backup
+        in_shop(backup)
     }
 
     fn after(minutes: i64, copies: &[&Backup]) -> Copying {
         let original = ended(schedule().backup("night"), "Succeeded", "Succeeded");
         let now = START.parse::<Timestamp>().unwrap() + SignedDuration::from_mins(minutes);
-        next(&schedule(), &History::new([&original]), copies, now)
+        let store = json!({"bucket": "second", "secret": {"name": "keys"}});
+        let store = BackupStore::new("second", serde_json::from_value(store).unwrap());
+        let history = History::new([&original]);
+        let mut copying = next(&schedule(), &history, copies, &[&in_shop(store)], now);
+        copying.to_start = copying.to_start.map(in_shop);
+        copying
     }
 
     #[test]
@@ -174,6 +189,23 @@ mod tests {
         second.metadata.creation_timestamp = serde_json::from_value(json!(START)).unwrap();
         let retrying = after(1, &[&first, &second]);
         assert_eq!(retrying.statement.unwrap().reason, "StoreUnreachable");
+    }
+
+    #[test]
+    fn a_copy_in_the_stores_former_bucket_does_not_count() {
+        let mut copy = ended(after(0, &[]).to_start.unwrap(), "Succeeded", "Succeeded");
+        copy.status.as_mut().unwrap().url = Some("s3://former/shop/db/folder".into());
+        let copying = after(60, &[&copy]);
+        assert!(copying.to_start.is_some());
+        assert_eq!(copying.statement.unwrap().truth, None);
+    }
+
+    #[test]
+    fn a_mirror_of_its_backups_is_not_the_schedules_to_prune() {
+        let mut mirrored = in_shop(schedule().backup("night"));
+        mirrored.spec.store = "second".into();
+        assert!(!schedule().has_copied(&mirrored));
+        assert!(schedule().has_copied(&after(0, &[]).to_start.unwrap()));
     }
 
     #[test]

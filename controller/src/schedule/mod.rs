@@ -51,7 +51,8 @@ pub async fn reconcile(schedule: &BackupSchedule, context: &Context) -> Result<A
             .filter(|backup| schedule.has_made(backup)),
     );
     let now = Timestamp::now();
-    let copying = copies::next(schedule, &history, &backups, now);
+    let stores = context.caches.stores.in_namespace_of(schedule);
+    let copying = copies::next(schedule, &history, &backups, &borrowed(&stores), now);
     let facts = ScheduleFacts {
         history: &history,
         problem,

@@ -77,7 +77,10 @@ fn backups_to_prune<'a>(
     situation: &Situation,
 ) -> Vec<&'a Backup> {
     let may_delete_data = may_delete_data(schedule, status, history);
-    no_longer_kept(history, may_delete_data, situation)
+    no_longer_kept(
+        retention::plan(history.0.iter().copied(), situation),
+        may_delete_data,
+    )
 }
 
 /// Nobody verifies each copy, so they are pruned only while the originals pass. The newest original
@@ -89,26 +92,17 @@ fn copies_to_prune<'a>(
     in_namespace: &[&'a Backup],
     situation: &Situation,
 ) -> Vec<&'a Backup> {
-    let copies = in_namespace
-        .iter()
-        .copied()
-        .filter(|backup| schedule.has_copied(backup));
     let may_delete_data = may_delete_data(schedule, status, originals)
         && originals.failed_verification().is_none()
         && condition::is_true(&status.conditions, COPIED);
-    let situation = Situation {
-        retention: schedule.retention_of_copies(),
-        ..*situation
-    };
-    no_longer_kept(&History::new(copies), may_delete_data, &situation)
+    let plan = retention::plan_of_copies(schedule, in_namespace, situation);
+    no_longer_kept(plan, may_delete_data)
 }
 
-fn no_longer_kept<'a>(
-    history: &History<'a>,
+fn no_longer_kept(
+    newest_first: Vec<(&Backup, Vec<String>)>,
     may_delete_data: bool,
-    situation: &Situation,
-) -> Vec<&'a Backup> {
-    let newest_first = retention::plan(history.0.iter().copied(), situation);
+) -> Vec<&Backup> {
     newest_first
         .into_iter()
         .rev()

@@ -8,7 +8,7 @@ use pg_core::Result;
 use pg_core::options::RestoreOptions;
 use pg_core::progress::Commit;
 use pg_repository::BackupReader;
-use pg_repository::format::damaged;
+use pg_repository::format::malformed;
 use pg_repository::format::manifest::{Database, Stored, Table};
 use pg_repository::format::toc::{Entry, Toc};
 
@@ -45,10 +45,10 @@ impl<'a> Contents<'a> {
             backup.read(&settings_path, &database.settings)
         )?;
         let Some(encoding) = toc.encoding().map(String::from) else {
-            return Err(damaged("toc.dat names no encoding"));
+            return Err(malformed("toc.dat names no encoding"));
         };
         let Ok(settings) = String::from_utf8(settings) else {
-            return Err(damaged(format!("{settings_path} is not UTF-8")));
+            return Err(malformed(format!("{settings_path} is not UTF-8")));
         };
         let subscription_warnings = if options.is_part() {
             Vec::new()

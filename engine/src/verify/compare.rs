@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt};
 use pg_core::{Failure, Reason, Result, text};
 use pg_repository::BackupReader;
 use pg_repository::format::manifest::{Chunk, Database, Table};
-use pg_repository::format::{chunk, damaged, layout};
+use pg_repository::format::{chunk, layout, malformed};
 
 use super::digest::{Digest, Hasher};
 use crate::postgres::errors::Doing;
@@ -208,7 +208,7 @@ async fn of_chunk(
     let text_bytes = chunk.text_bytes as usize;
     let hashing = tokio::task::spawn_blocking(move || hash_text(&content, text_bytes, hasher));
     let digest = hashing.await.map_err(Failure::internal)?;
-    digest.map_err(|error| damaged(format!("{path}: {error}")))
+    digest.map_err(|error| malformed(format!("{path}: {error}")))
 }
 
 /// Decompresses a chunk, and hashes its first `text_bytes`, which are its rows.

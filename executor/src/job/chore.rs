@@ -1,11 +1,13 @@
 //! The Jobs that are not runs: checks, syncs, notices, marking or deleting a backup, and dropping a
 //! slot.
 
+use chrono::Utc;
 use pg_api::task::{Chore, Done};
 use pg_core::Result;
 use pg_engine::physical::archive;
 use pg_engine::postgres::Server;
 use pg_repository::BackupFolder;
+use pg_repository::marks::Verdict;
 use pg_repository::removal::{Deleted, Deletion};
 
 use super::context::Context;
@@ -18,6 +20,7 @@ pub async fn run(context: &Context, chore: &Chore) -> Result<Done> {
         Chore::CheckStore => return checks::store(context).await,
         Chore::Sync { namespaces } => sync::run(context, namespaces).await?,
         Chore::Keep { url, keep } => mark_kept(context, url, *keep).await?,
+        Chore::Mark { url, reason } => mark_verdict(context, url, reason).await?,
         Chore::Delete { url } => delete(context, url).await?,
         Chore::DropSlot { slot } => drop_slot(context, slot).await?,
         Chore::Notify { secret, notice } => notify::run(context, secret, notice).await?,
@@ -28,6 +31,18 @@ pub async fn run(context: &Context, chore: &Chore) -> Result<Done> {
 async fn mark_kept(context: &Context, url: &str, keep: bool) -> Result<String> {
     let folder = own_folder(context, url).await?;
     folder.impatient().mark_kept(keep).await?;
+    Ok(format!("marked {url}"))
+}
+
+async fn mark_verdict(context: &Context, url: &str, reason: &str) -> Result<String> {
+    let verdict = Verdict {
+        at: Utc::now(),
+        reason: reason.into(),
+        restore_seconds: None,
+        location: None,
+    };
+    let folder = own_folder(context, url).await?;
+    folder.impatient().mark_verdict(&verdict).await?;
     Ok(format!("marked {url}"))
 }
 

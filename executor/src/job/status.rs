@@ -80,6 +80,7 @@ pub fn of_manifest(folder: &BackupFolder, manifest: &Manifest) -> BackupStatus {
         encrypted: manifest.is_encrypted(),
         kept_in_bucket: None,
         kept_generation: None,
+        shared_verdict_at: None,
         verified: None,
         base: None,
         databases: database_summaries(manifest, connection_database),

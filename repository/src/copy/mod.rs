@@ -74,7 +74,16 @@ impl<'a> BackupCopy<'a> {
 
     /// `run` says who makes the copy. The manifest is written last.
     pub async fn write(&self, run: &Started, on_progress: OnProgress<'_>) -> Result<()> {
-        self.prepare_lineage().await?;
+        // Only the original's damage may be reported as damage.
+        self.prepare_lineage()
+            .await
+            .map_err(|failure| match failure.reason {
+                Reason::BackupDamaged => Failure {
+                    reason: Reason::TargetNotEmpty,
+                    ..failure
+                },
+                _ => failure,
+            })?;
         let marker = serde_json::to_vec(run).map_err(Failure::internal)?;
         let copied = self.folder.location.impatient().join(COPIED);
         copied.put_metadata(marker).await?;

@@ -10,5 +10,5 @@ pub mod outline;
 pub mod physical;
 pub mod toc;
 
-pub use self::damage::damaged;
+pub use self::damage::{damaged, malformed};
 pub(crate) use self::hasher::StreamHasher;

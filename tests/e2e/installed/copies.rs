@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use crate::harness::{
-    Azurite, Bucket, Gate, NODE, Scene, Service, assert_same, condition, flip_a_byte, mc, text,
-    wait_until,
+    Azurite, Bucket, Gate, NODE, Scene, Service, assert_same, condition, edit_json, flip_a_byte,
+    mc, text, wait_until,
 };
 
 /// It is never due while a test runs, so that `schedule run` makes all its backups.
@@ -156,4 +156,31 @@ fn a_throwaway_server_gets_no_token_of_a_workload_identity() {
             "{pod}"
         );
     }
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn wrong_content_that_is_found_in_one_copy_counts_for_the_other_even_after_a_sync() {
+    let Scene { namespace, .. } = &Scene::new(1);
+    let second = Bucket::new();
+    namespace.store("second", &second.url(), "");
+    let original = namespace.taken("backup create b --store s3");
+    edit_json(&format!("{}/manifest.json", original.url), |manifest| {
+        let table = &mut manifest["databases"][0]["tables"][0];
+        table["ranges"][0]["chunks"][0]["rows"] = json!(7499);
+    });
+    namespace.pg("backup copy b --to second --name c").ok();
+    namespace
+        .pg("backup verify b --quick")
+        .fails(&["although the backup's hashes match"]);
+    namespace.wait_for("pgbackup/c", "the mark", |copy| {
+        copy["status"]["sharedVerdictAt"].is_string()
+    });
+
+    namespace.kubectl("delete pgbackup b c").ok();
+    namespace.pg("store sync second").ok();
+    namespace.wait_for_condition("pgbackup/c", "Verified", "BackupDamaged");
+    namespace
+        .pg("restore create --backup latest --database copy")
+        .fails(&["no good"]);
 }

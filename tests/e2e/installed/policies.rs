@@ -210,6 +210,7 @@ fn the_status_shows_who_fails_and_who_opted_out_and_a_teams_edit_is_undone() {
         found["spec"]["importFrom"].is_null()
     });
 
+    server.create("absent", "");
     namespace
         .pg("connection set db --opt-out")
         .arg("only a cache")

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use pg_core::Result;
-use pg_repository::format::damaged;
+use pg_repository::format::malformed;
 use pg_repository::format::physical::{BaseManifest, History, Part};
 
 use super::folder::{
@@ -135,7 +135,7 @@ fn write_tablespaces(folder: &DataFolder, base: &BaseManifest, found: &Found) ->
     let version = control
         .get(CATALOG_VERSION_AT..)
         .and_then(<[u8]>::first_chunk);
-    let version = version.ok_or_else(|| damaged(format!("it has no {CONTROL_FILE}")))?;
+    let version = version.ok_or_else(|| malformed(format!("it has no {CONTROL_FILE}")))?;
     let own_folder = format!("PG_{}_{}", base.server.major, u32::from_le_bytes(*version));
 
     for oid in oids {

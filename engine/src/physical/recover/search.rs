@@ -6,7 +6,7 @@
 
 use chrono::{DateTime, Utc};
 use pg_core::{Failure, Reason, Result};
-use pg_repository::format::damaged;
+use pg_repository::format::malformed;
 use pg_repository::format::physical::{BaseManifest, Lsn};
 
 use crate::physical::records::{Meaning, Record};
@@ -106,7 +106,7 @@ impl Search {
     pub fn finish(mut self) -> Result<Found> {
         let end = self.found.end;
         if end < self.base_end {
-            return Err(damaged("the base backup's WAL ends within a record"));
+            return Err(malformed("the base backup's WAL ends within a record"));
         }
         let new_tablespaces = &mut self.found.new_tablespaces;
         new_tablespaces.retain(|(_, record)| record.start < end);

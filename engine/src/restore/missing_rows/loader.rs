@@ -5,7 +5,7 @@ use bytes::Bytes;
 use futures::SinkExt;
 use pg_core::Result;
 use pg_repository::format::manifest::Chunk;
-use pg_repository::format::{chunk, damaged};
+use pg_repository::format::{chunk, malformed};
 use tokio_postgres::types::ToSql;
 
 use super::sources::Source;
@@ -114,12 +114,12 @@ impl Loader<'_> {
                 .doing(action)?
         );
         for piece in chunk::into_pieces(content) {
-            let piece = piece.map_err(|error| damaged(format!("{path}: {error}")))?;
+            let piece = piece.map_err(|error| malformed(format!("{path}: {error}")))?;
             sink.send(piece.into()).await.doing(action)?;
         }
         let rows = sink.finish().await;
         if rows.map_err(|error| failure_of_copy(action, &error))? != chunk.rows.unsigned_abs() {
-            return Err(damaged(format!(
+            return Err(malformed(format!(
                 "{path} has other rows than the manifest records"
             )));
         }

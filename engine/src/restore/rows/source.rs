@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pg_core::{Failure, Result};
 use pg_repository::BackupReader;
 use pg_repository::format::manifest::Stored;
-use pg_repository::format::{chunk, damaged};
+use pg_repository::format::{chunk, malformed};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -56,7 +56,7 @@ pub async fn read_backup(
 /// The chunk stays compressed until its pieces are asked for.
 async fn read_chunk(backup: Arc<BackupReader>, path: String, stored: Stored) -> Result<Text> {
     let content = backup.read(&path, &stored).await?;
-    let unreadable = move |error| damaged(format!("{path}: {error}"));
+    let unreadable = move |error| malformed(format!("{path}: {error}"));
     let pieces = chunk::into_pieces(content);
     Ok(Box::new(
         pieces.map(move |piece| piece.map_err(&unreadable)),

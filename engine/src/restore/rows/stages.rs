@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use pg_core::Result;
-use pg_repository::format::{chunk, damaged};
+use pg_repository::format::{chunk, malformed};
 
 use super::batch::Batch;
 use crate::tracker::Tracker;
@@ -51,7 +51,7 @@ impl Stage for SizeCheck {
         self.bytes_left -= piece.len() as i64;
         if self.bytes_left < 0 {
             let origin = &self.origin;
-            return Err(damaged(format!(
+            return Err(malformed(format!(
                 "{origin} is longer than the manifest records"
             )));
         }
@@ -62,7 +62,7 @@ impl Stage for SizeCheck {
         if copied_rows == self.rows.unsigned_abs() || self.merges_rows {
             return Ok(());
         }
-        Err(damaged(format!(
+        Err(malformed(format!(
             "{} gave table {:?} {copied_rows} rows, and the manifest records {}",
             self.origin, self.table, self.rows
         )))

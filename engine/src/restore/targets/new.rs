@@ -1,7 +1,7 @@
 //! A new database. It is built under a scratch name, and gets its own name only when it is whole.
 
 use pg_core::{Failure, Reason, Result};
-use pg_repository::format::damaged;
+use pg_repository::format::malformed;
 use pg_repository::format::toc::Entry;
 
 use crate::postgres::errors::{self, Doing};
@@ -69,7 +69,7 @@ pub async fn create(claim: &Claim, contents: &Contents<'_>) -> Result<()> {
         session.major,
         &tablespaces,
     );
-    let statement = statement.ok_or_else(|| damaged("toc.dat has no CREATE DATABASE"))?;
+    let statement = statement.ok_or_else(|| malformed("toc.dat has no CREATE DATABASE"))?;
     if let Err(error) = session.batch_execute(&statement).await {
         let failure = errors::failure("create the database", &error);
         return Err(match failure.reason {

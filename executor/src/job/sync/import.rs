@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use chrono::Utc;
 use jiff::Timestamp;
-use kube::Api;
 use kube::api::PostParams;
+use kube::{Api, ResourceExt};
 use pg_api::backup::{BackupSpec, BackupStatus, Method};
 use pg_api::condition::Readiness;
-use pg_api::names::LATEST;
+use pg_api::names::{ANNOTATION_COPIED, LATEST};
 use pg_api::{Backup, Phase, Run};
 use pg_core::{Failure, Reason, Result, names, text};
 use pg_repository::format::manifest::{Origin, Started};
@@ -68,6 +68,11 @@ struct Described {
 }
 
 impl Described {
+    /// A copy has the name and the schedule of the Backup that made it, and not the original's.
+    fn origin<'a>(&'a self, copied: Option<&'a Started>) -> Option<&'a Origin> {
+        copied.unwrap_or(&self.started).origin.as_ref()
+    }
+
     async fn read(folder: &BackupFolder, method: Method) -> Result<Self> {
         Ok(match method {
             Method::Logical => {
@@ -130,13 +135,8 @@ impl Importer<'_> {
 
     async fn import(&self, path: &str, described: &Described, need: Need) -> Result<Found> {
         let folder = self.catalog.folder(path);
-        // A copy has the name and the schedule of the Backup that made it, and not the original's.
         let copied = folder.copied().await?;
-        let origin = copied
-            .as_ref()
-            .unwrap_or(&described.started)
-            .origin
-            .as_ref();
+        let origin = described.origin(copied.as_ref());
         if origin.is_some_and(|origin| self.known.unfinished.contains(&origin.uid)) {
             // Its own executor is about to report it.
             return Ok(Found::Known);
@@ -150,7 +150,10 @@ impl Importer<'_> {
         let is_kept = marks::is_kept(&objects);
         let backup = match self.known.by_folder.get(path) {
             Some(backup) => backup.clone(),
-            None => self.create(path, described, origin, is_kept).await?,
+            None => {
+                self.create(path, described, copied.as_ref(), is_kept)
+                    .await?
+            }
         };
         let mut status = imported_status(described, &backup, is_kept);
         if let Some(damage) = damage {
@@ -203,9 +206,10 @@ impl Importer<'_> {
         &self,
         path: &str,
         described: &Described,
-        origin: Option<&Origin>,
+        copied: Option<&Started>,
         keep: bool,
     ) -> Result<Backup> {
+        let origin = described.origin(copied);
         let connection = path.split('/').nth(1).unwrap_or_default();
         let is_usable = |name: &&str| names::is_object_name(name) && *name != LATEST;
         let schedule = origin.and_then(Origin::schedule).filter(is_usable);
@@ -231,7 +235,12 @@ impl Importer<'_> {
         let url_digest = names::digest(&self.catalog.folder(path).to_string(), 8);
         let distinct_name = format!("{}-{url_digest}", names::shorten(old_name, 240));
         for name in [old_name, &distinct_name] {
-            let wanted = Backup::new(name, spec.clone());
+            let mut wanted = Backup::new(name, spec.clone());
+            if copied.is_some() {
+                wanted
+                    .annotations_mut()
+                    .insert(ANNOTATION_COPIED.into(), "true".into());
+            }
             let create = || send(self.create_or_get(name, &wanted));
             let backup = retry(PATIENCE_AT_START, create).await?;
             if backup.spec.folder == spec.folder && backup.spec.store == spec.store {
