@@ -120,6 +120,9 @@ pub struct StoreUrl {
 
 impl StoreUrl {
     pub fn new(provider: Provider, bucket: &str, key: &str) -> Result<Self, Failure> {
+        if provider == Provider::Azure && (bucket.contains('?') || key.contains('?')) {
+            return Err(has_a_query("URL"));
+        }
         let S3Url { bucket, key } = S3Url::new(bucket, key)?;
         Ok(Self {
             provider,
@@ -156,11 +159,21 @@ impl fmt::Display for StoreUrl {
     }
 }
 
+/// The value is never repeated, because Azure's portal shows a SAS token as the end of a URL.
+fn has_a_query(subject: &str) -> Failure {
+    Failure::new(
+        Reason::InvalidConfiguration,
+        format!("the {subject} has a '?' in it"),
+        "leave out all from there on; a SAS token belongs in the Secret's AZURE_STORAGE_SAS_TOKEN",
+    )
+}
+
 pub fn check_endpoint(endpoint: &str) -> Result<(), Failure> {
     let cause = match url::Url::parse(endpoint) {
         Ok(url) if !url.username().is_empty() || url.password().is_some() => {
             "the endpoint has a login in it"
         }
+        Ok(url) if url.query().is_some() => return Err(has_a_query("endpoint")),
         Ok(url) if matches!(url.scheme(), "http" | "https") && endpoint.trim() == endpoint => {
             return Ok(());
         }
@@ -215,4 +228,27 @@ pub enum StoreMode {
     ReadWrite,
     AppendOnly,
     ReadOnly,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sas_token_in_an_address_is_refused_and_not_repeated() {
+        let failures = [
+            "az://box/pg?sv=1&sig=hid//den"
+                .parse::<StoreUrl>()
+                .unwrap_err(),
+            "az://box?sv=1&sig=hidden".parse::<StoreUrl>().unwrap_err(),
+            check_endpoint("https://a.blob.core.windows.net/?sv=1&sig=hidden").unwrap_err(),
+        ];
+        for failure in failures {
+            let message = failure.to_string();
+            assert!(
+                message.contains("SAS token") && !message.contains("hid"),
+                "{message}"
+            );
+        }
+    }
 }
