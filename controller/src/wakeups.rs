@@ -33,6 +33,8 @@ pub fn on_backup(caches: &Caches, backup: &Backup, trigger: Trigger) {
     }
     if backup.phase().is_final() {
         wake_copies_and_original(caches, backup);
+        wake_copying_schedules(caches, backup);
+        wake_stores_in_doubt(caches, backup);
         caches.policies.wake();
         // A cluster's connection has the cluster's name.
         wake_cluster(caches, backup, &backup.spec.connection);
@@ -46,6 +48,7 @@ pub fn on_restore(caches: &Caches, restore: &Restore, trigger: Trigger) {
     caches.restores.wake(restore);
     on_child(caches, restore, trigger);
     if trigger == Trigger::Change && has_left_the_queue(restore) {
+        wake_stores_in_doubt(caches, restore);
         wake_waiting_runs(caches);
         if let Some(backup) = caches.backups.named(restore, &restore.spec.source.backup) {
             wake_backup_and_schedule(caches, &backup);
@@ -142,6 +145,24 @@ fn wake_copies_and_original(caches: &Caches, backup: &Backup) {
             || (other.is_copy() && !other.phase().is_final());
         other.metadata.namespace == backup.metadata.namespace && is_related
     });
+}
+
+/// A copy that was made by hand counts for a schedule too.
+fn wake_copying_schedules(caches: &Caches, backup: &Backup) {
+    if backup.was_copied() {
+        caches.schedules.wake_where(|schedule| {
+            schedule.metadata.namespace == backup.metadata.namespace
+                && schedule.spec.copy_to.is_some()
+        });
+    }
+}
+
+fn wake_stores_in_doubt(caches: &Caches, run: &impl Run) {
+    if run.problem() == Some(Reason::BucketNotFound) {
+        caches
+            .stores
+            .wake_where(|store| store.metadata.namespace == run.meta().namespace);
+    }
 }
 
 fn wake_notifier(caches: &Caches, neighbor: &impl Object, connection: &str) {

@@ -20,6 +20,8 @@ use crate::error::Result;
 pub struct StatusUpdate<'a, K> {
     pub status: SettingsStatus,
     pub now: Timestamp,
+    /// When a run last found something that contradicts a check from before.
+    pub doubted_at: Option<Timestamp>,
     object: &'a K,
     before: SettingsStatus,
     validity: Result<(), Failure>,
@@ -44,6 +46,7 @@ impl<'a, K: Object> StatusUpdate<'a, K> {
         Self {
             status,
             now: Timestamp::now(),
+            doubted_at: None,
             object,
             before,
             validity,
@@ -75,7 +78,9 @@ impl<'a, K: Object> StatusUpdate<'a, K> {
 
         let is_automatic = self.validity.is_ok() && check::is_automatic(object, spec);
         let wait = check::until_due(&request, &self.status, is_automatic, self.now);
-        if wait != Some(Duration::ZERO) {
+        let is_outdated =
+            is_automatic && self.doubted_at.is_some() && self.doubted_at >= last_check;
+        if wait != Some(Duration::ZERO) && !is_outdated {
             return Ok(wait);
         }
         let state = match self.validity.clone() {

@@ -6,10 +6,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::controller::Action;
-use pg_api::condition::{Answered, SYNCED};
+use pg_api::condition::{self, Answered, SYNCED};
 use pg_api::task::{Chore, Work};
-use pg_api::{BackupStore, names};
-use pg_core::Failure;
+use pg_api::{BackupStore, Run, names};
+use pg_core::{Failure, Reason};
 
 use super::check::is_new_request;
 use super::status::StatusUpdate;
@@ -20,6 +20,7 @@ use crate::error::Result;
 
 pub async fn reconcile(store: &BackupStore, context: &Context) -> Result<Action> {
     let mut update = StatusUpdate::new(store, store.status.as_ref(), store.spec.validate());
+    update.doubted_at = bucket_last_missed_at(store, context);
     let task = context.task(store, &store.spec, Work::Chore(Chore::CheckStore));
     let check_wait = update
         .check_if_due(parent::STORE, &store.spec, task, context)
@@ -27,6 +28,42 @@ pub async fn reconcile(store: &BackupStore, context: &Context) -> Result<Action>
     let sync_wait = sync_if_due(store, &mut update, context).await?;
     let wait = [check_wait, sync_wait].into_iter().flatten().min();
     update.write(wait, context).await
+}
+
+/// When a run or a sync last found no bucket. Only a check takes the store's backups out
+/// of what `status` and `latest` count on.
+fn bucket_last_missed_at(store: &BackupStore, context: &Context) -> Option<Timestamp> {
+    let caches = &context.caches;
+    let is_in_store = |name: &String| {
+        let backup = caches.backups.named(store, name);
+        backup.is_some_and(|backup| backup.spec.store == store.name_any())
+    };
+    let mut times = Vec::new();
+    for restore in caches.restores.in_namespace_of(store) {
+        if found_no_bucket(&*restore) && is_in_store(&restore.spec.source.backup) {
+            times.extend(restore.completed_at());
+        }
+    }
+    for backup in caches.backups.in_namespace_of(store) {
+        if found_no_bucket(&*backup)
+            && (backup.spec.store == store.name_any()
+                || backup.spec.copy_of.iter().any(is_in_store))
+        {
+            times.extend(backup.completed_at());
+        }
+    }
+    if let Some(status) = &store.status
+        && let Some(failure) =
+            condition::find(&status.conditions, SYNCED).and_then(condition::failure)
+        && failure.reason == Reason::BucketNotFound
+    {
+        times.extend(status.sync.as_ref().map(|sync| sync.at.0));
+    }
+    times.into_iter().max()
+}
+
+fn found_no_bucket(run: &impl Run) -> bool {
+    run.problem() == Some(Reason::BucketNotFound)
 }
 
 /// Starts or polls a sync that is due, and records its result. Returns when to look again.
