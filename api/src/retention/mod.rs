@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use chrono_tz::Tz;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use pg_core::Reason;
 
 pub use self::rules::Retention;
 use self::rules::Rule;
@@ -138,11 +139,10 @@ impl<'a> StorePlan<'a> {
             .copied()
             .filter(|backup| backup.spec.store == store && is_ours(backup));
         let ours = History(ours.collect());
-        // Only originals are verified again, so they tell whether such a failure is over.
         let mut judged = History(ours.0.clone());
         judged
             .0
-            .retain(|backup| !backup.was_copied() || backup.failure_of_content().is_none());
+            .retain(|backup| !backup.was_copied() || says_something_of_its_store(backup));
         Self {
             newest: ours.last_success(),
             failed_verification: judged.failed_verification().map(|(backup, _)| backup),
@@ -209,6 +209,14 @@ impl<'a> StorePlan<'a> {
         }
         reasons
     }
+}
+
+/// False for a copy whose content failed, or that is gone. No schedule verifies copies, so that would
+/// stop the pruning for ever. The originals tell whether a fault of the content is over.
+fn says_something_of_its_store(copy: &Backup) -> bool {
+    let failure = copy.verification_failure();
+    let is_gone = failure.is_some_and(|failure| failure.reason == Reason::BackupNotFound);
+    !is_gone && copy.failure_of_content().is_none()
 }
 
 fn why_not_replaced(backup: &Backup, newest: Option<&Coverage>) -> String {
