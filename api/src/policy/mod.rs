@@ -179,6 +179,15 @@ impl BackupPolicy {
             return Err(Failure::new(Reason::InvalidConfiguration, cause, hint));
         }
 
+        let encryption = &self.spec.store.encryption;
+        let restores_to_verify = schedule.verify_every > 0 && schedule.verify_depth == Depth::Full;
+        if restores_to_verify && !encryption.recipients.is_empty() && encryption.identity.is_none()
+        {
+            let cause = "no verification could pass: the backups are encrypted, and there is no \
+                         private key";
+            let hint = "add --verify-quick, which checks only the hashes, or --identity-secret";
+            return Err(Failure::new(Reason::InvalidConfiguration, cause, hint));
+        }
         let backup = &schedule.backup;
         backup.selection.validate()?;
         backup.method.admit(&backup.selection, &backup.reading)?;

@@ -22,11 +22,11 @@ use crate::error::{Error, Result, retry_on_conflict};
 use crate::flags::object_name;
 use crate::install::controller::Controller;
 use crate::kubernetes::{Scope, Session};
-use crate::output;
 use crate::overwrite::{OverwriteFlag, suggest_overwrite};
 use crate::prompt::Confirmation;
 use crate::schedule::flags::ScheduleFlags;
 use crate::store::flags::{StoreFlags, spec_at};
+use crate::{output, terminal};
 
 const HELP: &str = "\
 Examples:
@@ -160,6 +160,12 @@ impl Create {
         super::print_change(session, &saved, outcome)?;
         if output::is_human_readable(session) {
             output::print(&output::describe::fields(&describe::settings(&saved)))?;
+        }
+        if !saved.spec.schedule.backup.selection.filter.is_empty() {
+            terminal::warn(
+                "with a filter, a connection counts as failing unless its --complete-filter \
+                 leaves out as much",
+            );
         }
         let describe = format!("policy describe {}", saved.name_any());
         output::suggest(session, &session.command_in(None, &describe));

@@ -1,11 +1,11 @@
 //! How a policy appears in `policy list` and `policy describe`.
 
 use kube::ResourceExt;
-use pg_api::policy::{MemberState, PolicyStatus};
+use pg_api::policy::{MemberState, PolicyBackup, PolicyStatus};
 use pg_api::schedule::Verify;
 use pg_api::store::BackupStoreSpec;
 use pg_api::{BackupPolicy, condition};
-use pg_core::store::StoreUrl;
+use pg_core::store::{StoreMode, StoreUrl};
 use pg_core::text;
 
 use crate::error::Result;
@@ -39,7 +39,10 @@ pub fn print_list(session: &Session, policies: &[BackupPolicy]) -> Result {
         let ready = condition::find_ready(&status.conditions);
         let mut row = vec![
             policy.name_any(),
-            ready.map(|ready| ready.reason.clone()).unwrap_or_default(),
+            match status.failing {
+                0 => ready.map(|ready| ready.reason.clone()).unwrap_or_default(),
+                _ => MemberState::Failing.to_string(),
+            },
         ];
         let counts = [
             status.namespaces,
@@ -136,6 +139,7 @@ pub fn settings(policy: &BackupPolicy) -> Vec<describe::Field> {
             },
         ),
         ("Store", store(&spec.store)),
+        ("Backs up", what_is_backed_up(&schedule.backup)),
         ("Cron", cron),
         ("Keeps", schedule.retention.describe()),
         ("Verifies", verification(verify.as_ref())),
@@ -154,7 +158,44 @@ fn store(spec: &BackupStoreSpec) -> String {
         (Some(secret), _) => format!("Secret {}", secret.name),
         (None, account) => format!("service account {}", account.as_deref().unwrap_or_default()),
     };
-    format!("{url}, with each namespace's {credentials}")
+    let mut parts = vec![format!("{url}, with each namespace's {credentials}")];
+    if !spec.encryption.recipients.is_empty() {
+        parts.push("encrypted".into());
+    }
+    if spec.mode == StoreMode::AppendOnly {
+        parts.push("append-only, so NOTHING IS PRUNED".into());
+    }
+    if let Some(seconds) = spec.minimum_age_seconds {
+        parts.push(format!(
+            "nothing younger than {} is deleted",
+            text::duration(seconds)
+        ));
+    }
+    parts.join("; ")
+}
+
+fn what_is_backed_up(backup: &PolicyBackup) -> String {
+    if !backup.method.is_logical() {
+        return "the whole server, as base backups".into();
+    }
+    let selection = &backup.selection;
+    let databases = if selection.all_databases {
+        "all databases".into()
+    } else if selection.databases.is_empty() {
+        "each connection's database".into()
+    } else {
+        text::some_quoted(selection.databases.iter().cloned())
+    };
+    let way = if backup.full {
+        "in full"
+    } else {
+        "incrementally"
+    };
+    if selection.filter.is_empty() {
+        return format!("{databases}, {way}");
+    }
+    let filter = selection.filter.flags();
+    format!("ONLY A PART of {databases}, {way}: {filter}")
 }
 
 pub fn summary(status: &PolicyStatus) -> String {

@@ -5,8 +5,9 @@ mod describe;
 mod replace;
 mod selector;
 
+use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{DeleteParams, ListParams};
-use kube::core::DeserializeGuard;
+use kube::core::{DeserializeGuard, SelectorExt};
 use kube::{Api, ResourceExt};
 use pg_api::names::LABEL_POLICY;
 use pg_api::{BackupPolicy, condition};
@@ -73,6 +74,19 @@ pub async fn list(session: &Session) -> Result<Vec<BackupPolicy>> {
         }
     }
     Ok(policies)
+}
+
+/// The name of a policy that applies in this namespace, as far as the user may know.
+pub async fn of_namespace(session: &Session) -> Option<String> {
+    let policies = list(session).await.ok().filter(|all| !all.is_empty())?;
+    let namespaces = Api::<Namespace>::all(session.client().ok()?);
+    let namespace = namespaces.get_metadata(&session.namespace).await.ok()?;
+    let applies = |policy: &&BackupPolicy| {
+        policy
+            .selector()
+            .is_ok_and(|selector| selector.matches(namespace.labels()))
+    };
+    policies.iter().find(applies).map(ResourceExt::name_any)
 }
 
 async fn get(session: &Session, name: Option<&str>) -> Result<BackupPolicy> {

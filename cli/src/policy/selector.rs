@@ -3,6 +3,9 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
 pub fn parse(typed: &str) -> Result<LabelSelector, String> {
+    if typed.contains('(') {
+        return Err("for `in` and `notin`, write the policy as YAML, with matchExpressions".into());
+    }
     let mut selector = LabelSelector::default();
     for term in typed.split(',').map(str::trim) {
         let (key, operator, value) = if let Some((key, value)) = term.split_once("!=") {

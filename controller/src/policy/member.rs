@@ -57,8 +57,8 @@ pub fn of(
         );
     };
     if !is_protected(tenant, connection, schedule) {
-        let message = "the policy's backups do not hold all of the database that the connection \
-                       points at now; kubectl pg status has the cause";
+        let message = "no backup of the policy protects it: the policy has a filter, its store has \
+                       moved, or the connection points at another database now";
         return member(
             MemberState::Failing,
             &Reason::BackupMissed.to_string(),
