@@ -7,6 +7,7 @@ use pg_core::text;
 use pg_manifests::VERSION;
 use serde_json::json;
 
+use crate::connection::notifications::undelivered;
 use crate::error::{Error, Result};
 use crate::install::controller::Controller;
 use crate::kubernetes::{Scope, Session};
@@ -109,6 +110,11 @@ pub async fn run(session: &Session) -> Result {
         let stores = report.request_checks::<BackupStore>().await?;
         report.wait_for_checks(connections).await?;
         report.wait_for_checks(stores).await?;
+        for connection in session.list::<PostgresConnection>().await? {
+            if let Some(note) = undelivered(&connection, &report.subject(&connection)) {
+                report.add(Finding::problem(&note.subject, note.message, note.hint))?;
+            }
+        }
     }
 
     let is_healthy = !findings::has_problem(&report.findings);

@@ -3,6 +3,7 @@
 pub mod complete_filter;
 mod describe;
 mod detect;
+pub mod notifications;
 pub mod secret;
 mod set;
 
@@ -13,7 +14,6 @@ use pg_api::connection::{
     AllowRestore, CaSecret, LoginKeys, LoginSecret, PostgresConnectionSpec, Replication,
     RestorePolicy, Tls,
 };
-use pg_api::notification::UrlKeys;
 use pg_api::verification::Verification;
 use pg_api::{BackupStore, PostgresConnection};
 use pg_core::options::{Check, MissingRoles};
@@ -27,12 +27,12 @@ use crate::flags::{number_in, object_name, one_of};
 use crate::kubernetes::Scope;
 use crate::kubernetes::Session;
 use crate::output::list::ListFlags;
+use crate::policy;
 use crate::set::Set;
 use crate::settings;
 use crate::settings::add::AddFlags;
 use crate::settings::check;
 use crate::settings::delete::Delete;
-use crate::terminal;
 
 /// A check is named after the start of its query.
 const CHECK_NAME_LENGTH: usize = 60;
@@ -188,7 +188,7 @@ impl Add {
         if let Some(secret) = SecretContents::read(session, &self.secret).await {
             detect::fill_in(&mut spec, &secret, &self.keys)?;
         }
-        check_notify_secret(session, self.notify_secret.as_deref()).await?;
+        notifications::check_secret(session, self.notify_secret.as_deref()).await?;
         let for_replication = spec
             .replication
             .iter_mut()
@@ -199,7 +199,10 @@ impl Add {
             }
         }
         let next = if !session.is_dry_run() && session.has_none::<BackupStore>().await {
-            session.create_command::<BackupStore>()
+            match policy::of_namespace(session).await {
+                Some(name) => session.command_in(None, &format!("policy describe {name}")),
+                None => session.create_command::<BackupStore>(),
+            }
         } else {
             session.command(&format!("backup create --connection {}", self.name))
         };
@@ -266,23 +269,6 @@ fn check_of(sql: &str) -> Check {
         sql: sql.into(),
         database: None,
     }
-}
-
-/// Otherwise the mistake would show only when there is something to tell.
-async fn check_notify_secret(session: &Session, name: Option<&str>) -> Result {
-    let Some(name) = name.filter(|_| !session.is_client_dry_run()) else {
-        return Ok(());
-    };
-    match SecretContents::read(session, name).await {
-        Some(secret) => drop(UrlKeys::among(
-            &Vec::from_iter(secret.values.into_keys()),
-            name,
-        )?),
-        None => terminal::warn(&format!(
-            "cannot read Secret {name:?}; nobody is told anything until it has the key webhook or ping"
-        )),
-    }
-    Ok(())
 }
 
 /// Without its login for replication, the archive would stop.

@@ -46,14 +46,20 @@ impl Settable for PostgresConnection {
         self.spec.validate()?;
         let loses_replication =
             before.spec.replication.is_some() && self.spec.replication.is_none();
-        Ok(loses_replication.then(|| {
-            "Without its login for replication, an archive of this connection STOPS.".into()
-        }))
+        let opts_out = before.spec.opt_out.is_none() && self.spec.opt_out.is_some();
+        let warning = if loses_replication {
+            "Without its login for replication, an archive of this connection STOPS."
+        } else if opts_out {
+            "Every policy STOPS its backups and its archive of this connection."
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(warning.into()))
     }
 }
 
 pub async fn run(mut set: Set<PostgresConnection>, session: &Session) -> Result {
-    super::check_notify_secret(session, set.changes["notifySecret"].as_str()).await?;
+    super::notifications::check_secret(session, set.changes["notifySecret"].as_str()).await?;
     // Another Secret may have other keys.
     for field in ["/secret", "/restore/secret", "/replication/secret"] {
         if let Some(login) = set.changes.pointer_mut(field)

@@ -4,7 +4,6 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::backup::last_of_another_server;
 use pg_api::cluster::SYNCHRONOUS;
-use pg_api::condition::NOTIFIED;
 use pg_api::health::{self, History};
 use pg_api::protection::Protection;
 use pg_api::{
@@ -15,6 +14,7 @@ use serde::Serialize;
 use super::failures::Failures;
 use super::gaps;
 use crate::backup::latest::warnings;
+use crate::connection::notifications::undelivered;
 use crate::kind::nightly_schedule_arguments;
 use crate::output::findings::{Finding, FormatCommand};
 
@@ -85,17 +85,15 @@ pub fn connection(
         failures.add_schedule(schedule, &backups, command);
     }
     findings.extend(failures.into_findings(&name));
-    findings.extend(undelivered_notice(connection));
+    findings.extend(undelivered(connection, &name));
     findings.extend(server_change(&name, &good, command));
     findings.extend(lost_rows(&name, last_good, &good));
     if needs_backups && next_run_at.is_none() {
-        findings.push(no_schedule(
-            &name,
-            &schedules,
-            &complete_schedules,
-            &store_flag,
-            command,
-        ));
+        let mut note = no_schedule(&name, &schedules, &complete_schedules, &store_flag, command);
+        if let Some(reason) = &connection.spec.opt_out {
+            note.message += &format!("; it has opted out of policies: {reason:?}");
+        }
+        findings.push(note);
     }
     if let Some(backup) = last_good
         && history.last_verified_at().is_none()
@@ -157,16 +155,6 @@ fn good_backups<'a>(protection: &Protection<'a>) -> History<'a> {
     let counted = protection.history.0.iter().copied();
     let not_counted = protection.passed_over.iter().map(|(backup, _)| *backup);
     History::new(counted.chain(not_counted).filter(|backup| backup.is_good()))
-}
-
-fn undelivered_notice(connection: &PostgresConnection) -> Option<Finding> {
-    let notified = condition::find(&connection.status.as_ref()?.conditions, NOTIFIED)?;
-    let failure = condition::failure(notified)?.within("its last notification was not delivered");
-    Some(Finding::note(
-        &connection.name_any(),
-        failure.cause,
-        failure.hint,
-    ))
 }
 
 fn lost_rows(connection: &str, last_good: Option<&Backup>, good: &History) -> Option<Finding> {

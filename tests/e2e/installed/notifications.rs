@@ -77,6 +77,17 @@ fn a_failed_verification_is_told() {
 #[ignore = "slow: make test-long runs it"]
 fn a_broken_endpoint_is_shown_and_tried_again_and_costs_no_backup() {
     let Scene { namespace, .. } = &Scene::new(1);
+    let add = |name: &str| {
+        namespace
+            .pg("connection add c --secret db --no-check --notify-secret")
+            .arg(name)
+    };
+    namespace.secret("typo", json!({"webhook": "hooks.example.com/5ecret"}));
+    add("typo").fails(&["is not an http:// or https:// URL"]);
+    add("absent")
+        .arg("--dry-run=server")
+        .ok()
+        .says(&["nobody is told anything"]);
     let receiver = Receiver::start(503);
     notify(namespace, &receiver);
     namespace

@@ -212,7 +212,7 @@ fn the_status_shows_who_fails_and_who_opted_out_and_a_teams_edit_is_undone() {
 
     server.create("absent", "");
     namespace
-        .pg("connection set db --opt-out")
+        .pg("connection set db --yes --opt-out")
         .arg("only a cache")
         .ok();
     policy.wait_for_state(&namespace, "OptedOut");
