@@ -177,7 +177,7 @@ impl Identities {
             Reason::WrongKey,
             format!("the backup is {encrypted}, and {given}"),
             "the Secret that the store names in spec.encryption.identity.name must hold one of \
-             the matching private keys; \
+             the matching private keys: kubectl pg store set STORE --identity-secret SECRET; \
              for pg-executor, give --identity FILE",
         )
     }

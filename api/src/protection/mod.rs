@@ -88,12 +88,14 @@ impl<'a> History<'a> {
 }
 
 impl Protection<'_> {
-    /// How many stores have the newest good backup.
+    /// How many stores have the newest good backup. An archive's base backups are not copied, so
+    /// they count only if there is no other.
     pub fn copies(&self) -> usize {
-        let Some(newest) = self.history.last_success() else {
+        let good = self.history.0.iter().filter(|backup| backup.is_good());
+        let not_of_an_archive = good.clone().find(|backup| backup.spec.archive.is_none());
+        let Some(newest) = not_of_an_archive.or(good.clone().next()) else {
             return 0;
         };
-        let good = self.history.0.iter().filter(|backup| backup.is_good());
         let copies = good.filter(|backup| backup.has_the_data_of(newest));
         let urls: HashSet<_> = copies.flat_map(|backup| backup.restorable_url()).collect();
         urls.len()

@@ -50,10 +50,32 @@ impl Delete {
         }
         self.confirmation.ask(session, &warning(&to_delete, &all))?;
         for backup in &to_delete {
-            delete(session, backup).await?;
+            match other_object_of(backup, &to_delete, &all) {
+                Some(other) => {
+                    session.delete(backup).await?;
+                    let outcome = format!("deleted; its data stays, as {:?}", other.name_any());
+                    output::changed(session, backup, &outcome)?;
+                }
+                None => delete(session, backup).await?,
+            }
         }
         Ok(())
     }
+}
+
+/// A copy that found its folder complete stands for the same data as the one that wrote it.
+fn other_object_of<'a>(
+    copy: &Backup,
+    to_delete: &[Backup],
+    all: &'a [Backup],
+) -> Option<&'a Backup> {
+    let url = copy.restorable_url().ok().filter(|_| copy.was_copied())?;
+    let stays = |other: &Backup| {
+        other.metadata.deletion_timestamp.is_none()
+            && to_delete.iter().all(|deleted| deleted.uid() != other.uid())
+    };
+    all.iter()
+        .find(|other| stays(other) && other.restorable_url() == Ok(url))
 }
 
 async fn check_deletable(session: &Session, backup: &Backup, restores: &[Restore]) -> Result {
@@ -99,6 +121,10 @@ fn warning(to_delete: &[Backup], all: &[Backup]) -> String {
             lines.push(format!("This deletes backup {name:?}, which has no data."));
             continue;
         };
+        if other_object_of(backup, to_delete, all).is_some() {
+            lines.push(format!("This deletes backup {name:?}, and not its data."));
+            continue;
+        }
         lines.push(format!(
             "This permanently deletes backup {name:?} and its data: {url}"
         ));

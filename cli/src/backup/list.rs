@@ -83,7 +83,7 @@ impl Row for Backup {
         } else if self.is_physical() {
             state += ":Base";
         }
-        if self.is_copy() {
+        if self.was_copied() {
             state += ":Copy";
         }
         vec![

@@ -76,7 +76,15 @@ impl Create {
 pub async fn admit_copies(session: &Session, from: &str, to: &str) -> Result {
     let from: BackupStore = session.get(from).await?;
     let to: BackupStore = session.get(to).await?;
-    Ok(from.admit_new_backups_copied_to(&to)?)
+    from.admit_new_backups_copied_to(&to)?;
+    if !from.spec.encryption.recipients.is_empty() && to.spec.encryption.identity.is_none() {
+        let set = format!("store set {} --identity-secret SECRET", to.name_any());
+        let set = session.command(&set);
+        terminal::warn(&format!(
+            "the copies are encrypted, so to restore one you need: {set}"
+        ));
+    }
+    Ok(())
 }
 
 /// What `--overwrite` writes in place of an existing schedule.

@@ -184,3 +184,54 @@ fn wrong_content_that_is_found_in_one_copy_counts_for_the_other_even_after_a_syn
         .pg("restore create --backup latest --database copy")
         .fails(&["no good"]);
 }
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn a_run_that_finds_no_bucket_has_the_store_checked_so_that_status_and_latest_know() {
+    let Scene {
+        namespace, bucket, ..
+    } = &Scene::new(1);
+    let second = Bucket::new();
+    namespace.store("second", &second.url(), "");
+    namespace
+        .kubectl("annotate pgstore/s3 kubectl-pg.dev/skip-check-")
+        .ok();
+    namespace.wait_for_condition("pgstore/s3", "Checked", "Succeeded");
+    namespace.pg("backup create b --store s3").ok();
+    namespace.pg("backup copy b --to second --name c").ok();
+    namespace.pg("backup copy b --to second --name again").ok();
+    namespace
+        .pg("backup delete again --yes")
+        .ok()
+        .says(&["its data stays"]);
+
+    mc(&format!("rb --force {}", bucket.url())).ok();
+    namespace
+        .pg("backup verify latest --quick")
+        .fails(&["does not exist"]);
+    namespace.wait_for_condition("pgstore/s3", "Checked", "BucketNotFound");
+    let status = namespace.pg("status -o json").exits_with(3).json();
+    assert_eq!(status["connections"][0]["copies"], 1, "{status}");
+    namespace.pg("backup verify latest --quick").ok();
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn a_copy_by_hand_ends_a_schedules_failure_to_copy() {
+    let Scene { namespace, .. } = &Scene::new(1);
+    let second = Bucket::new();
+    namespace.store("second", &second.url(), "");
+    namespace.keys("second", "wrong", "wrong");
+    namespace
+        .pg(&format!(
+            "schedule create s --cron {RARE} --store s3 --copy-to second"
+        ))
+        .ok();
+    namespace.pg("schedule run").ok();
+    namespace.wait_for_condition("pgschedule/s", "Copied", "StoreAccessDenied");
+    // A suspended schedule does not try again by itself.
+    namespace.pg("schedule suspend").ok();
+    namespace.root_keys("second");
+    namespace.pg("backup copy latest --to second").ok();
+    namespace.wait_for_condition("pgschedule/s", "Copied", "Succeeded");
+}

@@ -146,6 +146,7 @@ async fn summary(
     } else if total == 0
         // Keys that are confined to one namespace may not list the others.
         && let Ok(folders) = catalog.top_folders().await
+        && !folders.is_empty()
     {
         let folders = text::some_of(&folders);
         summary += &format!("; {catalog} has the folders: {folders}");
