@@ -54,8 +54,10 @@ spec: {{host: {server.NODE}, port: 5432, database: tiny, username: postgres, sec
 def wait_until_all_are_covered() -> None:
     while True:
         status = json.loads(shell("kubectl get pgpolicy/nightly -o json")).get("status", {})
-        if status.get("failing"):
-            raise SystemExit(f"a connection is failing: {status['connections'][0]}")
+        for member in status.get("connections", []):
+            # The node has no room for all the pods that may run at once, so some wait for it.
+            if member["state"] == "Failing" and member["reason"] != "Unschedulable":
+                raise SystemExit(f"a connection is failing: {member}")
         if status.get("covered") == NAMESPACES:
             return
         time.sleep(5)
