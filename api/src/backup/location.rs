@@ -90,4 +90,17 @@ mod tests {
         };
         assert_eq!(["a-b", "a", "b"].map(saved), [true, false, false]);
     }
+
+    #[test]
+    fn a_saved_copy_refers_to_the_folder_that_has_its_originals_name() {
+        let spec = BackupSpec {
+            connection: "db".into(),
+            ..Default::default()
+        };
+        let mut copy = Backup::new("night", spec).copy_to("second", "night-copy");
+        let folder = "n/db/20260101T000000Z-night-0123abcd";
+        copy.annotations_mut()
+            .insert(names::ANNOTATION_FOLDER.into(), folder.into());
+        assert_eq!(copy.folder(), Some(folder));
+    }
 }

@@ -372,3 +372,20 @@ proptest! {
         prop_assert_eq!(kept(&backups, retention, json!({}), restoring), kept_ages);
     }
 }
+
+#[test]
+fn only_damage_to_their_own_store_stops_the_pruning_of_copies() {
+    for (reason, is_pruned) in [
+        ("ContentDiffers", true),
+        ("BackupNotFound", true),
+        ("BackupDamaged", false),
+    ] {
+        let mut copies = good(&[1, 3]);
+        copies.push(backup(2, verified("False", reason)));
+        for copy in &mut copies {
+            copy.spec.copy_of = Some("original".into());
+        }
+        let kept = kept(&copies, json!({"keepLast": 1}), json!({}), None);
+        assert_eq!(kept == [1], is_pruned, "{reason}: {kept:?}");
+    }
+}

@@ -283,4 +283,21 @@ mod tests {
         assert_eq!(after(ChoreState::InProgress, 60), "wait");
         assert_eq!(after(ChoreState::InProgress, 61), "remove DeadlineExceeded");
     }
+
+    #[test]
+    fn it_waits_for_a_new_copy_into_its_folder_unless_that_waits_for_it() {
+        let old = Scenario::new().backup;
+        let mut original = old.clone();
+        original.metadata.name = Some("original".into());
+        original.spec.store = "first".into();
+        let mut copy = original.copy_to("s", "new");
+        assert!(old.is_being_copied_over(&[&original, &copy]));
+
+        let ready = json!({
+            "type": "Ready", "status": "False", "reason": "BackupNotReady", "message": "",
+            "lastTransitionTime": at(0),
+        });
+        copy.status = from_value(json!({"phase": "Pending", "conditions": [ready]})).unwrap();
+        assert!(!old.is_being_copied_over(&[&original, &copy]));
+    }
 }

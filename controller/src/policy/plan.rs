@@ -260,4 +260,19 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn an_archive_stays_while_no_connection_could_drop_its_slot() {
+        let opted_out = connection(json!({"optOut": "scratch data"}));
+        let archive = policy().archive(&opted_out).unwrap().unwrap();
+        for (connections, removed) in [(vec![&opted_out], 1), (vec![], 0)] {
+            let tenant = Tenant {
+                connections,
+                archives: vec![&archive],
+                ..Default::default()
+            };
+            let (_, archives) = tenant.leftovers(&policy(), true);
+            assert_eq!(archives.len(), removed);
+        }
+    }
 }
