@@ -95,20 +95,9 @@ impl BackupReader {
         &self,
         path: &str,
         expected: &Stored,
-        mut consume: impl AsyncFnMut(Bytes),
+        consume: impl AsyncFnMut(Bytes),
     ) -> Result<()> {
-        let Some(mut download) = self.folder.location.join(path).get().await? else {
-            return Err(missing(path));
-        };
-        let mut hasher = StreamHasher::default();
-        while let Some(piece) = download.body.try_next().await? {
-            hasher.update(&piece);
-            if hasher.bytes() > expected.bytes {
-                break;
-            }
-            consume(piece).await;
-        }
-        compare(path, &hasher.finish(), expected)
+        stream_checked(&self.folder, path, expected, consume).await
     }
 
     /// A database's table of contents, once it is known to list the same chunks as the manifest.
@@ -169,6 +158,27 @@ pub(crate) async fn read_checked(
     };
     compare(path, &Stored::of(&content), expected)?;
     Ok(content)
+}
+
+/// Passes an object on as it is stored, and then compares it with its hash.
+pub(crate) async fn stream_checked(
+    folder: &BackupFolder,
+    path: &str,
+    expected: &Stored,
+    mut consume: impl AsyncFnMut(Bytes),
+) -> Result<()> {
+    let Some(mut download) = folder.location.join(path).get().await? else {
+        return Err(missing(path));
+    };
+    let mut hasher = StreamHasher::default();
+    while let Some(piece) = download.body.try_next().await? {
+        hasher.update(&piece);
+        if hasher.bytes() > expected.bytes {
+            break;
+        }
+        consume(piece).await;
+    }
+    compare(path, &hasher.finish(), expected)
 }
 
 /// In our table of contents, each chunk is an entry with data. Each table is a `TABLE DATA` entry

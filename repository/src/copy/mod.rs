@@ -6,6 +6,7 @@
 mod original;
 mod transfer;
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use pg_core::{Failure, Reason, Result};
 use tokio::sync::Semaphore;
@@ -67,7 +68,8 @@ impl<'a> BackupCopy<'a> {
         futures::stream::iter(self.original.manifest.objects())
             .map(Ok)
             .try_for_each_concurrent(OBJECTS_AT_ONCE, async |(path, stored)| {
-                transfer::check(&self.folder, &path, stored, on_progress).await
+                let count = async |piece: Bytes| on_progress(piece.len() as i64);
+                reader::stream_checked(&self.folder, &path, stored, count).await
             })
             .await
     }

@@ -85,21 +85,3 @@ impl Transfer<'_> {
         store.complete_upload(upload, parts).await
     }
 }
-
-pub(super) async fn check(
-    folder: &BackupFolder,
-    path: &str,
-    expected: &Stored,
-    on_progress: OnProgress<'_>,
-) -> Result<()> {
-    let download = folder.location.join(path).get().await?;
-    let mut body = download.ok_or_else(|| missing(path))?.body;
-    let mut hasher = StreamHasher::default();
-    while hasher.bytes() <= expected.bytes
-        && let Some(piece) = body.try_next().await?
-    {
-        hasher.update(&piece);
-        on_progress(piece.len() as i64);
-    }
-    compare(path, &hasher.finish(), expected)
-}
