@@ -5,17 +5,16 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::condition::{self, Statement, VERIFIED};
-use pg_api::store::StoreMode;
-use pg_api::task::{Chore, Work};
+use pg_api::task::Chore;
 use pg_api::{Backup, BackupStore, Run};
 use pg_core::Failure;
 use serde_json::json;
 
+use super::mark::{self, Mark};
 use crate::caches::borrowed;
-use crate::chore::{ChoreJob, ChoreState};
+use crate::chore::ChoreState;
 use crate::context::Context;
 use crate::error::Result;
-use crate::events;
 
 const SHARED: &str = "the same bytes failed a verification in another store";
 /// The reason in a mark that takes a shared verdict back. A reader takes it for no verdict.
@@ -83,8 +82,7 @@ fn is_withdrawn(backup: &Backup, twins: &[&Backup]) -> bool {
 
 /// The reason of the mark that the backup's folder lacks, if this namespace may write it.
 pub fn missing_mark<'a>(backup: &'a Backup, store: &BackupStore) -> Option<&'a str> {
-    let may_write = store.spec.mode != StoreMode::ReadOnly && !backup.is_foreign();
-    if !may_write || backup.restorable_url().is_err() {
+    if !mark::may_write(backup, store) {
         return None;
     }
     let marked_at = backup.status.as_ref()?.shared_verdict_at.as_ref();
@@ -108,24 +106,15 @@ pub async fn write_mark(
         url: backup.restorable_url().unwrap_or_default().into(),
         reason: reason.into(),
     };
-    let job = ChoreJob {
-        parent_kind: Backup::NOUN,
-        parent: backup,
-        owner: store,
+    let mark = Mark {
+        subject: "its verdict",
         request_id: format!("{reason}/{at:?}"),
-        task: context.task(backup, &store.spec, Work::Chore(chore)),
+        chore,
     };
-    let state = job.start_or_poll(context).await?;
-    match &state {
-        ChoreState::InProgress => {}
-        ChoreState::Succeeded(_) => {
-            let status = at.map_or(json!({}), |at| json!({"sharedVerdictAt": at}));
-            context.apply_status(backup, "shared-mark", &status).await?;
-        }
-        ChoreState::Failed(failure) => {
-            let message = format!("cannot record its verdict in the bucket: {}", failure.cause);
-            events::publish(context, backup, &failure.reason.to_string(), &message).await;
-        }
+    let state = mark.write(backup, store, context).await?;
+    if matches!(state, ChoreState::Succeeded(_)) {
+        let status = at.map_or(json!({}), |at| json!({"sharedVerdictAt": at}));
+        context.apply_status(backup, "shared-mark", &status).await?;
     }
     Ok(state)
 }

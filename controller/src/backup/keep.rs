@@ -1,20 +1,18 @@
 //! The keep mark: a copy of a Backup's `spec.keep` in the bucket, where it survives the loss of the
 //! Kubernetes cluster.
 
-use pg_api::store::StoreMode;
-use pg_api::task::{Chore, Work};
-use pg_api::{Backup, BackupStore, Run};
+use pg_api::task::Chore;
+use pg_api::{Backup, BackupStore};
 use serde_json::json;
 
-use crate::chore::{ChoreJob, ChoreState};
+use super::mark::{self, Mark};
+use crate::chore::ChoreState;
 use crate::context::Context;
 use crate::error::Result;
-use crate::events;
 
 /// True if the mark in the bucket may differ from `spec.keep`, and this namespace may change it.
 pub fn is_mark_outdated(backup: &Backup, store: &BackupStore) -> bool {
-    let may_write = store.spec.mode != StoreMode::ReadOnly && !backup.is_foreign();
-    if !may_write || backup.restorable_url().is_err() {
+    if !mark::may_write(backup, store) {
         return false;
     }
     let status = backup.status.as_ref();
@@ -37,24 +35,15 @@ pub async fn write_mark(
     let url = backup.restorable_url().unwrap_or_default().to_owned();
     let keep = backup.spec.keep;
     let generation = backup.metadata.generation;
-    let job = ChoreJob {
-        parent_kind: Backup::NOUN,
-        parent: backup,
-        owner: store,
+    let mark = Mark {
+        subject: "spec.keep",
         request_id: format!("{generation:?}"),
-        task: context.task(backup, &store.spec, Work::Chore(Chore::Keep { url, keep })),
+        chore: Chore::Keep { url, keep },
     };
-    let state = job.start_or_poll(context).await?;
-    match &state {
-        ChoreState::InProgress => {}
-        ChoreState::Succeeded(_) => {
-            let status = json!({"keptInBucket": keep, "keptGeneration": generation});
-            context.apply_status(backup, "keep", &status).await?;
-        }
-        ChoreState::Failed(failure) => {
-            let message = format!("cannot record spec.keep in the bucket: {}", failure.cause);
-            events::publish(context, backup, &failure.reason.to_string(), &message).await;
-        }
+    let state = mark.write(backup, store, context).await?;
+    if matches!(state, ChoreState::Succeeded(_)) {
+        let status = json!({"keptInBucket": keep, "keptGeneration": generation});
+        context.apply_status(backup, "keep", &status).await?;
     }
     Ok(state)
 }

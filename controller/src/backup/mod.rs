@@ -5,6 +5,7 @@ mod copy;
 mod deletion;
 mod finalizer;
 mod keep;
+mod mark;
 
 use std::time::Duration;
 
