@@ -76,7 +76,8 @@ fn losses_of_store(before: &BackupStoreSpec, after: &BackupStoreSpec) -> Vec<Str
         } = store.clone();
         (provider, account, endpoint, bucket, prefix)
     };
-    let (old, new) = (&before.encryption, &after.encryption);
+    let old = &before.encryption;
+    let new = &after.encryption;
     let changes = [
         (
             place(before) != place(after),

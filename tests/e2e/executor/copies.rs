@@ -15,7 +15,8 @@ fn copy(backup: &str, to: &str) -> Cmd {
 #[test]
 fn a_killed_copy_is_no_backup_and_the_next_one_finishes_it() {
     let server = Postgres::start(18);
-    let (first, second) = (Bucket::new(), Bucket::new());
+    let first = Bucket::new();
+    let second = Bucket::new();
     let source = server.create("app", &noise("t", 1));
     let backup = first.backup_of(&source, "");
     for words in [&["PUT", "/data/"], &["PUT", "/manifest.json"]] {
@@ -39,7 +40,9 @@ fn a_killed_copy_is_no_backup_and_the_next_one_finishes_it() {
 #[test]
 fn damage_is_never_copied_and_a_copy_that_is_there_is_checked() {
     let server = Postgres::start(18);
-    let (first, second, third) = (Bucket::new(), Bucket::new(), Bucket::new());
+    let first = Bucket::new();
+    let second = Bucket::new();
+    let third = Bucket::new();
     let backup = first.backup_of(&server.create("app", &noise("t", 1)), "");
     let copied = copy(&backup, &second.url()).json();
     assert_eq!(copy(&backup, &second.url()).json()["wasThere"], true);
@@ -55,7 +58,8 @@ fn damage_is_never_copied_and_a_copy_that_is_there_is_checked() {
 #[ignore = "slow: make test-long runs it"]
 fn an_encrypted_backup_with_an_object_in_parts_goes_to_azure_and_back_without_its_key() {
     let server = Postgres::start(18);
-    let (first, second) = (Bucket::new(), Bucket::new());
+    let first = Bucket::new();
+    let second = Bucket::new();
     let azure = Service::azurite(LOOPBACK);
     let key = AgeKey::new();
     let of_32_megabytes = "SELECT lo_from_bytea(0,
@@ -81,7 +85,9 @@ fn an_encrypted_backup_with_an_object_in_parts_goes_to_azure_and_back_without_it
 #[ignore = "slow: make test-long runs it"]
 fn a_base_backup_is_copied_but_never_into_a_lineage_that_was_written_there() {
     let server = Postgres::start(18);
-    let (first, second, third) = (Bucket::new(), Bucket::new(), Bucket::new());
+    let first = Bucket::new();
+    let second = Bucket::new();
+    let third = Bucket::new();
     Ledger::create(&server).commit(&server);
     let base = first.base_of(&server);
     let copied = copy(&base, &second.url()).json();
