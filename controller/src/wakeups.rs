@@ -139,11 +139,13 @@ fn wake_copies_and_original(caches: &Caches, backup: &Backup) {
     if !backup.was_copied() && !has_verdict && !is_being_deleted {
         return;
     }
-    caches.backups.wake_where(|other| {
-        let is_related = other.has_the_data_of(backup)
+    let is_related = |other: &Backup| {
+        other.has_the_data_of(backup)
             || other.metadata.name == backup.spec.copy_of
-            || (other.is_copy() && !other.phase().is_final());
-        other.metadata.namespace == backup.metadata.namespace && is_related
+            || (other.is_copy() && !other.phase().is_final())
+    };
+    caches.backups.wake_where(|other| {
+        other.metadata.namespace == backup.metadata.namespace && is_related(other)
     });
 }
 

@@ -89,6 +89,9 @@ pub fn plan_of_copies<'a>(
     backups: &[&'a Backup],
     situation: &Situation,
 ) -> Vec<(&'a Backup, Vec<String>)> {
+    if schedule.spec.copy_to.is_none() {
+        return Vec::new();
+    }
     let all = || backups.iter().copied();
     let originals = History::new(all().filter(|backup| schedule.has_made(backup))).0;
     let newest_verified = originals

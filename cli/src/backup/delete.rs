@@ -43,7 +43,8 @@ impl Delete {
             to_delete.push(backup);
         }
         let all = session.list::<Backup>().await?;
-        let is_being_copied = |backup: &&Backup| backup.is_being_copied(&Vec::from_iter(&all));
+        let others = Vec::from_iter(&all);
+        let is_being_copied = |backup: &&Backup| backup.is_being_copied(&others);
         if let Some(backup) = to_delete.iter().find(is_being_copied) {
             let cause = format!("backup {:?} is being copied", backup.name_any());
             return Err(Error::new(cause, session.command("backup list")));

@@ -22,12 +22,12 @@ pub async fn reconcile(connection: &PostgresConnection, context: &Context) -> Re
         digest: spec.address_digest(),
         since: Time(connection.address_changed_at().min(update.now)),
     });
-    let task = check_task(connection, context);
+    let store = store_for_pods(connection, context);
+    let task = check_task(connection, &store, context);
     let wait = update
         .check_if_due(parent::CONNECTION, spec, task, context)
         .await?;
-    let outcome =
-        notification::reconcile(connection, store_for_pods(connection, context), context).await?;
+    let outcome = notification::reconcile(connection, store, context).await?;
     update.status.notifications = outcome.notifications;
     if connection.spec.notify_secret.is_none() {
         update
@@ -53,10 +53,9 @@ fn store_for_pods(connection: &PostgresConnection, context: &Context) -> BackupS
     store
 }
 
-fn check_task(connection: &PostgresConnection, context: &Context) -> Task {
-    let store = store_for_pods(connection, context);
+fn check_task(connection: &PostgresConnection, store: &BackupStoreSpec, context: &Context) -> Task {
     Task {
         connection: connection.spec.clone(),
-        ..context.task(connection, &store, Work::Chore(Chore::CheckConnection))
+        ..context.task(connection, store, Work::Chore(Chore::CheckConnection))
     }
 }
