@@ -246,6 +246,19 @@ impl Probe {
             .map_err(|error| error.to_string().into())
     }
 
+    /// For statements that cannot share a transaction. One timeout covers them all.
+    pub async fn execute_each(&mut self, statements: &[String]) -> Result {
+        let work = async |client: &Client| {
+            for statement in statements {
+                client.batch_execute(statement).await?;
+            }
+            Ok(())
+        };
+        self.with_session(work)
+            .await
+            .map_err(|error| error.to_string().into())
+    }
+
     pub async fn status(&mut self) -> Answer {
         match self.with_session(Status::query).await {
             Ok(status) => Answer::Status(status),

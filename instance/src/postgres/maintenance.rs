@@ -144,7 +144,7 @@ impl Postgres {
         }
         slots_result?;
 
-        self.undo_overrides()?;
+        self.undo_overrides().await?;
         let role_updater = self.program.role_updater.as_ref();
         if let Some(error) = role_updater.and_then(RoleUpdater::last_error) {
             return Err(

@@ -20,7 +20,7 @@ impl Postgres {
         }
         self.volume.check_for_data()?;
         // An error here must not end the agent. Maintenance tries again, and reports it.
-        self.undo_overrides().ok();
+        self.undo_overrides().await.ok();
         if matches!(self.server.mode, Mode::Standby | Mode::Primary) {
             self.observe_server().await?;
         }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use pg_api::cluster::record::Quorum;
+use postgres_protocol::escape::escape_identifier;
 
 use super::checkpointer::Checkpointer;
 use super::program::elapsed;
@@ -33,27 +34,45 @@ impl Postgres {
 
     /// Removes what ALTER SYSTEM must not set. This also runs while the server is down, because the
     /// file may be the only trace of what was in force before a crash.
-    pub(super) fn undo_overrides(&mut self) -> Result {
+    pub(super) async fn undo_overrides(&mut self) -> Result {
         if matches!(
             self.server.mode,
             Mode::PreparingData(_) | Mode::DataPrepared(_)
         ) {
             return Ok(());
         }
-        let overrides = Overrides::read()?;
-        if overrides.refused.is_empty() {
+        let found = self.read_overrides()?;
+        if found.refused.is_empty() {
             return Ok(());
         }
+        // Only the server can change the file without losing an ALTER SYSTEM of the same moment.
+        if matches!(self.server.mode, Mode::Standby | Mode::Primary) {
+            self.reset_in_the_server(&found.refused).await.ok();
+        }
+        self.program.is_reload_pending = true;
+        let left = self.read_overrides()?;
+        if left.refused.iter().any(|name| found.refused.contains(name)) {
+            left.remove_refused()?;
+        }
+        log(&format!(
+            "undid ALTER SYSTEM for {}, which the cluster depends on",
+            found.refused.join(", ")
+        ));
+        Ok(())
+    }
+
+    fn read_overrides(&mut self) -> Result<Overrides> {
+        let overrides = Overrides::read()?;
         if overrides.touches_the_quorum() && self.server.mode != Mode::Standby {
             self.note_a_lapse();
         }
-        overrides.remove_refused()?;
-        log(&format!(
-            "undid ALTER SYSTEM for {}, which the cluster depends on",
-            overrides.refused.join(", ")
-        ));
-        self.program.is_reload_pending = true;
-        Ok(())
+        Ok(overrides)
+    }
+
+    async fn reset_in_the_server(&mut self, names: &[String]) -> Result {
+        let reset = |name: &String| format!("ALTER SYSTEM RESET {}", escape_identifier(name));
+        let statements = Vec::from_iter(names.iter().map(reset));
+        self.probe.execute_each(&statements).await
     }
 
     /// Compares a primary's real synchronous_standby_names with what it should be.

@@ -63,6 +63,22 @@ fn switching_over_and_scaling_lose_no_commit_and_never_cut_off_the_primary() {
         });
     }
 
+    // A correction loses no setting that is written at the same moment.
+    let mut superuser = cluster.superuser(&cluster.pods()[0]);
+    let is_corrected = "SELECT count(*) = 0 FROM pg_file_settings WHERE name = 'fsync'";
+    let count_kept = "SELECT count(*) FROM pg_file_settings WHERE name LIKE 'kept.n%'";
+    let mut written = 0;
+    for _ in 0..5 {
+        superuser.sql("ALTER SYSTEM SET fsync = off");
+        while superuser.sql(is_corrected) != "t" {
+            written += 1;
+            superuser.sql(&format!("SET kept.n{written} = 1"));
+            superuser.sql(&format!("ALTER SYSTEM SET kept.n{written} = 1"));
+            assert!(written < 5000, "fsync = off was never corrected");
+        }
+    }
+    assert_eq!(superuser.sql(count_kept), written.to_string());
+
     // Commits wait for replicas again only once the checkpointer has read the corrected setting.
     // A busy checkpointer does not read it.
     namespace.wait_for_condition(&cluster.object, "Synchronous", "Quorum");
