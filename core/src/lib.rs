@@ -8,6 +8,7 @@ pub mod failure;
 pub mod login;
 pub mod names;
 pub mod options;
+pub mod patterns;
 pub mod postgres_url;
 pub mod progress;
 pub mod replaced;

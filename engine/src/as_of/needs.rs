@@ -4,12 +4,12 @@
 use std::collections::BTreeSet;
 
 use pg_core::options::RestoreOptions;
+use pg_core::patterns::Pattern;
 use pg_core::{Failure, Reason, Result, text};
 use pg_repository::format::physical::RelationFile;
 
 use crate::physical::recover::{FIRST_USER_OID, Files, LARGE_OBJECTS};
 use crate::postgres::errors::Doing;
-use crate::postgres::patterns::Pattern;
 use crate::postgres::{Server, Session};
 use crate::tracker::Tracker;
 

@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 
 use pg_core::options::Filter;
+use pg_core::patterns;
 use pg_core::{Failure, Reason, Result};
 
+use crate::postgres::Session;
 use crate::postgres::errors::Doing;
-use crate::postgres::{Session, patterns};
 
 const SCHEMAS: &str =
     "SELECT oid FROM pg_namespace WHERE nspname ~ $1 AND nspname !~ '^pg_|^information_schema$'";

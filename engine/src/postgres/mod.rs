@@ -5,7 +5,6 @@ pub mod errors;
 pub mod half_open;
 pub mod interruption;
 pub mod login;
-pub mod patterns;
 mod pooler;
 pub mod programs;
 pub mod replica;

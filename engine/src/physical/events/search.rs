@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use chrono::{DateTime, Utc};
 use pg_core::Result;
 use pg_core::event::Event;
+use pg_core::patterns::Pattern;
 use pg_repository::ConnectionFolder;
 use pg_repository::encryption::{Identities, Recipients};
 use pg_repository::format::physical::{Route, Window};
@@ -17,7 +18,6 @@ use crate::physical::records::Meaning;
 use crate::physical::recover::choice::{Archive, Choice, LATE_FLUSH};
 use crate::physical::recover::{Archives, Until};
 use crate::physical::times;
-use crate::postgres::patterns::Pattern;
 use crate::tracker::Tracker;
 
 /// They must fit a status, each with all its tables.

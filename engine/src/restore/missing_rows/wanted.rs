@@ -4,10 +4,11 @@
 use std::collections::BTreeMap;
 
 use pg_core::options::RowCondition;
+use pg_core::patterns;
 use pg_core::{Failure, Reason, Result, text};
 
+use crate::postgres::Session;
 use crate::postgres::errors::Doing;
-use crate::postgres::{Session, patterns};
 use crate::restore::live_rows::{self, Column, LiveRows, Table};
 
 /// It is about the row `staged`.

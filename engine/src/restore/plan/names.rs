@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use pg_core::patterns::{self, Pattern};
 use pg_core::{Failure, Reason, Result, text};
 use pg_repository::format::outline::Ids;
 
-use crate::postgres::patterns::{self, Pattern};
 use crate::postgres::sql;
 
 /// The name of a relation. For the name of a schema, `schema` is empty.

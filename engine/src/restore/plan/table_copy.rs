@@ -1,13 +1,14 @@
 //! The table of `--into`: another table's columns and rows, with none of its defaults, constraints,
 //! indexes or triggers.
 
+use pg_core::patterns;
 use pg_core::{Failure, Reason, Result};
 use pg_repository::format::outline::{Ids, Outline, RELATIONS};
 use pg_repository::format::toc::{Entry, Toc};
 
 use super::names::Name;
 use super::table_definition::merge_columns;
-use crate::postgres::{patterns, sql};
+use crate::postgres::sql;
 
 const MAX_NAME_BYTES: usize = 63;
 /// Bounds the search for parents, because a forged table of contents may have a circle.
