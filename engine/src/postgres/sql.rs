@@ -91,6 +91,53 @@ impl<'a> Statement<'a> {
         }
     }
 
+    /// The tokens `schema . name`.
+    pub fn qualified_name(&self, index: usize) -> Option<(String, String)> {
+        let name = self
+            .name(index + 2)
+            .filter(|_| self.token(index + 1) == Some("."))?;
+        Some((self.name(index)?, name))
+    }
+
+    pub fn token_count(&self) -> usize {
+        self.tokens.len()
+    }
+
+    /// The positions of those of the tokens that are inside no brackets of theirs. It ends with a
+    /// bracket that they did not open.
+    pub fn outermost(&self, tokens: Range<usize>) -> Vec<usize> {
+        let mut positions = Vec::new();
+        let mut depth = 0;
+        for at in tokens {
+            if depth == 0 {
+                positions.push(at);
+            }
+            match self.token(at) {
+                Some("(" | "[") => depth += 1,
+                Some(")" | "]") if depth == 0 => break,
+                Some(")" | "]") => depth -= 1,
+                _ => {}
+            }
+        }
+        positions
+    }
+
+    /// The tokens of each item between the bracket at `opening` and the one that closes it.
+    pub fn list(&self, opening: usize) -> Vec<Range<usize>> {
+        let mut items = Vec::new();
+        if self.token(opening) != Some("(") {
+            return items;
+        }
+        let mut start = opening + 1;
+        for at in self.outermost(start..self.token_count()) {
+            if matches!(self.token(at), Some("," | ")")) {
+                items.extend((start < at).then_some(start..at));
+                start = at + 1;
+            }
+        }
+        items
+    }
+
     /// The text of some of the tokens, with the original spaces between them.
     pub fn span(
         &self,
@@ -155,6 +202,16 @@ pub fn copy_columns(copy_statement: &str) -> String {
         return copy.span(opening + 1..closing).into();
     }
     String::new()
+}
+
+/// The same columns, without their quotes.
+pub fn copy_column_names(copy_statement: &str) -> Vec<String> {
+    let statements = statements(copy_statement);
+    let Some(copy) = statements.first() else {
+        return Vec::new();
+    };
+    let items = copy.position("(").into_iter().flat_map(|at| copy.list(at));
+    items.filter_map(|item| copy.name(item.start)).collect()
 }
 
 #[derive(Clone, Copy, PartialEq)]

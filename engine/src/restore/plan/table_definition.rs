@@ -30,7 +30,6 @@ pub struct Check {
 }
 
 /// One item of the statement's list: a column, or a constraint of the table.
-#[derive(Default)]
 struct Item {
     /// The positions of its tokens that are not inside brackets.
     tokens: Vec<usize>,
@@ -127,28 +126,15 @@ pub fn merge_columns(statements: &[String]) -> Vec<String> {
 }
 
 fn items(create: &Statement) -> Vec<Item> {
-    let mut items = Vec::new();
-    let mut item = Item::default();
-    let mut depth = 0;
-    for (at, token) in create.tokens().enumerate() {
-        if depth == 1 && matches!(token, "," | ")") {
-            item.end = at;
-            items.push(std::mem::take(&mut item));
-            if token == ")" {
-                break;
-            }
-            continue;
-        }
-        if depth == 1 {
-            item.tokens.push(at);
-        }
-        match token {
-            "(" | "[" => depth += 1,
-            ")" | "]" => depth -= 1,
-            _ => {}
-        }
-    }
-    items
+    let ranges = create
+        .position("(")
+        .into_iter()
+        .flat_map(|at| create.list(at));
+    let item = |range: Range<usize>| Item {
+        end: range.end,
+        tokens: create.outermost(range),
+    };
+    ranges.map(item).collect()
 }
 
 #[cfg(test)]
