@@ -69,6 +69,7 @@ pub enum Reason {
     OutsideWindow,
     WalDamaged,
     CannotUndo,
+    MaskRejected,
     InternalError,
     // These are problems of a PostgresCluster.
     NoPrimary,
