@@ -12,6 +12,7 @@ pub mod physical;
 pub mod postgres;
 mod reserved_names;
 pub mod restore;
+pub mod tables;
 pub mod tracker;
 pub mod undo;
 pub mod verify;

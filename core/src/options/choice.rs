@@ -14,6 +14,18 @@ pub struct DatabaseChoice {
 }
 
 impl DatabaseChoice {
+    /// The position in `available` of the named database, or else of the obvious one.
+    pub fn one(source: Option<String>, available: &[&str]) -> Result<usize, Failure> {
+        let choice = Self {
+            source,
+            ..Default::default()
+        };
+        let chosen = choice.resolve(available);
+        let chosen =
+            chosen.map_err(|failure| failure.with_hint("choose one with --source-database"))?;
+        Ok(chosen.first().map_or(0, |(position, _)| *position))
+    }
+
     /// Pairs of a position in `available` and the name to restore that database under.
     pub fn resolve(&self, available: &[&str]) -> Result<Vec<(usize, String)>, Failure> {
         if self.all {
