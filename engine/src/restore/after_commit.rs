@@ -52,7 +52,10 @@ impl DatabaseRestore<'_> {
     async fn try_to_add_pg_cron(&self) -> Result<i64> {
         let request = self.request;
         let mut contents = self.fetch().await?;
-        let entries = extensions::for_later(&contents.toc, &request.options);
+        let mut entries = extensions::for_later(&contents.toc, &request.options);
+        if let Some(mask) = self.mask {
+            entries.retain(|id| !mask.left_out.contains(id));
+        }
         if entries.is_empty() {
             return Ok(0);
         }

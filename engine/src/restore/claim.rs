@@ -115,7 +115,7 @@ impl Claim {
 
 /// Connects to the target database if it exists and is not to be replaced, and otherwise to a
 /// database from which it can be created.
-async fn connect(
+pub async fn connect(
     server: &Server,
     name: &str,
     options: &RestoreOptions,

@@ -7,12 +7,15 @@ use memchr::memmem;
 use pg_core::Result;
 use pg_core::options::RestoreOptions;
 use pg_core::progress::Commit;
+use pg_masking::RowMask;
 use pg_repository::BackupReader;
 use pg_repository::format::malformed;
 use pg_repository::format::manifest::{Database, Stored, Table};
 use pg_repository::format::toc::{Entry, Toc};
 
+use super::masking::DatabaseMask;
 use super::plan::{Environment, Purpose, Selection, extensions};
+use super::request::Request;
 use super::subscriptions;
 use crate::postgres::{Session, sql};
 
@@ -21,6 +24,7 @@ pub struct Contents<'a> {
     pub database: &'a Database,
     pub options: &'a RestoreOptions,
     pub purpose: Purpose,
+    pub mask: Option<&'a DatabaseMask>,
     pub toc: Toc,
     /// The encoding of the rows, and of the strings in `toc`.
     pub encoding: String,
@@ -36,9 +40,11 @@ impl<'a> Contents<'a> {
     pub async fn fetch(
         backup: &'a Arc<BackupReader>,
         database: &'a Database,
-        options: &'a RestoreOptions,
-        purpose: Purpose,
+        request: &'a Request,
+        mask: Option<&'a DatabaseMask>,
     ) -> Result<Self> {
+        let options = &request.options;
+        let purpose = request.purpose;
         let settings_path = database.paths().settings();
         let (mut toc, settings) = tokio::try_join!(
             backup.toc(database),
@@ -50,7 +56,7 @@ impl<'a> Contents<'a> {
         let Ok(settings) = String::from_utf8(settings) else {
             return Err(malformed(format!("{settings_path} is not UTF-8")));
         };
-        let subscription_warnings = if options.is_part() {
+        let subscription_warnings = if options.is_part() || mask.is_some() {
             Vec::new()
         } else {
             subscriptions::remove_slot_names(&mut toc)
@@ -66,6 +72,7 @@ impl<'a> Contents<'a> {
         }
         Ok(Self {
             purpose,
+            mask,
             environment: Arc::new(environment),
             backup,
             database,
@@ -102,10 +109,16 @@ impl<'a> Contents<'a> {
         all.filter(|table| self.selection.includes_rows_of(table))
     }
 
+    /// `None` only if the restore is not masked.
+    pub fn row_mask(&self, table: &Table) -> Result<Option<RowMask>> {
+        self.mask.map(|mask| mask.of_rows(table)).transpose()
+    }
+
     /// The large objects, if the backup has any and they are restored.
     pub fn large_objects(&self) -> Option<&'a Stored> {
         let stored = self.database.large_objects.as_ref()?;
-        self.selection.includes_large_objects().then_some(stored)
+        let is_restored = self.selection.includes_large_objects() && self.mask.is_none();
+        is_restored.then_some(stored)
     }
 
     pub fn bytes_to_move(&self) -> i64 {

@@ -13,6 +13,7 @@ use super::claim::Claim;
 use super::contents::Contents;
 use super::context::Context;
 use super::live_rows::RowWork;
+use super::masking::DatabaseMask;
 use super::objects::{SearchPaths, problems};
 use super::plan::{Purpose, Work};
 use super::request::Request;
@@ -31,6 +32,7 @@ pub struct DatabaseRestore<'a> {
     pub row_work: Option<&'a dyn RowWork>,
     pub backup: &'a Arc<BackupReader>,
     pub source: &'a Database,
+    pub mask: Option<&'a DatabaseMask>,
     /// The name of the target database.
     pub name: &'a str,
     pub tracker: &'a Arc<Tracker>,
@@ -109,8 +111,7 @@ impl<'a> DatabaseRestore<'a> {
     }
 
     pub async fn fetch(&self) -> Result<Contents<'a>> {
-        let request = self.request;
-        Contents::fetch(self.backup, self.source, &request.options, request.purpose).await
+        Contents::fetch(self.backup, self.source, self.request, self.mask).await
     }
 
     async fn plan(&self, is_retry: bool) -> Result<Planned<'a>> {
@@ -120,7 +121,10 @@ impl<'a> DatabaseRestore<'a> {
         if has_default_name {
             targets::default_name::check(&claim, &contents, self.tracker).await?;
         }
-        let plan = survey::plan(&claim, &contents).await?;
+        let mut plan = survey::plan(&claim, &contents).await?;
+        if let Some(mask) = self.mask {
+            plan.leave_out(&mask.left_out);
+        }
         if self.row_work.is_some() && matches!(plan.work, Work::Build) {
             let cause = format!("database {:?} has lost its other tables since", self.name);
             return Err(Failure::new(Reason::CannotUndo, cause, ""));

@@ -3,6 +3,7 @@
 
 use pg_core::options::RestoreOptions;
 use pg_core::{Failure, Result, names};
+use serde_json::json;
 
 use super::context::Context;
 use super::mark;
@@ -86,8 +87,13 @@ fn fingerprint(context: Context<'_>) -> String {
         ..contents.options.clone()
     };
     let database = contents.database;
-    let identity = serde_json::json!([database.snapshot_at, database.toc.sha256, options]);
-    names::digest(&identity.to_string(), 32)
+    let mut identity = vec![
+        json!(database.snapshot_at),
+        json!(database.toc.sha256),
+        json!(options),
+    ];
+    identity.extend(contents.mask.map(|mask| json!(mask.fingerprint)));
+    names::digest(&json!(identity).to_string(), 32)
 }
 
 /// Adds to a failure what has become of the database.

@@ -23,6 +23,7 @@ mod kept;
 mod live;
 pub(crate) mod live_rows;
 mod mark;
+pub mod masking;
 mod missing_rows;
 mod objects;
 mod pg_cron;
@@ -73,15 +74,22 @@ pub(crate) async fn run_with(
     let backup = Arc::new(backup.with_keys(request.identities.clone()));
 
     let chosen = choose_databases(&request, &backup)?;
+    let checking = Box::pin(masking::check(&request, &backup, &chosen, tracker));
+    let masks = tracker.unless_stopped(checking).await?;
     let mut restored = Restored::default();
+    for mask in masks.iter().flatten() {
+        restored.note_mask(mask);
+    }
     if let [(source, name)] = &chosen[..] {
         restored.source = Some((source.name.clone(), source.snapshot_at));
         if request.options.missing_rows {
-            let adding = missing_rows::run(&request, &backup, source, name, tracker);
-            return Ok(Restored {
-                source: restored.source,
-                ..Box::pin(adding).await?
-            });
+            let mask = masks[0].as_deref();
+            let adding = missing_rows::run(&request, &backup, source, name, mask, tracker);
+            let (rows, changes) = Box::pin(adding).await?;
+            restored.databases.push(name.clone());
+            restored.rows = rows;
+            restored.changes.extend(changes);
+            return Ok(restored);
         }
     }
     for (source, _) in &chosen {
@@ -94,13 +102,14 @@ pub(crate) async fn run_with(
     }
 
     let mut missing_rows = 0;
-    for (source, name) in &chosen {
+    for ((source, name), mask) in chosen.iter().zip(&masks) {
         tracker.database(Some(name));
         let restore = DatabaseRestore {
             request: &request,
             row_work,
             backup: &backup,
             source,
+            mask: mask.as_deref(),
             name,
             tracker,
         };

@@ -8,6 +8,7 @@ use pg_repository::BackupFolder;
 use pg_repository::encryption::Identities;
 
 use super::journal::Journal;
+use super::masking::Mask;
 use super::plan::Purpose;
 use crate::postgres::Server;
 
@@ -19,6 +20,7 @@ pub struct Request {
     pub databases: DatabaseChoice,
     pub options: RestoreOptions,
     pub roles: MissingRoles,
+    pub mask: Option<Arc<Mask>>,
     pub jobs: Option<usize>,
     pub identities: Identities,
     pub journal: Arc<Journal>,

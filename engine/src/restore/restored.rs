@@ -5,6 +5,8 @@ use pg_core::options::RestoreOptions;
 use pg_core::replaced::EarlierCopies;
 use pg_core::text;
 
+use super::masking::DatabaseMask;
+
 #[derive(Default)]
 pub struct Restored {
     pub databases: Vec<String>,
@@ -19,12 +21,22 @@ pub struct Restored {
     pub source: Option<(String, DateTime<Utc>)>,
     /// That time is the moment of a recovery, and so is always told.
     pub is_as_of: bool,
-    /// The plan, or what became of the rows of live tables.
+    pub is_masked: bool,
+    /// The plan, what is masked, or what became of the rows of live tables.
     pub changes: Vec<String>,
 }
 
 impl Restored {
     pub const ONLY_A_PLAN: &str = "this is only a plan, and nothing was changed";
+
+    pub(crate) fn note_mask(&mut self, mask: &DatabaseMask) {
+        self.is_masked = true;
+        for line in &mask.report {
+            if !self.changes.contains(line) {
+                self.changes.push(line.clone());
+            }
+        }
+    }
 
     pub fn summary(&self, options: &RestoreOptions) -> String {
         if options.plan {
@@ -50,6 +62,9 @@ impl Restored {
             let age = text::duration((Utc::now() - snapshot_at).num_seconds());
             let time = snapshot_at.format("%F %T UTC");
             summary += &format!(", from database {source:?} as it was {age} ago ({time})");
+        }
+        if self.is_masked {
+            summary += ", masked";
         }
         if self.skipped > 0 {
             summary += &format!("; skipped {}", text::count(self.skipped as i64, "object"));

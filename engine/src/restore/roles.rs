@@ -62,6 +62,9 @@ pub async fn find_missing(
     let backup = contents.backup;
     let script = backup.read(layout::ROLES, &backup.manifest.roles).await?;
     let script = match mode {
+        MissingRoles::Whole if contents.mask.is_some() => {
+            without_passwords(&String::from_utf8_lossy(&script))
+        }
         MissingRoles::Whole => String::from_utf8_lossy(&script).into_owned(),
         MissingRoles::NoLogin => String::new(),
     };
@@ -71,6 +74,14 @@ pub async fn find_missing(
     missing.extend(sql::statements(&script).iter().filter_map(created_role));
     missing.retain(|role| !existing.contains(role));
     Ok((missing, script))
+}
+
+fn without_passwords(script: &str) -> String {
+    let without = |statement: &Statement| match statement.position("PASSWORD") {
+        Some(at) => statement.replacing(at..at + 2, "") + ";\n",
+        None => format!("{};\n", statement.text()),
+    };
+    sql::statements(script).iter().map(without).collect()
 }
 
 fn created_role(statement: &Statement) -> Option<String> {

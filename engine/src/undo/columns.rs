@@ -309,6 +309,8 @@ impl Columns<'_> {
                 table.name
             )));
         };
+        let name = std::slice::from_ref(&column.name);
+        let mask = self.source.row_mask(&column.table, key.len() + 1, name)?;
         let mut staged = String::new();
         let mut old_key = String::new();
         for (part, _) in key {
@@ -336,7 +338,7 @@ impl Columns<'_> {
             sql::identifier(&column.name),
             column.table.name.in_sql()
         );
-        transfer::copy(self.source, &query, session, VALUES).await?;
+        transfer::copy(self.source, &query, mask.as_ref(), session, VALUES).await?;
         session
             .batch_execute(&format!("ANALYZE {VALUES}"))
             .await

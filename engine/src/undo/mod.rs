@@ -6,6 +6,7 @@
 
 mod accident;
 mod columns;
+mod masking;
 mod rows;
 mod source;
 mod transfer;
@@ -81,9 +82,10 @@ pub async fn run(request: Request, scratch: &Scratch, tracker: &Arc<Tracker>) ->
         Restored::ONLY_A_PLAN.into()
     } else {
         format!(
-            "restored {} in database {}",
+            "restored {} in database {}{}",
             text::count(restored.rows, "row"),
-            text::some_quoted(&restored.databases)
+            text::some_quoted(&restored.databases),
+            if restored.is_masked { ", masked" } else { "" }
         )
     };
     Ok(Undone { restored, summary })
@@ -138,18 +140,32 @@ async fn undo(
         let preparing = Work::prepare(&mut accident, &readable, request.options.plan, tracker);
         work = Some(tracker.unless_stopped(Box::pin(preparing)).await?);
     }
-    let row_work = work.as_ref().map(|work| work as &dyn RowWork);
+    let is_masked = request.mask.is_some();
+    if needs.is_some() || is_masked {
+        // Masking rules are checked against a backup, even if that needs none of the rows.
+        let only_the_schema = schema_of(&database);
+        let wanted = needs.as_ref().unwrap_or(&only_the_schema);
+        request.source = scratch
+            .back_up(&readable, wanted, &request, tracker)
+            .await?;
+    }
     let mut restored = Restored {
         databases: vec![database.clone()],
         ..Default::default()
     };
+    if is_masked && let Some(work) = &mut work {
+        let checking = Box::pin(masking::check(&request, &database, tracker));
+        let mask = tracker.unless_stopped(checking).await?;
+        let mask = mask.ok_or_else(|| Failure::internal("the backup has no database"))?;
+        restored.note_mask(&mask);
+        work.mask_with(mask);
+    }
+
+    let row_work = work.as_ref().map(|work| work as &dyn RowWork);
     if let Some(work) = row_work.filter(|_| request.options.plan || needs.is_none()) {
         restored.rows = live_rows::in_one_transaction(&request, &database, work, tracker).await?;
     }
-    if let Some(needs) = needs {
-        request.source = scratch
-            .back_up(&readable, &needs, &request, tracker)
-            .await?;
+    if needs.is_some() {
         restored = Box::pin(restore::run_with(request, row_work, tracker)).await?;
     }
     restored
@@ -173,14 +189,18 @@ async fn needs_of_restore(
     transaction: &Transaction,
     options: &RestoreOptions,
 ) -> Result<Needs> {
-    let databases = vec![transaction.database.clone()];
     if transaction.drops_database || options.is_part() {
+        let databases = vec![transaction.database.clone()];
         return Needs::of_options(&readable.server, databases, options).await;
     }
-    Ok(Needs {
-        databases,
+    Ok(schema_of(&transaction.database))
+}
+
+fn schema_of(database: &str) -> Needs {
+    Needs {
+        databases: vec![database.into()],
         tables: Some(BTreeSet::new()),
-    })
+    }
 }
 
 fn options_for_what_was_dropped(transaction: &Transaction, plan: bool) -> RestoreOptions {

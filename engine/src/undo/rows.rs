@@ -102,7 +102,15 @@ impl Rows<'_> {
                 continue;
             }
             let batch = rows.add(table, action).await?;
-            transfer::fill(source, &old_columns, rows.session, &batch, self.tracker).await?;
+            transfer::fill(
+                source,
+                old,
+                &old_columns,
+                rows.session,
+                &batch,
+                self.tracker,
+            )
+            .await?;
             if action != Action::Insert && has_moved {
                 self.find_by_key(rows.session, &batch).await?;
             }

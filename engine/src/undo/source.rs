@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::sync::Arc;
 
 use pg_core::Result;
+use pg_masking::RowMask;
 
 use super::accident::{Accident, cannot_undo};
+use super::masking;
 use super::versions::{Place, Step};
 use crate::as_of::needs::is_unlogged;
 use crate::physical::events::Effect;
 use crate::postgres::Session;
 use crate::postgres::errors::Doing;
 use crate::restore::live_rows::{Action, Table};
+use crate::restore::masking::DatabaseMask;
 
 const ACTION: &str = "look at the recovered tables";
 
@@ -39,6 +43,7 @@ impl Leaf {
 pub struct Source {
     pub session: Session,
     pub encoding: String,
+    pub mask: Option<Arc<DatabaseMask>>,
     pub roots: Vec<Table>,
     pub leaves: Vec<Leaf>,
     /// For each file of the rows' places, its place among the leaves.
@@ -89,6 +94,7 @@ impl Source {
                 .await?
                 .concat(),
             session,
+            mask: None,
             roots: roots.into_values().collect(),
             leaves,
             leaf_of_file,
@@ -97,6 +103,20 @@ impl Source {
         rows.sort_unstable_by_key(|row| (source.group_of(row), row.old));
         source.rows = rows;
         Ok(source)
+    }
+
+    /// For rows that have `other_fields`, and then these columns. `None` if nothing is masked.
+    pub fn row_mask(
+        &self,
+        table: &Table,
+        other_fields: usize,
+        columns: &[String],
+    ) -> Result<Option<RowMask>> {
+        let Some(mask) = &self.mask else {
+            return Ok(None);
+        };
+        let of_columns = masking::of_columns(mask, table, columns)?;
+        Ok(Some(of_columns.after_other_fields(other_fields)))
     }
 
     pub fn leaf(&self, place: Option<Place>) -> Option<&Leaf> {

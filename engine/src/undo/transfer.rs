@@ -5,20 +5,27 @@ use std::fmt::Write;
 use bytes::Bytes;
 use futures::{SinkExt, TryStreamExt};
 use pg_core::Result;
+use pg_masking::RowMask;
 
 use super::accident::cannot_undo;
 use super::source::Source;
 use super::versions::Step;
 use crate::postgres::errors::{Doing, failure_of_copy};
 use crate::postgres::{Session, sql};
-use crate::restore::live_rows::{Action, Batch, Column};
+use crate::restore::live_rows::{Action, Batch, Column, Table};
 use crate::tracker::Tracker;
 
 const ACTION: &str = "copy the old rows";
 const ROWS_IN_A_QUERY: usize = 50_000;
 
 /// Returns the number of rows.
-pub async fn copy(source: &Source, query: &str, live: &Session, table: &str) -> Result<i64> {
+pub async fn copy(
+    source: &Source,
+    query: &str,
+    mask: Option<&RowMask>,
+    live: &Session,
+    table: &str,
+) -> Result<i64> {
     let encoding = sql::literal(&source.encoding);
     let rows = source
         .session
@@ -29,7 +36,11 @@ pub async fn copy(source: &Source, query: &str, live: &Session, table: &str) -> 
         .copy_in::<_, Bytes>(&format!("COPY {table} FROM stdin (ENCODING {encoding})"))
         .await;
     let mut sink = std::pin::pin!(sink.doing(ACTION)?);
-    while let Some(row) = rows.try_next().await.doing(ACTION)? {
+    let mut masking = mask.and_then(|mask| mask.stream(u64::MAX));
+    while let Some(mut row) = rows.try_next().await.doing(ACTION)? {
+        if let Some(masking) = &mut masking {
+            row = masking.mask(&row)?.into();
+        }
         sink.feed(row).await.doing(ACTION)?;
     }
     let rows = sink.finish().await;
@@ -38,26 +49,30 @@ pub async fn copy(source: &Source, query: &str, live: &Session, table: &str) -> 
         .cast_signed())
 }
 
-/// `old_columns` are those of the batch, as the throwaway server names them.
+/// `old_table` and `old_columns` are those of the batch, as the throwaway server names them.
 pub async fn fill(
     source: &Source,
+    old_table: &Table,
     old_columns: &[&Column],
     live: &Session,
     batch: &Batch,
     tracker: &Tracker,
 ) -> Result<()> {
     let root = batch.table.oid;
+    let old_columns = old_columns.iter().take(batch.columns().len());
     let values: String = old_columns
-        .iter()
-        .take(batch.columns().len())
+        .clone()
         .map(|column| format!(", t.{}", column.in_sql()))
         .collect();
+    let names = Vec::from_iter(old_columns.map(|column| column.name.clone()));
+    let mask = source.row_mask(old_table, 1 + new_version(batch.action).len(), &names)?;
+    let mask = mask.as_ref();
     let mut copied = 0;
     let same_leaf = |a: &Step, b: &Step| a.old.map(|old| old.file) == b.old.map(|old| old.file);
     let of_leaves = source.rows(root, batch.action).chunk_by(same_leaf);
     for rows in of_leaves.flat_map(|rows| rows.chunks(ROWS_IN_A_QUERY)) {
         let query = query_by_places(source, rows, batch.action, copied, &values);
-        if copy(source, &query, live, &batch.stage).await? != rows.len() as i64 {
+        if copy(source, &query, mask, live, &batch.stage).await? != rows.len() as i64 {
             return Err(cannot_undo(format!(
                 "the recovered server lacks rows of {} that the WAL names",
                 batch.table.name
@@ -72,9 +87,17 @@ pub async fn fill(
             "SELECT {copied} + row_number() OVER (){values} FROM ONLY {} t",
             leaf.in_sql
         );
-        copied += copy(source, &query, live, &batch.stage).await?;
+        copied += copy(source, &query, mask, live, &batch.stage).await?;
     }
     Ok(())
+}
+
+/// The fields of a batch between a row's number and its values.
+fn new_version(action: Action) -> &'static [&'static str] {
+    match action {
+        Action::Insert => &[],
+        _ => &["new_table", "new_tid", "new_xid", "may_change_key"],
+    }
 }
 
 /// All the rows must have their old places in one leaf. The query has only numbers from the WAL.
@@ -108,11 +131,10 @@ fn query_by_places(
             );
         }
     }
-    let new_version = if action == Action::Insert {
-        ""
-    } else {
-        ", p.new_table, p.new_tid, p.new_xid, p.may_change_key"
-    };
+    let new_version: String = new_version(action)
+        .iter()
+        .map(|field| format!(", p.{field}"))
+        .collect();
     let old_version = match source.leaf(rows[0].old) {
         Some(leaf) => format!("JOIN ONLY {} t ON t.ctid = p.old_tid", leaf.in_sql),
         None => String::new(),

@@ -16,6 +16,7 @@ use crate::physical::throwaway::Readable;
 use crate::postgres::Session;
 use crate::postgres::errors::Doing;
 use crate::restore::live_rows::{RowWork, Tense};
+use crate::restore::masking::DatabaseMask;
 use crate::tracker::Tracker;
 
 const ACTION: &str = "look at the live server";
@@ -53,6 +54,10 @@ impl<'a> Work<'a> {
             tracker,
             changes: Mutex::default(),
         })
+    }
+
+    pub fn mask_with(&mut self, mask: Arc<DatabaseMask>) {
+        self.source.mask = Some(mask);
     }
 
     pub fn into_changes(self) -> Vec<String> {

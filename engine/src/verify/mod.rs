@@ -78,6 +78,7 @@ async fn restore_and_check(request: Request<'_>, tracker: &Arc<Tracker>) -> Resu
         ..Default::default()
     };
     let request = restore::Request {
+        mask: None,
         purpose: restore::Purpose::Verification,
         source,
         server: server.clone(),

@@ -87,6 +87,7 @@ pub fn request(
         databases: spec.choice(),
         options: spec.manner.clone(),
         roles: task.connection.restore.roles,
+        mask: None,
         jobs: spec.run.jobs.map(|jobs| jobs as usize),
         identities: store::identities(&task.store)?,
         journal: reporter.journal(),

@@ -1,6 +1,7 @@
 //! The executor's own commands, for disasters, benchmarks and fast tests.
 
 mod arguments;
+mod mask;
 mod physical;
 mod restore;
 
@@ -28,6 +29,8 @@ pub enum Command {
     Backup(Backup),
     /// Restore a backup, or a part of it. It never asks to confirm, not even with --replace.
     Restore(restore::Restore),
+    /// Print a draft of masking rules for a backup.
+    MaskDraft(mask::MaskDraft),
     /// List the transactions in an archive that dropped or changed much.
     History(physical::History),
     /// Take back one of those transactions. It never asks to confirm.
@@ -84,6 +87,10 @@ pub struct Backup {
 
 /// `patience` is how long to wait for S3 or PostgreSQL when it stops answering.
 pub async fn run(command: Command, patience: Duration) -> Result<()> {
+    // It prints YAML, and every other command prints JSON.
+    if let Command::MaskDraft(draft) = command {
+        return draft.run(patience).await;
+    }
     let tracker = &Arc::new(Tracker::default());
     let work = async {
         match command {
@@ -91,6 +98,7 @@ pub async fn run(command: Command, patience: Duration) -> Result<()> {
             Command::Restore(arguments) => {
                 Box::pin(restore::restore(arguments, patience, tracker)).await
             }
+            Command::MaskDraft(_) => Ok(Value::Null),
             Command::History(arguments) => {
                 tracker
                     .unless_stopped(physical::history(arguments, patience, tracker))

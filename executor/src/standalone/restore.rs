@@ -19,6 +19,7 @@ use pg_repository::format::physical::Lsn;
 use serde_json::{Value, json};
 
 use super::arguments::{Jobs, Keys, in_a_bucket_or_on_disk, server};
+use super::mask::MaskFlags;
 
 #[derive(clap::Args)]
 pub struct Restore {
@@ -74,6 +75,8 @@ struct Common {
     #[arg(long, value_name = "FOLDER")]
     scratch: Option<PathBuf>,
     #[command(flatten)]
+    mask: MaskFlags,
+    #[command(flatten)]
     keys: Keys,
     #[command(flatten)]
     jobs: Jobs,
@@ -91,6 +94,7 @@ impl Common {
             },
             server,
             roles: self.roles,
+            mask: self.mask.read()?,
             options: RestoreOptions::default(),
             identities: self.keys.read()?,
             journal: Arc::default(),

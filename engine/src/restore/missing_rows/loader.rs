@@ -64,7 +64,7 @@ impl Loader<'_> {
                 .await
                 .doing(&action)?;
             for chunk in part.table.chunks() {
-                self.copy(session, chunk, &action).await?;
+                self.copy(session, part, chunk, &action).await?;
                 let statement = self.take_missing(wanted, rows_before);
                 let counts = session
                     .query_one(&statement, &parameters)
@@ -99,7 +99,13 @@ impl Loader<'_> {
         )
     }
 
-    async fn copy(&self, session: &Session, chunk: &Chunk, action: &str) -> Result<()> {
+    async fn copy(
+        &self,
+        session: &Session,
+        part: &Source<'_>,
+        chunk: &Chunk,
+        action: &str,
+    ) -> Result<()> {
         let contents = self.contents;
         let path = contents.database.paths().chunk(chunk.file);
         let content = contents.backup.read(&path, &chunk.stored).await?;
@@ -113,8 +119,13 @@ impl Loader<'_> {
                 .await
                 .doing(action)?
         );
+        let text_bytes = chunk.text_bytes.unsigned_abs();
+        let mut masking = part.mask.as_ref().and_then(|mask| mask.stream(text_bytes));
         for piece in chunk::into_pieces(content) {
-            let piece = piece.map_err(|error| malformed(format!("{path}: {error}")))?;
+            let mut piece = piece.map_err(|error| malformed(format!("{path}: {error}")))?;
+            if let Some(masking) = &mut masking {
+                piece = masking.mask(&piece)?;
+            }
             sink.send(piece.into()).await.doing(action)?;
         }
         let rows = sink.finish().await;

@@ -19,31 +19,29 @@ use self::wanted::Wanted;
 use super::contents::Contents;
 use super::environment::set_lc_monetary;
 use super::live_rows::{self, Action, ForeignKey, LiveRows, RowWork, Table, Tally, Tense};
+use super::masking::DatabaseMask;
 use super::request::Request;
-use super::restored::Restored;
 use crate::postgres::Session;
 use crate::tracker::Tracker;
 
+/// Returns the number of rows that were added, and what became of each table's.
 pub async fn run(
     request: &Request,
     backup: &Arc<BackupReader>,
     source: &Database,
     name: &str,
+    mask: Option<&DatabaseMask>,
     tracker: &Tracker,
-) -> Result<Restored> {
-    let fetching = Contents::fetch(backup, source, &request.options, request.purpose);
+) -> Result<(i64, Vec<String>)> {
+    let fetching = Contents::fetch(backup, source, request, mask);
     let work = MissingRows {
         contents: tracker.unless_stopped(fetching).await?,
         tracker,
         changes: Mutex::default(),
     };
     let rows = live_rows::in_one_transaction(request, name, &work, tracker).await?;
-    Ok(Restored {
-        databases: vec![name.into()],
-        rows,
-        changes: std::mem::take(&mut lock(&work.changes)),
-        ..Default::default()
-    })
+    let changes = std::mem::take(&mut *lock(&work.changes));
+    Ok((rows, changes))
 }
 
 struct MissingRows<'a> {
@@ -108,6 +106,7 @@ impl MissingRows<'_> {
                 self.refuse_or_warn(cause, "get all its rows with --table T --into NAME")?;
                 continue;
             }
+            wanted::refuse_masked_columns(&table, conditions, loader.parts)?;
             let wanted = Wanted::with_values(rows.session, &table, conditions).await?;
             matching += loader
                 .load(rows.session, &wanted, |source| source.is_chosen)

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pg_core::Result;
+use pg_masking::RowMask;
 use pg_repository::format::layout;
 use pg_repository::format::manifest::Table;
 use pg_repository::format::outline::{Ids, Outline};
@@ -27,6 +28,7 @@ pub struct Source<'a> {
     pub columns: Vec<String>,
     /// False if it is read only for children.
     pub is_chosen: bool,
+    pub mask: Option<RowMask>,
 }
 
 #[derive(Default)]
@@ -77,14 +79,25 @@ impl<'a> Sources<'a> {
             let (Some(oid), Some(chunk)) = (live.get(&id), table.chunks().next()) else {
                 continue;
             };
+            if contents
+                .mask
+                .is_some_and(|mask| mask.left_out.contains(&table.entry))
+            {
+                if chosen.contains_key(&id) {
+                    let cause = format!("the masking rules leave {} empty", table.label());
+                    sources.obstacles.push((cause, "leave that table out"));
+                }
+                continue;
+            }
             let statement = statements.get(layout::chunk_in_toc(chunk.file).as_bytes());
             let statement = contents
                 .text(session, statement.copied().unwrap_or_default())
                 .await?;
             sources.by_live_table.entry(*oid).or_default().push(Source {
                 table,
-                columns: column_names(&statement),
+                columns: sql::copy_column_names(&statement),
                 is_chosen: chosen.contains_key(&id),
+                mask: contents.row_mask(table)?,
             });
         }
         Ok(sources)
@@ -126,13 +139,4 @@ async fn live_tables(
         }
     }
     Ok(live)
-}
-
-fn column_names(copy_statement: &str) -> Vec<String> {
-    let list = sql::copy_columns(copy_statement);
-    let statements = sql::statements(&list);
-    let names = statements
-        .iter()
-        .flat_map(|list| (0..).step_by(2).map_while(|place| list.name(place)));
-    names.collect()
 }

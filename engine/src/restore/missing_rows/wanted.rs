@@ -7,6 +7,7 @@ use pg_core::options::RowCondition;
 use pg_core::patterns;
 use pg_core::{Failure, Reason, Result, text};
 
+use super::sources::Source;
 use crate::postgres::Session;
 use crate::postgres::errors::Doing;
 use crate::restore::live_rows::{self, Column, LiveRows, Table};
@@ -86,6 +87,29 @@ impl Wanted {
             parameters: Vec::new(),
         }
     }
+}
+
+/// The server would be sent a real value, and would compare it with masked ones.
+pub fn refuse_masked_columns(
+    table: &Table,
+    conditions: &[RowCondition],
+    parts: &[Source],
+) -> Result<()> {
+    for condition in conditions {
+        let name = &find_column(table, &condition.column)?.name;
+        let mut masks = parts.iter().filter_map(|part| part.mask.as_ref());
+        if masks.any(|mask| mask.masks(name)) {
+            return Err(Failure::new(
+                Reason::MaskRejected,
+                format!(
+                    "column {name:?} of {} is masked, so --where cannot use it",
+                    table.name
+                ),
+                "choose the rows by a column that is kept, such as their id",
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// As it is typed, and then as SQL would read it.

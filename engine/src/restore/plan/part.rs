@@ -57,14 +57,18 @@ impl Plan {
         plan.without_excluded_extensions(toc, options)
     }
 
+    pub fn leave_out(&mut self, entries: &Ids) {
+        if let Work::Add(addition) = &mut self.work {
+            addition.order.remove(entries);
+        }
+        self.selection.leave_out(entries.clone());
+    }
+
     fn without_excluded_extensions(mut self, toc: &Toc, options: &RestoreOptions) -> Self {
         let names = &options.exclude_extensions;
         if !names.is_empty() {
             let (entries, warnings) = extensions::excluded(toc, &Outline::new(toc), names);
-            if let Work::Add(addition) = &mut self.work {
-                addition.order.remove(&entries);
-            }
-            self.selection.leave_out(entries);
+            self.leave_out(&entries);
             self.warnings.extend(warnings);
         }
         self

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use pg_core::sync::lock;
 use pg_core::{Failure, Result};
+use pg_masking::RowMask;
 use pg_repository::format::manifest::{Chunk, Table};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_postgres::Error;
@@ -20,6 +21,7 @@ pub struct Load<'a> {
     /// The table that gets the rows, quoted for SQL.
     pub name: String,
     pub statement: String,
+    pub mask: Option<RowMask>,
 }
 
 /// When a table is loaded.
@@ -71,6 +73,7 @@ impl<'a> Transfer<'a> {
                 trial,
                 merges_rows: load.table.extension,
                 caller,
+                mask: load.mask,
                 loaded_files: Mutex::default(),
                 refusal: Mutex::default(),
             }),
@@ -125,6 +128,7 @@ pub struct Destination {
     /// the server does not count such a row.
     pub merges_rows: bool,
     pub caller: Option<Caller>,
+    pub mask: Option<RowMask>,
     loaded_files: Mutex<HashSet<u64>>,
     refusal: Mutex<Option<Error>>,
 }

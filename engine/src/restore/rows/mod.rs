@@ -44,6 +44,7 @@ pub async fn loads(context: Context<'_>) -> Result<Vec<Load<'_>>> {
             table,
             name: sql::qualified(&table.schema, &table.name),
             statement: contents.text(&context.claim.session, statement).await?,
+            mask: contents.row_mask(table)?,
         });
     }
     Ok(loads)

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use pg_core::Result;
+use pg_masking::RowStream;
 use pg_repository::format::{chunk, malformed};
 
 use super::batch::Batch;
@@ -18,8 +19,8 @@ pub trait Stage: Send {
     fn finish(&mut self, copied_rows: u64) -> Result<()>;
 }
 
-/// The stages that a batch's text passes through, in order. These two count the original bytes, so
-/// a stage that changes the text goes after them.
+/// The stages that a batch's text passes through, in order. The first two count the original
+/// bytes, so masking comes after them.
 pub fn for_batch(batch: &Batch, tracker: &Arc<Tracker>) -> Vec<Box<dyn Stage>> {
     let size_check = SizeCheck {
         origin: batch.origin.clone(),
@@ -34,7 +35,22 @@ pub fn for_batch(batch: &Batch, tracker: &Arc<Tracker>) -> Vec<Box<dyn Stage>> {
         bytes_left: batch.text_bytes,
         unconfirmed_bytes: 0,
     };
-    vec![Box::new(size_check), Box::new(progress)]
+    let mut stages: Vec<Box<dyn Stage>> = vec![Box::new(size_check), Box::new(progress)];
+    let mask = batch.destination.mask.as_ref();
+    if let Some(masking) = mask.and_then(|mask| mask.stream(batch.text_bytes.unsigned_abs())) {
+        stages.push(Box::new(masking));
+    }
+    stages
+}
+
+impl Stage for RowStream {
+    fn pass(&mut self, piece: Vec<u8>) -> Result<Vec<u8>> {
+        self.mask(&piece)
+    }
+
+    fn finish(&mut self, _copied_rows: u64) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Checks that a batch has the rows that the manifest records, and no more text.
