@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::condition::SettingsStatus;
+use crate::mask::Mask;
 use crate::names::{self, OBJECT_NAME, SECRET_KEY};
 pub use crate::released::in_connection::*;
 use crate::verification::Verification;
@@ -219,6 +220,10 @@ pub struct RestorePolicy {
     /// its username and password are read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<LoginSecret>,
+    /// Rules that mask personal data in every restore into this connection. A column that has no
+    /// rule fails the restore.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mask: Option<Mask>,
 }
 
 #[derive(

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.contents) != has(self.history)",
-    "message": "ask for either contents or history"
+    "rule": "[has(self.contents), has(self.history), has(self.tables)].exists_one(asked, asked)",
+    "message": "ask for one of contents, history and tables"
 }]))]
 pub struct Inspection {
     /// List the objects of a logical backup.
@@ -18,6 +18,20 @@ pub struct Inspection {
     /// List the events in the archive that a base backup belongs to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<HistoryQuery>,
+    /// Describe the tables of a logical backup, for a draft of masking rules.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tables: Option<TablesQuery>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TablesQuery {
+    /// The database that has them.
+    #[schemars(length(min = 1, max = 63))]
+    pub database: String,
+    /// How many bytes of the answer to pass over.
+    #[serde(default)]
+    #[schemars(range(min = 0, max = i32::MAX))]
+    pub offset: i32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,6 +76,9 @@ pub struct Findings {
     /// The events, newest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<Event>,
-    /// How many further objects, or older events, did not fit.
+    /// The description of the tables, from the offset on. Only the plugin can read it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub tables: String,
+    /// How many further objects, bytes, or older events did not fit.
     pub more: i64,
 }

@@ -20,6 +20,7 @@ pub mod health;
 mod history;
 pub mod image;
 pub mod inspection;
+pub mod mask;
 pub mod names;
 pub mod notification;
 pub mod object;

@@ -26,6 +26,7 @@ pub fn of_jobs(role: &str) -> Vec<PolicyRule> {
     } else {
         vec![
             rule(GROUP, &["backups", "restores"], &["get"]),
+            rule(GROUP, &["postgresconnections"], &["get"]),
             rule(GROUP, &["backups/status", "restores/status"], &["patch"]),
             rule(GROUP, &["walarchives"], &["get", "list", "watch"]),
             rule(GROUP, &["walarchives/status"], &["patch"]),

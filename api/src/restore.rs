@@ -171,7 +171,8 @@ pub struct RestoreStatus {
     /// The objects that could not be created. At most 200 are listed, and the log has all of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<Skipped>,
-    /// With `plan`, what the restore would do. Otherwise, what it did to the rows of live tables.
+    /// With `plan`, what the restore would do. Otherwise, what it masked, and what it did to the
+    /// rows of live tables.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<String>,
     /// The answer to `target.inspect`.

@@ -15,6 +15,9 @@ use crate::verification::Depth;
 
 /// The environment variable that carries the task, as JSON.
 pub const VARIABLE: &str = "PG_EXECUTOR_TASK";
+/// A masked restore has this variable instead, so that an executor from before masking cannot run
+/// it.
+pub const MASKED_VARIABLE: &str = "PG_EXECUTOR_MASKED_TASK";
 
 /// The exit code of an executor that was stopped from outside. Another pod may continue its work.
 pub const INTERRUPTED: u8 = 75;
@@ -32,6 +35,7 @@ pub mod mounts {
     pub const SOURCE_STORE_CA: &str = "/var/run/kubectl-pg/source-store-ca";
     pub const NOTIFY: &str = "/var/run/kubectl-pg/notify";
     pub const IDENTITY: &str = "/var/run/kubectl-pg/identity";
+    pub const MASK_KEY: &str = "/var/run/kubectl-pg/mask-key";
     pub const REPLICATION_LOGIN: &str = "/var/run/kubectl-pg/replication-login";
 
     /// The volume of a throwaway server. For a base backup, the executor has it too.
@@ -54,6 +58,10 @@ pub struct Task {
     pub installation: String,
     pub connection: PostgresConnectionSpec,
     pub store: BackupStoreSpec,
+    /// The connection whose masking rules apply. The executor reads them from the API server,
+    /// because they may not fit into a variable.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub masked_by: Option<String>,
     pub work: Work,
 }
 
@@ -243,8 +251,20 @@ impl Task {
             .find_map(|store| store.service_account_name.as_deref())
     }
 
+    pub fn variable_name(&self) -> &'static str {
+        match self.masked_by {
+            Some(_) => MASKED_VARIABLE,
+            None => VARIABLE,
+        }
+    }
+
     pub fn to_variable(&self) -> String {
-        to_variable(self)
+        let mut task = self.clone();
+        if let Some(mask) = &mut task.connection.restore.mask {
+            mask.rules = None;
+            mask.compressed_rules = None;
+        }
+        to_variable(&task)
     }
 }
 
@@ -261,6 +281,7 @@ mod tests {
     #[test]
     fn a_name_with_dollars_gives_the_kubelet_nothing_to_expand() {
         let task = Task {
+            masked_by: None,
             namespace: "n".into(),
             name: "b".into(),
             uid: "u".into(),

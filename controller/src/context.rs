@@ -162,6 +162,7 @@ impl Context {
             installation: self.installation.clone(),
             connection: Default::default(),
             store: store.clone(),
+            masked_by: None,
             work,
         }
     }

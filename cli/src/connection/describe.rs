@@ -96,6 +96,7 @@ pub fn fields(connection: &PostgresConnection) -> Vec<Field> {
             ),
         ),
         ("New roles", restore.roles.to_string()),
+        ("Masks", super::mask::describe(connection)),
         (
             "Overdue",
             spec.overdue_after_seconds

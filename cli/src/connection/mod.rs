@@ -3,6 +3,8 @@
 pub mod complete_filter;
 mod describe;
 mod detect;
+mod mask;
+mod mask_draft;
 pub mod notifications;
 pub mod secret;
 mod set;
@@ -14,6 +16,7 @@ use pg_api::connection::{
     AllowRestore, CaSecret, LoginKeys, LoginSecret, PostgresConnectionSpec, Replication,
     RestorePolicy, Tls,
 };
+use pg_api::mask::Mask;
 use pg_api::verification::Verification;
 use pg_api::{BackupStore, PostgresConnection};
 use pg_core::options::{Check, MissingRoles};
@@ -72,6 +75,8 @@ pub enum Command {
         /// The connection's name [default: the only one]
         name: Option<String>,
     },
+    /// Print a draft of masking rules, from the tables of a backup.
+    MaskDraft(mask_draft::MaskDraft),
     /// Delete a connection. Its database and its backups stay.
     #[command(after_help = "Example:\n  kubectl pg connection delete old")]
     Delete(Delete),
@@ -145,6 +150,12 @@ pub struct Add {
     #[arg(long, value_name = "HOW", default_value_t)]
     #[arg(value_parser = one_of::<MissingRoles>(), ignore_case = true)]
     restore_roles: MissingRoles,
+    /// A YAML file of rules that mask personal data in every restore into this connection.
+    #[arg(long, value_name = "FILE", requires = "mask_key_secret")]
+    mask: Option<String>,
+    /// A Secret with the key of those rules: at least 16 random bytes.
+    #[arg(long, value_name = "SECRET", value_parser = object_name, requires = "mask")]
+    mask_key_secret: Option<String>,
     /// A Secret that says whom to tell about failures: a URL for Slack's JSON in its key webhook, a
     /// Healthchecks URL in its key ping, or both.
     #[arg(long, value_name = "SECRET", value_parser = object_name)]
@@ -170,6 +181,7 @@ impl Command {
             Self::Check { name } => {
                 check::run::<PostgresConnection>(session, name.as_deref()).await
             }
+            Self::MaskDraft(draft) => draft.run(session).await,
             Self::Delete(delete) => delete.run::<PostgresConnection>(session).await,
         }
     }
@@ -179,6 +191,7 @@ impl Add {
     async fn run(self, session: &Session) -> Result {
         let mut spec = self.spec();
         spec.validate()?;
+        spec.restore.mask = self.checked_mask(session).await?;
         if spec.replication.is_none()
             && self.flags.overwrite.is_given()
             && !session.is_client_dry_run()
@@ -210,6 +223,20 @@ impl Add {
         self.flags
             .add(session, connection, Some(&self.secret), &next)
             .await
+    }
+
+    async fn checked_mask(&self, session: &Session) -> Result<Option<Mask>> {
+        let (Some(file), Some(secret)) = (&self.mask, &self.mask_key_secret) else {
+            if self.flags.overwrite.is_given() && !session.is_client_dry_run() {
+                mask::refuse_if_masked(session, &self.name).await?;
+            }
+            return Ok(None);
+        };
+        let mut checked = mask::of_file(file)?;
+        checked.key_secret = secret.clone();
+        mask::check_key(session, secret).await?;
+        mask::require_support(session).await?;
+        Ok(Some(checked))
     }
 
     fn spec(&self) -> PostgresConnectionSpec {
@@ -254,6 +281,7 @@ impl Add {
                 allow: self.allow_restore,
                 from: self.restore_from.clone(),
                 roles: self.restore_roles,
+                mask: None,
                 secret: self.restore_secret.clone().map(|name| LoginSecret {
                     name,
                     keys: LoginKeys::default(),

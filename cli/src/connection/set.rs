@@ -6,8 +6,9 @@ use pg_core::options::MissingRoles;
 use pg_core::postgres_url::SslMode;
 use serde_json::json;
 
+use super::mask;
 use super::secret::{KeyFlags, SecretContents};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::kubernetes::Session;
 use crate::set::{Set, Settable, Setting};
 use crate::settings::check;
@@ -36,6 +37,10 @@ impl Settable for PostgresConnection {
             Setting::list::<String>("restore-from", "restore.from"),
             Setting::secret("restore-secret", "restore.secret"),
             Setting::one::<MissingRoles>("restore-roles", "restore.roles"),
+            // `run` puts the file's text in place of its path.
+            Setting::one::<String>("mask", "restore.mask.rules").removing("restore.mask"),
+            Setting::one::<String>("mask-key-secret", "restore.mask.keySecret")
+                .removing("restore.mask"),
             Setting::one::<String>("notify-secret", "notifySecret"),
             Setting::one::<String>("opt-out", "optOut"),
             Setting::secret("replication-secret", "replication.secret").removing("replication"),
@@ -47,7 +52,10 @@ impl Settable for PostgresConnection {
         let loses_replication =
             before.spec.replication.is_some() && self.spec.replication.is_none();
         let opts_out = before.spec.opt_out.is_none() && self.spec.opt_out.is_some();
-        let warning = if loses_replication {
+        let loses_mask = before.spec.restore.mask.is_some() && self.spec.restore.mask.is_none();
+        let warning = if loses_mask {
+            "Without its masking rules, restores into this connection bring REAL DATA."
+        } else if loses_replication {
             "Without its login for replication, an archive of this connection STOPS."
         } else if opts_out {
             "Every policy STOPS its backups and its archive of this connection."
@@ -60,6 +68,7 @@ impl Settable for PostgresConnection {
 
 pub async fn run(mut set: Set<PostgresConnection>, session: &Session) -> Result {
     super::notifications::check_secret(session, set.changes["notifySecret"].as_str()).await?;
+    check_mask(&mut set, session).await?;
     // Another Secret may have other keys.
     for field in ["/secret", "/restore/secret", "/replication/secret"] {
         if let Some(login) = set.changes.pointer_mut(field)
@@ -72,4 +81,31 @@ pub async fn run(mut set: Set<PostgresConnection>, session: &Session) -> Result 
         }
     }
     check::report_change(session, set.run(session).await?).await
+}
+
+async fn check_mask(set: &mut Set<PostgresConnection>, session: &Session) -> Result {
+    let changes = &set.changes["restore"]["mask"];
+    let file = changes["rules"].as_str().map(String::from);
+    let secret = changes["keySecret"].as_str();
+    if changes.is_null() {
+        return Ok(());
+    }
+    let is_first = set.object(session).await?.spec.restore.mask.is_none();
+    if is_first && (file.is_none() || secret.is_none()) {
+        return Err(Error::new(
+            "the connection has no masking rules yet",
+            "give both --mask FILE and --mask-key-secret SECRET",
+        ));
+    }
+    if let Some(secret) = secret {
+        mask::check_key(session, secret).await?;
+    }
+    mask::require_support(session).await?;
+    if let Some(file) = file {
+        let new = mask::of_file(&file)?;
+        let changes = &mut set.changes["restore"]["mask"];
+        changes["rules"] = json!(new.rules);
+        changes["compressedRules"] = json!(new.compressed_rules);
+    }
+    Ok(())
 }

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::{Container, EnvVar, PodSpec, PodTemplateSpec};
 use kube::api::ObjectMeta;
 use pg_api::pod::PodSettings;
 use pg_api::store::BackupStoreSpec;
-use pg_api::task::{self, Chore, Task, Work};
+use pg_api::task::{Chore, Task, Work};
 use pg_api::{Object, names};
 
 use self::throwaway_server::ThrowawayServer;
@@ -135,7 +135,7 @@ pub fn pod_template(
 }
 
 fn environment(task: &Task) -> Vec<EnvVar> {
-    let mut variables = vec![pod::variable(task::VARIABLE, task.to_variable())];
+    let mut variables = vec![pod::variable(task.variable_name(), task.to_variable())];
     // The C library would keep the large buffers of each step, though the next one cannot use them.
     if matches!(task.work, Work::RestoreFromArchive { .. }) {
         variables.push(pod::variable("MALLOC_MMAP_THRESHOLD_", "1048576"));

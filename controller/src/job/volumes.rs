@@ -134,6 +134,14 @@ pub fn of_executor(task: &Task) -> Vec<(Volume, VolumeMount)> {
         let keys = Vec::from_iter(identity.key.as_deref());
         secrets.push(SecretKeys::required(mounts::IDENTITY, &identity.name, keys));
     }
+    let mask = task.connection.restore.mask.as_ref();
+    if let Some(mask) = mask.filter(|_| task.work.restores()) {
+        secrets.push(SecretKeys::required(
+            mounts::MASK_KEY,
+            &mask.key_secret,
+            Vec::new(),
+        ));
+    }
     match &task.work {
         Work::Copy { from, .. } => {
             secrets.extend(of_store(
@@ -298,6 +306,7 @@ mod tests {
             "tls": {"ca": {"name": "ca"}},
         });
         let task = Task {
+            masked_by: None,
             namespace: "n".into(),
             name: "r".into(),
             uid: "u".into(),

@@ -134,7 +134,9 @@ impl Resolve for Restore {
             let target = restore_target(context, self, &backup).await?;
             refuse_a_second_undo(self, &context.caches.restores.in_namespace_of(self))?;
             let work = restore_work(self, &backup, url, &target);
+            let is_masked = target.spec.restore.mask.is_some();
             let mut task = Task {
+                masked_by: is_masked.then(|| target.name_any()),
                 connection: target.spec,
                 ..context.task(self, &store.spec, work)
             };

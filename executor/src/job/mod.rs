@@ -10,6 +10,7 @@ mod context;
 mod copy;
 mod inspect;
 mod login;
+mod mask;
 mod notify;
 mod recover;
 mod report;
@@ -56,7 +57,10 @@ pub async fn run(patience: Duration) -> Result<()> {
 }
 
 fn read_task() -> Result<Task> {
-    let json = std::env::var(task::VARIABLE).unwrap_or_default();
+    let masked = std::env::var(task::MASKED_VARIABLE);
+    let json = masked
+        .or_else(|_| std::env::var(task::VARIABLE))
+        .unwrap_or_default();
     serde_json::from_str(&json).map_err(|error| {
         Failure::new(
             Reason::InvalidConfiguration,

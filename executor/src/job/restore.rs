@@ -14,7 +14,7 @@ use super::context::Context;
 use super::report::{Reporter, Success};
 use super::store::{self, Store};
 use super::verdict::Recorder;
-use super::{login, status};
+use super::{login, mask, status};
 
 pub async fn run(context: &Context, url: &str, spec: &RestoreSpec) -> Result<()> {
     let reporter = Reporter::<Restore>::begin(&context.task, &context.tracker).await?;
@@ -30,7 +30,7 @@ async fn restore(
 ) -> Result<Success> {
     let Context { task, tracker, .. } = context;
     let store = Store::open(context).await?;
-    let request = request(context, store.folder_at(url)?, spec, reporter)?;
+    let request = request(context, store.folder_at(url)?, spec, reporter).await?;
     match restore::run(request, tracker).await {
         Ok(restored) => Ok(success(
             context,
@@ -68,7 +68,7 @@ pub fn success(
 }
 
 /// Fails if the restore may not begin.
-pub fn request(
+pub async fn request(
     context: &Context,
     source: BackupFolder,
     spec: &RestoreSpec,
@@ -87,7 +87,7 @@ pub fn request(
         databases: spec.choice(),
         options: spec.manner.clone(),
         roles: task.connection.restore.roles,
-        mask: None,
+        mask: mask::of_target(task).await?,
         jobs: spec.run.jobs.map(|jobs| jobs as usize),
         identities: store::identities(&task.store)?,
         journal: reporter.journal(),

@@ -45,7 +45,7 @@ async fn recover_and_restore(
     let store = Store::open(context).await?;
     let archive = archive_of(store.folder_at(url)?);
     let archive_url = archive.to_string();
-    let request = restore::request(context, archive, spec, reporter)?;
+    let request = restore::request(context, archive, spec, reporter).await?;
     let scratch = Scratch {
         shell: recover::shell(context),
         staging: mounts::STAGING.into(),

@@ -247,6 +247,30 @@ spec:
                       type: string
                     maxItems: 64
                     type: array
+                  mask:
+                    description: >-
+                      Rules that mask personal data in every restore into this connection. A column
+                      that has no rule fails the restore.
+                    properties:
+                      compressedRules:
+                        description: A large rules file, as `zstd -c FILE | base64` prints it.
+                        type: string
+                      keySecret:
+                        description: >-
+                          The name of a Secret with at least 16 random bytes, in its only key or in the
+                          key `key`. The same key always gives the same masks.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      rules:
+                        description: The text of the rules file, which is YAML.
+                        type: string
+                    required:
+                    - keySecret
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give either rules or compressedRules
+                      rule: has(self.rules) != has(self.compressedRules)
                   roles:
                     default: NoLogin
                     description: >-
@@ -2510,10 +2534,28 @@ spec:
                             minLength: 1
                             type: string
                         type: object
+                      tables:
+                        description: Describe the tables of a logical backup, for a draft of masking rules.
+                        properties:
+                          database:
+                            description: The database that has them.
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          offset:
+                            default: 0
+                            description: How many bytes of the answer to pass over.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - database
+                        type: object
                     type: object
                     x-kubernetes-validations:
-                    - message: ask for either contents or history
-                      rule: has(self.contents) != has(self.history)
+                    - message: ask for one of contents, history and tables
+                      rule: "[has(self.contents), has(self.history), has(self.tables)].exists_one(asked, asked)"
                   verify:
                     description: >-
                       Verify the backup instead of restoring it to a server. `Full` restores all its
@@ -2628,8 +2670,8 @@ spec:
                 type: integer
               changes:
                 description: >-
-                  With `plan`, what the restore would do. Otherwise, what it did to the rows of
-                  live tables.
+                  With `plan`, what the restore would do. Otherwise, what it masked, and what it
+                  did to the rows of live tables.
                 items:
                   type: string
                 type: array
@@ -2847,9 +2889,12 @@ spec:
                     type: array
                   more:
                     default: 0
-                    description: How many further objects, or older events, did not fit.
+                    description: How many further objects, bytes, or older events did not fit.
                     format: int64
                     type: integer
+                  tables:
+                    description: The description of the tables, from the offset on. Only the plugin can read it.
+                    type: string
                 type: object
               job:
                 description: The name of the run's Job, once it has one.

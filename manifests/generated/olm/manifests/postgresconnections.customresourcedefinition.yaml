@@ -245,6 +245,30 @@ spec:
                       type: string
                     maxItems: 64
                     type: array
+                  mask:
+                    description: >-
+                      Rules that mask personal data in every restore into this connection. A column
+                      that has no rule fails the restore.
+                    properties:
+                      compressedRules:
+                        description: A large rules file, as `zstd -c FILE | base64` prints it.
+                        type: string
+                      keySecret:
+                        description: >-
+                          The name of a Secret with at least 16 random bytes, in its only key or in the
+                          key `key`. The same key always gives the same masks.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      rules:
+                        description: The text of the rules file, which is YAML.
+                        type: string
+                    required:
+                    - keySecret
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give either rules or compressedRules
+                      rule: has(self.rules) != has(self.compressedRules)
                   roles:
                     default: NoLogin
                     description: >-
