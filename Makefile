@@ -34,8 +34,8 @@ NO_KUBERNETES := test(/^executor::|^promises::(commands|exports|json|snapshot|st
 ALONE := test(/^alone::/)
 # These need no Kubernetes and do not depend on timing, so they can run beside those in `alone::`.
 FILLING_MODULES := accidents as_of base_backups cascades damage differences differential environment \
-  events filters histories incremental keep_going migrations missing_rows parts recoveries round_trip \
-  targets undo
+  events filters histories incremental keep_going masking migrations missing_rows parts recoveries \
+  round_trip targets undo
 FILLERS := test(/^executor::($(subst $() ,|,$(FILLING_MODULES)))::/)
 # tests/promises/upgrade runs this one, on a testbed that it sets up itself.
 UPGRADE := test(/^promises::upgrade/)

@@ -33,6 +33,7 @@ mod executor {
     mod incremental;
     mod keep_going;
     mod limits;
+    mod masking;
     mod migrations;
     mod missing_rows;
     mod omissions;
@@ -65,6 +66,7 @@ mod installed {
     mod first_minute;
     mod incidents;
     mod kubeconfigs;
+    mod masking;
     mod notifications;
     mod pods;
     mod policies;

@@ -10,6 +10,7 @@ mod bucket;
 mod cluster;
 mod identity;
 mod keys;
+mod markers;
 mod migration;
 mod namespace;
 mod packet_drop;
@@ -41,6 +42,7 @@ pub use self::bucket::{
 pub use self::cluster::Cluster;
 pub use self::identity::{IdentityService, ROLE_ARN};
 pub use self::keys::AgeKey;
+pub use self::markers::{MASK_KEY, assert_has_no_marker, files_with_markers, personal_rules};
 pub use self::migration::{back_up_during, count_steps, step};
 pub use self::namespace::{Backup, Namespace};
 pub use self::packet_drop::PacketDrop;

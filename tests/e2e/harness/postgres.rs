@@ -148,6 +148,10 @@ impl Postgres {
         self.process = Some(process);
     }
 
+    pub fn log(&self) -> String {
+        self.process.as_ref().unwrap().errors()
+    }
+
     /// `signal` is INT for a fast shutdown, or QUIT for an immediate one, which is like a crash.
     pub fn down(&mut self, signal: &str) {
         if let Some(mut process) = self.process.take()
