@@ -37,6 +37,10 @@ PARTITIONS = r"""
     INSERT INTO log SELECT n, 'x' FROM generate_series(1, 20) n;"""
 # With this table a database is not empty, so a restore adds to it in one transaction.
 IN_USE = "CREATE TABLE in_use AS SELECT 1 AS n;"
+SHOP_RULES = Path(__file__).parent.parent / "databases/shop.mask.yaml"
+MASKED_SHOP = """
+    SELECT (SELECT count(DISTINCT email) FROM customers WHERE email LIKE '{email}'), (SELECT sum(total) FROM orders),
+           count(DISTINCT session), sum((detail->>'ms')::int) FROM events WHERE detail->>'agent' LIKE '{agent}'"""
 
 
 def shop(scratch: Path) -> Contenders:
@@ -73,6 +77,26 @@ def restore(scratch: Path) -> None:
     ours, peer, delayed = restores("Restore", shop(scratch), delay.start((server.NODE, 9000), 0.05))
     target("Time, of the peer's", ours / peer, 0.78)
     target("Time with 50 ms to S3, of that without", delayed / ours, 1.25)
+
+
+def masked(scratch: Path) -> None:
+    of = shop(scratch)
+    source = folder_of(shell(of.backup_command()))
+    key = scratch / "mask.key"
+    key.write_text("a key for the benchmark")
+
+    def check(_: str) -> None:
+        expected = server.sql("shop", MASKED_SHOP.format(email="%@example.%", agent="%/1%"))
+        found = server.sql("copy", MASKED_SHOP.format(email="%@mask.invalid", agent="Browser/1.0"))
+        if found != expected:
+            sys.exit(f"the masked shop has {found}, and not {expected}")
+
+    plain = of.restoring("kubectl pg, not masked", of.restore_command(source))
+    command = f"{plain.command} --mask {SHOP_RULES} --mask-key {key}"
+    ours, without = race("Masked restore", [replace(plain, name="kubectl pg, masked", command=command, check=check), plain])
+    target("Time, of the plain restore's", ours.wall / without.wall, 1.25)
+    target("Peak MiB", ours.memory, 128)
+    remove(source)
 
 
 def incremental(scratch: Path) -> None:
@@ -139,7 +163,7 @@ def prompt(scratch: Path) -> None:
     target("Seconds", ours.wall, 3)
 
 
-LOGICAL = (backup, restore, copy, incremental, tables, partitions, scale)
+LOGICAL = (backup, restore, masked, copy, incremental, tables, partitions, scale)
 PHYSICAL = (base, base_scale, replay, archiver, crash, as_of, undo, index)
 ON_KUBERNETES = (prompt, failover, policy, crowd)
 BENCHMARKS: dict[str, Callable[[Path], None]] = {f.__name__: f for f in (*LOGICAL, *PHYSICAL, *ON_KUBERNETES)}
