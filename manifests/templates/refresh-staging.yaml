@@ -1,5 +1,14 @@
 # Each Sunday, this replaces the database of the connection `staging` with the latest backup of the
-# connection `prod`. Add `staging` with: --restore-from prod --allow-restore Replace
+# connection `prod`. Add `staging` with:
+#
+#   --restore-from prod --allow-restore Replace --mask mask.yaml --mask-key-secret mask-key
+#
+# The masking rules belong to that connection, so this Job cannot skip them. Without them, staging
+# gets every real value. When a migration adds a column, the Job fails and staging stays as it is,
+# until you add what `kubectl pg connection mask-draft staging` prints. See docs/masking.md.
+#
+# Apply this in production's namespace. Whoever controls the namespace that it runs in can read the
+# unmasked backup.
 #
 # Set the image, the schedule and the flags. The names of the two databases are read from the
 # connections' Secrets: name your Secrets under `env`, or give each variable a `value`.
