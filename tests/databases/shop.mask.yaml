@@ -1,6 +1,6 @@
 # The masking rules for shop.sql.
 tables:
-  public.customers: {columns: {id: keep, email: email, name: name, country: keep, created_at: date}}
+  public.customers: {columns: {id: keep, email: email, name: name, country: scramble, created_at: date}}
   public.orders: {columns: {id: keep, customer_id: keep, state: keep, total: keep, risk: keep, placed_at: keep}}
   public.events:
     columns:

@@ -1,27 +1,39 @@
 //! The rule `scramble`: a keyed permutation of a value's digits, and one of its letters. The length,
 //! the punctuation and the letters' case stay.
 
-use aes::Aes256;
+use aes::cipher::{BlockCipherEncrypt, KeyInit};
+use aes::{Aes256, Aes256Enc};
 use fpe::ff1::{FF1, FlexibleNumeralString};
 
 use crate::key::Key;
 
 /// FF1 is defined only for this many possible values, or more.
 const MIN_VALUES_OF_FF1: u128 = 1_000_000;
-const SHUFFLE_ROUNDS: u8 = 48;
+const SHUFFLE_ROUNDS: u32 = 48;
 /// FF1 takes quadratic time, so a long value is permuted in blocks.
 const BLOCK: usize = 64;
 /// The lowest smallint, integer and bigint, without their signs. No number crosses one of these, so
 /// each still fits its type, and gets the same mask in a wider one.
 const LIMITS: [u128; 3] = [1 << 15, 1 << 31, 1 << 63];
 
+/// Numbers that differ only in their trailing zeros are equal, and so are their masks.
 pub fn number(key: &Key, number: &str) -> Option<String> {
     let is_finite = !number.bytes().any(|byte| byte.is_ascii_alphabetic());
-    if is_finite {
-        text(key, number)
-    } else {
-        Some(number.into())
+    if !is_finite {
+        return Some(number.into());
     }
+    let Some((whole, fraction)) = number.split_once('.') else {
+        return text(key, number);
+    };
+    let whole = text(key, whole)?;
+
+    // Read backwards, its trailing zeros are leading ones, which stay.
+    let numerals = fraction.chars().rev().map(|digit| digit.to_digit(10));
+    let numerals = numerals.map(|numeral| numeral.map(|numeral| numeral as u8));
+    let mut digits: Vec<u8> = numerals.collect::<Option<_>>()?;
+    permute_digits(key, &mut digits, whole.as_bytes())?;
+    let fraction = String::from_iter(digits.iter().rev().map(|digit| char::from(b'0' + digit)));
+    Some(format!("{whole}.{fraction}"))
 }
 
 pub fn text(key: &Key, text: &str) -> Option<String> {
@@ -116,7 +128,7 @@ impl Permutation<'_> {
         for block in numerals.chunks_mut(BLOCK) {
             let values = self.radix.saturating_pow(block.len() as u32);
             if values < MIN_VALUES_OF_FF1 {
-                self.shuffle(block, values, &tweak);
+                self.shuffle(block, values as u32, &tweak);
             } else {
                 self.encrypt(block, &tweak)?;
             }
@@ -136,23 +148,28 @@ impl Permutation<'_> {
     }
 
     /// The shuffle "swap or not" of Hoang, Morris and Rogaway, which works for any number of values.
-    fn shuffle(&self, block: &mut [u8], values: u128, tweak: &[u8]) {
-        let hash = |round: u8, input: u128| {
-            let numbers = [input as u32, values as u32].map(u32::to_be_bytes);
-            let parts = [tweak, &[round], numbers.as_flattened()];
-            self.key.scramble.number_of(&parts)
+    /// The tweak comes from the key, so it is secret, and serves as the key of the rounds.
+    fn shuffle(&self, block: &mut [u8], values: u32, tweak: &[u8; 32]) {
+        let cipher = Aes256Enc::new(tweak.into());
+        let hash = |round: u32, input: u32| {
+            let numbers =
+                (u128::from(round) << 64) | (u128::from(values) << 32) | u128::from(input);
+            let mut block = numbers.to_be_bytes().into();
+            cipher.encrypt_block(&mut block);
+            u128::from_be_bytes(block.into()) as u64
         };
-        let mut value = value_of(block, self.radix);
+
+        let mut value = value_of(block, self.radix) as u32;
         for round in 0..SHUFFLE_ROUNDS {
-            let pivot = hash(round, values) % values;
+            let pivot = (hash(round, values) % u64::from(values)) as u32;
             let partner = (pivot + values - value) % values;
             if hash(round, value.max(partner)).is_multiple_of(2) {
                 value = partner;
             }
         }
         for numeral in block.iter_mut().rev() {
-            *numeral = (value % self.radix) as u8;
-            value /= self.radix;
+            *numeral = (value % self.radix as u32) as u8;
+            value /= self.radix as u32;
         }
     }
 }

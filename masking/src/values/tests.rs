@@ -57,12 +57,12 @@ fn the_masks_of_a_key_stay_the_same_in_every_release() {
         "Ariel",
         "Eden Jordan",
         "+42 (5958) 671-0872",
-        "SG01 2011 Zvwiozv",
-        "Elj 1",
+        "SG02 9037 Zvwiozv",
+        "Fpx 7",
         "u3t2z4x7m2g5u1k9d4g7",
-        "93",
+        "19",
         "-1175780923",
-        "8938.89",
+        "2002.20",
         "1987-03-26",
         "1987-03-26 04:03:02.5+00",
         "0044-05-05 BC",
@@ -105,6 +105,19 @@ fn scrambling_permutes_all_short_numbers_and_keeps_the_special_ones() {
     ] {
         assert_eq!(mask("scramble", Kind::Number, special), special);
     }
+}
+
+#[test]
+fn scrambled_numbers_are_equal_exactly_if_the_real_ones_are() {
+    let scrambled = |number: &str| mask("scramble", Kind::Number, number);
+    assert_eq!(scrambled("123.00"), scrambled("123") + ".00");
+    assert_eq!(scrambled("3.40"), scrambled("3.4") + "0");
+
+    let numbers = (1..1000).map(|thousandths| (3.0 + f64::from(thousandths) / 1000.0).to_string());
+    let numbers = BTreeSet::from_iter(numbers);
+    let masks = numbers.iter().map(|number| scrambled(number));
+    let values = masks.map(|masked| masked.trim_end_matches('0').to_owned());
+    assert_eq!(BTreeSet::from_iter(values).len(), numbers.len());
 }
 
 #[test]
