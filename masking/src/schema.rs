@@ -36,6 +36,8 @@ pub struct Column {
     pub is_not_null: bool,
     /// The columns that a generated column is computed from.
     pub generated_from: Option<Vec<String>>,
+    /// A generated column whose expression may give a value for a null.
+    pub may_hide_nulls: bool,
     /// A check allows only some listed values.
     pub has_listed_values: bool,
 }

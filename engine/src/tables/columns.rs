@@ -7,6 +7,12 @@ use pg_masking::schema::{Column, Table};
 use super::types::{self, Types};
 use crate::postgres::sql::Statement;
 
+/// An expression with one of these may give a value for a null. A dot is in the name of a function
+/// that is not PostgreSQL's own.
+const HIDE_NULLS: &[&str] = &[
+    "COALESCE", "CASE", "IS", "GREATEST", "LEAST", "ARRAY", "ROW", "OR", ".",
+];
+
 /// The table has the columns that it inherits already.
 pub fn add(table: &mut Table, statement: &Statement, types: &Types) {
     if statement.starts_with(&["CREATE"]) {
@@ -41,6 +47,12 @@ fn add_created(table: &mut Table, create: &Statement, types: &Types) {
         }
     }
     for (place, tokens) in expressions {
+        let may_hide_nulls = |at| {
+            create
+                .token(at)
+                .is_some_and(|word| HIDE_NULLS.contains(&word))
+        };
+        table.columns[place].may_hide_nulls = tokens.clone().any(may_hide_nulls);
         table.columns[place].generated_from = Some(names_in(table, create, tokens));
     }
     for check in checks {

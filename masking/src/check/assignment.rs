@@ -71,6 +71,13 @@ impl<'a> Assignment<'a> {
         if assigned.is_empty {
             return assigned;
         }
+        let is_partitioned = |&parent: &usize| !self.schema.tables[parent].partition_key.is_empty();
+        if has_only_empty_parents && table.parents.iter().any(is_partitioned) {
+            mismatches.conflicts.push(format!(
+                "{}: it is a partition of an `empty` table, so leave it out",
+                table.label()
+            ));
+        }
 
         let mut given = match entry {
             Some((typed, TableRules::Columns(columns))) => {
@@ -85,8 +92,8 @@ impl<'a> Assignment<'a> {
             let earlier = *assigned.columns.entry(name).or_insert(rule);
             if earlier.is_some() && rule.is_some() && earlier != rule {
                 mismatches.conflicts.push(format!(
-                    "{}.{name}: it has two different rules; a parent's rule covers its partitions, \
-                     and the tables that inherit from it",
+                    "{}.{name}: it has two different rules; list it once, and only in its parent \
+                     if it is inherited",
                     table.label()
                 ));
             }

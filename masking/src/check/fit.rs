@@ -18,10 +18,26 @@ pub fn objection(schema: &Schema, table: &Table, column: &Column, rule: &Rule) -
     if *rule == Rule::Clear && column.is_not_null {
         return Some("gives NULL, and the column is NOT NULL".into());
     }
+    if *rule == Rule::Clear
+        && let Some(generated) = table
+            .columns
+            .iter()
+            .find(|other| needs_a_value_in(other, column))
+    {
+        let name = &generated.name;
+        return Some(format!(
+            "gives NULL in the generated column {name}, which is NOT NULL"
+        ));
+    }
     of_the_type(&column.r#type, rule)
         .or_else(|| of_the_length(&column.r#type, rule))
         .or_else(|| of_the_encoding(schema, rule))
         .or_else(|| of_unique_keys(table, column, rule))
+}
+
+fn needs_a_value_in(generated: &Column, source: &Column) -> bool {
+    let mut sources = generated.generated_from.iter().flatten();
+    generated.is_not_null && !generated.may_hide_nulls && sources.any(|name| *name == source.name)
 }
 
 /// Any other constant takes the place of each element.
@@ -62,7 +78,8 @@ fn of_the_length(of: &Type, rule: &Rule) -> Option<String> {
         return None;
     };
     let length = match rule {
-        Rule::Constant(value) if !is_a_whole_array(value, of) => value.chars().count(),
+        Rule::Constant(value) if is_a_whole_array(value, of) => values::longest_element(value),
+        Rule::Constant(value) => value.chars().count(),
         Rule::Name => values::NAME_LENGTH,
         Rule::Email => values::EMAIL_LENGTH,
         Rule::Token => values::TOKEN_LENGTH,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Assignment;
 use crate::rules::Rule;
-use crate::schema::ForeignKey;
+use crate::schema::{ForeignKey, Kind};
 
 pub fn problems(assignment: &Assignment) -> Vec<String> {
     let with_an_empty_part = tables_with_an_empty_part(assignment);
@@ -14,7 +14,7 @@ pub fn problems(assignment: &Assignment) -> Vec<String> {
             if with_an_empty_part.contains(&key.parent) {
                 Some(refers_to_nothing(assignment, key))
             } else {
-                has_unequal_ends(assignment, key)
+                has_unequal_ends(assignment, key).or_else(|| folds_only_one_end(assignment, key))
             }
         })
         .collect()
@@ -70,6 +70,26 @@ fn has_unequal_ends(assignment: &Assignment, key: &ForeignKey) -> Option<String>
                 key.name,
                 tables[key.parent].label(),
                 other_rule.word()
+            )
+        })
+    })
+}
+
+/// `citext` is masked in lower case, and other text as it is.
+fn folds_only_one_end(assignment: &Assignment, key: &ForeignKey) -> Option<String> {
+    let child = &assignment.schema.tables[key.child];
+    let parent = &assignment.schema.tables[key.parent];
+    key.columns.iter().find_map(|(own, referred_to)| {
+        let rule = assignment.rule(key.child, own)?;
+        let own_is_citext = child.column(own)?.r#type.kind == Kind::Citext;
+        let other_is_citext = parent.column(referred_to)?.r#type.kind == Kind::Citext;
+        (*rule != Rule::Keep && own_is_citext != other_is_citext).then(|| {
+            format!(
+                "{}.{own}: `{}` would break foreign key {}, because only one of its ends is citext; \
+                 `clear` this column, or `keep` both",
+                child.label(),
+                rule.word(),
+                key.name
             )
         })
     })

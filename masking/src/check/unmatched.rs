@@ -12,6 +12,10 @@ impl Unmatched {
             .insert((table.into(), column.map(String::from)), problem);
     }
 
+    pub(crate) fn has_table(&self, typed: &str) -> bool {
+        self.0.contains_key(&(typed.into(), None))
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }

@@ -46,6 +46,12 @@ fn table(name: &str, value: Yaml, problems: &mut Vec<String>) -> TableRules {
             return TableRules::Unreadable;
         }
     };
+    let is_a_rule = |(_, value): &(String, Yaml)| matches!(value, Yaml::Text(_));
+    if fields.iter().all(|(field, _)| word(field) != "columns") && fields.iter().any(is_a_rule) {
+        problems.push(format!("{name}: put its columns under `columns:`"));
+        return TableRules::Unreadable;
+    }
+
     let mut columns: Option<Vec<_>> = None;
     for (field, value) in fields {
         match (word(&field).as_str(), value) {

@@ -1,5 +1,7 @@
 //! Masks each element of an array, as PostgreSQL prints it. Its bounds and its nulls stay.
 
+use std::cell::Cell;
+
 pub fn mask(
     array: &[u8],
     output: &mut Vec<u8>,
@@ -61,4 +63,15 @@ fn write_quoted(element: &[u8], output: &mut Vec<u8>) {
         output.push(byte);
     }
     output.push(b'"');
+}
+
+/// In characters. 0 for a text that is no array.
+pub fn longest_element(array: &str) -> usize {
+    let longest = Cell::new(0);
+    mask(array.as_bytes(), &mut Vec::new(), |element, _| {
+        let length = String::from_utf8_lossy(element).trim().chars().count();
+        longest.set(longest.get().max(length));
+        Some(())
+    });
+    longest.get()
 }

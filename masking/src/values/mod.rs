@@ -10,6 +10,7 @@ mod token;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+pub use self::array::longest_element;
 pub use self::name::NAME_LENGTH;
 pub use self::token::{EMAIL_LENGTH, TOKEN_LENGTH};
 use crate::encoding::Encoding;
