@@ -133,15 +133,46 @@ fn built_in(statement: &Statement, tokens: Range<usize>) -> Kind {
 
 /// True for a check that is only `x = ANY (ARRAY[...])`, as `x IN (...)` is printed.
 pub fn lists_values(statement: &Statement, tokens: Range<usize>) -> bool {
-    const OTHER_CONDITIONS: &[&str] = &["OR", "CASE", "<", ">", "~", "|"];
-    let words = Vec::from_iter(tokens.filter_map(|at| statement.token(at)));
-    let is_a_call = |pair: &[&str]| {
-        let is_a_name = pair[0].starts_with(|first: char| first.is_lowercase() || first == '"');
-        (is_a_name || pair[0] == "NOT") && pair[1] == "("
+    /// Beside its values, the list has only these, in its casts.
+    const IN_THE_LIST: &[&str] = &["[", "]", ",", ":", "text", "character", "varying", "bpchar"];
+
+    let words = tokens.filter_map(|at| statement.token(at));
+    let check = words.skip_while(|word| *word != "CHECK");
+    let check = Vec::from_iter(check.filter(|word| !matches!(*word, "(" | ")")));
+    let after_the_column = match check.get(2..) {
+        Some([":", ":", "text", rest @ ..]) | Some(rest) => rest,
+        None => return false,
     };
-    let check = words.iter().skip_while(|word| **word != "CHECK");
-    let check = Vec::from_iter(check.copied());
-    check.windows(2).any(|pair| pair == ["=", "ANY"])
-        && !check.windows(2).any(is_a_call)
-        && !check.iter().any(|word| OTHER_CONDITIONS.contains(word))
+    let ["=", "ANY", "ARRAY", list @ ..] = after_the_column else {
+        return false;
+    };
+    let is_in_a_list = |word: &&str| word.starts_with('\'') || IN_THE_LIST.contains(word);
+    list.iter().all(is_in_a_list)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plain_list_that_binds_every_row_counts_as_one() {
+        let lists = |check: &str| {
+            let script = format!("CHECK {check};");
+            let statement = sql::statements(&script).into_iter().next().unwrap();
+            lists_values(&statement, 0..statement.token_count())
+        };
+        assert!(lists("((state = ANY (ARRAY['a'::text, 'b'::text])))"));
+        assert!(lists(
+            "(((state)::text = ANY ((ARRAY['a'::character varying])::text[])))"
+        ));
+        for other in [
+            "((state = ANY (ARRAY['a'::text]))) NO INHERIT",
+            "((SUBSTRING(iban FROM 1 FOR 2) = ANY (ARRAY['DE'::text])))",
+            "(((address).country = ANY (ARRAY['DE'::text])))",
+            "(('a'::text = ANY (emails)))",
+            "(((state = ANY (ARRAY['a'::text])) OR (length(state) > 1)))",
+        ] {
+            assert!(!lists(other), "{other}");
+        }
+    }
 }

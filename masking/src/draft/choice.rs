@@ -93,10 +93,11 @@ impl<'a> Chooser<'a> {
             };
         }
         let tables = &assignment.schema.tables;
-        let columns = group
-            .iter()
-            .filter_map(|&(table, column)| tables[table].column(column));
-        let most_personal = columns.map(guess).max_by_key(|guess| guess.verdict);
+        let guesses = group.iter().filter_map(|&(table, column)| {
+            let table = &tables[table];
+            Some(guess(table, table.column(column)?))
+        });
+        let most_personal = guesses.max_by_key(|guess| guess.verdict);
         most_personal.unwrap_or(Guess {
             verdict: Verdict::FreeText,
             rules: Vec::new(),

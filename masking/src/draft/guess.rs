@@ -1,8 +1,18 @@
 //! Which rules a column may want, going by its name and its type.
 
 use crate::rules::{Paths, Rule};
-use crate::schema::{Column, Kind};
+use crate::schema::{Column, Kind, Table};
 
+/// These hold nothing of a person, and their tools need them as they are.
+const TABLES_OF_TOOLS: &[&str] = &[
+    "spatial_ref_sys",
+    "schema_migrations",
+    "ar_internal_metadata",
+    "alembic_version",
+    "django_migrations",
+    "flyway_schema_history",
+    "__EFMigrationsHistory",
+];
 const OF_AN_EMAIL: &[&str] = &["email", "emails", "mail", "emailaddress"];
 const OF_A_NAME: &[&str] = &[
     "firstname",
@@ -61,6 +71,14 @@ const OF_A_NUMBER: &[&str] = &[
     "income",
     "pin",
     "cvv",
+    "pan",
+    "ccnum",
+    "ccnumber",
+    "nhsnumber",
+    "routingnumber",
+    "imei",
+    "otp",
+    "ipv",
 ];
 const OF_AN_ADDRESS: &[&str] = &["address", "addr", "street", "city"];
 const OF_A_BIRTH: &[&str] = &[
@@ -70,6 +88,8 @@ const OF_A_BIRTH: &[&str] = &[
     "dateofbirth",
     "born",
     "dob",
+    "bday",
+    "death",
 ];
 const OF_A_TRAIT: &[&str] = &[
     "gender",
@@ -77,6 +97,7 @@ const OF_A_TRAIT: &[&str] = &[
     "religion",
     "ethnicity",
     "race",
+    "diagnosis",
     "age",
     "lat",
     "latitude",
@@ -100,8 +121,11 @@ pub struct Guess {
     pub rules: Vec<Rule>,
 }
 
-pub fn guess(column: &Column) -> Guess {
+pub fn guess(table: &Table, column: &Column) -> Guess {
     let guess = |verdict, rules| Guess { verdict, rules };
+    if TABLES_OF_TOOLS.contains(&table.name.as_str()) {
+        return guess(Verdict::Harmless, vec![Rule::Keep]);
+    }
     if let Some(rules) = for_a_personal_column(column) {
         return guess(Verdict::Personal, rules);
     }
@@ -132,7 +156,10 @@ fn for_a_personal_column(column: &Column) -> Option<Vec<Rule>> {
             return Some([Rule::Clear].into_iter().chain(zero).collect());
         }
         Kind::Date if has(OF_A_BIRTH) => Rule::Date,
-        Kind::Number if has(OF_A_NUMBER) && !is_a_reference => Rule::Scramble,
+        Kind::Number if (has(OF_A_NUMBER) || has(OF_A_BIRTH)) && !is_a_reference => Rule::Scramble,
+        Kind::Measure if has(OF_A_NUMBER) && !is_a_flag => {
+            return Some(vec![Rule::Clear, Rule::Constant("0".into())]);
+        }
         Kind::Uuid | Kind::Bytea if has(OF_A_SECRET) && !is_a_reference => Rule::Token,
         _ if !kind.is_text() || column.has_listed_values => return None,
         _ if has(OF_AN_EMAIL) => Rule::Email,

@@ -8,7 +8,7 @@ use pg_core::text;
 use self::choice::{Choice, Chooser};
 use self::guess::Verdict;
 use crate::check::Checked;
-use crate::rules::{Rules, TableRules, UNDECIDED, quoted};
+use crate::rules::{Rule, Rules, TableRules, UNDECIDED, quoted};
 use crate::schema::Schema;
 
 const HEADING: &str = "\
@@ -17,11 +17,14 @@ const HEADING: &str = "\
 # For a table that needs no rows, write `empty` after its name, in place of its columns.
 ";
 
+const MATCHES_NOTHING: &str =
+    " # DECIDE: not in this backup of this database; remove it if it is gone";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extent {
     /// Only the columns that have no rule yet.
     Additions,
-    /// The present rules too, without those that match nothing.
+    /// The present rules too. Those that match nothing may be for another database, and stay.
     WholeFile,
 }
 
@@ -46,10 +49,9 @@ impl Draft {
             let mut lines = Vec::new();
             if let Some(TableRules::Columns(columns)) = own {
                 for (name, rule) in columns {
-                    if table.column_as_typed(name).is_some() || table.is_of_an_extension {
-                        let rule = rule.as_ref().map_or(UNDECIDED.into(), ToString::to_string);
-                        lines.push(format!("      {}: {rule}\n", quoted(name)));
-                    }
+                    let matches = table.column_as_typed(name).is_some() || table.is_of_an_extension;
+                    let remark = if matches { "" } else { MATCHES_NOTHING };
+                    lines.push(present_line(name, rule.as_ref(), remark));
                 }
             }
             for column in checked.assignment.columns_without_a_rule(place) {
@@ -62,6 +64,12 @@ impl Draft {
             } else if !lines.is_empty() {
                 entries.push(format!("  {name}:\n    columns:\n{}", lines.concat()));
             }
+        }
+
+        if extent == Extent::WholeFile {
+            let tables = present.tables.iter();
+            let absent = tables.filter(|(name, _)| checked.unmatched.has_table(name));
+            entries.extend(absent.map(|(name, rules)| entry_of_an_absent_table(name, rules)));
         }
 
         if !entries.is_empty() {
@@ -92,6 +100,9 @@ impl Draft {
 
     /// One line for the user.
     pub fn summary(&self) -> String {
+        if self.new_columns == 0 && !self.problems.is_empty() {
+            return "No column lacks a rule, but mind the warnings.".into();
+        }
         if self.new_columns == 0 {
             return "Every column has a rule already.".into();
         }
@@ -101,6 +112,21 @@ impl Draft {
             text::number(self.to_decide as i64)
         )
     }
+}
+
+fn present_line(column: &str, rule: Option<&Rule>, remark: &str) -> String {
+    let rule = rule.map_or(UNDECIDED.into(), ToString::to_string);
+    format!("      {}: {rule}{remark}\n", quoted(column))
+}
+
+fn entry_of_an_absent_table(name: &str, rules: &TableRules) -> String {
+    let name = quoted(name);
+    let TableRules::Columns(columns) = rules else {
+        return format!("  {name}: empty{MATCHES_NOTHING}\n");
+    };
+    let line = |(column, rule): &(String, Option<Rule>)| present_line(column, rule.as_ref(), "");
+    let lines = String::from_iter(columns.iter().map(line));
+    format!("  {name}:{MATCHES_NOTHING}\n    columns:\n{lines}")
 }
 
 #[cfg(test)]

@@ -19,6 +19,22 @@ fn a_draft_reads_back_whatever_the_names_are() {
 }
 
 #[test]
+fn a_whole_file_keeps_the_rules_of_other_databases() {
+    let file = "tables: {public.a: {columns: {x: keep, y: name}}, public.b: {columns: {z: email}}, public.c: empty}";
+    let present = Rules::parse(file).unwrap();
+    let whole = Draft::new(&schema(&[("a", &["x"])]), &present, Extent::WholeFile);
+    assert_eq!(Rules::parse(&whole.yaml).unwrap().tables, present.tables);
+    assert_eq!(whole.yaml.matches(MATCHES_NOTHING).count(), 3);
+}
+
+#[test]
+fn the_tables_of_migration_tools_are_kept() {
+    let schema = schema(&[("schema_migrations", &["version"])]);
+    let draft = Draft::new(&schema, &Rules::default(), Extent::Additions);
+    assert!(draft.yaml.ends_with("version: keep\n"), "{}", draft.yaml);
+}
+
+#[test]
 fn the_rules_of_5000_tables_fit_into_a_connection() {
     // The names have nothing in common, so they compress worse than real ones.
     let name = |number: u64| format!("c_{:x}", number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32);
