@@ -17,6 +17,7 @@ use crate::physical::recover::{self, Extent, Files, Until, Wish};
 use crate::physical::throwaway::{self, Readable, Shell};
 use crate::physical::times;
 use crate::postgres::Session;
+use crate::restore::masking::Scope;
 use crate::restore::{self, Restored};
 use crate::tracker::Tracker;
 use crate::{backup, inventory};
@@ -107,6 +108,7 @@ pub async fn run(
     tracker: &Arc<Tracker>,
 ) -> Result<Restored> {
     request.options.validate(request.databases.all)?;
+    request.mask = request.mask.map(|mask| mask.for_scope(Scope::Moment));
     let find_needs = async |readable: &Readable| {
         let databases = choose_databases(readable, &request.databases).await?;
         Needs::of_options(&readable.server, databases, &request.options).await

@@ -30,6 +30,7 @@ use crate::physical::recover::Until;
 use crate::physical::throwaway::Readable;
 use crate::postgres::{Server, Session, sql};
 use crate::restore::live_rows::{self, RowWork};
+use crate::restore::masking::Scope;
 use crate::restore::{self, Restored};
 use crate::tracker::Tracker;
 
@@ -135,6 +136,13 @@ async fn undo(
         let finding = needs_of_restore(&readable, &accident.transaction, &request.options);
         needs = Some(tracker.unless_stopped(finding).await?);
     }
+    let scope = if accident.transaction.drops_database {
+        Scope::Moment
+    } else {
+        Scope::SomeTables
+    };
+    request.mask = request.mask.map(|mask| mask.for_scope(scope));
+    let dropped = masking::dropped_tables(&accident.transaction);
     let mut work = None;
     if accident.changes_live_tables() {
         let preparing = Work::prepare(&mut accident, &readable, request.options.plan, tracker);
@@ -153,12 +161,15 @@ async fn undo(
         databases: vec![database.clone()],
         ..Default::default()
     };
-    if is_masked && let Some(work) = &mut work {
+    if is_masked {
         let checking = Box::pin(masking::check(&request, &database, tracker));
         let mask = tracker.unless_stopped(checking).await?;
         let mask = mask.ok_or_else(|| Failure::internal("the backup has no database"))?;
+        masking::refuse_empty_tables(&mask, &dropped)?;
         restored.note_mask(&mask);
-        work.mask_with(mask);
+        if let Some(work) = &mut work {
+            work.mask_with(mask);
+        }
     }
 
     let row_work = work.as_ref().map(|work| work as &dyn RowWork);

@@ -8,6 +8,7 @@ use pg_core::Result;
 use pg_masking::RowMask;
 
 use super::accident::cannot_undo;
+use super::masking;
 use super::source::Source;
 use super::versions::Step;
 use crate::postgres::errors::{Doing, failure_of_copy};
@@ -67,6 +68,9 @@ pub async fn fill(
     let names = Vec::from_iter(old_columns.map(|column| column.name.clone()));
     let mask = source.row_mask(old_table, 1 + new_version(batch.action).len(), &names)?;
     let mask = mask.as_ref();
+    if let Some(mask) = mask.filter(|_| batch.action == Action::Update) {
+        masking::refuse_masked_update(mask, old_table, &names)?;
+    }
     let mut copied = 0;
     let same_leaf = |a: &Step, b: &Step| a.old.map(|old| old.file) == b.old.map(|old| old.file);
     let of_leaves = source.rows(root, batch.action).chunk_by(same_leaf);

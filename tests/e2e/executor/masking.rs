@@ -162,6 +162,24 @@ fn a_failed_restore_leaks_nothing_and_parts_and_missing_rows_are_masked_too() {
 }
 
 #[test]
+fn missing_rows_with_keys_of_another_mask_are_not_added_a_second_time() {
+    let script = "CREATE TABLE logins AS SELECT 'user' || i AS name FROM generate_series(1, 9) i;
+                  ALTER TABLE logins ADD PRIMARY KEY (name)";
+    let refresh = Refresh::new(18, |source| source.create("app", script));
+    let with = |rule: &str| {
+        let rules = format!("tables: {{public.logins: {{columns: {{name: {rule}}}}}}}");
+        refresh.restore("staging", &rules)
+    };
+    with("token").ok();
+    let one_less = "DELETE FROM logins WHERE name = (SELECT min(name) FROM logins)";
+    refresh.target.sql("staging", one_less);
+
+    let flags = "--table logins --missing-rows";
+    with("email").words(flags).fails(&["added a second time"]);
+    with("token").words(flags).ok().says(&["1 missing row"]);
+}
+
+#[test]
 fn every_problem_is_listed_before_anything_is_changed() {
     let refresh = Refresh::of_people(18);
     let changes = [
@@ -254,12 +272,15 @@ fn a_draft_is_safe_as_it_is_and_then_shows_only_what_a_migration_added() {
         "public.logins: columns: login: token region: undecided public.people: columns: nickname: name"
     );
     let whole = with_the_rules().arg("--all").ok().out;
-    refresh
-        .restore("next", &whole)
-        .fails(&["1 problem", "region: its rule is still undecided"]);
-    refresh
-        .restore("next", &whole.replace("undecided", "keep"))
-        .ok();
+    refresh.restore("next", &whole).fails(&[
+        "2 problems",
+        "region: its rule is still undecided",
+        "card: the table has no",
+    ]);
+    let decided = whole
+        .replace("undecided", "keep")
+        .replace("card: clear", "");
+    refresh.restore("next", &decided).ok();
 }
 
 #[test]
@@ -300,13 +321,17 @@ fn a_restore_as_of_a_moment_and_an_undo_are_masked() {
     let shop = Archived::new(18, "", "
         CREATE TABLE people (id int PRIMARY KEY, email text, shouted text GENERATED ALWAYS AS (upper(email)) STORED, phone text);
         CREATE TABLE logins (name text PRIMARY KEY);
+        CREATE TABLE audit AS SELECT 'MARKER' AS line;
         INSERT INTO people (id, email, phone) SELECT i, 'marker@example.com', 'MARKER' FROM generate_series(1, 3) i;
         INSERT INTO logins VALUES ('MARKER')");
     let rules = "tables:
         public.people: {columns: {id: keep, email: email, phone: scramble}}
-        public.logins: {columns: {name: token}}";
+        public.logins: {columns: {name: token}}
+        public.audit: empty
+        public.of_another_database: empty";
     let target = Postgres::start(18);
     let moment = shop.now();
+    shop.sql("CREATE TABLE without_rules (note text)");
     let deletion = shop.accident("DELETE FROM people WHERE id = 1");
     let update = shop.accident("UPDATE people SET email = NULL WHERE id = 2");
     let of_a_masked_key = shop.accident("DELETE FROM logins");
@@ -319,10 +344,14 @@ fn a_restore_as_of_a_moment_and_an_undo_are_masked() {
 
     let undo = |event: &str| masked(shop.undo(event), &target, rules);
     undo(&deletion).ok().says(&["masked"]);
-    undo(&update).ok();
+    undo(&update).fails(&[
+        "\"email\" of public.people is masked",
+        "nothing was changed",
+    ]);
     undo(&of_a_masked_key).fails(&["the key of public.logins is masked", "nothing was changed"]);
-    let two = "SELECT * FROM people WHERE id < 3 ORDER BY id";
-    assert_eq!(shop.sql(two), target.sql("staging", two));
+    let first = "SELECT * FROM people WHERE id = 1";
+    assert_eq!(shop.sql(first), target.sql("staging", first));
+    undo(&shop.accident("DROP TABLE audit")).fails(&["let no rows of public.audit in"]);
 
     let dropped_column = shop.accident("ALTER TABLE people DROP phone");
     undo(&dropped_column).ok();

@@ -7,15 +7,16 @@ use pg_masking::{Checked, Trial, Unmatched};
 use pg_repository::BackupReader;
 use pg_repository::format::manifest::Database;
 
-use super::{DatabaseMask, Mask};
+use super::{DatabaseMask, Mask, Scope};
 use crate::postgres::errors;
 use crate::restore::claim;
 use crate::restore::request::Request;
 use crate::tables;
 use crate::tracker::Tracker;
 
-const HINT: &str = "nothing was changed; correct the rules, with mask-draft for those that are \
-                    missing: kubectl pg connection mask-draft --help";
+const HINT: &str = "nothing was changed; remove or correct each rule that is named, and add those that \
+                    are missing, which kubectl pg connection mask-draft prints from a backup that \
+                    has their columns";
 
 /// `chosen` has each database with the name of its target. Returns a mask for each, if the request
 /// has rules.
@@ -36,7 +37,10 @@ pub async fn check(
         let toc = backup.toc(database).await?;
         let schema = tables::read(&toc, database);
         let checked = Checked::new(&schema, &mask.rules);
-        let mut own = [&checked.conflicts[..], &checked.gaps].concat();
+        let mut own = checked.conflicts.clone();
+        if mask.scope != Scope::SomeTables {
+            own.extend_from_slice(&checked.gaps);
+        }
         own.extend(try_constants(request, target, &checked.trials).await?);
         if chosen.len() > 1 {
             for problem in &mut own {
@@ -55,9 +59,10 @@ pub async fn check(
     }
 
     let unmatched = in_no_database(mask, backup, unmatched.unwrap_or_default()).await?;
-    if backup.manifest.partial && !unmatched.is_empty() {
+    let may_lack_tables = backup.manifest.partial || mask.scope != Scope::Backup;
+    if may_lack_tables && !unmatched.is_empty() {
         tracker.warn(format!(
-            "the backup is partial, and some masking rules match nothing in it: {}",
+            "some masking rules match nothing in what is restored from: {}",
             text::some_of(&unmatched)
         ));
     } else {

@@ -21,8 +21,10 @@ const ALWAYS_LEFT_OUT: &str =
     "Large objects, user mappings, subscriptions and the passwords of roles are left out.";
 
 /// The rules and the key of the server that is restored into.
+#[derive(Clone)]
 pub struct Mask {
-    rules: Rules,
+    scope: Scope,
+    rules: Arc<Rules>,
     key: Arc<Key>,
     fingerprint: String,
 }
@@ -30,11 +32,30 @@ pub struct Mask {
 impl Mask {
     pub fn new(rules: &str, key: Key) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            rules: Rules::parse(rules)?,
+            scope: Scope::Backup,
+            rules: Arc::new(Rules::parse(rules)?),
             fingerprint: key.fingerprint(rules),
             key: Arc::new(key),
         }))
     }
+
+    pub(crate) fn for_scope(&self, scope: Scope) -> Arc<Self> {
+        Arc::new(Self {
+            scope,
+            ..self.clone()
+        })
+    }
+}
+
+/// What the rules are checked against. In each, a value gets through only by a rule.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Scope {
+    /// All that the rules are for.
+    Backup,
+    /// Only the chosen databases of a recovered server, so a rule may match nothing.
+    Moment,
+    /// Likewise, and only the tables whose rows move need rules: the server has tables of its own.
+    SomeTables,
 }
 
 /// What the rules mean for one database of a backup.
@@ -121,6 +142,11 @@ impl DatabaseMask {
     pub fn of_rows(&self, table: &Table) -> Result<RowMask> {
         let row_mask = self.row_masks.get(&table.entry).cloned();
         row_mask.ok_or_else(|| has_no_mask(&table.label()))
+    }
+
+    pub fn leaves_out_rows_of(&self, table: &Name) -> bool {
+        let place = self.places.get(table);
+        place.is_some_and(|&place| self.plan.lacks_rows(place))
     }
 
     /// For rows that have these columns. `None` if the rules leave out any of the table's rows.

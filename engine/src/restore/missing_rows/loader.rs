@@ -25,6 +25,8 @@ pub struct Loader<'a> {
     pub parts: &'a [Source<'a>],
     /// How many the batch has.
     pub rows: i64,
+    /// True once a row of the backup was found in the live table. Only a masked key is looked for.
+    pub has_a_live_key: bool,
 }
 
 #[derive(Default)]
@@ -65,6 +67,10 @@ impl Loader<'_> {
                 .doing(&action)?;
             for chunk in part.table.chunks() {
                 self.copy(session, part, chunk, &action).await?;
+                if self.masks_the_key() && !self.has_a_live_key {
+                    let query = self.finds_a_live_key();
+                    self.has_a_live_key = session.is_true(&query, &[], &action).await?;
+                }
                 let statement = self.take_missing(wanted, rows_before);
                 let counts = session
                     .query_one(&statement, &parameters)
@@ -84,6 +90,32 @@ impl Loader<'_> {
         }
         self.rows += loaded.missing;
         Ok(loaded)
+    }
+
+    /// True if the live keys were not masked as these are, so every row would seem to be missing.
+    pub async fn has_other_masks(&self, session: &Session) -> Result<bool> {
+        if !self.masks_the_key() || self.has_a_live_key || self.rows == 0 {
+            return Ok(false);
+        }
+        let has_rows = format!("SELECT EXISTS (SELECT FROM {})", self.batch.table.in_sql());
+        session
+            .is_true(&has_rows, &[], "look at the live rows")
+            .await
+    }
+
+    fn masks_the_key(&self) -> bool {
+        let key = self.batch.table.key().unwrap_or_default();
+        let mut masks = self.parts.iter().filter_map(|part| part.mask.as_ref());
+        masks.any(|mask| key.iter().any(|(column, _)| mask.masks(&column.name)))
+    }
+
+    fn finds_a_live_key(&self) -> String {
+        let table = &self.batch.table;
+        format!(
+            "SELECT EXISTS (SELECT FROM {CHUNK} staged JOIN {} live ON {})",
+            table.in_sql(),
+            live_rows::has_key_of(table).unwrap_or("false".into())
+        )
     }
 
     fn create_table_for(&self, part: &Source) -> String {

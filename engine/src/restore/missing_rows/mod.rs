@@ -112,6 +112,9 @@ impl MissingRows<'_> {
                 .load(rows.session, &wanted, |source| source.is_chosen)
                 .await?
                 .matching;
+            if loader.has_other_masks(rows.session).await? {
+                return Err(has_other_masks(&table));
+            }
             loaders.insert(oid, loader);
         }
         if matching == 0 && !conditions.is_empty() {
@@ -221,6 +224,7 @@ impl MissingRows<'_> {
             batch,
             parts,
             rows: 0,
+            has_a_live_key: false,
         })
     }
 
@@ -259,4 +263,17 @@ impl MissingRows<'_> {
         self.tracker.warn(cause);
         Ok(())
     }
+}
+
+fn has_other_masks(table: &Table) -> Failure {
+    Failure::new(
+        Reason::MaskRejected,
+        format!(
+            "the key of {} is masked, and no live row has one of the backup's, so all its rows would \
+             be added a second time; nothing was changed",
+            table.name
+        ),
+        "the live rows came from another backup, or with other rules or another key; get the backup's \
+         rows beside them with --table T --into NAME",
+    )
 }
