@@ -12,6 +12,7 @@ use crate::schema::{Column, Type};
 use crate::values::Masker;
 
 const NULL: &[u8] = b"\\N";
+const MAX_REMEMBERED_BYTES: usize = 64;
 /// The bytes that COPY writes as a backslash and a letter.
 const ESCAPES: [(u8, u8); 7] = [
     (b'\\', b'\\'),
@@ -101,6 +102,7 @@ impl RowMask {
             field: 0,
             held: Vec::new(),
             masked: Vec::new(),
+            previous: vec![Previous::default(); self.fields.len()],
         })
     }
 }
@@ -113,6 +115,15 @@ pub struct RowStream {
     /// What is needed of that field's earlier bytes.
     held: Vec<u8>,
     masked: Vec<u8>,
+    /// For each field. Neighbouring rows often have the same value, as the orders of one customer do.
+    previous: Vec<Previous>,
+}
+
+/// The last short value of a field, and its mask, both as COPY has them.
+#[derive(Clone, Default)]
+struct Previous {
+    value: Vec<u8>,
+    mask: Vec<u8>,
 }
 
 impl RowStream {
@@ -151,15 +162,27 @@ impl RowStream {
                 self.mask.table
             )));
         }
+        let previous = &mut self.previous[self.field];
         match &self.mask.fields[self.field] {
             FieldMask::Keep => {}
             _ if self.held == NULL => output.extend_from_slice(NULL),
             FieldMask::Fixed(text) => output.extend_from_slice(text),
+            FieldMask::Computed(_) if !self.held.is_empty() && previous.value == self.held => {
+                output.extend_from_slice(&previous.mask);
+            }
             FieldMask::Computed(computation) => {
+                let is_short = self.held.len() <= MAX_REMEMBERED_BYTES;
+                if is_short {
+                    previous.value.clone_from(&self.held);
+                }
                 unescape(&mut self.held);
                 self.masked.clear();
                 computation.run(&self.held, &mut self.masked)?;
+                let start = output.len();
                 escape(&self.masked, output);
+                if is_short {
+                    output[start..].clone_into(&mut previous.mask);
+                }
             }
         }
         output.push(separator);
