@@ -94,6 +94,20 @@ start_network() {
   ip link set cni0 up
 }
 
+prepare_kernel() {
+  sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
+  # The kubelet would set these for the whole machine; it gets stand-ins.
+  for key in vm/overcommit_memory kernel/panic kernel/panic_on_oops; do
+    cat "/proc/sys/$key" >"/run/${key##*/}"
+    mount --bind "/run/${key##*/}" "/proc/sys/$key"
+  done
+}
+
+start_proxy() { # NODE
+  start kube-proxy --kubeconfig "$STATE/kubeconfig" --hostname-override "$1" --cluster-cidr 10.244.0.0/16 \
+    --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
+}
+
 start_minio() {
   MINIO_ROOT_USER=testbed MINIO_ROOT_PASSWORD=testbed-secret MINIO_UPDATE=off MINIO_BROWSER=off MINIO_DOMAIN=s3.test \
     MINIO_KMS_SECRET_KEY="testbed:$(openssl rand -base64 32)" \
@@ -120,13 +134,9 @@ node() {
   mount --make-rshared /
   start_network
   ip route add 10.96.0.0/16 dev cni0
-  sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
-  # The kubelet would set these for the whole machine; it gets stand-ins.
-  for key in vm/overcommit_memory kernel/panic kernel/panic_on_oops; do
-    cat "/proc/sys/$key" >"/run/${key##*/}"
-    mount --bind "/run/${key##*/}" "/proc/sys/$key"
-  done
-
+  prepare_kernel
+  ip link add workers address 02:00:0a:f5:00:01 up type bridge
+  ip addr add "$WORKERS.1/24" dev workers
   # Cores are scarcer than memory.
   [[ -n $STOCK ]] || export GOGC=400
   start etcd --data-dir /run/etcd
@@ -146,8 +156,7 @@ node() {
   start kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
   start kubelet --kubeconfig kubeconfig --config kubelet.yaml --root-dir "$STATE/kubelet" \
     --cert-dir "$STATE/kubelet-pki" --hostname-override node --node-ip "$NODE_IP"
-  start kube-proxy --kubeconfig kubeconfig --hostname-override node --cluster-cidr 10.244.0.0/24 \
-    --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
+  start_proxy node
   start coredns -conf Corefile
   run_until_stopped
 }
@@ -159,13 +168,15 @@ volumes() {
  "metadata": {"name": "standard", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
  "volumeBindingMode": "WaitForFirstConsumer", "allowVolumeExpansion": true}
 END
-  for i in $(seq 100); do
-    mkdir -p "$STATE/volumes/$i"
-    cat <<END
-{"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "local-$i"},
+  for i in $(seq 100); do volume "local-$i" "$STATE/volumes/$i" node; done
+}
+
+volume() { # NAME FOLDER NODE
+  mkdir -p "$2"
+  cat <<END
+{"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "$1", "labels": {"node": "$3"}},
  "spec": {"storageClassName": "standard", "capacity": {"storage": "1Ti"}, "accessModes": ["ReadWriteOnce"],
-  "local": {"path": "$STATE/volumes/$i"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions":
-   [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}]}}}}
+  "local": {"path": "$2"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions":
+   [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["$3"]}]}]}}}}
 END
-  done
 }
