@@ -9,8 +9,9 @@ use kube::ResourceExt;
 use pg_api::names::EXECUTOR_CONTAINER;
 
 /// A pod on a lost node stays `Terminating` for ever. It counts as gone this long after the end of
-/// its grace period.
-const LOST_POD_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
+/// its grace period. The API server then refuses its token, so it can no longer write a status, and a
+/// restore in it can no longer commit.
+const LOST_POD_TIMEOUT: SignedDuration = SignedDuration::from_secs(75);
 
 pub fn is_older_than(object: &impl ResourceExt, age: Duration) -> bool {
     let created = object.creation_timestamp();
@@ -85,10 +86,19 @@ pub fn has_ended_or_is_lost(pod: &Pod, now: Timestamp) -> bool {
     has_ended(pod) || is_lost
 }
 
+/// True if Kubernetes has evicted the pod, and its node has never confirmed that it ended.
+pub fn is_on_a_lost_node(pod: &Pod, now: Timestamp) -> bool {
+    let conditions = pod.status.iter().flat_map(|status| &status.conditions);
+    let was_evicted = conditions
+        .flatten()
+        .any(|condition| condition.type_ == "DisruptionTarget" && condition.status == "True");
+    was_evicted && !has_ended(pod) && has_ended_or_is_lost(pod, now)
+}
+
 /// True if the pod was killed or evicted, so that another pod should take over its work.
 ///
 /// A pod that ran out of memory does not count, because the next one would too. Neither does a pod
-/// on a lost node, because it may still be working.
+/// on a lost node, because its Job never replaces it.
 pub fn was_disrupted(pod: &Pod) -> bool {
     let ended_by_itself =
         executor_exit(pod).is_some_and(|exit| exit.exit_code <= 2 || is_out_of_memory(exit));

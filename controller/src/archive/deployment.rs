@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy};
-use k8s_openapi::api::core::v1::{Pod, Toleration};
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::jiff::Timestamp;
 use pg_api::connection::PostgresConnectionSpec;
@@ -21,12 +21,7 @@ use crate::error::{ReconcileError, Result};
 use crate::manifest::Manifest;
 use crate::{diagnosis, events, job, lifecycle};
 
-/// By default Kubernetes waits five minutes before it replaces the pod of a lost node.
 const SECONDS_ON_A_LOST_NODE: i64 = 20;
-const TAINTS_OF_A_LOST_NODE: [&str; 2] = [
-    "node.kubernetes.io/not-ready",
-    "node.kubernetes.io/unreachable",
-];
 
 /// It has only what the archiver reads, so that no other change restarts it.
 pub fn task(
@@ -107,15 +102,7 @@ fn build(archive: &WalArchive, task: &Task, mut settings: PodSettings, image: &s
         .labels
         .get_or_insert_default()
         .extend(selector.clone());
-    settings
-        .tolerations
-        .extend(TAINTS_OF_A_LOST_NODE.map(|taint| Toleration {
-            key: Some(taint.into()),
-            operator: Some("Exists".into()),
-            effect: Some("NoExecute".into()),
-            toleration_seconds: Some(SECONDS_ON_A_LOST_NODE),
-            value: None,
-        }));
+    job::pod::leave_a_lost_node(&mut settings, SECONDS_ON_A_LOST_NODE);
     let mut template = job::pod_template(task, &settings, metadata.clone(), image);
     template.spec.get_or_insert_default().restart_policy = Some("Always".into());
     let spec = DeploymentSpec {

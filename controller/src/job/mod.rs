@@ -33,6 +33,9 @@ const SKIP_CONTAINERS: [&str; 2] = [
 ];
 const USE_AZURE_IDENTITY: &str = "azure.workload.identity/use";
 
+/// A run that is moved starts over, so it waits for a node that may only be restarting its kubelet.
+const SECONDS_ON_A_LOST_NODE: i64 = 60;
+
 pub struct NewJob<'a> {
     pub task: &'a Task,
     pub metadata: ObjectMeta,
@@ -88,6 +91,7 @@ fn build(new_job: NewJob, mut settings: PodSettings, default_image: &str) -> Job
     if !matches!(task.work, Work::Chore(_)) {
         protect_from_autoscalers(&mut settings);
     }
+    pod::leave_a_lost_node(&mut settings, SECONDS_ON_A_LOST_NODE);
     let template = pod_template(task, &settings, new_job.metadata.clone(), default_image);
     Job {
         metadata: new_job.metadata,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
     Container, EnvVar, EnvVarSource, ObjectFieldSelector, PersistentVolumeClaimSpec, PodSpec,
-    PodTemplateSpec, ResourceRequirements, VolumeResourceRequirements,
+    PodTemplateSpec, ResourceRequirements, Toleration, VolumeResourceRequirements,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
@@ -13,6 +13,11 @@ use pg_api::pod::{self, Amount, PodSettings, Resources};
 
 /// The time that a stopped executor gets to remove its incomplete database or folder.
 const GRACE_SECONDS: i64 = 60;
+
+const TAINTS_OF_A_LOST_NODE: [&str; 2] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+];
 
 /// The memory of a container for which the admin has set none.
 #[derive(Clone, Copy)]
@@ -70,6 +75,19 @@ pub fn template(settings: &PodSettings, ours: &ObjectMeta, mut spec: PodSpec) ->
         metadata: Some(metadata),
         spec: Some(spec),
     }
+}
+
+/// By default Kubernetes waits five minutes before it deletes the pod of a lost node. The admin's own
+/// tolerations come first, and so take precedence.
+pub fn leave_a_lost_node(settings: &mut PodSettings, after_seconds: i64) {
+    let tolerations = TAINTS_OF_A_LOST_NODE.map(|taint| Toleration {
+        key: Some(taint.into()),
+        operator: Some("Exists".into()),
+        effect: Some("NoExecute".into()),
+        toleration_seconds: Some(after_seconds),
+        value: None,
+    });
+    settings.tolerations.extend(tolerations);
 }
 
 /// Our entries take precedence, and the admin cannot add keys in our API group.

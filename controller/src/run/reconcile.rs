@@ -12,6 +12,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use kube::runtime::controller::Action;
 use pg_api::condition::Readiness;
+use pg_api::object::is_owned_by;
 use pg_api::{Phase, Run, names};
 
 use super::finished;
@@ -70,7 +71,10 @@ impl Workload {
         let selector = format!("{}={}", names::LABEL_RUN_UID, run.uid().unwrap_or_default());
         let params = ListParams::default().labels(&selector);
         let pods = context.api::<Pod>(run).list(&params).await?;
-        let pod = pods.into_iter().max_by_key(ResourceExt::creation_timestamp);
+        // An earlier Job of the run may have left a pod on a lost node.
+        let is_of_the_job = |pod: &Pod| job.as_ref().is_none_or(|job| is_owned_by(pod, job));
+        let pods = pods.into_iter().filter(is_of_the_job);
+        let pod = pods.max_by_key(ResourceExt::creation_timestamp);
         Ok(Self {
             job: job.map(Arc::new),
             pod: pod.map(Arc::new),
@@ -116,16 +120,17 @@ async fn take_step(
     }
 }
 
+/// A run that starts again stays `Running`, so that its next pod knows that it takes over.
 async fn start(run: &impl Resolve, context: &Context) -> Result {
     match create_job(run, context).await {
         Ok(()) => {
             let job = run.job_name();
             events::publish(context, run, "JobCreated", &format!("created Job {job}")).await;
-            report(context, run, Phase::Pending, Readiness::Starting, Some(job)).await
+            report(context, run, run.phase(), Readiness::Starting, Some(job)).await
         }
         Err(ReconcileError::Problem(failure)) => {
             let phase = if step::is_worth_waiting_for(failure.reason) {
-                Phase::Pending
+                run.phase()
             } else {
                 Phase::Failed
             };

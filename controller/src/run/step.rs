@@ -16,7 +16,8 @@ pub enum Step {
     Inspect,
     /// The executor is running, and writes the status itself.
     LeaveToExecutor,
-    /// Delete the Job. The executor cleans up, and may still report that it had finished.
+    /// Delete the Job. The executor cleans up, and may still report that it had finished. If the pod's
+    /// node is lost, `Start` follows.
     Stop,
     /// The executor is shutting down. Look again soon.
     AwaitExit,
@@ -36,6 +37,9 @@ fn without_job(run: &impl Run, pod: Option<&Pod>, now: Timestamp) -> Step {
     }
     if let Some(failure) = reason_to_stop(run, now) {
         return Step::Fail(failure);
+    }
+    if pod.is_some_and(|pod| lifecycle::is_on_a_lost_node(pod, now)) {
+        return Step::Start;
     }
     let had_job = run.phase() == Phase::Running
         || run.run_status().is_some_and(|status| status.job.is_some());
@@ -59,6 +63,9 @@ fn with_job(run: &impl Run, job: &Job, pod: Option<&Pod>, now: Timestamp) -> Ste
         }
         return Step::Inspect;
     };
+    if lifecycle::is_on_a_lost_node(pod, now) {
+        return Step::Stop;
+    }
     if lifecycle::has_ended_or_is_lost(pod, now) {
         let will_be_replaced = lifecycle::was_disrupted(pod) && !lifecycle::is_finished(job);
         if will_be_replaced {
@@ -200,18 +207,27 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_on_a_lost_node_is_given_up() {
-        let lost = pod(
+    fn a_run_whose_node_is_lost_gets_a_new_job_once_its_pod_cannot_report() {
+        let mut lost = pod(
             json!({"deletionTimestamp": "1970-01-01T00:01:00Z"}),
             json!({"running": {}}),
         );
+        let run = running(json!({}));
         assert_eq!(
-            step(&running(json!({})), true, Some(&lost), 70),
-            Step::AwaitExit
-        );
-        assert_eq!(
-            failure(step(&running(json!({})), true, Some(&lost), 100)).reason,
+            failure(step(&run, true, Some(&lost), 140)).reason,
             Reason::PodFailed
+        );
+
+        let evicted = json!([{"type": "DisruptionTarget", "status": "True"}]);
+        lost.status.as_mut().unwrap().conditions = from_value(evicted).unwrap();
+        assert_eq!(step(&run, true, Some(&lost), 130), Step::AwaitExit);
+        assert_eq!(step(&run, true, Some(&lost), 140), Step::Stop);
+        assert_eq!(step(&run, false, Some(&lost), 140), Step::Start);
+
+        let cancelled = running(json!({"cancel": true}));
+        assert_eq!(
+            failure(step(&cancelled, false, Some(&lost), 140)).reason,
+            Reason::Cancelled
         );
     }
 
