@@ -48,12 +48,12 @@ pub struct Options {
     /// Where /metrics, /healthz and /readyz are served.
     #[arg(long, value_name = "ADDRESS", default_value = "[::]:8080")]
     pub listen: SocketAddr,
-    /// The duration of the leader's Lease. Tests shorten it.
+    /// The duration of the leader's Lease. A cluster's Services wait this long for a lost leader.
     #[arg(
         long,
         hide = true,
         env = "PG_CONTROLLER_LEASE_SECONDS",
-        default_value_t = 15,
+        default_value_t = 10,
         value_parser = clap::value_parser!(u64).range(4..)
     )]
     pub lease_seconds: u64,
