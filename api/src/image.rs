@@ -37,6 +37,20 @@ pub fn of_version(version: &str, debian_release: Option<&str>) -> String {
     }
 }
 
+/// The official image of another major version, on the same Debian release. Any other image stays.
+pub fn with_major(image: &str, major: u32) -> String {
+    let tag = image
+        .strip_prefix(&official(""))
+        .or(image.strip_prefix("postgres:"));
+    match tag {
+        Some(tag) if pg_core::version::major(tag).is_some_and(|own| own != major) => {
+            let variant = tag.split_once('-').map(|(_, variant)| variant);
+            of_version(&major.to_string(), variant)
+        }
+        _ => image.into(),
+    }
+}
+
 /// Shell commands to run before `initdb` or `postgres --single`, which fail if the user ID is not
 /// in /etc/passwd. The official images have nss_wrapper for that case, which their entrypoint would
 /// load.

@@ -76,6 +76,7 @@ pub enum Reason {
     NoQuorum,
     Degraded,
     VolumeNotGrown,
+    UpgradeFailed,
     // These are problems of a WalArchive.
     ArchiverDown,
     ArchiveBehind,

@@ -1,9 +1,12 @@
 //! PostgresCluster: a replicated PostgreSQL that fails over automatically.
 
+pub mod declared;
+pub mod memory;
 pub mod names;
 pub mod parameters;
 pub mod record;
 pub mod recovery;
+pub mod upgrade;
 
 use std::collections::BTreeMap;
 
@@ -13,8 +16,9 @@ use pg_core::{Failure, Reason, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::declared::{Database, Role};
 pub use self::names::MAX_INSTANCES;
-use self::record::Fault;
+use self::record::{Fault, LEASE_SECONDS};
 use self::recovery::Recovery;
 use crate::archive::ArchiveSettings;
 use crate::deletion::DeletionPolicy;
@@ -22,7 +26,7 @@ use crate::image;
 use crate::names::OBJECT_NAME;
 use crate::pod::PodSettings;
 use crate::retention::Retention;
-use crate::schedule::Outcome;
+use crate::schedule::{Outcome, Verify};
 
 /// Whether the primary can commit.
 pub const WRITABLE: &str = "Writable";
@@ -43,6 +47,10 @@ pub const SYNCHRONOUS: &str = "Synchronous";
         spec_replicas_path = ".spec.instances",
         status_replicas_path = ".status.instances"
     ),
+    validation = kube::core::Rule::new(
+        "self.spec.version == oldSelf.spec.version || !has(self.status) || !has(self.status.version) || \
+         self.spec.version.substring(0, 2) >= self.status.version.substring(0, 2)"
+    ).message("a cluster cannot go back to an older major version"),
     doc = "A replicated PostgreSQL that fails over automatically. By default, deleting it keeps \
            its volumes and passwords.",
     printcolumn(name = "Instances", type_ = "integer", json_path = ".spec.instances"),
@@ -87,14 +95,11 @@ pub struct PostgresClusterSpec {
     #[schemars(range(min = 1, max = MAX_INSTANCES))]
     pub instances: i32,
     /// The PostgreSQL version, in quotes: a major version from 13 to 18 such as "16", or a minor
-    /// version such as "16.2". It is used as the image's tag. The major version cannot be changed.
+    /// version such as "16.2". It is used as the image's tag. A newer major version
+    /// upgrades the cluster.
     #[schemars(length(max = 6), extend("x-kubernetes-validations" = [{
         "rule": "self.matches('^1[3-8]([.][0-9]+)?$')",
         "message": "write a major from 13 to 18, or a minor of one, such as \"16\" or \"16.2\""
-    }, {
-        "rule": "self.split('.')[0] == oldSelf.split('.')[0]",
-        "message": "the major cannot be changed: take a backup, and run \
-                    kubectl pg cluster create NEW --version MAJOR --from-backup BACKUP"
     }]))]
     pub version: String,
     /// The size of each instance's volume, in Mi, Gi or Ti. It can be increased if the storage
@@ -118,14 +123,28 @@ pub struct PostgresClusterSpec {
     #[schemars(length(max = 63), regex(pattern = "^[a-zA-Z_][-_a-zA-Z0-9]*$"))]
     pub database: Option<String>,
     /// Settings for postgresql.conf, with the values in quotes. A change is first tried on an empty
-    /// server. Then the instances are restarted one by one. A value that is not safe for
-    /// replication or failover is refused.
+    /// server. Then the instances reload it, or are restarted one by one if it needs that. A value
+    /// that is not safe for replication or failover is refused.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub parameters: BTreeMap<String, String>,
+    /// Roles that must exist, by name. Removing one from here changes nothing in the server.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 100))]
+    pub roles: BTreeMap<String, Role>,
+    /// Databases that must exist, by name. Removing one from here changes nothing in the server.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 100))]
+    pub databases: BTreeMap<String, Database>,
+    /// How many seconds the replicas wait for a silent primary before they replace it, by default 8.
+    /// A shorter wait also takes a short stall for a loss.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = *LEASE_SECONDS.start(), max = *LEASE_SECONDS.end()))]
+    pub lease_seconds: Option<i32>,
     /// The instances' image, resources and placement. A change restarts them one by one.
     #[serde(default)]
     pub pod: PodSettings,
-    /// Whether running the instances on different nodes is preferred or required.
+    /// Whether running the instances on different nodes is preferred or required. Different zones are
+    /// always preferred.
     #[serde(default)]
     pub anti_affinity: AntiAffinity,
     /// The user ID of the image's postgres user, by default 999. With 0, the platform chooses the
@@ -138,11 +157,17 @@ pub struct PostgresClusterSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = OBJECT_NAME))]
     pub tls_secret: Option<String>,
-    /// When to back up every database, as a cron expression in UTC. The first backup is taken at
-    /// once.
+    /// When to back up every database, as a cron expression. The first backup is taken at once.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 200))]
     pub backup_schedule: Option<String>,
+    /// The time zone of `backupSchedule` and `backupRetention`, such as Europe/Berlin. By default, UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
+    pub backup_time_zone: Option<String>,
+    /// Verify the scheduled backups after they succeed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup_verify: Option<Verify>,
     /// The BackupStore for the scheduled backups and the archive. It can be left out if the namespace
     /// has only one store that accepts backups.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -209,10 +234,22 @@ pub struct ClusterStatus {
     pub ready_instances: i32,
     /// The version that the primary runs.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
     pub version: Option<String>,
-    /// The image that the spec asks for: `pod.image`, or else this cluster's default.
+    /// The image that the spec asks for: `pod.image`, or else this cluster's default. Until a major
+    /// upgrade is done, it is the old one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// The parameters that have passed their trial, with the defaults for the memory limit. The
+    /// instances reload them from here. It is absent while an instance waits for its restart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parameters: Option<BTreeMap<String, String>>,
+    /// The changed parameters that take effect only when the instances have been restarted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pending_restart: Vec<String>,
+    /// What works now, and may fail under load.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// The state of each instance.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<Member>,
@@ -274,7 +311,11 @@ impl PostgresClusterSpec {
         if let Some(archive) = &self.archive {
             archive.validate()?;
         }
-        Ok(())
+        declared::validate(&self.roles, &self.databases)
+    }
+
+    pub fn time_zone(&self) -> &str {
+        self.backup_time_zone.as_deref().unwrap_or("UTC")
     }
 
     /// The trial of a new configuration cannot check this, because the node's huge pages are in use

@@ -14,6 +14,10 @@ pub const ANNOTATION_PROMOTE: &str = "kubectl-pg.dev/promote";
 /// On a cluster: each new value restarts its instances, one by one.
 pub const ANNOTATION_RESTART: &str = "kubectl-pg.dev/restart";
 
+/// On a cluster, or on the StatefulSet of one that began so: its memory parameters have defaults that
+/// follow its memory limit.
+pub const ANNOTATION_MEMORY_DEFAULTS: &str = "kubectl-pg.dev/memory-defaults";
+
 pub const CONTAINER: &str = "postgres";
 /// The user `postgres` in the official images.
 pub const DEFAULT_USER: i64 = 999;
@@ -38,6 +42,8 @@ pub mod mounts {
     pub const APP: &str = "/run/kubectl-pg/app";
     pub const SUPERUSER: &str = "/run/kubectl-pg/superuser";
     pub const RESTORE: &str = "/run/kubectl-pg/restore";
+    /// It has a file for each Secret that `spec.roles` names.
+    pub const ROLES: &str = "/run/kubectl-pg/roles";
     pub const TLS: &str = "/run/kubectl-pg/tls";
 }
 
@@ -62,7 +68,11 @@ pub fn ordinal(name: &str) -> Option<i32> {
 
 /// The claim that Kubernetes gives to the first instance.
 pub fn first_claim(cluster: &str) -> String {
-    format!("{DATA_VOLUME}-{}", instance(cluster, 0))
+    claim(&instance(cluster, 0))
+}
+
+pub fn claim(instance: &str) -> String {
+    format!("{DATA_VOLUME}-{instance}")
 }
 
 pub fn primary_lease(cluster: &str) -> String {

@@ -3,12 +3,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::names::{self, MAX_INSTANCES};
+use super::upgrade::{Handover, Upgraded};
+
+pub const DEFAULT_LEASE_SECONDS: i32 = 8;
+/// With less, the primary would have to stop after one late renewal.
+pub const LEASE_SECONDS: RangeInclusive<i32> = 3..=60;
 
 /// Which instance is the primary, and what another must have to replace it. It changes only by
 /// compare-and-swap.
@@ -30,6 +37,14 @@ pub struct Record {
     pub quorum_state: QuorumState,
     /// It is set if the last primary gave up the Lease itself.
     pub resignation: Option<Resignation>,
+    /// `None` for the default, which is all that an earlier release knows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_seconds: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handover: Option<Handover>,
+    /// The last major upgrade that was completed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upgraded: Option<Box<Upgraded>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -102,6 +117,20 @@ impl Quorum {
 }
 
 impl Record {
+    /// After a renewal of this record, no replica promotes for this long.
+    pub fn lease(&self) -> Duration {
+        let seconds = self.lease_seconds.unwrap_or(DEFAULT_LEASE_SECONDS);
+        Duration::from_secs(seconds.unsigned_abs().into())
+    }
+
+    /// The data that waits for its instance, while an upgrade's Job holds the Lease.
+    pub fn prepared_upgrade(&self) -> Option<&Upgraded> {
+        match &self.handover {
+            Some(Handover::Prepared(upgraded)) => Some(upgraded),
+            _ => None,
+        }
+    }
+
     /// The last instance that could commit.
     pub fn last_primary(&self) -> &str {
         self.epochs.last().map_or("", |epoch| &epoch.primary)
@@ -157,6 +186,9 @@ pub struct Report {
     pub recollection: Option<Recollection>,
     /// True for a replica that has been unable to stream from the primary for some time.
     pub is_adrift: bool,
+    /// False for an instance of an earlier release, which takes the Lease's length for the default.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub heeds_lease_seconds: bool,
     pub address: String,
     /// The UID of its pod. This field and those after it are only for people and for the
     /// controller.
@@ -174,6 +206,19 @@ pub struct Report {
     /// WAL. The replicas copy them, so that a failover leaves no gap.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub archive_slots: Option<BTreeMap<String, u64>>,
+    /// The digest of the parameters that its server was last told to read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parameters: Option<String>,
+    /// Only the primary sets this: what became of the spec's roles and databases.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declared: Option<Applied>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Applied {
+    /// It is from [`super::declared::digest`].
+    pub digest: String,
+    pub error: Option<String>,
 }
 
 /// What has failed in an instance. It keeps trying.

@@ -25,7 +25,6 @@ fn mistakes_in_a_cluster_are_refused_or_reported_with_what_to_do() {
     put("db", json!({"version": "latest"})).fails(&["write a major"]);
     put("db", json!({"storageSize": "100GB"})).fails(&["Mi, Gi or Ti"]);
     put("db", json!({})).ok();
-    put("db", json!({"version": "17"})).fails(&["the major cannot be changed", "--from-backup"]);
     put("db", json!({"storageSize": "1000Mi"})).fails(&["cannot shrink", "--from-backup"]);
     put("db", json!({"storageClassName": "other"})).fails(&["storageClassName cannot be changed"]);
     put("db", json!({"version": "16.2", "storageSize": "1.5Gi"})).ok();

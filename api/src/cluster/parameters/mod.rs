@@ -4,6 +4,7 @@
 //! on an empty server before any instance is restarted: those that PostgreSQL refuses, and those
 //! with which the instance or a replica cannot log in.
 
+pub mod reload;
 pub mod value;
 
 use std::collections::BTreeMap;
@@ -150,6 +151,13 @@ impl Rule {
             Self::Timeout => "0 or a time of at least 1s".into(),
         })
     }
+}
+
+/// If a name is given twice, in different case, the later one counts.
+pub fn get<'a>(parameters: &'a Parameters, name: &str) -> Option<&'a str> {
+    let mut all = parameters.iter();
+    let (_, value) = all.rfind(|(other, _)| other.eq_ignore_ascii_case(name))?;
+    Some(value)
 }
 
 /// Refuses a setting that is not safe to run with.

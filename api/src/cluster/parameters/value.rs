@@ -38,6 +38,21 @@ pub fn milliseconds(text: &str, base: i64) -> Option<i64> {
     Some(in_base.saturating_mul(base))
 }
 
+/// A size in bytes. `base` is the setting's own unit in bytes.
+pub fn bytes(text: &str, base: i64) -> Option<i64> {
+    let (number, unit) = number_and_unit(text)?;
+    let factor: i64 = match unit {
+        "" => base,
+        "B" => 1,
+        "kB" => 1 << 10,
+        "MB" => 1 << 20,
+        "GB" => 1 << 30,
+        "TB" => 1 << 40,
+        _ => return None,
+    };
+    Some((number * factor as f64) as i64)
+}
+
 /// As in C, a whole number is hexadecimal after `0x`, and octal after `0`.
 fn number_and_unit(text: &str) -> Option<(f64, &str)> {
     let text = text.trim();

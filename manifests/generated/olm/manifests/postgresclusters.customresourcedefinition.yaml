@@ -49,7 +49,9 @@ spec:
             properties:
               antiAffinity:
                 default: Preferred
-                description: Whether running the instances on different nodes is preferred or required.
+                description: >-
+                  Whether running the instances on different nodes is preferred or required.
+                  Different zones are always preferred.
                 enum:
                 - Preferred
                 - Required
@@ -139,8 +141,8 @@ spec:
                 type: object
               backupSchedule:
                 description: >-
-                  When to back up every database, as a cron expression in UTC. The first backup
-                  is taken at once.
+                  When to back up every database, as a cron expression. The first backup is taken
+                  at once.
                 maxLength: 200
                 minLength: 1
                 type: string
@@ -151,6 +153,33 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              backupTimeZone:
+                description: >-
+                  The time zone of `backupSchedule` and `backupRetention`, such as Europe/Berlin.
+                  By default, UTC.
+                maxLength: 64
+                minLength: 1
+                type: string
+              backupVerify:
+                description: Verify the scheduled backups after they succeed.
+                properties:
+                  depth:
+                    default: Full
+                    description: "`Full` restores the backup. `Quick` only checks its hashes."
+                    enum:
+                    - Full
+                    - Quick
+                    type: string
+                  every:
+                    default: 1
+                    description: >-
+                      How often to verify. 1 verifies every backup. 7 verifies the first, and then
+                      every seventh.
+                    format: int32
+                    maximum: 10000.0
+                    minimum: 1.0
+                    type: integer
+                type: object
               database:
                 description: >-
                   The application's database. The role `app` uses it, and the Secret NAME-app
@@ -158,6 +187,28 @@ spec:
                 maxLength: 63
                 pattern: ^[a-zA-Z_][-_a-zA-Z0-9]*$
                 type: string
+              databases:
+                additionalProperties:
+                  properties:
+                    extensions:
+                      description: >-
+                        Extensions to create in it, with those that they need. None is ever dropped or
+                        updated.
+                      items:
+                        type: string
+                      maxItems: 100
+                      type: array
+                    owner:
+                      description: >-
+                        The role that owns it. Without this, `app` owns a new database, and another
+                        keeps its owner.
+                      type: string
+                  type: object
+                description: >-
+                  Databases that must exist, by name. Removing one from here changes nothing in
+                  the server.
+                maxProperties: 100
+                type: object
               deletionPolicy:
                 default: Retain
                 description: >-
@@ -183,13 +234,21 @@ spec:
                 maximum: 5.0
                 minimum: 1.0
                 type: integer
+              leaseSeconds:
+                description: >-
+                  How many seconds the replicas wait for a silent primary before they replace it,
+                  by default 8. A shorter wait also takes a short stall for a loss.
+                format: int32
+                maximum: 60.0
+                minimum: 3.0
+                type: integer
               parameters:
                 additionalProperties:
                   type: string
                 description: >-
                   Settings for postgresql.conf, with the values in quotes. A change is first
-                  tried on an empty server. Then the instances are restarted one by one. A value that
-                  is not safe for replication or failover is refused.
+                  tried on an empty server. Then the instances reload it, or are restarted one by one
+                  if it needs that. A value that is not safe for replication or failover is refused.
                 type: object
               pod:
                 default: {}
@@ -335,6 +394,36 @@ spec:
                     minimum: 1.0
                     type: integer
                 type: object
+              roles:
+                additionalProperties:
+                  properties:
+                    connectionLimit:
+                      description: >-
+                        How many sessions it may have at once. -1 is no limit. Without this, its limit
+                        stays.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: -1.0
+                      type: integer
+                    memberOf:
+                      description: Roles that it is granted, such as `pg_read_all_data`. None is ever revoked.
+                      items:
+                        type: string
+                      maxItems: 100
+                      type: array
+                    passwordSecret:
+                      description: >-
+                        A Secret with the key `password`. With it the role may log in, and without it a
+                        new role may not. Naming another Secret restarts the instances one by one.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                  type: object
+                description: >-
+                  Roles that must exist, by name. Removing one from here changes nothing in the
+                  server.
+                maxProperties: 100
+                type: object
               runAsUser:
                 description: >-
                   The user ID of the image's postgres user, by default 999. With 0, the platform
@@ -369,14 +458,12 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               version:
-                description: "The PostgreSQL version, in quotes: a major version from 13 to 18 such as \"16\", or a minor version such as \"16.2\". It is used as the image's tag. The major version cannot be changed."
+                description: "The PostgreSQL version, in quotes: a major version from 13 to 18 such as \"16\", or a minor version such as \"16.2\". It is used as the image's tag. A newer major version upgrades the cluster."
                 maxLength: 6
                 type: string
                 x-kubernetes-validations:
                 - message: write a major from 13 to 18, or a minor of one, such as "16" or "16.2"
                   rule: self.matches('^1[3-8]([.][0-9]+)?$')
-                - message: "the major cannot be changed: take a backup, and run kubectl pg cluster create NEW --version MAJOR --from-backup BACKUP"
-                  rule: self.split('.')[0] == oldSelf.split('.')[0]
             required:
             - storageSize
             - version
@@ -454,7 +541,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               image:
-                description: "The image that the spec asks for: `pod.image`, or else this cluster's default."
+                description: "The image that the spec asks for: `pod.image`, or else this cluster's default. Until a major upgrade is done, it is the old one."
                 type: string
               instances:
                 default: 0
@@ -525,6 +612,21 @@ spec:
                       type: string
                   type: object
                 type: array
+              parameters:
+                additionalProperties:
+                  type: string
+                description: >-
+                  The parameters that have passed their trial, with the defaults for the memory
+                  limit. The instances reload them from here. It is absent while an instance waits
+                  for its restart.
+                type: object
+              pendingRestart:
+                description: >-
+                  The changed parameters that take effect only when the instances have been
+                  restarted.
+                items:
+                  type: string
+                type: array
               primary:
                 description: The name of the primary's pod. It is absent during a failover.
                 type: string
@@ -545,13 +647,24 @@ spec:
                 type: integer
               version:
                 description: The version that the primary runs.
+                maxLength: 64
                 type: string
+              warnings:
+                description: What works now, and may fail under load.
+                items:
+                  type: string
+                type: array
             type: object
         required:
         - spec
         title: PostgresCluster
         type: object
         x-kubernetes-validations:
+        - message: a cluster cannot go back to an older major version
+          rule: >-
+            self.spec.version == oldSelf.spec.version || !has(self.status) ||
+            !has(self.status.version) || self.spec.version.substring(0, 2) >=
+            self.status.version.substring(0, 2)
         - message: >-
             a cluster's name starts with a letter, and has up to 40 lower-case letters,
             digits and '-'
