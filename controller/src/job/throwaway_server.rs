@@ -84,10 +84,12 @@ impl<'a> ThrowawayServer<'a> {
             }
             | Work::RestoreFromArchive { major, .. } => {
                 let default_image = image::official(&major.to_string());
-                (
-                    settings.image.clone().unwrap_or(default_image),
-                    scratch_volume(settings),
-                )
+                let mut image = settings.image.clone().unwrap_or(default_image);
+                // A base backup from before a major upgrade needs its own major version.
+                if task.work.replays() {
+                    image = image::with_major(&image, *major);
+                }
+                (image, scratch_volume(settings))
             }
             Work::Recover(recover) => (settings.image.clone()?, existing_volume(&recover.claim)),
             _ => return None,
