@@ -8,7 +8,7 @@ use std::time::Duration;
 use kube::ResourceExt;
 use pg_api::PostgresCluster;
 use pg_api::cluster::names::ANNOTATION_PROMOTE;
-use pg_api::cluster::record::{Board, Holder, Record, Report, Request};
+use pg_api::cluster::record::{Board, DEFAULT_LEASE_SECONDS, Holder, Record, Report, Request};
 use pg_api::cluster::{Setup, parameters};
 use pg_core::sync::lock;
 use tokio::signal::unix::{SignalKind, signal};
@@ -20,13 +20,14 @@ use crate::peers::{self, Shared};
 use crate::postgres::Postgres;
 use crate::problem::Problem;
 use crate::protocol::fence::Fence;
-use crate::protocol::timing::LEASE_DURATION;
 use crate::protocol::turn::{DesiredState, Environment, Instance, NORMAL_PAUSE};
 use crate::protocol::{Action, Mode, Outcome, ServerState, VolumeState};
-use crate::{variables, volume};
+use crate::variables;
 
 const PAUSE_AFTER_ACTION: Duration = Duration::from_millis(10);
 const SHORT_PAUSE: Duration = Duration::from_millis(100);
+/// Trouble that lasts longer than this is no start or failover.
+const TIME_OF_A_CHANGE: Duration = Duration::from_secs(24);
 /// The most turns that a terminating instance takes after its server has stopped. A primary needs
 /// them to give up the Lease.
 const LAST_TURNS: u32 = 3;
@@ -58,9 +59,7 @@ pub async fn run(setup: Setup) -> Result {
         last_error: String::new(),
     };
     let mut instance = Instance::new(me, setup.uid);
-    let mut terminate = signal(SignalKind::terminate())?;
-    // The stop signal of the official postgres image is SIGINT.
-    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut termination = std::pin::pin!(termination()?);
     let mut is_terminating = false;
     let mut turns_left = LAST_TURNS;
     loop {
@@ -88,16 +87,28 @@ pub async fn run(setup: Setup) -> Result {
         };
         tokio::select! {
             () = tokio::time::sleep(pause) => {}
-            _ = terminate.recv() => is_terminating = true,
-            _ = interrupt.recv() => is_terminating = true,
+            () = &mut termination, if !is_terminating => is_terminating = true,
         }
     }
+}
+
+/// The result is ready once the pod is told to stop.
+pub fn termination() -> Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    // The stop signal of the official postgres image is SIGINT.
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 /// Turns are quick during a start or a failover. They slow down again if the trouble lasts.
 fn idle_pause(is_server_steady: bool, since_steady_turn: Duration, term_for: Duration) -> Duration {
     let is_changing = !is_server_steady || since_steady_turn > NORMAL_PAUSE + SHORT_PAUSE;
-    let is_recent = since_steady_turn.min(term_for) < 3 * LEASE_DURATION;
+    let is_recent = since_steady_turn.min(term_for) < TIME_OF_A_CHANGE;
     if is_changing && is_recent {
         SHORT_PAUSE
     } else {
@@ -118,6 +129,10 @@ fn desired_state(cluster: &PostgresCluster, board: &Board) -> DesiredState {
     DesiredState {
         wanted,
         request: annotation.and_then(|text| Request::parse(text)),
+        lease_seconds: cluster
+            .spec
+            .lease_seconds
+            .filter(|seconds| *seconds != DEFAULT_LEASE_SECONDS),
     }
 }
 
@@ -159,7 +174,7 @@ impl Environment for Agent {
         let board = board?;
         match cluster {
             Ok(cluster) => {
-                self.postgres.config.volume_bytes = volume::size(cluster.spec.storage_bytes());
+                self.postgres.follow_spec(&cluster);
                 let desired = desired_state(&cluster, &board);
                 Ok((board, Some(desired)))
             }

@@ -114,12 +114,8 @@ impl Config {
         }
     }
 
-    /// If a name is given twice, in different case, the later one counts.
     fn parameter(&self, name: &str) -> Option<&str> {
-        self.parameters
-            .iter()
-            .rfind(|(other, _)| other.eq_ignore_ascii_case(name))
-            .map(|(_, value)| value.as_str())
+        parameters::get(&self.parameters, name)
     }
 
     fn integer_parameter(&self, name: &str) -> Option<i64> {

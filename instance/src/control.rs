@@ -16,7 +16,16 @@ pub struct ControlData {
 
 impl ControlData {
     pub fn read(data: &Path) -> Result<Self> {
-        let output = Command::new("pg_controldata")
+        Self::read_by("pg_controldata", data)
+    }
+
+    /// For the data of another major version, whose programs are in this folder.
+    pub fn read_with(programs: &str, data: &Path) -> Result<Self> {
+        Self::read_by(&format!("{programs}/bin/pg_controldata"), data)
+    }
+
+    fn read_by(program: &str, data: &Path) -> Result<Self> {
+        let output = Command::new(program)
             .arg(data)
             .env("LC_ALL", "C")
             .output()?;

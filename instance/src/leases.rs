@@ -14,7 +14,6 @@ use pg_api::cluster::record::{Board, Record, Report};
 use serde_json::{Value, json};
 
 use crate::error::Result;
-use crate::protocol::timing::LEASE_DURATION;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -74,7 +73,7 @@ impl Leases {
             },
             "spec": {
                 "holderIdentity": record.holder.as_ref().map(|holder| &holder.name),
-                "leaseDurationSeconds": LEASE_DURATION.as_secs(),
+                "leaseDurationSeconds": record.lease().as_secs(),
                 "leaseTransitions": record.term,
                 "renewTime": MicroTime(Timestamp::now()),
             },

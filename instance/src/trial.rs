@@ -16,8 +16,6 @@ use crate::process::{Exit, Process};
 use crate::{control, overrides, probe, run_files};
 
 const SCRATCH: &str = "/tmp/kubectl-pg-trial";
-/// Kubernetes copies this file into the pod's status.
-const TERMINATION_LOG: &str = "/dev/termination-log";
 const PG_HBA_CONF: &str = "local all postgres trust\n\
                            hostssl replication postgres 127.0.0.1/32 trust\n";
 
@@ -70,14 +68,6 @@ fn start_with(config: &Config, options: &str) -> Result<Process> {
 
 /// This is all that the pod does which the controller starts before a rollout.
 pub fn run(setup: &Setup) -> Result {
-    let result = try_setup(setup);
-    if let Err(error) = &result {
-        fs::write(TERMINATION_LOG, error.to_string()).ok();
-    }
-    result
-}
-
-fn try_setup(setup: &Setup) -> Result {
     check_major()?;
     let config = Config::new(&setup.cluster, &setup.parameters);
     // The node's huge pages are in use by the running server.

@@ -7,11 +7,21 @@ use std::path::{Path, PathBuf};
 
 use pg_api::cluster::names::mounts;
 pub use pg_api::cluster::names::on_volume::{DATA, RECOVERED, UNFINISHED};
+use pg_api::cluster::record::Record;
 
-use crate::control::ControlData;
+use crate::control::{self, ControlData};
 use crate::error::Result;
 use crate::protocol::VolumeState;
 
+/// The folder in which the Job of a major upgrade works.
+pub const UPGRADE: &str = "upgrade";
+pub const UPGRADED_DATA: &str = "upgrade/new";
+/// The Job writes the system identifier of the upgraded data here, once that is complete.
+pub const UPGRADED_MARK: &str = "upgrade/complete";
+/// The data from before an upgrade, until the replicas have the new.
+pub const FORMER_DATA: &str = "former";
+/// It exists from an upgrade until its databases have been analyzed.
+pub const NEEDS_STATISTICS: &str = "needs-statistics";
 const STATE: &str = "state.json";
 const NEW_STATE: &str = "state.new";
 const LOCK: &str = "lock";
@@ -41,6 +51,7 @@ impl Volume {
             Err(error) => return Err(error.into()),
         };
         let mut volume = Self { _lock: lock, state };
+        volume.state.program_major = control::program_major().and_then(|major| major.parse().ok());
         volume.check_for_data()?;
         Ok(volume)
     }
@@ -51,6 +62,8 @@ impl Volume {
             return Err("the volume has been emptied".into());
         }
         self.state.has_data = fs::exists(path(DATA))?;
+        let mark = fs::read_to_string(path(UPGRADED_MARK)).ok();
+        self.state.upgraded_identifier = mark.filter(|_| path(UPGRADED_DATA).exists());
         Ok(())
     }
 
@@ -85,6 +98,29 @@ impl Volume {
         self.check_for_data()
     }
 
+    /// Makes the result of a major upgrade the data directory. After a crash it can be done again.
+    pub fn install_upgrade(&mut self, record: &Record) -> Result {
+        if fs::exists(path(DATA))? {
+            if fs::exists(path(FORMER_DATA))? {
+                fs::remove_dir_all(path(FORMER_DATA))?;
+            }
+            rename_durably(DATA, FORMER_DATA)?;
+        }
+        fs::write(path(NEEDS_STATISTICS), "")?;
+        let epoch = record.epochs.last().ok_or("the record has no epoch")?;
+        self.update(|state| {
+            state.system_identifier = record.system_identifier.clone();
+            state.term = epoch.term;
+            state.first_timeline = Some(epoch.timeline);
+            state.promotion = None;
+            state.awaits_first_startup = false;
+            state.has_quorum_lapsed = false;
+            state.record = Some(record.clone());
+        })?;
+        rename_durably(UPGRADED_DATA, DATA)?;
+        self.check_for_data()
+    }
+
     /// No process may be using the data.
     pub fn prepare_for_start(&self, as_standby: bool) -> Result {
         let data = path(DATA);
@@ -102,7 +138,7 @@ impl Volume {
     }
 }
 
-fn rename_durably(from: &str, to: &str) -> std::io::Result<()> {
+pub fn rename_durably(from: &str, to: &str) -> std::io::Result<()> {
     fs::rename(path(from), path(to))?;
     File::open(mounts::VOLUME)?.sync_all()
 }
@@ -114,6 +150,13 @@ pub fn size(requested: i64) -> i64 {
     };
     let real = i64::try_from(stats.f_blocks * stats.f_frsize).unwrap_or(i64::MAX);
     real.min(requested)
+}
+
+/// The bytes of the file system that are free, and all its bytes.
+pub fn free_and_total_bytes() -> Result<(i64, i64)> {
+    let stats = rustix::fs::statvfs(mounts::VOLUME)?;
+    let bytes = |blocks: u64| i64::try_from(blocks * stats.f_frsize);
+    Ok((bytes(stats.f_bavail)?, bytes(stats.f_blocks)?))
 }
 
 /// False if a server could fail to start for lack of space.

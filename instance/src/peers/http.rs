@@ -1,5 +1,5 @@
-//! The instance's HTTP server. It answers the kubelet's probes, and the primary's requests for a
-//! promise.
+//! The instance's HTTP server. It answers the kubelet's probes, the primary's requests for a
+//! promise, and Prometheus.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use pg_api::cluster::names::AGENT_PORT;
 use pg_core::sync::lock;
@@ -17,7 +18,9 @@ use tokio::net::TcpListener;
 use super::promises;
 use super::shared::Shared;
 use crate::error::Result;
+use crate::metrics;
 
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// The kubelet restarts an agent that has not taken a turn for this long.
 const STUCK: Duration = Duration::from_secs(60);
 
@@ -32,6 +35,10 @@ pub async fn start(pod_address: &str, shared: Arc<Shared>) -> Result {
     let routes = Router::new()
         .route("/healthz", get(liveness))
         .route("/readyz", get(readiness))
+        .route(
+            "/metrics",
+            get(async || ([(CONTENT_TYPE, OPEN_METRICS)], metrics::render().await)),
+        )
         .route(promises::ROUTE, get(promise))
         .with_state(shared);
     tokio::spawn(axum::serve(listener, routes).into_future());

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use axum::body::{self, Body};
 use axum::http::StatusCode;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use pg_api::cluster::names::{AGENT_PORT, REPLICATION_PASSWORD, mounts};
+use pg_api::cluster::record::Record;
 use pg_core::sync::lock;
 use pg_core::text;
 
@@ -25,7 +27,8 @@ const MAX_ANSWER_BYTES: usize = 4096;
 /// A replica that restarts misses a few requests, and that is not worth a line in the log.
 const FAILURES_TO_LOG: u32 = 5;
 
-/// Only an instance of this cluster can make these, and they are valid for one replica in one term.
+/// Only an instance of this cluster can make these, and they are valid for one replica in one term, and for
+/// one length of the Lease.
 /// They are needed because a replica's address may have passed to another pod.
 struct Tokens {
     request: String,
@@ -33,9 +36,13 @@ struct Tokens {
 }
 
 impl Tokens {
-    fn read(replica: &str, term: u64) -> Result<Self> {
+    fn read(replica: &str, term: u64, lease: Duration) -> Result<Self> {
         let password = secrets::read(mounts::SUPERUSER, REPLICATION_PASSWORD)?;
-        Ok(Self::new(replica, term, &password))
+        if lease == Record::default().lease() {
+            return Ok(Self::new(replica, term, &password));
+        }
+        let replica = format!("{replica} for {} seconds", lease.as_secs());
+        Ok(Self::new(&replica, term, &password))
     }
 
     fn new(replica: &str, term: u64, password: &str) -> Self {
@@ -51,11 +58,12 @@ impl Tokens {
 
 /// The replica's side. Returns the token that proves the promise, if it gives one.
 pub fn give(shared: &Shared, term: u64, request_token: &str) -> Option<String> {
-    let tokens = Tokens::read(&shared.me, term).ok()?;
+    let lease = lock(&shared.fence).lease;
+    let tokens = Tokens::read(&shared.me, term, lease).ok()?;
     if request_token != tokens.request {
         return None;
     }
-    let has_promised = lock(&shared.fence).promise(term, shared.now());
+    let has_promised = lock(&shared.fence).promise(term, shared.now(), lease);
     has_promised.then_some(tokens.promise)
 }
 
@@ -117,9 +125,10 @@ impl Failures {
 async fn collect_one(shared: &Shared, replica: &str, ip: &str, term: u64) -> Result {
     let asked_at = shared.now();
     let address = SocketAddr::new(ip.parse()?, AGENT_PORT);
-    let tokens = Tokens::read(replica, term)?;
+    let lease = lock(&shared.fence).lease;
+    let tokens = Tokens::read(replica, term, lease)?;
     tokio::time::timeout(3 * RENEW_INTERVAL, ask(address, term, &tokens)).await??;
-    lock(&shared.fence).note_promise(replica, term, asked_at);
+    lock(&shared.fence).note_promise(replica, term, asked_at, lease);
     Ok(())
 }
 

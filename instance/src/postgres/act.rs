@@ -44,6 +44,7 @@ impl Postgres {
                 self.start_script(Task::Rewind, scripts::rewind(primary_address), record.term)?;
             }
             Action::InstallData(term) => self.install_data(term, record)?,
+            Action::InstallUpgrade => self.volume.install_upgrade(record)?,
             Action::StartStandby if record.serving().is_some() && self.may_be_damaged() => {
                 self.start_trial(record.term)?;
             }

@@ -9,11 +9,13 @@ use pg_api::cluster::record::Record;
 use super::state::Postgres;
 use super::{passwords, slots};
 use crate::control::ControlData;
+use crate::declared::Applier;
 use crate::error::Result;
 use crate::probe::Status;
 use crate::problem::Problem;
 use crate::protocol::{Mode, TimelineStart};
 use crate::roles::RoleUpdater;
+use crate::upgrade::leftovers;
 use crate::volume::{self, DATA};
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -41,6 +43,7 @@ impl Postgres {
         self.unblock_replay(&status, record).await;
         if self.server.accepts_clients && self.program.role_updater.is_none() {
             self.program.role_updater = Some(RoleUpdater::start());
+            self.program.applier = Some(Applier::start(self.declared.subscribe()));
         }
         if !self.is_maintenance_due(&status) {
             return Ok(());
@@ -145,6 +148,7 @@ impl Postgres {
         slots_result?;
 
         self.undo_overrides().await?;
+        leftovers::remove(record, wanted.len())?;
         let role_updater = self.program.role_updater.as_ref();
         if let Some(error) = role_updater.and_then(RoleUpdater::last_error) {
             return Err(

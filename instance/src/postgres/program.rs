@@ -8,6 +8,7 @@ use pg_api::cluster::record::Fault;
 use super::checkpointer::Checkpointer;
 use super::passwords::Password;
 use super::segments::Segment;
+use crate::declared::Applier;
 use crate::lag::FlushHistory;
 use crate::probe::Status;
 use crate::problem::Problem;
@@ -79,6 +80,9 @@ pub struct Program {
     /// The passwords that were last set on this server.
     pub passwords: Vec<Password>,
     pub role_updater: Option<RoleUpdater>,
+    pub applier: Option<Applier>,
+    /// The digest of the parameters that the server was last told to read.
+    pub parameters: Option<String>,
     /// Why the last maintenance failed. It is reported until the next one.
     pub maintenance_problem: Option<Problem>,
     /// How many times in a row maintenance has failed.

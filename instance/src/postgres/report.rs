@@ -7,6 +7,7 @@ use pg_api::cluster::record::{Fault, Report};
 use super::health::MAX_SILENCE;
 use super::program::Program;
 use super::state::Postgres;
+use crate::declared::Applier;
 use crate::probe::Status;
 use crate::problem::Problem;
 use crate::protocol::{Mode, ServerState};
@@ -49,6 +50,8 @@ struct Facts<'a> {
 impl Facts<'_> {
     fn complete(&self, mut report: Report, problem: Option<Problem>) -> Report {
         report.is_primary = self.server.accepts_clients && self.server.mode == Mode::Primary;
+        report.parameters = self.program.parameters.clone();
+        report.declared = self.program.applier.as_ref().and_then(Applier::applied);
         if let Some(status) = self.status {
             if !status.version.is_empty() {
                 report.version = Some(status.version.clone());

@@ -4,10 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use pg_api::PostgresCluster;
 use pg_api::cluster::Setup;
+use pg_api::cluster::parameters::{self, reload};
+use pg_api::names::spec_digest;
+use tokio::sync::watch;
 
 use super::program::Program;
 use crate::config::Config;
+use crate::declared::Declared;
 use crate::error::Result;
 use crate::peers::Shared;
 use crate::probe::Probe;
@@ -15,7 +20,7 @@ use crate::problem::Problem;
 use crate::process::Process;
 use crate::protocol::ServerState;
 use crate::run_files::{self, SOCKET_LOCK, Written};
-use crate::volume::Volume;
+use crate::volume::{self, Volume};
 
 pub struct Postgres {
     pub server: ServerState,
@@ -24,6 +29,7 @@ pub struct Postgres {
     /// The slots that a standby copies. `None` while the primary has not said which it has.
     pub archive_slots: Option<BTreeMap<String, u64>>,
     pub(super) setup: Setup,
+    pub(super) declared: watch::Sender<Option<Declared>>,
     pub(super) shared: Arc<Shared>,
     pub(super) probe: Probe,
     pub(super) process: Option<Process>,
@@ -53,6 +59,7 @@ impl Postgres {
             config: Config::new(me, &setup.parameters),
             archive_slots: None,
             setup: setup.clone(),
+            declared: watch::Sender::new(None),
             shared,
             probe: Probe::default(),
             process: None,
@@ -65,11 +72,26 @@ impl Postgres {
         })
     }
 
+    /// Takes what needs no restart. The next maintenance applies it.
+    pub fn follow_spec(&mut self, cluster: &PostgresCluster) {
+        self.config.volume_bytes = volume::size(cluster.spec.storage_bytes());
+        if let Some(tried) = cluster
+            .status
+            .as_ref()
+            .and_then(|status| status.parameters.as_ref())
+        {
+            let reloaded = reload::after_reload(&self.setup.parameters, tried);
+            self.config.parameters = parameters::only_safe(&reloaded);
+        }
+        self.declared.send_replace(Declared::of(cluster));
+    }
+
     /// Writes the configuration files, and tells the server to read them if they have changed.
     pub(super) fn reload(&mut self) -> Result {
         if self.config.write()? == Written::Changed {
             self.program.is_reload_pending = true;
         }
+        self.program.parameters = Some(spec_digest(&self.config.parameters));
         // The signal would end a server that has not made its socket yet.
         if self.program.is_reload_pending && run_files::path(SOCKET_LOCK).exists() {
             self.program.is_reload_pending = false;

@@ -18,6 +18,8 @@ pub enum Action {
     Rewind,
     /// Make the result of initdb, a clone or a rewind the data directory. It belongs to this term.
     InstallData(u64),
+    /// Make the result of a major upgrade the data directory.
+    InstallUpgrade,
     StartStandby,
     StartPrimary,
     /// Run a crash recovery that no client or replica can reach, then start again as a standby.

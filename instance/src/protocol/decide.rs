@@ -7,9 +7,8 @@ use pg_api::cluster::record::{QuorumState, Record, Resignation};
 use super::action::Action;
 use super::election::next_term;
 use super::server_state::Mode;
-use super::timing::LEASE_DURATION;
 use super::view::View;
-use super::{bootstrap, primary, standby};
+use super::{bootstrap, primary, standby, upgrade};
 
 /// A server that has not shut down after this long is killed.
 const TIME_TO_STOP: Duration = Duration::from_secs(30);
@@ -41,6 +40,10 @@ fn next_step(view: &View) -> Action {
     }
     if let Mode::DataPrepared(term) = server.mode {
         return Action::InstallData(term);
+    }
+
+    if let Some(action) = upgrade::next_step(view, record) {
+        return action;
     }
 
     let is_holder = record
@@ -102,7 +105,7 @@ fn as_the_recorded_primary(view: &View, record: &Record) -> Action {
             ..record.clone()
         });
     }
-    if !has_replicas && !volume.has_data && view.unchanged_for >= LEASE_DURATION {
+    if !has_replicas && !volume.has_data && view.unchanged_for >= record.lease() {
         // There is no replica to declare the Lease expired. Only a person can choose the next
         // primary.
         return Action::Write(next_term(record, None));
@@ -119,11 +122,14 @@ fn as_a_replica(view: &View, record: &Record, is_holder: bool) -> Action {
         };
     }
     let has_primary = record.serving().is_some();
-    let has_lease_expired = record.holder.is_some() && view.unchanged_for >= LEASE_DURATION;
+    let has_lease_expired = record.holder.is_some() && view.unchanged_for >= record.lease();
     // A primary asks only its quorum for promises, so no other instance may end its term.
     let may_end_the_term = !has_primary || record.quorum.replicas.contains(&view.me.name);
     if has_lease_expired && may_end_the_term && !view.has_promised {
         return Action::Write(next_term(record, None));
+    }
+    if upgrade::has_former_data(view, record) {
+        return upgrade::replace_former_data(view, record);
     }
     if view.volume.has_data && view.volume.system_identifier != record.system_identifier {
         return Action::wait_because(

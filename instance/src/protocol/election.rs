@@ -24,6 +24,7 @@ pub fn next_term(record: &Record, resignation: Option<Resignation>) -> Record {
         term: record.term + 1,
         holder: None,
         resignation,
+        handover: None,
         ..record.clone()
     }
 }
@@ -265,6 +266,7 @@ mod tests {
                 cluster: "uid",
                 wanted: &wanted,
                 request: request.as_ref(),
+                lease_seconds: None,
                 is_terminating: false,
                 record: Some(&record),
                 reports: &BTreeMap::new(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use pg_api::cluster::record::Record;
 
-use super::timing::{LEASE_DURATION, SERVING_TIME};
+use super::timing::serving_time;
 
 #[derive(Debug, Default)]
 pub struct Fence {
@@ -14,9 +14,12 @@ pub struct Fence {
     pub primary_term: Option<u64>,
     /// When the last successful renewal was sent.
     renewed_at: Option<Duration>,
+    /// The shortest length that the Lease may have, whichever of this primary's writes have arrived.
+    /// For a replica, the length that it last saw.
+    pub lease: Duration,
     /// Every replica that the Lease may name, whichever of this primary's writes have arrived.
     pub voters: BTreeSet<String>,
-    /// For each replica, when the primary asked for the last promise that it gave.
+    /// For each replica, until when the primary may rely on its promises.
     promises: BTreeMap<String, Duration>,
 
     /// The current term, if another instance is its primary.
@@ -34,6 +37,9 @@ impl Fence {
             Some(primary) if primary.name != me => Some(record.term),
             _ => None,
         };
+        if self.term_of_other_primary.is_some() {
+            self.lease = record.lease();
+        }
         self.has_declared_expiry = false;
     }
 
@@ -46,6 +52,7 @@ impl Fence {
                 self.renewed_at = None;
                 self.promises.clear();
             }
+            self.lease = self.lease.min(record.lease());
             self.voters.extend(record.quorum.replicas.clone());
             return true;
         }
@@ -63,14 +70,16 @@ impl Fence {
     pub fn note_write(&mut self, record: &Record, sent_at: Duration) {
         if self.primary_term == Some(record.term) && record.serving().is_some() {
             self.renewed_at = Some(sent_at);
+            self.lease = record.lease();
             self.voters = record.quorum.replicas.clone();
         }
     }
 
-    pub fn note_promise(&mut self, replica: &str, term: u64, asked_at: Duration) {
+    /// `lease` is how long the replica has promised to wait.
+    pub fn note_promise(&mut self, replica: &str, term: u64, asked_at: Duration, lease: Duration) {
         if self.primary_term == Some(term) {
-            let last = self.promises.entry(replica.into()).or_default();
-            *last = asked_at.max(*last);
+            let until = self.promises.entry(replica.into()).or_default();
+            *until = (asked_at + serving_time(lease)).max(*until);
         }
     }
 
@@ -79,17 +88,18 @@ impl Fence {
         let Some(renewed_at) = &self.renewed_at else {
             return false;
         };
-        let is_recent = |time: &Duration| now < *time + SERVING_TIME;
-        let has_promised = |voter: &String| self.promises.get(voter).is_some_and(is_recent);
-        is_recent(renewed_at) || self.voters.iter().all(has_promised)
+        let is_renewed = now < *renewed_at + serving_time(self.lease);
+        let has_promised =
+            |voter: &String| self.promises.get(voter).is_some_and(|until| now < *until);
+        is_renewed || self.voters.iter().all(has_promised)
     }
 
-    /// Promises the primary of this term not to promote for a while. Returns false if it cannot.
-    pub fn promise(&mut self, term: u64, now: Duration) -> bool {
+    /// Promises the primary of this term not to promote for the time `lease`. Returns false if it cannot.
+    pub fn promise(&mut self, term: u64, now: Duration, lease: Duration) -> bool {
         if self.term_of_other_primary != Some(term) || self.has_declared_expiry {
             return false;
         }
-        self.promised_until = now + LEASE_DURATION;
+        self.promised_until = (now + lease).max(self.promised_until);
         true
     }
 

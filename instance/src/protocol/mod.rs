@@ -15,9 +15,11 @@ mod simulation;
 mod standby;
 pub mod timing;
 pub mod turn;
+mod upgrade;
 mod view;
 mod volume_state;
 
 pub use self::action::{Action, Outcome};
+pub use self::election::next_term;
 pub use self::server_state::{Mode, ServerState, StopReason, TimelineStart};
 pub use self::volume_state::{Promotion, VolumeState};

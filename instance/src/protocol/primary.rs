@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use pg_api::cluster::record::{Epoch, Position, Quorum, QuorumState, Record, Resignation};
+use pg_api::cluster::upgrade::{self, Handover};
 
 use super::action::Action;
 use super::election::{next_term, quorum_after_promotion};
@@ -64,7 +65,10 @@ pub fn serve(view: &View, record: &Record) -> Action {
     let is_renewal_due = view.unchanged_for >= RENEW_INTERVAL;
     let may_accept_clients =
         server.timeline_start.is_some() && server.is_quorum_in_force && view.may_serve;
+    let has_stopped_for_an_upgrade = server.stop_reason == Some(for_an_upgrade());
+
     match server.mode {
+        Mode::Down if has_stopped_for_an_upgrade => resign(view, record),
         Mode::Down if is_alone && view.is_terminating => Action::IDLE,
         Mode::Down if !is_alone && !will_restart => resign(view, record),
         Mode::Down if view.may_serve && (is_alone || !is_renewal_due) => Action::StartPrimary,
@@ -73,12 +77,19 @@ pub fn serve(view: &View, record: &Record) -> Action {
         }
         Mode::Primary if view.is_terminating => Action::Stop(Some(StopReason::Switchover(None))),
         Mode::Primary if may_accept_clients && !server.accepts_clients => Action::AcceptClients,
+        Mode::Primary if record.handover == Some(Handover::Requested) => {
+            Action::Stop(Some(for_an_upgrade()))
+        }
         _ if is_renewal_due || !view.may_serve || view.must_record_lapse(record) => {
             Action::Write(record.clone())
         }
         Mode::Primary if server.accepts_clients => manage_replicas(view, record),
         _ => Action::IDLE,
     }
+}
+
+fn for_an_upgrade() -> StopReason {
+    StopReason::Switchover(Some(upgrade::HOLDER.into()))
 }
 
 /// Gives up the Lease, after the server has stopped.
@@ -116,11 +127,31 @@ fn manage_replicas(view: &View, record: &Record) -> Action {
     if let Some(action) = change_quorum(view, record) {
         return action;
     }
+    if let Some(action) = change_lease(view, record) {
+        return action;
+    }
     let do_all_stream = view.server.streaming.is_superset(&record.quorum.replicas);
     if view.server.needs_restart && do_all_stream && view.term_for > DISCONNECTED {
         return Action::Stop(Some(StopReason::Restart));
     }
     Action::IDLE
+}
+
+/// It waits until no replica is of an earlier release, which would not wait out a longer Lease.
+fn change_lease(view: &View, record: &Record) -> Option<Action> {
+    let heeds_it = |name: &String| {
+        view.reports
+            .get(name)
+            .is_some_and(|report| report.heeds_lease_seconds)
+    };
+    let may_change = view.lease_seconds.is_none() || record.quorum.replicas.iter().all(heeds_it);
+    (record.lease_seconds != view.lease_seconds && may_change).then(|| {
+        Action::Write(Record {
+            revision: record.revision + 1,
+            lease_seconds: view.lease_seconds,
+            ..record.clone()
+        })
+    })
 }
 
 /// The replica to switch over to: the one that a person asked for, or any one if the cluster is

@@ -28,6 +28,7 @@ pub struct DesiredState {
     /// The instances that the cluster should have.
     pub wanted: Vec<String>,
     pub request: Option<Request>,
+    pub lease_seconds: Option<i32>,
 }
 
 /// All that a turn needs from outside: the clock, the API server, the volume and PostgreSQL.
@@ -217,6 +218,7 @@ impl Instance {
             cluster: &self.cluster,
             wanted: &self.desired.wanted,
             request: self.desired.request.as_ref(),
+            lease_seconds: self.desired.lease_seconds,
             is_terminating,
             record: board.record.as_ref(),
             reports: &board.reports,

@@ -18,6 +18,8 @@ pub struct View<'a> {
     /// The instances that the cluster should have.
     pub wanted: &'a [String],
     pub request: Option<&'a Request>,
+    /// The length that the Lease should have, if that is not the default.
+    pub lease_seconds: Option<i32>,
     /// The pod is being deleted.
     pub is_terminating: bool,
     /// `None` if the Lease has no record.
@@ -78,6 +80,7 @@ impl View<'_> {
             recollection: self.volume_contents(),
             is_adrift: self.server.disconnected_for >= DISCONNECTED
                 && self.server.following == term,
+            heeds_lease_seconds: true,
             ..Default::default()
         }
     }

@@ -8,6 +8,12 @@ use serde::{Deserialize, Serialize};
 pub struct VolumeState {
     #[serde(skip)]
     pub has_data: bool,
+    /// The system identifier of the result of a major upgrade, if the volume has one.
+    #[serde(skip)]
+    pub upgraded_identifier: Option<String>,
+    /// The major version of this container's programs.
+    #[serde(skip)]
+    pub program_major: Option<u32>,
     pub system_identifier: String,
     /// The WAL on this volume is a prefix of the WAL of this term's primary.
     pub term: u64,

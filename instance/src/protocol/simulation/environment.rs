@@ -79,6 +79,7 @@ impl Environment for Pod<'_> {
         let desired = DesiredState {
             wanted: (0..count).map(name).collect(),
             request: request.clone(),
+            lease_seconds: self.world.lease_seconds,
         };
         Ok((board, Some(desired)))
     }

@@ -1,6 +1,7 @@
 //! What can happen to a simulated cluster.
 
-use pg_api::cluster::record::Request;
+use pg_api::cluster::record::{Record, Request};
+use pg_api::cluster::upgrade::Handover;
 use proptest::prelude::*;
 
 use super::{NODES, Network, Volume, World, name};
@@ -35,6 +36,9 @@ pub enum Fault {
     Scale(usize),
     Promote,
     LoseLease,
+    LeaseSeconds(Option<i32>),
+    /// The Job of a major upgrade asks the primary to stop, and dies.
+    RequestHandover,
     Heal,
 }
 
@@ -85,6 +89,21 @@ impl World {
                 self.version += 1;
                 self.record = None;
                 self.reports.clear();
+            }
+            LeaseSeconds(seconds) => self.lease_seconds = seconds,
+            RequestHandover => {
+                if let Some(record) = self
+                    .record
+                    .clone()
+                    .filter(|record| record.serving().is_some())
+                {
+                    let requested = Record {
+                        revision: record.revision + 1,
+                        handover: Some(Handover::Requested),
+                        ..record
+                    };
+                    self.write(self.version, &requested);
+                }
             }
             Heal => self.heal(),
         }
@@ -146,6 +165,7 @@ pub fn random() -> impl Strategy<Value = Vec<(Fault, usize, usize)>> {
         Delete,
         Promote,
         LoseLease,
+        RequestHandover,
     ];
     let parameters = vec![
         Parameter("max_connections", "50"),
@@ -153,7 +173,8 @@ pub fn random() -> impl Strategy<Value = Vec<(Fault, usize, usize)>> {
         Parameter("max_wal_senders", "0"),
     ];
     let fault = prop_oneof![
-        19 => prop::sample::select(plain),
+        20 => prop::sample::select(plain),
+        4 => prop::sample::select(vec![None, Some(3), Some(20)]).prop_map(LeaseSeconds),
         2 => prop::sample::select(parameters),
         2 => (1..=NODES).prop_map(Scale),
         4 => Just(Heal),

@@ -87,6 +87,7 @@ struct World {
     instances: usize,
     parameters: Parameters,
     request: Option<Request>,
+    lease_seconds: Option<i32>,
     version: u64,
     record: Option<Record>,
     reports: BTreeMap<String, Report>,

@@ -62,8 +62,12 @@ impl World {
         };
         let replicas = Vec::from_iter((0..NODES).filter(|&r| self.reaches(r, p)));
         for &r in &replicas {
-            if self.nodes[r].fence.promise(term, self.now) {
-                self.nodes[p].fence.note_promise(&name(r), term, self.now);
+            let lease = self.nodes[p].fence.lease;
+            let replica = &mut self.nodes[r].fence;
+            if replica.lease == lease && replica.promise(term, self.now, lease) {
+                self.nodes[p]
+                    .fence
+                    .note_promise(&name(r), term, self.now, lease);
             }
         }
         if self.nodes[p].process.is_hung {
@@ -216,6 +220,7 @@ impl World {
     pub fn act(&mut self, n: usize, action: Action, record: &Record) -> Outcome {
         let node = &mut self.nodes[n];
         match action {
+            Action::InstallUpgrade => unreachable!("no simulated upgrade is completed"),
             Action::Wait(_) | Action::Write(_) => return Outcome::Idle,
             Action::Initdb => {
                 node.prepared_wal = vec![0];
