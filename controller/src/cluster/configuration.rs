@@ -29,6 +29,10 @@ impl Configuration {
         Self::of_pod_spec(set.spec.as_ref()?.template.spec.as_ref()?)
     }
 
+    pub fn of_pod(pod: &Pod) -> Option<Self> {
+        Self::of_pod_spec(pod.spec.as_ref()?)
+    }
+
     fn of_pod_spec(pod: &PodSpec) -> Option<Self> {
         let server = pod
             .containers
@@ -56,6 +60,10 @@ impl Configuration {
         &self.image
     }
 
+    pub fn parameters(&self) -> &Parameters {
+        &self.parameters
+    }
+
     /// True if it has a parameter that this release refuses, but an earlier release allowed.
     pub fn is_unsafe(&self, instances: i32) -> bool {
         self.parameters
@@ -80,7 +88,7 @@ impl Configuration {
 }
 
 pub fn has_unsafe_parameter(pod: &Pod) -> bool {
-    let configuration = pod.spec.as_ref().and_then(Configuration::of_pod_spec);
+    let configuration = Configuration::of_pod(pod);
     configuration
         .is_some_and(|configuration| parameters::check_all(&configuration.parameters).is_err())
 }

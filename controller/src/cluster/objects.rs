@@ -10,7 +10,7 @@ use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use pg_api::cluster::names::{AGENT_PORT, DATA_VOLUME, LABEL_ROLE};
+use pg_api::cluster::names::{AGENT_PORT, ANNOTATION_MEMORY_DEFAULTS, DATA_VOLUME, LABEL_ROLE};
 use pg_api::rbac::rule;
 use pg_api::{PostgresCluster, names};
 
@@ -165,7 +165,11 @@ pub fn stateful_set(
     claim: ClaimSettings,
     own_image: &str,
 ) -> StatefulSet {
-    let metadata = metadata::named(cluster, cluster.name_any());
+    let mut metadata = metadata::named(cluster, cluster.name_any());
+    if let Some(value) = cluster.annotations().get(ANNOTATION_MEMORY_DEFAULTS) {
+        let annotations = metadata.annotations.get_or_insert_default();
+        annotations.insert(ANNOTATION_MEMORY_DEFAULTS.into(), value.clone());
+    }
     let spec = StatefulSetSpec {
         replicas: Some(replicas),
         service_name: Some(cluster.name_any() + suffix::HEADLESS_SERVICE),

@@ -9,8 +9,7 @@ use pg_api::cluster::record::Fault;
 use super::instance::Instance;
 use super::progress::Progress;
 use super::rollout::{self, InstanceState};
-use super::template::ANNOTATION_TEMPLATE;
-use super::{configuration, members, obstacle, stateful_set};
+use super::{configuration, members, obstacle, stateful_set, template};
 use crate::context::Context;
 use crate::error::ReconcileError;
 use crate::{events, lifecycle};
@@ -49,10 +48,7 @@ pub async fn next_pod(
 }
 
 fn state(pod: Option<&Pod>, member: &Member, wanted_digest: &str) -> InstanceState {
-    let is_outdated = |pod: &Pod| {
-        let digest = pod.annotations().get(ANNOTATION_TEMPLATE);
-        digest.is_none_or(|digest| digest != wanted_digest)
-    };
+    let is_outdated = |pod: &Pod| template::digest_of_pod(pod) != Some(wanted_digest);
     let is_stuck = |pod| lifecycle::is_pending(pod) || pg_api::pod::obstacle(pod).is_some();
     InstanceState {
         is_primary: members::is_primary(member),

@@ -5,7 +5,8 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use pg_api::PostgresCluster;
 use pg_api::cluster::names::{self, LABEL_ROLE};
-use pg_api::cluster::record::Record;
+use pg_api::cluster::record::{Board, Record};
+use pg_api::cluster::upgrade::HOLDER;
 use serde_json::json;
 
 use super::instance::Instance;
@@ -18,11 +19,11 @@ use crate::manifest::Manifest;
 
 pub async fn route(
     cluster: &PostgresCluster,
-    record: Option<&Record>,
+    board: &Board,
     instances: &[Instance],
     context: &Context,
 ) -> Result<(), ReconcileError> {
-    let primary = primary(cluster, record);
+    let primary = primary(cluster, board.record.as_ref());
     let cache = Some(&context.caches.services);
     for service in objects::services(cluster, &primary) {
         drift::ensure(context, cluster, cache, &Manifest::of(&service)).await?;
@@ -31,20 +32,31 @@ pub async fn route(
         if let Some(pod) = instance.pod()
             && metadata::is_labelled_for(pod, cluster)
         {
-            let is_primary = instance.name == primary;
-            let role = if is_primary { PRIMARY } else { REPLICA };
+            let role = if instance.name == primary {
+                Some(PRIMARY)
+            } else {
+                is_known_to_follow(pod, board).then_some(REPLICA)
+            };
             set_role_label(pod, role, context).await?;
         }
     }
     Ok(())
 }
 
+/// A primary on a lost node looks ready until Kubernetes notices the node. It must not get the readers.
+fn is_known_to_follow(pod: &Pod, board: &Board) -> bool {
+    let term = board.record.as_ref().map_or(0, |record| record.term);
+    let report = board.reports.get(&pod.name_any());
+    child::label(pod, LABEL_ROLE) == Some(REPLICA)
+        || report.is_some_and(|report| report.term == term)
+}
+
 /// The instance that gets the writes. During an election that is still the last primary.
 fn primary(cluster: &PostgresCluster, record: Option<&Record>) -> String {
     if let Some(record) = record {
         return match &record.holder {
-            Some(holder) => holder.name.clone(),
-            None => record.last_primary().into(),
+            Some(holder) if holder.name != HOLDER => holder.name.clone(),
+            _ => record.last_primary().into(),
         };
     }
     let reported = cluster.status.as_ref();
@@ -52,8 +64,8 @@ fn primary(cluster: &PostgresCluster, record: Option<&Record>) -> String {
     reported.unwrap_or_else(|| names::instance(&cluster.name_any(), 0))
 }
 
-async fn set_role_label(pod: &Pod, role: &str, context: &Context) -> Result {
-    if child::label(pod, LABEL_ROLE) == Some(role) {
+async fn set_role_label(pod: &Pod, role: Option<&str>, context: &Context) -> Result {
+    if child::label(pod, LABEL_ROLE) == role {
         return Ok(());
     }
     let patch = Patch::Merge(json!({"metadata": {"labels": {LABEL_ROLE: role}}}));

@@ -28,7 +28,7 @@ pub async fn ensure(
         }
         return Ok(());
     };
-    Cron::parse(cron, "UTC")?;
+    Cron::parse(cron, cluster.spec.time_zone())?;
     let in_use = existing.map(|schedule| &schedule.spec.backup.store);
     let store = choose_store(cluster, in_use, context)?;
     if existing.is_none() && !can_be_backed_up {
@@ -73,6 +73,8 @@ pub fn choose_store(
 fn manifest(cluster: &PostgresCluster, cron: &str, store: &str) -> Manifest<BackupSchedule> {
     let spec = json!({
         "cron": cron,
+        "timeZone": cluster.spec.backup_time_zone,
+        "verify": cluster.spec.backup_verify,
         "backup": {
             "connection": cluster.name_any(),
             "store": store,

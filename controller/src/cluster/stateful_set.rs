@@ -23,6 +23,8 @@ pub enum StatefulSetState {
     Current,
     /// It does not exist yet, or Kubernetes has not yet seen its last change.
     Changing,
+    /// Likewise, but the change needs no restart.
+    ChangingParameters,
     /// It stays as it is until the spec's new configuration has passed its trial.
     OnTrial,
 }
@@ -32,9 +34,11 @@ pub fn existing(cluster: &PostgresCluster, context: &Context) -> Option<Arc<Stat
     context.caches.stateful_sets.named(cluster, &name)
 }
 
+/// `is_tried` is true if an upgrade has already run a server with the spec's configuration.
 pub async fn ensure(
     cluster: &PostgresCluster,
     pod_count: i32,
+    is_tried: bool,
     existing: Option<&StatefulSet>,
     context: &Context,
 ) -> Result<StatefulSetState, ReconcileError> {
@@ -67,7 +71,7 @@ pub async fn ensure(
     let has_same_template = existing.and_then(template_digest) == template_digest(&wanted);
     let has_run = instance::reported_version(cluster).is_some();
     let is_reconfigured = in_use.is_some_and(|in_use| in_use != Configuration::of_spec(cluster));
-    if has_run && !has_same_template && is_reconfigured {
+    if has_run && is_reconfigured && !is_tried {
         if trial::start_or_poll(cluster, context).await? == Progress::InProgress {
             return Ok(StatefulSetState::OnTrial);
         }
@@ -76,11 +80,12 @@ pub async fn ensure(
     }
     drift::ensure(context, cluster, cache, &Manifest::of(&wanted)).await?;
 
-    if has_same_template && existing.and_then(observed_template_digest).is_some() {
-        Ok(StatefulSetState::Current)
-    } else {
-        Ok(StatefulSetState::Changing)
-    }
+    let is_observed = !is_reconfigured && existing.and_then(observed_template_digest).is_some();
+    Ok(match (has_same_template, is_observed) {
+        (true, true) => StatefulSetState::Current,
+        (true, false) => StatefulSetState::ChangingParameters,
+        (false, _) => StatefulSetState::Changing,
+    })
 }
 
 fn template_digest(set: &StatefulSet) -> Option<&str> {

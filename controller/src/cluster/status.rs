@@ -4,12 +4,12 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use pg_api::PostgresCluster;
 use pg_api::cluster::record::{Board, Fault, Quorum, QuorumState, Record};
-use pg_api::cluster::{ClusterStatus, Member, SYNCHRONOUS, WRITABLE, names};
+use pg_api::cluster::{ClusterStatus, Member, SYNCHRONOUS, WRITABLE, memory, names, upgrade};
 use pg_api::condition::{READY, Statement};
 use pg_core::{Failure, Reason, text};
 
 use super::instance::Instance;
-use super::{configuration, members};
+use super::{configuration, members, parameters};
 
 /// What the reconciler found out about a cluster.
 pub struct ClusterFacts<'a> {
@@ -28,6 +28,11 @@ pub struct ClusterFacts<'a> {
 pub enum Activity {
     TryingConfiguration,
     Restarting,
+    Reloading,
+    ApplyingDeclared,
+    CheckingUpgrade,
+    BackingUpForUpgrade,
+    Upgrading,
     Restoring,
     Recovering,
 }
@@ -35,7 +40,11 @@ pub enum Activity {
 impl Activity {
     fn reason(self) -> &'static str {
         match self {
-            Self::TryingConfiguration | Self::Restarting => "Updating",
+            Self::TryingConfiguration
+            | Self::Restarting
+            | Self::Reloading
+            | Self::ApplyingDeclared => "Updating",
+            Self::CheckingUpgrade | Self::BackingUpForUpgrade | Self::Upgrading => "Upgrading",
             Self::Restoring | Self::Recovering => "Restoring",
         }
     }
@@ -47,6 +56,13 @@ impl Activity {
             }
             Self::Restarting => {
                 "the instances are restarted one by one, with the primary last".into()
+            }
+            Self::Reloading => "the change is being passed to the instances".into(),
+            Self::ApplyingDeclared => "the primary applies the roles and databases".into(),
+            Self::CheckingUpgrade => "checking and rehearsing the upgrade".into(),
+            Self::BackingUpForUpgrade => "taking a backup before the upgrade".into(),
+            Self::Upgrading => {
+                "upgrading a copy of the data; writes pause at the end of that".into()
             }
             Self::Restoring | Self::Recovering => {
                 let restore = names::restore(&cluster.name_any());
@@ -77,6 +93,8 @@ pub fn next(cluster: &PostgresCluster, facts: &ClusterFacts, now: Timestamp) -> 
         ready_instances: ready_members.count() as i32,
         version: version.or(before.version),
         members: health.members,
+        pending_restart: parameters::pending_restart(cluster, facts.instances),
+        warnings: Vec::from_iter(memory::warning(&cluster.spec)),
         ..before
     }
 }
@@ -127,6 +145,13 @@ impl<'a> Health<'a> {
         {
             return denied(problem);
         }
+        let holder = self.record.and_then(|record| record.holder.as_ref());
+        if holder.is_some_and(|holder| holder.name == upgrade::HOLDER) {
+            return busy(
+                "Upgrading",
+                "writes are paused, while the new version takes over",
+            );
+        }
         if let Some(activity @ Activity::Recovering) = self.facts.activity {
             return busy(activity.reason(), &activity.message(self.cluster));
         }
@@ -146,6 +171,10 @@ impl<'a> Health<'a> {
             && !self.has_fault()
         {
             let mut message = activity.message(self.cluster);
+            let pending = parameters::pending_restart(self.cluster, self.facts.instances);
+            if !pending.is_empty() {
+                message += &format!("; a restart is needed for {}", text::some_of(&pending));
+            }
             if !problems.is_empty() {
                 message = format!("{message}; {problems}");
             }

@@ -8,7 +8,8 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::{
     Affinity, Container, ContainerPort, EmptyDirVolumeSource, HTTPGetAction, KeyToPath, Pod,
     PodAffinityTerm, PodAntiAffinity, PodSecurityContext, PodSpec, PodTemplateSpec, Probe,
-    SecretVolumeSource, Volume, VolumeMount, WeightedPodAffinityTerm,
+    ProjectedVolumeSource, SecretProjection, SecretVolumeSource, Volume, VolumeMount,
+    VolumeProjection, WeightedPodAffinityTerm,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
@@ -16,10 +17,11 @@ use pg_api::cluster::names::{
     AGENT_PORT, ANNOTATION_RESTART, APP_ROLE, CONTAINER, DATA_VOLUME, DEFAULT_USER,
     REPLICATION_PASSWORD, SETUP_VARIABLE, mounts, restore_secret,
 };
+use pg_api::cluster::parameters::reload;
 use pg_api::cluster::{AntiAffinity, Setup};
 use pg_api::pod::{container_security, pod_security};
 use pg_api::{PostgresCluster, names, task};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::metadata::{self, suffix};
 use crate::job::pod::{self, SERVER_MEMORY, field_variable, variable};
@@ -29,6 +31,7 @@ pub const ANNOTATION_TEMPLATE: &str = "kubectl-pg.dev/template";
 pub const POSTGRES_PORT: i32 = 5432;
 
 pub const TLS_VOLUME: &str = "tls";
+const ROLES_VOLUME: &str = "roles";
 const RESTORE_VOLUME: &str = "restore";
 /// An init container copies `pg-instance` here, so that it runs in any PostgreSQL image.
 const PROGRAM_VOLUME: &str = "program";
@@ -37,6 +40,15 @@ const PROGRAM: &str = "/kubectl-pg/pg-instance";
 
 /// `own_image` is the controller's image, which has `pg-instance`.
 pub fn build(cluster: &PostgresCluster, own_image: &str) -> PodTemplateSpec {
+    let mut template = without_digest(cluster, own_image);
+    let digest = compute_digest(cluster, own_image);
+    let metadata = template.metadata.get_or_insert_default();
+    let annotations = metadata.annotations.get_or_insert_default();
+    annotations.insert(ANNOTATION_TEMPLATE.into(), digest);
+    template
+}
+
+fn without_digest(cluster: &PostgresCluster, own_image: &str) -> PodTemplateSpec {
     let server = server(cluster);
     let spec = PodSpec {
         service_account_name: Some(cluster.name_any() + suffix::ACCOUNT),
@@ -51,22 +63,15 @@ pub fn build(cluster: &PostgresCluster, own_image: &str) -> PodTemplateSpec {
     let mut template = pod::template(&cluster.spec.pod, &ours, spec);
     template.spec.get_or_insert_default().restart_policy = Some("Always".into());
 
-    let digest = compute_digest(&template, cluster);
-    let metadata = template.metadata.get_or_insert_default();
-    let annotations = metadata.annotations.get_or_insert_default();
-    annotations.insert(ANNOTATION_TEMPLATE.into(), digest);
     template
 }
 
-/// The restart annotation is part of the digest, so that a new value of it restarts the pods.
-fn compute_digest(template: &PodTemplateSpec, cluster: &PostgresCluster) -> String {
-    let mut template = json!(template);
-    // The digests on running pods were computed with a null for each of these fields that is unset.
-    if let Some(security) = template["spec"]["securityContext"].as_object_mut() {
-        for field in ["runAsUser", "runAsGroup", "fsGroup"] {
-            security.entry(field).or_insert(Value::Null);
-        }
-    }
+/// The restart annotation is part of the digest, so that a new value of it restarts the pods. The
+/// parameters that a server can reload are not.
+fn compute_digest(cluster: &PostgresCluster, own_image: &str) -> String {
+    let mut at_start = cluster.clone();
+    at_start.spec.parameters = reload::fixed_at_start(&cluster.spec.parameters);
+    let template = without_digest(&at_start, own_image);
     let restart = cluster.annotations().get(ANNOTATION_RESTART);
     names::digest(&json!([template, restart]).to_string(), 16)
 }
@@ -75,6 +80,12 @@ fn compute_digest(template: &PodTemplateSpec, cluster: &PostgresCluster) -> Stri
 pub fn digest(template: &PodTemplateSpec) -> Option<&str> {
     let annotations = template.metadata.as_ref()?.annotations.as_ref()?;
     annotations.get(ANNOTATION_TEMPLATE).map(String::as_str)
+}
+
+pub fn digest_of_pod(pod: &Pod) -> Option<&str> {
+    pod.annotations()
+        .get(ANNOTATION_TEMPLATE)
+        .map(String::as_str)
 }
 
 /// False for a pod from an earlier release, which does not create the role for restores.
@@ -99,24 +110,27 @@ fn security(cluster: &PostgresCluster) -> PodSecurityContext {
 }
 
 fn affinity(cluster: &PostgresCluster) -> Affinity {
-    let on_same_node = PodAffinityTerm {
-        topology_key: "kubernetes.io/hostname".into(),
+    let in_the_same = |topology_key: &str| PodAffinityTerm {
+        topology_key: topology_key.into(),
         label_selector: Some(metadata::pod_selector(cluster)),
         ..Default::default()
     };
-    let mut avoid = PodAntiAffinity::default();
+    let weighted = |pod_affinity_term| WeightedPodAffinityTerm {
+        weight: 100,
+        pod_affinity_term,
+    };
+
+    let node = in_the_same("kubernetes.io/hostname");
+    let mut preferred = vec![weighted(in_the_same("topology.kubernetes.io/zone"))];
+    let mut required = None;
     match cluster.spec.anti_affinity {
-        AntiAffinity::Preferred => {
-            let weighted = WeightedPodAffinityTerm {
-                weight: 100,
-                pod_affinity_term: on_same_node,
-            };
-            avoid.preferred_during_scheduling_ignored_during_execution = Some(vec![weighted]);
-        }
-        AntiAffinity::Required => {
-            avoid.required_during_scheduling_ignored_during_execution = Some(vec![on_same_node]);
-        }
+        AntiAffinity::Preferred => preferred.push(weighted(node)),
+        AntiAffinity::Required => required = Some(vec![node]),
     }
+    let avoid = PodAntiAffinity {
+        preferred_during_scheduling_ignored_during_execution: Some(preferred),
+        required_during_scheduling_ignored_during_execution: required,
+    };
     Affinity {
         pod_anti_affinity: Some(avoid),
         ..Default::default()
@@ -128,7 +142,7 @@ fn volumes(cluster: &PostgresCluster) -> Vec<Volume> {
     let app = name.clone() + suffix::APP_SECRET;
     let superuser = name.clone() + suffix::SUPERUSER_SECRET;
     let tls = metadata::tls_secret_name(cluster);
-    vec![
+    let mut volumes = vec![
         empty_dir(PROGRAM_VOLUME, None),
         empty_dir("run", Some("Memory")),
         empty_dir("shm", Some("Memory")),
@@ -137,10 +151,42 @@ fn volumes(cluster: &PostgresCluster) -> Vec<Volume> {
         secret("superuser", superuser, &["password", REPLICATION_PASSWORD]),
         secret(RESTORE_VOLUME, restore_secret(&name), &["password"]),
         secret(TLS_VOLUME, tls, &tls_keys(cluster)),
-    ]
+    ];
+    volumes.extend(passwords_of_roles(cluster));
+    volumes
 }
 
-fn empty_dir(name: &str, medium: Option<&str>) -> Volume {
+/// Each password is in a file with the name of its Secret.
+fn passwords_of_roles(cluster: &PostgresCluster) -> Option<Volume> {
+    let roles = cluster.spec.roles.values();
+    let secrets = BTreeSet::from_iter(roles.filter_map(|role| role.password_secret.as_ref()));
+    let source = |name: &&String| {
+        let password = KeyToPath {
+            key: "password".into(),
+            path: name.to_string(),
+            mode: None,
+        };
+        let secret = SecretProjection {
+            name: name.to_string(),
+            items: Some(vec![password]),
+            optional: Some(true),
+        };
+        VolumeProjection {
+            secret: Some(secret),
+            ..Default::default()
+        }
+    };
+    (!secrets.is_empty()).then(|| Volume {
+        name: ROLES_VOLUME.into(),
+        projected: Some(ProjectedVolumeSource {
+            sources: Some(secrets.iter().map(source).collect()),
+            default_mode: Some(0o440),
+        }),
+        ..Default::default()
+    })
+}
+
+pub fn empty_dir(name: &str, medium: Option<&str>) -> Volume {
     Volume {
         name: name.into(),
         empty_dir: Some(EmptyDirVolumeSource {
@@ -223,19 +269,25 @@ fn server(cluster: &PostgresCluster) -> Container {
         resources: Some(pod::resources(spec.pod.resources.as_ref(), SERVER_MEMORY)),
         security_context: Some(container_security()),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
-        volume_mounts: Some(vec![
-            mount(DATA_VOLUME, mounts::VOLUME),
-            mount(PROGRAM_VOLUME, PROGRAM_FOLDER),
-            mount("run", mounts::RUN),
-            mount("shm", "/dev/shm"),
-            mount("tmp", "/tmp"),
-            mount("app", mounts::APP),
-            mount("superuser", mounts::SUPERUSER),
-            mount(RESTORE_VOLUME, mounts::RESTORE),
-            mount(TLS_VOLUME, mounts::TLS),
-        ]),
+        volume_mounts: Some(volume_mounts(cluster)),
         ..Default::default()
     }
+}
+
+fn volume_mounts(cluster: &PostgresCluster) -> Vec<VolumeMount> {
+    let mut all = vec![
+        mount(DATA_VOLUME, mounts::VOLUME),
+        mount(PROGRAM_VOLUME, PROGRAM_FOLDER),
+        mount("run", mounts::RUN),
+        mount("shm", "/dev/shm"),
+        mount("tmp", "/tmp"),
+        mount("app", mounts::APP),
+        mount("superuser", mounts::SUPERUSER),
+        mount(RESTORE_VOLUME, mounts::RESTORE),
+        mount(TLS_VOLUME, mounts::TLS),
+    ];
+    all.extend(passwords_of_roles(cluster).map(|_| mount(ROLES_VOLUME, mounts::ROLES)));
+    all
 }
 
 fn setup(cluster: &PostgresCluster) -> Setup {
@@ -273,7 +325,7 @@ fn probe(path: &str, period_seconds: i32) -> Probe {
     }
 }
 
-fn mount(volume: &str, path: &str) -> VolumeMount {
+pub fn mount(volume: &str, path: &str) -> VolumeMount {
     VolumeMount {
         name: volume.into(),
         mount_path: path.into(),
@@ -283,6 +335,8 @@ fn mount(volume: &str, path: &str) -> VolumeMount {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     fn cluster(mut spec: Value) -> PostgresCluster {
@@ -301,9 +355,7 @@ mod tests {
     /// the digests only if the pods must really change.
     #[test]
     fn the_digest_of_an_unchanged_cluster_stays_the_same() {
-        assert_eq!(digest_of(&cluster(json!({}))), "58a35f1861874adb");
         let any_user = cluster(json!({"runAsUser": 0}));
-        assert_eq!(digest_of(&any_user), "fd89fd823da63fde");
         let customized = cluster(json!({
             "antiAffinity": "Required",
             "fromBackup": "b",
@@ -311,7 +363,18 @@ mod tests {
             "parameters": {"work_mem": "8MB"},
             "pod": {"labels": {"team": "a"}, "resources": {"limits": {"cpu": 2}}},
         }));
-        assert_eq!(digest_of(&customized), "08619c4199c840c3");
+        let digests = [cluster(json!({})), any_user, customized].map(|one| digest_of(&one));
+        assert_eq!(
+            digests,
+            ["1d203b2f6bfbdfaf", "f93303a18f02c263", "724c98e8c8c1f3aa"]
+        );
+    }
+
+    #[test]
+    fn only_a_parameter_that_needs_a_restart_changes_the_digest() {
+        let with = |parameters| digest_of(&cluster(json!({"parameters": parameters})));
+        assert_eq!(with(json!({"work_mem": "8MB"})), with(json!({})));
+        assert_ne!(with(json!({"max_connections": "80"})), with(json!({})));
     }
 
     #[test]

@@ -2,23 +2,18 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::batch::v1::{Job, JobSpec};
-use k8s_openapi::api::core::v1::{
-    Container, ContainerStateTerminated, LimitRange, Pod, PodTemplateSpec,
-};
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, LimitRange, Pod, PodTemplateSpec};
 use kube::ResourceExt;
-use pg_api::cluster::names::{CONTAINER, LABEL_CLUSTER, MAJOR_VARIABLE};
+use pg_api::cluster::names::{CONTAINER, MAJOR_VARIABLE};
 use pg_api::object::is_owned_by;
 use pg_api::{PostgresCluster, names};
 use pg_core::{Failure, Reason, text};
 
 use super::progress::Progress;
-use super::{instance, obstacle, template};
-use crate::child::{self, parent};
+use super::{instance, obstacle, side_job, template, upgrade};
 use crate::context::Context;
 use crate::error::{ReconcileError, Result};
-use crate::job::limit_range;
 use crate::job::pod::variable;
 use crate::{events, lifecycle};
 
@@ -62,7 +57,8 @@ pub async fn delete_all_except(
     context: &Context,
 ) -> Result {
     for job in context.caches.jobs.in_namespace_of(cluster) {
-        if is_owned_by(job.as_ref(), cluster) && job.metadata.name.as_deref() != kept {
+        let is_a_trial = is_owned_by(job.as_ref(), cluster) && !upgrade::is_its_job(&job);
+        if is_a_trial && job.metadata.name.as_deref() != kept {
             context.delete(job.as_ref()).await?;
         }
     }
@@ -133,72 +129,33 @@ fn build(
     // The template contains the cluster's UID, so the name is unique to the cluster too.
     let id = serde_json::to_string(&template)?;
     let name = names::job("trial", &cluster.name_any(), &id);
-    let mut metadata = child::metadata(name, parent::CLUSTER, cluster, cluster);
-    // The queue ignores a Job that does not name its parent. So a stuck trial blocks no other Job.
-    metadata.annotations = None;
-    Ok(Job {
-        metadata,
-        spec: Some(JobSpec {
-            template,
-            backoff_limit: Some(0),
-            ttl_seconds_after_finished: Some(TTL_SECONDS),
-            ..Default::default()
-        }),
-        status: None,
-    })
+    let mut job = side_job::job(cluster, name, template);
+    job.spec.get_or_insert_default().ttl_seconds_after_finished = Some(TTL_SECONDS);
+    Ok(job)
 }
 
-/// An instance's pod without its data, its passwords and the label that the Services select.
+/// An instance's pod without its data and its passwords.
 fn pod_template(
     cluster: &PostgresCluster,
     limit_ranges: &[Arc<LimitRange>],
     own_image: &str,
 ) -> PodTemplateSpec {
-    let mut template = template::build(cluster, own_image);
-    let metadata = template.metadata.get_or_insert_default();
-    let labels = metadata.labels.get_or_insert_default();
-    labels.remove(LABEL_CLUSTER);
-
+    let mut template = side_job::pod_template(cluster, limit_ranges, own_image, "try");
     let pod = template.spec.get_or_insert_default();
-    pod.restart_policy = Some("Never".into());
     pod.automount_service_account_token = Some(false);
-    pod.affinity = None;
     // It has no data to save.
     pod.termination_grace_period_seconds = Some(1);
 
     let volumes = pod.volumes.get_or_insert_default();
-    volumes.retain(|volume| volume.secret.is_none() || volume.name == template::TLS_VOLUME);
-    let init_containers = pod.init_containers.iter_mut().flatten();
-    for container in pod.containers.iter_mut().chain(init_containers) {
-        let mounts = container.volume_mounts.get_or_insert_default();
-        mounts.retain(|mount| volumes.iter().any(|volume| volume.name == mount.name));
-        lower_requests(container, limit_ranges);
-    }
-
+    volumes.retain(|volume| volume.empty_dir.is_some() || volume.name == template::TLS_VOLUME);
     for server in &mut pod.containers {
+        let mounts = server.volume_mounts.get_or_insert_default();
+        mounts.retain(|mount| volumes.iter().any(|volume| volume.name == mount.name));
         if let Some(version) = instance::reported_version(cluster) {
             let major = version.split(|c: char| !c.is_ascii_digit()).next();
             let major = variable(MAJOR_VARIABLE, major.unwrap_or_default());
             server.env.get_or_insert_default().push(major);
         }
-        server.args = Some(vec!["try".into()]);
-        server.ports = None;
-        server.readiness_probe = None;
-        server.liveness_probe = None;
     }
     template
-}
-
-/// The trial must fit on a node next to an instance, so it requests little. It keeps the limits for
-/// CPU and memory, so that it runs out of memory if an instance would.
-fn lower_requests(container: &mut Container, limit_ranges: &[Arc<LimitRange>]) {
-    let resources = container.resources.get_or_insert_default();
-    let limits = resources.limits.get_or_insert_default();
-    limits.retain(|name, _| name == "cpu" || name == "memory");
-    let requests = [
-        ("cpu".into(), Quantity("10m".into())),
-        ("memory".into(), Quantity("64Mi".into())),
-    ];
-    resources.requests = Some(requests.into());
-    limit_range::fit(resources, limit_ranges);
 }

@@ -1,0 +1,222 @@
+//! The two Jobs of a major upgrade, and what their pods show.
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{
+    Container, PersistentVolumeClaimVolumeSource, Pod, PodSpec, Volume, VolumeMount,
+};
+use kube::ResourceExt;
+use pg_api::cluster::names::{self, CONTAINER, DATA_VOLUME};
+use pg_api::cluster::upgrade::{OLD_C_LIBRARY, PLAN_VARIABLE, Plan, programs_folder, share_folder};
+use pg_api::object::is_owned_by;
+use pg_api::{PostgresCluster, task};
+use pg_core::{Failure, Reason, text};
+
+use super::Upgrade;
+use crate::cluster::instance::Instance;
+use crate::cluster::progress::Progress;
+use crate::cluster::{obstacle, side_job, template};
+use crate::context::Context;
+use crate::error::{ReconcileError, Result};
+use crate::job::pod::variable;
+use crate::{events, lifecycle};
+
+const LABEL_UPGRADE: &str = "kubectl-pg.dev/upgrade";
+const COPY_CONTAINER: &str = "copy-old-programs";
+const OLD_VOLUME: &str = "old-programs";
+
+/// Some builds have the shared files inside the folder of the programs.
+const COPY_OLD_PROGRAMS: &str = r#"
+if [ ! -x "$1/bin/postgres" ]; then
+  echo "the old image does not have PostgreSQL in $1, as the official Debian images do" >&2
+  exit 1
+fi
+mkdir -p /old/programs /old/share
+cp -RP "$1/." /old/programs
+if [ -d "$2" ]; then cp -RL "$2/." /old/share; fi
+getconf GNU_LIBC_VERSION >"$3""#;
+
+#[derive(Clone, Copy)]
+pub enum Task {
+    Check,
+    Upgrade,
+}
+
+impl Task {
+    fn command(self) -> &'static str {
+        match self {
+            Self::Check => "check-upgrade",
+            Self::Upgrade => "upgrade",
+        }
+    }
+}
+
+pub fn is_its_job(job: &Job) -> bool {
+    job.labels().contains_key(LABEL_UPGRADE)
+}
+
+/// Deletes the Jobs of all attempts but this one.
+pub async fn delete_all_except(
+    attempt: Option<&String>,
+    cluster: &PostgresCluster,
+    context: &Context,
+) -> Result {
+    for job in context.caches.jobs.in_namespace_of(cluster) {
+        let is_another = is_its_job(&job) && job.labels().get(LABEL_UPGRADE) != attempt;
+        if is_another && is_owned_by(job.as_ref(), cluster) {
+            context.delete(job.as_ref()).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Without a `primary`, the Job is not started yet.
+pub async fn start_or_poll(
+    upgrade: &Upgrade,
+    task: Task,
+    primary: Option<&Instance>,
+    context: &Context,
+) -> Result<Progress, ReconcileError> {
+    let cluster = &upgrade.target;
+    let name = pg_api::names::job(task.command(), &cluster.name_any(), &upgrade.attempt);
+    let Some(job) = context.caches.jobs.named(cluster, &name) else {
+        if let Some(primary) = primary {
+            let job = build(upgrade, task, name, primary, context);
+            context.create_if_absent(cluster, &job).await?;
+        }
+        return Ok(Progress::InProgress);
+    };
+    if job
+        .status
+        .as_ref()
+        .is_some_and(|status| status.succeeded > Some(0))
+    {
+        return Ok(Progress::Done);
+    }
+    let pod = context.caches.pod_of(&job);
+    match failure_of(&job, pod.as_deref(), context).await? {
+        Some(failure) => Err(failure.into()),
+        None => Ok(Progress::InProgress),
+    }
+}
+
+async fn failure_of(job: &Job, pod: Option<&Pod>, context: &Context) -> Result<Option<Failure>> {
+    if let Some(cause) = pod.and_then(why_a_container_failed) {
+        return Ok(Some(failed(cause)));
+    }
+    let has_succeeded = pod.is_some_and(|pod| lifecycle::container_exit(pod, CONTAINER).is_some());
+    if !has_succeeded && (lifecycle::is_finished(job) || pod.is_some_and(lifecycle::is_terminating))
+    {
+        return Ok(Some(failed("its pod was stopped")));
+    }
+    if pod.is_some_and(|pod| !lifecycle::is_pending(pod)) {
+        return Ok(None);
+    }
+    let found = events::find_obstacle(context, job, pod).await?;
+    Ok(found.filter(|failure| obstacle::is_worth_reporting(failure, pod)))
+}
+
+fn why_a_container_failed(pod: &Pod) -> Option<&str> {
+    let status = pod.status.as_ref()?;
+    let containers = [&status.init_container_statuses, &status.container_statuses];
+    let containers = containers.into_iter().flatten().flatten();
+    let mut exits =
+        containers.filter_map(|container| container.state.as_ref()?.terminated.as_ref());
+    let exit = exits.find(|exit| exit.exit_code != 0)?;
+    Some(match &exit.message {
+        _ if lifecycle::is_out_of_memory(exit) => "its pod ran out of memory; raise --memory",
+        Some(message) if exit.exit_code == 1 => message,
+        _ => "its pod was killed",
+    })
+}
+
+fn failed(cause: &str) -> Failure {
+    Failure::new(Reason::UpgradeFailed, text::clip(cause.trim(), 1200), "")
+}
+
+fn build(
+    upgrade: &Upgrade,
+    task: Task,
+    name: String,
+    primary: &Instance,
+    context: &Context,
+) -> Job {
+    let cluster = &upgrade.target;
+    let limit_ranges = context.caches.limit_ranges.in_namespace_of(cluster);
+    let own_image = &context.options.executor_image;
+    let mut template = side_job::pod_template(cluster, &limit_ranges, own_image, task.command());
+
+    let pod = template.spec.get_or_insert_default();
+    add_the_volume_of(primary, pod);
+    add_old_programs(upgrade, pod);
+    let plan = Plan {
+        from: upgrade.from,
+        to: upgrade.to,
+        instance: primary.name.clone(),
+        volume_bytes: cluster.spec.storage_bytes(),
+    };
+    for server in &mut pod.containers {
+        let plan = variable(PLAN_VARIABLE, task::to_variable(&plan));
+        server.env.get_or_insert_default().push(plan);
+    }
+
+    let mut job = side_job::job(cluster, name, template);
+    job.labels_mut()
+        .insert(LABEL_UPGRADE.into(), upgrade.attempt.clone());
+    job
+}
+
+/// Two pods can share the volume only on one node.
+fn add_the_volume_of(instance: &Instance, pod: &mut PodSpec) {
+    pod.node_name = instance
+        .pod()
+        .and_then(|pod| pod.spec.as_ref()?.node_name.clone());
+    let claim = PersistentVolumeClaimVolumeSource {
+        claim_name: names::claim(&instance.name),
+        read_only: None,
+    };
+    pod.volumes.get_or_insert_default().push(Volume {
+        name: DATA_VOLUME.into(),
+        persistent_volume_claim: Some(claim),
+        ..Default::default()
+    });
+}
+
+/// They get the paths that they have in their own image.
+fn add_old_programs(upgrade: &Upgrade, pod: &mut PodSpec) {
+    let programs = programs_folder(upgrade.from);
+    let share = share_folder(upgrade.from);
+    pod.volumes
+        .get_or_insert_default()
+        .push(template::empty_dir(OLD_VOLUME, None));
+
+    let init_containers = pod.init_containers.get_or_insert_default();
+    let like_the_first = init_containers.first().cloned().unwrap_or_default();
+    let mut mounts = like_the_first.volume_mounts.clone().unwrap_or_default();
+    mounts.push(template::mount(OLD_VOLUME, "/old"));
+    let command = [
+        "sh",
+        "-ec",
+        COPY_OLD_PROGRAMS,
+        "sh",
+        &programs,
+        &share,
+        OLD_C_LIBRARY,
+    ];
+    init_containers.push(Container {
+        name: COPY_CONTAINER.into(),
+        image: Some(upgrade.old_image.clone()),
+        command: Some(command.map(String::from).into()),
+        volume_mounts: Some(mounts),
+        termination_message_policy: Some("FallbackToLogsOnError".into()),
+        ..like_the_first
+    });
+
+    let part = |sub_path: &str, path: &str| VolumeMount {
+        sub_path: Some(sub_path.into()),
+        ..template::mount(OLD_VOLUME, path)
+    };
+    for server in &mut pod.containers {
+        let mounts = server.volume_mounts.get_or_insert_default();
+        mounts.extend([part("programs", &programs), part("share", &share)]);
+    }
+}

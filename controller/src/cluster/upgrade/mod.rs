@@ -1,0 +1,181 @@
+//! A major upgrade: a check, a backup, and then the Job that upgrades a copy of the data.
+//!
+//! The record alone says which major version the instances need. So whatever becomes of the Job or of
+//! the controller, their pods end up with the image that fits the data.
+
+mod images;
+mod jobs;
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use kube::ResourceExt;
+use pg_api::cluster::record::Record;
+use pg_api::cluster::upgrade::{ANNOTATION_ATTEMPT, ANNOTATION_NO_BACKUP};
+use pg_api::names::spec_digest;
+use pg_api::{Backup, Phase, PostgresCluster, Run, condition};
+use pg_core::{Failure, Reason, version};
+use serde_json::json;
+
+pub use self::images::{changes_the_image, restart_pods};
+use self::jobs::Task;
+pub use self::jobs::is_its_job;
+use super::configuration::Configuration;
+use super::instance::{self, Instance};
+use super::progress::Progress;
+use super::schedule;
+use super::status::Activity;
+use crate::context::Context;
+use crate::error::{ReconcileError, Result};
+
+/// The spec asks for another major version than the data has.
+pub struct Upgrade {
+    from: u32,
+    to: u32,
+    pub old_image: String,
+    /// The cluster as its spec has it.
+    target: PostgresCluster,
+    /// It is the same for as long as the same upgrade is asked for.
+    attempt: String,
+}
+
+impl Upgrade {
+    pub fn of(
+        cluster: &PostgresCluster,
+        record: Option<&Record>,
+        set: Option<&StatefulSet>,
+    ) -> Option<Self> {
+        let upgraded = record.and_then(|record| record.upgraded.as_ref());
+        let reported = || version::major(instance::reported_version(cluster)?);
+        let from = upgraded.map(|upgraded| upgraded.major).or_else(reported)?;
+        let to = version::major(&cluster.spec.version).filter(|to| *to != from)?;
+
+        let in_use = set.and_then(Configuration::of_stateful_set);
+        let in_use = in_use.map(|in_use| in_use.image().to_owned());
+        // The StatefulSet gets the new image before the upgrade is complete, and the status after that.
+        let has_reported_it = reported() == Some(from);
+        let in_status = cluster
+            .status
+            .as_ref()?
+            .image
+            .clone()
+            .filter(|_| has_reported_it);
+        let attempt = cluster.annotations().get(ANNOTATION_ATTEMPT);
+        Some(Self {
+            from,
+            to,
+            old_image: in_status.or(in_use)?,
+            attempt: spec_digest(&(cluster.uid(), to, cluster.spec.image(), attempt)),
+            target: cluster.clone(),
+        })
+    }
+
+    /// The cluster as the instances must have it now.
+    pub fn cluster_for_now(&self, record: Option<&Record>) -> PostgresCluster {
+        let mut cluster = self.target.clone();
+        let prepared = record.and_then(Record::prepared_upgrade);
+        if prepared.is_none_or(|prepared| prepared.major != self.to) {
+            cluster.spec.version = self.from.to_string();
+            cluster.spec.pod.image = Some(self.old_image.clone());
+        }
+        cluster
+    }
+
+    /// `primary` is there if the cluster is healthy, so that a Job may start.
+    pub async fn proceed(
+        &self,
+        primary: Option<&Instance>,
+        context: &Context,
+    ) -> Result<Activity, ReconcileError> {
+        if self.to < self.from {
+            return Err(Failure::new(
+                Reason::InvalidConfiguration,
+                format!(
+                    "the data is of PostgreSQL {}, and cannot go back to {}",
+                    self.from, self.to
+                ),
+                format!("set the version to {}", self.from),
+            )
+            .into());
+        }
+        match self.next_step(primary, context).await {
+            Err(ReconcileError::Problem(failure)) => Err(self.with_the_way_on(failure).into()),
+            result => result,
+        }
+    }
+
+    async fn next_step(
+        &self,
+        primary: Option<&Instance>,
+        context: &Context,
+    ) -> Result<Activity, ReconcileError> {
+        if jobs::start_or_poll(self, Task::Check, primary, context).await? == Progress::InProgress {
+            return Ok(Activity::CheckingUpgrade);
+        }
+        if self.back_up(context).await? == Progress::InProgress {
+            return Ok(Activity::BackingUpForUpgrade);
+        }
+        jobs::start_or_poll(self, Task::Upgrade, primary, context).await?;
+        Ok(Activity::Upgrading)
+    }
+
+    /// The Backup has no owner and no schedule, so nothing deletes it.
+    async fn back_up(&self, context: &Context) -> Result<Progress, ReconcileError> {
+        let cluster = &self.target;
+        if cluster.annotations().get(ANNOTATION_NO_BACKUP) == Some(&self.to.to_string()) {
+            return Ok(Progress::Done);
+        }
+        let name = format!(
+            "{}-before-{}-{}",
+            cluster.name_any(),
+            self.to,
+            &self.attempt[..5]
+        );
+        let Some(backup) = context.caches.backups.named(cluster, &name) else {
+            let schedule = context.caches.schedules.named(cluster, &cluster.name_any());
+            let in_use = schedule
+                .as_ref()
+                .map(|schedule| &schedule.spec.backup.store);
+            let store = schedule::choose_store(cluster, in_use, context)?;
+            let spec =
+                json!({"connection": cluster.name_any(), "store": store, "allDatabases": true});
+            let spec = serde_json::from_value(spec).map_err(Failure::internal)?;
+            context
+                .create_if_absent(cluster, &Backup::new(&name, spec))
+                .await?;
+            return Ok(Progress::InProgress);
+        };
+        let failure = backup.ready().and_then(condition::failure);
+        match failure
+            .filter(|failure| backup.phase() == Phase::Failed || failure.reason.needs_a_person())
+        {
+            Some(failure) => {
+                let cause = format!("backup {name:?}: {}", failure.cause);
+                Err(Failure::new(Reason::UpgradeFailed, cause, failure.hint).into())
+            }
+            None if backup.phase() == Phase::Succeeded => Ok(Progress::Done),
+            None => Ok(Progress::InProgress),
+        }
+    }
+
+    fn with_the_way_on(&self, failure: Failure) -> Failure {
+        let Self { from, to, .. } = self;
+        let name = self.target.name_any();
+        let mut hint = format!(
+            "to try again: kubectl pg cluster upgrade {name} --version {to}; to stay: kubectl pg cluster set \
+             {name} --version {from}"
+        );
+        if !failure.hint.is_empty() {
+            hint = format!("{}; {hint}", failure.hint);
+        }
+        failure
+            .within(&format!("it is not upgraded to {to}, and stays on {from}"))
+            .with_hint(hint)
+    }
+}
+
+pub async fn delete_other_jobs(
+    upgrade: Option<&Upgrade>,
+    cluster: &PostgresCluster,
+    context: &Context,
+) -> Result {
+    jobs::delete_all_except(upgrade.map(|upgrade| &upgrade.attempt), cluster, context).await
+}
