@@ -293,7 +293,7 @@ mod tests {
             let possible = flag.get_possible_values();
             let values = possible.iter().map(|value| value.get_name());
             let values = values
-                .chain(["2", "2h", "2Gi", "a=b", "daily=2"])
+                .chain(["3", "2h", "2Gi", "a=b", "daily=2"])
                 .map(|value| format!("={value}"));
             let mut attempts = values.chain([String::new()]);
             let is_set =

@@ -3,10 +3,12 @@
 use k8s_openapi::api::core::v1::LocalObjectReference;
 use kube::ResourceExt;
 use pg_api::archive::ArchiveSettings;
+use pg_api::cluster::record::LEASE_SECONDS;
 use pg_api::cluster::{MAX_INSTANCES, PostgresClusterSpec};
 use pg_api::cron::Cron;
 use pg_api::pod::{Amount, PodSettings, Resources};
 use pg_api::retention::Retention;
+use pg_api::schedule::Verify;
 use pg_api::{Backup, BackupStore, PostgresCluster};
 use pg_core::text;
 
@@ -25,8 +27,8 @@ Examples:
   kubectl pg cluster create shop --version 16 --storage-size 100Gi \\
     --backup-schedule '0 4 * * *' --keep-daily 14
 
-  # Upgrade to a newer major version, by restoring a backup into a new cluster
-  kubectl pg cluster create shop18 --version 18 --from-backup latest --from shop
+  # Move into a cluster, from a backup of any server
+  kubectl pg cluster create shop --version 18 --from-backup latest --from prod
 
   # Archive a cluster, and later get it back as it was ten minutes before
   kubectl pg cluster create shop --archive --keep-for 14d
@@ -87,9 +89,18 @@ pub struct Create {
     /// A kubernetes.io/tls Secret with the server's certificate [default: a generated one]
     #[arg(long, value_name = "SECRET", value_parser = object_name)]
     tls_secret: Option<String>,
-    /// Take a backup at once, and then on this cron schedule, in UTC.
+    /// How long the replicas wait for a silent primary before they replace it, from 3 to 60 [default: 8]
+    #[arg(long, value_name = "SECONDS", value_parser = number_in(LEASE_SECONDS))]
+    lease_seconds: Option<i32>,
+    /// Take a backup at once, and then on this cron schedule.
     #[arg(long, value_name = "CRON")]
     backup_schedule: Option<String>,
+    /// The time zone of --backup-schedule, and of the days that the --keep rules count [default: UTC]
+    #[arg(long, value_name = "ZONE", requires = "backup_schedule")]
+    time_zone: Option<String>,
+    /// Verify the first scheduled backup by restoring it, and then every Nth.
+    #[arg(long, value_name = "N", value_parser = number_in(1..=10_000), requires = "backup_schedule")]
+    verify_every: Option<i32>,
     /// Archive the WAL and take base backups, so that any moment can be recovered.
     #[arg(long)]
     archive: bool,
@@ -208,7 +219,10 @@ impl Create {
     /// Checks `--backup-schedule`, and returns the name of the store for it and for the archive.
     async fn backup_store(&self, session: &Session) -> Result<Option<String>> {
         match &self.backup_schedule {
-            Some(cron) => drop(Cron::parse(cron, "UTC")?),
+            Some(cron) => drop(Cron::parse(
+                cron,
+                self.time_zone.as_deref().unwrap_or("UTC"),
+            )?),
             None if self.archive => {}
             None => return Ok(None),
         }
@@ -245,6 +259,12 @@ impl Create {
             run_as_user: self.run_as_user.map(Into::into),
             tls_secret: self.tls_secret.clone(),
             backup_schedule: self.backup_schedule.clone(),
+            backup_time_zone: self.time_zone.clone(),
+            backup_verify: self.verify_every.map(|every| Verify {
+                every,
+                ..Default::default()
+            }),
+            lease_seconds: self.lease_seconds,
             backup_store,
             backup_retention: self.retention.clone(),
             archive: self.archive.then(|| self.archive_settings.clone()),

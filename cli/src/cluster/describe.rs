@@ -1,7 +1,7 @@
 //! How a cluster appears in `cluster list` and `cluster describe`.
 
 use kube::ResourceExt;
-use pg_api::cluster::{ClusterStatus, Member, SYNCHRONOUS};
+use pg_api::cluster::{ClusterStatus, Member, PostgresClusterSpec, SYNCHRONOUS};
 use pg_api::{PostgresCluster, WalArchive, condition};
 use pg_core::{Failure, text};
 
@@ -79,12 +79,39 @@ pub async fn print(session: &Session, cluster: &PostgresCluster) -> Result {
         ("Commits", describe::message(synchronous)),
         ("Instances", instances(&status.members)),
         ("Parameters", parameters.collect()),
-        ("Schedule", spec.backup_schedule.clone().unwrap_or_default()),
+        ("Restart for", status.pending_restart.join(", ")),
+        ("Warning", status.warnings.join("\n")),
+        (
+            "Lease",
+            spec.lease_seconds
+                .map(|seconds| format!("{seconds} seconds"))
+                .unwrap_or_default(),
+        ),
+        (
+            "Roles",
+            Vec::from_iter(spec.roles.keys().cloned()).join(", "),
+        ),
+        (
+            "Databases",
+            Vec::from_iter(spec.databases.keys().cloned()).join(", "),
+        ),
+        ("Schedule", schedule(spec)),
         ("Last backup", last_backup),
         ("Recoverable", recoverable),
         ("Events", describe::events(session, cluster).await?),
     ]);
     output::print(&describe::fields(&fields))
+}
+
+fn schedule(spec: &PostgresClusterSpec) -> String {
+    let Some(cron) = &spec.backup_schedule else {
+        return String::new();
+    };
+    let verification = match &spec.backup_verify {
+        Some(verify) => format!("; 1 in {} is verified", verify.every),
+        None => String::new(),
+    };
+    format!("{cron} ({}){verification}", spec.time_zone())
 }
 
 fn state(status: &ClusterStatus) -> Vec<Field> {

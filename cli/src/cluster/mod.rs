@@ -7,7 +7,9 @@ mod name;
 mod promote;
 mod psql;
 mod recovery;
+mod replace;
 mod set;
+mod upgrade;
 mod wait;
 
 use k8s_openapi::jiff::Timestamp;
@@ -48,6 +50,10 @@ pub enum Command {
     /// Restart the instances one by one, with the primary last.
     #[command(after_help = "Example:\n  kubectl pg cluster restart shop")]
     Restart(Restart),
+    /// Discard a replica's volume and clone it anew, as when its node is gone for good.
+    Replace(replace::Replace),
+    /// Move to a newer major version, under the same name. It checks and backs up first.
+    Upgrade(upgrade::Upgrade),
     /// Open psql on the primary, as the superuser.
     Psql(psql::Psql),
     /// Delete a cluster. Its volumes and passwords stay, and a new cluster of that name uses them.
@@ -74,6 +80,8 @@ impl Command {
             Self::Scale(scale) => scale.run(session).await,
             Self::Promote(promote) => promote.run(session).await,
             Self::Restart(restart) => restart.run(session).await,
+            Self::Replace(replace) => replace.run(session).await,
+            Self::Upgrade(upgrade) => upgrade.run(session).await,
             Self::Psql(psql) => psql.run(session).await,
             Self::Delete(delete) => delete.run(session).await,
         }

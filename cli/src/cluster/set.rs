@@ -8,6 +8,7 @@ use pg_api::cron::Cron;
 use serde_json::json;
 
 use super::create::Create;
+use super::upgrade;
 use super::wait::{WaitFlag, is_ready};
 use crate::archive::create::loss_by_shortening;
 use crate::backup::retention::loss_by_changing;
@@ -52,6 +53,9 @@ impl Settable for PostgresCluster {
             Setting::list::<LocalObjectReference>("image-pull-secret", "pod.imagePullSecrets"),
             Setting::one::<String>("tls-secret", "tlsSecret"),
             Setting::one::<String>("backup-schedule", "backupSchedule"),
+            Setting::one::<String>("time-zone", "backupTimeZone"),
+            Setting::one::<i32>("verify-every", "backupVerify.every").removing("backupVerify"),
+            Setting::one::<i32>("lease-seconds", "leaseSeconds"),
             Setting::one::<String>("backup-store", "backupStore"),
             Setting::one::<i32>("keep-last", "backupRetention.keepLast"),
             Setting::one::<i32>("keep-hourly", "backupRetention.keepHourly"),
@@ -71,8 +75,9 @@ impl Settable for PostgresCluster {
     fn admit(&self, before: &Self) -> Result<Option<String>> {
         let spec = &self.spec;
         spec.validate()?;
+        upgrade::refuse_a_newer_major(before, &spec.version)?;
         if let Some(cron) = &spec.backup_schedule {
-            Cron::parse(cron, "UTC")?;
+            Cron::parse(cron, spec.time_zone())?;
         }
 
         let of_archive = match (&before.spec.archive, &spec.archive) {

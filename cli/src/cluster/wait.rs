@@ -9,8 +9,8 @@ use pg_core::{Failure, Reason, text};
 
 use crate::error::{Error, Result};
 use crate::kubernetes::Session;
-use crate::output;
 use crate::watch::{CONTROLLER_TIMEOUT, Change, Watch};
+use crate::{output, terminal};
 
 #[derive(clap::Args)]
 pub struct WaitFlag {
@@ -22,6 +22,31 @@ pub struct WaitFlag {
 impl WaitFlag {
     pub fn should_wait(&self, session: &Session) -> bool {
         !self.no_wait && !session.is_dry_run()
+    }
+
+    /// An annotation does not change the generation. So after one, the failure that the status shows is
+    /// an earlier one until the status has changed.
+    pub async fn past_the_last_failure(
+        &self,
+        session: &Session,
+        cluster: PostgresCluster,
+    ) -> Result<PostgresCluster> {
+        let before = current_ready_condition(&cluster);
+        let has_failed = before.as_ref().and_then(condition::failure).is_some();
+        if !self.should_wait(session) || !has_failed {
+            return Ok(cluster);
+        }
+        let mut watch = Watch::new(session, cluster)?;
+        let change = async {
+            while current_ready_condition(&watch.object) == before {
+                watch.next_change().await?;
+            }
+            Ok::<_, Error>(())
+        };
+        if let Ok(result) = tokio::time::timeout(CONTROLLER_TIMEOUT, change).await {
+            result?;
+        }
+        Ok(watch.object)
     }
 
     /// Waits for `is_done`, unless the flags say not to, and then reports `action`.
@@ -38,8 +63,15 @@ impl WaitFlag {
         let cluster = until(session, cluster, is_done).await?;
         let mut outcome = action.to_owned();
         if let Some(primary) = primary(&cluster) {
-            let instances = text::count(cluster.spec.instances.into(), "instance");
+            let ready = cluster
+                .status
+                .as_ref()
+                .map_or(0, |status| status.ready_instances);
+            let instances = text::count(ready.into(), "instance");
             outcome += &format!(": {instances} ready, and {primary} is the primary");
+        }
+        for warning in cluster.status.iter().flat_map(|status| &status.warnings) {
+            terminal::warn(warning);
         }
         output::changed(session, &cluster, &outcome)
     }
