@@ -10,7 +10,7 @@ spec:
   backupRetention:
     keepDaily: 14
   parameters:
-    shared_buffers: 1GB
+    work_mem: 8MB
     max_connections: "200"
   pod:
     resources:

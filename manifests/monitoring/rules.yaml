@@ -87,6 +87,26 @@ spec:
           annotations:
             summary: "An instance of {{ $labels.namespace }}/{{ $labels.cluster }} is not ready"
             runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresclusterdegraded
+        - alert: PostgresVolumeFilling
+          # It is nearly full, or 60% full and would be full within a day.
+          expr: >-
+            min by (namespace, pod) (
+              kubectl_pg_instance_volume_free_bytes / kubectl_pg_instance_volume_bytes < 0.1
+              or (kubectl_pg_instance_volume_free_bytes / kubectl_pg_instance_volume_bytes < 0.4
+                and predict_linear(kubectl_pg_instance_volume_free_bytes[6h], 86400) < 0))
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: "The volume of {{ $labels.namespace }}/{{ $labels.pod }} is filling up"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgresvolumefilling
+        - alert: PostgresWraparoundNear
+          # The server stops taking writes at about 2.1 billion.
+          expr: max by (namespace, cluster, database) (kubectl_pg_instance_transaction_id_age) > 1e9
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: "Database {{ $labels.database }} of {{ $labels.namespace }}/{{ $labels.cluster }} needs a vacuum"
+            runbook_url: https://github.com/kubectl-pg/kubectl-pg/blob/main/docs/runbooks.md#postgreswraparoundnear
         - alert: PostgresArchiveNotReady
           expr: max by (namespace, archive) (kubectl_pg_archive_ready + kubectl_pg_archive_suspended) == 0
           # A first base backup may take longer. The alert on the lag is quicker.

@@ -152,3 +152,28 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: "n", connection: db}
             exp_annotations: {summary: A notification of n/db was not delivered}
+
+  - name: a volume that is nearly full or fills fast, and an old transaction id
+    interval: 1m
+    input_series:
+      - {series: 'kubectl_pg_instance_volume_bytes{namespace="n", pod="full"}', values: 1000x400}
+      - {series: 'kubectl_pg_instance_volume_free_bytes{namespace="n", pod="full"}', values: 50x400}
+      - {series: 'kubectl_pg_instance_volume_bytes{namespace="n", pod="filling"}', values: 1000x400}
+      - {series: 'kubectl_pg_instance_volume_free_bytes{namespace="n", pod="filling"}', values: 500-0.5x400}
+      - {series: 'kubectl_pg_instance_volume_bytes{namespace="n", pod="steady"}', values: 1000x400}
+      - {series: 'kubectl_pg_instance_volume_free_bytes{namespace="n", pod="steady"}', values: 300x400}
+      - {series: 'kubectl_pg_instance_transaction_id_age{namespace="n", cluster="c", database="old"}', values: 1.2e9x400}
+      - {series: 'kubectl_pg_instance_transaction_id_age{namespace="n", cluster="c", database="usual"}', values: 2e8x400}
+    alert_rule_test:
+      - eval_time: 6h
+        alertname: PostgresVolumeFilling
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: "n", pod: full}
+            exp_annotations: {summary: The volume of n/full is filling up}
+          - exp_labels: {severity: critical, namespace: "n", pod: filling}
+            exp_annotations: {summary: The volume of n/filling is filling up}
+      - eval_time: 6h
+        alertname: PostgresWraparoundNear
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: "n", cluster: c, database: old}
+            exp_annotations: {summary: Database old of n/c needs a vacuum}

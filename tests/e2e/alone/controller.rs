@@ -95,7 +95,12 @@ fn an_upgrade_with_a_job_in_flight_keeps_the_run_and_the_metrics() {
     assert_eq!(leader.fetch("readyz"), "ok");
 
     assert_serves_the_shipped_metrics(&leader.fetch("metrics"), |name| {
-        !name.starts_with("kubectl_pg_cluster_") && !name.starts_with("kubectl_pg_archive_")
+        let of_others = [
+            "kubectl_pg_cluster_",
+            "kubectl_pg_archive_",
+            "kubectl_pg_instance_",
+        ];
+        !of_others.iter().any(|prefix| name.starts_with(prefix))
     });
 
     install("--max-jobs 1");
