@@ -46,12 +46,12 @@ NEXTEST := $(TESTBED) exec $(TOOLS)/cargo-nextest nextest run --offline $(CARGO_
 SEEDED := $(TESTBED) exec cargo test --offline $(CARGO_FLAGS) --test e2e -- --nocapture
 FIRST_SEED ?= 0
 # What `test-long` runs on one testbed, and then what needs no testbed or has its own.
-SUITES ?= heavy histories migrations recoveries accidents failovers chaos properties upgrade
+SUITES ?= heavy histories migrations recoveries accidents failovers node-faults chaos properties upgrade
 OWN_TESTBED := properties upgrade
 
 .NOTPARALLEL:
 .PHONY: build setup binaries lint style generate check-generated dist unit quick test e2e \
-  test-long properties heavy histories migrations recoveries accidents failovers chaos upgrade fuzz cluster \
+  test-long properties heavy histories migrations recoveries accidents failovers node-faults chaos upgrade fuzz cluster \
   demo bench down
 
 build:
@@ -157,6 +157,10 @@ accidents: binaries
 # 39 seeds in a row cover every fault, both brief and lasting.
 failovers: binaries
 	FIRST_SEED=$(FIRST_SEED) RUNS=$(or $(RUNS),60) $(SEEDED) alone::failovers
+
+# 40 seeds in a row cover every fault at every node, both brief and lasting.
+node-faults: binaries
+	FIRST_SEED=$(FIRST_SEED) RUNS=$(or $(RUNS),100) $(SEEDED) --ignored after_any_fault_of_a_node
 
 # 105 seeds in a row cover every fault at every step.
 chaos: binaries

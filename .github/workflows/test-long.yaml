@@ -18,7 +18,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        suite: [heavy, histories, migrations, failovers, chaos, properties, upgrade]
+        suite: [heavy, histories, migrations, failovers, node-faults, chaos, properties, upgrade]
     runs-on: ubuntu-24.04
     timeout-minutes: 180
     # The testbed needs Debian and root. Its overlay mounts cannot be on the container's own overlay.

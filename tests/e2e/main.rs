@@ -86,6 +86,8 @@ mod replicated {
     mod changes;
     mod failover;
     mod resources;
+    mod settings;
+    mod upgrades;
 }
 
 /// These disturb the controller, so they run after the rest, and one at a time.
@@ -95,5 +97,6 @@ mod alone {
     mod controller;
     mod failovers;
     mod installation;
+    mod nodes;
     mod unreadable;
 }

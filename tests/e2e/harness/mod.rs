@@ -30,6 +30,7 @@ mod terminal;
 mod testbed;
 mod values;
 mod wait;
+mod workers;
 mod writers;
 
 pub use self::archive::{BOUNDED_SLOTS, Ledger, archiving, clock, recover, recovered};
@@ -65,4 +66,5 @@ pub use self::terminal::Terminal;
 pub use self::testbed::{IMAGE, LOOPBACK, NODE, free_port, seeds, setting, testbed, unique};
 pub use self::values::{assert_says, condition, text};
 pub use self::wait::{wait_for, wait_until};
+pub use self::workers::{Node, Workers};
 pub use self::writers::Writers;

@@ -33,6 +33,7 @@ struct Write {
     id: u64,
     route: Route,
     server: String,
+    /// With the major version before it, because an upgrade begins with the first timeline again.
     timeline: u32,
     /// It was committed with `synchronous_commit = local`, so it may be lost. Only the primary's
     /// own fencing can have stopped such a write.
@@ -92,7 +93,8 @@ fn run_session(shared: &Weak<Shared>, route: &Route, state: &SessionState) -> Op
         let answer = session.try_sql(&format!(
             "SET LOCAL synchronous_commit = {synchronous_commit};
              INSERT INTO ledger VALUES ({id})
-             RETURNING left(pg_walfile_name(pg_current_wal_insert_lsn()), 8),
+             RETURNING to_hex(current_setting('server_version_num')::int / 10000)
+                           || right(left(pg_walfile_name(pg_current_wal_insert_lsn()), 8), 4),
                        current_setting('cluster_name')"
         ));
         let acknowledged = Instant::now();

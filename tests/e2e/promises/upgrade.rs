@@ -57,6 +57,9 @@ fn what_a_release_made_still_works_after_an_upgrade_with_either_plugin() {
     old.install(&old_image);
     old.add_store(&namespace, &bucket, &key, "");
     leave_a_volume_behind(&old, &namespace);
+    let elsewhere = Namespace::new();
+    old.add_store(&elsewhere, &bucket, &key, "");
+    let of_17 = make_a_cluster_of_17(&old, &elsewhere);
     let cluster = make_a_cluster_with_backups(&old, &namespace);
     assert!(runs_the_image(&cluster, &old_image));
     let orders = cluster.session().sql(ORDERS);
@@ -67,6 +70,7 @@ fn what_a_release_made_still_works_after_an_upgrade_with_either_plugin() {
     let before_the_upgrade = namespace.names("pgbackup");
     assert_eq!(cluster.session().sql(ORDERS), orders);
     assert_the_volume_opens(&new, &namespace);
+    assert_takes_a_major_upgrade(&new, &of_17);
     let scheduled_later = wait_for_a_scheduled_backup(&namespace, &before_the_upgrade);
     old.run(&namespace, "schedule suspend often").ok();
     for backup in ["full", &scheduled, &scheduled_later] {
@@ -82,6 +86,35 @@ fn what_a_release_made_still_works_after_an_upgrade_with_either_plugin() {
         plugin.run(&namespace, "store sync").ok();
         plugin.run(&namespace, "doctor").ok();
         plugin.run(&namespace, "status").ok();
+    }
+}
+
+fn make_a_cluster_of_17<'a>(plugin: &Plugin, namespace: &'a Namespace) -> Cluster<'a> {
+    plugin
+        .run(
+            namespace,
+            "cluster create aged --version 17 --storage-size 1Gi",
+        )
+        .ok();
+    let cluster = Cluster::named(namespace, "aged");
+    cluster.session().sql(&noise("orders", 2));
+    cluster
+}
+
+fn assert_takes_a_major_upgrade(plugin: &Plugin, cluster: &Cluster) {
+    wait_until("the instances to restart", || {
+        runs_the_image(cluster, IMAGE)
+    });
+    cluster.healthy_from(1);
+    let orders = cluster.session().sql(ORDERS);
+    assert_eq!(cluster.session().sql("SHOW shared_buffers"), "128MB");
+
+    plugin
+        .run(cluster.namespace, "cluster upgrade aged --version 18 --yes")
+        .ok();
+    assert_eq!(cluster.status()["image"], "postgres:18");
+    for pod in cluster.pods() {
+        assert_eq!(cluster.try_sql_on(&pod, ORDERS).unwrap(), orders);
     }
 }
 

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use crate::harness::{
-    Authority, Cluster, Namespace, PASSWORD, Pod, Session, Writers, assert_says, condition, ctr,
-    run, text, unique, wait_until,
+    Authority, Cluster, Namespace, PASSWORD, Pod, Session, Writers, assert_says,
+    assert_serves_the_shipped_metrics, condition, ctr, run, text, unique, wait_until,
 };
 
 #[test]
@@ -121,6 +121,13 @@ fn switching_over_and_scaling_lose_no_commit_and_never_cut_off_the_primary() {
         &["2 of 3 replicas"],
     );
     writers.assert_sound(&cluster);
+    let url = format!(
+        "http://{}:8008/metrics",
+        cluster.primary_and_replicas().0.address()
+    );
+    let metrics = run("curl -fsS --noproxy *").arg(url).ok().out;
+    assert_serves_the_shipped_metrics(&metrics, |name| name.starts_with("kubectl_pg_instance_"));
+
     let slots = "
         SELECT count(*), bool_and(active), current_setting('max_slot_wal_keep_size')
             FROM pg_replication_slots";
@@ -171,8 +178,8 @@ fn a_new_minor_and_new_parameters_roll_out_with_one_switchover_and_a_bad_one_res
     let in_use = || text(namespace.get("sts/db").pointer(setup).unwrap()).to_owned();
     let safe = in_use();
     let stored = safe.replace(
-        r#""parameters":{}"#,
-        r#""parameters":{"max_wal_senders":"0"}"#,
+        r#""parameters":{"#,
+        r#""parameters":{"max_wal_senders":"0","#,
     );
     assert_ne!(stored, safe);
     let patch = json!([{"op": "replace", "path": setup, "value": stored}]);

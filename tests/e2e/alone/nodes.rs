@@ -1,0 +1,258 @@
+//! Whole nodes are lost, while clients write. `make node-faults` runs many seeds.
+
+use std::time::{Duration, Instant};
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use crate::harness::{
+    Bucket, Cluster, Namespace, Node, Pod, Postgres, Workers, Writers, assert_same, noise, run,
+    seeds, wait_for, wait_until,
+};
+
+const NOW: &str = "SELECT to_json(clock_timestamp()) #>> '{}'";
+
+#[test]
+fn the_service_moves_before_kubernetes_notices_a_lost_node_and_one_command_replaces_its_instance() {
+    let _workers = Workers::add(1);
+    let namespace = Namespace::new();
+    let cluster = Cluster::create(&namespace, "db", "--instances 1");
+    let lost = Node::of(&cluster.pods()[0]);
+    run("kubectl cordon").arg(&lost.0).ok();
+    Node("node".into()).uncordon();
+    cluster.pg("scale").words("--instances 3").ok();
+    let writers = Writers::start(&cluster);
+    cluster
+        .pg("replace")
+        .words("0 --yes")
+        .fails(&["it is the primary"]);
+
+    lost.act("power-off");
+    cluster.writable_from(2);
+    writers.assert_sound(&cluster);
+    let old_primary = namespace.get("pod/db-0");
+    assert!(old_primary["metadata"]["deletionTimestamp"].is_null());
+    assert!(old_primary["metadata"]["labels"]["kubectl-pg.dev/role"].is_null());
+
+    cluster
+        .pg("replace")
+        .words("db-0 --yes")
+        .ok()
+        .says(&["has a new instance db-0"]);
+    assert_eq!(cluster.healthy_from(2)["readyInstances"], 3);
+    writers.assert_sound(&cluster);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    PowerOff,
+    Partition,
+    Freeze,
+    Drain,
+}
+
+/// Whose node it is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Victim {
+    Primary,
+    Replica,
+    Leader,
+    Archiver,
+    PrimaryAndLeader,
+}
+
+const FAULTS: [Fault; 4] = [
+    Fault::PowerOff,
+    Fault::Partition,
+    Fault::Freeze,
+    Fault::Drain,
+];
+const VICTIMS: [Victim; 5] = [
+    Victim::Primary,
+    Victim::Replica,
+    Victim::Leader,
+    Victim::Archiver,
+    Victim::PrimaryAndLeader,
+];
+
+impl Fault {
+    fn begin(self, node: &Node) {
+        match self {
+            Self::PowerOff => node.act("power-off"),
+            Self::Partition => node.act("partition"),
+            Self::Freeze => node.act("freeze"),
+            Self::Drain => node.drain(),
+        }
+    }
+
+    fn end(self, node: &Node) {
+        match self {
+            Self::PowerOff => node.act("power-on"),
+            Self::Partition => node.act("heal"),
+            Self::Freeze => node.act("thaw"),
+            Self::Drain => node.uncordon(),
+        }
+    }
+}
+
+fn archiver(namespace: &Namespace) -> Pod {
+    wait_for("the archiver", || {
+        let pods = namespace.list("pods -l kubectl-pg.dev/run-kind=archive");
+        let mut pods = pods.into_iter().map(Pod::from);
+        pods.find(|pod| pod.is_running() && pod.object["metadata"]["deletionTimestamp"].is_null())
+    })
+}
+
+fn node_of(victim: Victim, cluster: &Cluster) -> Node {
+    let (primary, replicas) = cluster.primary_and_replicas();
+    match victim {
+        Victim::Primary => Node::of(&primary),
+        Victim::Replica => Node::of(&replicas[0]),
+        Victim::Leader => Node::of(&Pod::leader()),
+        Victim::Archiver => Node::of(&archiver(cluster.namespace)),
+        Victim::PrimaryAndLeader => {
+            let node = Node::of(&Pod::leader());
+            if let Some(replica) = replicas.iter().find(|replica| Node::of(replica) == node) {
+                cluster.pg("promote").arg(replica.name()).ok();
+            }
+            node
+        }
+    }
+}
+
+/// The status lags, so health counts only once each instance has a row that was written after the fault.
+fn wait_for_full_health(cluster: &Cluster, seed: usize) {
+    let id = format!("-1 - {seed}");
+    let insert = format!("INSERT INTO ledger VALUES ({id}) ON CONFLICT DO NOTHING");
+    wait_until("a last write", || {
+        cluster.session().try_sql(&insert).is_ok()
+    });
+    let query = format!("SELECT 1 FROM ledger WHERE id = {id}");
+    let has_it = |pod: &Pod| cluster.try_sql_on(pod, &query).as_deref() == Some("1");
+    wait_until("every instance to have the last write", || {
+        let pods = cluster.pods();
+        pods.len() == 3 && pods.iter().all(has_it)
+    });
+    cluster.healthy_from(1);
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn after_any_fault_of_a_node_no_commit_is_lost_no_two_serve_the_archive_is_whole_and_all_heals() {
+    let workers = Workers::add(3);
+    workers.move_the_controller();
+    let namespace = Namespace::new();
+    let bucket = Bucket::new();
+    namespace.store("s3", &bucket.url(), "");
+    let cluster = Cluster::create(&namespace, "db", "--archive");
+    let mut nodes = Vec::from_iter(cluster.pods().iter().map(|pod| Node::of(pod).0));
+    nodes.sort();
+    assert_eq!(nodes, ["node1", "node2", "node3"]);
+    let writers = Writers::start(&cluster);
+
+    for seed in seeds(&[0, 9, 18, 3]) {
+        let started_at = Instant::now();
+        let fault = FAULTS[seed % FAULTS.len()];
+        let victim = VICTIMS[seed % VICTIMS.len()];
+        // A brief fault ends about when the Lease runs out. Any other lasts until writes are back.
+        let is_brief = seed / (FAULTS.len() * VICTIMS.len()) % 2 == 1;
+        let moment =
+            Duration::from_millis(StdRng::seed_from_u64(seed as u64).random_range(3_000..11_000));
+        let node = node_of(victim, &cluster);
+        let term = cluster.term();
+        let has_the_primary = Node::of(&cluster.primary_and_replicas().0) == node;
+        println!("seed {seed}: {fault:?} of {}, with the {victim:?}", node.0);
+
+        // A server that was frozen can commit in the instant before its watchdog runs. Only the quorum
+        // stops that.
+        writers.test_fencing(fault != Fault::Freeze);
+        fault.begin(&node);
+        if is_brief || !has_the_primary {
+            std::thread::sleep(moment);
+        }
+        if !is_brief {
+            cluster.writable_from(term + i64::from(has_the_primary));
+            writers.wait_for_writes();
+        }
+        fault.end(&node);
+
+        writers.wait_for_writes();
+        wait_for_full_health(&cluster, seed);
+        let commits = writers.assert_sound(&cluster);
+        let windows = namespace.wait_for_window("db", &cluster.session().sql(NOW));
+        assert_eq!(windows.len(), 1, "the archive has a gap: {windows:?}");
+        println!(
+            "seed {seed}: term {}, all {commits} commits, {:.0?}",
+            cluster.term(),
+            started_at.elapsed()
+        );
+    }
+
+    drop(writers);
+    let ledger = "SELECT count(*), sum(id) FROM ledger";
+    let mut session = cluster.session();
+    session.sql("REVOKE INSERT ON ledger FROM app");
+    let rows = session.sql(&format!("LOCK ledger; {ledger}"));
+    namespace.wait_for_window("db", &session.sql(NOW));
+    let copy = Cluster::create(&namespace, "copy", "--instances 1 --from db --at latest");
+    assert_eq!(copy.session().sql(ledger), rows);
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn runs_and_an_archiver_whose_node_stays_lost_go_on_elsewhere() {
+    let server = Postgres::start(18);
+    let url = server.create("app", &noise("orders", 2));
+    let bucket = Bucket::new();
+    let namespace = Namespace::with(&server, "app", &bucket);
+    namespace
+        .pg("connection set --allow-restore Replace --yes")
+        .ok();
+    namespace.pg("backup create first").ok();
+    let cluster = Cluster::create(&namespace, "archived", "--instances 1");
+
+    // The locks hold up both runs, and they begin where the node is then lost.
+    let _workers = Workers::add(1);
+    let mut blocker = server.session("app");
+    blocker.sql("BEGIN; LOCK orders");
+    let mut of_the_restore = server.session("postgres");
+    of_the_restore.sql("BEGIN; LOCK pg_database IN SHARE MODE");
+    namespace
+        .pg("backup create second --connection db --no-wait")
+        .ok();
+    namespace
+        .pg("restore create again --backup first --to db --database copy --no-wait")
+        .ok();
+    cluster.pg("set").words("--archive").ok();
+    let runs = ["pgbackup/second", "pgrestore/again"];
+    for object in runs {
+        namespace.wait_for(object, "its start", |run| {
+            run["status"]["phase"] == "Running"
+        });
+    }
+    let lost = Node::of(&archiver(&namespace));
+    Node("node".into()).uncordon();
+    lost.act("power-off");
+    drop((blocker, of_the_restore));
+
+    for object in runs {
+        let has_ended = |run: &serde_json::Value| run["status"]["completedAt"].is_string();
+        let status = namespace.wait_for(object, "its end", has_ended)["status"].take();
+        assert_eq!(status["phase"], "Succeeded", "{status}");
+        assert!(
+            status["warnings"].to_string().contains("another took over"),
+            "{status}"
+        );
+    }
+    assert_same(&url, &server.url("copy"));
+    namespace
+        .pg("restore create --backup second --to db --database second")
+        .ok();
+    assert_same(&url, &server.url("second"));
+
+    let mut session = cluster.session();
+    session.sql("CREATE TABLE later ()");
+    let now = session.sql(NOW);
+    session.sql("DROP TABLE later");
+    assert_eq!(namespace.wait_for_window("archived", &now).len(), 1);
+}
