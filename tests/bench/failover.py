@@ -48,7 +48,7 @@ def cut_off(pod: str) -> tuple[str, str]:
 
 
 async def commit(environment: dict[str, str], commits: list[tuple[float, str]]) -> None:
-    statement = "INSERT INTO t VALUES (1) RETURNING current_setting('cluster_name')"
+    statement = "INSERT INTO t VALUES (1) RETURNING current_setting('cluster_name'), current_setting('server_version')"
     client = await asyncio.create_subprocess_exec(
         "psql", "-XAtqc", statement, env=environment, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.DEVNULL
     )
@@ -62,37 +62,46 @@ async def commit(environment: dict[str, str], commits: list[tuple[float, str]]) 
         await client.wait()
 
 
-async def gap(environment: dict[str, str], primary: str, fault: str) -> float:
+async def gap(environment: dict[str, str], fault: str) -> float:
     """From the last commit of the old primary to the first of the new."""
     commits: list[tuple[float, str]] = []
-    async with asyncio.timeout(120), asyncio.TaskGroup() as tasks:
-        while all(server == primary for _, server in commits):
+    async with asyncio.timeout(600), asyncio.TaskGroup() as tasks:
+        while len({server for _, server in commits}) < 2:
             tasks.create_task(commit(environment, commits))
             if fault and len(commits) >= 10:
                 tasks.create_task(asyncio.to_thread(shell, fault))
                 fault = ""
             await asyncio.sleep(BETWEEN_ATTEMPTS)
+    primary = commits[0][1]
     return min(at for at, server in commits if server != primary) - max(at for at, server in commits if server == primary)
 
 
-def failover(_: Path) -> None:
+def create_cluster(flags: str) -> dict[str, str]:
+    """Returns the environment of a client."""
     shell(f"""
         kubectl create namespace failover
-        kubectl pg {THERE} cluster create db --storage-size 1Gi
+        kubectl pg {THERE} cluster create db {flags}
         kubectl pg {THERE} cluster psql db -- -c 'CREATE TABLE t (n int); GRANT ALL ON t TO app'""")
     password = shell(f"kubectl {THERE} get secret db-app -o jsonpath='{{.data.password}}' | base64 -d")
     address = json.loads(shell(f"kubectl {THERE} get service db-rw -o json"))["spec"]["clusterIP"]
-    environment = os.environ | {"PGHOST": address, "PGPORT": "5432", "PGUSER": "app", "PGDATABASE": "app", "PGPASSWORD": password}
+    return os.environ | {"PGHOST": address, "PGPORT": "5432", "PGUSER": "app", "PGDATABASE": "app", "PGPASSWORD": password}
+
+def wait_for_term(term: int) -> None:
+    for goal in (f"jsonpath={{.status.term}}={term}", "condition=Ready"):
+        shell(f"kubectl {THERE} wait pgcluster/db --timeout 5m --for '{goal}'")
+
+
+def failover(_: Path) -> None:
+    environment = create_cluster("--storage-size 1Gi")
     faults: list[tuple[Callable[[str], tuple[str, str]], int]] = [(switchover, 3), (deleted_pod, 3), (frozen, 15), (cut_off, 15)]
     for fault, limit in faults:
         gaps = []
         for _round in range(ROUNDS):
             primary, term = of_cluster(".status.primary"), int(of_cluster(".status.term"))
             begin, end = fault(primary)
-            gaps.append(asyncio.run(gap(environment, primary, begin)))
+            gaps.append(asyncio.run(gap(environment, begin)))
             shell(end)
-            for goal in (f"jsonpath={{.status.term}}={term + 1}", "condition=Ready"):
-                shell(f"kubectl {THERE} wait pgcluster/db --timeout 5m --for '{goal}'")
+            wait_for_term(term + 1)
         title = f"Seconds without writes, {fault.__name__.replace('_', ' ')} ({min(gaps):.1f}-{max(gaps):.1f})"
         target(title, statistics.median(gaps), limit)
     shell("kubectl delete namespace failover")

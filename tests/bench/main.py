@@ -12,6 +12,7 @@ from contenders import Contenders, compare, folder_of, remove
 from crowd import crowd, set_up
 from failover import failover
 from measure import Contender, race, shell, target
+from nodes import major_upgrade, nodes
 from physical import base, base_scale
 from teams import policy, second_copy
 from undo import as_of, index, undo
@@ -165,7 +166,7 @@ def prompt(scratch: Path) -> None:
 
 LOGICAL = (backup, restore, masked, copy, incremental, tables, partitions, scale)
 PHYSICAL = (base, base_scale, replay, archiver, crash, as_of, undo, index)
-ON_KUBERNETES = (prompt, failover, policy, crowd)
+ON_KUBERNETES = (prompt, failover, nodes, major_upgrade, policy, crowd)
 BENCHMARKS: dict[str, Callable[[Path], None]] = {f.__name__: f for f in (*LOGICAL, *PHYSICAL, *ON_KUBERNETES)}
 
 if __name__ == "__main__":
