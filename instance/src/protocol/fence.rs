@@ -19,8 +19,8 @@ pub struct Fence {
     pub lease: Duration,
     /// Every replica that the Lease may name, whichever of this primary's writes have arrived.
     pub voters: BTreeSet<String>,
-    /// For each replica, until when the primary may rely on its promises.
-    promises: BTreeMap<String, Duration>,
+    /// For each replica, the last promise that it gave.
+    promises: BTreeMap<String, Promise>,
 
     /// The current term, if another instance is its primary.
     term_of_other_primary: Option<u64>,
@@ -28,6 +28,12 @@ pub struct Fence {
     /// This replica has tried to declare this version of the Lease expired. The write may still
     /// arrive, so it must promise no more.
     has_declared_expiry: bool,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Promise {
+    asked_at: Duration,
+    lease: Duration,
 }
 
 impl Fence {
@@ -78,8 +84,8 @@ impl Fence {
     /// `lease` is how long the replica has promised to wait.
     pub fn note_promise(&mut self, replica: &str, term: u64, asked_at: Duration, lease: Duration) {
         if self.primary_term == Some(term) {
-            let until = self.promises.entry(replica.into()).or_default();
-            *until = (asked_at + serving_time(lease)).max(*until);
+            let last = self.promises.entry(replica.into()).or_default();
+            *last = Promise { asked_at, lease }.max(*last);
         }
     }
 
@@ -89,8 +95,11 @@ impl Fence {
             return false;
         };
         let is_renewed = now < *renewed_at + serving_time(self.lease);
-        let has_promised =
-            |voter: &String| self.promises.get(voter).is_some_and(|until| now < *until);
+        // A replica that restarts forgets its promise, and waits only for the Lease's present length.
+        let holds = |promise: &Promise| {
+            now < promise.asked_at + serving_time(promise.lease.min(self.lease))
+        };
+        let has_promised = |voter: &String| self.promises.get(voter).is_some_and(holds);
         is_renewed || self.voters.iter().all(has_promised)
     }
 
@@ -105,5 +114,36 @@ impl Fence {
 
     pub fn has_promised(&self, now: Duration) -> bool {
         now < self.promised_until
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pg_api::cluster::record::{Epoch, Holder, Quorum};
+
+    use super::*;
+
+    #[test]
+    fn a_shorter_lease_also_shortens_earlier_renewals_and_promises_as_soon_as_it_is_sent() {
+        let second = Duration::from_secs;
+        let with_lease = |seconds| Record {
+            holder: Some(Holder {
+                name: "db-0".into(),
+                ..Default::default()
+            }),
+            epochs: vec![Epoch::default()],
+            quorum: Quorum::of(["db-1".to_owned()].into()),
+            lease_seconds: Some(seconds),
+            ..Default::default()
+        };
+        let mut fence = Fence::default();
+        assert!(fence.allow_write(&with_lease(60), "db-0", second(0)));
+        fence.note_write(&with_lease(60), second(0));
+        fence.note_promise("db-1", 0, second(0), second(60));
+        assert!(fence.may_serve(second(44)));
+
+        assert!(fence.allow_write(&with_lease(4), "db-0", second(1)));
+        assert!(fence.may_serve(second(2)));
+        assert!(!fence.may_serve(second(3)));
     }
 }

@@ -124,10 +124,10 @@ fn manage_replicas(view: &View, record: &Record) -> Action {
     if let Some(successor) = successor(view, record) {
         return Action::Stop(Some(StopReason::Switchover(Some(successor.clone()))));
     }
-    if let Some(action) = change_quorum(view, record) {
+    if let Some(action) = change_lease(view, record) {
         return action;
     }
-    if let Some(action) = change_lease(view, record) {
+    if let Some(action) = change_quorum(view, record) {
         return action;
     }
     let do_all_stream = view.server.streaming.is_superset(&record.quorum.replicas);
@@ -137,18 +137,16 @@ fn manage_replicas(view: &View, record: &Record) -> Action {
     Action::IDLE
 }
 
-/// It waits until no replica is of an earlier release, which would not wait out a longer Lease.
+/// An instance of an earlier release would not wait out a longer Lease, so beside one it has the default.
 fn change_lease(view: &View, record: &Record) -> Option<Action> {
-    let heeds_it = |name: &String| {
-        view.reports
-            .get(name)
-            .is_some_and(|report| report.heeds_lease_seconds)
-    };
-    let may_change = view.lease_seconds.is_none() || record.quorum.replicas.iter().all(heeds_it);
-    (record.lease_seconds != view.lease_seconds && may_change).then(|| {
+    let replicas = view.wanted.iter().chain(&record.quorum.replicas);
+    let mut reports = replicas.filter_map(|name| view.reports.get(name));
+    let do_all_heed_it = reports.all(|report| report.heeds_lease_seconds);
+    let lease_seconds = view.lease_seconds.filter(|_| do_all_heed_it);
+    (record.lease_seconds != lease_seconds).then(|| {
         Action::Write(Record {
             revision: record.revision + 1,
-            lease_seconds: view.lease_seconds,
+            lease_seconds,
             ..record.clone()
         })
     })
