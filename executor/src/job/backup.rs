@@ -33,7 +33,9 @@ pub async fn run(context: &Context, spec: &BackupSpec) -> Result<()> {
     };
     let result = reporter.during(tracker, Box::pin(work)).await;
 
-    if let Ok(parent) = parent {
+    if let Ok(parent) = parent
+        && !reporter.is_cut_off()
+    {
         sweep_after(context, spec.method, parent, &result).await;
     }
     result

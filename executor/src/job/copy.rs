@@ -32,7 +32,9 @@ pub async fn run(
         Ok(success(context, &copied))
     };
     let result = reporter.during(tracker, Box::pin(work)).await;
-    if let Ok(parent) = parent {
+    if let Ok(parent) = parent
+        && !reporter.is_cut_off()
+    {
         backup::sweep_after(context, spec.method, parent, &result).await;
     }
     result

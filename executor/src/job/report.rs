@@ -5,6 +5,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -37,6 +38,7 @@ pub struct Reporter<R> {
     conditions: Vec<Condition>,
     /// It stays empty in a backup.
     journal: Arc<Journal>,
+    is_cut_off: AtomicBool,
 }
 
 impl Reporter<Restore> {
@@ -83,6 +85,7 @@ impl<R: Run> Reporter<R> {
             started_at: Time(now),
             conditions: vec![running],
             journal: Arc::new(Journal::of_run(is_taking_over, saved.commits)),
+            is_cut_off: AtomicBool::new(false),
         };
         let status = reporter.status(Phase::Running, Readiness::Running, tracker);
         retry(PATIENCE_AT_START, || reporter.write(&status)).await?;
@@ -112,7 +115,7 @@ impl<R: Run> Reporter<R> {
                 let problem = Readiness::Problem(failure.clone());
                 let status = self.status(Phase::Failed, problem, tracker);
                 // If this cannot be written, the controller finds the failure in the pod's status.
-                retry(PATIENCE_AT_END, || self.write(&status)).await.ok();
+                self.write_the_result(&status).await.ok();
                 Err(failure)
             }
         }
@@ -130,7 +133,22 @@ impl<R: Run> Reporter<R> {
                 status[field] = value;
             }
         }
-        retry(PATIENCE_AT_END, || self.write(&status)).await
+        self.write_the_result(&status).await
+    }
+
+    async fn write_the_result(&self, status: &Value) -> Result<()> {
+        let result = retry(PATIENCE_AT_END, || self.write(status)).await;
+        let had_no_answer = result
+            .as_ref()
+            .is_err_and(|failure| failure.reason == Reason::PodFailed);
+        self.is_cut_off.store(had_no_answer, Relaxed);
+        result
+    }
+
+    /// True if the result could not be reported. The node may count as lost, so that another pod has
+    /// taken over.
+    pub fn is_cut_off(&self) -> bool {
+        self.is_cut_off.load(Relaxed)
     }
 
     async fn report_progress(&self, tracker: &Tracker) -> Infallible {
