@@ -1,9 +1,13 @@
 //! `kubectl pg cluster replace`.
 
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 use kube::api::DeleteParams;
 use pg_api::PostgresCluster;
+use pg_api::cluster::record::Board;
 use pg_api::cluster::{ClusterStatus, Member, WRITABLE, names};
 use pg_api::condition;
 use pg_core::text;
@@ -13,6 +17,9 @@ use crate::error::{Error, Result};
 use crate::flags::object_name;
 use crate::kubernetes::Session;
 use crate::prompt::Confirmation;
+
+const TIME_TO_RENEW: Duration = Duration::from_secs(15);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  kubectl pg cluster replace shop shop-1")]
@@ -44,6 +51,7 @@ impl Replace {
         // The primary may have changed while the question was open.
         let cluster = session.get(&self.name).await?;
         admit(&cluster, &instance, session)?;
+        require_another_live_primary(&self.name, &instance, session).await?;
         if !session.is_dry_run() {
             let claims = session.api::<PersistentVolumeClaim>()?;
             unless_gone(claims.delete(&claim, &DeleteParams::default()).await)?;
@@ -68,6 +76,36 @@ impl Replace {
             )
             .await
     }
+}
+
+/// The status is old while the controller is down. So this waits to see another instance renew the Lease.
+async fn require_another_live_primary(cluster: &str, instance: &str, session: &Session) -> Result {
+    let leases = session.api::<Lease>()?;
+    let name = names::primary_lease(cluster);
+    let first_version = leases.get(&name).await?.resource_version();
+    let deadline = Instant::now() + TIME_TO_RENEW;
+    while Instant::now() < deadline {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        let lease = leases.get(&name).await?;
+        let board = Board::of(cluster, |wanted| (wanted == name).then_some(&lease));
+        let record = board.and_then(|board| board.record).unwrap_or_default();
+        if record
+            .serving()
+            .is_none_or(|primary| primary.name == instance)
+        {
+            break;
+        }
+        if lease.resource_version() != first_version {
+            return Ok(());
+        }
+    }
+    Err(Error::new(
+        format!("cannot replace {instance}: no other instance renews the primary's Lease"),
+        format!(
+            "the cluster's status may be out of date: {}",
+            session.command("doctor")
+        ),
+    ))
 }
 
 fn unless_gone<T>(result: kube::Result<T>) -> Result {
