@@ -123,6 +123,15 @@ impl Record {
         Duration::from_secs(seconds.unsigned_abs().into())
     }
 
+    /// True for data that this cluster had before a major upgrade.
+    pub fn has_superseded(&self, system_identifier: &str) -> bool {
+        let mut former = self
+            .upgraded
+            .iter()
+            .flat_map(|upgraded| &upgraded.former_system_identifiers);
+        former.any(|former| former == system_identifier)
+    }
+
     /// The data that waits for its instance, while an upgrade's Job holds the Lease.
     pub fn prepared_upgrade(&self) -> Option<&Upgraded> {
         match &self.handover {

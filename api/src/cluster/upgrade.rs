@@ -41,8 +41,8 @@ pub struct Upgraded {
     /// The instance whose volume has it.
     pub instance: String,
     pub system_identifier: String,
-    /// That of the data which it was made from.
-    pub former_system_identifier: String,
+    /// Those that the cluster's data had before this upgrade, and before earlier ones.
+    pub former_system_identifiers: Vec<String>,
 }
 
 /// Where the official images have the programs of a major version.

@@ -29,7 +29,7 @@ pub fn create_record(view: &View) -> Action {
     if !awaited.is_empty() {
         return Action::wait_because(waiting_for(&Vec::from_iter(awaited)));
     }
-    if are_of_different_servers(&volumes) {
+    if are_of_different_servers(&volumes, newest_copy) {
         return Action::wait_because(
             "the volumes have the data of different servers: delete the PersistentVolumeClaims \
              of those that you do not want",
@@ -62,12 +62,14 @@ fn waiting_for(instances: &[&str]) -> String {
     }
 }
 
-fn are_of_different_servers(volumes: &Volumes) -> bool {
+/// The data from before a major upgrade is no other server's.
+fn are_of_different_servers(volumes: &Volumes, newest: Option<&Record>) -> bool {
     let identifiers: BTreeSet<&String> = volumes
         .values()
         .filter(|volume| volume.has_data)
         .filter_map(|volume| volume.record.as_ref())
         .map(|record| &record.system_identifier)
+        .filter(|identifier| !newest.is_some_and(|record| record.has_superseded(identifier)))
         .collect();
     identifiers.len() > 1
 }

@@ -58,11 +58,8 @@ fn completed(view: &View, record: &Record, upgraded: &Upgraded) -> Record {
     }
 }
 
-/// True if the volume has the data that the last upgrade was made from.
 pub fn has_former_data(view: &View, record: &Record) -> bool {
-    let upgraded = record.upgraded.as_ref();
-    view.volume.has_data
-        && upgraded.is_some_and(|it| it.former_system_identifier == view.volume.system_identifier)
+    view.volume.has_data && record.has_superseded(&view.volume.system_identifier)
 }
 
 pub fn replace_former_data(view: &View, record: &Record) -> Action {

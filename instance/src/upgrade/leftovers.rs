@@ -13,19 +13,17 @@ const LOCK: &str = "upgrade.lock";
 const DISCARDED: &str = "discarded";
 
 /// The Jobs and the instance take turns with the folder by this lock.
-fn try_lock() -> Result<File> {
-    let file = File::options()
+fn lock_file() -> std::io::Result<File> {
+    File::options()
         .create(true)
         .append(true)
-        .open(volume::path(LOCK))?;
-    file.try_lock()
-        .map_err(|_| "another pod is still using the upgrade's folder")?;
-    Ok(file)
+        .open(volume::path(LOCK))
 }
 
 /// For a Job: an empty folder, which is its own until the result is dropped.
 pub fn create_folder() -> Result<File> {
-    let lock = try_lock()?;
+    let lock = lock_file()?;
+    lock.lock()?;
     remove_discarded()?;
     discard(UPGRADE)?;
     remove_discarded()?;
@@ -41,9 +39,10 @@ pub fn remove(record: &Record, instances: usize) -> Result {
     if !has_leftovers || record.serving().is_none() {
         return Ok(());
     }
-    let Ok(lock) = try_lock() else {
+    let lock = lock_file()?;
+    if lock.try_lock().is_err() {
         return Ok(());
-    };
+    }
     discard(UPGRADE)?;
     let have_all_been_cloned = record.members().count() >= instances;
     if have_all_been_cloned {

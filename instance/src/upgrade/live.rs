@@ -12,7 +12,8 @@ use crate::secrets;
 pub struct LiveServer {
     pub address: String,
     pub term: u64,
-    pub system_identifier: String,
+    /// The present one, and those from before earlier upgrades.
+    pub system_identifiers: Vec<String>,
     password: String,
     psql: String,
 }
@@ -21,10 +22,18 @@ impl LiveServer {
     pub async fn find(leases: &Leases, plan: &Plan) -> Result<Self> {
         let record = leases.board().await?.record.unwrap_or_default();
         let primary = record.serving().ok_or("the cluster has no primary")?;
+        let earlier = record
+            .upgraded
+            .iter()
+            .flat_map(|upgraded| &upgraded.former_system_identifiers);
+        let system_identifiers = earlier
+            .chain([&record.system_identifier])
+            .cloned()
+            .collect();
         Ok(Self {
             address: primary.address.clone(),
             term: record.term,
-            system_identifier: record.system_identifier.clone(),
+            system_identifiers,
             password: secrets::read(mounts::SUPERUSER, "password")?,
             psql: format!("{}/bin/psql", programs_folder(plan.from)),
         })

@@ -120,7 +120,7 @@ impl Job {
             major: plan.to,
             instance: plan.instance.clone(),
             system_identifier,
-            former_system_identifier: live.system_identifier.clone(),
+            former_system_identifiers: live.system_identifiers.clone(),
         };
         handover.offer(upgraded).await
     }
