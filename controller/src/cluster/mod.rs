@@ -76,6 +76,7 @@ pub async fn reconcile(cluster: &PostgresCluster, context: &Context) -> Result<A
     {
         return wait_without_instances(cluster, Some(failure), context).await;
     }
+    let has_own_image = cluster.spec.pod.image.is_some();
     let cluster = &with_defaults(cluster, context).await?;
     match Box::pin(recovery::start_or_poll(cluster, context)).await {
         Ok(Progress::Done) => {}
@@ -87,7 +88,7 @@ pub async fn reconcile(cluster: &PostgresCluster, context: &Context) -> Result<A
     }
     let observed = Observed::new(cluster, &leases, context);
     let set = stateful_set::existing(cluster, context);
-    let upgrade = Upgrade::of(cluster, observed.record(), set.as_deref());
+    let upgrade = Upgrade::of(cluster, has_own_image, observed.record(), set.as_deref());
     let for_now = upgrade
         .as_ref()
         .map(|upgrade| upgrade.cluster_for_now(observed.record()));

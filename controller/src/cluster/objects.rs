@@ -16,6 +16,7 @@ use pg_api::{PostgresCluster, names};
 
 use super::metadata::{self, suffix};
 use super::template::{self, POSTGRES_PORT};
+use super::upgrade::ANNOTATION_OLD_IMAGE;
 use crate::account;
 use crate::job::pod::claim_spec;
 
@@ -166,10 +167,14 @@ pub fn stateful_set(
     own_image: &str,
 ) -> StatefulSet {
     let mut metadata = metadata::named(cluster, cluster.name_any());
-    if let Some(value) = cluster.annotations().get(ANNOTATION_MEMORY_DEFAULTS) {
-        let annotations = metadata.annotations.get_or_insert_default();
-        annotations.insert(ANNOTATION_MEMORY_DEFAULTS.into(), value.clone());
-    }
+    let mut recorded = cluster.annotations().clone();
+    recorded.retain(|key, _| {
+        key == ANNOTATION_MEMORY_DEFAULTS || key.starts_with(ANNOTATION_OLD_IMAGE)
+    });
+    metadata
+        .annotations
+        .get_or_insert_default()
+        .extend(recorded);
     let spec = StatefulSetSpec {
         replicas: Some(replicas),
         service_name: Some(cluster.name_any() + suffix::HEADLESS_SERVICE),

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Bucket, Cluster, Namespace, Pod, Writers, condition, noise, run, text, wait_for, wait_until,
+    Bucket, Cluster, Namespace, Pod, Writers, condition, noise, run, setting, testbed, text,
+    wait_for, wait_until,
 };
 
 const ORDERS: &str = "SELECT count(*), md5(string_agg(body, '' ORDER BY id)) FROM orders";
@@ -107,6 +108,17 @@ fn what_would_fail_or_be_lost_is_refused_before_any_session_ends() {
         .fails(&["the image has PostgreSQL 17"]);
 
     cluster.pg("set").words("--version 17 --unset image").ok();
+
+    // An image that has failed its trial is not taken for the one that the data needs.
+    cluster
+        .pg("set")
+        .words("--image docker.io/library/postgres:18")
+        .fails(&["the volumes need 17"]);
+    session.sql("CREATE UNLOGGED TABLE again AS SELECT 1");
+    upgrade()
+        .words("--image docker.io/library/postgres:18")
+        .fails(&["public.again"]);
+    session.sql("DROP TABLE again");
     assert_eq!(session.sql(MAJOR), "17");
     upgrade().ok();
     assert_eq!(
@@ -220,4 +232,34 @@ fn a_kill_at_any_step_leaves_the_old_major_serving_and_both_histories_can_be_rec
     namespace
         .pg("backup create --connection db --incremental")
         .ok();
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn volumes_from_before_two_upgrades_are_cloned_when_their_instances_come_back() {
+    let major = setting("MAJOR", 16);
+    run(&testbed("CLUSTER_PROGRAM"))
+        .words(&format!("postgres {major}"))
+        .ok();
+    let namespace = Namespace::new();
+    let cluster = Cluster::create(
+        &namespace,
+        "db",
+        &format!("--version {major} --instances 2"),
+    );
+    cluster.session().sql("CREATE TABLE t AS SELECT 7 AS n");
+    cluster.pg("scale").words("--instances 1").ok();
+    for version in ["17", "18"] {
+        cluster
+            .pg("upgrade")
+            .words("--yes --no-backup --version")
+            .arg(version)
+            .ok();
+    }
+    cluster.pg("delete").words("--yes").ok();
+
+    let cluster = Cluster::create(&namespace, "db", "--instances 2");
+    for pod in cluster.pods() {
+        assert_eq!(cluster.try_sql_on(&pod, "TABLE t").unwrap(), "7");
+    }
 }

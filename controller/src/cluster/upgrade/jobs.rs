@@ -1,5 +1,7 @@
 //! The two Jobs of a major upgrade, and what their pods show.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{
     Container, PersistentVolumeClaimVolumeSource, Pod, PodSpec, Volume, VolumeMount,
@@ -69,6 +71,17 @@ pub async fn delete_all_except(
     Ok(())
 }
 
+fn name(upgrade: &Upgrade, task: Task) -> String {
+    pg_api::names::job(task.command(), &upgrade.target.name_any(), &upgrade.attempt)
+}
+
+pub fn existing(upgrade: &Upgrade, task: Task, context: &Context) -> Option<Arc<Job>> {
+    context
+        .caches
+        .jobs
+        .named(&upgrade.target, &name(upgrade, task))
+}
+
 /// Without a `primary`, the Job is not started yet.
 pub async fn start_or_poll(
     upgrade: &Upgrade,
@@ -77,10 +90,9 @@ pub async fn start_or_poll(
     context: &Context,
 ) -> Result<Progress, ReconcileError> {
     let cluster = &upgrade.target;
-    let name = pg_api::names::job(task.command(), &cluster.name_any(), &upgrade.attempt);
-    let Some(job) = context.caches.jobs.named(cluster, &name) else {
+    let Some(job) = existing(upgrade, task, context) else {
         if let Some(primary) = primary {
-            let job = build(upgrade, task, name, primary, context);
+            let job = build(upgrade, task, primary, context);
             context.create_if_absent(cluster, &job).await?;
         }
         return Ok(Progress::InProgress);
@@ -133,13 +145,7 @@ fn failed(cause: &str) -> Failure {
     Failure::new(Reason::UpgradeFailed, text::clip(cause.trim(), 1200), "")
 }
 
-fn build(
-    upgrade: &Upgrade,
-    task: Task,
-    name: String,
-    primary: &Instance,
-    context: &Context,
-) -> Job {
+fn build(upgrade: &Upgrade, task: Task, primary: &Instance, context: &Context) -> Job {
     let cluster = &upgrade.target;
     let limit_ranges = context.caches.limit_ranges.in_namespace_of(cluster);
     let own_image = &context.options.executor_image;
@@ -159,7 +165,7 @@ fn build(
         server.env.get_or_insert_default().push(plan);
     }
 
-    let mut job = side_job::job(cluster, name, template);
+    let mut job = side_job::job(cluster, name(upgrade, task), template);
     job.labels_mut()
         .insert(LABEL_UPGRADE.into(), upgrade.attempt.clone());
     job

@@ -26,11 +26,20 @@ use super::status::Activity;
 use crate::context::Context;
 use crate::error::{ReconcileError, Result};
 
+/// On the StatefulSet, while it has the new image and the upgrade may still fail: the old image. The
+/// old major version follows this.
+pub const ANNOTATION_OLD_IMAGE: &str = "kubectl-pg.dev/image-of-";
+
+fn annotation_of_image(major: u32) -> String {
+    format!("{ANNOTATION_OLD_IMAGE}{major}")
+}
+
 /// The spec asks for another major version than the data has.
 pub struct Upgrade {
     from: u32,
     to: u32,
     pub old_image: String,
+    has_own_image: bool,
     /// The cluster as its spec has it.
     target: PostgresCluster,
     /// It is the same for as long as the same upgrade is asked for.
@@ -40,6 +49,7 @@ pub struct Upgrade {
 impl Upgrade {
     pub fn of(
         cluster: &PostgresCluster,
+        has_own_image: bool,
         record: Option<&Record>,
         set: Option<&StatefulSet>,
     ) -> Option<Self> {
@@ -50,20 +60,14 @@ impl Upgrade {
 
         let in_use = set.and_then(Configuration::of_stateful_set);
         let in_use = in_use.map(|in_use| in_use.image().to_owned());
-        // The StatefulSet gets the new image before the upgrade is complete, and the status after that.
-        let has_reported_it = reported() == Some(from);
-        let in_status = cluster
-            .status
-            .as_ref()?
-            .image
-            .clone()
-            .filter(|_| has_reported_it);
+        let recorded = set?.annotations().get(&annotation_of_image(from)).cloned();
         let attempt = cluster.annotations().get(ANNOTATION_ATTEMPT);
         Some(Self {
             from,
             to,
-            old_image: in_status.or(in_use)?,
+            old_image: recorded.or(in_use)?,
             attempt: spec_digest(&(cluster.uid(), to, cluster.spec.image(), attempt)),
+            has_own_image,
             target: cluster.clone(),
         })
     }
@@ -75,6 +79,9 @@ impl Upgrade {
         if prepared.is_none_or(|prepared| prepared.major != self.to) {
             cluster.spec.version = self.from.to_string();
             cluster.spec.pod.image = Some(self.old_image.clone());
+        } else {
+            let annotations = cluster.annotations_mut();
+            annotations.insert(annotation_of_image(self.from), self.old_image.clone());
         }
         cluster
     }
@@ -123,12 +130,10 @@ impl Upgrade {
         if cluster.annotations().get(ANNOTATION_NO_BACKUP) == Some(&self.to.to_string()) {
             return Ok(Progress::Done);
         }
-        let name = format!(
-            "{}-before-{}-{}",
-            cluster.name_any(),
-            self.to,
-            &self.attempt[..5]
-        );
+        // The same upgrade may be asked for again much later, and then needs a backup of its own.
+        let check = jobs::existing(self, Task::Check, context).and_then(|job| job.uid());
+        let suffix = &spec_digest(&check)[..5];
+        let name = format!("{}-before-{}-{suffix}", cluster.name_any(), self.to);
         let Some(backup) = context.caches.backups.named(cluster, &name) else {
             let schedule = context.caches.schedules.named(cluster, &cluster.name_any());
             let in_use = schedule
@@ -149,7 +154,13 @@ impl Upgrade {
         {
             Some(failure) => {
                 let cause = format!("backup {name:?}: {}", failure.cause);
-                Err(Failure::new(Reason::UpgradeFailed, cause, failure.hint).into())
+                let has_failed = backup.phase() == Phase::Failed;
+                let reason = if has_failed {
+                    Reason::UpgradeFailed
+                } else {
+                    failure.reason
+                };
+                Err(Failure::new(reason, cause, failure.hint).into())
             }
             None if backup.phase() == Phase::Succeeded => Ok(Progress::Done),
             None => Ok(Progress::InProgress),
@@ -159,16 +170,27 @@ impl Upgrade {
     fn with_the_way_on(&self, failure: Failure) -> Failure {
         let Self { from, to, .. } = self;
         let name = self.target.name_any();
-        let mut hint = format!(
-            "to try again: kubectl pg cluster upgrade {name} --version {to}; to stay: kubectl pg cluster set \
-             {name} --version {from}"
-        );
-        if !failure.hint.is_empty() {
-            hint = format!("{}; {hint}", failure.hint);
+        let image = if self.has_own_image {
+            format!(" --image {}", self.old_image)
+        } else {
+            String::new()
+        };
+        let mut hints = vec![format!(
+            "to stay: kubectl pg cluster set {name} --version {from}{image}"
+        )];
+        let mut subject =
+            format!("the upgrade to {to} waits, and goes on by itself once this is fixed");
+        if failure.reason == Reason::UpgradeFailed {
+            subject = format!("it is not upgraded to {to}, and stays on {from}");
+            hints.insert(
+                0,
+                format!("to try again: kubectl pg cluster upgrade {name} --version {to}"),
+            );
         }
-        failure
-            .within(&format!("it is not upgraded to {to}, and stays on {from}"))
-            .with_hint(hint)
+        if !failure.hint.is_empty() {
+            hints.insert(0, failure.hint.clone());
+        }
+        failure.within(&subject).with_hint(hints.join("; "))
     }
 }
 
