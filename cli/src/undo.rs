@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use pg_api::restore::{RestoreSpec, Source, Target};
-use pg_api::{PostgresConnection, Restore, WalArchive};
+use pg_api::{Backup, PostgresConnection, Restore, WalArchive};
 use pg_core::event::{self, Kind};
 
 use crate::archive::source::SourceFlags;
@@ -40,7 +40,8 @@ pub struct Undo {
 
 impl Undo {
     pub async fn run(self, session: &Session) -> Result {
-        let id = event::id(event::parse_id(&self.event)?);
+        let position = event::parse_id(&self.event)?;
+        let id = event::id(position);
         let source = self.source.find(session, None).await?;
         let name = &source.base.spec.connection;
         let connection: PostgresConnection = session.get(name).await?;
@@ -52,9 +53,11 @@ impl Undo {
             connection.admit_changed_rows()?;
         }
 
+        let backups = session.list::<Backup>().await?;
+        let base = base_of_its_major(&source.base, &backups, position);
         let spec = RestoreSpec {
             source: Source {
-                backup: source.base.name_any(),
+                backup: base.name_any(),
                 ..Default::default()
             },
             target: Target {
@@ -80,6 +83,26 @@ impl Undo {
         let undo = Restore::new(&generated_name(&format!("{name}-undo")), spec);
         self.start.submit(session, undo).await
     }
+}
+
+/// The base backup tells the Job which major version to run. Positions in the WAL go on growing across an
+/// upgrade, so the last base backup before the event has the right one.
+fn base_of_its_major<'a>(newest: &'a Backup, backups: &'a [Backup], position: u64) -> &'a Backup {
+    let position_of = |base: &Backup| base.status.as_ref()?.wal_position;
+    let is_before_it = |base: &&Backup| {
+        base.is_physical()
+            && base.is_good()
+            && base.spec.connection == newest.spec.connection
+            && base.spec.store == newest.spec.store
+            && base.source_namespace() == newest.source_namespace()
+            && position_of(base).is_some_and(|end| end.cast_unsigned() <= position)
+    };
+    let last = backups
+        .iter()
+        .filter(is_before_it)
+        .max_by_key(|base| (base.major(), position_of(base)));
+    last.filter(|base| base.major() < newest.major())
+        .unwrap_or(newest)
 }
 
 /// This only saves the user a Job. That decides for itself.

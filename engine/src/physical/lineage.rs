@@ -99,8 +99,8 @@ pub async fn find_or_create(
     if let Some(before) = &broken_off {
         record_gap(before, &lineage, source, tracker).await?;
     } else if !existing.is_empty() {
-        let why =
-            last_difference.unwrap_or("is another one than before, or a recovered copy".into());
+        let why = last_difference
+            .unwrap_or("was upgraded, is a recovered copy, or is another one than before".into());
         tracker.warn(format!(
             "the server {why}; so it gets a lineage of its own, {name}. If the earlier server still runs, \
              drop the archive's slot there"
