@@ -133,6 +133,12 @@ fn admit(cluster: &PostgresCluster, instance: &str, session: &Session) -> Result
             "describe",
         );
     };
+    if status.members.len() == 1 {
+        return refuse(
+            "it is the only instance, so add a replica first".into(),
+            "scale --instances 2",
+        );
+    }
     if status.primary.as_deref() == Some(instance) {
         return refuse(
             "it is the primary, so make another the primary first".into(),

@@ -63,9 +63,16 @@ async fn warnings(
         Some(pod) if lifecycle::is_pending(pod) => events::warnings(context, pod).await,
         None if let Some(set) = sets.named(cluster, &cluster.name_any()) => {
             let mut warnings = events::warnings(context, set.as_ref()).await?;
-            warnings.retain(events::is_recent);
+            warnings
+                .retain(|warning| events::is_recent(warning) && !waits_for_a_new_claim(warning));
             Ok(warnings)
         }
         _ => Ok(Vec::new()),
     }
+}
+
+/// An instance that is replaced gets its pod once its old claim is gone. Only the text says so.
+fn waits_for_a_new_claim(warning: &Event) -> bool {
+    let message = warning.message.as_deref().unwrap_or_default();
+    message.ends_with("is being deleted")
 }
