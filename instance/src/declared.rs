@@ -78,7 +78,14 @@ impl Declared {
         }
         for (name, database) in &self.databases {
             let result = apply_database(&client, name, database).await;
+            let exists = result.is_ok();
             note(format!("database {name:?}"), result);
+            for extension in database.extensions.iter().filter(|_| exists) {
+                note(
+                    format!("database {name:?}"),
+                    create_extension(name, extension).await,
+                );
+            }
         }
         for (name, role) in &self.roles {
             if let Some(secret) = role
@@ -144,20 +151,18 @@ async fn apply_database(client: &Client, name: &str, database: &Database) -> Res
             .batch_execute(&format!("ALTER DATABASE {in_sql} OWNER TO {owner}"))
             .await?;
     }
-    if database.extensions.is_empty() {
-        return Ok(());
-    }
-    let inside = connect(name).await?;
-    // An extension goes into the first schema of the path, unless it names its own.
-    inside.batch_execute("SET search_path = public").await?;
-    for extension in &database.extensions {
-        let create = format!(
-            "CREATE EXTENSION IF NOT EXISTS {} CASCADE",
-            escape_identifier(extension)
-        );
-        inside.batch_execute(&create).await?;
-    }
     Ok(())
+}
+
+async fn create_extension(database: &str, extension: &str) -> Result<(), Error> {
+    let client = connect(database).await?;
+    // An extension goes into the first schema of the path, unless it names its own.
+    client.batch_execute("SET search_path = public").await?;
+    let create = format!(
+        "CREATE EXTENSION IF NOT EXISTS {} CASCADE",
+        escape_identifier(extension)
+    );
+    client.batch_execute(&create).await
 }
 
 /// Applies them in a task of its own, at first and after each change. It stops when this is dropped.

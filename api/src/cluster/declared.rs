@@ -86,7 +86,7 @@ fn check_name(field: &str, name: &str, is_reserved: bool) -> Result<(), Failure>
     Err(Failure::new(
         Reason::InvalidConfiguration,
         format!("the name {name:?} in spec.{field} {why}"),
-        "choose another name",
+        "remove it from the spec; SQL can change a role that the spec may not have",
     ))
 }
 
