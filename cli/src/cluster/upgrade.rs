@@ -47,10 +47,11 @@ pub fn refuse_a_newer_major(before: &PostgresCluster, new_version: &str) -> Resu
     let is_newer =
         running_major(before).is_some_and(|running| version::major(new_version) > Some(running));
     if is_newer && before.spec.version != new_version {
+        let namespace = before.namespace().unwrap_or_default();
         return Err(Error::new(
             format!("{new_version} is a newer major version"),
             format!(
-                "kubectl pg cluster upgrade {} --version {new_version}",
+                "kubectl pg cluster upgrade {} --version {new_version} -n {namespace}",
                 before.name_any()
             ),
         ));
@@ -142,10 +143,10 @@ impl Upgrade {
 
     async fn check_the_store(&self, cluster: &PostgresCluster, session: &Session) -> Result {
         let spec = &cluster.spec;
-        if self.no_backup || (self.backup_store.is_none() && spec.backup_schedule.is_some()) {
+        let has_a_use_for_one = spec.backup_schedule.is_some() || spec.archive.is_some();
+        if self.no_backup || (self.backup_store.is_none() && has_a_use_for_one) {
             return Ok(());
         }
-        let has_a_use_for_one = spec.backup_schedule.is_some() || spec.archive.is_some();
         if self.backup_store.is_some()
             && has_a_use_for_one
             && self.backup_store != spec.backup_store

@@ -2,8 +2,8 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
-use pg_api::cluster::ClusterStatus;
 use pg_api::cluster::record::Fault;
+use pg_api::cluster::{ClusterStatus, memory};
 use pg_api::{PostgresCluster, condition};
 use pg_core::{Failure, Reason, text};
 
@@ -58,6 +58,11 @@ impl WaitFlag {
         is_done: impl FnMut(&ClusterStatus) -> bool,
     ) -> Result {
         if !self.should_wait(session) {
+            let mut with_defaults = cluster.spec.clone();
+            with_defaults.parameters = memory::with_defaults(&cluster.spec);
+            if let Some(warning) = memory::warning(&with_defaults) {
+                terminal::warn(&warning);
+            }
             return output::changed(session, &cluster, action);
         }
         let cluster = until(session, cluster, is_done).await?;

@@ -16,12 +16,15 @@ use pg_api::{PostgresCluster, names};
 
 use super::metadata::{self, suffix};
 use super::template::{self, POSTGRES_PORT};
-use super::upgrade::ANNOTATION_OLD_IMAGE;
 use crate::account;
 use crate::job::pod::claim_spec;
 
 /// On a claim, and on the StatefulSet's template for claims.
 pub const ANNOTATION_DEBIAN_RELEASE: &str = "kubectl-pg.dev/debian-release";
+
+/// On the StatefulSet, while it has the new image and a major upgrade may still fail: the old image. The
+/// old major version follows this.
+pub const ANNOTATION_OLD_IMAGE: &str = "kubectl-pg.dev/image-of-";
 
 /// The instances write the rest of a Lease.
 pub fn lease(cluster: &PostgresCluster, name: String) -> Lease {

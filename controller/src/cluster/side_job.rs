@@ -12,6 +12,13 @@ use super::template;
 use crate::child::{self, parent};
 use crate::job::limit_range;
 
+/// On the Jobs of a major upgrade: which attempt they belong to.
+pub const LABEL_UPGRADE: &str = "kubectl-pg.dev/upgrade";
+
+pub fn is_of_an_upgrade(job: &Job) -> bool {
+    child::label(job, LABEL_UPGRADE).is_some()
+}
+
 /// Its pod is never replaced.
 pub fn job(cluster: &PostgresCluster, name: String, template: PodTemplateSpec) -> Job {
     let mut metadata = child::metadata(name, parent::CLUSTER, cluster, cluster);

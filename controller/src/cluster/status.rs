@@ -6,9 +6,9 @@ use pg_api::PostgresCluster;
 use pg_api::cluster::record::{Board, Fault, Quorum, QuorumState, Record};
 use pg_api::cluster::{ClusterStatus, Member, SYNCHRONOUS, WRITABLE, memory, names, upgrade};
 use pg_api::condition::{READY, Statement};
-use pg_core::{Failure, Reason, text};
+use pg_core::{Failure, Reason, text, version};
 
-use super::instance::Instance;
+use super::instance::{self, Instance};
 use super::{configuration, members, parameters};
 
 /// What the reconciler found out about a cluster.
@@ -145,8 +145,7 @@ impl<'a> Health<'a> {
         {
             return denied(problem);
         }
-        let holder = self.record.and_then(|record| record.holder.as_ref());
-        if holder.is_some_and(|holder| holder.name == upgrade::HOLDER) {
+        if write_failure.is_some() && self.is_paused_for_an_upgrade() {
             return busy(
                 "Upgrading",
                 "writes are paused, while the new version takes over",
@@ -276,6 +275,23 @@ impl<'a> Health<'a> {
         self.members.len() == self.cluster.wanted().len()
             && self.members.len() == self.quorum.replicas.len() + 1
             && self.quorum == Quorum::of(self.quorum.replicas.clone())
+    }
+
+    /// From the request that the primary stop, until the new version has answered.
+    fn is_paused_for_an_upgrade(&self) -> bool {
+        let Some(record) = self.record else {
+            return false;
+        };
+        let resignation = record.resignation.as_ref();
+        let successor = resignation.and_then(|resignation| resignation.successor.as_deref());
+        let reported = instance::reported_version(self.cluster).and_then(version::major);
+        let is_starting = record
+            .upgraded
+            .as_ref()
+            .is_some_and(|upgraded| Some(upgraded.major) != reported);
+        record.handover.is_some()
+            || successor == Some(upgrade::HOLDER)
+            || (is_starting && !self.has_fault())
     }
 
     fn has_fault(&self) -> bool {

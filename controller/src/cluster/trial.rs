@@ -11,7 +11,7 @@ use pg_api::{PostgresCluster, names};
 use pg_core::{Failure, Reason, text};
 
 use super::progress::Progress;
-use super::{instance, obstacle, side_job, template, upgrade};
+use super::{instance, obstacle, side_job, template};
 use crate::context::Context;
 use crate::error::{ReconcileError, Result};
 use crate::job::pod::variable;
@@ -57,7 +57,7 @@ pub async fn delete_all_except(
     context: &Context,
 ) -> Result {
     for job in context.caches.jobs.in_namespace_of(cluster) {
-        let is_a_trial = is_owned_by(job.as_ref(), cluster) && !upgrade::is_its_job(&job);
+        let is_a_trial = is_owned_by(job.as_ref(), cluster) && !side_job::is_of_an_upgrade(&job);
         if is_a_trial && job.metadata.name.as_deref() != kept {
             context.delete(job.as_ref()).await?;
         }
@@ -114,7 +114,7 @@ fn exit_failure(exit: &ContainerStateTerminated, job: &str) -> Failure {
         Reason::InvalidConfiguration,
         format!("an empty server fails with it: {message}"),
         format!(
-            "correct spec.parameters, the image or the tlsSecret; for the server's log: \
+            "correct spec.parameters (cluster set --unset parameter.NAME removes one), the image or the tlsSecret; for the server's log: \
              kubectl logs job/{job}"
         ),
     )

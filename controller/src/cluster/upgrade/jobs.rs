@@ -16,13 +16,13 @@ use pg_core::{Failure, Reason, text};
 use super::Upgrade;
 use crate::cluster::instance::Instance;
 use crate::cluster::progress::Progress;
+use crate::cluster::side_job::LABEL_UPGRADE;
 use crate::cluster::{obstacle, side_job, template};
 use crate::context::Context;
 use crate::error::{ReconcileError, Result};
 use crate::job::pod::variable;
 use crate::{events, lifecycle};
 
-const LABEL_UPGRADE: &str = "kubectl-pg.dev/upgrade";
 const COPY_CONTAINER: &str = "copy-old-programs";
 const OLD_VOLUME: &str = "old-programs";
 
@@ -52,10 +52,6 @@ impl Task {
     }
 }
 
-pub fn is_its_job(job: &Job) -> bool {
-    job.labels().contains_key(LABEL_UPGRADE)
-}
-
 /// Deletes the Jobs of all attempts but this one.
 pub async fn delete_all_except(
     attempt: Option<&String>,
@@ -63,7 +59,8 @@ pub async fn delete_all_except(
     context: &Context,
 ) -> Result {
     for job in context.caches.jobs.in_namespace_of(cluster) {
-        let is_another = is_its_job(&job) && job.labels().get(LABEL_UPGRADE) != attempt;
+        let is_another =
+            side_job::is_of_an_upgrade(&job) && job.labels().get(LABEL_UPGRADE) != attempt;
         if is_another && is_owned_by(job.as_ref(), cluster) {
             context.delete(job.as_ref()).await?;
         }

@@ -17,18 +17,14 @@ use serde_json::json;
 
 pub use self::images::{changes_the_image, restart_pods};
 use self::jobs::Task;
-pub use self::jobs::is_its_job;
 use super::configuration::Configuration;
 use super::instance::{self, Instance};
+use super::objects::ANNOTATION_OLD_IMAGE;
 use super::progress::Progress;
 use super::schedule;
 use super::status::Activity;
 use crate::context::Context;
 use crate::error::{ReconcileError, Result};
-
-/// On the StatefulSet, while it has the new image and the upgrade may still fail: the old image. The
-/// old major version follows this.
-pub const ANNOTATION_OLD_IMAGE: &str = "kubectl-pg.dev/image-of-";
 
 fn annotation_of_image(major: u32) -> String {
     format!("{ANNOTATION_OLD_IMAGE}{major}")
@@ -114,32 +110,43 @@ impl Upgrade {
         primary: Option<&Instance>,
         context: &Context,
     ) -> Result<Activity, ReconcileError> {
+        let store = self.store_for_the_backup(context)?;
         if jobs::start_or_poll(self, Task::Check, primary, context).await? == Progress::InProgress {
             return Ok(Activity::CheckingUpgrade);
         }
-        if self.back_up(context).await? == Progress::InProgress {
+        if let Some(store) = store
+            && self.back_up(&store, context).await? == Progress::InProgress
+        {
             return Ok(Activity::BackingUpForUpgrade);
         }
         jobs::start_or_poll(self, Task::Upgrade, primary, context).await?;
         Ok(Activity::Upgrading)
     }
 
-    /// The Backup has no owner and no schedule, so nothing deletes it.
-    async fn back_up(&self, context: &Context) -> Result<Progress, ReconcileError> {
+    /// `None` if no backup is wanted.
+    fn store_for_the_backup(&self, context: &Context) -> Result<Option<String>, Failure> {
         let cluster = &self.target;
         if cluster.annotations().get(ANNOTATION_NO_BACKUP) == Some(&self.to.to_string()) {
-            return Ok(Progress::Done);
+            return Ok(None);
         }
+        let name = cluster.name_any();
+        let schedule = context.caches.schedules.named(cluster, &name);
+        let archive = context.caches.archives.named(cluster, &name);
+        let of_schedule = schedule
+            .as_ref()
+            .map(|schedule| &schedule.spec.backup.store);
+        let of_archive = archive.as_ref().map(|archive| &archive.spec.store);
+        schedule::choose_store(cluster, of_schedule.or(of_archive), context).map(Some)
+    }
+
+    /// The Backup has no owner and no schedule, so nothing deletes it.
+    async fn back_up(&self, store: &str, context: &Context) -> Result<Progress, ReconcileError> {
+        let cluster = &self.target;
         // The same upgrade may be asked for again much later, and then needs a backup of its own.
         let check = jobs::existing(self, Task::Check, context).and_then(|job| job.uid());
         let suffix = &spec_digest(&check)[..5];
         let name = format!("{}-before-{}-{suffix}", cluster.name_any(), self.to);
         let Some(backup) = context.caches.backups.named(cluster, &name) else {
-            let schedule = context.caches.schedules.named(cluster, &cluster.name_any());
-            let in_use = schedule
-                .as_ref()
-                .map(|schedule| &schedule.spec.backup.store);
-            let store = schedule::choose_store(cluster, in_use, context)?;
             let spec =
                 json!({"connection": cluster.name_any(), "store": store, "allDatabases": true});
             let spec = serde_json::from_value(spec).map_err(Failure::internal)?;
@@ -169,7 +176,8 @@ impl Upgrade {
 
     fn with_the_way_on(&self, failure: Failure) -> Failure {
         let Self { from, to, .. } = self;
-        let name = self.target.name_any();
+        let namespace = self.target.namespace().unwrap_or_default();
+        let name = format!("{} -n {namespace}", self.target.name_any());
         let image = if self.has_own_image {
             format!(" --image {}", self.old_image)
         } else {
