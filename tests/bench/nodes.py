@@ -5,7 +5,15 @@ import statistics
 from pathlib import Path
 
 import server
-from failover import ROUNDS, THERE, create_cluster, gap, of_cluster, of_pod, wait_for_term
+from failover import (
+    ROUNDS,
+    THERE,
+    create_cluster,
+    gap,
+    of_cluster,
+    of_pod,
+    wait_for_term,
+)
 from measure import shell, target
 
 TESTBED = '"$CLUSTER_PROGRAM"'

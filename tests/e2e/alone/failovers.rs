@@ -7,7 +7,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Namespace, Pod, Writers, run, seeds, setting, wait_until};
+use crate::harness::{Cluster, Namespace, Pod, Writers, run, seeds, setting};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -183,22 +183,6 @@ fn inject(case: &Case, cluster: &Cluster, writers: &Writers) -> i64 {
     }
 }
 
-/// Writes a row, and waits until all three instances have it.
-fn wait_for_a_row_everywhere(cluster: &Cluster, seed: usize) {
-    // The writers use the ids from 0 up.
-    let id = format!("-1 - {seed}");
-    let insert = format!("INSERT INTO ledger VALUES ({id}) ON CONFLICT DO NOTHING");
-    wait_until("a last write", || {
-        cluster.session().try_sql(&insert).is_ok()
-    });
-    let query = format!("SELECT 1 FROM ledger WHERE id = {id}");
-    let has_it = |pod: &Pod| cluster.try_sql_on(pod, &query).as_deref() == Some("1");
-    wait_until("every instance to have the last write", || {
-        let pods = cluster.pods();
-        pods.len() == 3 && pods.iter().all(has_it)
-    });
-}
-
 #[test]
 fn after_any_fault_at_the_primary_no_commit_is_lost_no_two_serve_and_all_heals() {
     let namespace = Namespace::new();
@@ -217,7 +201,7 @@ fn after_any_fault_at_the_primary_no_commit_is_lost_no_two_serve_and_all_heals()
         let commits = writers.assert_sound(&cluster);
         // A fault that has just ended may still end the term. So health counts only once every
         // instance has a row that was written after it.
-        wait_for_a_row_everywhere(&cluster, seed);
+        writers.wait_for_a_row_everywhere(&cluster, seed);
         let status = cluster.healthy_from(term);
         println!(
             "seed {seed}: {} is the primary in term {}, with all {commits} commits",

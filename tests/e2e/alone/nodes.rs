@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::harness::{
     Bucket, Cluster, Namespace, Node, Pod, Postgres, Workers, Writers, assert_same, noise, run,
-    seeds, wait_for, wait_until,
+    seeds, wait_for,
 };
 
 const NOW: &str = "SELECT to_json(clock_timestamp()) #>> '{}'";
@@ -120,22 +120,6 @@ fn node_of(victim: Victim, cluster: &Cluster) -> Node {
     }
 }
 
-/// The status lags, so health counts only once each instance has a row that was written after the fault.
-fn wait_for_full_health(cluster: &Cluster, seed: usize) {
-    let id = format!("-1 - {seed}");
-    let insert = format!("INSERT INTO ledger VALUES ({id}) ON CONFLICT DO NOTHING");
-    wait_until("a last write", || {
-        cluster.session().try_sql(&insert).is_ok()
-    });
-    let query = format!("SELECT 1 FROM ledger WHERE id = {id}");
-    let has_it = |pod: &Pod| cluster.try_sql_on(pod, &query).as_deref() == Some("1");
-    wait_until("every instance to have the last write", || {
-        let pods = cluster.pods();
-        pods.len() == 3 && pods.iter().all(has_it)
-    });
-    cluster.healthy_from(1);
-}
-
 #[test]
 #[ignore = "slow: make test-long runs it"]
 fn after_any_fault_of_a_node_no_commit_is_lost_no_two_serve_the_archive_is_whole_and_all_heals() {
@@ -177,7 +161,9 @@ fn after_any_fault_of_a_node_no_commit_is_lost_no_two_serve_the_archive_is_whole
         fault.end(&node);
 
         writers.wait_for_writes();
-        wait_for_full_health(&cluster, seed);
+        // The status lags, so health counts only once every instance has a later row.
+        writers.wait_for_a_row_everywhere(&cluster, seed);
+        cluster.healthy_from(term);
         let commits = writers.assert_sound(&cluster);
         let windows = namespace.wait_for_window("db", &cluster.session().sql(NOW));
         assert_eq!(windows.len(), 1, "the archive has a gap: {windows:?}");

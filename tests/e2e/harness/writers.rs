@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use postgres::error::SqlState;
 
 use super::cluster::Cluster;
+use super::pod::Pod;
 use super::process::Process;
 use super::session::Session;
 use super::wait::{record, wait_until};
@@ -208,6 +209,22 @@ impl Writers {
                 .count();
             record("writes through the Service", count);
             count >= 5
+        });
+    }
+
+    /// Writes a row, and waits until all three instances have it.
+    pub fn wait_for_a_row_everywhere(&self, cluster: &Cluster, seed: usize) {
+        // The writers use the ids from 0 up.
+        let id = format!("-1 - {seed}");
+        let insert = format!("INSERT INTO ledger VALUES ({id}) ON CONFLICT DO NOTHING");
+        wait_until("a last write", || {
+            cluster.session().try_sql(&insert).is_ok()
+        });
+        let query = format!("SELECT 1 FROM ledger WHERE id = {id}");
+        let has_it = |pod: &Pod| cluster.try_sql_on(pod, &query).as_deref() == Some("1");
+        wait_until("every instance to have the last write", || {
+            let pods = cluster.pods();
+            pods.len() == 3 && pods.iter().all(has_it)
         });
     }
 

@@ -192,7 +192,10 @@ fn a_kill_at_any_step_leaves_the_old_major_serving_and_both_histories_can_be_rec
         wait_until_nothing_is_left(&cluster);
     }
 
-    let before = cluster.session().sql(NOW);
+    let mut session = cluster.session();
+    session.sql("CREATE TABLE dropped AS SELECT 7 AS n");
+    session.sql("DROP TABLE dropped");
+    let before = session.sql(NOW);
     cluster.pg("set").words("--version 17").ok();
     namespace
         .patch(&cluster.object, json!({"version": "18"}))
@@ -201,6 +204,12 @@ fn a_kill_at_any_step_leaves_the_old_major_serving_and_both_histories_can_be_rec
     writers.assert_sound(&cluster);
     assert_eq!(cluster.session().sql(MAJOR), "18");
     cluster.pg("promote").ok();
+    let (_, replicas) = cluster.primary_and_replicas();
+    cluster
+        .pg("replace")
+        .arg(replicas[0].name())
+        .arg("--yes")
+        .ok();
     writers.assert_sound(&cluster);
 
     namespace.wait_for_condition("pgarchive/db", "Ready", "Healthy");
@@ -214,6 +223,12 @@ fn a_kill_at_any_step_leaves_the_old_major_serving_and_both_histories_can_be_rec
     let after = cluster.session().sql(NOW);
     namespace.wait_for_window("db", &after);
     drop(writers);
+    let events = namespace.pg("history --table dropped -o json").ok().json();
+    namespace
+        .pg("undo --yes")
+        .arg(text(&events["items"][0]["id"]))
+        .ok();
+    assert_eq!(cluster.session().sql("TABLE dropped"), "7");
     for (time, major) in [(before, "17"), (after, "18")] {
         let name = format!("as-of-{major}");
         let copy = Cluster::create(
