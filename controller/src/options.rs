@@ -53,7 +53,7 @@ pub struct Options {
         long,
         hide = true,
         env = "PG_CONTROLLER_LEASE_SECONDS",
-        default_value_t = 10,
+        default_value_t = 12,
         value_parser = clap::value_parser!(u64).range(4..)
     )]
     pub lease_seconds: u64,
