@@ -130,6 +130,7 @@ e2e-without-kubernetes: binaries
 heavy: export CARGO_INSTALLED := $(abspath $(TARGET))/installed
 heavy: binaries
 	$(TESTBED) install-extras
+	$(TESTBED) postgres 16
 	tests/install-from-git $(CARGO_INSTALLED) $(TARGET)
 	@status=0; \
 	  $(NEXTEST) --no-tests pass --run-ignored only -E 'not $(ALONE) and not $(UPGRADE)' $(ONLY) || status=1; \

@@ -3,8 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Bucket, Cluster, Namespace, Pod, Writers, condition, noise, run, setting, testbed, text,
-    wait_for, wait_until,
+    Bucket, Cluster, Namespace, Pod, Writers, condition, noise, run, text, wait_for, wait_until,
 };
 
 const ORDERS: &str = "SELECT count(*), md5(string_agg(body, '' ORDER BY id)) FROM orders";
@@ -252,16 +251,8 @@ fn a_kill_at_any_step_leaves_the_old_major_serving_and_both_histories_can_be_rec
 #[test]
 #[ignore = "slow: make test-long runs it"]
 fn volumes_from_before_two_upgrades_are_cloned_when_their_instances_come_back() {
-    let major = setting("MAJOR", 16);
-    run(&testbed("CLUSTER_PROGRAM"))
-        .words(&format!("postgres {major}"))
-        .ok();
     let namespace = Namespace::new();
-    let cluster = Cluster::create(
-        &namespace,
-        "db",
-        &format!("--version {major} --instances 2"),
-    );
+    let cluster = Cluster::create(&namespace, "db", "--version 16 --instances 2");
     cluster.session().sql("CREATE TABLE t AS SELECT 7 AS n");
     cluster.pg("scale").words("--instances 1").ok();
     for version in ["17", "18"] {
