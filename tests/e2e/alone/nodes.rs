@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::harness::{
     Bucket, Cluster, Namespace, Node, Pod, Postgres, Workers, Writers, assert_same, noise, run,
-    seeds, wait_for,
+    seeds, wait_for, wait_until,
 };
 
 const NOW: &str = "SELECT to_json(clock_timestamp()) #>> '{}'";
@@ -220,6 +220,11 @@ fn runs_and_an_archiver_whose_node_stays_lost_go_on_elsewhere() {
     Node("node".into()).uncordon();
     lost.act("power-off");
     drop((blocker, of_the_restore));
+    wait_until("the eviction of the runs' pods", || {
+        let pods = namespace.list("pods -l kubectl-pg.dev/run-kind=restore");
+        pods.iter()
+            .any(|pod| pod["metadata"]["deletionTimestamp"].is_string())
+    });
 
     for object in runs {
         let has_ended = |run: &serde_json::Value| run["status"]["completedAt"].is_string();
