@@ -21,6 +21,10 @@ const LOCK: &str = "
         SELECT FROM pg_locks WHERE locktype = 'advisory' AND granted AND pid <> pg_backend_pid()
            AND classid = 1800433767 AND objid = $1::oid AND objsubid = 2) ELSE false END";
 
+/// The server sends no keepalives while an answer is unacknowledged. Without this, it would keep the
+/// lock of a pod on a lost node for a quarter of an hour.
+const END_IF_UNANSWERED: &str = "SET tcp_user_timeout = '40s'";
+
 const END_WORKERS: &str = "
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE datname = $1 AND application_name ^@ $2 AND usename = session_user
@@ -189,6 +193,10 @@ async fn refuse_a_standby(session: &Session, server: &Server) -> Result<()> {
 
 async fn lock(session: &Session, name: &str) -> Result<()> {
     let key = i32::from_str_radix(&names::digest(name, 7), 16).map_err(Failure::internal)?;
+    session
+        .batch_execute(END_IF_UNANSWERED)
+        .await
+        .doing("claim the database")?;
     if session.is_true(LOCK, &[&key], "claim the database").await? {
         return Ok(());
     }
