@@ -49,11 +49,12 @@ pub struct Options {
     #[arg(long, value_name = "ADDRESS", default_value = "[::]:8080")]
     pub listen: SocketAddr,
     /// The duration of the leader's Lease. A cluster's Services wait this long for a lost leader.
+    /// With an even number, each renewal would come just as the idle connection times out.
     #[arg(
         long,
         hide = true,
         env = "PG_CONTROLLER_LEASE_SECONDS",
-        default_value_t = 12,
+        default_value_t = 13,
         value_parser = clap::value_parser!(u64).range(4..)
     )]
     pub lease_seconds: u64,
