@@ -186,14 +186,16 @@ impl Process {
         assert_says(&self.errors(), &[phrase]);
     }
 
-    /// Waits for the end of a script of many commands. The limit of a wait starts anew whenever the
-    /// script prints something, so that it applies to each command and not to their sum.
+    /// Waits for the end of a program of many steps. The limit of a wait starts anew whenever it
+    /// prints something, so that it applies to each step and not to their sum.
     #[track_caller]
     pub fn finish_step_by_step(mut self) -> Finished {
         let what = format!("the next step of {}", self.title);
         while !self.has_ended() {
-            let printed = self.output();
-            wait_until(&what, || self.has_ended() || self.output() != printed);
+            let printed = (self.output(), self.errors());
+            wait_until(&what, || {
+                self.has_ended() || (self.output(), self.errors()) != printed
+            });
         }
         self.finish()
     }

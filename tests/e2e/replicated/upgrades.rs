@@ -48,6 +48,8 @@ fn an_upgrade_loses_no_commit_and_keeps_the_name_the_logins_and_the_parameters()
 
     let writers = Writers::start(&cluster);
     upgrade("18")
+        .start()
+        .finish_step_by_step()
         .ok()
         .says(&["upgraded to PostgreSQL 18", "2 instances ready"]);
     writers.assert_sound(&cluster);
