@@ -109,6 +109,7 @@ fn a_command_that_another_write_overtakes_looks_again_and_so_sees_a_new_pin() {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn a_policy_deletes_the_data_unless_the_store_or_the_namespace_goes() {
     let Scene {
         namespace, bucket, ..

@@ -40,6 +40,7 @@ impl Scene {
 }
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn trouble_with_the_database_is_named() {
     let scene = Scene::new(1);
     let Scene {

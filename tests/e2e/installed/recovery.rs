@@ -8,6 +8,7 @@ use crate::harness::{
 };
 
 #[test]
+#[ignore = "slow: make test-long runs it"]
 fn the_drill_brings_an_encrypted_backup_back_in_another_namespace() {
     let lost = Postgres::start(18);
     let fresh = Postgres::start(18);
