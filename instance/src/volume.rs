@@ -138,9 +138,17 @@ impl Volume {
     }
 }
 
+/// A rename changes two folders, and each must reach the disk.
 pub fn rename_durably(from: &str, to: &str) -> std::io::Result<()> {
-    fs::rename(path(from), path(to))?;
-    File::open(mounts::VOLUME)?.sync_all()
+    let from = path(from);
+    let to = path(to);
+    fs::rename(&from, &to)?;
+    let mut folders = Vec::from_iter(to.parent().into_iter().chain(from.parent()));
+    folders.dedup();
+    for folder in folders {
+        File::open(folder)?.sync_all()?;
+    }
+    Ok(())
 }
 
 /// The requested size in bytes, or the real size if the volume has not grown that far.
