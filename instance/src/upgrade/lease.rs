@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use pg_api::cluster::record::{Holder, Record, Resignation};
-use pg_api::cluster::upgrade::{self, HOLDER, Upgraded};
+use pg_api::cluster::upgrade::{HOLDER, Handover, Upgraded};
 
 use crate::error::Result;
 use crate::leases::Leases;
@@ -16,13 +16,13 @@ const TIME_TO_STOP: Duration = Duration::from_secs(45);
 /// For the controller to replace the instance's pod. The node has the new image already.
 const TIME_TO_START: Duration = Duration::from_secs(120);
 
-pub struct Handover<'a> {
+pub struct PrimaryLease<'a> {
     leases: &'a Leases,
     /// The term of the primary that was copied. The Job holds the Lease in the next one.
     term: u64,
 }
 
-impl<'a> Handover<'a> {
+impl<'a> PrimaryLease<'a> {
     pub fn new(leases: &'a Leases, term: u64) -> Self {
         Self { leases, term }
     }
@@ -48,7 +48,7 @@ impl<'a> Handover<'a> {
     }
 
     /// Returns the position of the primary's shutdown checkpoint, after which it wrote nothing.
-    pub async fn take_the_lease(&self) -> Result<u64> {
+    pub async fn take(&self) -> Result<u64> {
         let deadline = Instant::now() + TIME_TO_STOP;
         while Instant::now() < deadline {
             if let Some((mut record, version)) = self.read().await {
@@ -56,7 +56,7 @@ impl<'a> Handover<'a> {
                 let is_for_us = resignation.successor.as_deref() == Some(HOLDER);
                 if record.term == self.term {
                     if record.handover.is_none() {
-                        record.handover = Some(upgrade::Handover::Requested);
+                        record.handover = Some(Handover::Requested);
                         self.write(&version, record).await;
                     }
                 } else if record.term != self.term + 1 || !is_for_us {
@@ -90,7 +90,7 @@ impl<'a> Handover<'a> {
     }
 
     /// Returns the first record in which the Job does not hold the Lease.
-    async fn renew_until_lost(&self, handover: Option<upgrade::Handover>) -> Record {
+    async fn renew_until_lost(&self, handover: Option<Handover>) -> Record {
         loop {
             if let Some((record, version)) = self.read().await {
                 if !self.holds(&record) {
@@ -105,7 +105,7 @@ impl<'a> Handover<'a> {
 
     /// Succeeds when the instance has put the upgraded data into the record.
     pub async fn offer(&self, upgraded: Upgraded) -> Result {
-        let prepared = upgrade::Handover::Prepared(Box::new(upgraded.clone()));
+        let prepared = Handover::Prepared(Box::new(upgraded.clone()));
         let renewing = self.renew_until_lost(Some(prepared));
         match tokio::time::timeout(TIME_TO_START, renewing).await {
             Ok(record) if record.system_identifier == upgraded.system_identifier => Ok(()),

@@ -13,7 +13,7 @@ use std::path::Path;
 use pg_api::cluster::Setup;
 use pg_api::cluster::upgrade::{PLAN_VARIABLE, Plan, Upgraded};
 
-use self::lease::Handover;
+use self::lease::PrimaryLease;
 use self::live::LiveServer;
 use self::workshop::Workshop;
 use crate::error::Result;
@@ -32,13 +32,13 @@ pub async fn check(setup: Setup) -> Result {
 
 pub async fn run(setup: Setup) -> Result {
     let job = Job::begin(&setup).await?;
-    let handover = Handover::new(&job.leases, job.live.term);
+    let lease = PrimaryLease::new(&job.leases, job.live.term);
     let result = tokio::select! {
-        result = job.upgrade(&handover) => result,
+        result = job.upgrade(&lease) => result,
         () = agent::termination()? => Err("its pod was stopped".into()),
     };
     if result.is_err() {
-        handover.give_up().await;
+        lease.give_up().await;
         // The upgraded data is left to its instance, which alone knows whether it is wanted.
         if !volume::path(UPGRADED_MARK).exists() {
             job.workshop.clear();
@@ -82,7 +82,7 @@ impl Job {
         self.workshop.pg_upgrade().await
     }
 
-    async fn upgrade(&self, handover: &Handover<'_>) -> Result {
+    async fn upgrade(&self, lease: &PrimaryLease<'_>) -> Result {
         let Self {
             plan,
             live,
@@ -103,14 +103,14 @@ impl Job {
         checks::unlogged_tables(live).await?;
 
         log("asking the primary to stop");
-        let shutdown_checkpoint = handover.take_the_lease().await?;
+        let shutdown_checkpoint = lease.take().await?;
         let work = async {
             workshop.finish_the_standby(shutdown_checkpoint).await?;
             log("running pg_upgrade");
             workshop.pg_upgrade().await?;
             mark_as_complete(&volume::path(UPGRADED_DATA))
         };
-        let system_identifier = handover.holding(work).await?;
+        let system_identifier = lease.holding(work).await?;
 
         log(&format!(
             "waiting for {} to start with the new version",
@@ -122,7 +122,7 @@ impl Job {
             system_identifier,
             former_system_identifiers: live.system_identifiers.clone(),
         };
-        handover.offer(upgraded).await
+        lease.offer(upgraded).await
     }
 }
 
