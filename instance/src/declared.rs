@@ -11,11 +11,11 @@ use pg_core::text;
 use postgres_protocol::escape::escape_identifier;
 use postgres_protocol::password::scram_sha_256;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
 use tokio_postgres::{Client, Error};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::probe::{self, connect};
-use crate::{secrets, statistics};
+use crate::secrets;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_DELAY: Duration = Duration::from_secs(4);
@@ -167,28 +167,22 @@ async fn create_extension(database: &str, extension: &str) -> Result<(), Error> 
 
 /// Applies them in a task of its own, at first and after each change. It stops when this is dropped.
 pub struct Applier {
-    tasks: [JoinHandle<()>; 2],
+    _task: AbortOnDropHandle<()>,
     applied: watch::Receiver<Option<Applied>>,
 }
 
 impl Applier {
     pub fn start(wanted: watch::Receiver<Option<Declared>>) -> Self {
         let (sender, applied) = watch::channel(None);
-        let tasks = [
-            tokio::spawn(keep_applied(wanted, sender)),
-            tokio::spawn(statistics::collect_after_an_upgrade()),
-        ];
-        Self { tasks, applied }
+        let task = tokio::spawn(keep_applied(wanted, sender));
+        Self {
+            _task: AbortOnDropHandle::new(task),
+            applied,
+        }
     }
 
     pub fn applied(&self) -> Option<Applied> {
         self.applied.borrow().clone()
-    }
-}
-
-impl Drop for Applier {
-    fn drop(&mut self) {
-        self.tasks.iter().for_each(JoinHandle::abort);
     }
 }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use pg_api::cluster::names::{ARCHIVE_ROLE, RESTORE_ROLE};
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
 use tokio_postgres::{Client, Error};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::probe::{self, connect};
 use crate::replication::{REPLICATION_ROLE, REWIND_DATABASE};
@@ -36,7 +36,7 @@ pub fn create_archive_role() -> String {
 /// Updates the roles in a task of its own, because creating a database can take longer than a turn
 /// may. The task stops when this is dropped.
 pub struct RoleUpdater {
-    task: JoinHandle<()>,
+    _task: AbortOnDropHandle<()>,
     last_error: watch::Receiver<Option<String>>,
 }
 
@@ -51,18 +51,15 @@ impl RoleUpdater {
                 tokio::time::sleep(UPDATE_INTERVAL).await;
             }
         });
-        Self { task, last_error }
+        Self {
+            _task: AbortOnDropHandle::new(task),
+            last_error,
+        }
     }
 
     /// Why the last update failed, if it did.
     pub fn last_error(&self) -> Option<String> {
         self.last_error.borrow().clone()
-    }
-}
-
-impl Drop for RoleUpdater {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use tokio_util::task::AbortOnDropHandle;
+
 use crate::error::Result;
 use crate::log::log;
 use crate::probe::connect;
@@ -13,7 +15,12 @@ const STAGES: [&str; 2] = [
     "RESET default_statistics_target",
 ];
 
-pub async fn collect_after_an_upgrade() {
+/// The work stops when the result is dropped.
+pub fn start() -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(collect_after_an_upgrade()))
+}
+
+async fn collect_after_an_upgrade() {
     if !volume::path(NEEDS_STATISTICS).exists() {
         return;
     }

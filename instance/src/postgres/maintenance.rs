@@ -15,6 +15,7 @@ use crate::probe::Status;
 use crate::problem::Problem;
 use crate::protocol::{Mode, TimelineStart};
 use crate::roles::RoleUpdater;
+use crate::statistics;
 use crate::upgrade::leftovers;
 use crate::volume::{self, DATA};
 
@@ -44,6 +45,7 @@ impl Postgres {
         if self.server.accepts_clients && self.program.role_updater.is_none() {
             self.program.role_updater = Some(RoleUpdater::start());
             self.program.applier = Some(Applier::start(self.declared.subscribe()));
+            self.program.statistics = Some(statistics::start());
         }
         if !self.is_maintenance_due(&status) {
             return Ok(());

@@ -4,6 +4,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use pg_api::cluster::record::Fault;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::checkpointer::Checkpointer;
 use super::passwords::Password;
@@ -81,6 +82,7 @@ pub struct Program {
     pub passwords: Vec<Password>,
     pub role_updater: Option<RoleUpdater>,
     pub applier: Option<Applier>,
+    pub statistics: Option<AbortOnDropHandle<()>>,
     /// The digest of the parameters that the server was last told to read.
     pub parameters: Option<String>,
     /// Why the last maintenance failed. It is reported until the next one.
