@@ -6,6 +6,8 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use pg_api::PostgresCluster;
 use pg_api::cluster::names;
+use pg_api::cluster::record::Record;
+use pg_core::version;
 
 use crate::caches::Caches;
 
@@ -33,4 +35,14 @@ pub fn first(count: i32, cluster: &PostgresCluster, caches: &Caches) -> Vec<Inst
 /// The version that the cluster's primary last reported. `None` if no server has ever run.
 pub fn reported_version(cluster: &PostgresCluster) -> Option<&str> {
     cluster.status.as_ref()?.version.as_deref()
+}
+
+pub fn reported_major(cluster: &PostgresCluster) -> Option<u32> {
+    version::major(reported_version(cluster)?)
+}
+
+/// True from the write that completes a major upgrade, until a primary has reported the new version.
+pub fn is_just_upgraded(cluster: &PostgresCluster, record: &Record) -> bool {
+    let upgraded = record.upgraded.as_ref();
+    upgraded.is_some_and(|upgraded| Some(upgraded.major) != reported_major(cluster))
 }

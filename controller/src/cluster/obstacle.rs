@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::ResourceExt;
 use pg_api::PostgresCluster;
@@ -20,8 +21,21 @@ pub fn has_had_time_to_start(pod: &Pod) -> bool {
 }
 
 /// False for an obstacle that a new pod often overcomes by itself, such as an unbound volume.
-pub fn is_worth_reporting(obstacle: &Failure, pod: Option<&Pod>) -> bool {
+fn is_worth_reporting(obstacle: &Failure, pod: Option<&Pod>) -> bool {
     obstacle.reason == Reason::ImagePullFailed || pod.is_none_or(has_had_time_to_start)
+}
+
+/// Why the pod of a trial or of an upgrade does not start.
+pub async fn of_side_job(
+    job: &Job,
+    pod: Option<&Pod>,
+    context: &Context,
+) -> Result<Option<Failure>> {
+    if pod.is_some_and(|pod| !lifecycle::is_pending(pod)) {
+        return Ok(None);
+    }
+    let obstacle = events::find_obstacle(context, job, pod).await?;
+    Ok(obstacle.filter(|obstacle| is_worth_reporting(obstacle, pod)))
 }
 
 /// The obstacle of the first instance that has one.

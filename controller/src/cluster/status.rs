@@ -6,7 +6,7 @@ use pg_api::PostgresCluster;
 use pg_api::cluster::record::{Board, Fault, Quorum, QuorumState, Record};
 use pg_api::cluster::{ClusterStatus, Member, SYNCHRONOUS, WRITABLE, memory, names, upgrade};
 use pg_api::condition::{READY, Statement};
-use pg_core::{Failure, Reason, text, version};
+use pg_core::{Failure, Reason, text};
 
 use super::instance::{self, Instance};
 use super::{configuration, members, parameters};
@@ -93,7 +93,7 @@ pub fn next(cluster: &PostgresCluster, facts: &ClusterFacts, now: Timestamp) -> 
         ready_instances: ready_members.count() as i32,
         version: version.or(before.version),
         members: health.members,
-        pending_restart: parameters::pending_restart(cluster, facts.instances),
+        pending_restart: health.pending_restart,
         warnings: Vec::from_iter(memory::warning(&cluster.spec)),
         ..before
     }
@@ -108,6 +108,7 @@ struct Health<'a> {
     members: Vec<Member>,
     /// The messages of all members that have a problem, in one line. Empty if none has.
     member_problems: String,
+    pending_restart: Vec<String>,
 }
 
 impl<'a> Health<'a> {
@@ -126,6 +127,7 @@ impl<'a> Health<'a> {
             quorum: quorum.unwrap_or_default(),
             members,
             member_problems: problems.join("; "),
+            pending_restart: parameters::pending_restart(cluster, facts.instances),
         }
     }
 
@@ -170,9 +172,9 @@ impl<'a> Health<'a> {
             && !self.has_fault()
         {
             let mut message = activity.message(self.cluster);
-            let pending = parameters::pending_restart(self.cluster, self.facts.instances);
+            let pending = &self.pending_restart;
             if !pending.is_empty() {
-                message += &format!("; a restart is needed for {}", text::some_of(&pending));
+                message += &format!("; a restart is needed for {}", text::some_of(pending));
             }
             if !problems.is_empty() {
                 message = format!("{message}; {problems}");
@@ -284,11 +286,7 @@ impl<'a> Health<'a> {
         };
         let resignation = record.resignation.as_ref();
         let successor = resignation.and_then(|resignation| resignation.successor.as_deref());
-        let reported = instance::reported_version(self.cluster).and_then(version::major);
-        let is_starting = record
-            .upgraded
-            .as_ref()
-            .is_some_and(|upgraded| Some(upgraded.major) != reported);
+        let is_starting = instance::is_just_upgraded(self.cluster, record);
         record.handover.is_some()
             || successor == Some(upgrade::HOLDER)
             || (is_starting && !self.has_fault())

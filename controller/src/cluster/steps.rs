@@ -44,8 +44,6 @@ pub async fn run(
     .await;
     let stateful_set = problem.keep(applied)?;
 
-    // A new spec that is refused, or still on trial, does not delay the rollout of the one before.
-    let mut restarts = None;
     if let Some(record) = observed.record() {
         upgrade::restart_pods(cluster, record, instances, context).await?;
     }
@@ -53,6 +51,8 @@ pub async fn run(
         .record()
         .and_then(Record::prepared_upgrade)
         .is_some();
+    // A new spec that is refused, or still on trial, does not delay the rollout of the one before.
+    let mut restarts = None;
     if is_routed && !is_handing_over && stateful_set != Some(StatefulSetState::Changing) {
         let can_commit = observed.can_commit();
         let result = restart::next_pod(cluster, instances, &observed.members, can_commit, context);
@@ -121,8 +121,12 @@ async fn apply_objects(
         return Ok(StatefulSetState::Changing);
     }
     supporting_objects::ensure(cluster, context).await?;
-    let is_tried =
-        upgrade::changes_the_image(cluster, upgrade.is_some(), observed.record(), context);
+    let is_tried = upgrade::changes_the_image(
+        cluster,
+        upgrade.is_some(),
+        observed.record(),
+        existing.as_deref(),
+    );
     stateful_set::ensure(
         cluster,
         observed.pod_count,

@@ -15,7 +15,7 @@ use super::{instance, obstacle, side_job, template};
 use crate::context::Context;
 use crate::error::{ReconcileError, Result};
 use crate::job::pod::variable;
-use crate::{events, lifecycle};
+use crate::lifecycle;
 
 /// How long a finished Job stays. A failed trial is repeated after that.
 const TTL_SECONDS: i32 = 120;
@@ -76,18 +76,11 @@ async fn failure_without_exit(
     if lifecycle::is_finished(job) && has_no_live_pod {
         return Ok(Some(pod_failed("the pod that tries it was stopped", &name)));
     }
-    if pod.is_some_and(|pod| !lifecycle::is_pending(pod)) {
-        return Ok(None);
-    }
-    match events::find_obstacle(context, job, pod).await? {
-        Some(failure) if obstacle::is_worth_reporting(&failure, pod) => {
-            let hint = format!(
-                "check the cluster's version and pod, or: kubectl describe pods -l job-name={name}"
-            );
-            Ok(Some(failure.with_hint(hint)))
-        }
-        _ => Ok(None),
-    }
+    let hint = format!(
+        "check the cluster's version and pod, or: kubectl describe pods -l job-name={name}"
+    );
+    let obstacle = obstacle::of_side_job(job, pod, context).await?;
+    Ok(obstacle.map(|obstacle| obstacle.with_hint(hint)))
 }
 
 fn pod_failed(cause: &str, job: &str) -> Failure {
@@ -151,9 +144,8 @@ fn pod_template(
     for server in &mut pod.containers {
         let mounts = server.volume_mounts.get_or_insert_default();
         mounts.retain(|mount| volumes.iter().any(|volume| volume.name == mount.name));
-        if let Some(version) = instance::reported_version(cluster) {
-            let major = version.split(|c: char| !c.is_ascii_digit()).next();
-            let major = variable(MAJOR_VARIABLE, major.unwrap_or_default());
+        if let Some(major) = instance::reported_major(cluster) {
+            let major = variable(MAJOR_VARIABLE, major.to_string());
             server.env.get_or_insert_default().push(major);
         }
     }

@@ -1,9 +1,9 @@
 //! Giving the instances the image that the record asks for, without the waits of an ordinary rollout.
 
+use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Pod;
 use pg_api::PostgresCluster;
 use pg_api::cluster::record::Record;
-use pg_core::version;
 
 use crate::cluster::configuration::Configuration;
 use crate::cluster::instance::{self, Instance};
@@ -18,15 +18,11 @@ pub fn changes_the_image(
     cluster: &PostgresCluster,
     is_upgrading: bool,
     record: Option<&Record>,
-    context: &Context,
+    set: Option<&StatefulSet>,
 ) -> bool {
-    let set = stateful_set::existing(cluster, context);
-    let in_use = set.as_deref().and_then(Configuration::of_stateful_set);
+    let in_use = set.and_then(Configuration::of_stateful_set);
     let has_another_image = in_use.is_some_and(|in_use| in_use.image() != cluster.spec.image());
-
-    let reported = instance::reported_version(cluster).and_then(version::major);
-    let upgraded = record.and_then(|record| record.upgraded.as_ref());
-    let is_just_upgraded = upgraded.is_some_and(|upgraded| Some(upgraded.major) != reported);
+    let is_just_upgraded = record.is_some_and(|record| instance::is_just_upgraded(cluster, record));
     has_another_image && (is_upgrading || is_just_upgraded)
 }
 

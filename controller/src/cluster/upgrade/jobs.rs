@@ -21,7 +21,7 @@ use crate::cluster::{obstacle, side_job, template};
 use crate::context::Context;
 use crate::error::{ReconcileError, Result};
 use crate::job::pod::variable;
-use crate::{events, lifecycle};
+use crate::lifecycle;
 
 const COPY_CONTAINER: &str = "copy-old-programs";
 const OLD_VOLUME: &str = "old-programs";
@@ -117,11 +117,7 @@ async fn failure_of(job: &Job, pod: Option<&Pod>, context: &Context) -> Result<O
     {
         return Ok(Some(failed("its pod was stopped")));
     }
-    if pod.is_some_and(|pod| !lifecycle::is_pending(pod)) {
-        return Ok(None);
-    }
-    let found = events::find_obstacle(context, job, pod).await?;
-    Ok(found.filter(|failure| obstacle::is_worth_reporting(failure, pod)))
+    obstacle::of_side_job(job, pod, context).await
 }
 
 fn why_a_container_failed(pod: &Pod) -> Option<&str> {

@@ -50,7 +50,7 @@ impl Upgrade {
         set: Option<&StatefulSet>,
     ) -> Option<Self> {
         let upgraded = record.and_then(|record| record.upgraded.as_ref());
-        let reported = || version::major(instance::reported_version(cluster)?);
+        let reported = || instance::reported_major(cluster);
         let from = upgraded.map(|upgraded| upgraded.major).or_else(reported)?;
         let to = version::major(&cluster.spec.version).filter(|to| *to != from)?;
 
