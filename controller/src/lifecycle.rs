@@ -86,6 +86,14 @@ pub fn has_ended_or_is_lost(pod: &Pod, now: Timestamp) -> bool {
     has_ended(pod) || is_lost
 }
 
+/// True if Kubernetes deletes the pod for a taint of its node, as it does when a node is lost.
+pub fn is_evicted_by_a_taint(pod: &Pod) -> bool {
+    let conditions = pod.status.iter().flat_map(|status| &status.conditions);
+    conditions
+        .flatten()
+        .any(|condition| condition.reason.as_deref() == Some("DeletionByTaintManager"))
+}
+
 /// True if Kubernetes has evicted the pod, and its node has never confirmed that it ended.
 pub fn is_on_a_lost_node(pod: &Pod, now: Timestamp) -> bool {
     let conditions = pod.status.iter().flat_map(|status| &status.conditions);

@@ -10,10 +10,13 @@ use pg_api::cluster::names::LABEL_CLUSTER;
 
 use super::template;
 use crate::child::{self, parent};
-use crate::job::limit_range;
+use crate::job::{limit_range, pod};
 
 /// On the Jobs of a major upgrade: which attempt they belong to.
 pub const LABEL_UPGRADE: &str = "kubectl-pg.dev/upgrade";
+
+/// Someone waits for the Job's result, and Kubernetes has already waited before it calls a node lost.
+const SECONDS_ON_A_LOST_NODE: i64 = 5;
 
 pub fn is_of_an_upgrade(job: &Job) -> bool {
     child::label(job, LABEL_UPGRADE).is_some()
@@ -43,7 +46,9 @@ pub fn pod_template(
     own_image: &str,
     command: &str,
 ) -> PodTemplateSpec {
-    let mut template = template::build(cluster, own_image);
+    let mut cluster = cluster.clone();
+    pod::leave_a_lost_node(&mut cluster.spec.pod, SECONDS_ON_A_LOST_NODE);
+    let mut template = template::build(&cluster, own_image);
     let metadata = template.metadata.get_or_insert_default();
     metadata
         .labels

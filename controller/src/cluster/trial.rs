@@ -40,6 +40,11 @@ pub async fn start_or_poll(
     let failure = match pod.and_then(|pod| lifecycle::container_exit(pod, CONTAINER)) {
         Some(exit) if exit.exit_code == 0 => return Ok(Progress::Done),
         Some(exit) => Some(exit_failure(exit, &name)),
+        None if pod.is_some_and(lifecycle::is_evicted_by_a_taint) => {
+            // The Job would wait for its pod for ever. The next one runs on another node.
+            context.delete(job.as_ref()).await?;
+            None
+        }
         None => failure_without_exit(&job, pod, context).await?,
     };
     match failure {

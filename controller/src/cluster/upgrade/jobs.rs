@@ -113,6 +113,9 @@ async fn failure_of(job: &Job, pod: Option<&Pod>, context: &Context) -> Result<O
         return Ok(Some(failed(cause)));
     }
     let has_succeeded = pod.is_some_and(|pod| lifecycle::container_exit(pod, CONTAINER).is_some());
+    if !has_succeeded && pod.is_some_and(lifecycle::is_evicted_by_a_taint) {
+        return Ok(Some(failed("the node of its pod was lost")));
+    }
     if !has_succeeded && (lifecycle::is_finished(job) || pod.is_some_and(lifecycle::is_terminating))
     {
         return Ok(Some(failed("its pod was stopped")));
