@@ -1,6 +1,7 @@
-//! The argument that names a cluster.
+//! The arguments that name a cluster and its instances.
 
 use pg_api::PostgresCluster;
+use pg_api::cluster::names;
 
 use crate::error::Result;
 use crate::flags::object_name;
@@ -18,5 +19,13 @@ impl ClusterName {
         session
             .named_or_only(self.name.as_deref(), "its name")
             .await
+    }
+}
+
+/// An instance is typed as its name or as its number.
+pub fn instance(cluster: &str, typed: &str) -> String {
+    match typed.parse() {
+        Ok(ordinal) => names::instance(cluster, ordinal),
+        Err(_) => typed.into(),
     }
 }

@@ -2,12 +2,12 @@
 
 use kube::ResourceExt;
 use pg_api::PostgresCluster;
-use pg_api::cluster::names::{self, ANNOTATION_PROMOTE};
+use pg_api::cluster::names::ANNOTATION_PROMOTE;
 use pg_api::cluster::record::Request as PromotionRequest;
 use pg_api::cluster::{ClusterStatus, Member};
 use pg_core::text;
 
-use super::name::ClusterName;
+use super::name::{self, ClusterName};
 use super::wait::{self, WaitFlag, is_ready};
 use crate::error::{Error, Result};
 use crate::kubernetes::Session;
@@ -113,10 +113,8 @@ impl Promote {
         cluster: &PostgresCluster,
         status: &ClusterStatus,
     ) -> Result<String, Refusal> {
-        let named = self.instance.as_ref().map(|typed| match typed.parse() {
-            Ok(ordinal) => names::instance(&cluster.name_any(), ordinal),
-            Err(_) => typed.clone(),
-        });
+        let typed = self.instance.as_ref();
+        let named = typed.map(|typed| name::instance(&cluster.name_any(), typed));
         let mut candidates: Vec<&Member> = status.members.iter().collect();
         if let Some(name) = &named {
             candidates.retain(|member| member.name == *name);

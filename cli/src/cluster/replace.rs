@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
-use kube::api::DeleteParams;
+use kube::api::{DeleteParams, ListParams};
 use pg_api::PostgresCluster;
 use pg_api::cluster::record::Board;
-use pg_api::cluster::{ClusterStatus, Member, WRITABLE, names};
-use pg_api::condition;
+use pg_api::cluster::{ClusterStatus, Member, names};
+use pg_api::names::{LABEL_MANAGED_BY, MANAGED_BY};
 use pg_core::text;
 
+use super::name;
 use super::wait::WaitFlag;
 use crate::error::{Error, Result};
 use crate::flags::object_name;
@@ -37,10 +38,7 @@ pub struct Replace {
 
 impl Replace {
     pub async fn run(self, session: &Session) -> Result {
-        let instance = match self.instance.parse() {
-            Ok(ordinal) => names::instance(&self.name, ordinal),
-            Err(_) => self.instance.clone(),
-        };
+        let instance = name::instance(&self.name, &self.instance);
         let claim = names::claim(&instance);
         admit(&session.get(&self.name).await?, &instance, session)?;
         let warning = format!(
@@ -52,12 +50,17 @@ impl Replace {
         let cluster = session.get(&self.name).await?;
         admit(&cluster, &instance, session)?;
         require_another_live_primary(&self.name, &instance, session).await?;
+        let pods = session.api::<Pod>()?;
+        let all_pods = pods.list(&ListParams::default()).await?.items;
+        let users = pods_to_delete(&all_pods, &claim)?;
         if !session.is_dry_run() {
             let claims = session.api::<PersistentVolumeClaim>()?;
             unless_gone(claims.delete(&claim, &DeleteParams::default()).await)?;
             // A lost node never confirms that its pod has ended.
             let at_once = DeleteParams::default().grace_period(0);
-            unless_gone(session.api::<Pod>()?.delete(&instance, &at_once).await)?;
+            for pod in users {
+                unless_gone(pods.delete(&pod, &at_once).await)?;
+            }
         }
 
         let mut has_begun = false;
@@ -76,6 +79,30 @@ impl Replace {
             )
             .await
     }
+}
+
+/// A claim stays for as long as any pod names it, even a pod that has ended. Beside the instance's own,
+/// a failed upgrade leaves such pods.
+fn pods_to_delete(pods: &[Pod], claim: &str) -> Result<Vec<String>> {
+    let users = Vec::from_iter(pods.iter().filter(|pod| names_the_claim(pod, claim)));
+    let is_ours = |pod: &Pod| {
+        pod.labels()
+            .get(LABEL_MANAGED_BY)
+            .is_some_and(|by| by == MANAGED_BY)
+    };
+    if let Some(other) = users.iter().find(|pod| !is_ours(pod)) {
+        return Err(Error::new(
+            format!("pod {} uses the volume {claim} too", other.name_any()),
+            "delete that pod first",
+        ));
+    }
+    Ok(users.into_iter().map(Pod::name_any).collect())
+}
+
+fn names_the_claim(pod: &Pod, claim: &str) -> bool {
+    let volumes = pod.spec.iter().flat_map(|spec| &spec.volumes).flatten();
+    let mut claims = volumes.filter_map(|volume| volume.persistent_volume_claim.as_ref());
+    claims.any(|named| named.claim_name == claim)
 }
 
 /// The status is old while the controller is down. So this waits to see another instance renew the Lease.
@@ -115,53 +142,120 @@ fn unless_gone<T>(result: kube::Result<T>) -> Result {
     }
 }
 
-/// Only a primary that serves is sure to have every commit that the volume has.
 fn admit(cluster: &PostgresCluster, instance: &str, session: &Session) -> Result {
-    let name = cluster.name_any();
-    let refuse = |cause: String, command: &str| {
-        let cause = format!("cannot replace {instance}: {cause}");
-        Err(Error::new(
-            cause,
-            session.command(&format!("cluster {command} {name}")),
-        ))
-    };
     let status = cluster.status.clone().unwrap_or_default();
-    let Some(member) = status.members.iter().find(|member| member.name == instance) else {
-        let instances = text::some_of(&cluster.wanted());
-        return refuse(
-            format!("the cluster has only the instances {instances}"),
-            "describe",
-        );
+    let Some(Refusal { cause, command }) = refusal(&status, instance) else {
+        return Ok(());
     };
-    if status.members.len() == 1 {
+    Err(Error::new(
+        format!("cannot replace {instance}: {cause}"),
+        session.command(&format!("cluster {command} {}", cluster.name_any())),
+    ))
+}
+
+struct Refusal {
+    cause: String,
+    /// The verb of `cluster` that helps, with its flags.
+    command: &'static str,
+}
+
+/// Only a primary that serves is sure to have every commit that the volume has.
+fn refusal(status: &ClusterStatus, instance: &str) -> Option<Refusal> {
+    let refuse = |cause: &str, command| {
+        Some(Refusal {
+            cause: cause.into(),
+            command,
+        })
+    };
+    let members = &status.members;
+    let Some(member) = members.iter().find(|member| member.name == instance) else {
+        let names = Vec::from_iter(members.iter().map(|member| &member.name));
+        let cause = format!(
+            "the cluster has only the instances {}",
+            text::some_of(&names)
+        );
+        return refuse(&cause, "describe");
+    };
+    if members.len() == 1 {
         return refuse(
-            "it is the only instance, so add a replica first".into(),
+            "it is the only instance, so add a replica first",
             "scale --instances 2",
         );
     }
     if status.primary.as_deref() == Some(instance) {
         return refuse(
-            "it is the primary, so make another the primary first".into(),
+            "it is the primary, so make another the primary first",
             "promote",
         );
     }
     let is_serving =
         |member: &Member| Some(&member.name) == status.primary.as_ref() && member.ready;
-    if !status.members.iter().any(is_serving) {
+    if !members.iter().any(is_serving) {
         return refuse(
-            "no primary is serving, so its volume may have the only copy of some commits".into(),
+            "no primary is serving, so its volume may have the only copy of some commits",
             "describe",
         );
     }
-    let is_another_unready = status
-        .members
-        .iter()
-        .any(|other| !other.ready && other.name != instance);
-    if member.ready && is_another_unready && condition::is_true(&status.conditions, WRITABLE) {
+    if member.ready && members.iter().any(|other| !other.ready) {
         return refuse(
-            "it works, and another instance does not, so commits may depend on it".into(),
+            "it works, and another instance does not, so commits may depend on it",
             "describe",
         );
     }
-    Ok(())
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    /// `db-0` is the primary.
+    fn cause(are_ready: &[bool], instance: &str) -> String {
+        let member =
+            |(ordinal, ready)| json!({"name": format!("db-{ordinal}"), "role": "", "ready": ready});
+        let members = Vec::from_iter(are_ready.iter().enumerate().map(member));
+        let status = ClusterStatus {
+            primary: Some("db-0".into()),
+            members: from_value(json!(members)).unwrap(),
+            ..Default::default()
+        };
+        refusal(&status, instance).map_or("none".into(), |refusal| refusal.cause)
+    }
+
+    #[test]
+    fn a_volume_that_commits_may_depend_on_is_kept() {
+        assert_eq!(cause(&[true, true, true], "db-1"), "none");
+        assert_eq!(cause(&[true, false, false], "db-1"), "none");
+        assert!(cause(&[true, true, true], "db-0").contains("it is the primary"));
+        assert!(cause(&[false, false, true], "db-1").contains("no primary is serving"));
+        assert!(cause(&[true, true, false], "db-1").contains("may depend on it"));
+        assert!(cause(&[true, true, false, false], "db-1").contains("may depend on it"));
+    }
+
+    #[test]
+    fn all_our_pods_on_the_volume_are_deleted_and_never_a_pod_of_someone_else() {
+        let pod = |name: &str, manager: &str, claim: &str| -> Pod {
+            let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": claim}});
+            from_value(json!({
+                "metadata": {"name": name, "labels": {LABEL_MANAGED_BY: manager}},
+                "spec": {"containers": [], "volumes": [volume]},
+            }))
+            .unwrap()
+        };
+        let pods = [
+            pod("db-1", MANAGED_BY, "one"),
+            pod("db-upgrade", MANAGED_BY, "one"),
+            pod("db-2", MANAGED_BY, "two"),
+            pod("inspector", "Helm", "two"),
+        ];
+        assert_eq!(
+            pods_to_delete(&pods, "one").unwrap(),
+            ["db-1", "db-upgrade"]
+        );
+        let refusal = pods_to_delete(&pods, "two").unwrap_err();
+        let cause = refusal.explanation().unwrap().cause;
+        assert!(cause.contains("pod inspector uses the volume"));
+    }
 }
