@@ -59,8 +59,44 @@ pub async fn room(plan: &Plan, live: &LiveServer) -> Result {
     .into())
 }
 
+/// What the rehearsal cannot show, because it has only the schema.
+pub async fn contents(live: &LiveServer) -> Result {
+    closed_databases(live).await?;
+    prepared_transactions(live).await?;
+    unlogged_tables(live).await?;
+    unlogged_sequences(live).await
+}
+
+async fn closed_databases(live: &LiveServer) -> Result {
+    let query = "SELECT quote_ident(datname) FROM pg_database WHERE NOT datallowconn AND datname <> 'template0'";
+    let databases = live.values("postgres", query).await?;
+    if databases.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "pg_upgrade refuses databases that allow no connections: {}; run ALTER DATABASE ... \
+         ALLOW_CONNECTIONS true, or drop them",
+        text::some_of(&databases)
+    )
+    .into())
+}
+
+async fn prepared_transactions(live: &LiveServer) -> Result {
+    let query =
+        "SELECT quote_literal(gid) FROM pg_prepared_xacts WHERE database = current_database()";
+    let transactions = live.in_each_database(query).await?;
+    if transactions.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "pg_upgrade refuses prepared transactions: {}; run COMMIT PREPARED or ROLLBACK PREPARED",
+        listed(&transactions)
+    )
+    .into())
+}
+
 /// The copy is made as a replica's is, so it would lack their rows.
-pub async fn unlogged_tables(live: &LiveServer) -> Result {
+async fn unlogged_tables(live: &LiveServer) -> Result {
     let query = "SELECT oid::regclass FROM pg_class
                  WHERE relpersistence = 'u' AND relkind = 'r' AND pg_relation_size(oid) > 0";
     let tables = live.in_each_database(query).await?;
@@ -70,6 +106,22 @@ pub async fn unlogged_tables(live: &LiveServer) -> Result {
     Err(format!(
         "unlogged tables would lose their rows: {}; run ALTER TABLE ... SET LOGGED, or TRUNCATE them",
         listed(&tables)
+    )
+    .into())
+}
+
+/// Likewise, they would give out their numbers a second time.
+async fn unlogged_sequences(live: &LiveServer) -> Result {
+    let query = "SELECT oid::regclass FROM pg_class
+                 WHERE CASE WHEN relpersistence = 'u' AND relkind = 'S'
+                       THEN pg_sequence_last_value(oid) IS NOT NULL END";
+    let sequences = live.in_each_database(query).await?;
+    if sequences.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "unlogged sequences would start again: {}; run ALTER SEQUENCE ... SET LOGGED, or RESTART them",
+        listed(&sequences)
     )
     .into())
 }

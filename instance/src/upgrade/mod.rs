@@ -71,7 +71,7 @@ impl Job {
 
     async fn rehearse(&self) -> Result {
         checks::room(&self.plan, &self.live).await?;
-        checks::unlogged_tables(&self.live).await?;
+        checks::contents(&self.live).await?;
         log("trying the parameters on an empty server of the new version");
         self.workshop.create_new_server(&self.live).await?;
         let available = self.workshop.available_extensions().await?;
@@ -100,7 +100,7 @@ impl Job {
         workshop
             .wait_for_replay(live.wal_position().await?, None)
             .await?;
-        checks::unlogged_tables(live).await?;
+        checks::contents(live).await?;
 
         log("asking the primary to stop");
         let shutdown_checkpoint = lease.take().await?;
