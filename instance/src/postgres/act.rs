@@ -38,7 +38,9 @@ impl Postgres {
                 self.start_script(Task::Initdb, script, 0)?;
             }
             Action::Clone => {
-                self.start_script(Task::Clone, scripts::clone(primary_address), record.term)?;
+                let script =
+                    scripts::clone(primary_address, self.volume.state.has_former_data(record));
+                self.start_script(Task::Clone, script, record.term)?;
             }
             Action::Rewind => {
                 self.start_script(Task::Rewind, scripts::rewind(primary_address), record.term)?;

@@ -7,7 +7,7 @@ use pg_api::image::ENSURE_USER_NAME;
 
 use crate::replication::{self, REPLICATION_ROLE, REWIND_DATABASE};
 use crate::roles;
-use crate::volume::{self, DATA, RECOVERED, UNFINISHED};
+use crate::volume::{self, DATA, FORMER_DATA, RECOVERED, UNFINISHED};
 
 /// `ask` runs a query on the primary, in a session that does not count against max_connections. It
 /// tries twice, because a primary of an earlier release has no database for rewinds.
@@ -40,11 +40,20 @@ printf '%s\n' "$SQL" | postgres --single -D "$NEW" -c log_min_messages=fatal \
   -c log_min_error_statement=fatal -c default_transaction_read_only=off \
   -c "max_prepared_transactions=$(ls "$NEW/pg_twophase" | wc -l)" postgres"#;
 
-/// The old data is touched only once the primary has answered.
+/// The old data is touched only once the primary has answered. After a major upgrade all replicas are
+/// cloned at once, so each keeps its old data if it has room for both.
 const CLONE: &str = r#"
     retry 10 is_true true
     is_true 'NOT pg_is_in_recovery()'
     rm -rf "$NEW"
+    if test -n "$FORMER"; then
+        used=$(du -sk "$DATA" | cut -f 1)
+        free=$(($(stat -f -c '%a * %S' .) / 1024))
+        if test $free -gt $((used + used / 10 + 256 * 1024)); then
+            rm -rf "$FORMER"
+            mv "$DATA" "$FORMER" && sync .
+        fi
+    fi
     if test -d "$DATA"; then mv "$DATA" "$NEW" && sync . && rm -rf "$NEW"; fi
     exec pg_basebackup --pgdata "$NEW" --dbname "$SOURCE" \
         --checkpoint fast --status-interval 1 --no-manifest --no-password"#;
@@ -126,8 +135,12 @@ fn first_statements(database: Option<&str>) -> String {
     sql
 }
 
-pub fn clone(address: &str) -> Command {
-    with_primary(CLONE, address)
+/// `has_former_data` is true if the volume's data is from before a major upgrade.
+pub fn clone(address: &str, has_former_data: bool) -> Command {
+    let mut command = with_primary(CLONE, address);
+    let former = has_former_data.then(|| volume::path(FORMER_DATA));
+    command.env("FORMER", former.unwrap_or_default());
+    command
 }
 
 pub fn rewind(address: &str) -> Command {

@@ -128,7 +128,7 @@ fn as_a_replica(view: &View, record: &Record, is_holder: bool) -> Action {
     if has_lease_expired && may_end_the_term && !view.has_promised {
         return Action::Write(next_term(record, None));
     }
-    if upgrade::has_former_data(view, record) {
+    if view.volume.has_former_data(record) {
         return upgrade::replace_former_data(view, record);
     }
     if view.volume.has_data && view.volume.system_identifier != record.system_identifier {

@@ -58,10 +58,6 @@ fn completed(view: &View, record: &Record, upgraded: &Upgraded) -> Record {
     }
 }
 
-pub fn has_former_data(view: &View, record: &Record) -> bool {
-    view.volume.has_data && record.has_superseded(&view.volume.system_identifier)
-}
-
 pub fn replace_former_data(view: &View, record: &Record) -> Action {
     let major = record.upgraded.as_ref().map(|upgraded| upgraded.major);
     match view.server.mode {

@@ -54,6 +54,11 @@ impl From<Promotion> for (u64, Position) {
 }
 
 impl VolumeState {
+    /// True if the data is from before a major upgrade.
+    pub fn has_former_data(&self, record: &Record) -> bool {
+        self.has_data && record.has_superseded(&self.system_identifier)
+    }
+
     /// Notes that the WAL is a prefix of that of the record's primary.
     pub fn follow(&mut self, record: &Record) {
         self.term = record.term;
