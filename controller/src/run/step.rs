@@ -38,7 +38,9 @@ fn without_job(run: &impl Run, pod: Option<&Pod>, now: Timestamp) -> Step {
     if let Some(failure) = reason_to_stop(run, now) {
         return Step::Fail(failure);
     }
-    if pod.is_some_and(|pod| lifecycle::is_on_a_lost_node(pod, now)) {
+    // The lost pod may be gone by the time that it is the run's turn again.
+    let is_queued = run.problem() == Some(Reason::Queued);
+    if is_queued || pod.is_some_and(|pod| lifecycle::is_on_a_lost_node(pod, now)) {
         return Step::Start;
     }
     let had_job = run.phase() == Phase::Running
@@ -229,6 +231,22 @@ mod tests {
             failure(step(&cancelled, false, Some(&lost), 140)).reason,
             Reason::Cancelled
         );
+    }
+
+    #[test]
+    fn a_run_that_queues_for_its_second_job_gets_it_even_if_the_lost_pod_is_gone() {
+        let ready = json!({
+            "type": "Ready",
+            "status": "False",
+            "reason": "Queued",
+            "message": "",
+            "lastTransitionTime": "1970-01-01T00:00:00Z",
+        });
+        let queued = run(
+            json!({}),
+            json!({"phase": "Running", "job": "j", "conditions": [ready]}),
+        );
+        assert_eq!(step(&queued, false, None, 1), Step::Start);
     }
 
     #[test]
