@@ -64,6 +64,11 @@ impl Configuration {
         &self.parameters
     }
 
+    pub fn set_all_but_the_image(&self, cluster: &mut PostgresCluster) {
+        cluster.spec.parameters = self.parameters.clone();
+        cluster.spec.tls_secret = Some(self.tls_secret.clone());
+    }
+
     /// True if it has a parameter that this release refuses, but an earlier release allowed.
     pub fn is_unsafe(&self, instances: i32) -> bool {
         self.parameters

@@ -37,8 +37,16 @@ pub fn reported_version(cluster: &PostgresCluster) -> Option<&str> {
     cluster.status.as_ref()?.version.as_deref()
 }
 
-pub fn reported_major(cluster: &PostgresCluster) -> Option<u32> {
+fn reported_major(cluster: &PostgresCluster) -> Option<u32> {
     version::major(reported_version(cluster)?)
+}
+
+/// The major version that the volumes need. `None` if no server has ever run.
+pub fn major_of_the_data(cluster: &PostgresCluster, record: Option<&Record>) -> Option<u32> {
+    let upgraded = record.and_then(|record| record.upgraded.as_ref());
+    upgraded
+        .map(|upgraded| upgraded.major)
+        .or_else(|| reported_major(cluster))
 }
 
 /// True from the write that completes a major upgrade, until a primary has reported the new version.

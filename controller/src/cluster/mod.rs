@@ -91,7 +91,7 @@ pub async fn reconcile(cluster: &PostgresCluster, context: &Context) -> Result<A
     let upgrade = Upgrade::of(cluster, has_own_image, observed.record(), set.as_deref());
     let for_now = upgrade
         .as_ref()
-        .map(|upgrade| upgrade.cluster_for_now(observed.record()));
+        .map(|upgrade| upgrade.cluster_for_now(observed.record(), context));
     let cluster = for_now.as_ref().unwrap_or(cluster);
     let steps = Box::pin(steps::run(cluster, upgrade.as_ref(), &observed, context)).await?;
 

@@ -11,6 +11,7 @@ use pg_api::PostgresCluster;
 
 use super::configuration::Configuration;
 use super::objects::ClaimSettings;
+use super::observed::Observed;
 use super::progress::Progress;
 use super::{drift, image, instance, objects, template, trial, volumes};
 use crate::context::Context;
@@ -37,11 +38,12 @@ pub fn existing(cluster: &PostgresCluster, context: &Context) -> Option<Arc<Stat
 /// `is_tried` is true if an upgrade has already run a server with the spec's configuration.
 pub async fn ensure(
     cluster: &PostgresCluster,
-    pod_count: i32,
+    observed: &Observed,
     is_tried: bool,
     existing: Option<&StatefulSet>,
     context: &Context,
 ) -> Result<StatefulSetState, ReconcileError> {
+    let pod_count = observed.pod_count;
     let cache = Some(&context.caches.stateful_sets);
     let own_image = &context.options.executor_image;
     let claim_size = existing
@@ -69,10 +71,13 @@ pub async fn ensure(
     cluster.spec.validate()?;
     let wanted = objects::stateful_set(cluster, pod_count, claim, own_image);
     let has_same_template = existing.and_then(template_digest) == template_digest(&wanted);
-    let has_run = instance::reported_version(cluster).is_some();
+
     let is_reconfigured = in_use.is_some_and(|in_use| in_use != Configuration::of_spec(cluster));
-    if has_run && is_reconfigured && !is_tried {
-        if trial::start_or_poll(cluster, context).await? == Progress::InProgress {
+    if let Some(major) = instance::major_of_the_data(cluster, observed.record())
+        && is_reconfigured
+        && !is_tried
+    {
+        if trial::start_or_poll(cluster, major, context).await? == Progress::InProgress {
             return Ok(StatefulSetState::OnTrial);
         }
     } else {

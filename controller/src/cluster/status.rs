@@ -30,6 +30,7 @@ pub enum Activity {
     Restarting,
     Reloading,
     ApplyingDeclared,
+    WaitingToUpgrade,
     CheckingUpgrade,
     BackingUpForUpgrade,
     Upgrading,
@@ -44,7 +45,10 @@ impl Activity {
             | Self::Restarting
             | Self::Reloading
             | Self::ApplyingDeclared => "Updating",
-            Self::CheckingUpgrade | Self::BackingUpForUpgrade | Self::Upgrading => "Upgrading",
+            Self::WaitingToUpgrade
+            | Self::CheckingUpgrade
+            | Self::BackingUpForUpgrade
+            | Self::Upgrading => "Upgrading",
             Self::Restoring | Self::Recovering => "Restoring",
         }
     }
@@ -59,6 +63,9 @@ impl Activity {
             }
             Self::Reloading => "the change is being passed to the instances".into(),
             Self::ApplyingDeclared => "the primary applies the roles and databases".into(),
+            Self::WaitingToUpgrade => {
+                "the upgrade waits until all instances are ready, and then goes on by itself".into()
+            }
             Self::CheckingUpgrade => "checking and rehearsing the upgrade".into(),
             Self::BackingUpForUpgrade => "taking a backup before the upgrade".into(),
             Self::Upgrading => {

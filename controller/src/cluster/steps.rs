@@ -127,14 +127,7 @@ async fn apply_objects(
         observed.record(),
         existing.as_deref(),
     );
-    stateful_set::ensure(
-        cluster,
-        observed.pod_count,
-        is_tried,
-        existing.as_deref(),
-        context,
-    )
-    .await
+    stateful_set::ensure(cluster, observed, is_tried, existing.as_deref(), context).await
 }
 
 /// Applies the cluster's connection, and restores `spec.fromBackup` through it if that is needed.

@@ -68,7 +68,7 @@ fn without_digest(cluster: &PostgresCluster, own_image: &str) -> PodTemplateSpec
 
 /// The restart annotation is part of the digest, so that a new value of it restarts the pods. The
 /// parameters that a server can reload are not.
-fn compute_digest(cluster: &PostgresCluster, own_image: &str) -> String {
+pub fn compute_digest(cluster: &PostgresCluster, own_image: &str) -> String {
     let mut at_start = cluster.clone();
     at_start.spec.parameters = reload::fixed_at_start(&cluster.spec.parameters);
     let template = without_digest(&at_start, own_image);

@@ -11,7 +11,7 @@ use pg_api::{PostgresCluster, names};
 use pg_core::{Failure, Reason, text};
 
 use super::progress::Progress;
-use super::{instance, obstacle, side_job, template};
+use super::{obstacle, side_job, template};
 use crate::context::Context;
 use crate::error::{ReconcileError, Result};
 use crate::job::pod::variable;
@@ -24,11 +24,17 @@ const TTL_SECONDS: i32 = 120;
 /// passed, and an error if it has failed or cannot run.
 pub async fn start_or_poll(
     cluster: &PostgresCluster,
+    major_of_the_data: u32,
     context: &Context,
 ) -> Result<Progress, ReconcileError> {
     let limit_ranges = context.caches.limit_ranges.in_namespace_of(cluster);
-    let wanted = build(cluster, &limit_ranges, &context.options.executor_image)
-        .map_err(Failure::internal)?;
+    let wanted = build(
+        cluster,
+        major_of_the_data,
+        &limit_ranges,
+        &context.options.executor_image,
+    )
+    .map_err(Failure::internal)?;
     let name = wanted.name_any();
     delete_all_except(Some(&name), cluster, context).await?;
     let Some(job) = context.caches.jobs.named(cluster, &name) else {
@@ -120,10 +126,11 @@ fn exit_failure(exit: &ContainerStateTerminated, job: &str) -> Failure {
 
 fn build(
     cluster: &PostgresCluster,
+    major_of_the_data: u32,
     limit_ranges: &[Arc<LimitRange>],
     own_image: &str,
 ) -> serde_json::Result<Job> {
-    let template = pod_template(cluster, limit_ranges, own_image);
+    let template = pod_template(cluster, major_of_the_data, limit_ranges, own_image);
     // The template contains the cluster's UID, so the name is unique to the cluster too.
     let id = serde_json::to_string(&template)?;
     let name = names::job("trial", &cluster.name_any(), &id);
@@ -135,6 +142,7 @@ fn build(
 /// An instance's pod without its data and its passwords.
 fn pod_template(
     cluster: &PostgresCluster,
+    major_of_the_data: u32,
     limit_ranges: &[Arc<LimitRange>],
     own_image: &str,
 ) -> PodTemplateSpec {
@@ -149,10 +157,8 @@ fn pod_template(
     for server in &mut pod.containers {
         let mounts = server.volume_mounts.get_or_insert_default();
         mounts.retain(|mount| volumes.iter().any(|volume| volume.name == mount.name));
-        if let Some(major) = instance::reported_major(cluster) {
-            let major = variable(MAJOR_VARIABLE, major.to_string());
-            server.env.get_or_insert_default().push(major);
-        }
+        let major = variable(MAJOR_VARIABLE, major_of_the_data.to_string());
+        server.env.get_or_insert_default().push(major);
     }
     template
 }

@@ -79,45 +79,63 @@ pub fn existing(upgrade: &Upgrade, task: Task, context: &Context) -> Option<Arc<
         .named(&upgrade.target, &name(upgrade, task))
 }
 
-/// Without a `primary`, the Job is not started yet.
+/// True while the Job's pod works, or is yet to start.
+pub fn is_at_work(upgrade: &Upgrade, task: Task, context: &Context) -> bool {
+    let Some(job) = existing(upgrade, task, context) else {
+        return false;
+    };
+    match context.caches.pod_of(&job) {
+        Some(pod) => !has_stopped(&pod),
+        None => !lifecycle::is_finished(&job),
+    }
+}
+
+fn has_stopped(pod: &Pod) -> bool {
+    lifecycle::has_ended(pod)
+        || lifecycle::is_terminating(pod)
+        || lifecycle::container_exit(pod, CONTAINER).is_some()
+}
+
+/// `None` if the Job cannot start, because there is no `primary`.
 pub async fn start_or_poll(
     upgrade: &Upgrade,
     task: Task,
     primary: Option<&Instance>,
     context: &Context,
-) -> Result<Progress, ReconcileError> {
-    let cluster = &upgrade.target;
+) -> Result<Option<Progress>, ReconcileError> {
     let Some(job) = existing(upgrade, task, context) else {
-        if let Some(primary) = primary {
-            let job = build(upgrade, task, primary, context);
-            context.create_if_absent(cluster, &job).await?;
-        }
-        return Ok(Progress::InProgress);
+        let Some(primary) = primary else {
+            return Ok(None);
+        };
+        let job = build(upgrade, task, primary, context);
+        context.create_if_absent(&upgrade.target, &job).await?;
+        return Ok(Some(Progress::InProgress));
     };
-    if job
-        .status
-        .as_ref()
-        .is_some_and(|status| status.succeeded > Some(0))
-    {
-        return Ok(Progress::Done);
-    }
     let pod = context.caches.pod_of(&job);
+    if has_succeeded(&job, pod.as_deref()) {
+        return Ok(Some(Progress::Done));
+    }
     match failure_of(&job, pod.as_deref(), context).await? {
         Some(failure) => Err(failure.into()),
-        None => Ok(Progress::InProgress),
+        None => Ok(Some(Progress::InProgress)),
     }
+}
+
+/// The sidecar of a service mesh can keep the Job itself from ever succeeding.
+fn has_succeeded(job: &Job, pod: Option<&Pod>) -> bool {
+    let exit = pod.and_then(|pod| lifecycle::container_exit(pod, CONTAINER));
+    let succeeded = job.status.as_ref().and_then(|status| status.succeeded);
+    exit.is_some_and(|exit| exit.exit_code == 0) || succeeded > Some(0)
 }
 
 async fn failure_of(job: &Job, pod: Option<&Pod>, context: &Context) -> Result<Option<Failure>> {
     if let Some(cause) = pod.and_then(why_a_container_failed) {
         return Ok(Some(failed(cause)));
     }
-    let has_succeeded = pod.is_some_and(|pod| lifecycle::container_exit(pod, CONTAINER).is_some());
-    if !has_succeeded && pod.is_some_and(lifecycle::is_evicted_by_a_taint) {
+    if pod.is_some_and(lifecycle::is_evicted_by_a_taint) {
         return Ok(Some(failed("the node of its pod was lost")));
     }
-    if !has_succeeded && (lifecycle::is_finished(job) || pod.is_some_and(lifecycle::is_terminating))
-    {
+    if lifecycle::is_finished(job) || pod.is_some_and(lifecycle::is_terminating) {
         return Ok(Some(failed("its pod was stopped")));
     }
     obstacle::of_side_job(job, pod, context).await
@@ -220,5 +238,27 @@ fn add_old_programs(upgrade: &Upgrade, pod: &mut PodSpec) {
     for server in &mut pod.containers {
         let mounts = server.volume_mounts.get_or_insert_default();
         mounts.extend([part("programs", &programs), part("share", &share)]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_job_has_succeeded_when_its_own_container_has_although_a_sidecar_runs_on() {
+        let with = |state| {
+            let containers = json!([
+                {"name": "proxy", "state": {"running": {}}},
+                {"name": CONTAINER, "state": state},
+            ]);
+            let pod = from_value(json!({"status": {"containerStatuses": containers}})).unwrap();
+            has_succeeded(&Job::default(), Some(&pod))
+        };
+        assert!(with(json!({"terminated": {"exitCode": 0}})));
+        assert!(!with(json!({"terminated": {"exitCode": 1}})));
+        assert!(!with(json!({"running": {}})));
     }
 }

@@ -36,6 +36,8 @@ pub struct Upgrade {
     to: u32,
     pub old_image: String,
     has_own_image: bool,
+    /// That of the StatefulSet.
+    in_use: Configuration,
     /// The cluster as its spec has it.
     target: PostgresCluster,
     /// It is the same for as long as the same upgrade is asked for.
@@ -49,19 +51,17 @@ impl Upgrade {
         record: Option<&Record>,
         set: Option<&StatefulSet>,
     ) -> Option<Self> {
-        let upgraded = record.and_then(|record| record.upgraded.as_ref());
-        let reported = || instance::reported_major(cluster);
-        let from = upgraded.map(|upgraded| upgraded.major).or_else(reported)?;
+        let from = instance::major_of_the_data(cluster, record)?;
         let to = version::major(&cluster.spec.version).filter(|to| *to != from)?;
 
-        let in_use = set.and_then(Configuration::of_stateful_set);
-        let in_use = in_use.map(|in_use| in_use.image().to_owned());
+        let in_use = Configuration::of_stateful_set(set?)?;
         let recorded = set?.annotations().get(&annotation_of_image(from)).cloned();
         let attempt = cluster.annotations().get(ANNOTATION_ATTEMPT);
         Some(Self {
             from,
             to,
-            old_image: recorded.or(in_use)?,
+            old_image: recorded.unwrap_or_else(|| in_use.image().into()),
+            in_use,
             attempt: spec_digest(&(cluster.uid(), to, cluster.spec.image(), attempt)),
             has_own_image,
             target: cluster.clone(),
@@ -69,9 +69,13 @@ impl Upgrade {
     }
 
     /// The cluster as the instances must have it now.
-    pub fn cluster_for_now(&self, record: Option<&Record>) -> PostgresCluster {
+    pub fn cluster_for_now(&self, record: Option<&Record>, context: &Context) -> PostgresCluster {
         let mut cluster = self.target.clone();
         let prepared = record.and_then(Record::prepared_upgrade);
+        // The new version must start with what the Job has tried. A later change gets its trial afterwards.
+        if prepared.is_some() || jobs::is_at_work(self, Task::Upgrade, context) {
+            self.in_use.set_all_but_the_image(&mut cluster);
+        }
         if prepared.is_none_or(|prepared| prepared.major != self.to) {
             cluster.spec.version = self.from.to_string();
             cluster.spec.pod.image = Some(self.old_image.clone());
@@ -111,16 +115,20 @@ impl Upgrade {
         context: &Context,
     ) -> Result<Activity, ReconcileError> {
         let store = self.store_for_the_backup(context)?;
-        if jobs::start_or_poll(self, Task::Check, primary, context).await? == Progress::InProgress {
-            return Ok(Activity::CheckingUpgrade);
+        match jobs::start_or_poll(self, Task::Check, primary, context).await? {
+            None => return Ok(Activity::WaitingToUpgrade),
+            Some(Progress::InProgress) => return Ok(Activity::CheckingUpgrade),
+            Some(Progress::Done) => {}
         }
         if let Some(store) = store
             && self.back_up(&store, context).await? == Progress::InProgress
         {
             return Ok(Activity::BackingUpForUpgrade);
         }
-        jobs::start_or_poll(self, Task::Upgrade, primary, context).await?;
-        Ok(Activity::Upgrading)
+        match jobs::start_or_poll(self, Task::Upgrade, primary, context).await? {
+            None => Ok(Activity::WaitingToUpgrade),
+            Some(_) => Ok(Activity::Upgrading),
+        }
     }
 
     /// `None` if no backup is wanted.
