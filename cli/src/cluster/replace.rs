@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
-use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams};
+use kube::{Api, ResourceExt};
 use pg_api::PostgresCluster;
 use pg_api::cluster::record::Board;
 use pg_api::cluster::{ClusterStatus, Member, names};
@@ -20,6 +20,7 @@ use crate::kubernetes::Session;
 use crate::prompt::Confirmation;
 
 const TIME_TO_RENEW: Duration = Duration::from_secs(15);
+const TIME_TO_STOP: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
@@ -56,10 +57,15 @@ impl Replace {
         if !session.is_dry_run() {
             let claims = session.api::<PersistentVolumeClaim>()?;
             unless_gone(claims.delete(&claim, &DeleteParams::default()).await)?;
-            // A lost node never confirms that its pod has ended.
-            let at_once = DeleteParams::default().grace_period(0);
             for pod in users {
-                unless_gone(pods.delete(&pod, &at_once).await)?;
+                let may_be_alive = pod.name_any() == instance && is_streaming(&cluster, &instance);
+                if may_be_alive {
+                    stop_gracefully(&pods, pod).await?;
+                } else {
+                    // A lost node never confirms that its pod has ended.
+                    let at_once = DeleteParams::default().grace_period(0);
+                    unless_gone(pods.delete(&pod.name_any(), &at_once).await)?;
+                }
             }
         }
 
@@ -81,9 +87,32 @@ impl Replace {
     }
 }
 
+fn is_streaming(cluster: &PostgresCluster, instance: &str) -> bool {
+    let mut members = cluster.status.iter().flat_map(|status| &status.members);
+    members.any(|member| member.name == instance && member.lag_bytes.is_some())
+}
+
+/// A server that outlived its pod would go on acknowledging commits under its successor's name.
+async fn stop_gracefully(pods: &Api<Pod>, pod: &Pod) -> Result {
+    let name = pod.name_any();
+    unless_gone(pods.delete(&name, &DeleteParams::default()).await)?;
+    let deadline = Instant::now() + TIME_TO_STOP;
+    while Instant::now() < deadline {
+        let now_there = pods.get_opt(&name).await?;
+        if now_there.is_none_or(|found| found.uid() != pod.uid()) {
+            return Ok(());
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    Err(Error::new(
+        format!("the node of {name} has not confirmed that its pod has stopped"),
+        "if the node is lost, make sure that it is off, and run this command again",
+    ))
+}
+
 /// A claim stays for as long as any pod names it, even a pod that has ended. Beside the instance's own,
 /// a failed upgrade leaves such pods.
-fn pods_to_delete(pods: &[Pod], claim: &str) -> Result<Vec<String>> {
+fn pods_to_delete<'a>(pods: &'a [Pod], claim: &str) -> Result<Vec<&'a Pod>> {
     let users = Vec::from_iter(pods.iter().filter(|pod| names_the_claim(pod, claim)));
     let is_ours = |pod: &Pod| {
         pod.labels()
@@ -96,7 +125,7 @@ fn pods_to_delete(pods: &[Pod], claim: &str) -> Result<Vec<String>> {
             "delete that pod first",
         ));
     }
-    Ok(users.into_iter().map(Pod::name_any).collect())
+    Ok(users)
 }
 
 fn names_the_claim(pod: &Pod, claim: &str) -> bool {
@@ -196,6 +225,12 @@ fn refusal(status: &ClusterStatus, instance: &str) -> Option<Refusal> {
             "describe",
         );
     }
+    if !member.ready && member.lag_bytes.is_some() {
+        return refuse(
+            "its pod is not ready, but its server still acknowledges commits; if its node is lost, power the node off first",
+            "describe",
+        );
+    }
     if member.ready && members.iter().any(|other| !other.ready) {
         return refuse(
             "it works, and another instance does not, so commits may depend on it",
@@ -211,11 +246,14 @@ mod tests {
 
     use super::*;
 
-    /// `db-0` is the primary.
-    fn cause(are_ready: &[bool], instance: &str) -> String {
-        let member =
-            |(ordinal, ready)| json!({"name": format!("db-{ordinal}"), "role": "", "ready": ready});
-        let members = Vec::from_iter(are_ready.iter().enumerate().map(member));
+    const WORKING: (bool, Option<i64>) = (true, Some(0));
+    const DOWN: (bool, Option<i64>) = (false, None);
+    const WITHOUT_A_KUBELET: (bool, Option<i64>) = (false, Some(0));
+
+    /// Each state says if the instance is ready, and its lag. `db-0` is the primary.
+    fn cause(states: &[(bool, Option<i64>)], instance: &str) -> String {
+        let member = |(ordinal, &(ready, lag))| json!({"name": format!("db-{ordinal}"), "role": "", "ready": ready, "lagBytes": lag});
+        let members = Vec::from_iter(states.iter().enumerate().map(member));
         let status = ClusterStatus {
             primary: Some("db-0".into()),
             members: from_value(json!(members)).unwrap(),
@@ -226,12 +264,15 @@ mod tests {
 
     #[test]
     fn a_volume_that_commits_may_depend_on_is_kept() {
-        assert_eq!(cause(&[true, true, true], "db-1"), "none");
-        assert_eq!(cause(&[true, false, false], "db-1"), "none");
-        assert!(cause(&[true, true, true], "db-0").contains("it is the primary"));
-        assert!(cause(&[false, false, true], "db-1").contains("no primary is serving"));
-        assert!(cause(&[true, true, false], "db-1").contains("may depend on it"));
-        assert!(cause(&[true, true, false, false], "db-1").contains("may depend on it"));
+        assert!(
+            cause(&[WORKING, WITHOUT_A_KUBELET, WORKING], "db-1").contains("still acknowledges")
+        );
+        assert_eq!(cause(&[WORKING, WORKING, WORKING], "db-1"), "none");
+        assert_eq!(cause(&[WORKING, DOWN, DOWN], "db-1"), "none");
+        assert!(cause(&[WORKING, WORKING, WORKING], "db-0").contains("it is the primary"));
+        assert!(cause(&[DOWN, DOWN, WORKING], "db-1").contains("no primary is serving"));
+        assert!(cause(&[WORKING, WORKING, DOWN], "db-1").contains("may depend on it"));
+        assert!(cause(&[WORKING, WORKING, DOWN, DOWN], "db-1").contains("may depend on it"));
     }
 
     #[test]
@@ -250,10 +291,7 @@ mod tests {
             pod("db-2", MANAGED_BY, "two"),
             pod("inspector", "Helm", "two"),
         ];
-        assert_eq!(
-            pods_to_delete(&pods, "one").unwrap(),
-            ["db-1", "db-upgrade"]
-        );
+        assert_eq!(pods_to_delete(&pods, "one").unwrap(), [&pods[0], &pods[1]]);
         let refusal = pods_to_delete(&pods, "two").unwrap_err();
         let cause = refusal.explanation().unwrap().cause;
         assert!(cause.contains("pod inspector uses the volume"));
