@@ -131,6 +131,7 @@ heavy: export CARGO_INSTALLED := $(abspath $(TARGET))/installed
 heavy: binaries
 	$(TESTBED) install-extras
 	$(TESTBED) postgres 16
+	$(TESTBED) packaged-postgres
 	tests/install-from-git $(CARGO_INSTALLED) $(TARGET)
 	@status=0; \
 	  $(NEXTEST) --no-tests pass --run-ignored only -E 'not $(ALONE) and not $(UPGRADE)' $(ONLY) || status=1; \

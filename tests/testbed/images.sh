@@ -108,6 +108,54 @@ postgres_image() { # MAJOR
   node_ctr images tag --force "$image" "$image-trixie" >/dev/null
 }
 
+# Debian's own packages, as in the official images. A release of Debian has one major, and a major upgrade
+# needs one C library. So both images are made from one system, with the 15 of bookworm and the 17 of trixie.
+PACKAGED_BASE='
+  export DEBIAN_FRONTEND=noninteractive
+  sed s/bookworm/trixie/ /etc/apt/sources.list >/etc/apt/sources.list.d/trixie.list
+  apt-get update
+  mkdir -p /etc/postgresql-common/createcluster.d
+  echo "create_main_cluster = false" >/etc/postgresql-common/createcluster.d/none.conf
+  apt-get install -y --no-install-recommends postgresql-15 postgresql-17
+  apt-get install -y --reinstall locales
+  localedef --inputfile en_US --charmap UTF-8 en_US.UTF-8
+  rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb'
+
+# The official images keep the sample configuration outside the version's folder, and link to it.
+# shellcheck disable=SC2016 # the container's shell expands these
+KEEP_ONE_MAJOR='
+  dpkg --purge "postgresql-$2" "postgresql-client-$2"
+  mv "/usr/share/postgresql/$1/postgresql.conf.sample" /usr/share/postgresql
+  ln -s ../postgresql.conf.sample "/usr/share/postgresql/$1"'
+
+packaged_base() { # IMAGE
+  ! has_image "$1" || return 0
+  local base container
+  base=localhost/postgres-base:$(postgres_stamp)
+  postgres_base "$base"
+  container=$(buildah from --pull-never "$base")
+  buildah run --isolation chroot "$container" sh -ec "$PACKAGED_BASE" >/dev/null
+  buildah commit -q --rm "$container" "$1" >/dev/null
+}
+
+packaged_image() { # MAJOR OTHER_MAJOR
+  local file=$STATE/packaged.tar base container
+  base=localhost/packaged-base:$(postgres_stamp)
+  packaged_base "$base"
+  container=$(buildah from --pull-never "$base")
+  buildah run --isolation chroot "$container" sh -ec "$KEEP_ONE_MAJOR" sh "$1" "$2" >/dev/null
+  buildah config --env "PATH=/usr/local/bin:/usr/bin:/bin:/usr/lib/postgresql/$1/bin" --env "PG_MAJOR=$1" \
+    --env PGDATA=/var/lib/postgresql/data "$container"
+  commit "$container" "localhost/packaged-postgres:$1" "$file"
+  load "$file"
+  rm "$file"
+}
+
+packaged_images() {
+  packaged_image 15 17
+  packaged_image 17 15
+}
+
 # What takes long, and needs neither our programs nor the node.
 prepare() { # MAJOR...
   local major
