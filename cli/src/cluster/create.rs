@@ -13,7 +13,7 @@ use pg_api::{Backup, BackupStore, PostgresCluster};
 use pg_core::text;
 
 use super::recovery::{self, RecoveryFlags};
-use super::wait::{WaitFlag, is_ready};
+use super::wait::{Subject, WaitFlag, is_ready};
 use crate::backup::{latest, missing_databases};
 use crate::error::{Error, Result};
 use crate::flags::{number_in, object_name, object_reference};
@@ -178,7 +178,7 @@ impl Create {
             recovery::follow(session, &cluster).await?;
         }
         self.wait
-            .wait_and_report(session, cluster, "created", is_ready)
+            .wait_and_report(session, cluster, Subject::Spec, "created", is_ready)
             .await?;
         if waits && self.archive {
             self.wait_for_the_archive(session).await?;

@@ -19,7 +19,7 @@ use pg_api::cluster::{ClusterStatus, MAX_INSTANCES};
 use serde_json::json;
 
 use self::name::ClusterName;
-use self::wait::{WaitFlag, is_ready};
+use self::wait::{Subject, WaitFlag, is_ready};
 use crate::error::{Error, Result};
 use crate::flags::number_in;
 use crate::kubernetes::Session;
@@ -111,7 +111,7 @@ impl Scale {
         let is_done =
             |status: &ClusterStatus| status.instances == self.instances && is_ready(status);
         self.wait
-            .wait_and_report(session, cluster, "scaled", is_done)
+            .wait_and_report(session, cluster, Subject::Spec, "scaled", is_done)
             .await
     }
 }
@@ -139,7 +139,7 @@ impl Restart {
             has_begun && is_ready(status)
         };
         self.wait
-            .wait_and_report(session, cluster, "restarted", is_done)
+            .wait_and_report(session, cluster, Subject::Spec, "restarted", is_done)
             .await
     }
 }

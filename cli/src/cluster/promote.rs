@@ -8,7 +8,7 @@ use pg_api::cluster::{ClusterStatus, Member};
 use pg_core::text;
 
 use super::name::{self, ClusterName};
-use super::wait::{self, WaitFlag, is_ready};
+use super::wait::{self, Subject, WaitFlag};
 use crate::error::{Error, Result};
 use crate::kubernetes::Session;
 use crate::output;
@@ -77,10 +77,10 @@ impl Promote {
                 // The other instances may never return, so the cluster may never be ready.
                 has_primary
             } else {
-                has_primary && current.term > status.term && is_ready(current)
+                has_primary && current.term > status.term && wait::are_instances_ready(current)
             }
         };
-        let cluster = wait::until(session, cluster, is_done).await?;
+        let cluster = wait::until(session, cluster, Subject::Instance, is_done).await?;
         if wait::primary(&cluster) != Some(&instance) {
             let cause = format!("an instance other than {instance} has become the primary");
             return Err(Error::new(cause, "try again"));

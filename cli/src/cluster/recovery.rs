@@ -255,7 +255,7 @@ async fn until_finished(session: &Session, cluster: &PostgresCluster) -> Result<
     let restore = tokio::select! {
         biased;
         restore = appearing => restore?,
-        Err(error) = wait::until(session, cluster.clone(), |_| false) => return Err(error),
+        Err(error) = wait::until(session, cluster.clone(), wait::Subject::Spec, |_| false) => return Err(error),
     };
     let mut printed = Vec::new();
     let restore = follow::show_progress(session, restore, WhenBlocked::Fail, &mut printed).await?;

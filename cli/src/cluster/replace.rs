@@ -13,7 +13,7 @@ use pg_api::names::{LABEL_MANAGED_BY, MANAGED_BY};
 use pg_core::text;
 
 use super::name;
-use super::wait::WaitFlag;
+use super::wait::{Subject, WaitFlag};
 use crate::error::{Error, Result};
 use crate::flags::object_name;
 use crate::kubernetes::Session;
@@ -80,6 +80,7 @@ impl Replace {
             .wait_and_report(
                 session,
                 cluster,
+                Subject::Instance,
                 &format!("has a new instance {instance}"),
                 is_done,
             )

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::create::Create;
 use super::upgrade;
-use super::wait::{WaitFlag, is_ready};
+use super::wait::{Subject, WaitFlag, is_ready};
 use crate::archive::create::loss_by_shortening;
 use crate::backup::retention::loss_by_changing;
 use crate::error::Result;
@@ -29,7 +29,7 @@ impl SetCluster {
         self.set.require_store(session, "/backupStore").await?;
         let cluster = self.set.run(session).await?;
         self.wait
-            .wait_and_report(session, cluster, "changed", is_ready)
+            .wait_and_report(session, cluster, Subject::Spec, "changed", is_ready)
             .await
     }
 }

@@ -9,7 +9,7 @@ use pg_core::version;
 use serde_json::json;
 
 use super::name::ClusterName;
-use super::wait::{WaitFlag, is_ready};
+use super::wait::{Subject, WaitFlag, is_ready};
 use crate::error::{Error, Result};
 use crate::flags::object_name;
 use crate::kubernetes::Session;
@@ -104,7 +104,7 @@ impl Upgrade {
             format!("will be {action}")
         };
         self.wait
-            .wait_and_report(session, cluster, &action, is_done)
+            .wait_and_report(session, cluster, Subject::Spec, &action, is_done)
             .await
     }
 

@@ -19,6 +19,14 @@ pub struct WaitFlag {
     no_wait: bool,
 }
 
+/// What a command changes, and so which failures end its wait.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Subject {
+    Spec,
+    /// An instance is promoted or replaced whatever is wrong with the spec.
+    Instance,
+}
+
 impl WaitFlag {
     pub fn should_wait(&self, session: &Session) -> bool {
         !self.no_wait && !session.is_dry_run()
@@ -54,6 +62,7 @@ impl WaitFlag {
         &self,
         session: &Session,
         cluster: PostgresCluster,
+        subject: Subject,
         action: &str,
         is_done: impl FnMut(&ClusterStatus) -> bool,
     ) -> Result {
@@ -65,7 +74,7 @@ impl WaitFlag {
             }
             return output::changed(session, &cluster, action);
         }
-        let cluster = until(session, cluster, is_done).await?;
+        let cluster = until(session, cluster, subject, is_done).await?;
         let mut outcome = action.to_owned();
         if let Some(primary) = primary(&cluster) {
             let ready = cluster
@@ -86,6 +95,14 @@ pub fn is_ready(status: &ClusterStatus) -> bool {
     condition::is_true(&status.conditions, condition::READY)
 }
 
+/// True if the cluster is ready, or only its spec keeps it from that.
+pub fn are_instances_ready(status: &ClusterStatus) -> bool {
+    let failure = condition::find_ready(&status.conditions).and_then(condition::failure);
+    let has_a_bad_spec = failure.as_ref().is_some_and(is_about_the_spec);
+    let are_all_ready = status.members.iter().all(|member| member.ready);
+    is_ready(status) || (has_a_bad_spec && are_all_ready)
+}
+
 pub fn primary(cluster: &PostgresCluster) -> Option<&str> {
     cluster.status.as_ref()?.primary.as_deref()
 }
@@ -95,6 +112,7 @@ pub fn primary(cluster: &PostgresCluster) -> Option<&str> {
 pub async fn until(
     session: &Session,
     cluster: PostgresCluster,
+    subject: Subject,
     mut is_done: impl FnMut(&ClusterStatus) -> bool,
 ) -> Result<PostgresCluster> {
     let name = cluster.name_any();
@@ -110,6 +128,7 @@ pub async fn until(
             }
             if let Some(failure) = condition::failure(ready)
                 && !is_temporary(&failure, status)
+                && (subject == Subject::Spec || !is_about_the_spec(&failure))
             {
                 let context = format!("cluster {name:?} is not ready");
                 return Err(failure.within(&context).into());
@@ -161,4 +180,11 @@ fn is_temporary(failure: &Failure, status: &ClusterStatus) -> bool {
             | Reason::BackupNotReady
     );
     is_temporary_reason && !cannot_start
+}
+
+fn is_about_the_spec(failure: &Failure) -> bool {
+    matches!(
+        failure.reason,
+        Reason::UpgradeFailed | Reason::InvalidConfiguration | Reason::StoreNotFound
+    )
 }
