@@ -4,7 +4,7 @@ use pg_api::cluster::names::mounts;
 use pg_api::cluster::upgrade::{Plan, programs_folder};
 use tokio::process::Command;
 
-use super::workshop::output_of;
+use super::program::output_of;
 use crate::error::Result;
 use crate::leases::Leases;
 use crate::secrets;

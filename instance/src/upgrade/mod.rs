@@ -5,6 +5,7 @@ mod checks;
 mod lease;
 pub mod leftovers;
 mod live;
+mod program;
 mod workshop;
 
 use std::fs;

@@ -1,24 +1,23 @@
 //! The folder in which the Job works, and the two servers in it: a copy of the old one, and the new.
 
 use std::fs::{self, File};
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use pg_api::cluster::Setup;
 use pg_api::cluster::names::mounts;
 use pg_api::cluster::upgrade::{Plan, programs_folder};
 use pg_api::image::ENSURE_USER_NAME;
-use pg_core::text;
 use tokio::process::Command;
 use tokio_postgres::types::PgLsn;
 
 use super::leftovers;
 use super::live::LiveServer;
+use super::program::output_of;
 use crate::config::Config;
 use crate::control::ControlData;
 use crate::error::Result;
 use crate::volume::{self, UPGRADE, UPGRADED_DATA};
-use crate::{probe, process, replication, run_files, server_log};
+use crate::{probe, process, replication, run_files};
 
 const OLD_DATA: &str = "upgrade/old";
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -250,24 +249,4 @@ impl Workshop {
         process::kill_all();
         fs::remove_dir_all(volume::path(UPGRADE)).ok();
     }
-}
-
-/// Runs the command, and returns what it printed. The error has what it said of its failure.
-pub async fn output_of(task: &str, command: &mut Command) -> Result<String> {
-    let output = command
-        .stdin(Stdio::null())
-        .kill_on_drop(true)
-        .output()
-        .await?;
-    let errors = String::from_utf8_lossy(&output.stderr);
-    eprint!("{errors}");
-    if output.status.success() {
-        return Ok(String::from_utf8_lossy(&output.stdout).into());
-    }
-    let in_one_line = || Vec::from_iter(errors.split_whitespace()).join(" ");
-    let cause = errors
-        .lines()
-        .find_map(server_log::error_in)
-        .unwrap_or_else(in_one_line);
-    Err(format!("{task} failed: {}", text::clip(&cause, 900)).into())
 }
