@@ -65,18 +65,25 @@ pub fn warning(spec: &PostgresClusterSpec) -> Option<String> {
     let total = buffers
         .saturating_add(of_workers)
         .saturating_add(of_sessions);
-    (total > limit).then(|| {
-        format!(
-            "the parameters allow {} of memory, and the limit is {}: {} of shared_buffers, {} for \
-             autovacuum, and {} if each of max_connections uses its work_mem; raise --memory, or lower \
-             those",
-            text::size(total),
-            text::size(limit),
-            text::size(buffers),
-            text::size(of_workers),
-            text::size(of_sessions)
-        )
-    })
+    if total <= limit {
+        return None;
+    }
+    let mut parts = vec![
+        format!("{} of shared_buffers", text::size(buffers)),
+        format!("{} for autovacuum", text::size(of_workers)),
+    ];
+    if of_sessions > 0 {
+        let size = text::size(of_sessions);
+        parts.push(format!(
+            "{size} if each of max_connections uses its work_mem"
+        ));
+    }
+    Some(format!(
+        "the parameters allow {} of memory, and the limit is {}: {}; raise --memory, or lower those",
+        text::size(total),
+        text::size(limit),
+        parts.join(", ")
+    ))
 }
 
 #[cfg(test)]
@@ -111,11 +118,8 @@ mod tests {
         for memory in ["64Mi", "1Gi", "512Gi"] {
             assert_eq!(warning(&spec(memory, json!({}))), None);
         }
-        for parameters in [
-            json!({"shared_buffers": "131072"}),
-            json!({"work_mem": "64MB"}),
-        ] {
-            assert!(warning(&spec("1Gi", parameters)).is_some());
-        }
+        let warning_of = |parameters| warning(&spec("1Gi", parameters)).unwrap();
+        assert!(!warning_of(json!({"shared_buffers": "131072"})).contains("work_mem"));
+        assert!(warning_of(json!({"work_mem": "64MB"})).contains("6.2 GiB if each"));
     }
 }
