@@ -116,8 +116,8 @@ impl<'a> Work<'a> {
         if !is_same_history {
             return Err(cannot_undo(
                 "the archive does not show that this is still the server on which the \
-                 transaction ran, as after a gap, a recovery, or a failover that it has not \
-                 followed",
+                 transaction ran, as after a major upgrade, a gap, a recovery, or a failover that \
+                 it has not followed",
             ));
         }
         if accident.transaction.database_oid != row.get::<_, u32>("oid") {
