@@ -173,12 +173,19 @@ fn server_change(connection: &str, good: &History, command: FormatCommand) -> Op
     } else {
         format!("your data is in backup {:?}", older.name_any())
     };
-    let older = older.name_any();
-    Some(Finding::note(
-        connection,
-        format!("its backups after {older:?} are of ANOTHER SERVER"),
-        format!("if the database was lost and set up again, {remedy}"),
-    ))
+    let name = older.name_any();
+    let hint = format!("if the database was lost and set up again, {remedy}");
+    let major = good.0.first()?.major();
+    if major > older.major() {
+        let message = format!(
+            "its backups after {name:?} are of PostgreSQL {major}, and no longer of {}",
+            older.major()
+        );
+        let hint = format!("after an upgrade there is nothing to do; {hint}");
+        return Some(Finding::note(connection, message, hint));
+    }
+    let message = format!("its backups after {name:?} are of ANOTHER SERVER");
+    Some(Finding::note(connection, message, hint))
 }
 
 /// For a connection that has no active schedule of complete backups. `complete` lists the suspended
