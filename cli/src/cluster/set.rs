@@ -12,7 +12,7 @@ use super::upgrade;
 use super::wait::{Subject, WaitFlag, is_ready};
 use crate::archive::create::loss_by_shortening;
 use crate::backup::retention::loss_by_changing;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::kubernetes::Session;
 use crate::set::{Set, Settable, Setting};
 
@@ -78,6 +78,16 @@ impl Settable for PostgresCluster {
         upgrade::refuse_a_newer_major(before, &spec.version)?;
         if let Some(cron) = &spec.backup_schedule {
             Cron::parse(cron, spec.time_zone())?;
+        }
+
+        let needs_a_schedule = (spec.backup_time_zone.is_some()
+            && spec.backup_time_zone != before.spec.backup_time_zone)
+            || (spec.backup_verify.is_some() && spec.backup_verify != before.spec.backup_verify);
+        if needs_a_schedule && spec.backup_schedule.is_none() {
+            return Err(Error::new(
+                "--time-zone and --verify-every need a schedule",
+                "add --backup-schedule",
+            ));
         }
 
         let of_archive = match (&before.spec.archive, &spec.archive) {
