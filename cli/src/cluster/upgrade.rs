@@ -9,7 +9,7 @@ use pg_core::version;
 use serde_json::json;
 
 use super::name::ClusterName;
-use super::wait::{Subject, WaitFlag, is_ready};
+use super::wait::{self, Subject, WaitFlag, is_ready};
 use crate::error::{Error, Result};
 use crate::flags::object_name;
 use crate::kubernetes::Session;
@@ -59,10 +59,26 @@ pub fn refuse_a_newer_major(before: &PostgresCluster, new_version: &str) -> Resu
     Ok(())
 }
 
+/// The command would end with that failure, and leave an upgrade that starts by itself.
+fn refuse_while_something_else_is_wrong(cluster: &PostgresCluster, from: u32) -> Result {
+    let is_first_attempt = version::major(&cluster.spec.version) == Some(from);
+    match wait::lasting_failure(cluster) {
+        Some(failure) if is_first_attempt => {
+            let context = format!(
+                "no upgrade is requested, because cluster {:?} is not ready",
+                cluster.name_any()
+            );
+            Err(failure.within(&context).into())
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Upgrade {
     pub async fn run(self, session: &Session) -> Result {
         let cluster = self.cluster.get(session).await?;
         let (from, to) = self.majors(&cluster, session)?;
+        refuse_while_something_else_is_wrong(&cluster, from)?;
         self.check_the_store(&cluster, session).await?;
         let backup = if self.no_backup {
             "NO backup is taken"
@@ -101,7 +117,7 @@ impl Upgrade {
         let action = if self.wait.should_wait(session) {
             action
         } else {
-            format!("will be {action}")
+            format!("will be checked, and then {action}")
         };
         self.wait
             .wait_and_report(session, cluster, Subject::Spec, &action, is_done)
@@ -116,7 +132,7 @@ impl Upgrade {
         let Some(to) = version::major(&self.version).filter(|to| *to > from) else {
             return Err(Error::new(
                 format!(
-                    "cluster {name:?} runs PostgreSQL {from}, and {:?} is no newer major version",
+                    "cluster {name:?} runs PostgreSQL {from}, and {:?} is not a newer major version",
                     self.version
                 ),
                 format!(

@@ -126,15 +126,24 @@ pub async fn until(
             if is_done(status) {
                 return Ok(watch.object);
             }
-            if let Some(failure) = condition::failure(ready)
-                && !is_temporary(&failure, status)
-                && (subject == Subject::Spec || !is_about_the_spec(&failure))
-            {
-                let context = format!("cluster {name:?} is not ready");
-                return Err(failure.within(&context).into());
+            match (lasting_failure(&watch.object), subject) {
+                (Some(failure), Subject::Spec) => {
+                    let context = format!("the spec is saved, but cluster {name:?} is not ready");
+                    return Err(failure.within(&context).into());
+                }
+                (Some(failure), Subject::Instance) if !is_about_the_spec(&failure) => {
+                    let context = format!("cluster {name:?} is not ready");
+                    return Err(failure.within(&context).into());
+                }
+                _ => {}
             }
             let (cause, _hint) = Failure::split_message(&ready.message);
-            step = cause;
+            let is_beside_the_point = lasting_failure(&watch.object).is_some();
+            step = if is_beside_the_point {
+                "waiting for the instances"
+            } else {
+                cause
+            };
         }
         watch.show_step(step);
         tokio::select! {
@@ -154,6 +163,13 @@ pub async fn until(
             }
         }
     }
+}
+
+/// Why the cluster is not ready, if that needs a person.
+pub fn lasting_failure(cluster: &PostgresCluster) -> Option<Failure> {
+    let status = cluster.status.as_ref()?;
+    let failure = condition::failure(&current_ready_condition(cluster)?)?;
+    (!is_temporary(&failure, status)).then_some(failure)
 }
 
 /// The Ready condition, unless it is about an earlier generation.
