@@ -51,9 +51,11 @@ pub async fn run(
         .record()
         .and_then(Record::prepared_upgrade)
         .is_some();
+    let must_pods_stay =
+        is_handing_over || upgrade.is_some_and(|upgrade| upgrade.is_at_work(context));
     // A new spec that is refused, or still on trial, does not delay the rollout of the one before.
     let mut restarts = None;
-    if is_routed && !is_handing_over && stateful_set != Some(StatefulSetState::Changing) {
+    if is_routed && !must_pods_stay && stateful_set != Some(StatefulSetState::Changing) {
         let can_commit = observed.can_commit();
         let result = restart::next_pod(cluster, instances, &observed.members, can_commit, context);
         restarts = problem.keep(result.await)?;
@@ -76,11 +78,12 @@ pub async fn run(
         let primary = observed
             .primary()
             .filter(|_| is_up_to_date && can_be_backed_up);
+        problem.0 = problem.0.map(|earlier| upgrade.mention_in(earlier));
         upgrading = problem.keep(Box::pin(upgrade.proceed(primary, context)).await)?;
     }
-    // A role's Secret reaches the pods only with their restart.
+    // A role's Secret reaches the pods only with their restart, which may wait for an upgrade.
     let mut declared = None;
-    if is_up_to_date && is_restored {
+    if is_up_to_date && is_restored && upgrade.is_none() {
         declared =
             problem.keep(declared::progress(cluster, &observed.board).map_err(Into::into))?;
     }

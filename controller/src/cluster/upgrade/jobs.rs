@@ -133,10 +133,10 @@ async fn failure_of(job: &Job, pod: Option<&Pod>, context: &Context) -> Result<O
         return Ok(Some(failed(cause)));
     }
     if pod.is_some_and(lifecycle::is_evicted_by_a_taint) {
-        return Ok(Some(failed("the node of its pod was lost")));
+        return Ok(Some(failed("the node of its Job was lost")));
     }
     if lifecycle::is_finished(job) || pod.is_some_and(lifecycle::is_terminating) {
-        return Ok(Some(failed("its pod was stopped")));
+        return Ok(Some(failed("the pod of its Job was stopped")));
     }
     obstacle::of_side_job(job, pod, context).await
 }
@@ -149,9 +149,9 @@ fn why_a_container_failed(pod: &Pod) -> Option<&str> {
         containers.filter_map(|container| container.state.as_ref()?.terminated.as_ref());
     let exit = exits.find(|exit| exit.exit_code != 0)?;
     Some(match &exit.message {
-        _ if lifecycle::is_out_of_memory(exit) => "its pod ran out of memory; raise --memory",
+        _ if lifecycle::is_out_of_memory(exit) => "its Job ran out of memory; raise --memory",
         Some(message) if exit.exit_code == 1 => message,
-        _ => "its pod was killed",
+        _ => "its Job was killed",
     })
 }
 

@@ -68,12 +68,17 @@ impl Upgrade {
         })
     }
 
+    /// True while its second Job runs. A restart of the primary would then make it fail.
+    pub fn is_at_work(&self, context: &Context) -> bool {
+        jobs::is_at_work(self, Task::Upgrade, context)
+    }
+
     /// The cluster as the instances must have it now.
     pub fn cluster_for_now(&self, record: Option<&Record>, context: &Context) -> PostgresCluster {
         let mut cluster = self.target.clone();
         let prepared = record.and_then(Record::prepared_upgrade);
         // The new version must start with what the Job has tried. A later change gets its trial afterwards.
-        if prepared.is_some() || jobs::is_at_work(self, Task::Upgrade, context) {
+        if prepared.is_some() || self.is_at_work(context) {
             self.in_use.set_all_but_the_image(&mut cluster);
         }
         if prepared.is_none_or(|prepared| prepared.major != self.to) {
@@ -182,18 +187,44 @@ impl Upgrade {
         }
     }
 
+    /// For a failure that is not the upgrade's own, and hides it.
+    pub fn mention_in(&self, failure: Failure) -> Failure {
+        let Self { to, .. } = self;
+        let note = format!(
+            "an upgrade to {to} is also requested, and may go on by itself; {}",
+            self.how_to_stay()
+        );
+        let hints = Vec::from_iter(
+            [&failure.hint, &note]
+                .into_iter()
+                .filter(|hint| !hint.is_empty())
+                .cloned(),
+        );
+        failure.with_hint(hints.join("; "))
+    }
+
+    /// The cluster's name and namespace, as a command takes them.
+    fn arguments(&self) -> String {
+        let namespace = self.target.namespace().unwrap_or_default();
+        format!("{} -n {namespace}", self.target.name_any())
+    }
+
+    fn how_to_stay(&self) -> String {
+        let mut hint = format!(
+            "to stay: kubectl pg cluster set {} --version {}",
+            self.arguments(),
+            self.from
+        );
+        if self.has_own_image {
+            hint += &format!(" --image {}", self.old_image);
+        }
+        hint
+    }
+
     fn with_the_way_on(&self, failure: Failure) -> Failure {
         let Self { from, to, .. } = self;
-        let namespace = self.target.namespace().unwrap_or_default();
-        let name = format!("{} -n {namespace}", self.target.name_any());
-        let image = if self.has_own_image {
-            format!(" --image {}", self.old_image)
-        } else {
-            String::new()
-        };
-        let mut hints = vec![format!(
-            "to stay: kubectl pg cluster set {name} --version {from}{image}"
-        )];
+        let name = self.arguments();
+        let mut hints = vec![self.how_to_stay()];
         let mut subject =
             format!("the upgrade to {to} waits, and goes on by itself once this is fixed");
         if failure.reason == Reason::UpgradeFailed {
