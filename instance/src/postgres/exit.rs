@@ -52,9 +52,15 @@ impl Postgres {
     }
 
     fn note_failure(&mut self, task: Task, process: Option<Process>) {
-        let cause = control::major_mismatch(&volume::path(DATA))
-            .or_else(|| process?.first_error())
-            .unwrap_or_else(|| "see its log".into());
+        let own_error = process.and_then(|process| process.first_error());
+        let own_error = own_error.unwrap_or_else(|| "see its log".into());
+        let cause = match control::major_mismatch(&volume::path(DATA)) {
+            Some(_) if task == Task::Clone => format!(
+                "{own_error}; its volume still has the data from before the upgrade, so keep it until the primary is back"
+            ),
+            Some(mismatch) => mismatch,
+            None => own_error,
+        };
         let problem = Problem::failed(task.fault(), task.description(), &cause);
         log(&problem.message);
         self.last_failure = Some(ProgramFailure {
