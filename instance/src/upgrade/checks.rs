@@ -59,12 +59,39 @@ pub async fn room(plan: &Plan, live: &LiveServer) -> Result {
     .into())
 }
 
-/// What the rehearsal cannot show, because it has only the schema.
+/// What the rehearsal cannot show, or could not explain. One error names all that is found.
 pub async fn contents(live: &LiveServer) -> Result {
-    closed_databases(live).await?;
-    prepared_transactions(live).await?;
-    unlogged_tables(live).await?;
-    unlogged_sequences(live).await
+    let results = [
+        closed_databases(live).await,
+        names_in_another_encoding(live).await,
+        prepared_transactions(live).await,
+        unlogged_tables(live).await,
+        unlogged_sequences(live).await,
+    ];
+    let errors = results.into_iter().filter_map(Result::err);
+    let mut causes = Vec::from_iter(errors.map(|error| error.to_string()));
+    causes.dedup();
+    if causes.is_empty() {
+        return Ok(());
+    }
+    Err(causes.join(". Also, ").into())
+}
+
+/// pg_upgrade converts such a name when it creates the database, and then cannot find it.
+async fn names_in_another_encoding(live: &LiveServer) -> Result {
+    let query = r"SELECT quote_ident(datname) FROM pg_database
+                  WHERE datname ~ '[^\x01-\x7f]' AND pg_encoding_to_char(encoding) <> 'SQL_ASCII'
+                    AND encoding <> (SELECT encoding FROM pg_database WHERE datname = 'template0')";
+    let databases = live.values("postgres", query).await?;
+    if databases.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "pg_upgrade fails on a database that has an encoding of its own and a name that is not ASCII: \
+         {}; rename it for the upgrade",
+        text::some_of(&databases)
+    )
+    .into())
 }
 
 async fn closed_databases(live: &LiveServer) -> Result {

@@ -16,6 +16,8 @@ const TIME_TO_STOP: Duration = Duration::from_secs(45);
 /// For the controller to replace the instance's pod. The node has the new image already.
 const TIME_TO_START: Duration = Duration::from_secs(120);
 
+const PRIMARY_CHANGED: &str = "the primary changed while its data was copied";
+
 pub struct PrimaryLease<'a> {
     leases: &'a Leases,
     /// The term of the primary that was copied. The Job holds the Lease in the next one.
@@ -47,6 +49,23 @@ impl<'a> PrimaryLease<'a> {
                 .is_some_and(|holder| holder.name == HOLDER)
     }
 
+    /// Ends the work if there is an election, because the copy is then of no use.
+    pub async fn while_the_primary_stays(&self, work: impl Future<Output = Result>) -> Result {
+        let change = async {
+            while self
+                .read()
+                .await
+                .is_none_or(|(record, _)| record.term == self.term)
+            {
+                tokio::time::sleep(RENEW_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            result = work => result,
+            () = change => Err(PRIMARY_CHANGED.into()),
+        }
+    }
+
     /// Returns the position of the primary's shutdown checkpoint, after which it wrote nothing.
     pub async fn take(&self) -> Result<u64> {
         let deadline = Instant::now() + TIME_TO_STOP;
@@ -60,7 +79,7 @@ impl<'a> PrimaryLease<'a> {
                         self.write(&version, record).await;
                     }
                 } else if record.term != self.term + 1 || !is_for_us {
-                    return Err("the primary changed while its data was copied".into());
+                    return Err(PRIMARY_CHANGED.into());
                 } else if self.holds(&record) {
                     return Ok(resignation
                         .floor

@@ -36,7 +36,7 @@ pub async fn run(setup: Setup) -> Result {
     let lease = PrimaryLease::new(&job.leases, job.live.term);
     let result = tokio::select! {
         result = job.upgrade(&lease) => result,
-        () = agent::termination()? => Err("its pod was stopped".into()),
+        () = agent::termination()? => Err("the pod of its Job was stopped".into()),
     };
     if result.is_err() {
         lease.give_up().await;
@@ -83,7 +83,8 @@ impl Job {
         self.workshop.pg_upgrade().await
     }
 
-    async fn upgrade(&self, lease: &PrimaryLease<'_>) -> Result {
+    /// Afterwards the copy is a standby that has nearly every commit.
+    async fn copy(&self) -> Result {
         let Self {
             plan,
             live,
@@ -101,7 +102,17 @@ impl Job {
         workshop
             .wait_for_replay(live.wal_position().await?, None)
             .await?;
-        checks::contents(live).await?;
+        checks::contents(live).await
+    }
+
+    async fn upgrade(&self, lease: &PrimaryLease<'_>) -> Result {
+        let Self {
+            plan,
+            live,
+            workshop,
+            ..
+        } = self;
+        lease.while_the_primary_stays(self.copy()).await?;
 
         log("asking the primary to stop");
         let shutdown_checkpoint = lease.take().await?;

@@ -68,7 +68,8 @@ const COPY_THE_SCHEMA: &str = r#"
     export PGHOST=$SOCKETS
     create "$OLD_BIN" "$OLD" "$OLD_CHECKSUMS"
     start "$OLD_BIN" "$OLD" '-c fsync=off -c log_min_messages=fatal'
-    "$OLD_BIN/psql" -Xq -f schema.sql postgres >/dev/null 2>&1
+    PGOPTIONS='-c default_transaction_read_only=off' "$OLD_BIN/psql" -Xq -f schema.sql postgres >/dev/null 2>errors ||
+        { tail -n 1 errors >&2; exit 1; }
     stop "$OLD_BIN" "$OLD""#;
 
 const COPY_THE_DATA: &str = r#"
