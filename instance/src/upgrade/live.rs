@@ -2,6 +2,7 @@
 
 use pg_api::cluster::names::mounts;
 use pg_api::cluster::upgrade::{Plan, programs_folder};
+use pg_core::retry::{DEFAULT_PATIENCE, Retry};
 use tokio::process::Command;
 
 use super::program::output_of;
@@ -20,7 +21,10 @@ pub struct LiveServer {
 
 impl LiveServer {
     pub async fn find(leases: &Leases, plan: &Plan) -> Result<Self> {
-        let record = leases.board().await?.record.unwrap_or_default();
+        let board = Retry::for_up_to(DEFAULT_PATIENCE)
+            .run(|_| true, || leases.board())
+            .await?;
+        let record = board.record.unwrap_or_default();
         let primary = record.serving().ok_or("the cluster has no primary")?;
         let earlier = record
             .upgraded
