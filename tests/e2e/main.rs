@@ -97,6 +97,8 @@ mod alone {
     mod controller;
     mod failovers;
     mod installation;
+    mod lost_runs;
     mod nodes;
     mod unreadable;
+    mod upgrades;
 }

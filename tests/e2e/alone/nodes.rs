@@ -6,8 +6,8 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use crate::harness::{
-    Bucket, Cluster, Namespace, Node, Pod, Postgres, Workers, Writers, assert_same, noise, run,
-    seeds, wait_for, wait_until,
+    Bucket, Cluster, Namespace, Node, NodeFault, Pod, Workers, Writers, run, seeds, wait_for,
+    wait_until,
 };
 
 const NOW: &str = "SELECT to_json(clock_timestamp()) #>> '{}'";
@@ -18,8 +18,8 @@ fn the_service_moves_before_kubernetes_notices_a_lost_node_and_one_command_repla
     let namespace = Namespace::new();
     let cluster = Cluster::create(&namespace, "db", "--instances 1");
     let lost = Node::of(&cluster.pods()[0]);
-    run("kubectl cordon").arg(&lost.0).ok();
-    Node("node".into()).uncordon();
+    lost.cordon();
+    Node::first().uncordon();
     cluster.pg("scale").words("--instances 3").ok();
     let writers = Writers::start(&cluster);
     cluster
@@ -43,14 +43,6 @@ fn the_service_moves_before_kubernetes_notices_a_lost_node_and_one_command_repla
     writers.assert_sound(&cluster);
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Fault {
-    PowerOff,
-    Partition,
-    Freeze,
-    Drain,
-}
-
 /// Whose node it is.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Victim {
@@ -61,12 +53,6 @@ enum Victim {
     PrimaryAndLeader,
 }
 
-const FAULTS: [Fault; 4] = [
-    Fault::PowerOff,
-    Fault::Partition,
-    Fault::Freeze,
-    Fault::Drain,
-];
 const VICTIMS: [Victim; 5] = [
     Victim::Primary,
     Victim::Replica,
@@ -75,31 +61,11 @@ const VICTIMS: [Victim; 5] = [
     Victim::PrimaryAndLeader,
 ];
 
-impl Fault {
-    fn begin(self, node: &Node) {
-        match self {
-            Self::PowerOff => node.act("power-off"),
-            Self::Partition => node.act("partition"),
-            Self::Freeze => node.act("freeze"),
-            Self::Drain => node.drain(),
-        }
-    }
-
-    fn end(self, node: &Node) {
-        match self {
-            Self::PowerOff => node.act("power-on"),
-            Self::Partition => node.act("heal"),
-            Self::Freeze => node.act("thaw"),
-            Self::Drain => node.uncordon(),
-        }
-    }
-}
-
 fn archiver(namespace: &Namespace) -> Pod {
     wait_for("the archiver", || {
         let pods = namespace.list("pods -l kubectl-pg.dev/run-kind=archive");
         let mut pods = pods.into_iter().map(Pod::from);
-        pods.find(|pod| pod.is_running() && pod.object["metadata"]["deletionTimestamp"].is_null())
+        pods.find(|pod| pod.is_running() && !pod.is_terminating())
     })
 }
 
@@ -136,10 +102,10 @@ fn after_any_fault_of_a_node_no_commit_is_lost_no_two_serve_the_archive_is_whole
 
     for seed in seeds(&[0, 9, 18, 3]) {
         let started_at = Instant::now();
-        let fault = FAULTS[seed % FAULTS.len()];
+        let fault = NodeFault::ALL[seed % NodeFault::ALL.len()];
         let victim = VICTIMS[seed % VICTIMS.len()];
         // A brief fault ends about when the Lease runs out. Any other lasts until writes are back.
-        let is_brief = seed / (FAULTS.len() * VICTIMS.len()) % 2 == 1;
+        let is_brief = seed / (NodeFault::ALL.len() * VICTIMS.len()) % 2 == 1;
         let moment =
             Duration::from_millis(StdRng::seed_from_u64(seed as u64).random_range(3_000..11_000));
         let node = node_of(victim, &cluster);
@@ -149,7 +115,7 @@ fn after_any_fault_of_a_node_no_commit_is_lost_no_two_serve_the_archive_is_whole
 
         // A server that was frozen can commit in the instant before its watchdog runs. Only the quorum
         // stops that.
-        writers.test_fencing(fault != Fault::Freeze);
+        writers.test_fencing(fault != NodeFault::Freeze);
         fault.begin(&node);
         if is_brief || !has_the_primary {
             std::thread::sleep(moment);
@@ -186,64 +152,55 @@ fn after_any_fault_of_a_node_no_commit_is_lost_no_two_serve_the_archive_is_whole
 
 #[test]
 #[ignore = "slow: make test-long runs it"]
-fn runs_and_an_archiver_whose_node_stays_lost_go_on_elsewhere() {
-    let server = Postgres::start(18);
-    let url = server.create("app", &noise("orders", 2));
+fn an_archiver_and_a_trial_whose_node_stays_lost_go_on_elsewhere() {
     let bucket = Bucket::new();
-    let namespace = Namespace::with(&server, "app", &bucket);
-    namespace
-        .pg("connection set --allow-restore Replace --yes")
-        .ok();
-    namespace.pg("backup create first").ok();
-    let cluster = Cluster::create(&namespace, "archived", "--instances 1");
+    let namespace = Namespace::new();
+    namespace.store("s3", &bucket.url(), "");
+    let cluster = Cluster::create(&namespace, "db", "--instances 1");
 
-    // The locks hold up both runs, and they begin where the node is then lost.
     let _workers = Workers::add(1);
-    let mut blocker = server.session("app");
-    blocker.sql("BEGIN; LOCK orders");
-    let mut of_the_restore = server.session("postgres");
-    of_the_restore.sql("BEGIN; LOCK pg_database IN SHARE MODE");
-    namespace
-        .pg("backup create second --connection db --no-wait")
-        .ok();
-    namespace
-        .pg("restore create again --backup first --to db --database copy --no-wait")
-        .ok();
     cluster.pg("set").words("--archive").ok();
-    let runs = ["pgbackup/second", "pgrestore/again"];
-    for object in runs {
-        namespace.wait_for(object, "its start", |run| {
-            run["status"]["phase"] == "Running"
-        });
-    }
     let lost = Node::of(&archiver(&namespace));
-    Node("node".into()).uncordon();
+    namespace.wait_for_condition("pgarchive/db", "Ready", "Healthy");
+    // The trial's pod is placed on the node before Kubernetes notices the loss.
     lost.act("power-off");
-    drop((blocker, of_the_restore));
-    wait_until("the eviction of the runs' pods", || {
-        let pods = namespace.list("pods -l kubectl-pg.dev/run-kind=restore");
-        pods.iter()
-            .any(|pod| pod["metadata"]["deletionTimestamp"].is_string())
-    });
-
-    for object in runs {
-        let has_ended = |run: &serde_json::Value| run["status"]["completedAt"].is_string();
-        let status = namespace.wait_for(object, "its end", has_ended)["status"].take();
-        assert_eq!(status["phase"], "Succeeded", "{status}");
-        assert!(
-            status["warnings"].to_string().contains("another took over"),
-            "{status}"
-        );
-    }
-    assert_same(&url, &server.url("copy"));
-    namespace
-        .pg("restore create --backup second --to db --database second")
+    cluster
+        .pg("set")
+        .words("--parameter work_mem=7MB --no-wait")
         .ok();
-    assert_same(&url, &server.url("second"));
+    wait_until("the trial's pod", || {
+        let mut pods = namespace.list("pods").into_iter().map(Pod::from);
+        pods.any(|pod| {
+            pod.name().starts_with("db-trial-") && pod.object["spec"]["nodeName"] == lost.0
+        })
+    });
+    Node::first().uncordon();
 
+    cluster.healthy_from(1);
     let mut session = cluster.session();
+    assert_eq!(session.sql("SHOW work_mem"), "7MB");
     session.sql("CREATE TABLE later ()");
     let now = session.sql(NOW);
     session.sql("DROP TABLE later");
-    assert_eq!(namespace.wait_for_window("archived", &now).len(), 1);
+    assert_eq!(namespace.wait_for_window("db", &now).len(), 1);
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn two_instances_go_to_two_zones_even_if_one_zone_has_most_nodes() {
+    let _workers = Workers::add(3);
+    Node::first().uncordon();
+    let zone = "topology.kubernetes.io/zone";
+    run(&format!(
+        "kubectl label --overwrite nodes node node1 node2 {zone}=large"
+    ))
+    .ok();
+    let namespace = Namespace::new();
+    for name in ["one", "two", "three"] {
+        let cluster = Cluster::create(&namespace, name, "--instances 2");
+        let nodes = Vec::from_iter(cluster.pods().iter().map(Node::of));
+        let in_the_small_zone = nodes.iter().filter(|node| **node == Node::worker(3));
+        assert_eq!(in_the_small_zone.count(), 1, "{nodes:?}");
+    }
+    run(&format!("kubectl label node node {zone}-")).ok();
 }

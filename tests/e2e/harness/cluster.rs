@@ -50,6 +50,27 @@ impl<'a> Cluster<'a> {
         self.status()["term"].as_i64().unwrap()
     }
 
+    /// What the instances have agreed on, in the primary's Lease.
+    pub fn record(&self) -> Value {
+        let lease = self
+            .namespace
+            .get(&format!("lease/{}-pg-primary", self.name));
+        let state = &lease["metadata"]["annotations"]["kubectl-pg.dev/state"];
+        serde_json::from_str(text(state)).unwrap()
+    }
+
+    /// Waits until the pod of a Job runs. `job` is `trial`, `check-upgrade` or `upgrade`.
+    #[track_caller]
+    pub fn running_pod_of(&self, job: &str) -> Pod {
+        let prefix = format!("{}-{job}-", self.name);
+        wait_for("the Job's pod", || {
+            let mut pods = self.namespace.list("pods").into_iter().map(Pod::from);
+            pods.find(|pod| {
+                pod.name().starts_with(&prefix) && pod.is_running() && !pod.is_terminating()
+            })
+        })
+    }
+
     /// Waits until it is ready for its current spec, in this term or a later one. Gives its status.
     #[track_caller]
     pub fn healthy_from(&self, term: i64) -> Value {

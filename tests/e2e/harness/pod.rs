@@ -30,8 +30,7 @@ impl Pod {
             let holder = lease["spec"]["holderIdentity"].as_str()?;
             let pod = Self::from(try_get(SYSTEM, &format!("pod/{holder}")).ok()?);
             let is_ready = pod.container()["ready"] == true;
-            let is_terminating = !pod.object["metadata"]["deletionTimestamp"].is_null();
-            (is_ready && !is_terminating).then_some(pod)
+            (is_ready && !pod.is_terminating()).then_some(pod)
         })
     }
 
@@ -42,6 +41,10 @@ impl Pod {
 
     pub fn is_running(&self) -> bool {
         self.container()["state"]["running"].is_object()
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.object["metadata"]["deletionTimestamp"].is_string()
     }
 
     fn namespace(&self) -> &str {
@@ -80,6 +83,22 @@ impl Pod {
     pub fn freeze(&self) -> Frozen<'_> {
         self.task("pause").ok();
         Frozen(self)
+    }
+
+    /// Until the result is dropped, a finalizer keeps the pod from being replaced.
+    pub fn keep(&self) -> Kept<'_> {
+        self.set_finalizers(json!(["example.com/test"])).ok();
+        Kept(self)
+    }
+
+    fn set_finalizers(&self, finalizers: Value) -> Finished {
+        run(&format!(
+            "kubectl patch pod {} -n {} --type merge -p",
+            self.name(),
+            self.namespace()
+        ))
+        .arg(json!({"metadata": {"finalizers": finalizers}}).to_string())
+        .finish()
     }
 
     /// Until the result is dropped, its packets to and from these pods are lost.
@@ -152,6 +171,14 @@ pub fn ctr(words: &str) -> Cmd {
     run("ctr --namespace k8s.io --address")
         .arg(state_path("containerd.sock"))
         .words(words)
+}
+
+pub struct Kept<'a>(&'a Pod);
+
+impl Drop for Kept<'_> {
+    fn drop(&mut self) {
+        self.0.set_finalizers(Value::Null);
+    }
 }
 
 pub struct Frozen<'a>(&'a Pod);

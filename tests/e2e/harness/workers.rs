@@ -44,6 +44,15 @@ impl Node {
         Self(text(&pod.object["spec"]["nodeName"]).into())
     }
 
+    /// The node of the API server, which is never lost.
+    pub fn first() -> Self {
+        Self("node".into())
+    }
+
+    pub fn worker(number: usize) -> Self {
+        Self(format!("node{number}"))
+    }
+
     /// `verb` is one of the testbed's command `worker`.
     pub fn act(&self, verb: &str) {
         let number = self.0.trim_start_matches("node");
@@ -57,7 +66,41 @@ impl Node {
             .ok();
     }
 
+    pub fn cordon(&self) {
+        run("kubectl cordon").arg(&self.0).ok();
+    }
+
     pub fn uncordon(&self) {
         run("kubectl uncordon").arg(&self.0).ok();
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NodeFault {
+    PowerOff,
+    Partition,
+    Freeze,
+    Drain,
+}
+
+impl NodeFault {
+    pub const ALL: [Self; 4] = [Self::PowerOff, Self::Partition, Self::Freeze, Self::Drain];
+
+    pub fn begin(self, node: &Node) {
+        match self {
+            Self::PowerOff => node.act("power-off"),
+            Self::Partition => node.act("partition"),
+            Self::Freeze => node.act("freeze"),
+            Self::Drain => node.drain(),
+        }
+    }
+
+    pub fn end(self, node: &Node) {
+        match self {
+            Self::PowerOff => node.act("power-on"),
+            Self::Partition => node.act("heal"),
+            Self::Freeze => node.act("thaw"),
+            Self::Drain => node.uncordon(),
+        }
     }
 }

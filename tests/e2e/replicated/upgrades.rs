@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Bucket, Cluster, Namespace, Pod, Writers, condition, noise, run, text, wait_for, wait_until,
+    Bucket, Cluster, Namespace, UpgradeStep, Writers, assert_says, condition, noise, run, text,
+    wait_until,
 };
 
 const ORDERS: &str = "SELECT count(*), md5(string_agg(body, '' ORDER BY id)) FROM orders";
@@ -38,7 +39,7 @@ fn an_upgrade_loses_no_commit_and_keeps_the_name_the_logins_and_the_parameters()
     cluster.session().sql(&noise("orders", 1));
     let orders = cluster.session().sql(ORDERS);
     let upgrade = |version: &str| cluster.pg("upgrade").words("--yes --version").arg(version);
-    upgrade("17").fails(&["no newer major version"]);
+    upgrade("17").fails(&["not a newer major version"]);
     upgrade("18").fails(&["there is no store", "--no-backup"]);
     cluster
         .pg("set")
@@ -74,7 +75,7 @@ fn what_would_fail_or_be_lost_is_refused_before_any_session_ends() {
     let cluster = Cluster::named(&namespace, "db");
     cluster
         .pg("create")
-        .words("--version 17 --instances 1 --storage-size 250Mi")
+        .words("--version 17 --instances 1 --storage-size 250Mi --parameter max_prepared_transactions=1")
         .ok();
     let mut session = cluster.session();
     let upgrade = || {
@@ -92,7 +93,23 @@ fn what_would_fail_or_be_lost_is_refused_before_any_session_ends() {
         .ok();
     session.sql("CREATE UNLOGGED TABLE cache AS SELECT 1");
     upgrade().fails(&["public.cache in database \"app\"", "SET LOGGED"]);
-    session.sql("ALTER TABLE cache SET LOGGED; CREATE TABLE procedures (one regproc)");
+    session
+        .sql("ALTER TABLE cache SET LOGGED; CREATE UNLOGGED SEQUENCE ids; SELECT nextval('ids')");
+    upgrade().fails(&["public.ids in database \"app\"", "ALTER SEQUENCE"]);
+    session.sql("ALTER SEQUENCE ids SET LOGGED");
+    session.sql("BEGIN; PREPARE TRANSACTION 'in doubt'");
+    upgrade().fails(&["'in doubt' in database \"app\"", "COMMIT PREPARED"]);
+    session.sql("COMMIT PREPARED 'in doubt'");
+    as_superuser(&cluster, "CREATE DATABASE closed ALLOW_CONNECTIONS false");
+    upgrade().fails(&["allow no connections: closed"]);
+    as_superuser(&cluster, "DROP DATABASE closed");
+    as_superuser(
+        &cluster,
+        "CREATE DATABASE café TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'",
+    );
+    upgrade().fails(&["not ASCII: \"café\""]);
+    as_superuser(&cluster, "ALTER DATABASE café RENAME TO cafe");
+    session.sql("CREATE TABLE procedures (one regproc)");
     upgrade().fails(&["pg_upgrade failed", "public.procedures.one"]);
     session.sql("DROP TABLE procedures");
     as_superuser(
@@ -114,12 +131,19 @@ fn what_would_fail_or_be_lost_is_refused_before_any_session_ends() {
     cluster
         .pg("set")
         .words("--image docker.io/library/postgres:18")
-        .fails(&["the volumes need 17"]);
-    session.sql("CREATE UNLOGGED TABLE again AS SELECT 1");
+        .fails(&["the spec is saved", "the volumes need 17"]);
     upgrade()
         .words("--image docker.io/library/postgres:18")
-        .fails(&["public.again"]);
+        .fails(&["no upgrade is requested"]);
+    session.sql("CREATE UNLOGGED TABLE again AS SELECT 1");
+    namespace
+        .patch(&cluster.object, json!({"version": "18"}))
+        .ok();
+    let failure = namespace.wait_for_condition(&cluster.object, "Ready", "UpgradeFailed");
+    assert_says(&failure, &["public.again"]);
     session.sql("DROP TABLE again");
+    // It is only the default of new sessions, and must not stop the upgrade.
+    session.sql("ALTER DATABASE app SET default_transaction_read_only = on");
     assert_eq!(session.sql(MAJOR), "17");
     upgrade().ok();
     assert_eq!(
@@ -128,14 +152,6 @@ fn what_would_fail_or_be_lost_is_refused_before_any_session_ends() {
             .sql("SELECT cube_dim('(1,2)'), * FROM cache"),
         "2|1"
     );
-}
-
-fn record(namespace: &Namespace) -> Value {
-    let lease = namespace.get("lease/db-pg-primary");
-    serde_json::from_str(text(
-        &lease["metadata"]["annotations"]["kubectl-pg.dev/state"],
-    ))
-    .unwrap()
 }
 
 #[test]
@@ -153,36 +169,23 @@ fn a_kill_at_any_step_leaves_the_old_major_serving_and_both_histories_can_be_rec
     let orders = cluster.session().sql(ORDERS);
     let writers = Writers::start(&cluster);
 
-    let steps: [fn(&Value) -> bool; 3] = [
-        |_| true,
-        |record| record["holder"]["name"] == "upgrade",
-        |record| record["handover"]["Prepared"].is_object(),
-    ];
-    for has_come_so_far in steps {
+    for step in [
+        UpgradeStep::Copy,
+        UpgradeStep::PgUpgrade,
+        UpgradeStep::Switch,
+    ] {
         cluster
             .pg("upgrade")
             .words("--yes --no-backup --no-wait --version 18")
             .ok();
-        let job = wait_for("the upgrade's pod", || {
-            let mut pods = namespace.list("pods").into_iter().map(Pod::from);
-            pods.find(|pod| pod.name().starts_with("db-upgrade-") && pod.is_running())
-        });
-        // Its pod cannot be replaced while the finalizer is there, so the upgrade cannot be completed.
-        let primary = format!("pod/{}", cluster.primary_and_replicas().0.name());
-        let finalize = |finalizers: Value| {
-            let patch = json!({"metadata": {"finalizers": finalizers}}).to_string();
-            namespace
-                .kubectl(&format!("patch {primary} --type merge -p"))
-                .arg(patch)
-                .ok()
-        };
-        finalize(json!(["example.com/test"]));
-        wait_until("the step", || has_come_so_far(&record(&namespace)));
+        let job = cluster.running_pod_of("upgrade");
+        let (primary, _) = cluster.primary_and_replicas();
+        let cut_off = cluster.bring_an_upgrade_to(step, &primary);
         assert!(job.kill());
         wait_until("the Lease", || {
-            record(&namespace)["holder"]["name"] != "upgrade"
+            cluster.record()["holder"]["name"] != "upgrade"
         });
-        finalize(Value::Null);
+        drop(cut_off);
 
         writers.assert_sound(&cluster);
         assert_eq!(cluster.session().sql(MAJOR), "17");
@@ -248,6 +251,10 @@ fn a_kill_at_any_step_leaves_the_old_major_serving_and_both_histories_can_be_rec
     namespace
         .pg("backup create --connection db --incremental")
         .ok();
+    namespace
+        .pg("status")
+        .finish()
+        .says(&["are of PostgreSQL 18, and no longer of 17"]);
 }
 
 #[test]
@@ -270,4 +277,97 @@ fn volumes_from_before_two_upgrades_are_cloned_when_their_instances_come_back() 
     for pod in cluster.pods() {
         assert_eq!(cluster.try_sql_on(&pod, "TABLE t").unwrap(), "7");
     }
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn images_with_debians_own_packages_are_upgraded_over_two_majors() {
+    let namespace = Namespace::new();
+    let cluster = Cluster::create(
+        &namespace,
+        "db",
+        "--version 15 --image localhost/packaged-postgres:15",
+    );
+    cluster.session().sql(&noise("orders", 1));
+    as_superuser(
+        &cluster,
+        "CREATE EXTENSION pg_trgm; CREATE INDEX ON orders USING gin (left(body, 9) gin_trgm_ops)",
+    );
+    let orders = cluster.session().sql(ORDERS);
+    let writers = Writers::start(&cluster);
+
+    cluster
+        .pg("upgrade")
+        .words("--yes --no-backup --version 17 --image localhost/packaged-postgres:17")
+        .start()
+        .finish_step_by_step()
+        .ok();
+    cluster.pg("promote").ok();
+    writers.assert_sound(&cluster);
+    let version = cluster.session().sql("SHOW server_version");
+    assert!(
+        version.starts_with("17.") && version.contains("Debian"),
+        "{version}"
+    );
+    assert_eq!(cluster.session().sql(ORDERS), orders);
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn a_change_during_an_upgrade_gets_its_trial_and_its_restart_afterwards() {
+    let namespace = Namespace::new();
+    let cluster = Cluster::create(&namespace, "db", "--version 16 --instances 1");
+    cluster
+        .pg("upgrade")
+        .words("--yes --no-backup --no-wait --version 17")
+        .ok();
+    cluster.running_pod_of("upgrade");
+
+    // 16 has this parameter, and 17 does not start with it.
+    cluster
+        .pg("set")
+        .words("--parameter old_snapshot_threshold=1h --memory 900Mi")
+        .fails(&["old_snapshot_threshold"]);
+    assert_eq!(cluster.session().sql(MAJOR), "17");
+    cluster
+        .pg("set")
+        .words("--unset parameter.old_snapshot_threshold")
+        .ok();
+    assert_eq!(cluster.session().sql("SHOW shared_buffers"), "225MB");
+}
+
+#[test]
+#[ignore = "slow: make test-long runs it"]
+fn a_replica_keeps_its_old_data_until_all_have_the_new() {
+    let namespace = Namespace::new();
+    let cluster = Cluster::create(&namespace, "db", "--version 17");
+    cluster.session().sql("CREATE TABLE t AS SELECT 7 AS n");
+    let (_, replicas) = cluster.primary_and_replicas();
+    let slow_to_restart = replicas[1].keep();
+    cluster
+        .pg("upgrade")
+        .words("--yes --no-backup --no-wait --version 18")
+        .ok();
+    wait_until("the switch", || cluster.record()["upgraded"].is_object());
+    wait_until("the first clone", || {
+        cluster.record()["quorum"]["replicas"][0] == replicas[0].name()
+    });
+
+    // Any pod with the old image can open a copy of it.
+    let old = Cluster::create(&namespace, "old", "--version 17 --instances 1");
+    let copy = format!("{}/copy", old.volume(&old.pods()[0]));
+    run("cp -a")
+        .arg(format!("{}/former", cluster.volume(&replicas[0])))
+        .arg(&copy)
+        .ok();
+    std::fs::remove_file(format!("{copy}/standby.signal")).unwrap();
+    namespace
+        .kubectl("exec old-0 -c postgres -- sh -c")
+        .arg("cd /var/lib/kubectl-pg && chmod 700 copy && echo 'TABLE t' | postgres --single -D copy app")
+        .ok()
+        .says(&["n = \"7\""]);
+
+    drop(slow_to_restart);
+    cluster.healthy_from(1);
+    wait_until_nothing_is_left(&cluster);
 }
