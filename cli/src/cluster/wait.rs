@@ -126,23 +126,20 @@ pub async fn until(
             if is_done(status) {
                 return Ok(watch.object);
             }
-            match (lasting_failure(&watch.object), subject) {
+            let (cause, _hint) = Failure::split_message(&ready.message);
+            step = match (lasting_failure(&watch.object), subject) {
+                (None, _) => cause,
+                (Some(failure), Subject::Instance) if is_about_the_spec(&failure) => {
+                    "waiting for the instances"
+                }
+                (Some(failure), Subject::Instance) => {
+                    let context = format!("cluster {name:?} is not ready");
+                    return Err(failure.within(&context).into());
+                }
                 (Some(failure), Subject::Spec) => {
                     let context = format!("the spec is saved, but cluster {name:?} is not ready");
                     return Err(failure.within(&context).into());
                 }
-                (Some(failure), Subject::Instance) if !is_about_the_spec(&failure) => {
-                    let context = format!("cluster {name:?} is not ready");
-                    return Err(failure.within(&context).into());
-                }
-                _ => {}
-            }
-            let (cause, _hint) = Failure::split_message(&ready.message);
-            let is_beside_the_point = lasting_failure(&watch.object).is_some();
-            step = if is_beside_the_point {
-                "waiting for the instances"
-            } else {
-                cause
             };
         }
         watch.show_step(step);
