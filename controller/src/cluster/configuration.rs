@@ -82,12 +82,13 @@ impl Configuration {
         cluster: &PostgresCluster,
         instances: i32,
     ) -> PostgresCluster {
-        let mut parameters = self.parameters.clone();
-        parameters.retain(|name, value| parameters::check_for(instances, name, value).is_ok());
         let mut safe = cluster.clone();
         safe.spec.pod.image = Some(self.image.clone());
-        safe.spec.parameters = parameters;
-        safe.spec.tls_secret = Some(self.tls_secret.clone());
+        self.set_all_but_the_image(&mut safe);
+        let is_safe = |name: &String, value: &mut String| {
+            parameters::check_for(instances, name, value).is_ok()
+        };
+        safe.spec.parameters.retain(is_safe);
         safe
     }
 }
